@@ -1,0 +1,122 @@
+//! A running `berth serve`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use ureq::Agent;
+
+use super::certificates::Identity;
+use super::control_plane::ControlPlane;
+use super::http::{self, Reply};
+use super::metrics::Metrics;
+use super::ports::Port;
+use super::process::Process;
+use super::wait::wait_until;
+
+pub const RECORD: &str = "berth.scheduler/placement";
+
+/// A command for the binary under test: the one named in `BERTH_TEST_BINARY`, or else the one that Cargo built.
+pub fn command() -> Command {
+    let binary = env::var_os("BERTH_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_berth").into());
+    let mut command = Command::new(binary);
+    // Every flag has a variable, and the developer's own must not leak in.
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("BERTH_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub struct Berth {
+    pub process: Process,
+    pub port: Port,
+    pub ops_port: Port,
+    ca: PathBuf,
+    scheduler_identity: Identity,
+    agent: Agent,
+}
+
+impl Berth {
+    /// Starts Berth with mutual TLS and any further `flags`, and waits until it is ready.
+    pub fn start(plane: &ControlPlane, kubeconfig: &Path, flags: &[&str]) -> Self {
+        let mut berth = Self::spawn(plane, kubeconfig, flags);
+        berth.wait_until_ready();
+        berth
+    }
+
+    /// Like `start`, without waiting.
+    pub fn spawn(plane: &ControlPlane, kubeconfig: &Path, flags: &[&str]) -> Self {
+        let (port, ops_port) = (Port::reserve(), Port::reserve());
+        let ca = plane.authority.certificate.clone();
+        let (server, scheduler_identity) = (plane.authority.issue("berth"), plane.authority.issue("kube-scheduler"));
+        let mut command = command();
+        command.arg("serve").arg("--kubeconfig").arg(kubeconfig);
+        command.args(["--listen", &port.to_string(), "--ops-listen", &ops_port.to_string()]);
+        command.arg("--tls-cert").arg(server.certificate).arg("--tls-key").arg(server.key);
+        command.arg("--client-ca").arg(&ca).args(flags);
+        let process = Process::spawn("berth", plane.folder(), command);
+        let agent = http::client(&ca, Some(&scheduler_identity));
+        Self { process, port, ops_port, ca, scheduler_identity, agent }
+    }
+
+    /// Sends SIGKILL, starts the same command and waits until it is ready.
+    pub fn restart(&mut self) {
+        self.process.restart();
+        self.wait_until_ready();
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
+        wait_until("Berth to be ready", || {
+            self.process.assert_running();
+            self.probe("/readyz") == Some(200)
+        });
+    }
+
+    /// The entry for a scheduler's `extenders`.
+    pub fn extender(&self) -> Value {
+        json!({
+            "urlPrefix": format!("https://{}", self.port),
+            "filterVerb": "filter",
+            "prioritizeVerb": "prioritize",
+            "preemptVerb": "preempt",
+            "bindVerb": "bind",
+            "weight": 1,
+            "nodeCacheCapable": true,
+            "enableHTTPS": true,
+            "tlsConfig": {
+                "caFile": self.ca,
+                "certFile": self.scheduler_identity.certificate,
+                "keyFile": self.scheduler_identity.key,
+            },
+        })
+    }
+
+    /// Posts with the scheduler's certificate.
+    pub fn post(&self, path: &str, body: &Value) -> Reply {
+        let outcome = self.agent.post(format!("https://{}{path}", self.port)).send(body.to_string());
+        Reply::read(outcome).unwrap_or_else(|error| panic!("POST {path}: {error}"))
+    }
+
+    /// Gets with the scheduler's certificate.
+    pub fn get(&self, path: &str) -> Reply {
+        let outcome = self.agent.get(format!("https://{}{path}", self.port)).call();
+        Reply::read(outcome).unwrap_or_else(|error| panic!("GET {path}: {error}"))
+    }
+
+    /// The status of `/healthz` or `/readyz`, or `None` if nothing answers.
+    pub fn probe(&self, path: &str) -> Option<u16> {
+        self.get_ops(path).ok().map(|reply| reply.status)
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        let reply = self.get_ops("/metrics").expect("GET /metrics");
+        assert_eq!(reply.status, 200, "{reply:?}");
+        Metrics(reply.body)
+    }
+
+    fn get_ops(&self, path: &str) -> Result<Reply, ureq::Error> {
+        Reply::read(self.agent.get(format!("http://{}{path}", self.ops_port)).call())
+    }
+}

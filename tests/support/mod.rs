@@ -1,0 +1,23 @@
+//! A real Kubernetes control plane on loopback, with a simulated CSI driver, for the tests and benchmarks.
+//!
+//! Everything here blocks, and panics when it cannot do its job. Every process and thread ends when its handle is
+//! dropped.
+
+#![allow(dead_code, reason = "each test binary and benchmark uses a part of the harness")]
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+pub mod api;
+pub mod berth;
+pub mod certificates;
+pub mod control_plane;
+pub mod driver;
+pub mod http;
+pub mod metrics;
+pub mod ports;
+pub mod process;
+pub mod programs;
+pub mod rights;
+pub mod scheduler;
+pub mod wait;
+pub mod watch;
+pub mod workload;

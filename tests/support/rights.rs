@@ -1,0 +1,109 @@
+//! The service account that Berth runs as in tests. It has the documented rights and no others.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::control_plane::ControlPlane;
+use super::wait::wait_until;
+
+const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
+const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+const NAME: &str = "berth-under-test";
+
+const FOLLOW: &[&str] = &["list", "watch"];
+/// API group, resource and verbs.
+const RIGHTS: &[(&str, &str, &[&str])] = &[
+    ("", "nodes", FOLLOW),
+    ("", "namespaces", FOLLOW),
+    ("", "persistentvolumes", FOLLOW),
+    ("", "persistentvolumeclaims", &["get", "list", "watch", "patch"]),
+    ("", "pods", &["get", "list", "watch"]),
+    ("", "pods/binding", &["create"]),
+    ("", "pods/status", &["patch"]),
+    ("", "events", &["create"]),
+    ("storage.k8s.io", "storageclasses", FOLLOW),
+    ("storage.k8s.io", "csidrivers", FOLLOW),
+    ("storage.k8s.io", "csistoragecapacities", FOLLOW),
+    ("local.openebs.io", "lvmnodes", FOLLOW),
+    ("zfs.openebs.io", "zfsnodes", FOLLOW),
+    ("topolvm.io", "logicalvolumes", FOLLOW),
+    ("topolvm.cybozu.com", "logicalvolumes", FOLLOW),
+    ("snapshot.storage.k8s.io", "volumesnapshots", FOLLOW),
+    ("snapshot.storage.k8s.io", "volumesnapshotcontents", FOLLOW),
+];
+
+pub struct Account {
+    api: Api,
+    token_file: PathBuf,
+}
+
+impl Account {
+    pub fn create(plane: &ControlPlane) -> Self {
+        let api = plane.api.clone();
+        api.create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": NAME}}));
+        api.create(ROLES, &json!({"metadata": {"name": NAME}, "rules": rules_without(None)}));
+        let binding = json!({
+            "metadata": {"name": NAME},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": NAME},
+            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": NAME}],
+        });
+        api.create(BINDINGS, &binding);
+        let account = Self { api, token_file: plane.folder().join("berth.token") };
+        account.issue_token(plane);
+        let as_berth = account.api.with_token(&account.token());
+        wait_until("Berth's rights to apply", || as_berth.call("GET", "/api/v1/namespaces", None).is_ok());
+        account
+    }
+
+    /// Writes a kubeconfig that reads the token from a file, as a pod does, and reaches the API server at `url`.
+    pub fn kubeconfig(&self, plane: &ControlPlane, url: &str) -> PathBuf {
+        plane.write_kubeconfig("berth", url, &json!({"tokenFile": self.token_file}))
+    }
+
+    pub fn token(&self) -> String {
+        fs::read_to_string(&self.token_file).unwrap()
+    }
+
+    /// Puts a new token into the file, and returns once the API server rejects the old one.
+    pub fn rotate_token(&self, plane: &ControlPlane) {
+        let with_old_token = self.api.with_token(&self.token());
+        self.api.delete(&format!("{SECRETS}/{NAME}"));
+        self.issue_token(plane);
+        wait_until("the old token to be rejected", || {
+            with_old_token.call("GET", "/api/v1/namespaces", None).is_err_and(|error| error.status() == Some(401))
+        });
+    }
+
+    /// Takes away every right on one resource, and gives back any that were taken before.
+    pub fn revoke(&self, resource: &str) {
+        self.api.patch(&format!("{ROLES}/{NAME}"), &json!({"rules": rules_without(Some(resource))}));
+    }
+
+    pub fn restore(&self) {
+        self.api.patch(&format!("{ROLES}/{NAME}"), &json!({"rules": rules_without(None)}));
+    }
+
+    /// The token is bound to a Secret, so that deleting the Secret ends it long before it expires.
+    fn issue_token(&self, plane: &ControlPlane) {
+        self.api.create(SECRETS, &json!({"metadata": {"name": NAME}}));
+        let spec = json!({
+            "expirationSeconds": 30 * 24 * 3600,
+            "boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": NAME},
+        });
+        let draft = self.token_file.with_extension("draft");
+        fs::write(&draft, plane.token_with("default", NAME, &spec)).unwrap();
+        fs::rename(draft, &self.token_file).unwrap();
+    }
+}
+
+fn rules_without(revoked: Option<&str>) -> Value {
+    RIGHTS
+        .iter()
+        .filter(|(_, resource, _)| Some(*resource) != revoked)
+        .map(|(group, resource, verbs)| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs}))
+        .collect()
+}

@@ -1,0 +1,38 @@
+//! An unmodified kube-scheduler.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::control_plane::{ControlPlane, kubernetes_command};
+use super::process::Process;
+
+/// Starts a scheduler with all rights and no leader election. `settings` are top-level fields of its
+/// KubeSchedulerConfiguration, such as `extenders`.
+pub fn start(plane: &ControlPlane, settings: &Value) -> Process {
+    let api_version = if plane.minor() >= 25 { "v1" } else { "v1beta1" };
+    let mut configuration = json!({
+        "apiVersion": format!("kubescheduler.config.k8s.io/{api_version}"),
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": plane.kubeconfig, "qps": 1000, "burst": 2000},
+        "leaderElection": {"leaderElect": false},
+        "percentageOfNodesToScore": 100,
+    });
+    for (key, value) in settings.as_object().expect("settings are an object") {
+        configuration[key] = value.clone();
+    }
+    let path = plane.folder().join("kube-scheduler.json");
+    fs::write(&path, configuration.to_string()).unwrap();
+    start_from_file(plane, "kube-scheduler", &path)
+}
+
+/// Starts a scheduler that listens on no port, with a complete configuration file. It logs to `NAME.log`.
+pub fn start_from_file(plane: &ControlPlane, name: &str, configuration: &Path) -> Process {
+    let mut command = kubernetes_command(&plane.version, "kube-scheduler");
+    command.arg("--config").arg(configuration).args(["--secure-port=0", "-v=2"]);
+    if plane.minor() < 23 {
+        command.arg("--port=0");
+    }
+    Process::spawn(name, plane.folder(), command)
+}

@@ -1,0 +1,208 @@
+//! Builders for nodes, pods and claims, and what became of them. Pods and claims are in the default namespace.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::api::{Api, CLAIMS, NODES, PODS, annotation, name_of};
+
+pub const GI: u64 = 1 << 30;
+/// The class that claims ask for and drivers serve, unless told otherwise.
+pub const CLASS: &str = "local";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+/// A ready node with room for many pods.
+#[derive(Clone)]
+pub struct Node(pub Value);
+
+impl Node {
+    pub fn new(name: &str) -> Self {
+        let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
+        Self(json!({
+            "metadata": {"name": name, "labels": {HOSTNAME: name}},
+            "status": {
+                "capacity": resources,
+                "allocatable": resources,
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
+        }))
+    }
+
+    pub fn cpu(mut self, cpu: &str) -> Self {
+        self.0["status"]["capacity"]["cpu"] = cpu.into();
+        self.0["status"]["allocatable"]["cpu"] = cpu.into();
+        self
+    }
+
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["labels"][key] = value.into();
+        self
+    }
+
+    pub fn create(&self, api: &Api) -> Value {
+        api.create(NODES, &self.0)
+    }
+}
+
+/// A pod and its claims, which are named `POD-0`, `POD-1` and so on. It is gone as soon as it is deleted.
+#[derive(Clone)]
+pub struct Pod {
+    pub manifest: Value,
+    claims: Vec<Value>,
+}
+
+impl Pod {
+    pub fn new(name: &str) -> Self {
+        let manifest = json!({
+            "metadata": {"name": name},
+            "spec": {
+                "containers": [{"name": "main", "image": "none"}],
+                "volumes": [],
+                "terminationGracePeriodSeconds": 0,
+            },
+        });
+        Self { manifest, claims: Vec::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        name_of(&self.manifest)
+    }
+
+    /// Adds a claim of `gibibytes` in the usual class.
+    pub fn claim(self, gibibytes: u64) -> Self {
+        self.claim_of(CLASS, gibibytes)
+    }
+
+    pub fn claim_of(mut self, class: &str, gibibytes: u64) -> Self {
+        let name = format!("{}-{}", self.name(), self.volumes().len());
+        self.claims.push(claim(&name, class, gibibytes));
+        self.existing_claim(&name)
+    }
+
+    /// Mounts a claim that something else creates.
+    pub fn existing_claim(self, name: &str) -> Self {
+        self.volume("persistentVolumeClaim", json!({"claimName": name}))
+    }
+
+    /// Adds a generic ephemeral volume, whose claim the controller manager creates.
+    pub fn ephemeral(self, gibibytes: u64) -> Self {
+        self.volume("ephemeral", json!({"volumeClaimTemplate": {"spec": claim_spec(CLASS, gibibytes)}}))
+    }
+
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.manifest["metadata"]["labels"][key] = value.into();
+        self
+    }
+
+    pub fn cpu(mut self, cpu: &str) -> Self {
+        self.manifest["spec"]["containers"][0]["resources"]["requests"]["cpu"] = cpu.into();
+        self
+    }
+
+    /// Sets one field of the spec, such as `schedulerName` or `priorityClassName`.
+    pub fn spec(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.manifest["spec"][key] = value.into();
+        self
+    }
+
+    /// Labels the pod `app`, and requires that no two pods of that app share a value of `topology_key`.
+    pub fn apart(mut self, app: &str, topology_key: &str) -> Self {
+        let term = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": topology_key});
+        self.manifest["spec"]["affinity"]["podAntiAffinity"] =
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+        self.label("app", app)
+    }
+
+    /// Labels the pod `app`, and requires that app to be spread over `topology_key` with a skew of at most one.
+    pub fn spread(self, app: &str, topology_key: &str) -> Self {
+        let constraint = json!({
+            "maxSkew": 1,
+            "topologyKey": topology_key,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"app": app}},
+        });
+        self.spec("topologySpreadConstraints", json!([constraint])).label("app", app)
+    }
+
+    /// Prefers `node` as strongly as a pod can.
+    pub fn prefer(mut self, node: &str) -> Self {
+        let preference = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [node]}]});
+        self.manifest["spec"]["affinity"]["nodeAffinity"] =
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]});
+        self
+    }
+
+    /// Creates the claims, then the pod. Returns the stored pod.
+    #[track_caller]
+    pub fn create(&self, api: &Api) -> Value {
+        for claim in &self.claims {
+            api.create(CLAIMS, claim);
+        }
+        self.create_pod(api)
+    }
+
+    /// Creates only the pod, as when a replica comes back to its claims.
+    #[track_caller]
+    pub fn create_pod(&self, api: &Api) -> Value {
+        api.create(PODS, &self.manifest)
+    }
+
+    /// Deletes the pod and its claims.
+    #[track_caller]
+    pub fn delete(&self, api: &Api) {
+        self.delete_pod(api);
+        for claim in &self.claims {
+            api.delete(&format!("{CLAIMS}/{}", name_of(claim)));
+        }
+    }
+
+    #[track_caller]
+    pub fn delete_pod(&self, api: &Api) {
+        api.delete(&format!("{PODS}/{}?gracePeriodSeconds=0", self.name()));
+    }
+
+    fn volumes(&self) -> &[Value] {
+        self.manifest["spec"]["volumes"].as_array().unwrap()
+    }
+
+    fn volume(mut self, kind: &str, source: Value) -> Self {
+        let volume = json!({"name": self.volumes().len().to_string(), kind: source});
+        self.manifest["spec"]["volumes"].as_array_mut().unwrap().push(volume);
+        self
+    }
+}
+
+pub fn claim(name: &str, class: &str, gibibytes: u64) -> Value {
+    json!({"metadata": {"name": name}, "spec": claim_spec(class, gibibytes)})
+}
+
+fn claim_spec(class: &str, gibibytes: u64) -> Value {
+    json!({
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": class,
+        "resources": {"requests": {"storage": format!("{gibibytes}Gi")}},
+    })
+}
+
+/// The node of every pod that is bound, by the pod's name.
+pub fn placements(api: &Api) -> BTreeMap<String, String> {
+    let placement = |pod: &Value| Some((name_of(pod).to_owned(), pod["spec"]["nodeName"].as_str()?.to_owned()));
+    api.list(PODS).iter().filter_map(placement).collect()
+}
+
+pub fn node_of(api: &Api, pod: &str) -> Option<String> {
+    Some(api.find(&format!("{PODS}/{pod}"))?["spec"]["nodeName"].as_str()?.to_owned())
+}
+
+/// The scheduler's last word on why it could not place `pod`.
+pub fn why_pending(pod: &Value) -> Option<&str> {
+    let conditions = pod["status"]["conditions"].as_array()?;
+    let refusal = conditions.iter().find(|condition| condition["type"] == "PodScheduled")?;
+    refusal["message"].as_str().filter(|_| refusal["status"] == "False")
+}
+
+pub fn claim_annotation(api: &Api, claim: &str, key: &str) -> Option<String> {
+    annotation(&api.find(&format!("{CLAIMS}/{claim}"))?, key).map(str::to_owned)
+}
