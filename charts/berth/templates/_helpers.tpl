@@ -1,0 +1,71 @@
+{{/* 52 characters leave room for the longest suffix. */}}
+{{- define "berth.name" -}}
+{{- ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) | replace "." "-" | trunc 52 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "berth.selectorLabels" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "berth.labels" -}}
+{{ include "berth.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* These two give "true" or nothing. */}}
+{{- define "berth.runsScheduler" -}}
+{{- if has .Values.mode (list "sidecar" "bypass") }}true{{ end -}}
+{{- end }}
+
+{{- define "berth.runsBerth" -}}
+{{- if ne .Values.mode "bypass" }}true{{ end -}}
+{{- end }}
+
+{{/* The Secret with Berth's certificate, or nothing if Berth makes its own. */}}
+{{- define "berth.tlsSecret" -}}
+{{- ternary (printf "%s-server-tls" (include "berth.name" .)) .Values.tls.existingSecret .Values.tls.certManager.enabled -}}
+{{- end }}
+
+{{- define "berth.serverName" -}}
+{{ include "berth.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{/* Takes an image's values and the tag to fall back on. */}}
+{{- define "berth.image" -}}
+{{- $image := first . -}}
+{{- if $image.digest -}}
+{{ $image.repository }}@{{ $image.digest }}
+{{- else -}}
+{{ $image.repository }}:{{ $image.tag | default (last .) }}
+{{- end -}}
+{{- end }}
+
+{{/* The upstream release behind a version such as v1.30.5-gke.1014001, v1.31.2+k3s1 or v1.34. */}}
+{{- define "berth.clusterVersion" -}}
+{{- $version := semver .Capabilities.KubeVersion.Version -}}
+v{{ $version.Major }}.{{ $version.Minor }}.{{ $version.Patch }}
+{{- end }}
+
+{{/* By how many minor releases a pinned scheduler is ahead of the cluster. 0 if its tag does not say. */}}
+{{- define "berth.schedulerSkew" -}}
+{{- with regexFind "^v1\\.[0-9]+" .Values.scheduler.image.tag -}}
+{{ sub (semver .).Minor (semver $.Capabilities.KubeVersion.Version).Minor }}
+{{- else -}}
+0
+{{- end -}}
+{{- end }}
+
+{{- define "berth.admissionPolicyApi" -}}
+{{- $stable := or (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") (semverCompare ">=1.36.0" (include "berth.clusterVersion" .)) -}}
+admissionregistration.k8s.io/{{ ternary "v1" "v1beta1" $stable }}
+{{- end }}
+
+{{- define "berth.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "berth.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,57 @@
+{{- if include "berth.runsBerth" . }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "berth.name" . }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  # Berth keeps its record of a placement in an annotation on the claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, patch]
+  # Wakes a pod after a refused preemption.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- if eq .Values.mode "sidecar" }}
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csistoragecapacities, storageclasses]
+    verbs: [list, watch]
+  # The rest need not be installed. Berth starts to read them when they appear.
+  - apiGroups: [local.openebs.io]
+    resources: [lvmnodes]
+    verbs: [list, watch]
+  - apiGroups: [zfs.openebs.io]
+    resources: [zfsnodes]
+    verbs: [list, watch]
+  - apiGroups: [topolvm.io, topolvm.cybozu.com]
+    resources: [logicalvolumes]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents, volumesnapshots]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "berth.name" . }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "berth.name" . }}
+{{ include "berth.subjects" . }}
+{{- end }}
