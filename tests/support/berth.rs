@@ -1,5 +1,6 @@
 //! A running `berth serve`.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,6 +18,11 @@ use super::wait::wait_until;
 
 pub const RECORD: &str = "berth.scheduler/placement";
 
+/// Parts of the reasons for which Berth refuses a node.
+pub const UNDECIDED: &str = "cannot decide yet";
+pub const NO_ROOM: &str = "NO_ROOM";
+pub const KEPT_APART: &str = "anti-affinity";
+
 /// A command for the binary under test: the one named in `BERTH_TEST_BINARY`, or else the one that Cargo built.
 pub fn command() -> Command {
     let binary = env::var_os("BERTH_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_berth").into());
@@ -26,6 +32,20 @@ pub fn command() -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// The answer to a filter request.
+#[derive(Debug)]
+pub struct Verdict {
+    pub passed: Vec<String>,
+    /// The reason, by node.
+    pub refused: BTreeMap<String, String>,
+}
+
+impl Verdict {
+    pub fn is_undecided(&self) -> bool {
+        self.refused.values().any(|reason| reason.contains(UNDECIDED))
+    }
 }
 
 pub struct Berth {
@@ -91,6 +111,19 @@ impl Berth {
                 "keyFile": self.scheduler_identity.key,
             },
         })
+    }
+
+    /// Asks which of `nodes` fit the stored `pod`, as the scheduler would. This takes an offer.
+    pub fn filter(&self, pod: &Value, nodes: &[&str]) -> Verdict {
+        let reply = self.post("/filter", &json!({"Pod": pod, "NodeNames": nodes}));
+        assert_eq!(reply.status, 200, "{reply:?}");
+        let mut result = reply.json();
+        Verdict {
+            passed: serde_json::from_value::<Option<_>>(result["NodeNames"].take()).unwrap().unwrap_or_default(),
+            refused: serde_json::from_value::<Option<_>>(result["FailedAndUnresolvableNodes"].take())
+                .unwrap()
+                .unwrap_or_default(),
+        }
     }
 
     /// Posts with the scheduler's certificate.

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::crypto::CryptoProvider;
 use serde_json::Value;
 use ureq::http::Response;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
@@ -20,10 +22,8 @@ pub fn client(ca: &Path, identity: Option<&Identity>) -> Agent {
         let key = PrivateKey::from_pem(&fs::read(&identity.key).unwrap()).unwrap();
         ClientCert::new_with_certs(&[certificate(&identity.certificate)], key)
     });
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, which a test on loopback does not need")]
-    let provider = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider.into())
+        .unversioned_rustls_crypto_provider(crypto())
         .root_certs(RootCerts::new_with_certs(&[certificate(ca)]))
         .client_cert(client_certificate)
         .build();
@@ -35,6 +35,11 @@ pub fn client(ca: &Path, identity: Option<&Identity>) -> Agent {
         .max_idle_connections_per_host(8)
         .build()
         .new_agent()
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, which a test on loopback does not need")]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 #[derive(Debug)]

@@ -7,6 +7,7 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 pub mod api;
+pub mod audit;
 pub mod berth;
 pub mod certificates;
 pub mod control_plane;
@@ -16,8 +17,11 @@ pub mod metrics;
 pub mod ports;
 pub mod process;
 pub mod programs;
+pub mod proxy;
 pub mod rights;
 pub mod scheduler;
+pub mod stage;
+pub mod statistics;
 pub mod wait;
 pub mod watch;
 pub mod workload;

@@ -70,6 +70,24 @@ impl Pod {
         name_of(&self.manifest)
     }
 
+    pub fn claim_names(&self) -> Vec<String> {
+        let claim_name = |volume: &Value| match volume["persistentVolumeClaim"]["claimName"].as_str() {
+            Some(name) => name.to_owned(),
+            None => format!("{}-{}", self.name(), volume["name"].as_str().unwrap()),
+        };
+        self.volumes().iter().map(claim_name).collect()
+    }
+
+    pub fn has_ephemeral_volume(&self) -> bool {
+        self.volumes().iter().any(|volume| volume["ephemeral"].is_object())
+    }
+
+    /// The app whose other pods this one must stay apart from.
+    pub fn apart_from(&self) -> Option<&str> {
+        let is_apart = self.manifest["spec"]["affinity"]["podAntiAffinity"].is_object();
+        self.manifest["metadata"]["labels"]["app"].as_str().filter(|_| is_apart)
+    }
+
     /// Adds a claim of `gibibytes` in the usual class.
     pub fn claim(self, gibibytes: u64) -> Self {
         self.claim_of(CLASS, gibibytes)
@@ -184,6 +202,13 @@ fn claim_spec(class: &str, gibibytes: u64) -> Value {
         "storageClassName": class,
         "resources": {"requests": {"storage": format!("{gibibytes}Gi")}},
     })
+}
+
+/// Tests ask for whole gibibytes, which no driver rounds.
+pub fn requested_bytes(claim: &Value) -> u64 {
+    let request = claim["spec"]["resources"]["requests"]["storage"].as_str().unwrap();
+    let in_unit = |suffix, unit| Some(request.strip_suffix(suffix)?.parse::<u64>().ok()? * unit);
+    in_unit("Gi", GI).or(in_unit("Ti", 1024 * GI)).unwrap_or_else(|| panic!("{request} is not in whole Gi or Ti"))
 }
 
 /// The node of every pod that is bound, by the pod's name.

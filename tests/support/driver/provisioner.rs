@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Settings;
 use super::disks::{Disks, Volume};
 use crate::support::api::{Api, ApiError, VOLUMES, annotation, name_of, uid_of};
-use crate::support::workload::{GI, SELECTED_NODE};
+use crate::support::workload::{GI, SELECTED_NODE, requested_bytes};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -201,13 +201,6 @@ fn node_wanted_by(claim: &Value) -> Option<&str> {
 
 fn volume_name(claim_uid: &str) -> String {
     format!("pvc-{claim_uid}")
-}
-
-/// Tests ask for whole gibibytes, which no driver rounds.
-fn requested_bytes(claim: &Value) -> u64 {
-    let request = claim["spec"]["resources"]["requests"]["storage"].as_str().unwrap();
-    let in_unit = |suffix, unit| Some(request.strip_suffix(suffix)?.parse::<u64>().ok()? * unit);
-    in_unit("Gi", GI).or(in_unit("Ti", 1024 * GI)).unwrap_or_else(|| panic!("{request} is not in whole Gi or Ti"))
 }
 
 fn tolerate(status: u16, outcome: Result<Value, ApiError>) -> Result<Option<Value>, ApiError> {

@@ -1,0 +1,277 @@
+//! Pods a second through a real kube-scheduler: with no capacity check, with Berth, and with the built-in check.
+//!
+//!     cargo bench --bench scheduler -- --nodes 1000 --pods 300 --rounds 5 --workload rules
+//!
+//! All pods are queued before the scheduler starts, and the driver is paused, so the rate is the scheduler's own:
+//! from its first choice of a node to its last. Afterwards Berth's pods are provisioned and bound, to count its writes.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::{Parser, ValueEnum};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use support::api::{CLAIMS, PODS, VOLUMES, annotation, name_of};
+use support::berth::Berth;
+use support::control_plane::ControlPlane;
+use support::driver::{Driver, Settings, Source};
+use support::process::Process;
+use support::rights::Account;
+use support::scheduler;
+use support::statistics::median;
+use support::wait::{poll, wait_until};
+use support::watch::Watch;
+use support::workload::{CLASS, HOSTNAME, Node, Pod, SELECTED_NODE, ZONE};
+
+const VOLUME_GI: u64 = 10;
+const ZONES: usize = 3;
+/// The class whose driver has turned the scheduler's own check on.
+const CHECKED_CLASS: &str = "checked";
+const WRITE_KINDS: [&str; 4] = ["record", "bind", "wake", "event"];
+const CLIENT_THREADS: usize = 4;
+
+#[derive(Parser)]
+#[command(about = "Measures pods a second through a real kube-scheduler")]
+struct Options {
+    #[arg(long, default_value_t = 100, value_parser = at_least(ZONES))]
+    nodes: usize,
+    #[arg(long, default_value_t = 300, value_parser = at_least(2))]
+    pods: usize,
+    /// How often each subject is measured
+    #[arg(long, default_value_t = 3, value_parser = at_least(1))]
+    rounds: usize,
+    #[arg(long, value_enum, default_value_t = Workload::Plain)]
+    workload: Workload,
+    /// What to measure beside the ceiling
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "berth,built-in")]
+    subjects: Vec<Subject>,
+    /// A measurement ends after this many seconds, with the pods placed until then
+    #[arg(long, default_value_t = 30)]
+    seconds: u64,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn at_least(least: usize) -> clap::builder::RangedU64ValueParser<usize> {
+    (least as u64..).into()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Workload {
+    /// One claim a pod, on disks with plenty of room
+    Plain,
+    /// Like plain, in apps of three replicas with anti-affinity by host and spread by zone
+    Rules,
+    /// One claim a pod, on the smallest equal disks that hold all pods, so that offers are contended
+    NearlyFull,
+    /// Pods without volumes, timed by their binds
+    NoClaims,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+enum Subject {
+    /// The ceiling
+    #[value(skip)]
+    NoCheck,
+    /// Berth, reading TopoLVM's annotations
+    Berth,
+    /// The scheduler's own CSIStorageCapacity check
+    BuiltIn,
+}
+
+struct Sample {
+    placed: usize,
+    pods_per_second: f64,
+    /// Only with Berth, and only if every pod was placed in time.
+    cost: Option<Cost>,
+}
+
+/// What Berth spent on one pod, from its filter to its bind.
+struct Cost {
+    cpu_milliseconds: f64,
+    writes: [f64; WRITE_KINDS.len()],
+}
+
+fn main() {
+    // `cargo test --all-targets` runs benchmarks too, but without this flag.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    let options = Options::parse();
+    let Options { nodes, pods, rounds, workload, .. } = options;
+    let mut subjects = [Subject::NoCheck].iter().chain(&options.subjects).copied().sorted().dedup().collect_vec();
+    let bench = Bench::set_up(options);
+    println!("{nodes} nodes, {pods} pods, workload {workload:?}, Kubernetes {}", bench.plane.version);
+
+    let mut samples: BTreeMap<Subject, Vec<Sample>> = BTreeMap::new();
+    for round in 1..=rounds {
+        for &subject in &subjects {
+            let sample = bench.measure(subject);
+            println!("round {round}: {subject:?} placed {} at {:.2} pods/s", sample.placed, sample.pods_per_second);
+            samples.entry(subject).or_default().push(sample);
+        }
+        // So that no subject always runs on the freshest API server.
+        subjects.rotate_left(1);
+    }
+    report(&samples);
+}
+
+struct Bench {
+    options: Options,
+    driver: Driver,
+    berth_kubeconfig: PathBuf,
+    plane: ControlPlane,
+}
+
+impl Bench {
+    fn set_up(options: Options) -> Self {
+        let plane = ControlPlane::start();
+        let berth_kubeconfig = Account::create(&plane).kubeconfig(&plane, &plane.url());
+        let driver = Driver::start(&plane.api, Source::TopoLvm);
+        // This one only publishes: claims of its class are deleted before they get a volume.
+        let checked = Source::StorageCapacity { scheduler_checks: true };
+        let checked = Driver::start(&plane.api, Settings { class: CHECKED_CLASS, ..checked.into() });
+
+        let volumes_a_node = options.pods.div_ceil(options.nodes) as u64;
+        let disk =
+            VOLUME_GI * if options.workload == Workload::NearlyFull { volumes_a_node } else { 100 * volumes_a_node };
+        in_parallel(options.nodes, |index| {
+            let name = format!("n{index}");
+            let mut node = Node::new(&name).label(ZONE, &format!("zone-{}", index % ZONES));
+            node.0["status"]["images"] = images();
+            driver.add(node, &[disk]);
+            if options.subjects.contains(&Subject::BuiltIn) {
+                checked.attach(&name, &[disk]);
+            }
+        });
+        Self { options, driver, berth_kubeconfig, plane }
+    }
+
+    fn measure(&self, subject: Subject) -> Sample {
+        let (api, pods) = (&self.plane.api, self.options.pods);
+        self.driver.pause();
+        in_parallel(pods, |index| drop(self.pod(subject, index).create(api)));
+        let berth = (subject == Subject::Berth).then(|| Berth::start(&self.plane, &self.berth_kubeconfig, &[]));
+        let idle_cpu = berth.as_ref().map(|berth| berth.process.cpu_time());
+
+        let (scheduler, choices) = self.run_scheduler(berth.as_ref());
+        let placed = choices.len();
+        let (first, last) = choices.into_iter().minmax().into_option().unwrap();
+        assert!(placed > 1, "{subject:?} placed too few pods to be timed; raise --seconds");
+        let pods_per_second = (placed - 1) as f64 / (last - first).as_secs_f64();
+        let cost =
+            berth.as_ref().zip(idle_cpu).filter(|_| placed == pods).map(|(berth, idle)| self.bind_all(berth, idle));
+
+        drop((scheduler, berth));
+        self.clear();
+        Sample { placed, pods_per_second, cost }
+    }
+
+    fn pod(&self, subject: Subject, index: usize) -> Pod {
+        let pod = Pod::new(&format!("pod-{index}")).cpu("10m");
+        let class = if subject == Subject::BuiltIn { CHECKED_CLASS } else { CLASS };
+        let app = format!("app-{}", index / ZONES);
+        match self.options.workload {
+            Workload::NoClaims => pod,
+            Workload::Plain | Workload::NearlyFull => pod.claim_of(class, VOLUME_GI),
+            Workload::Rules => pod.claim_of(class, VOLUME_GI).apart(&app, HOSTNAME).spread(&app, ZONE),
+        }
+    }
+
+    /// Starts a scheduler, and returns it with the time at which each pod was seen to get a node.
+    fn run_scheduler(&self, berth: Option<&Berth>) -> (Process, Vec<Instant>) {
+        let choices = Arc::new(Mutex::new(HashMap::new()));
+        let seen = choices.clone();
+        let path = if self.options.workload == Workload::NoClaims { PODS } else { CLAIMS };
+        let _watch = Watch::start(&self.plane.api, path, move |object| {
+            if annotation(object, SELECTED_NODE).is_some() || object["spec"]["nodeName"].is_string() {
+                seen.lock().entry(name_of(object).to_owned()).or_insert_with(Instant::now);
+            }
+        });
+        let extenders: Value = berth.iter().map(|berth| berth.extender()).collect();
+        let scheduler = scheduler::start(&self.plane, &json!({"extenders": extenders}));
+        wait_until("the first pod to get a node", || !choices.lock().is_empty());
+        poll(Duration::from_secs(self.options.seconds), || (choices.lock().len() == self.options.pods).then_some(()));
+        let times = choices.lock().values().copied().collect();
+        (scheduler, times)
+    }
+
+    fn bind_all(&self, berth: &Berth, idle_cpu: Duration) -> Cost {
+        self.driver.resume();
+        self.wait_until_empty(&format!("{PODS}?fieldSelector=spec.nodeName%3D"));
+        wait_until("the driver to finish", || self.driver.is_idle());
+        self.driver.assert_no_try_on_a_full_disk();
+        let pods = self.options.pods as f64;
+        let cpu_milliseconds = (berth.process.cpu_time() - idle_cpu).as_secs_f64() * 1000.0 / pods;
+        wait_until("the last record", || berth.metrics().value("berth_records_due", &[]) == Some(0.0));
+        let metrics = berth.metrics();
+        Cost {
+            cpu_milliseconds,
+            writes: WRITE_KINDS.map(|kind| metrics.sum("berth_writes_total", &[("kind", kind)]) / pods),
+        }
+    }
+
+    /// Leaves the cluster as it was before the measurement.
+    fn clear(&self) {
+        self.plane.api.delete(&format!("{PODS}?gracePeriodSeconds=0"));
+        self.plane.api.delete(CLAIMS);
+        self.driver.resume();
+        for path in [PODS, CLAIMS, VOLUMES] {
+            self.wait_until_empty(path);
+        }
+        wait_until("the driver to finish", || self.driver.is_idle());
+    }
+
+    /// Waits for as long as the list keeps shrinking.
+    fn wait_until_empty(&self, query: &str) {
+        let count = || self.plane.api.list(query).len();
+        while let left @ 1.. = count() {
+            thread::sleep(Duration::from_secs(1));
+            wait_until(&format!("{query} to shrink"), || count() < left);
+        }
+    }
+}
+
+fn report(samples: &BTreeMap<Subject, Vec<Sample>>) {
+    println!("\nmedians        pods/s   of the ceiling   (each round's own)");
+    for (subject, rounds) in samples {
+        let rates = rounds.iter().map(|sample| sample.pods_per_second);
+        let ceilings = samples[&Subject::NoCheck].iter().map(|sample| sample.pods_per_second);
+        let ratios = rates.clone().zip(ceilings).map(|(rate, ceiling)| rate / ceiling).collect_vec();
+        let (name, rate, ratio) = (format!("{subject:?}"), median(rates), median(ratios.iter().copied()));
+        println!("{name:<10} {rate:>10.2} {ratio:>16.3}   {ratios:.3?}");
+    }
+    let costs = samples.values().flatten().filter_map(|sample| sample.cost.as_ref()).collect_vec();
+    if !costs.is_empty() {
+        println!("\nBerth, for each pod: {:.2} ms of CPU", median(costs.iter().map(|cost| cost.cpu_milliseconds)));
+        for (index, kind) in WRITE_KINDS.iter().enumerate() {
+            println!("  {:.2} {kind} writes", median(costs.iter().map(|cost| cost.writes[index])));
+        }
+    }
+}
+
+/// A kubelet reports up to 50 images, which make up most of a real Node.
+fn images() -> Value {
+    let names = |index| [format!("example.com/app-{index}@sha256:{index:064x}"), format!("example.com/app-{index}:1")];
+    (1..=40).map(|index: u32| json!({"names": names(index), "sizeBytes": index << 20})).collect()
+}
+
+fn in_parallel(count: usize, task: impl Fn(usize) + Sync) {
+    thread::scope(|scope| {
+        for first in 0..CLIENT_THREADS {
+            let task = &task;
+            scope.spawn(move || (first..count).step_by(CLIENT_THREADS).for_each(task));
+        }
+    });
+}
