@@ -1,0 +1,15 @@
+//! Installing Berth: the Helm chart, `berth scheduler-config`, the alerts and the dashboard.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod rig;
+
+mod cluster_scheduler;
+mod monitoring;
+mod options;
+mod own_scheduler;
+mod render;
+mod scheduler_config;

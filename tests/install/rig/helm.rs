@@ -1,0 +1,61 @@
+//! The real Helm, run on the chart in this repository.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{run, text, yaml};
+use crate::support::programs::program;
+
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/berth");
+pub const NAMESPACE: &str = "berth-system";
+pub const HELM_4: &str = "4.2.0";
+pub const HELM_3: &str = "3.14.4";
+
+/// Without a kubeconfig, Helm is kept away from the developer's own.
+pub fn command(version: &str, kubeconfig: Option<&Path>) -> Command {
+    let mut command = Command::new(program("kubernetes-helm", version, "helm"));
+    command.env_clear().env("KUBECONFIG", kubeconfig.unwrap_or(Path::new("/dev/null")));
+    command.env("HOME", env!("CARGO_TARGET_TMPDIR")).args(["--namespace", NAMESPACE]);
+    command
+}
+
+/// `helm template` for Kubernetes 1.34, unless `flags` name another release.
+pub fn template(values: &Value, flags: &[&str]) -> Result<String, String> {
+    let mut helm = command(HELM_4, None);
+    helm.args(["template", "berth", CHART, "--values=-", "--kube-version=1.34.3"]).args(flags);
+    run(&mut helm, &values.to_string())
+}
+
+pub struct Manifests(pub Vec<Value>);
+
+impl Manifests {
+    #[track_caller]
+    pub fn render(values: &Value, flags: &[&str]) -> Self {
+        Self::parse(&template(values, flags).unwrap())
+    }
+
+    pub fn parse(documents: &str) -> Self {
+        Self(documents.split("\n---\n").map(yaml).collect())
+    }
+
+    pub fn find(&self, kind: &str) -> Option<&Value> {
+        self.0.iter().find(|object| object["kind"] == kind)
+    }
+
+    #[track_caller]
+    pub fn get(&self, kind: &str) -> &Value {
+        self.find(kind).unwrap_or_else(|| panic!("the chart made no {kind}"))
+    }
+
+    pub fn pod_template(&self) -> &Value {
+        &self.find("DaemonSet").unwrap_or_else(|| self.get("Deployment"))["spec"]["template"]
+    }
+
+    /// The text of the file `name` in whichever ConfigMap has it.
+    #[track_caller]
+    pub fn file(&self, name: &str) -> &str {
+        text(self.0.iter().find_map(|object| object["data"].get(name)).unwrap_or_else(|| panic!("no file {name}")))
+    }
+}
