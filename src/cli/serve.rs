@@ -1,0 +1,118 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tracing::level_filters::LevelFilter;
+
+use super::logging;
+use super::source::Source;
+use crate::server::{self, Options, TlsFiles};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve the verbs and /v1, over HTTPS
+    #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443", value_parser = address)]
+    listen: SocketAddr,
+
+    /// Where to serve /healthz, /readyz and /metrics, over HTTP
+    #[arg(long, env = "BERTH_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8081", value_parser = address)]
+    ops_listen: SocketAddr,
+
+    /// Also serve TopoLVM's extender protocol here, over HTTP. Whoever reaches it can take offers
+    #[arg(long, env = "BERTH_TOPOLVM_LISTEN", value_name = "ADDR", value_parser = address)]
+    topolvm_listen: Option<SocketAddr>,
+
+    /// The server's certificate chain, in PEM
+    #[arg(long, env = "BERTH_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The server's private key, in PEM
+    #[arg(long, env = "BERTH_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// The CA whose client certificates may take offers and bind
+    #[arg(long, env = "BERTH_CLIENT_CA", value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+
+    /// Accept only client certificates with this common name or DNS name; may be repeated
+    #[arg(long, env = "BERTH_CLIENT_NAME", value_name = "NAME", value_delimiter = ',')]
+    client_name: Vec<String>,
+
+    /// Where Berth keeps its own certificates when none are given [default: ~/.local/state/berth/tls]
+    #[arg(long, env = "BERTH_TLS_DIR", value_name = "DIR")]
+    tls_dir: Option<PathBuf>,
+
+    /// How to write the log, on standard error
+    #[arg(long, env = "BERTH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: logging::Format,
+
+    /// One of error, warn, info or debug
+    #[arg(long, env = "BERTH_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+
+    #[command(flatten)]
+    source: Source,
+}
+
+/// Also takes `:8443` for all interfaces and `localhost:8443`, as Go programs do.
+fn address(text: &str) -> Result<SocketAddr> {
+    let parsed = match text.rsplit_once(':') {
+        Some(("", port)) => port.parse().ok().map(|port| (Ipv4Addr::UNSPECIFIED, port).into()),
+        Some(("localhost", port)) => port.parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into()),
+        _ => text.parse().ok(),
+    };
+    parsed.context("give an address and a port, such as 127.0.0.1:8443, [::1]:8443 or :8443")
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    logging::start(args.log_format, args.log_level);
+    let (cluster, _) = args.source.open().await?;
+    let (tls, own_ca) = match args.tls_cert.zip(args.tls_key) {
+        Some((certificate, key)) => (TlsFiles { certificate, key, client_ca: args.client_ca }, None),
+        None => {
+            let own = server::ensure_own(&args.tls_dir.map_or_else(default_tls_dir, Ok)?, args.listen.ip())?;
+            (TlsFiles { client_ca: args.client_ca.or(own.client_ca.clone()), ..own.clone() }, own.client_ca)
+        }
+    };
+    if tls.client_ca.is_none() {
+        tracing::warn!("without --client-ca no caller can take an offer or bind, so every answer is a dry run");
+    }
+    let options = Options {
+        listen: args.listen,
+        ops_listen: args.ops_listen,
+        topolvm_listen: args.topolvm_listen,
+        tls,
+        client_names: args.client_name,
+    };
+    let announce = |address| {
+        if let Some((dump, ca)) = args.source.from.as_deref().zip(own_ca.as_deref()) {
+            let _nobody_reading = super::print(&format!("Try it:\n\n{}\n\n", curl_line(dump, ca, address)));
+        }
+    };
+    server::serve(Arc::new(cluster), options, announce).await
+}
+
+fn default_tls_dir() -> Result<PathBuf> {
+    let state = std::env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(state.context("there is no home folder for certificates; give --tls-dir")?.join("berth/tls"))
+}
+
+/// Posts the `filter.json` beside the dump if there is one, as in the examples.
+fn curl_line(dump: &Path, ca: &Path, address: SocketAddr) -> String {
+    let quote = |word: String| {
+        let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "@/._-:".contains(c));
+        if is_plain { word } else { format!("'{}'", crate::text::inert(&word).replace('\'', r"'\''")) }
+    };
+    let host =
+        if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+    let request = Some(dump.with_file_name("filter.json")).filter(|request| request.is_file());
+    let target = match request {
+        Some(request) => {
+            format!("-d {} {}", quote(format!("@{}", request.display())), quote(format!("https://{host}/filter")))
+        }
+        None => quote(format!("https://{host}/v1/pools")),
+    };
+    format!("curl --cacert {} {target}", quote(ca.display().to_string()))
+}

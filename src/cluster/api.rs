@@ -1,0 +1,184 @@
+//! Calls to the API server. Each has a deadline, and none is retried here.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use http::{Method, Request, header};
+use http_body_util::{BodyExt, Limited};
+use kube::client::Body;
+use kube::config::KubeConfigOptions;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::text::{abridge, inert};
+
+const MAX_REPLY: usize = 256 << 20;
+const BETWEEN_RECONNECTS: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default)]
+pub struct Kubeconfig {
+    pub path: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+impl Kubeconfig {
+    async fn load(&self) -> anyhow::Result<kube::Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let mut config = match &self.path {
+            Some(path) => {
+                let load = async {
+                    kube::Config::from_custom_kubeconfig(kube::config::Kubeconfig::read_from(path)?, &options).await
+                };
+                load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
+            }
+            None if self.context.is_some() => {
+                kube::Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig")?
+            }
+            None => kube::Config::infer().await.context("no cluster found: give --kubeconfig, or --from for a file")?,
+        };
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        Ok(config)
+    }
+
+    async fn client(&self) -> anyhow::Result<kube::Client> {
+        let config = self.load().await?;
+        // A credential plugin runs while the client is built.
+        tokio::task::spawn_blocking(|| kube::Client::try_from(config))
+            .await?
+            .context("cannot make a client from the kubeconfig")
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the API server answered {code}: {message}")]
+    Status { code: u16, message: String },
+    #[error("the API server did not answer in time")]
+    Timeout,
+    #[error("{0}")]
+    Transport(String),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Status { code, .. } = self { Some(*code) } else { None }
+    }
+
+    pub fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
+        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        Self::Transport(format!("the call to the API server failed: {}", inert(&abridge(&cause.to_string(), 300))))
+    }
+
+    /// From a `Status` object. The HTTP code stands if there is one.
+    pub fn from_status(http_code: Option<u16>, body: &[u8]) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Status {
+            code: u16,
+            message: String,
+        }
+        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        Self::Status {
+            code: http_code.unwrap_or(status.code),
+            message: inert(&abridge(&status.message, 500)).into_owned(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Api(Arc<Inner>);
+
+struct Inner {
+    kubeconfig: Kubeconfig,
+    client: ArcSwap<kube::Client>,
+    connected_at: Mutex<Instant>,
+}
+
+impl Api {
+    /// Reads the credentials, but makes no call: the API server may be down.
+    pub async fn new(kubeconfig: Kubeconfig) -> anyhow::Result<Self> {
+        let client = ArcSwap::from_pointee(kubeconfig.client().await?);
+        Ok(Self(Arc::new(Inner { kubeconfig, client, connected_at: Mutex::new(Instant::now()) })))
+    }
+
+    pub fn default_namespace(&self) -> String {
+        self.0.client.load().default_namespace().to_owned()
+    }
+
+    pub async fn get(&self, path: &str, deadline: Duration) -> Result<String, Error> {
+        self.call(Method::GET, path, None, deadline).await
+    }
+
+    /// A PATCH is a JSON merge patch.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        deadline: Duration,
+    ) -> Result<String, Error> {
+        let exchange = async {
+            let bytes = read(self.open(method, path, body).await?).await?;
+            String::from_utf8(bytes).map_err(|error| Error::transport(&error))
+        };
+        self.within(deadline, exchange).await
+    }
+
+    /// Returns the body of a successful reply, unread. The caller sets the deadline, with [`Self::within`].
+    pub async fn open(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Body, Error> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")))
+            .body(Body::from(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()))
+            .map_err(|error| Error::transport(&error))?;
+        let response = self.0.client.load_full().send(request).await.map_err(|error| Error::transport(&error))?;
+        let (status, body) = (response.status(), response.into_body());
+        if status.is_success() { Ok(body) } else { Err(Error::from_status(Some(status.as_u16()), &read(body).await?)) }
+    }
+
+    pub async fn within<T>(
+        &self,
+        deadline: Duration,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let result = tokio::time::timeout(deadline, call).await.unwrap_or(Err(Error::Timeout));
+        if matches!(result, Err(Error::Timeout | Error::Status { code: 401, .. })) {
+            self.reconnect();
+        }
+        result
+    }
+
+    /// A new client reads a rotated token at once, and drops pooled connections that may be dead as well.
+    fn reconnect(&self) {
+        let mut connected_at = self.0.connected_at.lock();
+        if connected_at.elapsed() < BETWEEN_RECONNECTS {
+            return;
+        }
+        *connected_at = Instant::now();
+        let inner = self.0.clone();
+        tokio::spawn(async move {
+            match inner.kubeconfig.client().await {
+                Ok(client) => inner.client.store(Arc::new(client)),
+                Err(error) => tracing::debug!(error = format!("{error:#}"), "keeping the old credentials"),
+            }
+        });
+    }
+}
+
+async fn read(body: Body) -> Result<Vec<u8>, Error> {
+    let (mut body, mut bytes) = (Limited::new(body, MAX_REPLY), Vec::new());
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| Error::transport(&*error))?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    Ok(bytes)
+}

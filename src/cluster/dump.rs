@@ -1,0 +1,166 @@
+//! A cluster read from files, as `kubectl get` writes them or as people do.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use itertools::Itertools;
+use serde::Deserialize;
+
+use super::snapshot::Header;
+use super::{Clock, Cluster, Store, resources};
+use crate::input::{self, Item};
+use crate::manifest::{Decoded, Resource, Text};
+use crate::placement::*;
+
+/// The objects of the kinds that Berth reads.
+#[derive(Default)]
+pub struct Dump {
+    pub(super) objects: Vec<(&'static Resource, Box<str>)>,
+    /// Kinds that the dump is known to cover, even if it has none of them.
+    pub(super) covered: BTreeSet<Kind>,
+    taken: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TypeMeta {
+    api_version: Text,
+    kind: Text,
+}
+
+fn resource_of(api_version: &str, kind: &str) -> Option<&'static Resource> {
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    resources().find(|resource| resource.object_kind == kind && (api_version.is_empty() || resource.group() == group))
+}
+
+/// Collects a dump's objects, from any number of files.
+#[derive(Default)]
+pub struct Loader {
+    dump: Dump,
+    decoded: Vec<(Kind, Decoded)>,
+}
+
+impl Loader {
+    /// An error starts with the line.
+    pub fn add(&mut self, text: &str) -> Result<(), input::Error> {
+        for document in input::documents(text) {
+            let document = document?;
+            let at_head = |message: String| input::Error { line: document.head.line, message };
+            let outer: TypeMeta = serde_json::from_str(&document.head.json).unwrap_or_default();
+            if let Some(header) = Header::read(&outer.kind, &document.head.json).map_err(at_head)? {
+                self.dump.taken = Some(header.taken);
+                self.dump
+                    .covered
+                    .extend(resources().map(|it| it.kind).filter(|kind| header.kinds.iter().any(|own| own == kind)));
+            }
+            // A typed list, as the API server sends it, leaves the kind off its items.
+            let listed = outer.kind.strip_suffix("List").and_then(|kind| resource_of(&outer.api_version, kind));
+            self.dump.covered.extend(listed.map(|resource| resource.kind));
+            for item in document.items.unwrap_or_else(|| vec![document.head]) {
+                self.add_item(item, listed)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_item(&mut self, Item { line, json }: Item, listed: Option<&'static Resource>) -> Result<(), input::Error> {
+        let own: TypeMeta = serde_json::from_str(&json).unwrap_or_default();
+        let Some(resource) = (if own.kind.is_empty() { listed } else { resource_of(&own.api_version, &own.kind) })
+        else {
+            return Ok(());
+        };
+        let decoded = resource.decode(&json).map_err(|error| {
+            // The position in the message is one in the object's JSON form, not in the file.
+            let error = error.rsplit_once(" at line ").map_or(error.as_str(), |(message, _)| message);
+            input::Error { line, message: format!("in the {} that starts here, {error}", resource.object_kind) }
+        })?;
+        self.decoded.push((resource.kind, decoded));
+        self.dump.covered.insert(resource.kind);
+        self.dump.objects.extend(resource.slim(&json).map(|slim| (resource, slim.to_string().into())));
+        Ok(())
+    }
+
+    /// Kinds that the objects themselves show to be missing.
+    fn lacking(&self) -> BTreeSet<Kind> {
+        let mut needed = BTreeSet::from([kinds::NODES, kinds::CLASSES]);
+        let has_capacities = self.dump.covered.contains(kinds::CAPACITIES);
+        let named_class = |name: &Name| {
+            self.decoded
+                .iter()
+                .any(|(_, it)| matches!(&it.object, Object::Claim(claim) if claim.spec.class.as_ref() == Some(name)))
+        };
+        let checks_capacity = |driver: &Name| {
+            self.decoded
+                .iter()
+                .any(|(_, it)| it.key.name == *driver && matches!(it.object, Object::Driver { checks_capacity: true }))
+        };
+        for (_, Decoded { object, .. }) in &self.decoded {
+            needed.extend(match object {
+                Object::Pod(pod) if pod.claims.iter().any(|claim| claim.template.is_none()) => Some(kinds::CLAIMS),
+                Object::Claim(claim) if claim.volume.is_some() => Some(kinds::VOLUMES),
+                // A snapshot lists its sources, so one that it lacks was absent from the cluster.
+                Object::Class(class) if class.waits_for_pod && !has_capacities && self.dump.taken.is_none() => {
+                    match &class.layout {
+                        Some(layout) => Some(layout.kind),
+                        None => (checks_capacity(&class.provisioner) && named_class(&class.name))
+                            .then_some(kinds::CAPACITIES),
+                    }
+                }
+                _ => None,
+            });
+        }
+        &needed - &self.dump.covered
+    }
+
+    pub fn finish(self, policies: Policies) -> Result<Cluster> {
+        let lacking = self.lacking();
+        if !lacking.is_empty() {
+            bail!("the dump has no {}; add them with: {}", lacking.iter().join(" or "), kubectl_line(&lacking));
+        }
+        let Self { dump, decoded } = self;
+        let (clock, covered) = (Clock::start(dump.taken), dump.covered.clone());
+        let cluster = Cluster::new(policies, Store::Memory(dump), clock);
+        let (mut state, now) = cluster.lock();
+        // Every namespace that is used exists, even if the dump leaves it out.
+        let used: BTreeSet<_> =
+            decoded.iter().map(|(_, it)| &it.key.namespace).filter(|name| !name.is_empty()).collect();
+        for name in used {
+            let labels = Labels::from_iter([(NAMESPACE_NAME, name.clone())]);
+            state.put(kinds::NAMESPACES, Key::global(name.clone()), Object::Namespace(labels), now);
+        }
+        for (kind, Decoded { key, object, .. }) in decoded {
+            state.put(kind, key, object, now);
+        }
+        for kind in covered.into_iter().filter(|kind| !kinds::ESSENTIAL.contains(kind)).chain(kinds::ESSENTIAL) {
+            state.set_view(kind, View::Current { until: Time::NEVER }, now);
+        }
+        drop(state);
+        Ok(cluster)
+    }
+}
+
+pub fn kubectl_line<'a>(kinds: impl IntoIterator<Item = &'a Kind>) -> String {
+    format!("kubectl get {} -A -o yaml >> FILE", kinds.into_iter().join(","))
+}
+
+impl Cluster {
+    /// `path` is a file, a folder, or `-` for standard input.
+    pub fn from_dump(path: &Path, policies: Policies) -> Result<Self> {
+        let mut loader = Loader::default();
+        let mut budget = input::MAX_DUMP;
+        for file in input::files_in(path)? {
+            let text = input::read_text(&file, budget)?;
+            budget = budget.saturating_sub(text.len() as u64);
+            loader.add(&text).map_err(|error| error.in_file(&file))?;
+        }
+        loader.finish(policies).map_err(|error| anyhow!("{}: {error}", input::name_of(path)))
+    }
+
+    /// How to add a kind, if this is a dump that does not cover it.
+    pub fn how_to_add(&self, kind: Kind) -> Option<String> {
+        let Store::Memory(dump) = &self.store else { return None };
+        (!dump.covered.contains(kind))
+            .then(|| format!("the dump has no {kind}; add them with: {}", kubectl_line([&kind])))
+    }
+}

@@ -1,0 +1,126 @@
+//! The cluster: objects reduced on arrival, from watches or from a file, and Berth's reads and writes.
+
+mod api;
+mod clock;
+mod dump;
+mod events;
+mod housekeeping;
+mod listing;
+mod objects;
+mod snapshot;
+mod store;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use api::{Api, Kubeconfig};
+use clock::Clock;
+pub use dump::Dump;
+pub use objects::{PodManifest, resources};
+use parking_lot::{Mutex, MutexGuard};
+pub use store::Binding;
+use store::Store;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use crate::metrics::Metrics;
+use crate::placement::*;
+
+pub struct Cluster {
+    pub metrics: Metrics,
+    /// Fires when a request that is waiting may get a better answer.
+    pub changed: Notify,
+    state: Mutex<State>,
+    clock: Clock,
+    store: Store,
+    /// Fires when a duty may have fallen due.
+    work: Notify,
+    /// Fires when the watch of claims has missed something.
+    relist_claims: Notify,
+    /// What the API server forbade when it was last tried, such as `list pods`.
+    denied: Mutex<BTreeMap<String, String>>,
+    heartbeat: Mutex<Time>,
+}
+
+impl Cluster {
+    fn new(policies: Policies, store: Store, clock: Clock) -> Self {
+        Self {
+            metrics: Metrics::default(),
+            changed: Notify::new(),
+            state: Mutex::new(State::new(policies)),
+            heartbeat: Mutex::new(clock.now()),
+            clock,
+            store,
+            work: Notify::new(),
+            relist_claims: Notify::new(),
+            denied: Mutex::default(),
+        }
+    }
+
+    /// Knows nothing until it is run or read.
+    pub fn connect(api: Api, policies: Policies) -> Self {
+        let cluster = Self::new(policies, Store::Api(api), Clock::start(None));
+        resources().for_each(|resource| cluster.set_view(resource.kind, View::Unlisted));
+        cluster
+    }
+
+    /// Starts the tasks that keep the view current and carry out duties. None of them ever ends.
+    pub fn run(self: &Arc<Self>) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(housekeeping::run(self.clone()));
+        if let Store::Api(api) = &self.store {
+            tasks.spawn(events::run(self.clone(), api.clone()));
+            for resource in resources() {
+                tasks.spawn(watch::run(self.clone(), api.clone(), resource));
+            }
+        }
+        tasks
+    }
+
+    /// The time is read under the lock, so that the core never sees it run backwards.
+    pub fn lock(&self) -> (MutexGuard<'_, State>, Time) {
+        let state = self.state.lock();
+        (state, self.clock.now())
+    }
+
+    pub fn with<T>(&self, action: impl FnOnce(&mut State, Time) -> T) -> T {
+        let (mut state, now) = self.lock();
+        action(&mut state, now)
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    /// Has duties looked at now, rather than at the next tick.
+    pub fn hurry(&self) {
+        self.work.notify_one();
+    }
+
+    /// How long ago housekeeping last got hold of the state.
+    pub fn silence(&self) -> std::time::Duration {
+        self.now().since(*self.heartbeat.lock())
+    }
+
+    /// Each forbidden action, with the API server's message.
+    pub fn denied(&self) -> BTreeMap<String, String> {
+        self.denied.lock().clone()
+    }
+
+    fn note_access<T>(&self, verb: &str, resource: &str, result: &Result<T, api::Error>) {
+        let mut denied = self.denied.lock();
+        match result {
+            Err(api::Error::Status { code: 403, message }) => {
+                drop(denied.insert(format!("{verb} {resource}"), message.clone()))
+            }
+            _ if denied.is_empty() => {}
+            Ok(_) | Err(api::Error::Status { code: 404, .. }) => drop(denied.remove(&format!("{verb} {resource}"))),
+            Err(_) => {}
+        }
+    }
+
+    fn set_view(&self, kind: Kind, view: View) {
+        self.with(|state, now| state.set_view(kind, view, now));
+    }
+}

@@ -1,0 +1,130 @@
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Text, or_default};
+use crate::placement::*;
+
+pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// Wins over the field wherever it is present.
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClaimManifest {
+    #[serde(deserialize_with = "or_default")]
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+    status: Option<Status>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    storage_class_name: Option<Text>,
+    #[serde(deserialize_with = "or_default")]
+    resources: Resources,
+    #[serde(deserialize_with = "or_default")]
+    access_modes: Vec<Text>,
+    volume_mode: Option<Text>,
+    volume_attributes_class_name: Option<Text>,
+    volume_name: Option<Text>,
+    selector: Option<LabelSelector>,
+    data_source: Option<DataSource>,
+    data_source_ref: Option<DataSource>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Resources {
+    #[serde(deserialize_with = "or_default")]
+    requests: Storage,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Storage {
+    pub storage: Quantity,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct DataSource {
+    kind: Text,
+    name: Text,
+    namespace: Option<Text>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub phase: Text,
+}
+
+pub fn class_name(meta: &Meta, field: Option<&Text>) -> Option<Name> {
+    meta.annotation(BETA_CLASS).or(field).map(Name::from)
+}
+
+pub fn shape(mode: Option<&Text>, access_modes: &[Text], attributes_class: Option<&Text>) -> Shape {
+    Shape {
+        block: mode.is_some_and(|mode| &**mode == "Block"),
+        access_modes: access_modes.iter().map(Name::from).collect(),
+        attributes_class: non_empty(attributes_class),
+    }
+}
+
+pub fn non_empty(text: Option<&Text>) -> Option<Name> {
+    text.filter(|text| !text.is_empty()).map(Name::from)
+}
+
+impl ClaimManifest {
+    /// Also reads the template of an ephemeral volume.
+    pub fn spec(&self, namespace: &Name) -> Shared<ClaimSpec> {
+        let spec = &self.spec;
+        let origin = spec.data_source_ref.as_ref().or(spec.data_source.as_ref()).and_then(|source| {
+            let key = Key::new(non_empty(source.namespace.as_ref()).unwrap_or_else(|| namespace.clone()), &source.name);
+            match &*source.kind {
+                "PersistentVolumeClaim" => Some(Origin::Claim(key)),
+                "VolumeSnapshot" => Some(Origin::Snapshot(key)),
+                _ => None,
+            }
+        });
+        Shared::new(ClaimSpec {
+            class: class_name(&self.metadata, spec.storage_class_name.as_ref()),
+            bytes: spec.resources.requests.storage.0,
+            shape: shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref()),
+            selector: spec.selector.as_ref().map(LabelSelector::reduce),
+            origin,
+        })
+    }
+
+    pub fn claim(&self, key: &Key) -> Claim {
+        let (meta, uid) = (&self.metadata, self.metadata.uid(key));
+        Claim {
+            key: key.clone(),
+            uid,
+            version: meta.version(),
+            spec: self.spec(&key.namespace),
+            selected: Self::selected_node(meta),
+            volume: non_empty(self.spec.volume_name.as_ref()),
+            owner: meta.owning_pod(key),
+            terminating: meta.deletion_timestamp.is_some(),
+            lost: self.status.as_ref().is_some_and(|status| &*status.phase == "Lost"),
+            record: meta.annotation(RECORD_ANNOTATION).and_then(|text| Record::parse(text, uid)).map(Box::new),
+        }
+    }
+
+    pub fn selected_node(meta: &Meta) -> Option<Name> {
+        non_empty(meta.annotation(SELECTED_NODE))
+    }
+}
+
+impl Manifest for ClaimManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, key: &Key) -> Object {
+        Object::Claim(self.claim(key))
+    }
+}

@@ -1,0 +1,105 @@
+use serde::{Deserialize, Serialize};
+
+use crate::drivers::{self, Parameters};
+use crate::manifest::{Manifest, Meta, Text, TextMap, is_default, or_default};
+use crate::placement::*;
+
+const DEFAULT_MARKS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClassManifest {
+    metadata: Meta,
+    provisioner: Text,
+    volume_binding_mode: Option<Text>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    parameters: TextMap,
+    #[serde(deserialize_with = "or_default")]
+    allowed_topologies: Vec<Topology>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Topology {
+    #[serde(deserialize_with = "or_default")]
+    match_label_expressions: Vec<AnyOf>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct AnyOf {
+    key: Text,
+    #[serde(deserialize_with = "or_default")]
+    values: Vec<Text>,
+}
+
+impl ClassManifest {
+    fn layout(&self, parameters: &TextMap) -> Option<Layout> {
+        drivers::ALL.iter().find_map(|driver| driver.layout(&self.provisioner, &Parameters(parameters)))
+    }
+}
+
+impl Manifest for ClassManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, key: &Key) -> Object {
+        let requirement = |it: &AnyOf| Requirement {
+            key: (&it.key).into(),
+            operator: Operator::In,
+            values: it.values.iter().map(Name::from).collect(),
+        };
+        let terms =
+            self.allowed_topologies.iter().map(|term| term.match_label_expressions.iter().map(requirement).collect());
+        Object::Class(Class {
+            name: key.name.clone(),
+            provisioner: (&self.provisioner).into(),
+            waits_for_pod: self.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
+            is_default: DEFAULT_MARKS
+                .iter()
+                .any(|mark| self.metadata.annotation(mark).is_some_and(|it| &**it == "true")),
+            created: self.metadata.creation_timestamp.unwrap_or_default(),
+            topologies: (!self.allowed_topologies.is_empty()).then(|| terms.collect()),
+            layout: self.layout(&self.parameters),
+            local_without_figures: drivers::ALL.iter().any(|driver| driver.is_local_without_figures(&self.provisioner)),
+        })
+    }
+
+    /// Some provisioners take credentials as parameters, so only those that make a difference to Berth stay.
+    fn redact(&mut self) {
+        let layout = self.layout(&self.parameters);
+        for key in self.parameters.keys().cloned().collect::<Vec<_>>() {
+            let mut fewer = self.parameters.clone();
+            fewer.remove(&key);
+            if self.layout(&fewer) == layout {
+                self.parameters = fewer;
+            }
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DriverManifest {
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: DriverSpec,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DriverSpec {
+    storage_capacity: Option<bool>,
+}
+
+impl Manifest for DriverManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, _: &Key) -> Object {
+        Object::Driver { checks_capacity: self.spec.storage_capacity == Some(true) }
+    }
+}

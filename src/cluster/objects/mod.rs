@@ -1,0 +1,35 @@
+//! One small converter a kind, from the API's JSON to the core's objects.
+
+mod claim;
+mod class;
+mod node;
+mod pod;
+mod snapshot;
+mod volume;
+
+pub use claim::{ClaimManifest, RECORD_ANNOTATION};
+pub use pod::PodManifest;
+
+use crate::drivers;
+use crate::manifest::Resource;
+use crate::placement::kinds::*;
+
+const STORAGE: &str = "storage.k8s.io/v1";
+const SNAPSHOT: &str = "snapshot.storage.k8s.io/v1";
+
+static BUILT_IN: [Resource; 9] = [
+    Resource::global::<node::NodeManifest>(NODES, "v1", "Node"),
+    Resource::global::<node::NamespaceManifest>(NAMESPACES, "v1", "Namespace"),
+    Resource::global::<class::ClassManifest>(CLASSES, STORAGE, "StorageClass"),
+    Resource::global::<class::DriverManifest>("csidrivers", STORAGE, "CSIDriver"),
+    Resource::global::<volume::VolumeManifest>(VOLUMES, "v1", "PersistentVolume"),
+    Resource::namespaced::<ClaimManifest>(CLAIMS, "v1", "PersistentVolumeClaim"),
+    Resource::namespaced::<PodManifest>(PODS, "v1", "Pod"),
+    Resource::namespaced::<snapshot::SnapshotManifest>(SNAPSHOTS, SNAPSHOT, "VolumeSnapshot"),
+    Resource::global::<snapshot::ContentManifest>(SNAPSHOT_CONTENTS, SNAPSHOT, "VolumeSnapshotContent"),
+];
+
+/// Every kind that Berth reads.
+pub fn resources() -> impl Iterator<Item = &'static Resource> {
+    BUILT_IN.iter().chain(drivers::ALL.iter().flat_map(|driver| driver.resources()))
+}

@@ -1,0 +1,70 @@
+use serde::{Deserialize, Serialize};
+
+use crate::drivers;
+use crate::manifest::{Manifest, Meta, Text, is_default, or_default};
+use crate::placement::*;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeManifest {
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(deserialize_with = "or_default")]
+    taints: Vec<TaintManifest>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    unschedulable: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct TaintManifest {
+    key: Text,
+    value: Text,
+    effect: Text,
+}
+
+impl Manifest for NodeManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, key: &Key) -> Object {
+        let labels = self.metadata.labels.iter().map(|(key, value)| (Name::from(key.clone()), Name::from(value)));
+        let repelling = self.spec.taints.iter().filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
+        let node = Node {
+            name: key.name.clone(),
+            labels: labels
+                .filter(|(key, _)| *key != *NODE_NAME)
+                .chain([(NODE_NAME.clone(), key.name.clone())])
+                .collect(),
+            taints: repelling
+                .map(|it| Taint { key: (&it.key).into(), value: (&it.value).into(), effect: (&it.effect).into() })
+                .collect(),
+            cordoned: self.spec.unschedulable,
+        };
+        Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamespaceManifest {
+    metadata: Meta,
+}
+
+impl Manifest for NamespaceManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, key: &Key) -> Object {
+        let own = self.metadata.labels.iter().map(|(key, value)| (key.as_str(), &**value));
+        Object::Namespace(own.chain([(NAMESPACE_NAME, &*key.name)]).collect())
+    }
+}

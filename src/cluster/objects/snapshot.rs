@@ -1,0 +1,70 @@
+use serde::{Deserialize, Serialize};
+
+use super::claim::non_empty;
+use crate::manifest::{Manifest, Meta, Text, or_default};
+use crate::placement::*;
+
+/// A VolumeSnapshot and its content have the same outline, and each leaves the other's fields absent.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Outline {
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+    #[serde(deserialize_with = "or_default")]
+    status: Links,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(deserialize_with = "or_default")]
+    source: Links,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Links {
+    persistent_volume_claim_name: Option<Text>,
+    volume_snapshot_content_name: Option<Text>,
+    bound_volume_snapshot_content_name: Option<Text>,
+    volume_handle: Option<Text>,
+    snapshot_handle: Option<Text>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SnapshotManifest(Outline);
+
+impl Manifest for SnapshotManifest {
+    fn meta(&self) -> &Meta {
+        &self.0.metadata
+    }
+
+    fn reduce(&self, _: &Key) -> Object {
+        let (source, status) = (&self.0.spec.source, &self.0.status);
+        let content =
+            status.bound_volume_snapshot_content_name.as_ref().or(source.volume_snapshot_content_name.as_ref());
+        let claim = non_empty(source.persistent_volume_claim_name.as_ref());
+        Object::Lineage(Lineage::Snapshot { content: non_empty(content), claim })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ContentManifest(Outline);
+
+impl Manifest for ContentManifest {
+    fn meta(&self) -> &Meta {
+        &self.0.metadata
+    }
+
+    fn reduce(&self, _: &Key) -> Object {
+        let source = &self.0.spec.source;
+        let snapshot = self.0.status.snapshot_handle.as_deref().or(source.snapshot_handle.as_deref());
+        // A snapshot's handle is often `volume@name`, which leads to the source of an imported one too.
+        let volume = source.volume_handle.as_deref().or_else(|| Some(snapshot?.split_once('@')?.0));
+        Object::Lineage(Lineage::Content {
+            snapshot_handle: snapshot.map(Uid::from),
+            volume_handle: volume.map(Uid::from),
+        })
+    }
+}

@@ -1,0 +1,119 @@
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::claim::{Status, Storage, class_name, shape};
+use crate::drivers;
+use crate::manifest::{Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default, uid_or_derived};
+use crate::placement::*;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VolumeManifest {
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+    status: Option<Status>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    storage_class_name: Option<Text>,
+    #[serde(deserialize_with = "or_default")]
+    capacity: Storage,
+    #[serde(deserialize_with = "or_default")]
+    access_modes: Vec<Text>,
+    volume_mode: Option<Text>,
+    volume_attributes_class_name: Option<Text>,
+    persistent_volume_reclaim_policy: Option<Text>,
+    claim_ref: Option<ClaimRef>,
+    node_affinity: Option<Affinity>,
+    csi: Option<Csi>,
+    local: Option<Present>,
+    host_path: Option<Present>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ClaimRef {
+    namespace: Option<Text>,
+    name: Text,
+    uid: Option<Text>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Affinity {
+    required: Option<NodeSelector>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Csi {
+    driver: Text,
+    volume_handle: Text,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    volume_attributes: TextMap,
+}
+
+/// A field whose content does not matter.
+#[derive(Serialize, Deserialize)]
+#[serde(from = "IgnoredAny")]
+struct Present {}
+
+impl From<IgnoredAny> for Present {
+    fn from(_: IgnoredAny) -> Self {
+        Self {}
+    }
+}
+
+impl Csi {
+    fn pool_taken(&self) -> Option<(&'static str, Name)> {
+        drivers::ALL.iter().find_map(|driver| driver.pool_taken(&self.volume_attributes))
+    }
+}
+
+impl Manifest for VolumeManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, key: &Key) -> Object {
+        let (meta, spec) = (&self.metadata, &self.spec);
+        let claim = spec
+            .claim_ref
+            .as_ref()
+            .map(|it| (Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name), &it.uid));
+        let backing = match &spec.csi {
+            Some(csi) => Backing::Csi {
+                driver: (&csi.driver).into(),
+                handle: Uid::from(&*csi.volume_handle),
+                pool: csi.pool_taken().map(|(_, pool)| pool),
+            },
+            None if spec.local.is_some() || spec.host_path.is_some() => Backing::Path,
+            None => Backing::Unstated,
+        };
+        let modes = shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref());
+        Object::Volume(Volume {
+            name: key.name.clone(),
+            created: meta.creation_timestamp.unwrap_or_default(),
+            class: class_name(meta, spec.storage_class_name.as_ref()),
+            bytes: spec.capacity.storage.0,
+            backing,
+            site: spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelector::reduce),
+            claim_uid: claim.as_ref().map(|(key, uid)| uid_or_derived(uid.as_ref(), key)),
+            claim: claim.map(|(key, _)| key),
+            released: self.status.as_ref().is_some_and(|status| matches!(&*status.phase, "Released" | "Failed")),
+            retained: spec.persistent_volume_reclaim_policy.as_deref() != Some("Delete"),
+            terminating: meta.deletion_timestamp.is_some(),
+            labels: meta.labels(),
+            shape: Shared::new(modes),
+        })
+    }
+
+    fn redact(&mut self) {
+        if let Some(csi) = &mut self.spec.csi {
+            let needed = csi.pool_taken().map(|(attribute, _)| attribute);
+            csi.volume_attributes.retain(|key, _| Some(key.as_str()) == needed);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! A dump that holds only what Berth reads: no containers, environment values, Secrets or foreign annotations.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::api::Error;
+use super::listing::{for_each_page, is_unserved};
+use super::{Cluster, Store, resources};
+use crate::placement::{Time, kinds};
+
+const KIND: &str = "BerthSnapshot";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    kind: String,
+    version: u32,
+    pub taken: Time,
+    /// The kinds that were read, also those of which there was none.
+    pub kinds: Vec<String>,
+}
+
+impl Header {
+    /// `None` for any other kind of document.
+    pub fn read(kind: &str, json: &str) -> Result<Option<Self>, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        if kind != KIND {
+            return Ok(None);
+        }
+        match crate::manifest::from_json::<Versioned>(json)?.version {
+            VERSION => crate::manifest::from_json(json).map(Some),
+            other => Err(format!("this is a snapshot of version {other}, and this Berth reads version {VERSION}")),
+        }
+    }
+}
+
+impl Cluster {
+    /// One JSON object, with an item on each line. `progress` hears how many objects each page had.
+    pub async fn snapshot(&self, progress: impl Fn(usize)) -> Result<String, Error> {
+        let mut header = Header { kind: KIND.into(), version: VERSION, taken: self.now(), kinds: Vec::new() };
+        let mut text = String::new();
+        let mut add = |item: &dyn std::fmt::Display| {
+            let _infallible = write!(text, "{}\n{item}", if text.is_empty() { "" } else { "," });
+        };
+        match &self.store {
+            Store::Memory(dump) => {
+                dump.objects.iter().for_each(|(_, json)| add(json));
+                header.kinds.extend(dump.covered.iter().map(|kind| kind.to_string()));
+            }
+            Store::Api(api) => {
+                for resource in resources() {
+                    let take = |items: &[&RawValue]| {
+                        items.iter().filter_map(|item| resource.slim(item.get())).for_each(|item| add(&item));
+                        progress(items.len());
+                    };
+                    match for_each_page(api, resource, take).await {
+                        Ok(_) => header.kinds.push(resource.kind.into()),
+                        Err(error) if is_unserved(resource, &error) => {}
+                        Err(error) if error.code() == Some(403) && !kinds::ESSENTIAL.contains(&resource.kind) => {
+                            tracing::warn!(kind = resource.kind, %error, "left out of the snapshot");
+                        }
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+        }
+        let header = serde_json::to_string(&header).unwrap_or_default();
+        text.insert_str(0, &format!("{},\"items\":[", header.strip_suffix('}').unwrap_or(&header)));
+        text.push_str("\n]}\n");
+        Ok(text)
+    }
+}

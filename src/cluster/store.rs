@@ -1,0 +1,227 @@
+//! Berth's reads and writes of single objects, against the API server or against a file's objects in memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracing::{debug, warn};
+
+use super::api::{Api, Error};
+use super::objects::{ClaimManifest, PodManifest, RECORD_ANNOTATION};
+use super::{Cluster, Dump};
+use crate::manifest::Meta;
+use crate::placement::*;
+
+const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
+const WRITE_DEADLINE: Duration = Duration::from_secs(5);
+/// These three keep a bind within the scheduler's five seconds.
+const RECORDS_BEFORE_BIND: Duration = Duration::from_millis(900);
+const BIND_DEADLINE: Duration = Duration::from_secs(3);
+const READ_DEADLINE: Duration = Duration::from_secs(1);
+
+pub enum Store {
+    Api(Api),
+    Memory(Dump),
+}
+
+pub struct Binding {
+    pub pod: Key,
+    pub uid: String,
+    pub node: String,
+}
+
+fn path_of(plural: &str, key: &Key) -> String {
+    let [namespace, name] =
+        [&key.namespace, &key.name].map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>());
+    format!("/api/v1/namespaces/{namespace}/{plural}/{name}")
+}
+
+impl Cluster {
+    /// Compares the claims that a pod would not pay for with the API server's. If that cannot be done, the view stands.
+    pub async fn confirm_claims(&self, pod: &Pod) {
+        const MAX_READS: usize = 16;
+        if pod.claims.is_empty() || matches!(self.store, Store::Memory(_)) {
+            return;
+        }
+        let claims = self.with(|state, _| state.claims_to_confirm(pod));
+        let confirm = async |(claim, expected): (Key, _)| {
+            if let Ok(sighting) = self.read_claim(claim).await {
+                self.with(|state, now| state.confirm(sighting, expected, now));
+            }
+        };
+        join_all(claims.into_iter().take(MAX_READS).map(confirm)).await;
+    }
+
+    pub(super) async fn read_claim(&self, claim: Key) -> Result<Sighting, Error> {
+        let Store::Api(api) = &self.store else {
+            let found = self.with(|state, _| state.claims.find(&claim).map(|entry| Found::from(&entry.claim)));
+            return Ok(Sighting { claim, found });
+        };
+        let result = api.get(&path_of(kinds::CLAIMS, &claim), READ_DEADLINE).await;
+        self.note_access("get", kinds::CLAIMS, &result);
+        let found = match result {
+            Ok(json) => {
+                let manifest: ClaimManifest = serde_json::from_str(&json).map_err(|error| Error::transport(&error))?;
+                Some(Found::from(&manifest.claim(&claim)))
+            }
+            Err(error) if error.code() == Some(404) => None,
+            Err(error) => return Err(error),
+        };
+        Ok(Sighting { claim, found })
+    }
+
+    pub(super) async fn write_record(self: Arc<Self>, write: RecordWrite) {
+        #[derive(Deserialize)]
+        struct Written {
+            metadata: Meta,
+        }
+        // The UID keeps the record off a successor of the same name.
+        let mut metadata =
+            json!({"uid": write.record.claim_uid, "annotations": {RECORD_ANNOTATION: write.record.to_json()}});
+        if let (Some(version), Some(metadata)) = (write.if_version, metadata.as_object_mut()) {
+            metadata.insert("resourceVersion".into(), version.to_string().into());
+        }
+        let version = match &self.store {
+            Store::Memory(_) => self.with(|state, _| state.claims.find(&write.claim).map(|entry| entry.claim.version)),
+            Store::Api(api) => {
+                let reply = self.patch(api, "record", kinds::CLAIMS, &write.claim, metadata).await;
+                reply.ok().map(|json| serde_json::from_str::<Written>(&json).map_or(0, |it| it.metadata.version()))
+            }
+        };
+        self.with(|state, now| state.record_written(write, version, now));
+        self.changed.notify_waiters();
+        self.hurry();
+    }
+
+    pub(super) async fn wake(&self, claim: &Key) {
+        let written = match &self.store {
+            Store::Memory(_) => true,
+            Store::Api(api) => {
+                let metadata = json!({"annotations": {RETRY_ANNOTATION: self.now()}});
+                self.patch(api, "wake", kinds::CLAIMS, claim, metadata).await.is_ok()
+            }
+        };
+        self.with(|state, now| state.wake_ended(written, now));
+    }
+
+    pub(super) async fn nudge(&self, pod: &Key, uid: Uid) {
+        if let Store::Api(api) = &self.store {
+            let metadata = json!({"uid": uid, "annotations": {RETRY_ANNOTATION: self.now()}});
+            // The status subresource takes annotations too, and needs no right to change what a pod runs.
+            let _logged = self.patch(api, "wake", "pods/status", pod, metadata).await;
+        }
+    }
+
+    async fn patch(
+        &self,
+        api: &Api,
+        purpose: &'static str,
+        resource: &str,
+        key: &Key,
+        metadata: Value,
+    ) -> Result<String, Error> {
+        let path = match resource.split_once('/') {
+            Some((plural, subresource)) => format!("{}/{subresource}", path_of(plural, key)),
+            None => path_of(resource, key),
+        };
+        let result = api.call(Method::PATCH, &path, Some(&json!({"metadata": metadata})), WRITE_DEADLINE).await;
+        self.note_write(purpose, "patch", resource, key, &result);
+        result
+    }
+
+    pub(super) fn note_write(
+        &self,
+        purpose: &'static str,
+        verb: &str,
+        resource: &str,
+        key: &Key,
+        result: &Result<String, Error>,
+    ) {
+        self.note_access(verb, resource, result);
+        let outcome = match result {
+            Ok(_) => "ok",
+            // The object has changed or gone, and its watch is about to say so.
+            Err(error) if matches!(error.code(), Some(404 | 409 | 422)) => "conflict",
+            Err(_) => "error",
+        };
+        let count = self.metrics.wrote(purpose, outcome);
+        match result {
+            // One cause fails many writes, so the log thins out.
+            Err(error) if outcome == "error" && count.is_power_of_two() => {
+                warn!(purpose, object = ?key.to_string(), %error, failures = count, "a write failed");
+            }
+            _ => debug!(purpose, object = ?key.to_string(), outcome, "wrote"),
+        }
+    }
+
+    /// Safe to repeat. A record that fails or is slow never fails the bind.
+    pub async fn bind(self: Arc<Self>, binding: Binding) -> Result<(), String> {
+        let claims = self.with(|state, _| state.binding(&binding.pod, binding.uid.as_str().into(), &binding.node));
+        self.changed.notify_waiters();
+        let Store::Api(api) = &self.store else { return self.bind_in_memory(&binding) };
+        let _slow = tokio::time::timeout(RECORDS_BEFORE_BIND, self.write_records_of(&claims)).await;
+
+        let Binding { pod, uid, node } = &binding;
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"namespace": pod.namespace, "name": pod.name, "uid": uid},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        });
+        let path = path_of(kinds::PODS, pod);
+        let result = api.call(Method::POST, &format!("{path}/binding"), Some(&body), BIND_DEADLINE).await;
+        self.note_write("bind", "create", "pods/binding", pod, &result);
+        match result {
+            Ok(_) => Ok(()),
+            Err(error) if error.code() == Some(409) => {
+                let json = api.get(&path, READ_DEADLINE).await.ok();
+                let current =
+                    json.and_then(|json| serde_json::from_str::<PodManifest>(&json).ok()).map(|it| it.pod(pod));
+                let done = current.is_some_and(|it| it.uid == uid.as_str().into() && it.node.as_deref() == Some(node));
+                if done { Ok(()) } else { Err(error.to_string()) }
+            }
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    async fn write_records_of(self: &Arc<Self>, claims: &[Key]) {
+        loop {
+            let changed = self.changed.notified();
+            let (writes, busy) = self.with(|state, now| state.start_records_for_bind(claims, now));
+            let started = !writes.is_empty();
+            // Spawned, so that they finish even if the bind stops waiting.
+            join_all(writes.into_iter().map(|write| tokio::spawn(self.clone().write_record(write)))).await;
+            if started || !busy {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Also pins the pod's claims, as the scheduler would have done before.
+    fn bind_in_memory(&self, Binding { pod: key, uid, node }: &Binding) -> Result<(), String> {
+        let (mut state, now) = self.lock();
+        let pod = state.pods.find(key).cloned().ok_or_else(|| format!("pod {key} was not found"))?;
+        if pod.uid != uid.as_str().into() && pod.uid != Uid::derived(key) {
+            return Err(format!("pod {key} has another UID"));
+        }
+        if let Some(other) = pod.node.as_deref().filter(|other| other != node) {
+            return Err(format!("pod {key} is already assigned to node {other}"));
+        }
+        let node = Some(Name::from(node.as_str()));
+        let unplaced = |claim: &Claim| claim.selected.is_none() && claim.volume.is_none();
+        for claim in pod
+            .claim_keys()
+            .filter_map(|key| Some(state.claims.find(&key)?.claim.clone()))
+            .filter(unplaced)
+            .collect::<Vec<_>>()
+        {
+            state.put(kinds::CLAIMS, claim.key.clone(), Object::Claim(Claim { selected: node.clone(), ..claim }), now);
+        }
+        state.put(kinds::PODS, key.clone(), Object::Pod(Pod { node, pending: None, ..pod }), now);
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! Keeps one kind current.
+//!
+//! Silence on a watch says nothing, so each one is short: when the API server ends it on time, everything up to
+//! then has been delivered. A watch that fails or overruns makes the kind stale.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tracing::{debug, info, warn};
+
+use super::Cluster;
+use super::api::{Api, Error};
+use super::listing::{decode_leniently, is_unserved};
+use crate::manifest::{Decoded, Resource, Text};
+use crate::placement::{Object, View, kinds};
+
+const WATCH: Duration = Duration::from_secs(5);
+/// After a list or a failure. It also lets pins land that the scheduler was writing when the last Berth died.
+const CATCH_UP: Duration = Duration::from_secs(1);
+const OVERRUN: Duration = Duration::from_secs(8);
+const DISCOVERY: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(3);
+const MAX_EVENT: usize = 32 << 20;
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+struct Watcher {
+    cluster: Arc<Cluster>,
+    api: Api,
+    resource: &'static Resource,
+    /// Absent when a list is needed.
+    version: Option<Text>,
+    caught_up: bool,
+    failures: u32,
+}
+
+pub async fn run(cluster: Arc<Cluster>, api: Api, resource: &'static Resource) {
+    let mut watcher = Watcher { cluster: cluster.clone(), api, resource, version: None, caught_up: false, failures: 0 };
+    loop {
+        tokio::select! {
+            biased;
+            () = cluster.relist_claims.notified(), if resource.kind == kinds::CLAIMS => watcher.version = None,
+            result = watcher.step() => if let Err(error) = result {
+                tokio::time::sleep(watcher.fail(&error)).await;
+            },
+        }
+    }
+}
+
+impl Watcher {
+    async fn step(&mut self) -> Result<(), Error> {
+        match self.version.clone() {
+            None => self.list().await,
+            Some(version) => self.watch(&version).await,
+        }
+    }
+
+    async fn list(&mut self) -> Result<(), Error> {
+        let kind = self.resource.kind;
+        // An absent source stays so while it is only being asked for, and turns stale with its first object.
+        let appeared = |_| {
+            let (mut state, now) = self.cluster.lock();
+            if state.views.get(kind) == View::Absent {
+                info!(kind, "the cluster now serves a source");
+                state.set_view(kind, View::Stale, now);
+            }
+        };
+        let again =
+            self.cluster.with(|state, _| state.views.get(kind) != View::Absent && state.views.was_ever_whole(kind));
+        self.version = Some(self.cluster.list(&self.api, self.resource, &appeared).await?);
+        self.caught_up = false;
+        self.cluster.set_view(kind, View::Listed);
+        if again {
+            self.cluster.metrics.relisted(kind);
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self, version: &str) -> Result<(), Error> {
+        let length = if self.caught_up { WATCH } else { CATCH_UP };
+        let version: String = form_urlencoded::byte_serialize(version.as_bytes()).collect();
+        let query = format!(
+            "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
+            length.as_secs()
+        );
+        let (api, path, began) = (self.api.clone(), format!("{}?{query}", self.resource.path()), self.cluster.now());
+        let result = api.within(length + OVERRUN, self.follow(&path)).await;
+        self.cluster.note_access("watch", self.resource.kind, &result);
+        result?;
+        let took = self.cluster.now().since(began);
+        if took > length + OVERRUN {
+            // This process was suspended, and has been reading old news.
+            return Err(Error::Timeout);
+        }
+        if took < length.mul_f32(0.8) {
+            // The server drops watches when it shuts down, or when they fall behind. That proves nothing.
+            self.caught_up = false;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            return Ok(());
+        }
+        if std::mem::take(&mut self.failures) > 0 {
+            info!(kind = self.resource.kind, "the view is fresh again");
+        }
+        self.caught_up = true;
+        self.cluster.set_view(self.resource.kind, View::Current { until: began + length + WATCH + OVERRUN });
+        Ok(())
+    }
+
+    async fn follow(&mut self, path: &str) -> Result<(), Error> {
+        let mut body = self.api.open(Method::GET, path, None).await?;
+        let mut unfinished = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let Ok(data) = frame.map_err(|error| Error::transport(&error))?.into_data() else { continue };
+            let mut rest = &*data;
+            while let Some((line, after)) = memchr::memchr(b'\n', rest).map(|end| rest.split_at(end + 1)) {
+                if unfinished.is_empty() {
+                    self.apply(line)?;
+                } else {
+                    unfinished.extend_from_slice(line);
+                    self.apply(&std::mem::take(&mut unfinished))?;
+                }
+                rest = after;
+            }
+            unfinished.extend_from_slice(rest);
+            if unfinished.len() > MAX_EVENT {
+                return Err(self.lose_track("an event is too large"));
+            }
+        }
+        if unfinished.trim_ascii().is_empty() { Ok(()) } else { Err(Error::Transport("a watch was cut short".into())) }
+    }
+
+    fn apply(&mut self, line: &[u8]) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Bookmark {
+            metadata: crate::manifest::Meta,
+        }
+        if line.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        let Ok(event) = serde_json::from_slice::<Event<'_>>(line) else {
+            return Err(self.lose_track("an event is not valid JSON"));
+        };
+        let (json, kind) = (event.object.get(), self.resource.kind);
+        let version = match event.r#type {
+            "ERROR" => return Err(Error::from_status(None, json.as_bytes())),
+            "BOOKMARK" => serde_json::from_str::<Bookmark>(json).ok().and_then(|it| it.metadata.resource_version),
+            change => {
+                let Some(Decoded { key, version, object }) = decode_leniently(self.resource, json) else {
+                    return Err(self.lose_track("an event names no object"));
+                };
+                let (mut state, now) = self.cluster.lock();
+                // A deleted PV's last state says whether its bytes are erased or kept.
+                if change != "DELETED" || matches!(object, Object::Volume(_)) {
+                    state.put(kind, key.clone(), object, now);
+                }
+                if change == "DELETED" {
+                    state.remove(kind, &key, now);
+                }
+                version
+            }
+        };
+        self.version = version.or(self.version.take());
+        if matches!(kind, kinds::CLAIMS | kinds::VOLUMES | kinds::CLASSES) {
+            self.cluster.changed.notify_waiters();
+            self.cluster.hurry();
+        }
+        Ok(())
+    }
+
+    fn lose_track(&mut self, why: &str) -> Error {
+        self.version = None;
+        Error::Transport(why.into())
+    }
+
+    /// Returns how long to wait before the next try.
+    fn fail(&mut self, error: &Error) -> Duration {
+        let kind = self.resource.kind;
+        self.caught_up = false;
+        if is_unserved(self.resource, error) {
+            if self.version.take().is_some() {
+                info!(kind, "the cluster no longer serves a source");
+            }
+            self.failures = 0;
+            self.cluster.mark_absent(kind);
+            return DISCOVERY;
+        }
+        let too_new = matches!(error, Error::Status { message, .. } if message.contains("Too large resource version"));
+        if error.code() == Some(410) || too_new {
+            self.version = None;
+        }
+        // A source that was absent is not made any less so by an outage.
+        if self.cluster.with(|state, _| state.views.get(kind) == View::Absent) {
+            return DISCOVERY;
+        }
+        self.cluster.set_view(kind, View::Stale);
+        if self.failures == 0 {
+            warn!(kind, %error, "the view is stale");
+        } else {
+            debug!(kind, %error, "the view is still stale");
+        }
+        self.failures = self.failures.saturating_add(1);
+        (Duration::from_millis(100) * (1 << self.failures.min(8))).min(MAX_BACKOFF).mul_f32(0.5 + fastrand::f32() / 2.0)
+    }
+}

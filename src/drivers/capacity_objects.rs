@@ -1,0 +1,51 @@
+//! Any CSI driver may publish a CSIStorageCapacity for each class and topology segment.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Driver;
+use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Resource, Text};
+use crate::placement::*;
+
+/// A poll every minute, on top of the driver's own and a queue that drains at one write a second.
+const LAG: Duration = Duration::from_secs(150);
+
+static RESOURCES: [Resource; 1] =
+    [Resource::namespaced::<Capacity>(kinds::CAPACITIES, "storage.k8s.io/v1", "CSIStorageCapacity")];
+
+pub struct Source;
+
+impl Driver for Source {
+    fn resources(&self) -> &'static [Resource] {
+        &RESOURCES
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Capacity {
+    metadata: Meta,
+    storage_class_name: Text,
+    /// Absent matches no node, and empty matches all.
+    node_topology: Option<LabelSelector>,
+    capacity: Option<Quantity>,
+    maximum_volume_size: Option<Quantity>,
+}
+
+impl Manifest for Capacity {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, _: &Key) -> Object {
+        let largest_volume = self.maximum_volume_size.map(|size| size.0);
+        // As upstream, take an object without either figure to offer nothing.
+        let free = self.capacity.map(|size| size.0).or(largest_volume).unwrap_or(0);
+        let site = self.node_topology.iter().map(LabelSelector::reduce).collect();
+        Object::Reports(vec![Report {
+            pool: PoolKey { source: CAPACITY_OBJECTS.clone(), site, name: (&self.storage_class_name).into() },
+            figure: Figure { largest_volume, role: Role::MaybeShared, ..Figure::new(free, LAG) },
+        }])
+    }
+}

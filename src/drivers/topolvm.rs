@@ -1,0 +1,97 @@
+//! TopoLVM publishes each device class's free bytes as a node annotation.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Driver, MI, Parameters};
+use crate::manifest::{Manifest, Meta, Resource, Text, or_default};
+use crate::placement::*;
+
+/// Each provisioner name is also the domain of its annotations and parameters. The second is the legacy one.
+const FLAVOURS: [(&str, &str); 2] = [("topolvm.io", "topolvm"), ("topolvm.cybozu.com", "topolvm-legacy")];
+/// Stands for whichever device class is the node's default, and repeats its figure.
+const DEFAULT_CLASS: &str = "00default";
+const LAG: Duration = Duration::from_secs(30);
+const EXTENT: u64 = 4 * MI;
+
+static RESOURCES: [Resource; 2] = [
+    Resource::global::<LogicalVolume>("logicalvolumes", "topolvm.io/v1", "LogicalVolume"),
+    Resource::global::<LogicalVolume>("logicalvolumes.topolvm.cybozu.com", "topolvm.cybozu.com/v1", "LogicalVolume"),
+];
+
+pub struct Source;
+
+impl Driver for Source {
+    fn resources(&self) -> &'static [Resource] {
+        &RESOURCES
+    }
+
+    fn layout(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Layout> {
+        let (domain, source) = FLAVOURS.into_iter().find(|(domain, _)| *domain == provisioner)?;
+        let device_class = parameters.get(&format!("{domain}/device-class")).filter(|name| !name.is_empty());
+        let least_filesystem =
+            match parameters.get("csi.storage.k8s.io/fstype").or(parameters.get_in_any_case("fstype")) {
+                Some("ext4") => 32 * MI,
+                Some("btrfs") => 200 * MI,
+                Some("xfs") => 300 * MI,
+                _ => 0,
+            };
+        Some(Layout {
+            source: source.into(),
+            kind: kinds::NODES,
+            pools: PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into()),
+            // A thin device class's figure has its overprovisioning ratio applied already, and falls by whole volumes.
+            provisioning: Provisioning::Thick,
+            rounding: Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT },
+            restores_in_place: true,
+        })
+    }
+
+    fn node_reports(&self, node: &Meta) -> Vec<Report> {
+        let report = |key: &str, value: &str| {
+            let (domain, class) = key.strip_prefix("capacity.")?.split_once('/')?;
+            let (_, source) = FLAVOURS.into_iter().find(|(own, _)| *own == domain)?;
+            let role = if class == DEFAULT_CLASS { Role::Alias } else { Role::Own };
+            Some(Report {
+                pool: PoolKey { source: source.into(), site: Site::node(&node.name), name: class.into() },
+                figure: Figure { role, ..Figure::new(crate::quantity::parse(value).ok()?, LAG) },
+            })
+        };
+        node.annotations().iter().filter_map(|(key, value)| report(key, value)).collect()
+    }
+}
+
+/// Leads from a snapshot's handle to its node, also after the source volume has gone.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct LogicalVolume {
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+    #[serde(deserialize_with = "or_default")]
+    status: Status,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: Text,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Status {
+    #[serde(rename = "volumeID")]
+    volume_id: Option<Text>,
+}
+
+impl Manifest for LogicalVolume {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, _: &Key) -> Object {
+        let handle = self.status.volume_id.as_deref().map(Uid::from);
+        Object::Lineage(Lineage::Handle { handle, node: (&self.spec.node_name).into() })
+    }
+}

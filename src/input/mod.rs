@@ -1,0 +1,106 @@
+//! Reading files as people really save them.
+
+mod documents;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+pub use documents::{Item, documents, yaml_error, yaml_options};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
+pub const MAX_DUMP: u64 = 1 << 30;
+pub const MAX_CONFIG: u64 = 1 << 20;
+const MAX_FOLDER_DEPTH: usize = 8;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct Error {
+    pub line: usize,
+    pub message: String,
+}
+
+impl Error {
+    pub fn in_file(self, path: &Path) -> anyhow::Error {
+        anyhow!("{}: {self}", name_of(path))
+    }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub fn name_of(path: &Path) -> String {
+    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+/// `-` is standard input.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let name = name_of(path);
+    let too_large = || format!("{name} is too large: the limit is {}", crate::quantity::human(limit.into()));
+    let mut bytes = Vec::new();
+    let source: Box<dyn Read> = if is_stdin(path) {
+        Box::new(std::io::stdin())
+    } else {
+        let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
+        ensure!(file.metadata().map_or(0, |it| it.len()) <= limit, too_large());
+        Box::new(file)
+    };
+    source.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() as u64 <= limit, too_large());
+    decode(bytes).map_err(|error| error.in_file(path))
+}
+
+/// To UTF-8 with plain line feeds and no byte-order marks, of which appending files leaves some in the middle.
+pub fn decode(bytes: Vec<u8>) -> Result<String, Error> {
+    let encoding = match (Encoding::for_bom(&bytes), bytes.first_chunk()) {
+        (Some((encoding, _)), _) => encoding,
+        (None, Some([1..=255, 0])) => UTF_16LE,
+        (None, Some([0, 1..=255])) => UTF_16BE,
+        (None, _) => UTF_8,
+    };
+    let mut text = match encoding == UTF_8 {
+        // Names are ASCII, so a stray Windows-1252 letter in a comment does no harm.
+        true => String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
+        false => encoding.decode(&bytes).0.into_owned(),
+    };
+    if text.contains(['\r', '\u{feff}']) {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "");
+    }
+    match text.split_once('\0') {
+        Some((before, _)) => Err(Error {
+            line: before.matches('\n').count() + 1,
+            message: "this is not text, or it mixes UTF-8 and UTF-16".into(),
+        }),
+        None => Ok(text),
+    }
+}
+
+/// One YAML or JSON document. It is `null` if the file is empty.
+pub fn read_document(path: &Path) -> Result<serde_json::Value> {
+    let text = read_text(path, MAX_CONFIG)?;
+    let documents: Vec<_> = serde_saphyr::from_multiple_with_options(&text, yaml_options())
+        .map_err(|error| yaml_error(&error, 1).in_file(path))?;
+    ensure!(documents.len() <= 1, "{} has {} documents, but must have one", name_of(path), documents.len());
+    Ok(documents.into_iter().next().unwrap_or_default())
+}
+
+/// A file itself, or the YAML and JSON files below a folder, in order of name. Hidden entries are skipped.
+pub fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+    if is_stdin(path) || !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let is_hidden =
+        |entry: &walkdir::DirEntry| entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
+    let has_objects = |path: &Path| {
+        path.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|own| it.eq_ignore_ascii_case(own)))
+    };
+    let walk = walkdir::WalkDir::new(path).max_depth(MAX_FOLDER_DEPTH).follow_links(true).sort_by_file_name();
+    let mut files = Vec::new();
+    for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
+        let entry = entry.with_context(|| format!("cannot read {}", path.display()))?;
+        files.extend((entry.file_type().is_file() && has_objects(entry.path())).then(|| entry.into_path()));
+    }
+    ensure!(!files.is_empty(), "{} has no .yaml, .yml or .json files", path.display());
+    Ok(files)
+}

@@ -1,0 +1,17 @@
+//! Berth is a kube-scheduler extender for pods whose volumes live on a node's own disks.
+//!
+//! It is a program rather than a library: the only public item is [`run`].
+
+mod cli;
+mod cluster;
+mod config;
+mod drivers;
+mod input;
+mod manifest;
+mod metrics;
+mod placement;
+mod quantity;
+mod server;
+mod text;
+
+pub use cli::run;

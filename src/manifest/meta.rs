@@ -1,0 +1,115 @@
+use std::fmt;
+
+use compact_str::CompactString;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Text, TextMap, is_default, or_default};
+use crate::placement::{Key, Labels, Time, Uid};
+
+/// Other annotations can be large or confidential, and are never kept.
+const READ_ANNOTATIONS: [&str; 6] = [
+    "berth.scheduler/placement",
+    "capacity.",
+    "storageclass.beta.kubernetes.io/is-default-class",
+    "storageclass.kubernetes.io/is-default-class",
+    "volume.beta.kubernetes.io/storage-class",
+    "volume.kubernetes.io/selected-node",
+];
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: Text,
+    pub uid: Option<Text>,
+    #[serde(skip_serializing)]
+    pub resource_version: Option<Text>,
+    pub creation_timestamp: Option<Time>,
+    pub deletion_timestamp: Option<Time>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub labels: TextMap,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    annotations: Annotations,
+    #[serde(deserialize_with = "or_default")]
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: Text,
+    name: Text,
+    uid: Option<Text>,
+}
+
+impl Meta {
+    pub fn key(&self, namespaced: bool) -> Result<Key, String> {
+        match (&*self.name, &*self.namespace) {
+            ("", _) => Err("metadata.name is missing".into()),
+            (name, _) if !namespaced => Ok(Key::global(name)),
+            (name, "") => Ok(Key::new("default", name)),
+            (name, namespace) => Ok(Key::new(namespace, name)),
+        }
+    }
+
+    pub fn uid(&self, key: &Key) -> Uid {
+        uid_or_derived(self.uid.as_ref(), key)
+    }
+
+    /// 0 if it has none.
+    pub fn version(&self) -> u64 {
+        self.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn labels(&self) -> Labels {
+        self.labels.iter().map(|(key, value)| (key.clone(), value)).collect()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&Text> {
+        self.annotations.0.get(key)
+    }
+
+    pub fn annotations(&self) -> &TextMap {
+        &self.annotations.0
+    }
+
+    pub fn owning_pod(&self, key: &Key) -> Option<Uid> {
+        let owner = self.owner_references.iter().find(|owner| &*owner.kind == "Pod")?;
+        Some(uid_or_derived(owner.uid.as_ref(), &key.sibling(&(&owner.name).into())))
+    }
+}
+
+/// A hand-written object without a UID is identified by its name.
+pub fn uid_or_derived(uid: Option<&Text>, key: &Key) -> Uid {
+    uid.filter(|uid| !uid.is_empty()).map_or_else(|| Uid::derived(key), |uid| Uid::from(&**uid))
+}
+
+#[derive(Default, PartialEq, Serialize)]
+struct Annotations(TextMap);
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Annotations {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<CompactString>()? {
+            if READ_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)) {
+                self.0.insert(key, map.next_value()?);
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,114 @@
+//! The parts that all Kubernetes objects share, read leniently: unknown fields are skipped and `null` is absence.
+//!
+//! A manifest type holds only the fields that Berth reads, so serializing one gives an object fit for a bug report.
+
+mod meta;
+mod scalar;
+mod selector;
+
+pub use meta::{Meta, uid_or_derived};
+pub use scalar::{Quantity, Text, TextMap, is_default, or_default};
+pub use selector::{LabelSelector, NodeSelector};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::placement::{Key, Kind, Object};
+
+pub trait Manifest: DeserializeOwned + Serialize {
+    fn meta(&self) -> &Meta;
+
+    fn reduce(&self, key: &Key) -> Object;
+
+    /// Drops whatever was needed to read the object but may be confidential.
+    fn redact(&mut self) {}
+}
+
+/// One kind of object that Berth reads.
+#[derive(Debug)]
+pub struct Resource {
+    /// The plural name, followed by the group where that is needed to tell two apart.
+    pub kind: Kind,
+    pub api_version: &'static str,
+    pub object_kind: &'static str,
+    pub namespaced: bool,
+    decode: fn(&str, bool) -> Result<Decoded, String>,
+    slim: fn(&str) -> Option<Value>,
+}
+
+pub struct Decoded {
+    pub key: Key,
+    pub version: Option<Text>,
+    pub object: Object,
+}
+
+impl Resource {
+    pub const fn global<T: Manifest>(kind: Kind, api_version: &'static str, object_kind: &'static str) -> Self {
+        Self { kind, api_version, object_kind, namespaced: false, decode: decode::<T>, slim: slim::<T> }
+    }
+
+    pub const fn namespaced<T: Manifest>(kind: Kind, api_version: &'static str, object_kind: &'static str) -> Self {
+        Self { namespaced: true, ..Self::global::<T>(kind, api_version, object_kind) }
+    }
+
+    pub fn plural(&self) -> &'static str {
+        self.kind.split('.').next().unwrap_or(self.kind)
+    }
+
+    /// Empty for the core group.
+    pub fn group(&self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The path of the collection across all namespaces.
+    pub fn path(&self) -> String {
+        format!("/{}/{}/{}", if self.group().is_empty() { "api" } else { "apis" }, self.api_version, self.plural())
+    }
+
+    pub fn decode(&self, json: &str) -> Result<Decoded, String> {
+        (self.decode)(json, self.namespaced)
+    }
+
+    /// The object with only the fields that Berth reads.
+    pub fn slim(&self, json: &str) -> Option<Value> {
+        let mut object = serde_json::Map::new();
+        object.insert("apiVersion".into(), self.api_version.into());
+        object.insert("kind".into(), self.object_kind.into());
+        object.append((self.slim)(json)?.as_object_mut()?);
+        Some(object.into())
+    }
+}
+
+/// An error names the field at fault. Tracking the path is slow, so that is done only on a second try.
+pub fn from_json<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T, String> {
+    serde_json::from_str(json).map_err(|error| {
+        let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json)).err();
+        let path = tracked.map(|it| it.path().to_string()).filter(|path| path != "." && path != "?");
+        crate::text::abridge(&path.map_or_else(|| error.to_string(), |path| format!("{path}: {error}")), 400)
+    })
+}
+
+fn decode<T: Manifest>(json: &str, namespaced: bool) -> Result<Decoded, String> {
+    let manifest: T = from_json(json)?;
+    let key = manifest.meta().key(namespaced)?;
+    Ok(Decoded { object: manifest.reduce(&key), version: manifest.meta().resource_version.clone(), key })
+}
+
+fn slim<T: Manifest>(json: &str) -> Option<Value> {
+    let mut manifest: T = serde_json::from_str(json).ok()?;
+    manifest.redact();
+    let mut value = serde_json::to_value(manifest).ok()?;
+    drop_absent(&mut value);
+    Some(value)
+}
+
+fn drop_absent(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty()));
+            fields.values_mut().for_each(drop_absent);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_absent),
+        _ => {}
+    }
+}

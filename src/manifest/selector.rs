@@ -1,0 +1,70 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Text, TextMap, is_default, or_default};
+use crate::placement::{NODE_NAME, Name, Operator, Requirement, Selector, Site};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LabelSelector {
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    match_labels: TextMap,
+    #[serde(deserialize_with = "or_default")]
+    match_expressions: Vec<Expression>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Expression {
+    key: Text,
+    operator: Operator,
+    #[serde(default, deserialize_with = "or_default")]
+    values: Vec<Text>,
+}
+
+impl Expression {
+    fn reduce(&self) -> Requirement {
+        Requirement {
+            key: (&self.key).into(),
+            operator: self.operator,
+            values: self.values.iter().map(Name::from).collect(),
+        }
+    }
+}
+
+impl LabelSelector {
+    pub fn requirements(&self) -> impl Iterator<Item = Requirement> {
+        let equalities = self.match_labels.iter().map(|(key, value)| Requirement::equals(key.clone(), value));
+        equalities.chain(self.match_expressions.iter().map(Expression::reduce))
+    }
+
+    pub fn reduce(&self) -> Selector {
+        self.requirements().collect()
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeSelector {
+    #[serde(deserialize_with = "or_default")]
+    node_selector_terms: Vec<NodeTerm>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeTerm {
+    #[serde(deserialize_with = "or_default")]
+    match_expressions: Vec<Expression>,
+    #[serde(deserialize_with = "or_default")]
+    match_fields: Vec<Expression>,
+}
+
+impl NodeSelector {
+    pub fn reduce(&self) -> Site {
+        let reduce_term = |term: &NodeTerm| {
+            // The name is the only field that a node selector may match.
+            let fields = term.match_fields.iter().map(|field| Requirement { key: NODE_NAME.clone(), ..field.reduce() });
+            term.match_expressions.iter().map(Expression::reduce).chain(fields).collect::<Selector>()
+        };
+        // An empty term matches no node.
+        self.node_selector_terms.iter().map(reduce_term).filter(|term| !term.requirements().is_empty()).collect()
+    }
+}

@@ -1,0 +1,19 @@
+//! Whether a pod may go to a node, and how well it would sit there.
+
+mod anti_affinity;
+mod demand;
+mod holds;
+mod inquiry;
+mod offers;
+mod packing;
+mod refusal;
+mod space;
+mod spread;
+mod standing;
+mod verbs;
+
+pub use demand::{Doubt, Need, Tie};
+pub use inquiry::{Inquiry, Opening, Supposition};
+pub use offers::{OFFER_LIFE, OfferId, Offers};
+pub use refusal::Refusal;
+pub use verbs::{Candidate, Filtered, Request};

@@ -1,0 +1,90 @@
+//! A driver with several pools puts each claim in the one with the least free space that fits, in no fixed order.
+
+use std::cell::Cell;
+
+use smallvec::SmallVec;
+
+use crate::placement::Bytes;
+use crate::placement::state::{PoolId, PoolIds};
+
+/// Steps of search for one request. A node that needs more is refused, and asked about again once its claims have landed.
+pub const BUDGET: u32 = 200_000;
+/// Bounds the depth of the search.
+const MAX_ITEMS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Bin {
+    pub id: PoolId,
+    pub free: Bytes,
+    pub slots: Option<u32>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Item {
+    bytes: Bytes,
+    pools: PoolIds,
+    /// For each of `pools`. Empty for other pods' claims, which have been let through already.
+    headroom: SmallVec<[Bytes; 2]>,
+}
+
+impl Item {
+    pub fn theirs(bytes: u64, pools: PoolIds) -> Self {
+        Self::ours(bytes, pools, SmallVec::new())
+    }
+
+    pub fn ours(bytes: u64, pools: PoolIds, headroom: SmallVec<[Bytes; 2]>) -> Self {
+        Self { bytes: bytes.into(), pools, headroom }
+    }
+
+    fn fits(&self, bin: &Bin) -> bool {
+        self.pools.contains(&bin.id) && bin.free >= self.bytes && bin.slots != Some(0)
+    }
+
+    fn headroom_in(&self, bin: &Bin) -> Bytes {
+        self.pools.iter().zip(&self.headroom).find(|(id, _)| **id == bin.id).map_or(0, |(_, headroom)| *headroom)
+    }
+}
+
+/// Whether every item finds a bin in every order. Others' items that fit nowhere to begin with are beyond help.
+pub fn always_fits(mut bins: SmallVec<[Bin; 4]>, mut items: Vec<Item>, budget: &Cell<u32>) -> bool {
+    items.retain(|item| !item.headroom.is_empty() || bins.iter().any(|bin| item.fits(bin)));
+    items.sort();
+    is_ample(&bins, &items) || (items.len() <= MAX_ITEMS && search(&mut bins, &mut items, budget))
+}
+
+fn search(bins: &mut [Bin], items: &mut Vec<Item>, budget: &Cell<u32>) -> bool {
+    for index in 0..items.len() {
+        if index > 0 && items.get(index) == items.get(index - 1) {
+            continue;
+        }
+        let Some(left) = budget.get().checked_sub(items.len() as u32) else { return false };
+        budget.set(left);
+        let item = items.remove(index);
+        let picked = bins.iter().copied().enumerate().filter(|(_, bin)| item.fits(bin)).min_by_key(|(_, bin)| bin.free);
+        let Some((place, before)) = picked.filter(|(_, bin)| bin.free - item.bytes >= item.headroom_in(bin)) else {
+            return false;
+        };
+        let put = |bins: &mut [Bin], bin| bins.get_mut(place).map(|slot| *slot = bin);
+        put(bins, Bin { free: before.free - item.bytes, slots: before.slots.map(|slots| slots - 1), ..before });
+        if !(is_ample(bins, items) || search(bins, items, budget)) {
+            return false;
+        }
+        put(bins, before);
+        items.insert(index, item);
+    }
+    true
+}
+
+/// Whether no order can matter: each item has a bin that could take everything that may come its way.
+fn is_ample(bins: &[Bin], items: &[Item]) -> bool {
+    let left_at_worst = |bin: &Bin| {
+        let coming = || items.iter().filter(|item| item.fits(bin));
+        let has_slots = bin.slots.is_none_or(|slots| coming().count() <= slots as usize);
+        if has_slots { bin.free - coming().map(|item| item.bytes).sum::<Bytes>() } else { -1 }
+    };
+    let left: SmallVec<[Bytes; 4]> = bins.iter().map(left_at_worst).collect();
+    items.iter().all(|item| {
+        let options = || bins.iter().zip(&left).filter(|(bin, _)| item.fits(bin));
+        options().any(|(_, left)| *left >= 0) && options().all(|(bin, left)| (*left).max(0) >= item.headroom_in(bin))
+    })
+}

@@ -1,0 +1,125 @@
+//! Topology spread, counting each pod once: where it is bound, or else where its volume is.
+
+use super::anti_affinity::Domains;
+use super::offers::REMEMBERED;
+use super::space::Victims;
+use crate::placement::state::{Presence, StandIn};
+use crate::placement::*;
+
+/// One `DoNotSchedule` constraint, in a case that the scheduler's own count does not cover.
+pub struct SpreadCheck<'a> {
+    pub index: usize,
+    pub constraint: &'a Spread,
+    /// The scheduler is not counting one of the pods that Berth counts.
+    pub knows_more: bool,
+    counts: Map<&'a Name, i64>,
+    least: i64,
+    own: i64,
+    bound: Vec<(&'a Pod, &'a Name)>,
+}
+
+impl<'a> SpreadCheck<'a> {
+    pub fn allows(&self, node: &Node, victims: Victims<'_>) -> bool {
+        let Some(domain) = node.labels.get(&self.constraint.topology_key) else { return false };
+        let evicted = victims
+            .map_or(0, |is_victim| self.bound.iter().filter(|(pod, at)| *at == domain && is_victim(pod)).count());
+        let count = self.counts.get(domain).copied().unwrap_or(0) - evicted as i64;
+        count + self.own - self.least.min(count) <= self.constraint.max_skew
+    }
+}
+
+/// Upstream counts no pod for a selector that is absent or empty.
+fn selector_of(constraint: &Spread) -> Option<&Selector> {
+    constraint.selector.as_ref().filter(|selector| !selector.requirements().is_empty())
+}
+
+impl State {
+    pub(super) fn spread_checks<'a>(&'a self, pod: &'a Pod, extra: &[StandIn], now: Time) -> Vec<SpreadCheck<'a>> {
+        let required = pod.rules.spread.iter().enumerate().filter(|(_, constraint)| constraint.required);
+        required.filter_map(|(index, constraint)| self.spread_check(pod, index, constraint, extra, now)).collect()
+    }
+
+    fn spread_check<'a>(
+        &'a self,
+        pod: &'a Pod,
+        index: usize,
+        constraint: &'a Spread,
+        extra: &[StandIn],
+        now: Time,
+    ) -> Option<SpreadCheck<'a>> {
+        let selector = selector_of(constraint)?;
+        let mut unbound = self.unbound_matches(pod, selector, extra);
+        unbound.retain(|stand_in| stand_in.binds(pod, now));
+        if unbound.is_empty() {
+            return None;
+        }
+        let keys = || pod.rules.spread.iter().filter(|other| other.required).map(|other| &other.topology_key);
+        let domain_of = |entry: &'a NodeEntry| {
+            let node = &entry.node;
+            let eligible = keys().all(|key| node.labels.get(key).is_some())
+                && (!constraint.honours_affinity || pod.rules.selects(node))
+                && (!constraint.honours_taints || pod.rules.untolerated(node).is_none());
+            node.labels.get(&constraint.topology_key).filter(|_| eligible)
+        };
+        let namespace = &pod.key.namespace;
+        let bound: Vec<_> = (self.bound_pods.candidates(Some(namespace), selector).into_iter())
+            .filter_map(|id| self.pods.get(id))
+            .filter(|other| {
+                other.key.namespace == *namespace && other.uid != pod.uid && selector.matches(&other.labels)
+            })
+            .filter_map(|other| Some((other, domain_of(self.nodes.find(other.node.as_ref()?)?)?)))
+            .collect();
+        // A bound pod's former self may have left a claim behind.
+        let names: Set<&Name> = bound.iter().map(|(other, _)| &other.key.name).collect();
+        unbound.retain(|stand_in| !names.contains(&stand_in.pod.name));
+
+        let mut counts = Map::default();
+        let of_unbound = unbound.iter().filter_map(|stand_in| domain_of(self.nodes.get(stand_in.node)?));
+        for domain in bound.iter().map(|(_, domain)| *domain).chain(of_unbound) {
+            *counts.entry(domain).or_insert(0) += 1;
+        }
+        let has_empty_domain = self.nodes.values().filter_map(domain_of).any(|domain| !counts.contains_key(domain));
+        let least =
+            counts.values().copied().min().filter(|_| !has_empty_domain && counts.len() >= constraint.min_domains);
+        let just_placed =
+            |it: &&StandIn| matches!(it.presence, Presence::Unbound { offered_at: Some(at) } if now < at + REMEMBERED);
+        Some(SpreadCheck {
+            index,
+            constraint,
+            knows_more: !unbound.iter().all(just_placed),
+            counts,
+            least: least.unwrap_or(0),
+            own: selector.matches(&pod.labels).into(),
+            bound,
+        })
+    }
+
+    /// One stand-in for each matching pod that is not bound.
+    fn unbound_matches<'a>(&'a self, pod: &'a Pod, selector: &'a Selector, extra: &'a [StandIn]) -> Vec<&'a StandIn> {
+        let namespace = &pod.key.namespace;
+        let extra = extra.iter().filter(|it| it.claim.namespace == *namespace && selector.matches(&it.pod.labels));
+        let mut seen = Set::from_iter([&pod.key.name]);
+        let all = self.stand_ins.selected_by(namespace, selector).chain(extra);
+        all.filter(|it| it.presence != Presence::Bound && !it.is_own(pod) && seen.insert(&it.pod.name)).collect()
+    }
+
+    /// Adds a weight for each pod that `ScheduleAnyway` counts, or that a required constraint no longer does.
+    pub(super) fn add_crowding(&self, pod: &Pod, extra: &[StandIn], penalties: &mut Domains<u64>, now: Time) {
+        const WEIGHT: u64 = 50;
+        for (constraint, selector) in pod.rules.spread.iter().filter_map(|it| Some((it, selector_of(it)?))) {
+            let matches = self.unbound_matches(pod, selector, extra).into_iter();
+            for entry in matches
+                .filter(|it| !(constraint.required && it.binds(pod, now)))
+                .filter_map(|it| self.nodes.get(it.node))
+            {
+                penalties.update(&constraint.topology_key, &entry.node, || 0, |sum| *sum += WEIGHT);
+            }
+        }
+    }
+}
+
+/// Whether a required constraint of the pod would count the other.
+pub fn counts(pod: &Pod, other: &Pod) -> bool {
+    let mut selectors = pod.rules.spread.iter().filter(|constraint| constraint.required).filter_map(selector_of);
+    pod.key.namespace == other.key.namespace && selectors.any(|selector| selector.matches(&other.labels))
+}

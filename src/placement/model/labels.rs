@@ -1,0 +1,159 @@
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Name, Shared};
+
+/// A node's name is filed among its labels under this key, so that `matchFields` is one more requirement.
+pub static NODE_NAME: LazyLock<Name> = LazyLock::new(|| "(metadata.name)".into());
+/// The label that the API server gives every namespace.
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Shared<Box<[(Name, Name)]>>);
+
+impl Labels {
+    pub fn get(&self, key: &Name) -> Option<&Name> {
+        self.iter().find(|(own, _)| *own == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.0.iter().map(|(key, value)| (key, value))
+    }
+}
+
+impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut pairs: Vec<(Name, Name)> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        pairs.sort();
+        pairs.dedup_by(|a, b| a.0 == b.0);
+        Self(Shared::new(pairs.into()))
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        std::collections::BTreeMap::<Name, Name>::deserialize(deserializer).map(Self::from_iter)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Requirement {
+    pub key: Name,
+    pub operator: Operator,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Name>,
+}
+
+impl Requirement {
+    pub fn equals(key: impl Into<Name>, value: impl Into<Name>) -> Self {
+        Self { key: key.into(), operator: Operator::In, values: vec![value.into()] }
+    }
+
+    pub fn is_regional(&self) -> bool {
+        self.key.ends_with("zone") || self.key.ends_with("region")
+    }
+
+    fn matches(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        let listed = || value.is_some_and(|value| self.values.contains(value));
+        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => numbers().is_some_and(|(own, bound)| own > bound),
+            Operator::Lt => numbers().is_some_and(|(own, bound)| own < bound),
+        }
+    }
+}
+
+/// Requirements that must all hold. An empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Selector(Box<[Requirement]>);
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+}
+
+impl FromIterator<Requirement> for Selector {
+    fn from_iter<I: IntoIterator<Item = Requirement>>(requirements: I) -> Self {
+        let mut requirements = Vec::from_iter(requirements);
+        requirements.sort();
+        requirements.dedup();
+        Self(requirements.into())
+    }
+}
+
+/// A set of nodes: those that match any of the terms.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site(Shared<Box<[Selector]>>);
+
+impl Site {
+    pub fn node(name: impl Into<Name>) -> Self {
+        Self::from_iter([Selector::from_iter([Requirement::equals(NODE_NAME.clone(), name)])])
+    }
+
+    /// The node with this value of a driver's label, which defaults to the node's name.
+    pub fn labelled_or_named(key: &str, value: &Name) -> Self {
+        let unlabelled = Requirement { key: key.into(), operator: Operator::DoesNotExist, values: Vec::new() };
+        let named = [Requirement::equals(NODE_NAME.clone(), value.clone()), unlabelled];
+        Self::from_iter([Selector::from_iter([Requirement::equals(key, value.clone())]), Selector::from_iter(named)])
+    }
+
+    pub fn contains(&self, node: &Labels) -> bool {
+        self.terms().iter().any(|term| term.matches(node))
+    }
+
+    pub fn terms(&self) -> &[Selector] {
+        &self.0
+    }
+
+    /// Whether every term names something finer than a zone. A zone with one node in it does not make a cloud disk local.
+    pub fn is_narrow(&self) -> bool {
+        let narrow = |term: &Selector| term.0.iter().any(|it| it.operator == Operator::In && !it.is_regional());
+        !self.terms().is_empty() && self.terms().iter().all(narrow)
+    }
+}
+
+impl std::fmt::Display for Site {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        use itertools::Itertools;
+        let requirement = |it: &Requirement| match (it.operator, &it.values[..]) {
+            (Operator::In, [only]) => format!("{}={only}", it.key),
+            (operator, values) => format!("{} {operator:?} ({})", it.key, values.iter().join(",")),
+        };
+        let term =
+            |term: &Selector| if term.0.is_empty() { "*".into() } else { term.0.iter().map(requirement).join(",") };
+        f.write_str(&self.terms().iter().map(term).join(" or "))
+    }
+}
+
+impl FromIterator<Selector> for Site {
+    fn from_iter<I: IntoIterator<Item = Selector>>(terms: I) -> Self {
+        Self(Shared::new(terms.into_iter().collect()))
+    }
+}

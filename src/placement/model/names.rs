@@ -1,0 +1,110 @@
+use std::fmt;
+use std::ops::Deref;
+
+use compact_str::CompactString;
+use internment::ArcIntern;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub type Map<K, V> = foldhash::HashMap<K, V>;
+pub type Set<T> = foldhash::HashSet<T>;
+
+/// A value that is stored once however many objects carry it. Equality and hashing go by address.
+pub type Shared<T> = ArcIntern<T>;
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Name(Shared<CompactString>);
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self(Shared::new(text.into()))
+    }
+}
+
+impl From<CompactString> for Name {
+    fn from(text: CompactString) -> Self {
+        Self(Shared::new(text))
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&**self, f)
+    }
+}
+
+/// An object's namespace and name. The namespace is empty for cluster-scoped kinds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: impl Into<Name>) -> Self {
+        Self::new("", name)
+    }
+
+    /// Another object in the same namespace.
+    pub fn sibling(&self, name: &Name) -> Self {
+        Self::new(self.namespace.clone(), name.clone())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() {
+            write!(f, "{}", self.name)
+        } else {
+            write!(f, "{}/{}", self.namespace, self.name)
+        }
+    }
+}
+
+/// An identity in 16 bytes. Text that is no UUID, as in a hand-written manifest, is hashed to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "CompactString")]
+pub struct Uid(Uuid);
+
+impl Uid {
+    /// For an object that has no UID of its own.
+    pub fn derived(key: &Key) -> Self {
+        key.to_string().as_str().into()
+    }
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        Self(Uuid::try_parse(text).unwrap_or_else(|_| Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes())))
+    }
+}
+
+impl From<CompactString> for Uid {
+    fn from(text: CompactString) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

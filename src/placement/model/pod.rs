@@ -1,0 +1,178 @@
+use serde::{Deserialize, Serialize};
+
+use super::{ClaimSpec, Key, Labels, Name, Selector, Shared, Site, Uid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub name: Name,
+    /// Includes the name, under [`super::NODE_NAME`].
+    pub labels: Labels,
+    /// Only those that keep pods away: `NoSchedule` and `NoExecute`.
+    pub taints: Box<[Taint]>,
+    pub cordoned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Name,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: Uid,
+    pub labels: Labels,
+    pub node: Option<Name>,
+    pub priority: i32,
+    pub may_preempt: bool,
+    pub terminating: bool,
+    /// Succeeded or Failed.
+    pub finished: bool,
+    pub scheduler: Name,
+    pub claims: Box<[ClaimUse]>,
+    /// Empty for a pod without claims, whose rules are the scheduler's business.
+    pub rules: Shared<Rules>,
+    /// Present while the pod has no node.
+    pub pending: Option<Box<Pending>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pending {
+    /// The object's resource version, or 0 if it has none.
+    pub version: u64,
+    pub nominated: Option<Name>,
+    /// The message of the condition `PodScheduled=False`.
+    pub failure: Option<Box<str>>,
+    pub in_gang: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimUse {
+    pub name: Name,
+    /// Present for a generic ephemeral volume.
+    pub template: Option<Shared<ClaimSpec>>,
+}
+
+impl Pod {
+    pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
+        self.claims.iter().map(|claim| self.key.sibling(&claim.name))
+    }
+
+    pub fn uses(&self, claim: &Key) -> bool {
+        claim.namespace == self.key.namespace && self.claims.iter().any(|own| own.name == claim.name)
+    }
+
+    pub fn nominated(&self) -> Option<&Name> {
+        self.pending.as_ref()?.nominated.as_ref()
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.pending.as_ref()?.failure.as_deref()
+    }
+
+    pub fn awaits_node(&self) -> bool {
+        self.node.is_none() && self.is_active()
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.terminating && !self.finished
+    }
+
+    pub fn occupant(&self) -> Occupant {
+        Occupant {
+            name: self.key.name.clone(),
+            uid: self.uid,
+            labels: self.labels.clone(),
+            priority: self.priority,
+            anti_affinity: self.rules.anti_affinity.clone(),
+        }
+    }
+}
+
+/// What a claim remembers of its pod: all that is needed to stand in for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Occupant {
+    pub name: Name,
+    pub uid: Uid,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    pub priority: i32,
+    #[serde(default)]
+    pub anti_affinity: Shared<Box<[Term]>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Rules {
+    pub anti_affinity: Shared<Box<[Term]>>,
+    pub spread: Box<[Spread]>,
+    pub node_selector: Selector,
+    pub node_affinity: Option<Site>,
+    pub tolerations: Box<[Toleration]>,
+}
+
+impl Rules {
+    pub fn selects(&self, node: &Node) -> bool {
+        self.node_selector.matches(&node.labels)
+            && self.node_affinity.as_ref().is_none_or(|it| it.contains(&node.labels))
+    }
+
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| !self.tolerations.iter().any(|toleration| toleration.covers(taint)))
+    }
+}
+
+/// One term of pod anti-affinity.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Term {
+    pub topology_key: Name,
+    pub selector: Selector,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<Selector>,
+    /// Absent for a required term.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u8>,
+}
+
+impl Term {
+    /// With neither a list nor a selector of namespaces, a term covers its owner's.
+    pub fn stays_at_home(&self) -> bool {
+        self.namespaces.is_empty() && self.namespace_selector.is_none()
+    }
+}
+
+/// One topology spread constraint.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub topology_key: Name,
+    /// Absent matches no pod.
+    pub selector: Option<Selector>,
+    pub max_skew: i64,
+    pub min_domains: usize,
+    /// `DoNotSchedule`, as opposed to `ScheduleAnyway`.
+    pub required: bool,
+    pub honours_affinity: bool,
+    pub honours_taints: bool,
+}
+
+/// An absent field matches anything.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    pub key: Option<Name>,
+    pub value: Option<Name>,
+    pub effect: Option<Name>,
+}
+
+impl Toleration {
+    fn covers(&self, taint: &Taint) -> bool {
+        [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
+            .into_iter()
+            .all(|(wanted, actual)| wanted.as_ref().is_none_or(|wanted| wanted == actual))
+    }
+}

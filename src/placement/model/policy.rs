@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Name;
+
+/// The operator's settings for every class.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policies {
+    pub default: Policy,
+    pub classes: BTreeMap<Name, Policy>,
+}
+
+impl Policies {
+    pub fn of(&self, class: &Name) -> &Policy {
+        self.classes.get(class).unwrap_or(&self.default)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub headroom: Headroom,
+    pub packs: bool,
+    pub thin_overcommit: Ratio,
+    pub multiplier: Ratio,
+    /// Classes with the same name here share a pool, and classes with different names do not.
+    pub pool: Option<Name>,
+    /// Replaces the source's own lag.
+    pub lag: Option<Duration>,
+    pub absent_pod_hold: Duration,
+    pub ignored: bool,
+    /// Replaces what Berth knows of the driver.
+    pub restores_in_place: Option<bool>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            headroom: Headroom::Bytes(0),
+            packs: false,
+            thin_overcommit: Ratio::ONE,
+            multiplier: Ratio::ONE,
+            pool: None,
+            lag: None,
+            absent_pod_hold: Duration::from_secs(15 * 60),
+            ignored: false,
+            restores_in_place: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Headroom {
+    Bytes(u64),
+    /// Of the pool's estimated size.
+    Share(Ratio),
+}
+
+impl Headroom {
+    pub fn of(self, size: i128) -> i128 {
+        match self {
+            Self::Bytes(bytes) => bytes.into(),
+            Self::Share(share) => share.times(size),
+        }
+    }
+}
+
+/// A factor in millionths, so that sums of bytes stay exact.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ratio(i128);
+
+impl Ratio {
+    pub const ONE: Self = Self(1_000_000);
+
+    pub fn new(factor: f64) -> Self {
+        Self((factor.clamp(0.0, 1e6) * 1e6).round() as i128)
+    }
+
+    pub fn times(self, bytes: i128) -> i128 {
+        if self == Self::ONE { bytes } else { bytes * self.0 / Self::ONE.0 }
+    }
+
+    pub fn divide(self, bytes: i128) -> i128 {
+        (bytes * Self::ONE.0).checked_div(self.0).unwrap_or(bytes)
+    }
+}

@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Occupant, Time, Uid};
+
+const VERSION: u32 = 1;
+const MAX_BYTES: usize = 16 << 10;
+/// Bounds the work that one record can add to a decision.
+const MAX_TERMS: usize = 32;
+/// A record may come from a Berth whose clock is this far ahead.
+const CLOCK_SKEW: Duration = Duration::from_secs(10);
+
+/// The annotation `berth.scheduler/placement`. Tenants can edit it, so nothing in it is trusted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    version: u32,
+    pub claim_uid: Uid,
+    pub node: Name,
+    pub bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_bytes: Option<u64>,
+    /// The size of the pool if the pools that may share it do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Occupant>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absent_since: Option<Time>,
+    #[serde(default)]
+    pub time: Time,
+    #[serde(default)]
+    pub reason: Cause,
+}
+
+/// Why a record was written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    /// The claim got its node through this Berth.
+    Placed,
+    Resized,
+    PodChanged,
+    PodAbsent,
+    /// The claim had a node but no usable record.
+    #[default]
+    #[serde(other)]
+    Adopted,
+}
+
+impl Record {
+    pub fn new(claim_uid: Uid, node: Name, bytes: u64, time: Time) -> Self {
+        Self {
+            version: VERSION,
+            claim_uid,
+            node,
+            bytes,
+            pool: None,
+            pool_bytes: None,
+            shared_bytes: None,
+            pod: None,
+            absent_since: None,
+            time,
+            reason: Cause::default(),
+        }
+    }
+
+    /// `None` for anything that is oversized, unreadable, of another version or about another claim.
+    pub fn parse(text: &str, claim: Uid) -> Option<Self> {
+        if text.len() > MAX_BYTES {
+            return None;
+        }
+        let record: Self = serde_json::from_str(text).ok()?;
+        let modest = record.pod.as_ref().is_none_or(|pod| pod.anti_affinity.len() <= MAX_TERMS);
+        (record.version == VERSION && record.claim_uid == claim && modest).then_some(record)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub fn is_postdated(&self, now: Time) -> bool {
+        self.time.max(self.absent_since.unwrap_or_default()) > now + CLOCK_SKEW
+    }
+
+    /// The part of a pod that a record has room for: without its rules if need be, or else nothing.
+    pub fn abridge(pod: &Occupant) -> Option<Occupant> {
+        // The other fields, names of 253 bytes included, take well under this.
+        const RESERVED: usize = 1 << 10;
+        let fits = |pod: &Occupant| {
+            pod.anti_affinity.len() <= MAX_TERMS
+                && serde_json::to_string(pod).is_ok_and(|text| text.len() + RESERVED <= MAX_BYTES)
+        };
+        [pod.clone(), Occupant { anti_affinity: Default::default(), ..pod.clone() }].into_iter().find(fits)
+    }
+}

@@ -1,0 +1,294 @@
+//! The cluster as Berth knows it, and what is derived from it.
+//!
+//! Each `refresh` function derives one object's consequences afresh from the objects that exist now. They are
+//! idempotent, so events may come in any order, and the audit can run them again to look for drift.
+
+mod agenda;
+mod audit;
+mod claims;
+mod classes;
+mod label_index;
+mod nodes;
+mod pods;
+mod pools;
+mod stand_ins;
+mod table;
+mod twins;
+mod views;
+mod volumes;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use agenda::Agenda;
+pub use claims::ClaimEntry;
+pub use classes::{ClassEntry, PoolIds};
+use compact_str::CompactString;
+use label_index::LabelIndex;
+pub use nodes::{NodeEntry, Reach};
+use smallvec::SmallVec;
+pub use stand_ins::{Presence, StandIn, StandIns};
+use table::Table;
+pub use views::{Kind, View, Views, kinds};
+pub use volumes::VolumeEntry;
+
+use super::decide::Offers;
+use super::duties::{Disputes, Records, Waiters};
+use super::*;
+
+pub type NodeId = u32;
+pub type PodId = u32;
+pub type ClaimId = u32;
+pub type VolumeId = u32;
+pub type PoolId = u32;
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Node(Node, Vec<Report>),
+    Namespace(Labels),
+    Class(Class),
+    Pod(Pod),
+    Claim(Claim),
+    Volume(Volume),
+    Reports(Vec<Report>),
+    Lineage(Lineage),
+    /// A CSIDriver, and whether it turns the scheduler's own capacity check on.
+    Driver {
+        checks_capacity: bool,
+    },
+    /// It could not be decoded. For a claim, `pinned` is its UID and selected node.
+    Unreadable {
+        pinned: Option<(Uid, Name)>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Pool(PoolId),
+    Claim(ClaimId),
+}
+
+/// A driver's refusal of a claim that Berth had let through.
+#[derive(Debug)]
+pub struct Rebuff {
+    pub claim: Key,
+    pub node: Name,
+    pub pools: PoolIds,
+    pub until: Time,
+}
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub policies: Policies,
+    pub views: Views,
+    pub nodes: Table<Name, NodeEntry>,
+    pub classes: BTreeMap<Name, ClassEntry>,
+    pub pods: Table<Key, Pod>,
+    pub claims: Table<Key, ClaimEntry>,
+    pub pools: Table<PoolKey, Pool>,
+    pub unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
+    pub capacity_checks: BTreeMap<(Kind, Key), bool>,
+    pub driver_refusals: u64,
+    pub(super) volumes: Table<Name, VolumeEntry>,
+    pub(super) namespaces: BTreeMap<Name, Labels>,
+    pub(super) lineage: Map<(Kind, Key), Lineage>,
+
+    /// Nothing is derived until every essential kind has been listed once.
+    pub(super) started: bool,
+    pub(super) stand_ins: StandIns,
+    pub(super) offers: Offers,
+    pub(super) waiters: Waiters,
+    pub(super) records: Records,
+    pub(super) disputes: Disputes,
+    pub(super) rebuffs: BTreeMap<Uid, Vec<Rebuff>>,
+    bonds: twins::Bonds,
+
+    /// By text, so that the thousands of names in a request need not be interned.
+    node_ids: Map<CompactString, NodeId>,
+    nodes_by_label: LabelIndex,
+    pools_by_site: LabelIndex,
+    volumes_by_site: LabelIndex,
+    pub(super) bound_pods: LabelIndex,
+    pub(super) nominees: BTreeSet<PodId>,
+    /// Pods of whose claims some have just been pinned and others have not, until their hold ends.
+    pub(super) half_placed: Agenda<PodId>,
+    users: Map<Key, SmallVec<[PodId; 4]>>,
+    pub(super) volume_by_claim: Map<Uid, VolumeId>,
+    pub(super) available_volumes: BTreeSet<(Name, VolumeId)>,
+    /// By class, the volumes that are tied to one node.
+    tied_volumes: Map<Name, BTreeSet<VolumeId>>,
+    /// Claims that have a selected node and no volume, or a volume on a node that is gone.
+    pub(super) unsettled_claims: BTreeSet<ClaimId>,
+    reported: Map<(Kind, Key), PoolIds>,
+    /// By class, the pools that are read from capacity objects.
+    capacity_pools: Map<Name, BTreeSet<PoolId>>,
+    /// The pools of one source at one site. Only these can be twins.
+    families: Map<(Name, Site), PoolIds>,
+    dirty_pools: BTreeSet<PoolId>,
+    /// Dirty, but not to be measured until the views that they depend on are whole.
+    frozen_pools: BTreeSet<PoolId>,
+    timers: Agenda<Timer>,
+    audit_cursor: u32,
+}
+
+impl State {
+    pub fn new(policies: Policies) -> Self {
+        Self { policies, ..Self::default() }
+    }
+
+    pub fn put(&mut self, kind: Kind, key: Key, object: Object, now: Time) {
+        if !self.unreadable.is_empty() {
+            self.unreadable.remove(&(kind, key.clone()));
+        }
+        match object {
+            Object::Node(node, reports) => {
+                self.put_node(node, now);
+                self.put_reports(kind, key, reports, now);
+            }
+            Object::Namespace(labels) => drop(self.namespaces.insert(key.name, labels)),
+            Object::Class(class) => self.put_class(key.name, Some(class), now),
+            Object::Pod(pod) => self.put_pod(pod, now),
+            Object::Claim(claim) => self.put_claim(claim, now),
+            Object::Volume(volume) => self.put_volume(volume, now),
+            Object::Reports(reports) => self.put_reports(kind, key, reports, now),
+            Object::Lineage(lineage) => drop(self.lineage.insert((kind, key), lineage)),
+            Object::Driver { checks_capacity } => drop(self.capacity_checks.insert((kind, key), checks_capacity)),
+            // Its last good version stands, except for figures: an old one could pass for free space.
+            Object::Unreadable { pinned } => {
+                self.put_reports(kind, key.clone(), Vec::new(), now);
+                self.unreadable.insert((kind, key), pinned);
+            }
+        }
+        self.settle(now);
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key, now: Time) {
+        match kind {
+            kinds::NODES => self.remove_node(&key.name, now),
+            kinds::NAMESPACES => drop(self.namespaces.remove(&key.name)),
+            kinds::CLASSES => self.put_class(key.name.clone(), None, now),
+            kinds::PODS => self.remove_pod(key, now),
+            kinds::CLAIMS => self.remove_claim(key, now),
+            kinds::VOLUMES => self.remove_volume(&key.name, now),
+            _ => {}
+        }
+        let id = (kind, key.clone());
+        self.put_reports(kind, key.clone(), Vec::new(), now);
+        self.lineage.remove(&id);
+        self.capacity_checks.remove(&id);
+        self.unreadable.remove(&id);
+        self.settle(now);
+    }
+
+    /// Ends a list: objects that were deleted while nobody watched get no event of their own.
+    pub fn retain(&mut self, kind: Kind, listed: &Set<Key>, now: Time) {
+        let unlisted = |key: &Key| !listed.contains(key);
+        let mut gone: Vec<Key> = match kind {
+            kinds::NODES => self.nodes.values().map(|it| Key::global(it.node.name.clone())).filter(unlisted).collect(),
+            kinds::NAMESPACES => self.namespaces.keys().cloned().map(Key::global).filter(unlisted).collect(),
+            kinds::CLASSES => self.classes.keys().cloned().map(Key::global).filter(unlisted).collect(),
+            kinds::PODS => self.pods.values().map(|it| it.key.clone()).filter(unlisted).collect(),
+            kinds::CLAIMS => self.claims.values().map(|it| it.claim.key.clone()).filter(unlisted).collect(),
+            kinds::VOLUMES => {
+                self.volumes.values().map(|it| Key::global(it.volume.name.clone())).filter(unlisted).collect()
+            }
+            _ => Vec::new(),
+        };
+        let others = self.reported.keys().chain(self.lineage.keys());
+        let others = others.chain(self.capacity_checks.keys()).chain(self.unreadable.keys());
+        gone.extend(others.filter(|(own, key)| *own == kind && unlisted(key)).map(|(_, key)| key.clone()));
+        gone.sort();
+        gone.dedup();
+        for key in gone {
+            self.remove(kind, &key, now);
+        }
+    }
+
+    pub fn set_view(&mut self, kind: Kind, view: View, now: Time) {
+        let was_absent = self.views.get(kind) == View::Absent;
+        self.views.set(kind, view, now);
+        if was_absent != (view == View::Absent) {
+            self.review_metering(now);
+        }
+        if !self.started && self.is_whole(now) {
+            self.start(now);
+        }
+        self.dirty_pools.append(&mut self.frozen_pools);
+        self.settle(now);
+    }
+
+    /// Applies the passing of time.
+    pub fn advance(&mut self, now: Time) {
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Pool(id) => drop(self.dirty_pools.insert(id)),
+                Timer::Claim(id) => drop(self.refresh_claim(id, now)),
+            }
+        }
+        while self.half_placed.pop_due(now).is_some() {}
+        self.rebuffs.retain(|_, rebuffs| {
+            rebuffs.retain(|rebuff| now < rebuff.until);
+            !rebuffs.is_empty()
+        });
+        self.settle(now);
+    }
+
+    /// The kinds that keep Berth from being ready.
+    pub fn unready(&self, now: Time) -> Vec<Kind> {
+        let of_classes = self.classes.values().filter_map(|entry| Some(entry.class.layout.as_ref()?.kind));
+        let needed: BTreeSet<Kind> =
+            kinds::ESSENTIAL.into_iter().chain([kinds::CAPACITIES]).chain(of_classes).collect();
+        let blocks = |kind: &Kind| {
+            self.views.get(kind) == View::Unlisted || (needed.contains(kind) && !self.views.is_fresh(kind, now))
+        };
+        self.views.iter().map(|(kind, _)| kind).filter(blocks).collect()
+    }
+
+    pub(super) fn stale_essential(&self, now: Time) -> Option<Kind> {
+        kinds::ESSENTIAL.into_iter().find(|kind| !self.views.is_fresh(kind, now))
+    }
+
+    fn is_whole(&self, now: Time) -> bool {
+        kinds::ESSENTIAL.iter().all(|kind| self.views.is_whole(kind, now))
+    }
+
+    fn start(&mut self, now: Time) {
+        self.started = true;
+        self.doubt_resized_volumes(now);
+        self.refresh_where(|_| true, now);
+        self.adopt_waiting_pods(now);
+    }
+
+    /// Derives afresh the volumes and claims whose class passes the test.
+    fn refresh_where(&mut self, test: impl Fn(Option<&Name>) -> bool, now: Time) {
+        let volumes: Vec<_> =
+            self.volumes.iter().filter(|(_, it)| test(it.volume.class.as_ref())).map(|(id, _)| id).collect();
+        // All volumes are located first, so that no claim is derived from half of the facts.
+        for id in &volumes {
+            self.locate_volume(*id, now);
+        }
+        let claims: Vec<_> =
+            self.claims.iter().filter(|(_, it)| test(it.claim.spec.class.as_ref())).map(|(id, _)| id).collect();
+        for id in claims {
+            self.refresh_claim(id, now);
+        }
+        for id in volumes {
+            self.charge_volume(id, now);
+        }
+    }
+}
+
+/// Adds a member to one of a map's sets or removes it, leaving no set empty. Returns whether the set came or went.
+fn set_membership(sets: &mut Map<Name, BTreeSet<u32>>, key: &Name, id: u32, member: bool) -> bool {
+    let set = sets.entry(key.clone()).or_default();
+    let was_empty = set.is_empty();
+    if member {
+        set.insert(id);
+    } else {
+        set.remove(&id);
+    }
+    let is_empty = set.is_empty();
+    if is_empty {
+        sets.remove(key);
+    }
+    was_empty != is_empty
+}

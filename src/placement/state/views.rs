@@ -1,0 +1,93 @@
+use std::collections::BTreeMap;
+
+use crate::placement::Time;
+
+/// A kind of object, named by its resource.
+pub type Kind = &'static str;
+
+pub mod kinds {
+    use super::Kind;
+
+    pub const NODES: Kind = "nodes";
+    pub const NAMESPACES: Kind = "namespaces";
+    pub const CLASSES: Kind = "storageclasses";
+    pub const PODS: Kind = "pods";
+    pub const CLAIMS: Kind = "persistentvolumeclaims";
+    pub const VOLUMES: Kind = "persistentvolumes";
+    pub const CAPACITIES: Kind = "csistoragecapacities";
+    pub const SNAPSHOTS: Kind = "volumesnapshots";
+    pub const SNAPSHOT_CONTENTS: Kind = "volumesnapshotcontents";
+
+    /// Without these, no decision about a local claim can be made.
+    pub const ESSENTIAL: [Kind; 6] = [NODES, NAMESPACES, CLASSES, PODS, CLAIMS, VOLUMES];
+}
+
+/// How far Berth's copy of one kind can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum View {
+    Unlisted,
+    /// Whole, but not yet shown to follow changes.
+    Listed,
+    Current {
+        until: Time,
+    },
+    Stale,
+    /// The cluster does not serve the kind.
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    view: View,
+    ever_whole: bool,
+    confirmed_at: Time,
+}
+
+/// A kind that was never mentioned is absent.
+#[derive(Debug)]
+pub struct Views(BTreeMap<Kind, Entry>);
+
+impl Default for Views {
+    fn default() -> Self {
+        let entry = Entry { view: View::Unlisted, ever_whole: false, confirmed_at: Time::LONG_AGO };
+        Self(kinds::ESSENTIAL.into_iter().map(|kind| (kind, entry)).collect())
+    }
+}
+
+impl Views {
+    pub(super) fn set(&mut self, kind: Kind, view: View, now: Time) {
+        let entry = self.0.entry(kind).or_insert(Entry { view, ever_whole: false, confirmed_at: now });
+        entry.view = view;
+        if !matches!(view, View::Unlisted | View::Stale) {
+            entry.ever_whole = true;
+            entry.confirmed_at = now;
+        } else if entry.confirmed_at == Time::LONG_AGO {
+            entry.confirmed_at = now;
+        }
+    }
+
+    pub fn get(&self, kind: Kind) -> View {
+        self.0.get(kind).map_or(View::Absent, |entry| entry.view)
+    }
+
+    pub fn is_fresh(&self, kind: Kind, now: Time) -> bool {
+        match self.get(kind) {
+            View::Current { until } => now < until,
+            view => view == View::Absent,
+        }
+    }
+
+    /// Good enough to measure pools by, though not yet to decide by.
+    pub fn is_whole(&self, kind: Kind, now: Time) -> bool {
+        self.get(kind) == View::Listed || self.is_fresh(kind, now)
+    }
+
+    pub fn was_ever_whole(&self, kind: Kind) -> bool {
+        self.0.get(kind).is_none_or(|entry| entry.ever_whole)
+    }
+
+    /// Each kind, with the time at which it was last known to be right.
+    pub fn iter(&self) -> impl Iterator<Item = (Kind, Time)> {
+        self.0.iter().map(|(kind, entry)| (*kind, entry.confirmed_at))
+    }
+}

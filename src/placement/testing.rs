@@ -1,0 +1,3 @@
+pub fn seeded() -> proptest::test_runner::Config {
+    Default::default()
+}

@@ -1,0 +1,114 @@
+//! Kubernetes quantities, read exactly: floating point would put `0.1Ti` a byte out.
+
+const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+const DECIMAL: [(&str, i64); 10] =
+    [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
+const LARGEST: u64 = i64::MAX as u64;
+const MAX_LENGTH: usize = 128;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0:?} is not a size such as 10Gi, 1.5T, 1e9 or 1073741824")]
+pub struct NotAQuantity(String);
+
+/// In bytes, rounded up and capped at 2^63 - 1 as Kubernetes does.
+pub fn parse(text: &str) -> Result<u64, NotAQuantity> {
+    let trimmed = text.trim();
+    let bytes = if trimmed.len() <= MAX_LENGTH { evaluate(trimmed.strip_prefix('+').unwrap_or(trimmed)) } else { None };
+    bytes.ok_or_else(|| NotAQuantity(text.chars().take(40).collect()))
+}
+
+fn evaluate(text: &str) -> Option<u64> {
+    let (number, suffix) =
+        text.split_at_checked(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits = whole.chars().chain(fraction.chars()).rev().map(|digit| digit.to_digit(10));
+    // Least significant first.
+    let mut digits = digits.collect::<Option<Vec<u32>>>().filter(|digits| !digits.is_empty())?;
+    let mut exponent = -(fraction.len() as i64);
+    if let Some(power) = BINARY.iter().position(|unit| *unit == suffix) {
+        (0..=power).for_each(|_| multiply(&mut digits, 1024));
+    } else if let Some((_, power)) = DECIMAL.iter().find(|(unit, _)| *unit == suffix) {
+        exponent += power;
+    } else {
+        exponent += i64::from(suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?);
+    }
+    let (below_one, whole) = digits.split_at(usize::try_from(-exponent).unwrap_or(0).min(digits.len()));
+    let value = whole.iter().rev().fold(0_u64, |value, digit| value.saturating_mul(10).saturating_add((*digit).into()));
+    let scale = 10_u64.saturating_pow(exponent.clamp(0, 20) as u32);
+    Some(value.saturating_mul(scale).saturating_add(below_one.iter().any(|digit| *digit != 0).into()).min(LARGEST))
+}
+
+fn multiply(digits: &mut Vec<u32>, factor: u32) {
+    let mut carry = 0;
+    for digit in digits.iter_mut() {
+        carry += *digit * factor;
+        (*digit, carry) = (carry % 10, carry / 10);
+    }
+    while carry > 0 {
+        digits.push(carry % 10);
+        carry /= 10;
+    }
+}
+
+/// For people: the largest binary unit, with at most two decimals.
+pub fn human(bytes: i128) -> String {
+    let power = (1..=BINARY.len()).rev().find(|power| bytes.unsigned_abs() >> (10 * power) > 0);
+    let Some((power, unit)) = power.and_then(|power| Some((power, BINARY.get(power - 1)?))) else {
+        return bytes.to_string();
+    };
+    let number = format!("{:.2}", bytes as f64 / (1_u64 << (10 * power)) as f64);
+    format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::placement::testing::seeded;
+
+    #[test]
+    fn reads_every_spelling_exactly() {
+        for (text, bytes) in [
+            ("1.5Gi", 1_610_612_736),
+            ("1G", 1_000_000_000),
+            ("1e9", 1_000_000_000),
+            ("1E+3", 1000),
+            ("1E", 1_000_000_000_000_000_000),
+            ("1500m", 2),
+            ("12e-1", 2),
+            ("+.5Ki", 512),
+            ("5.", 5),
+            ("0.1Ti", 109_951_162_778),
+            ("9007199254740993", 9_007_199_254_740_993),
+            ("0e999999", 0),
+            ("1e-999999", 1),
+            ("99Ei", LARGEST),
+        ] {
+            assert_eq!(parse(text), Ok(bytes), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_kubernetes_refuses_and_negative_sizes() {
+        for text in ["", ".", "Gi", "10GB", "10gi", "1K", "1 Gi", "1.2.3", "1e", "1e1.5", "-1Gi", "１"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn prints_short_sizes() {
+        assert_eq!([0, 1023, 100 << 30, 3 << 29, -(10 << 20)].map(human), ["0", "1023", "100Gi", "1.5Gi", "-10Mi"]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn agrees_with_integer_arithmetic(thousandths in 0_u64..1 << 40, power in 0_usize..6) {
+            let text = format!("{}.{:03}{}", thousandths / 1000, thousandths % 1000, BINARY[power]);
+            let exact = (u128::from(thousandths) << (10 * (power + 1))).div_ceil(1000).min(LARGEST.into());
+            prop_assert_eq!(parse(&text).map(u128::from), Ok(exact));
+        }
+    }
+}

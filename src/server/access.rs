@@ -1,0 +1,71 @@
+//! Who is calling, and what they may do.
+
+use http::StatusCode;
+use rustls::pki_types::CertificateDer;
+use x509_parser::extensions::GeneralName;
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::failure::Failure;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caller {
+    /// May take offers and bind.
+    Scheduler,
+    /// May ask, and change nothing.
+    Onlooker,
+}
+
+pub struct Rules {
+    pub client_names: Vec<String>,
+    pub on_loopback: bool,
+}
+
+/// What a connection has shown of itself.
+#[derive(Clone, Copy)]
+pub enum Credentials {
+    /// Until a time in Unix seconds: a connection can outlive its certificate.
+    Trusted {
+        until: i64,
+    },
+    Onlooker,
+    Refused(&'static str),
+}
+
+impl Rules {
+    /// The handshake has verified the certificate already.
+    pub fn check(&self, certificate: Option<&CertificateDer<'_>>) -> Credentials {
+        let Some(certificate) = certificate else {
+            return match self.on_loopback {
+                true => Credentials::Onlooker,
+                false => Credentials::Refused("this listener is not on loopback, so it needs a client certificate"),
+            };
+        };
+        match X509Certificate::from_der(certificate) {
+            Ok((_, parsed)) if self.allows(&parsed) => {
+                Credentials::Trusted { until: parsed.validity().not_after.timestamp() }
+            }
+            // Not served as an onlooker: a scheduler would take dry runs for decisions.
+            _ => Credentials::Refused("the client certificate has none of the names in --client-name"),
+        }
+    }
+
+    fn allows(&self, certificate: &X509Certificate<'_>) -> bool {
+        let common = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());
+        let alternative =
+            certificate.subject_alternative_name().ok().flatten().into_iter().flat_map(|it| &it.value.general_names);
+        let dns = alternative.filter_map(|name| if let GeneralName::DNSName(name) = name { Some(*name) } else { None });
+        self.client_names.is_empty()
+            || common.chain(dns).any(|name| self.client_names.iter().any(|allowed| allowed == name))
+    }
+}
+
+impl Credentials {
+    pub fn caller(self) -> Result<Caller, Failure> {
+        match self {
+            Self::Trusted { until } if jiff::Timestamp::now().as_second() <= until => Ok(Caller::Scheduler),
+            Self::Trusted { .. } => Err(Failure::new(StatusCode::FORBIDDEN, "the client certificate has expired")),
+            Self::Onlooker => Ok(Caller::Onlooker),
+            Self::Refused(why) => Err(Failure::new(StatusCode::FORBIDDEN, why)),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Gauges that are read from the state at each scrape, so that they cannot drift from it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+
+use crate::cluster::Cluster;
+use crate::placement::{Bytes, Name, State, Trouble, View};
+use crate::text::inert;
+
+const POOL_GAUGES: [(&str, &str); 5] = [
+    ("pool_size_bytes", "The estimated size of a pool that is Kubernetes' to use"),
+    ("pool_reported_free_bytes", "The driver's figure for a pool"),
+    ("pool_committed_bytes", "A pool's volumes, pinned claims and pending growth"),
+    ("pool_offered_bytes", "A pool's bytes that are on offer to pods"),
+    ("pool_available_bytes", "What a new claim may take from a pool"),
+];
+
+pub struct Gauges(pub Arc<Cluster>);
+
+impl fmt::Debug for Gauges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Gauges")
+    }
+}
+
+/// Each pool's node, name and source, with its figures in the order of [`POOL_GAUGES`].
+fn pools(state: &State) -> Vec<([Name; 3], [Bytes; 5])> {
+    let rows = state.standings().map(|it| {
+        let (key, figures) = (&it.pool.key, [it.size, it.free, it.committed, it.offered, it.available]);
+        ([it.place, key.name.clone(), key.source.clone()], figures)
+    });
+    rows.collect()
+}
+
+impl Collector for Gauges {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        // Copied out first: encoding takes far longer than a request should wait for the lock.
+        let (state, now) = self.0.lock();
+        let plain = [
+            ("ready", "Whether every needed view is fresh", usize::from(state.unready(now).is_empty())),
+            ("offers_open", "Pods that were let through and whose claims are not all placed", state.open_offers()),
+            ("waiting_pods", "Refused pods that Berth will wake", state.waiting_pods()),
+            ("records_due", "Claims whose record has yet to be written", state.records_due()),
+        ];
+        let view = |(kind, confirmed)| {
+            let unreadable = state.unreadable.keys().filter(|(own, _)| *own == kind).count();
+            (
+                kind,
+                [
+                    u8::from(state.views.is_fresh(kind, now)).into(),
+                    now.since(confirmed).as_secs_f64(),
+                    unreadable as f64,
+                ],
+            )
+        };
+        let views: Vec<(_, [f64; 3])> =
+            state.views.iter().filter(|(kind, _)| state.views.get(kind) != View::Absent).map(view).collect();
+        let (mut pools, problems, refusals) = (pools(&state), state.claim_problems(), state.driver_refusals);
+        drop(state);
+        // Overlapping segments could give two pools the same labels, and Prometheus refuses a repeated series.
+        pools.sort_by(|a, b| a.0.cmp(&b.0));
+        pools.dedup_by(|a, b| a.0 == b.0);
+
+        for (name, help, value) in plain {
+            encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;
+        }
+        let help = "Claims that a driver refused after they had a node";
+        (encoder.encode_descriptor("driver_refusals", help, None, MetricType::Counter)?)
+            .encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(&refusals, None)?;
+        let of_views = [
+            ("view_fresh", "Whether Berth's copy of a kind is known to be current"),
+            ("view_age_seconds", "Time since a kind was last known to be current"),
+            ("unreadable_objects", "Objects that cannot be decoded"),
+        ];
+        for (index, (name, help)) in of_views.into_iter().enumerate() {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (kind, value) in views.iter().filter_map(|(kind, values)| Some((*kind, values.get(index)?))) {
+                family.encode_family(&[("kind", kind)])?.encode_gauge(value)?;
+            }
+        }
+        let mut family = encoder.encode_descriptor(
+            "claim_problems",
+            "Claims that an operator must act on",
+            None,
+            MetricType::Gauge,
+        )?;
+        for trouble in Trouble::ALL {
+            let count = problems.iter().filter(|problem| problem.trouble == trouble).count();
+            family.encode_family(&[("problem", trouble.code())])?.encode_gauge(&(count as i64))?;
+        }
+        for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for ([node, pool, source], bytes) in
+                pools.iter().filter_map(|(labels, figures)| Some((labels, *figures.get(index)?)))
+            {
+                let labels = [("node", &*inert(node)), ("pool", &*inert(pool)), ("source", source)];
+                family.encode_family(&labels)?.encode_gauge(&i64::try_from(bytes).unwrap_or(i64::MAX))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! Probes and metrics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use http::{StatusCode, header};
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
+
+use super::gauges::Gauges;
+use crate::cluster::Cluster;
+
+/// Housekeeping needs nothing outside the process, so only a deadlock stops it for this long.
+const STUCK: Duration = Duration::from_secs(60);
+
+pub fn routes(cluster: &Arc<Cluster>) -> Router {
+    let mut registry = Registry::with_prefix("berth");
+    cluster.metrics.register(&mut registry);
+    registry.register_collector(Box::new(Gauges(cluster.clone())));
+    let routes = Router::new()
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .with_state(cluster.clone())
+        .route("/metrics", get(metrics).with_state(Arc::new(Mutex::new(registry))));
+    super::finish(routes, "GET /healthz, /readyz or /metrics")
+}
+
+async fn health(State(cluster): State<Arc<Cluster>>) -> (StatusCode, &'static str) {
+    if cluster.silence() < STUCK { (StatusCode::OK, "ok\n") } else { (StatusCode::INTERNAL_SERVER_ERROR, "stuck\n") }
+}
+
+async fn readiness(State(cluster): State<Arc<Cluster>>) -> (StatusCode, String) {
+    match cluster.with(|state, now| state.unready(now)) {
+        stale if stale.is_empty() => (StatusCode::OK, "ok\n".into()),
+        stale => (StatusCode::SERVICE_UNAVAILABLE, format!("the view is stale for: {}\n", stale.join(", "))),
+    }
+}
+
+/// One scrape at a time, and off the threads that serve the scheduler: a large cluster has megabytes of them.
+async fn metrics(State(registry): State<Arc<Mutex<Registry>>>) -> impl IntoResponse {
+    let registry = registry.lock_owned().await;
+    let encode = move || {
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry).map(|()| text).ok()
+    };
+    let text = tokio::task::spawn_blocking(encode).await.ok().flatten();
+    text.map(|text| ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+        .ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+}

@@ -1,0 +1,136 @@
+//! The handlers of the four verbs.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use tracing::debug;
+
+use super::access::Caller;
+use super::body::{Budget, Received};
+use super::failure::{Failure, json};
+use super::wire::{self, NodesRequest, PreemptRequest};
+use crate::cluster::Cluster;
+use crate::placement::{self, Candidate, Filtered, Pod, Request, Time};
+
+/// An offer can also grow old, or close for a reason that wakes nobody.
+const POLL: Duration = Duration::from_millis(25);
+
+pub struct Context {
+    cluster: Arc<Cluster>,
+    /// Apart, so that onlookers cannot use up the scheduler's.
+    for_scheduler: Budget,
+    for_onlookers: Budget,
+}
+
+type Shared = State<Arc<Context>>;
+
+impl Context {
+    pub fn new(cluster: &Arc<Cluster>) -> Arc<Self> {
+        Arc::new(Self { cluster: cluster.clone(), for_scheduler: Budget::default(), for_onlookers: Budget::default() })
+    }
+
+    async fn read(&self, caller: Caller, body: Body) -> Result<Received<'_>, Failure> {
+        if caller == Caller::Scheduler { &self.for_scheduler } else { &self.for_onlookers }.read(body).await
+    }
+
+    async fn measure(&self, verb: &'static str, reply: impl Future<Output = Result<Vec<u8>, Failure>>) -> Response {
+        let began = Instant::now();
+        let response = reply.await.map_or_else(IntoResponse::into_response, json);
+        self.cluster.metrics.served(verb, response.status().as_u16(), began.elapsed());
+        response
+    }
+
+    /// Asks the core until it answers. It gives up waiting by itself, well within the scheduler's time limit.
+    async fn decide<T>(
+        &self,
+        caller: Caller,
+        pod: &Pod,
+        ask: impl Fn(&mut placement::State, Request<'_>, Time) -> Option<T>,
+    ) -> T {
+        let cluster = &self.cluster;
+        let request = Request { pod, arrived: cluster.now(), dry_run: caller != Caller::Scheduler };
+        if !request.dry_run {
+            cluster.confirm_claims(pod).await;
+        }
+        let mut has_waited = false;
+        loop {
+            let changed = cluster.changed.notified();
+            if let Some(answer) = cluster.with(|state, now| ask(state, request, now)) {
+                return answer;
+            }
+            if !std::mem::replace(&mut has_waited, true) {
+                cluster.metrics.offer_waits.inc();
+            }
+            cluster.hurry();
+            let _polling = tokio::time::timeout(POLL, changed).await;
+        }
+    }
+}
+
+pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
+    let reply = async {
+        let body = context.read(caller, body).await?;
+        let request = NodesRequest::parse(&body.text).map_err(Failure::bad_request)?;
+        let filtered = match request.pod.claims.is_empty() {
+            true => Filtered::default(),
+            false => {
+                context.decide(caller, &request.pod, |state, asked, now| state.filter(asked, &request.names, now)).await
+            }
+        };
+        for refusal in filtered.reasons.keys().filter(|_| caller == Caller::Scheduler) {
+            let nodes = filtered.refusals.iter().filter(|own| **own == Some(*refusal)).count();
+            context.cluster.metrics.refused(refusal.code(), nodes as u64);
+        }
+        debug!(pod = ?request.pod.key.to_string(), nodes = request.names.len(), reasons = ?filtered.reasons.values(), "filtered");
+        Ok(wire::filter_reply(&request, &filtered, body.text.len()))
+    };
+    context.measure("filter", reply).await
+}
+
+pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
+    let reply = async {
+        let body = context.read(caller, body).await?;
+        let request = NodesRequest::parse(&body.text).map_err(Failure::bad_request)?;
+        let score = |state: &mut placement::State, now| {
+            state.scores(&request.pod, request.names.iter().map(|name| state.node_id(&name.0)), now)
+        };
+        let scores = if request.pod.claims.is_empty() { None } else { context.cluster.with(score) };
+        Ok(wire::prioritize_reply(&request, &scores.unwrap_or_default()))
+    };
+    context.measure("prioritize", reply).await
+}
+
+pub async fn preempt(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
+    let reply = async {
+        let body = context.read(caller, body).await?;
+        let request = PreemptRequest::parse(&body.text).map_err(Failure::bad_request)?;
+        let candidates: Vec<_> = (request.nodes.iter())
+            .map(|it| Candidate { node: &it.node.0, victims: it.uids.iter().map(|uid| uid.as_ref().into()).collect() })
+            .collect();
+        let useful =
+            context.decide(caller, &request.pod, |state, asked, now| state.preempt(asked, &candidates, now)).await;
+        Ok(wire::preempt_reply(
+            request.nodes.iter().zip(useful).filter_map(|(victims, useful)| useful.then_some(victims)),
+        ))
+    };
+    context.measure("preempt", reply).await
+}
+
+pub async fn bind(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
+    let reply = async {
+        let body = context.read(caller, body).await?;
+        if caller != Caller::Scheduler {
+            return Err(Failure::new(StatusCode::FORBIDDEN, "bind needs a client certificate"));
+        }
+        let binding = wire::parse_binding(&body.text).map_err(Failure::bad_request)?;
+        // Spawned, so that a caller who hangs up does not stop it half-way.
+        let outcome = tokio::spawn(context.cluster.clone().bind(binding)).await;
+        Ok(wire::bind_reply(outcome.unwrap_or_else(|error| Err(error.to_string()))))
+    };
+    context.measure("bind", reply).await
+}

@@ -1,0 +1,46 @@
+//! Keeps users' text from acting on whatever displays it.
+
+use std::borrow::Cow;
+
+/// Escapes control characters, line breaks among them, and those that reverse the direction of text.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect::<String>()
+        .into()
+}
+
+/// At most `limit` characters, with an ellipsis if there were more.
+pub fn abridge(text: &str, limit: usize) -> String {
+    let mut chars = text.chars();
+    let head: String = chars.by_ref().take(limit).collect();
+    if chars.next().is_some() { head + "..." } else { head }
+}
+
+/// `; did you mean "x"?` for the nearest of some names, or nothing if none is near.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let typed = abridge(typed, 256).to_lowercase();
+    let rated = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+    let nearest = rated.filter(|(likeness, _)| *likeness > 0.75).max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map(|(_, name)| format!("; did you mean {name:?}?")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_become_text() {
+        assert_eq!(inert("é\x1b[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
+    }
+
+    #[test]
+    fn only_near_names_are_suggested() {
+        assert_eq!(suggestion("headrom", ["lag", "headroom"]), "; did you mean \"headroom\"?");
+        assert_eq!(suggestion("colour", ["lag", "headroom"]), "");
+    }
+}
