@@ -18,6 +18,8 @@ LABEL org.opencontainers.image.title="Berth" \
       org.opencontainers.image.description="A kube-scheduler extender for pods whose volumes live on a node's own disks" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /rootfs /
+# The user has no home folder, in which Berth would keep the certificates that it makes.
+ENV XDG_STATE_HOME=/tmp
 # A number, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/berth"]
