@@ -2,6 +2,7 @@
 //!
 //! It is a program rather than a library: the only public item is [`run`].
 
+mod answers;
 mod cli;
 mod cluster;
 mod config;

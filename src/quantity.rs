@@ -60,6 +60,13 @@ pub fn human(bytes: i128) -> String {
     format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
+/// The largest binary unit that divides it.
+pub fn exact(bytes: u64) -> String {
+    let power = (bytes.trailing_zeros() as usize / 10).min(BINARY.len());
+    let unit = power.checked_sub(1).and_then(|index| BINARY.get(index)).filter(|_| bytes > 0);
+    unit.map_or_else(|| bytes.to_string(), |unit| format!("{}{unit}", bytes >> (10 * power)))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -99,6 +106,7 @@ mod tests {
     #[test]
     fn prints_short_sizes() {
         assert_eq!([0, 1023, 100 << 30, 3 << 29, -(10 << 20)].map(human), ["0", "1023", "100Gi", "1.5Gi", "-10Mi"]);
+        assert_eq!([0, 1025, 3 << 29].map(exact), ["0", "1025", "1536Mi"]);
     }
 
     proptest! {

@@ -2,16 +2,29 @@
 
 use std::borrow::Cow;
 
-/// Escapes control characters, line breaks among them, and those that reverse the direction of text.
-pub fn inert(text: &str) -> Cow<'_, str> {
-    let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_active) {
+/// Control characters, line breaks among them, and those that reverse the direction of text.
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn replace_active(text: &str, test: fn(char) -> bool, escape: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(test) {
         return text.into();
     }
-    text.chars()
-        .map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() })
-        .collect::<String>()
-        .into()
+    text.chars().map(|c| if test(c) { escape(c) } else { c.to_string() }).collect::<String>().into()
+}
+
+pub fn inert(text: &str) -> Cow<'_, str> {
+    replace_active(text, is_active, |c| c.escape_default().to_string())
+}
+
+/// JSON escapes only the first 32 control characters by itself.
+pub fn inert_json(json: &str) -> Cow<'_, str> {
+    replace_active(json, |c| c > ' ' && is_active(c), |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+pub fn pretty_json(value: &impl serde::Serialize) -> String {
+    format!("{}\n", inert_json(&serde_json::to_string_pretty(value).unwrap_or_default()))
 }
 
 /// At most `limit` characters, with an ellipsis if there were more.

@@ -1,6 +1,9 @@
 //! The command line.
 
+mod ask;
 mod logging;
+mod remote;
+mod render;
 mod scheduler_config;
 mod serve;
 mod source;
@@ -10,6 +13,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::answers::{doctor, drain, explain, fit, pools};
 
 /// A kube-scheduler extender for pods whose volumes live on a node's own disks.
 #[derive(Parser)]
@@ -23,10 +28,35 @@ struct Cli {
 enum Command {
     /// Serve the scheduler's verbs over HTTPS
     Serve(serve::Args),
+    /// Say why a pod waits, or why it is where it is
+    Explain {
+        /// The pod's name, or NAMESPACE/NAME
+        pod: String,
+        #[command(flatten)]
+        options: ask::Options,
+    },
+    /// List each pool's size and what is left of it
+    Pools(Asking<pools::Pools>),
+    /// Say whether new volumes would fit, and where
+    Fit(Asking<fit::Fit>),
+    /// List what is tied to a node, and whether it could be rebuilt elsewhere
+    DrainCheck(Asking<drain::DrainCheck>),
+    /// List each problem in the cluster, with its fix
+    Doctor(Asking<doctor::Doctor>),
+    /// Print a dump for --from, without containers, environment values or Secrets
+    Snapshot(ask::Options),
     /// Print a KubeSchedulerConfiguration that registers Berth
     SchedulerConfig(scheduler_config::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(clap::Args)]
+struct Asking<Q: clap::Args> {
+    #[command(flatten)]
+    question: Q,
+    #[command(flatten)]
+    options: ask::Options,
 }
 
 /// Runs the `berth` program with this process's arguments, and returns its exit status.
@@ -47,16 +77,35 @@ fn execute(cli: Cli) -> Result<bool> {
     // More threads would only add memory: every decision takes the same lock.
     let workers = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    match cli.command {
-        Command::Serve(args) => runtime.block_on(serve::run(args))?,
-        Command::SchedulerConfig(args) => print(&scheduler_config::run(&args)?)?,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
-            print(&String::from_utf8_lossy(&script))?;
-        }
+    if !matches!(cli.command, Command::Serve(_)) {
+        logging::start(logging::Format::Text, tracing::level_filters::LevelFilter::WARN);
     }
-    Ok(true)
+    runtime.block_on(async {
+        match cli.command {
+            Command::Serve(args) => serve::run(args).await.map(|()| true),
+            Command::Explain { pod, options } => options.ask(|namespace| name_pod(&pod, namespace)).await,
+            Command::Pools(it) => it.options.ask(|_| it.question).await,
+            Command::Fit(it) => it.options.ask(|_| it.question).await,
+            Command::DrainCheck(it) => it.options.ask(|_| it.question).await,
+            Command::Doctor(it) => it.options.ask(|_| it.question).await,
+            Command::Snapshot(options) => options.snapshot().await,
+            Command::SchedulerConfig(args) => Ok(print(&scheduler_config::run(&args)?).map(|()| true)?),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
+                Ok(print(&String::from_utf8_lossy(&script)).map(|()| true)?)
+            }
+        }
+    })
+}
+
+/// Takes `pod/NAME` as kubectl prints it, and `NAMESPACE/NAME` as Berth does.
+fn name_pod(text: &str, namespace: String) -> explain::Explain {
+    match text.split_once('/') {
+        Some(("pod" | "pods", pod)) => explain::Explain { namespace, pod: pod.into() },
+        Some((namespace, pod)) => explain::Explain { namespace: namespace.into(), pod: pod.into() },
+        None => explain::Explain { namespace, pod: text.into() },
+    }
 }
 
 /// A reader that stops early, as `head` does, is no error.

@@ -116,6 +116,7 @@ pub fn yaml_options() -> serde_saphyr::Options {
         // `thinProvision: yes` is meant as text.
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         emit_comments: false,
         with_snippet: false,
     }

@@ -6,8 +6,10 @@ mod certificates;
 mod failure;
 mod gauges;
 mod listener;
+mod openapi;
 mod ops;
 mod tls;
+mod v1;
 mod verbs;
 pub mod wire;
 
@@ -93,7 +95,10 @@ fn extender_routes(cluster: &Arc<Cluster>) -> Router {
         .route("/prioritize", post(verbs::prioritize))
         .route("/preempt", post(verbs::preempt))
         .route("/bind", post(verbs::bind));
-    finish(routes.with_state(verbs::Context::new(cluster)), "POST /filter, /prioritize, /preempt or /bind, or GET /v1")
+    finish(
+        routes.with_state(verbs::Context::new(cluster)).merge(v1::routes(cluster)),
+        "POST /filter, /prioritize, /preempt or /bind, or GET /v1",
+    )
 }
 
 /// The protocol of TopoLVM's own extender, which has no bind.

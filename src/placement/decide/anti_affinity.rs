@@ -29,10 +29,6 @@ impl<T> Domains<T> {
     pub fn around<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Name, &'a T)> {
         self.0.iter().filter_map(|(key, domains)| Some((key, domains.get(node.labels.get(key)?)?)))
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
 impl StandIn {

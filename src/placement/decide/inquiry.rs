@@ -123,6 +123,12 @@ impl<'a> Inquiry<'a> {
         self.bars.around(node).next()
     }
 
+    /// The topology key of a spread constraint that refuses a node, and a stand-in that it counts there.
+    pub fn crowded_by(&self, node: &Node) -> Option<(&Name, &StandIn)> {
+        let check = self.spreads.iter().find(|check| !check.allows(node, None))?;
+        Some((&check.constraint.topology_key, check.example_near(node)?))
+    }
+
     pub fn needs(&self) -> &[Need<'a>] {
         &self.space.needs
     }

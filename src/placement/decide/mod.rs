@@ -12,8 +12,8 @@ mod spread;
 mod standing;
 mod verbs;
 
-pub use demand::{Doubt, Need, Tie};
-pub use inquiry::{Inquiry, Opening, Supposition};
+pub use demand::{Doubt, Need};
+pub use inquiry::{Inquiry, Opening};
 pub use offers::{OFFER_LIFE, OfferId, Offers};
 pub use refusal::Refusal;
 pub use verbs::{Candidate, Filtered, Request};

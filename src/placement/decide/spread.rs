@@ -16,9 +16,15 @@ pub struct SpreadCheck<'a> {
     least: i64,
     own: i64,
     bound: Vec<(&'a Pod, &'a Name)>,
+    /// For each domain, a pod that only Berth counts there.
+    examples: Map<&'a Name, StandIn>,
 }
 
-impl<'a> SpreadCheck<'a> {
+impl SpreadCheck<'_> {
+    pub fn example_near(&self, node: &Node) -> Option<&StandIn> {
+        self.examples.get(node.labels.get(&self.constraint.topology_key)?)
+    }
+
     pub fn allows(&self, node: &Node, victims: Victims<'_>) -> bool {
         let Some(domain) = node.labels.get(&self.constraint.topology_key) else { return false };
         let evicted = victims
@@ -73,10 +79,13 @@ impl State {
         let names: Set<&Name> = bound.iter().map(|(other, _)| &other.key.name).collect();
         unbound.retain(|stand_in| !names.contains(&stand_in.pod.name));
 
-        let mut counts = Map::default();
-        let of_unbound = unbound.iter().filter_map(|stand_in| domain_of(self.nodes.get(stand_in.node)?));
-        for domain in bound.iter().map(|(_, domain)| *domain).chain(of_unbound) {
+        let (mut counts, mut examples) = (Map::default(), Map::default());
+        for (_, domain) in &bound {
+            *counts.entry(*domain).or_insert(0) += 1;
+        }
+        for (stand_in, domain) in unbound.iter().filter_map(|it| Some((*it, domain_of(self.nodes.get(it.node)?)?))) {
             *counts.entry(domain).or_insert(0) += 1;
+            examples.entry(domain).or_insert_with(|| stand_in.clone());
         }
         let has_empty_domain = self.nodes.values().filter_map(domain_of).any(|domain| !counts.contains_key(domain));
         let least =
@@ -91,6 +100,7 @@ impl State {
             least: least.unwrap_or(0),
             own: selector.matches(&pod.labels).into(),
             bound,
+            examples,
         })
     }
 

@@ -6,7 +6,7 @@ mod records;
 mod waiters;
 
 pub use disputes::{Disputes, Found, Sighting};
-pub use problems::{ClaimProblem, Share, Trouble};
+pub use problems::{ClaimProblem, Trouble};
 pub use records::{RecordWrite, Records, Writes};
 pub use waiters::{REASON_PREFIX, Waiters};
 

@@ -56,6 +56,24 @@ pub struct ClaimUse {
 }
 
 impl Pod {
+    /// A pod with nothing but a name.
+    pub fn new(key: Key) -> Self {
+        Self {
+            uid: Uid::derived(&key),
+            key,
+            labels: Labels::default(),
+            node: None,
+            priority: 0,
+            may_preempt: false,
+            terminating: false,
+            finished: false,
+            scheduler: Name::default(),
+            claims: Box::default(),
+            rules: Shared::default(),
+            pending: Some(Box::default()),
+        }
+    }
+
     pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
         self.claims.iter().map(|claim| self.key.sibling(&claim.name))
     }

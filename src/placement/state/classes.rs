@@ -18,7 +18,7 @@ pub struct ClassEntry {
     pub policy: Policy,
     /// It has a source of capacity figures.
     pub metered: bool,
-    has_capacity_objects: bool,
+    pub has_capacity_objects: bool,
     /// The pools that its parameters allow, from the driver's own source or from capacity objects.
     admitted: FixedBitSet,
 }

@@ -1,0 +1,261 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Question, Unanswerable, escape, nodes_by_name};
+use crate::cluster::Cluster;
+use crate::placement::*;
+use crate::quantity::human;
+
+const CHART_SCHEDULER: &str = "berth";
+const MOST_NAMES: usize = 20;
+
+#[derive(clap::Args, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Doctor {
+    /// A scheduler that uses Berth, besides "berth" and those that records show to
+    #[arg(long, value_name = "NAME")]
+    scheduler: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Diagnosis {
+    pub healthy: bool,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// The kind of problem, such as `ImmediateBinding`.
+    pub code: String,
+    pub subject: String,
+    pub problem: String,
+    pub fix: String,
+}
+
+fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl ToString) -> Finding {
+    Finding { code: code.into(), subject: subject.to_string(), problem: problem.to_string(), fix: fix.to_string() }
+}
+
+fn some_of(names: &[impl std::fmt::Display]) -> String {
+    let more = names.len().checked_sub(MOST_NAMES).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    names.iter().take(MOST_NAMES).join(", ") + &more.unwrap_or_default()
+}
+
+impl Question for Doctor {
+    type Answer = Diagnosis;
+
+    fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
+        let denied = cluster.denied();
+        let missing_right = |(action, message): (&String, &String)| {
+            finding(
+                "MissingRight",
+                action,
+                message,
+                format!("Grant `{action}` in all namespaces, as the chart's ClusterRole does."),
+            )
+        };
+        let mut findings: Vec<_> = denied.iter().map(missing_right).collect();
+        let stale = cluster.with(|state, now| state.unready(now));
+        findings.extend(stale.iter().filter(|kind| !denied.keys().any(|action| action.ends_with(**kind))).map(
+            |kind| {
+                finding(
+                    "StaleView",
+                    kind,
+                    "Berth's copy may be out of date, so new volumes are refused.",
+                    "Check the API server and Berth's log.",
+                )
+            },
+        ));
+        if !stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind)) {
+            // The lock is taken for one check at a time.
+            let checks: [&dyn Fn(&State, Time) -> Vec<Finding>; 6] =
+                [&classes, &nodes_without_figures, &claims, &shared_domains, &unreadable_objects, &|state, _| {
+                    self.bypassing_pods(state)
+                }];
+            findings.extend(checks.into_iter().flat_map(|check| cluster.with(|state, now| check(state, now))));
+        }
+        Ok(Diagnosis { healthy: findings.is_empty(), findings })
+    }
+
+    fn url(&self) -> String {
+        format!(
+            "/v1/doctor{}",
+            self.scheduler.as_deref().map(|name| format!("?scheduler={}", escape(name))).unwrap_or_default()
+        )
+    }
+}
+
+fn classes(state: &State, _: Time) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let local = || state.classes.values().filter(|entry| state.makes_local_volumes(entry) && !entry.policy.ignored);
+    findings.extend(local().filter(|entry| !entry.class.waits_for_pod).map(|entry| {
+        finding(
+            "ImmediateBinding",
+            format!("class {}", entry.class.name),
+            "Its volumeBindingMode is Immediate, so a volume gets its node before any pod is scheduled.",
+            "Create the class again with volumeBindingMode: WaitForFirstConsumer.",
+        )
+    }));
+    let sourceless = state.classes.values().filter(|entry| entry.is_managed() && !entry.metered);
+    findings.extend(sourceless.filter_map(|entry| Some((entry, entry.class.layout.as_ref()?.kind))).map(
+        |(entry, kind)| {
+            let problem = format!("The cluster serves no {kind}, so space is not checked.");
+            finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs.")
+        },
+    ));
+    for ((_, driver), _) in state.capacity_checks.iter().filter(|(_, on)| **on) {
+        let its_classes: Vec<_> = local()
+            .filter(|entry| entry.class.provisioner == driver.name && entry.metered && entry.is_managed())
+            .collect();
+        let problem = match its_classes.iter().find(|entry| !entry.has_capacity_objects) {
+            _ if its_classes.is_empty() => continue,
+            Some(entry) => format!("The scheduler's own capacity check is on, but class {} has no CSIStorageCapacity, so it refuses every node.", entry.class.name),
+            None => "The scheduler's own capacity check is on. For pods that go through Berth it is redundant, and slow on many nodes.".into(),
+        };
+        let fix = "Once all of these pods go through Berth, set spec.storageCapacity to false on the CSIDriver.";
+        findings.push(finding("BuiltInCheck", format!("CSIDriver {}", driver.name), problem, fix));
+    }
+    findings.extend(state.policies.classes.keys().filter(|name| !state.classes.contains_key(*name)).map(|name| {
+        let hint = crate::text::suggestion(name, state.classes.keys().map(|name| &**name));
+        finding(
+            "UnknownClass",
+            format!("class {name}"),
+            format!("The configuration names it, but the cluster has no such class{hint}"),
+            "Correct or remove the entry.",
+        )
+    }));
+    findings
+}
+
+/// A node that has another pool of the same driver is taken to lack this one on purpose, unless all nodes lack it.
+fn nodes_without_figures(state: &State, _: Time) -> Vec<Finding> {
+    let control_plane = Name::from("node-role.kubernetes.io/control-plane");
+    let nodes = nodes_by_name(state);
+    let check = |class: &ClassEntry| {
+        let has_figure = |id: &u32| state.pools.get(*id).is_some_and(|pool| pool.figure.is_some());
+        let source = class.class.layout.as_ref().map_or(&*CAPACITY_OBJECTS, |layout| &layout.source);
+        let runs_driver = |node: &NodeEntry| {
+            node.pools
+                .iter()
+                .filter_map(|id| state.pools.get(*id))
+                .any(|it| it.key.source == *source && it.figure.is_some())
+        };
+        let (with, without): (Vec<_>, Vec<_>) = nodes
+            .iter()
+            .map(|(_, node)| *node)
+            .partition(|node| state.pools_for(class, node, None).iter().any(has_figure));
+        let expected = |entry: &&&NodeEntry| {
+            class.class.topologies.as_ref().is_none_or(|site| site.contains(&entry.node.labels))
+                && (with.is_empty() || !(runs_driver(entry) || entry.node.labels.get(&control_plane).is_some()))
+        };
+        let names: Vec<_> = without.iter().filter(expected).map(|entry| &entry.node.name).collect();
+        let fix =
+            "Check that the driver runs there and has the class's pool, or leave the nodes out with allowedTopologies.";
+        (!names.is_empty()).then(|| {
+            finding(
+                "NoFigure",
+                format!("class {}", class.class.name),
+                format!("No capacity is reported on {}.", some_of(&names)),
+                fix,
+            )
+        })
+    };
+    state.classes.values().filter(|class| class.metered && class.is_managed()).filter_map(check).collect()
+}
+
+fn claims(state: &State, _: Time) -> Vec<Finding> {
+    let known = state.claim_problems().into_iter().map(|it| (it.claim, it.trouble, it.message));
+    let mut largest = BTreeMap::<&Name, Bytes>::new();
+    for standing in state.standings() {
+        for class in state.classes_of(standing.id) {
+            let size = largest.entry(&class.class.name).or_default();
+            *size = standing.size.max(*size);
+        }
+    }
+    let impossible = |ClaimEntry { claim, .. }: &ClaimEntry| {
+        let class = state
+            .class_of(claim)
+            .filter(|class| class.is_managed() && claim.volume.is_none() && claim.selected.is_none())?;
+        let (size, cost) =
+            (*largest.get(&class.class.name)?, Bytes::from(class.cost(claim.spec.bytes, claim.spec.shape.block)));
+        let message = format!(
+            "It needs {}, but the largest pool of class {} holds {}.",
+            human(cost),
+            class.class.name,
+            human(size)
+        );
+        (cost > size).then(|| (claim.key.clone(), Trouble::ImpossiblePin, message))
+    };
+    let all = known.chain(state.claims.values().filter_map(impossible)).sorted();
+    all.map(|(claim, trouble, message)| finding(trouble.code(), format!("claim {claim}"), message, trouble.fix()))
+        .collect()
+}
+
+fn shared_domains(state: &State, now: Time) -> Vec<Finding> {
+    let describe = |(one, other, key): (&StandIn, &StandIn, &Name)| {
+        let domain = state.nodes.get(one.node)?.node.labels.get(key)?;
+        let mut pair = [one, other];
+        pair.sort_by_key(|it| &it.claim);
+        let [a, b] = pair.map(|it| it.claim.sibling(&it.pod.name));
+        let problem = format!(
+            "Their claims {} and {} both have {key}={domain}, so only one of them can run.",
+            pair[0].claim, pair[1].claim
+        );
+        let fix = "Delete one replica's claim and pod, so that its volume is rebuilt elsewhere.";
+        Some(finding("ReplicasShareNode", format!("pods {a} and {b}"), problem, fix))
+    };
+    state
+        .clashes(now)
+        .into_iter()
+        .filter_map(describe)
+        .sorted_by(|a, b| a.subject.cmp(&b.subject))
+        .dedup_by(|a, b| a.subject == b.subject)
+        .collect()
+}
+
+fn unreadable_objects(state: &State, _: Time) -> Vec<Finding> {
+    let fix = "Correct the object; with --log-level debug, the log names the field.";
+    state
+        .unreadable
+        .keys()
+        .map(|(kind, key)| finding("Unreadable", format!("{kind} {key}"), "Berth cannot decode it.", fix))
+        .collect()
+}
+
+impl Doctor {
+    fn bypassing_pods(&self, state: &State) -> Vec<Finding> {
+        let mut through_berth: BTreeSet<&str> =
+            [CHART_SCHEDULER].into_iter().chain(self.scheduler.as_deref()).collect();
+        let mut by_scheduler = BTreeMap::<&str, Vec<&Key>>::new();
+        for pod in state.pods.values().filter(|pod| pod.is_active()) {
+            let claims = || pod.claim_keys().filter_map(|key| state.claims.find(&key));
+            let is_local = |entry: &ClaimEntry| state.class_of(&entry.claim).is_some_and(|class| state.is_local(class));
+            let placed_by_berth = |record: &Record| {
+                record.reason == Cause::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid)
+            };
+            if claims().filter_map(ClaimEntry::record).any(placed_by_berth)
+                || pod.failure().is_some_and(|it| it.contains(REASON_PREFIX))
+            {
+                through_berth.insert(&pod.scheduler);
+            } else if claims().any(is_local) {
+                by_scheduler.entry(&pod.scheduler).or_default().push(&pod.key);
+            }
+        }
+        by_scheduler.retain(|scheduler, _| !through_berth.contains(scheduler));
+        let describe = |(scheduler, mut pods): (&str, Vec<&Key>)| {
+            pods.sort();
+            let problem = format!(
+                "These pods have local claims but bypass Berth, so they can be sent to a full disk: {}.",
+                some_of(&pods)
+            );
+            let fix = format!(
+                "Set schedulerName: {CHART_SCHEDULER} in their templates, or register Berth with that scheduler."
+            );
+            finding("BypassesBerth", format!("scheduler {scheduler}"), problem, fix)
+        };
+        by_scheduler.into_iter().map(describe).collect()
+    }
+}

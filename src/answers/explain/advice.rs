@@ -1,0 +1,86 @@
+//! What would let a refused pod in.
+
+use itertools::Itertools;
+
+use super::{NodeVerdict, PoolView};
+use crate::placement::{Doubt, Inquiry};
+use crate::quantity::human;
+
+const MOST_OF_A_KIND: usize = 3;
+
+pub fn on_doubt(doubt: &Doubt) -> String {
+    match doubt {
+        Doubt::UnseenClaim(claim) => format!("Create claim {claim}, or correct its name in the pod."),
+        Doubt::UnseenClass(class) => {
+            format!("Create StorageClass {class}, or make the claim again with a class that exists.")
+        }
+        Doubt::UnsureClaim(claim) => {
+            format!("If claim {claim} is being deleted, delete the pod too, so that both are made again.")
+        }
+        Doubt::UnseenOrigin(claim) => format!("Check that the dataSource of claim {claim} exists and is bound."),
+        Doubt::Stale(_) | Doubt::TooManyOffers => "Check Berth's log and its connection to the API server.".into(),
+    }
+}
+
+/// `nodes` are those that the scheduler would consider. Berth refuses them all.
+pub fn on_refusals(inquiry: &Inquiry<'_>, nodes: &[&NodeVerdict]) -> Vec<String> {
+    let refused_for = |codes: &'static [&str]| {
+        nodes.iter().filter(move |it| it.code.as_deref().is_some_and(|code| codes.contains(&code)))
+    };
+    let mut advice = Vec::new();
+
+    let short = |pool: &PoolView| pool.need_bytes.saturating_sub(pool.available_bytes);
+    let pools = refused_for(&["no-space"]).flat_map(|node| node.pools.iter().map(move |pool| (node, pool)));
+    if let Some((node, pool)) = pools.filter(|(_, pool)| short(pool) > 0).min_by_key(|(_, pool)| short(pool)) {
+        let [short, available] = [short(pool), pool.available_bytes].map(|bytes| human(bytes.into()));
+        let smaller =
+            if pool.available_bytes > 0 { format!(", or ask for at most {available}") } else { String::new() };
+        advice.push(format!("Free or add {short} in pool {} on {}{smaller}.", pool.pool, node.node));
+    }
+    let holders = refused_for(&["no-space"]).flat_map(|node| &node.pools).flat_map(|pool| &pool.held_by);
+    advice.extend(
+        holders
+            .filter(|it| it.kind == "released")
+            .take(MOST_OF_A_KIND)
+            .map(|it| format!("Erase the Released volume {}, which still holds {}.", it.claim, human(it.bytes.into()))),
+    );
+
+    let bars = nodes.iter().filter_map(|node| node.barred_by.as_ref());
+    let absent = bars.clone().filter_map(|bar| Some((bar, bar.held_until.as_ref()?))).unique_by(|(bar, _)| &bar.claim);
+    advice.extend(absent.take(MOST_OF_A_KIND).map(|(bar, until)| {
+        format!(
+            "If pod {} will not return, delete claim {}. Otherwise its hold on {} ends at {until}.",
+            bar.pod, bar.claim, bar.node
+        )
+    }));
+    advice.extend(
+        bars.map(|bar| &bar.topology_key)
+            .unique()
+            .map(|key| format!("Add a node with room and a new value of {key}, or relax the pod's rule.")),
+    );
+
+    advice.extend(inquiry.ties().iter().filter(|tie| tie.node.is_none()).map(|tie| {
+        format!("Bring the node of claim {} back, or delete the claim and the pod and rebuild the data.", tie.claim)
+    }));
+    advice.extend(inquiry.ties().iter().filter_map(|tie| tie.node.as_ref()).map(|(_, node)| node).unique().filter_map(
+        |node| {
+            nodes
+                .iter()
+                .all(|it| it.node != **node)
+                .then(|| format!("Let the pod onto {node}, the only node that it can use."))
+        },
+    ));
+    for (codes, text) in [
+        (
+            &["no-figure"][..],
+            "Check that the driver runs on the nodes without a figure, and that the class names a pool that they have.",
+        ),
+        (&["volume-too-large"], "Ask for less than the driver's maximumVolumeSize."),
+        (&["volume-limit"], "Raise the volume group's maxLv, or delete a volume."),
+        (&["reserved"], "Wait for the nominated pod to start, or give this one a higher priority."),
+        (&["on-offer", "being-freed", "driver-refused"], "Wait: Berth wakes the pod when the space is settled."),
+    ] {
+        advice.extend(refused_for(codes).next().map(|_| text.to_owned()));
+    }
+    advice
+}

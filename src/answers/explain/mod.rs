@@ -1,0 +1,260 @@
+mod advice;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::pools::{Holder, holders};
+use super::{
+    Question, Unanswerable, clamp, escape, nodes_by_name, not_found, require_fresh, require_in_dump, timestamp,
+};
+use crate::cluster::Cluster;
+use crate::placement::*;
+use crate::quantity::human;
+
+#[derive(Deserialize)]
+pub struct Explain {
+    pub namespace: String,
+    pub pod: String,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub pod: String,
+    /// False if the pod waits because of its volumes.
+    pub fits: bool,
+    pub summary: String,
+    /// The node that the pod is bound to.
+    pub node: Option<String>,
+    /// The pod's local claims.
+    pub claims: Vec<ClaimRow>,
+    /// Empty for a pod that is bound, or that has no local claim.
+    pub nodes: Vec<NodeVerdict>,
+    /// What would help.
+    pub advice: Vec<String>,
+    /// The scheduler's own last word on the pod.
+    pub scheduler_message: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimRow {
+    pub claim: String,
+    pub class: String,
+    /// As the driver rounds it.
+    pub bytes: u64,
+    /// Absent if the claim has no node yet.
+    pub node: Option<String>,
+    /// The reason and the time in the claim's record.
+    pub recorded: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeVerdict {
+    pub node: String,
+    /// Whether filter would pass it.
+    pub fits: bool,
+    /// The refusal as metrics name it, such as `no-space`.
+    pub code: Option<String>,
+    pub reason: Option<String>,
+    pub pools: Vec<PoolView>,
+    pub barred_by: Option<Bar>,
+    /// Why the scheduler would not offer this node to Berth at all. CPU, memory and ports are not checked.
+    pub excluded_by_scheduler: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolView {
+    pub pool: String,
+    /// All of the pod's new claims that may draw on the pool.
+    pub need_bytes: u64,
+    pub size_bytes: u64,
+    pub reported_free_bytes: u64,
+    pub available_bytes: u64,
+    pub held_by: Vec<Holder>,
+}
+
+/// A claim that stands in for its pod.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Bar {
+    pub pod: String,
+    pub claim: String,
+    pub node: String,
+    pub topology_key: String,
+    /// `bound`, `not bound` or `absent`.
+    pub pod_state: String,
+    /// When an absent pod's rules become a mere preference.
+    pub held_until: Option<String>,
+}
+
+impl Question for Explain {
+    type Answer = Explanation;
+
+    fn answer(&self, cluster: &Cluster) -> Result<Explanation, Unanswerable> {
+        require_fresh(cluster)?;
+        require_in_dump(cluster, kinds::PODS)?;
+        let (state, now) = cluster.lock();
+        let pod = state.pods.find(&Key::new(&*self.namespace, &*self.pod)).ok_or_else(|| self.missing(&state))?;
+        let mut explanation = Explanation {
+            pod: pod.key.to_string(),
+            fits: true,
+            node: pod.node.as_deref().map(str::to_owned),
+            claims: placed_claims(&state, pod),
+            scheduler_message: pod.failure().map(str::to_owned),
+            ..Explanation::default()
+        };
+        explanation.summary = match (&pod.node, state.inquire(pod, now)) {
+            (Some(node), _) => why_there(node, &explanation.claims),
+            (None, Opening::NotLocal) => "has no local claim, so the cause is not Berth's: it passes every node".into(),
+            (None, Opening::Undecided(doubt)) => {
+                explanation.fits = false;
+                explanation.advice.push(advice::on_doubt(&doubt));
+                format!("is refused everywhere: {doubt}")
+            }
+            (None, Opening::Ready(inquiry)) => explain_pending(&state, pod, &inquiry, &mut explanation),
+        };
+        Ok(explanation)
+    }
+
+    fn url(&self) -> String {
+        format!("/v1/explain/{}/{}", escape(&self.namespace), escape(&self.pod))
+    }
+}
+
+impl Explain {
+    fn missing(&self, state: &State) -> Unanswerable {
+        match state.pods.values().find(|pod| *pod.key.name == self.pod) {
+            Some(other) => Unanswerable::NotFound(format!(
+                "pod {:?} was not found in namespace {:?}, but there is one in {:?}",
+                self.pod, self.namespace, other.key.namespace
+            )),
+            None => {
+                let neighbours = state.pods.values().filter(|pod| *pod.key.namespace == self.namespace);
+                not_found("pod", &self.pod, neighbours.take(10_000).map(|pod| &*pod.key.name))
+            }
+        }
+    }
+}
+
+fn placed_claims(state: &State, pod: &Pod) -> Vec<ClaimRow> {
+    let row = |key: Key| {
+        let entry = state.claims.find(&key)?;
+        let (node, class) = (state.nodes.get(entry.home?)?, state.class_of(&entry.claim)?);
+        Some(ClaimRow {
+            claim: key.name.to_string(),
+            class: class.class.name.to_string(),
+            bytes: class.round(entry.claim.spec.bytes, entry.claim.spec.shape.block),
+            node: Some(node.node.name.to_string()),
+            recorded: entry.record().map(|record| format!("{:?} at {}", record.reason, timestamp(record.time))),
+        })
+    };
+    pod.claim_keys().filter_map(row).collect()
+}
+
+fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
+    let here = claims.iter().filter(|row| row.node.as_deref() == Some(node));
+    match here.map(|row| format!("{} ({})", row.claim, human(row.bytes.into()))).join(" and ") {
+        volumes if volumes.is_empty() => {
+            format!("is on {node} by the scheduler's choice, not Berth's: it has no local volume there")
+        }
+        volumes => format!("is on {node}, and can run nowhere else, because that node holds {volumes}"),
+    }
+}
+
+/// Fills in the nodes and the advice, and returns the summary.
+fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation: &mut Explanation) -> String {
+    explanation.claims.extend(inquiry.needs().iter().map(|need| ClaimRow {
+        claim: need.claim.name.to_string(),
+        class: need.class.class.name.to_string(),
+        bytes: need.bytes(),
+        node: None,
+        recorded: None,
+    }));
+    explanation.nodes =
+        nodes_by_name(state).into_iter().map(|(id, entry)| verdict(state, pod, inquiry, id, entry)).collect();
+    let eligible: Vec<_> = explanation.nodes.iter().filter(|it| it.excluded_by_scheduler.is_none()).collect();
+    let (passed, all) = (eligible.iter().filter(|it| it.fits).count(), explanation.nodes.len());
+    if eligible.is_empty() && all > 0 {
+        return "is kept from every node by its own node rules, taints or cordons, so the cause is not Berth's".into();
+    }
+    if passed == 0 {
+        explanation.fits = false;
+        explanation.advice = advice::on_refusals(inquiry, &eligible);
+        return format!("fits on 0 of {all} nodes");
+    }
+    match pod.failure() {
+        Some(message) if message.contains(REASON_PREFIX) => {
+            format!(
+                "fits on {passed} of {all} nodes as far as its volumes go; if it stays Pending, the cause on those is not Berth's"
+            )
+        }
+        Some(_) => format!("fits on {passed} of {all} nodes as far as its volumes go, so the cause is not Berth's"),
+        None => format!("fits on {passed} of {all} nodes, and waits for the scheduler named {:?}", pod.scheduler),
+    }
+}
+
+pub(super) fn exclusion(pod: &Pod, needs: &[Need<'_>], node: &Node) -> Option<String> {
+    let outside =
+        |need: &&Need<'_>| need.class.class.topologies.as_ref().is_some_and(|site| !site.contains(&node.labels));
+    if node.cordoned {
+        Some("the node is cordoned".into())
+    } else if !pod.rules.selects(node) {
+        Some("the pod's node selector or affinity".into())
+    } else if let Some(taint) = pod.rules.untolerated(node) {
+        Some(format!("the taint {}", taint.key))
+    } else {
+        needs.iter().find(outside).map(|need| format!("the allowedTopologies of class {}", need.class.class.name))
+    }
+}
+
+fn verdict(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, id: NodeId, entry: &NodeEntry) -> NodeVerdict {
+    let refusal = inquiry.judge(id).err();
+    let drawn_on = inquiry
+        .needs()
+        .iter()
+        .flat_map(|need| state.pools_for(need.class, entry, None).into_iter().map(move |pool| (pool, need)));
+    let view = |(id, needs): (u32, Vec<&Need<'_>>)| {
+        let pool = state.pools.get(id)?;
+        let promised = inquiry.promised(id).map(|(claim, bytes, nominated)| Holder {
+            claim: claim.to_string(),
+            bytes,
+            kind: if nominated { "nominated" } else { "offered" }.into(),
+        });
+        Some(PoolView {
+            pool: pool.key.name.to_string(),
+            need_bytes: clamp(needs.iter().map(|need| Bytes::from(need.cost)).sum()),
+            size_bytes: clamp(pool.balance.size),
+            reported_free_bytes: pool.free()?,
+            available_bytes: clamp(needs.iter().map(|need| inquiry.available(id, need.class)).min()?),
+            held_by: holders(state, pool, promised),
+        })
+    };
+    let bar = |(key, stand_in): (&Name, &StandIn)| {
+        let (pod_state, held_until) = match stand_in.presence {
+            Presence::Bound => ("bound", None),
+            Presence::Unbound { .. } => ("not bound", None),
+            Presence::Absent { held_until } => ("absent", Some(timestamp(held_until))),
+        };
+        Some(Bar {
+            pod: stand_in.claim.sibling(&stand_in.pod.name).to_string(),
+            claim: stand_in.claim.to_string(),
+            node: state.nodes.get(stand_in.node)?.node.name.to_string(),
+            topology_key: key.to_string(),
+            pod_state: pod_state.into(),
+            held_until,
+        })
+    };
+    NodeVerdict {
+        node: entry.node.name.to_string(),
+        fits: refusal.is_none(),
+        code: refusal.map(|refusal| refusal.code().into()),
+        reason: refusal.map(|refusal| inquiry.reason(refusal)),
+        pools: drawn_on.into_group_map().into_iter().filter_map(view).sorted_by(|a, b| a.pool.cmp(&b.pool)).collect(),
+        barred_by: inquiry.barred_by(&entry.node).or_else(|| inquiry.crowded_by(&entry.node)).and_then(bar),
+        excluded_by_scheduler: exclusion(pod, inquiry.needs(), &entry.node),
+    }
+}

@@ -1,0 +1,77 @@
+//! Answers for people, shared by the commands and by `/v1`. They come from the core's own checks, and change nothing.
+//!
+//! The types here are the JSON of both, so a field may be added but never renamed or removed.
+
+pub mod doctor;
+pub mod drain;
+pub mod explain;
+pub mod fit;
+pub mod pools;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::cluster::Cluster;
+use crate::placement::{Kind, NodeId, State, Time};
+use crate::text::{abridge, suggestion};
+
+pub trait Question: Send + 'static {
+    type Answer: Serialize + DeserializeOwned + JsonSchema + Send;
+
+    fn answer(&self, cluster: &Cluster) -> Result<Self::Answer, Unanswerable>;
+
+    /// The route and query that ask the same of a running Berth.
+    fn url(&self) -> String;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unanswerable {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+fn require_fresh(cluster: &Cluster) -> Result<(), Unanswerable> {
+    let stale = cluster.with(|state, now| state.unready(now));
+    if stale.is_empty() {
+        return Ok(());
+    }
+    let denied = cluster.denied().into_iter().find(|(action, _)| stale.iter().any(|kind| action.ends_with(kind)));
+    let why = denied.map(|(_, message)| format!(": {message}")).unwrap_or_default();
+    Err(Unanswerable::Unavailable(format!("cannot answer without a fresh view of {}{why}", stale.join(", "))))
+}
+
+fn require_in_dump(cluster: &Cluster, kind: Kind) -> Result<(), Unanswerable> {
+    cluster.how_to_add(kind).map_or(Ok(()), |how| Err(Unanswerable::NotFound(how)))
+}
+
+fn not_found<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Unanswerable {
+    Unanswerable::NotFound(format!("{what} {:?} was not found{}", abridge(name, 253), suggestion(name, known)))
+}
+
+fn node_named(state: &State, name: &str) -> Result<NodeId, Unanswerable> {
+    state.node_id(name).ok_or_else(|| not_found("node", name, state.nodes.values().map(|entry| &*entry.node.name)))
+}
+
+fn nodes_by_name(state: &State) -> Vec<(NodeId, &crate::placement::NodeEntry)> {
+    let mut nodes: Vec<_> = state.nodes.iter().collect();
+    nodes.sort_by_key(|(_, entry)| &entry.node.name);
+    nodes
+}
+
+fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// JSON numbers for sizes: never negative, and within 64 bits.
+fn clamp(bytes: crate::placement::Bytes) -> u64 {
+    u64::try_from(bytes.max(0)).unwrap_or(u64::MAX)
+}
+
+fn timestamp(time: Time) -> String {
+    jiff::Timestamp::from(time).strftime("%FT%TZ").to_string()
+}

@@ -1,0 +1,83 @@
+//! The commands that only ask: of a cluster, of a dump, or of a running Berth.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::print;
+use super::remote::Remote;
+use super::render::Render;
+use super::source::Source;
+use crate::answers::Question;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Table,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The namespace of a pod [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// How to print the answer; a snapshot is always JSON
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Output,
+
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Options {
+    /// `question` gets the namespace to use. Returns whether the answer is yes.
+    pub async fn ask<Q: Question<Answer: Render>>(&self, question: impl FnOnce(String) -> Q) -> Result<bool> {
+        let progress = spinner();
+        let namespace = |default| self.namespace.clone().unwrap_or(default);
+        let answer: Q::Answer = match self.remote.is_chosen(&self.source)? {
+            true => {
+                let json = self.remote.get(&question(namespace("default".into())).url()).await?;
+                serde_json::from_str(&json).context("the server's answer is not Berth's")?
+            }
+            false => {
+                let (cluster, default) = self.source.open().await?;
+                cluster.read_once(|objects| progress.inc(objects as u64)).await?;
+                question(namespace(default)).answer(&cluster)?
+            }
+        };
+        progress.finish_and_clear();
+        print(&if self.output == Output::Json { crate::text::pretty_json(&answer) } else { answer.render() })?;
+        Ok(answer.is_yes())
+    }
+
+    pub async fn snapshot(&self) -> Result<bool> {
+        let progress = spinner();
+        let text = match self.remote.is_chosen(&self.source)? {
+            true => self.remote.get("/v1/snapshot").await?,
+            false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?,
+        };
+        progress.finish_and_clear();
+        print(&crate::text::inert_json(&text))?;
+        Ok(true)
+    }
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+fn spinner() -> ProgressBar {
+    let count = |state: &indicatif::ProgressState, out: &mut dyn std::fmt::Write| {
+        if state.pos() > 0 {
+            let _cosmetic = write!(out, ": {} objects", state.pos());
+        }
+    };
+    let style = ProgressStyle::with_template("{spinner} Reading{count} ({elapsed})")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner =
+        ProgressBar::new_spinner().with_style(style.with_key("count", count)).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    spinner
+}

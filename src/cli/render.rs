@@ -1,0 +1,223 @@
+//! Answers as text, with tables as kubectl prints them.
+
+use comfy_table::{Table, presets};
+use itertools::Itertools;
+
+use crate::answers::doctor::Diagnosis;
+use crate::answers::drain::Drain;
+use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
+use crate::answers::fit::Fitting;
+use crate::answers::pools::{Holder, PoolList, PoolRow};
+use crate::text::inert;
+
+const MOST_HOLDERS: usize = 3;
+const BAR_WIDTH: usize = 10;
+
+pub trait Render {
+    fn is_yes(&self) -> bool;
+
+    fn render(&self) -> String;
+}
+
+/// Paragraphs with a blank line between them. All text passes through here, and is made inert.
+#[derive(Default)]
+struct Page(Vec<String>);
+
+impl Page {
+    fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.0.push(lines.into_iter().map(|line| format!("{}\n", inert(&line))).collect());
+        self
+    }
+
+    fn line(self, line: String) -> Self {
+        self.lines([line])
+    }
+
+    fn list(self, heading: &str, items: impl IntoIterator<Item = String>) -> Self {
+        let items: Vec<_> = items.into_iter().map(|item| format!("  {item}")).collect();
+        if items.is_empty() { self } else { self.lines([heading.to_owned()].into_iter().chain(items)) }
+    }
+
+    fn table<const N: usize>(mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(header);
+        table.add_rows(
+            rows.into_iter()
+                .map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { inert(&cell).into_owned() })),
+        );
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+        self.0.extend((!table.is_empty()).then(|| table.trim_fmt() + "\n"));
+        self
+    }
+
+    fn finish(self) -> String {
+        self.0.join("\n")
+    }
+}
+
+fn size(bytes: u64) -> String {
+    crate::quantity::human(bytes.into())
+}
+
+fn holder(it: &Holder) -> String {
+    let kind = if it.kind == "volume" { String::new() } else { format!(" {}", it.kind) };
+    format!("{} ({}{kind})", it.claim, size(it.bytes))
+}
+
+fn why(verdict: &NodeVerdict) -> String {
+    let holders = || verdict.pools.iter().flat_map(|pool| &pool.held_by);
+    let own = match (&verdict.barred_by, verdict.code.as_deref()) {
+        (Some(bar), Some("anti-affinity" | "spread")) => {
+            Some(format!("claim {} on {} stands in for pod {} ({})", bar.claim, bar.node, bar.pod, bar.pod_state))
+        }
+        (_, Some("no-space" | "reserved" | "on-offer" | "being-freed")) if holders().next().is_some() => {
+            let more = holders()
+                .count()
+                .checked_sub(MOST_HOLDERS)
+                .filter(|more| *more > 0)
+                .map(|more| format!(" and {more} more"));
+            Some(format!("held by {}{}", holders().take(MOST_HOLDERS).map(holder).join(", "), more.unwrap_or_default()))
+        }
+        _ => verdict.reason.clone(),
+    };
+    own.into_iter()
+        .chain(verdict.excluded_by_scheduler.iter().map(|cause| format!("the scheduler excludes it: {cause}")))
+        .join("; ")
+}
+
+impl Render for Explanation {
+    fn is_yes(&self) -> bool {
+        self.fits
+    }
+
+    fn render(&self) -> String {
+        let claims = self.claims.iter().map(|it| {
+            [
+                it.claim.clone(),
+                it.class.clone(),
+                size(it.bytes),
+                it.node.clone().unwrap_or_default(),
+                it.recorded.clone().unwrap_or_default(),
+            ]
+        });
+        let nodes = self.nodes.iter().map(|it| {
+            let column = |cell: fn(&PoolView) -> String| it.pools.iter().map(cell).join(",");
+            [
+                it.node.clone(),
+                it.code.clone().unwrap_or_else(|| "fits".into()),
+                column(|pool| pool.pool.clone()),
+                column(|pool| size(pool.need_bytes)),
+                column(|pool| size(pool.available_bytes)),
+                why(it),
+            ]
+        });
+        Page::default()
+            .line(format!("Pod {} {}.", self.pod, self.summary))
+            .table(["CLAIM", "CLASS", "SIZE", "NODE", "RECORD"], claims)
+            .table(["NODE", "VERDICT", "POOL", "NEED", "AVAILABLE", "WHY"], nodes)
+            .list("What would help:", self.advice.clone())
+            .list("The scheduler says:", self.scheduler_message.clone().filter(|_| self.fits))
+            .finish()
+    }
+}
+
+fn usage(pool: &PoolRow) -> String {
+    let share = 1.0 - (pool.available_bytes as f64 / pool.size_bytes.max(1) as f64).min(1.0);
+    let filled = (share * BAR_WIDTH as f64).round() as usize;
+    format!("[{:.<BAR_WIDTH$}] {:.0}%", "#".repeat(filled), share * 100.0)
+}
+
+impl Render for PoolList {
+    fn is_yes(&self) -> bool {
+        true
+    }
+
+    fn render(&self) -> String {
+        if self.pools.is_empty() {
+            return "No driver reports a pool.\n".into();
+        }
+        let pools = self.pools.iter().map(|it| {
+            let [total, free, committed, offered, available] =
+                [it.size_bytes, it.reported_free_bytes, it.committed_bytes, it.offered_bytes, it.available_bytes]
+                    .map(size);
+            [it.node.clone(), it.pool.clone(), it.source.clone(), total, free, committed, offered, available, usage(it)]
+        });
+        let claims = self.pools.iter().flat_map(|pool| {
+            pool.claims
+                .iter()
+                .flatten()
+                .map(|it| [pool.node.clone(), pool.pool.clone(), it.claim.clone(), size(it.bytes), it.kind.clone()])
+        });
+        Page::default()
+            .table(["NODE", "POOL", "SOURCE", "SIZE", "FREE", "COMMITTED", "OFFERED", "AVAILABLE", "USAGE"], pools)
+            .table(["NODE", "POOL", "CLAIM", "SIZE", "KIND"], claims)
+            .finish()
+    }
+}
+
+impl Render for Fitting {
+    fn is_yes(&self) -> bool {
+        self.fits
+    }
+
+    fn render(&self) -> String {
+        let asked = format!("{} x {} of class {}", self.replicas, size(self.bytes), self.class);
+        let verdict = match self.largest_bytes {
+            None => format!("Yes, {asked} would fit."),
+            Some(0) => format!("No, {asked} would not fit, at any size."),
+            // Rounded for display, it could be a size that does not fit.
+            Some(largest) => format!(
+                "No, {asked} would not fit. The largest size that would is {}.",
+                crate::quantity::exact(largest)
+            ),
+        };
+        let rows = self
+            .placements
+            .iter()
+            .zip(1..)
+            .map(|(it, replica): (_, u32)| [replica.to_string(), it.node.clone(), size(it.available_bytes)]);
+        let refusals = self.refusals.iter().map(|(code, nodes)| format!("{code}: {nodes}"));
+        Page::default()
+            .line(verdict)
+            .table(["REPLICA", "NODE", "AVAILABLE"], rows)
+            .list(&format!("Nodes that refuse replica {}:", self.placements.len() + 1), refusals)
+            .finish()
+    }
+}
+
+impl Render for Drain {
+    fn is_yes(&self) -> bool {
+        self.fits
+    }
+
+    fn render(&self) -> String {
+        let verdict = match self.pods.iter().filter(|pod| pod.rebuild_on.is_none()).count() {
+            _ if self.pods.is_empty() => format!("No volume ties a pod to {}.", self.node),
+            0 => format!("Yes, there is room to rebuild all that is tied to {}. Berth moves no data.", self.node),
+            stuck => {
+                format!("No, {stuck} of {} tied to {} could not be rebuilt elsewhere.", self.pods.len(), self.node)
+            }
+        };
+        let rows = self.pods.iter().map(|it| {
+            let pod = it.pod.as_ref().map(|pod| if it.present { pod.clone() } else { format!("{pod} (absent)") });
+            let [pod, node, reason] = [pod, it.rebuild_on.clone(), it.reason.clone()].map(Option::unwrap_or_default);
+            [pod, it.claims.join(","), size(it.bytes), node, reason]
+        });
+        Page::default().line(verdict).table(["POD", "CLAIMS", "SIZE", "REBUILD ON", "WHY"], rows).finish()
+    }
+}
+
+impl Render for Diagnosis {
+    fn is_yes(&self) -> bool {
+        self.healthy
+    }
+
+    fn render(&self) -> String {
+        if self.healthy {
+            return "No problems found.\n".into();
+        }
+        let rows = self.findings.iter().map(|it| [it.code.clone(), it.subject.clone(), it.problem.clone()]);
+        let fixes = self.findings.iter().map(|it| format!("{}: {}", it.code, it.fix)).unique();
+        Page::default().table(["PROBLEM", "SUBJECT", "DETAIL"], rows).list("Fixes:", fixes).finish()
+    }
+}
