@@ -1,0 +1,93 @@
+//! One HTTP/1.1 connection, kept open as kube-scheduler keeps its own.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use http::{Method, Request, header};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper_util::rt::TokioIo;
+use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// One side's share of the certificates that Berth made in its `--tls-dir`.
+pub struct Identity {
+    pub roots: RootCertStore,
+    pub chain: Vec<CertificateDer<'static>>,
+    pub key: PrivateKeyDer<'static>,
+}
+
+impl Identity {
+    pub fn read(tls_dir: &Path, side: &str) -> anyhow::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(tls_dir.join("ca.crt"))?)?;
+        let chain = vec![CertificateDer::from_pem_file(tls_dir.join(format!("{side}.crt")))?];
+        Ok(Self { roots, chain, key: PrivateKeyDer::from_pem_file(tls_dir.join(format!("{side}.key")))? })
+    }
+}
+
+pub struct Connection(SendRequest<Full<Bytes>>);
+
+impl Connection {
+    pub async fn plain(address: SocketAddr) -> anyhow::Result<Self> {
+        Self::over(connect(address).await?).await
+    }
+
+    pub async fn mutual_tls(address: SocketAddr, tls_dir: &Path) -> anyhow::Result<Self> {
+        let Identity { roots, chain, key } = Identity::read(tls_dir, "client")?;
+        let tls = rustls::ClientConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
+        let tls = tls.with_root_certificates(roots).with_client_auth_cert(chain, key)?;
+        let connector = tokio_rustls::TlsConnector::from(Arc::new(tls));
+        Self::over(connector.connect(address.ip().into(), connect(address).await?).await?).await
+    }
+
+    pub async fn get(&mut self, path: &str) -> anyhow::Result<Bytes> {
+        self.call(Method::GET, path, Bytes::new()).await
+    }
+
+    pub async fn post(&mut self, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
+        self.call(Method::POST, path, body).await
+    }
+
+    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> anyhow::Result<Self> {
+        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(Self(sender))
+    }
+
+    /// The whole body of a successful reply.
+    async fn call(&mut self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
+        let request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
+        let request = request.header(header::CONTENT_TYPE, "application/json").body(Full::new(body))?;
+        let exchange = async {
+            self.0.ready().await?;
+            let (head, body) = self.0.send_request(request).await?.into_parts();
+            anyhow::Ok((head.status, body.collect().await?.to_bytes()))
+        };
+        let (status, body) = tokio::time::timeout(PATIENCE, exchange).await.context(format!("{path} hangs"))??;
+        ensure!(status.is_success(), "{path} answered {status}: {}", String::from_utf8_lossy(&body));
+        Ok(body)
+    }
+}
+
+/// The cryptography that Berth uses.
+pub fn ring() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, and no handshake is timed")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+async fn connect(address: SocketAddr) -> std::io::Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
