@@ -5,4 +5,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod api_faults;
+mod bind;
+mod burst;
 mod control;
+mod crashes;
+mod preemption;
+mod quiet;
+mod record;
+mod rules;
+mod sources;
+mod space;
+mod stale_views;
+mod waking;

@@ -20,8 +20,9 @@ pub const RECORD: &str = "berth.scheduler/placement";
 
 /// Parts of the reasons for which Berth refuses a node.
 pub const UNDECIDED: &str = "cannot decide yet";
-pub const NO_ROOM: &str = "NO_ROOM";
-pub const KEPT_APART: &str = "anti-affinity";
+pub const NO_ROOM: &str = "not enough free space";
+pub const RESERVED: &str = "kept for a nominated pod";
+pub const KEPT_APART: &str = "anti-affinity with a pod whose volume is here";
 
 /// A command for the binary under test: the one named in `BERTH_TEST_BINARY`, or else the one that Cargo built.
 pub fn command() -> Command {

@@ -1,0 +1,122 @@
+//! Whatever the API server does, Berth stays up, says that it cannot decide, and recovers by itself.
+
+use serde_json::Value;
+
+use crate::burst::{Burst, VOLUME_GI};
+use crate::support::berth::UNDECIDED;
+use crate::support::driver::Source;
+use crate::support::proxy::Fault;
+use crate::support::stage::{Setup, Stage};
+use crate::support::wait::wait_until;
+use crate::support::workload::Pod;
+
+/// A new node with room for two volumes, and a pod that Berth is known to pass there.
+struct Witness {
+    node: String,
+    pod: Pod,
+    stored: Value,
+}
+
+impl Witness {
+    fn prepare(stage: &Stage, name: &str) -> Self {
+        stage.driver.add_node(name, 2 * VOLUME_GI);
+        let pod = Pod::new(&format!("{name}-witness")).claim(VOLUME_GI).spec("schedulerName", "nobody");
+        let stored = pod.create(&stage.api);
+        wait_until("Berth to pass the node", || stage.berth.filter(&stored, &[name]).passed == [name]);
+        Self { node: name.to_owned(), pod, stored }
+    }
+
+    /// The view of `resource` must show as stale in readiness, metrics and reasons, and nowhere else.
+    fn sees_a_stale_view(&self, stage: &Stage, resource: &str) {
+        let berth = &stage.berth;
+        wait_until(&format!("the view of {resource} to be stale"), || {
+            berth.metrics().value("berth_view_fresh", &[("kind", resource)]) == Some(0.0)
+        });
+        assert_eq!((berth.probe("/readyz"), berth.probe("/healthz")), (Some(503), Some(200)));
+        assert_eq!(berth.metrics().value("berth_ready", &[]), Some(0.0));
+        let verdict = berth.filter(&self.stored, &[&self.node]);
+        assert!(verdict.passed.is_empty() && verdict.is_undecided(), "{verdict:?}");
+
+        let mut without_claims = Pod::new("web").manifest;
+        without_claims["metadata"]["namespace"] = "default".into();
+        without_claims["metadata"]["uid"] = "5d3a1c52-7f0e-4b69-9c1d-2e8f6a4b7c90".into();
+        assert_eq!(berth.filter(&without_claims, &[&self.node]).passed, [self.node.as_str()]);
+    }
+}
+
+/// Plays a fault that only Berth suffers. Pods that arrive meanwhile must wait, and fill the new node afterwards.
+fn outlive(stage: &mut Stage, name: &str, resource: &str, begin: impl Fn(&Stage), end: impl Fn(&Stage)) {
+    let witness = Witness::prepare(stage, name);
+    begin(stage);
+    witness.sees_a_stale_view(stage, resource);
+    witness.pod.delete(&stage.api);
+    let burst = Burst::submit(stage, name);
+    stage.refused(&format!("{name}-0"), UNDECIDED);
+
+    end(stage);
+    stage.berth.wait_until_ready();
+    burst.assert_fills_the_disks(stage);
+}
+
+fn outlive_proxy_fault(stage: &mut Stage, name: &str, fault: &Fault) {
+    let begin = |stage: &Stage| stage.proxy().inject(fault.clone(), |_| true);
+    outlive(stage, name, "persistentvolumeclaims", begin, |stage| stage.proxy().heal());
+}
+
+#[test]
+fn the_api_server_answers_with_errors() {
+    let mut stage = Setup::new(Source::TopoLvm).proxied().start();
+    for status in [429, 500, 503, 410] {
+        outlive_proxy_fault(&mut stage, &format!("status-{status}"), &Fault::Status(status));
+    }
+}
+
+#[test]
+fn the_api_server_is_silent_on_open_connections() {
+    let mut stage = Setup::new(Source::TopoLvm).proxied().start();
+    outlive_proxy_fault(&mut stage, "silence", &Fault::Silence);
+}
+
+#[test]
+fn the_api_server_is_stopped_and_restarted() {
+    let mut stage = Setup::new(Source::TopoLvm).start();
+    let witness = Witness::prepare(&stage, "n0");
+    stage.plane.api_server.kill();
+    witness.sees_a_stale_view(&stage, "nodes");
+
+    stage.plane.restart_api_server();
+    witness.pod.delete(&stage.api);
+    stage.berth.wait_until_ready();
+    Burst::submit(&stage, "pod").assert_fills_the_disks(&stage);
+}
+
+#[test]
+fn the_api_server_is_down_when_berth_starts() {
+    let mut stage = Setup::new(Source::TopoLvm).start_without_scheduler();
+    let witness = Witness::prepare(&stage, "n0");
+    stage.plane.api_server.kill();
+    stage.berth.process.restart();
+    wait_until("Berth to listen", || stage.berth.probe("/healthz").is_some());
+    witness.sees_a_stale_view(&stage, "nodes");
+
+    stage.plane.restart_api_server();
+    witness.pod.delete(&stage.api);
+    stage.berth.wait_until_ready();
+    stage.start_scheduler();
+    Burst::submit(&stage, "pod").assert_fills_the_disks(&stage);
+}
+
+#[test]
+fn a_right_is_revoked_and_given_back() {
+    let mut stage = Setup::new(Source::TopoLvm).start();
+    let resource = "persistentvolumes";
+    outlive(&mut stage, "revoked", resource, |stage| stage.account.revoke(resource), |stage| stage.account.restore());
+}
+
+#[test]
+fn the_token_rotates() {
+    let mut stage = Setup::new(Source::TopoLvm).disks(&[2 * VOLUME_GI]).start();
+    stage.account.rotate_token(&stage.plane);
+    Burst::submit(&stage, "pod").assert_fills_the_disks(&stage);
+    stage.berth.wait_until_ready();
+}

@@ -1,0 +1,102 @@
+//! No useless eviction.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use crate::support::api::PODS;
+use crate::support::berth::{NO_ROOM, RESERVED};
+use crate::support::control_plane::KUBERNETES_1_21;
+use crate::support::driver::Source;
+use crate::support::stage::{EARLY, Setup, Stage, URGENT};
+use crate::support::wait::{assert_stays, wait_until};
+use crate::support::workload::{Node, Pod, SELECTED_NODE, claim_annotation, node_of, placements};
+
+/// A node with room for one `hog` or one `urgent` pod, but not both.
+fn small_node(name: &str) -> Node {
+    Node::new(name).cpu("4")
+}
+
+fn hog(node: &str) -> Pod {
+    Pod::new(&format!("hog-{node}")).cpu("3").spec("nodeName", node)
+}
+
+fn urgent() -> Pod {
+    Pod::new("urgent").cpu("3").spec("priorityClassName", URGENT)
+}
+
+fn bound_pods(stage: &Stage) -> Vec<String> {
+    placements(&stage.api).into_keys().collect_vec()
+}
+
+/// This release panics on a preemption candidate without victims.
+#[test]
+fn a_pod_that_fits_no_disk_evicts_nobody_on_kubernetes_1_21() {
+    let mut stage = Setup::new(Source::TopoLvm).release(KUBERNETES_1_21).disks(&[100; 3]).start();
+    for node in ["n0", "n1", "n2"] {
+        hog(node).create(&stage.api);
+    }
+    urgent().claim(30_000).create(&stage.api);
+    stage.refused("urgent", NO_ROOM);
+
+    Pod::new("next").claim(10).create(&stage.api);
+    stage.placed("next");
+    stage.scheduler().assert_running();
+    assert_eq!(bound_pods(&stage), ["hog-n0", "hog-n1", "hog-n2", "next"]);
+    stage.driver.assert_no_try_on_a_full_disk();
+}
+
+#[test]
+fn preemption_evicts_one_pod_on_the_only_node_with_the_disk() {
+    let disks = [("n0", 70), ("n1", 70), ("n2", 70), ("n3", 200)];
+    let add_node = |setup: Setup, (name, disk)| setup.node(small_node(name), &[disk]);
+    let mut stage = disks.into_iter().fold(Setup::new(Source::TopoLvm), add_node).start_without_scheduler();
+    for node in ["n0", "n1", "n2"] {
+        hog(node).create(&stage.api);
+    }
+    // The dearest victim, which the scheduler by itself would take last.
+    hog("n3").spec("priorityClassName", EARLY).create(&stage.api);
+    urgent().claim(50).claim(50).create(&stage.api);
+    stage.start_scheduler();
+
+    assert_eq!(stage.placed("urgent"), "n3");
+    assert_eq!(bound_pods(&stage), ["hog-n0", "hog-n1", "hog-n2", "urgent"]);
+    stage.driver.assert_no_try_on_a_full_disk();
+}
+
+#[test]
+fn a_nominated_pod_keeps_its_space_while_its_victim_shuts_down() {
+    let stage = Setup::new(Source::TopoLvm).node(small_node("n0"), &[100]).start();
+    // Without a kubelet, a pod with a grace period stays until it is deleted by force.
+    let victim = hog("n0").spec("terminationGracePeriodSeconds", 600);
+    victim.create(&stage.api);
+    urgent().claim(60).create(&stage.api);
+    wait_until("the nomination", || stage.api.get(&format!("{PODS}/urgent"))["status"]["nominatedNodeName"] == "n0");
+
+    Pod::new("lesser").claim(60).create(&stage.api);
+    stage.refused("lesser", RESERVED);
+    Pod::new("modest").claim(40).create(&stage.api);
+    stage.placed("modest");
+
+    victim.delete_pod(&stage.api);
+    assert_eq!(stage.placed("urgent"), "n0");
+    assert_eq!(claim_annotation(&stage.api, "lesser-0", SELECTED_NODE), None);
+    stage.driver.assert_no_try_on_a_full_disk();
+}
+
+/// The scheduler does not watch LVMNodes, and it blames the processor, so only Berth can make it try again.
+#[test]
+fn a_preemption_that_was_refused_for_disk_happens_once_the_disk_has_grown() {
+    let mut stage = Setup::new(Source::OpenEbsLvm).node(small_node("n0"), &[100]).start_without_scheduler();
+    hog("n0").create(&stage.api);
+    urgent().claim(150).create(&stage.api);
+    stage.start_scheduler();
+    stage.refused("urgent", "Insufficient cpu");
+    assert!(stage.berth.metrics().sum("berth_requests_total", &[("verb", "preempt")]) > 0.0);
+    // Longer than the scheduler's backoff, so that no retry of its own is still due.
+    assert_stays("nobody is evicted", Duration::from_secs(3), || node_of(&stage.api, "hog-n0").is_some());
+
+    stage.driver.grow("n0", 100);
+    assert_eq!(stage.placed("urgent"), "n0");
+    assert_eq!(bound_pods(&stage), ["urgent"]);
+}

@@ -1,0 +1,38 @@
+//! The record that Berth keeps on each claim.
+
+use serde_json::json;
+
+use crate::support::api::{CLAIMS, uid_of};
+use crate::support::berth::{NO_ROOM, RECORD};
+use crate::support::driver::Source;
+use crate::support::stage::Setup;
+use crate::support::wait::wait_until;
+use crate::support::workload::{GI, Pod, claim_annotation};
+
+#[test]
+fn a_claim_gets_its_record_once_it_has_a_node_and_berth_reads_it_back() {
+    let mut stage = Setup::new(Source::TopoLvm).disks(&[100]).start();
+    let pod = Pod::new("db").claim(10).claim(30).label("app", "db").create(&stage.api);
+    Pod::new("too-big").claim(500).create(&stage.api);
+    stage.placed("db");
+    stage.refused("too-big", NO_ROOM);
+
+    for (name, gibibytes) in [("db-0", 10), ("db-1", 30)] {
+        let (record, claim) = (stage.record(name), stage.api.get(&format!("{CLAIMS}/{name}")));
+        assert_eq!(record["version"], 1);
+        assert_eq!(record["claimUid"], uid_of(&claim));
+        assert_eq!(record["node"], "n0");
+        assert_eq!(record["bytes"], gibibytes * GI);
+        assert_eq!(record["pod"]["uid"], uid_of(&pod));
+        assert_eq!(record["pod"]["labels"], json!({"app": "db"}));
+    }
+    assert_eq!(claim_annotation(&stage.api, "too-big-0", RECORD), None);
+
+    // The volumes are too young to be surely in the figure, so without the records the pool would seem to hold 60Gi.
+    wait_until("the driver to report", || stage.driver.is_idle());
+    stage.berth.restart();
+    let metrics = stage.berth.metrics();
+    let pool = [("node", "n0"), ("pool", "ssd")];
+    assert_eq!(metrics.value("berth_pool_size_bytes", &pool), Some((100 * GI) as f64));
+    assert_eq!(metrics.value("berth_pool_available_bytes", &pool), Some((60 * GI) as f64));
+}
