@@ -1,0 +1,19 @@
+//! `berth serve --from` as its callers see it. These tests need no control plane.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod fixture;
+mod server;
+mod socket;
+
+mod access;
+mod certificates;
+mod connections;
+mod limits;
+mod logs;
+mod protocol;
+mod shutdown;
+mod topolvm;
