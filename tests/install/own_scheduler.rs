@@ -88,6 +88,7 @@ fn the_other_pair_takes_over_in_the_middle_of_a_burst() {
     assert_ne!(cluster.leader().unwrap(), first);
     cluster.driver.resume();
     cluster.run_until("every pod to be placed or refused", |cluster| {
+        cluster.driver.assert_no_try_on_a_full_disk();
         let refused = api.list(PODS).iter().filter(|pod| why_pending(pod).is_some()).count();
         (placements(&api).len(), refused) == (40, 10) && cluster.driver.is_idle()
     });
