@@ -24,13 +24,13 @@ const PATIENCE: Duration = Duration::from_secs(600);
 #[derive(clap::Args)]
 pub struct Load {
     /// Pods placed in a round, and so the number of timings of each verb. Whole Nodes get a fifth as many.
-    #[arg(long, default_value_t = 500, value_parser = value_parser!(u32).range(5..))]
+    #[arg(long, default_value_t = 300, value_parser = value_parser!(u32).range(5..))]
     pub pods: u32,
     /// Changes a second to pods, nodes and claims, at every size and throughout the round.
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
     pub changes: u32,
     /// Seconds without requests over which the CPU for a change is measured.
-    #[arg(long, default_value_t = 8, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..))]
     pub cpu_seconds: u64,
 }
 
