@@ -60,20 +60,24 @@ fn main() {
     let mut dice = Rng::with_seed(seed);
     let mut soak = Soak::new(Duration::from_secs(options.minutes * 60), dice.fork());
 
-    let mut deck = Vec::new();
-    while soak.started.elapsed() < soak.length {
-        for _ in 0..FAULTS_BETWEEN_RESTS {
-            soak.churn_for(Duration::from_secs(dice.u64(4..12)));
-            // Dealt from a deck, so that even a short run meets every kind.
-            if deck.is_empty() {
-                deck = Trouble::ALL.to_vec();
-                dice.shuffle(&mut deck);
-            }
-            let resource = dice.choice(FOLLOWED).unwrap();
-            soak.suffer(deck.pop().unwrap(), resource, Duration::from_secs(dice.u64(2..15)));
+    // Dealt from a deck, so that a few minutes meet every kind. Berth's death comes first, as it is not allowed late.
+    let mut deck = vec![Trouble::BerthKilled];
+    for turn in 1.. {
+        soak.churn_for(Duration::from_secs(dice.u64(4..12)));
+        if deck.is_empty() {
+            deck = Trouble::ALL.to_vec();
+            dice.shuffle(&mut deck);
         }
-        soak.rest();
+        let resource = dice.choice(FOLLOWED).unwrap();
+        soak.suffer(deck.pop().unwrap(), resource, Duration::from_secs(dice.u64(2..15)));
+        if soak.started.elapsed() >= soak.length {
+            break;
+        }
+        if turn % FAULTS_BETWEEN_RESTS == 0 {
+            soak.rest();
+        }
     }
+    soak.rest();
     soak.report();
 }
 

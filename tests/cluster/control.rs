@@ -1,25 +1,39 @@
-//! The harness can see the fault that the other tests rule out.
+//! Without Berth, the harness sees the faults that the other tests and the soak rule out.
 
 use serde_json::json;
 
+use crate::support::audit::Audit;
 use crate::support::control_plane::ControlPlane;
 use crate::support::driver::{Driver, Source};
 use crate::support::scheduler;
 use crate::support::wait::{wait_for, wait_until};
-use crate::support::workload::{Pod, node_of};
+use crate::support::workload::{HOSTNAME, Pod, node_of};
 
 #[test]
-fn without_berth_the_scheduler_sends_a_claim_to_a_full_disk() {
+fn the_harness_sees_a_broken_rule_a_forgotten_pod_and_a_try_on_a_full_disk() {
     let plane = ControlPlane::start();
-    let driver = Driver::start(&plane.api, Source::TopoLvm);
+    let api = &plane.api;
+    let driver = Driver::start(api, Source::TopoLvm);
     driver.add_node("n0", 100);
     let _scheduler = scheduler::start(&plane, &json!({}));
 
-    Pod::new("first").claim(60).create(&plane.api);
-    wait_for("the first pod to be placed", || node_of(&plane.api, "first"));
-    driver.assert_no_try_on_a_full_disk();
+    let replicas = ["db-0", "db-1"].map(|name| Pod::new(name).claim(30).apart("db", HOSTNAME));
+    for replica in &replicas {
+        replica.create(api);
+        wait_for("the replica to be placed", || node_of(api, replica.name()));
+        replica.delete_pod(api);
+    }
+    assert_eq!(Audit::take(api, &driver, &replicas).broken_rules()[0], "db-0 and db-1 both have a volume on n0");
 
-    Pod::new("second").claim(60).create(&plane.api);
+    let ignored = [("fitting", 40), ("too-big", 50)];
+    let ignored = ignored.map(|(name, size)| Pod::new(name).claim(size).spec("schedulerName", "nobody"));
+    for pod in &ignored {
+        pod.create(api);
+    }
+    assert_eq!(Audit::take(api, &driver, &ignored).waiting_although_they_fit(), ["fitting fits on n0"]);
+
+    driver.assert_no_try_on_a_full_disk();
+    Pod::new("blind").claim(50).create(api);
     wait_until("a try on the full disk", || !driver.tries_on_full_disks().is_empty());
     assert_eq!(driver.free()["n0"], [40]);
 }
