@@ -58,6 +58,6 @@ async fn carry_out(cluster: Arc<Cluster>, duty: Duty) {
         }
         Duty::Record(write) => cluster.write_record(write).await,
         Duty::Wake(claim) => cluster.wake(&claim).await,
-        Duty::Nudge(pod, uid) => cluster.nudge(&pod, uid).await,
+        Duty::Nudge(nudge) => cluster.nudge(nudge).await,
     }
 }

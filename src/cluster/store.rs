@@ -16,6 +16,7 @@ use crate::manifest::Meta;
 use crate::placement::*;
 
 const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
+const NO_SUCH_NODE: &str = "berth-retry.invalid";
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 /// These three keep a bind within the scheduler's five seconds.
 const RECORDS_BEFORE_BIND: Duration = Duration::from_millis(900);
@@ -37,6 +38,14 @@ fn path_of(plural: &str, key: &Key) -> String {
     let [namespace, name] =
         [&key.namespace, &key.name].map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>());
     format!("/api/v1/namespaces/{namespace}/{plural}/{name}")
+}
+
+/// Metadata for a patch that cannot land on a successor of the same name, nor on another version if one is given.
+fn guarded(uid: Uid, version: Option<u64>, annotations: Value) -> Value {
+    match version.filter(|version| *version != 0) {
+        Some(version) => json!({"uid": uid, "annotations": annotations, "resourceVersion": version.to_string()}),
+        None => json!({"uid": uid, "annotations": annotations}),
+    }
 }
 
 impl Cluster {
@@ -74,21 +83,12 @@ impl Cluster {
     }
 
     pub(super) async fn write_record(self: Arc<Self>, write: RecordWrite) {
-        #[derive(Deserialize)]
-        struct Written {
-            metadata: Meta,
-        }
-        // The UID keeps the record off a successor of the same name.
-        let mut metadata =
-            json!({"uid": write.record.claim_uid, "annotations": {RECORD_ANNOTATION: write.record.to_json()}});
-        if let (Some(version), Some(metadata)) = (write.if_version, metadata.as_object_mut()) {
-            metadata.insert("resourceVersion".into(), version.to_string().into());
-        }
         let version = match &self.store {
             Store::Memory(_) => self.with(|state, _| state.claims.find(&write.claim).map(|entry| entry.claim.version)),
             Store::Api(api) => {
-                let reply = self.patch(api, "record", kinds::CLAIMS, &write.claim, metadata).await;
-                reply.ok().map(|json| serde_json::from_str::<Written>(&json).map_or(0, |it| it.metadata.version()))
+                let annotations = json!({RECORD_ANNOTATION: write.record.to_json()});
+                let patch = json!({"metadata": guarded(write.record.claim_uid, write.if_version, annotations)});
+                self.patch(api, "record", kinds::CLAIMS, &write.claim, &patch).await
             }
         };
         self.with(|state, now| state.record_written(write, version, now));
@@ -100,36 +100,41 @@ impl Cluster {
         let written = match &self.store {
             Store::Memory(_) => true,
             Store::Api(api) => {
-                let metadata = json!({"annotations": {RETRY_ANNOTATION: self.now()}});
-                self.patch(api, "wake", kinds::CLAIMS, claim, metadata).await.is_ok()
+                let patch = json!({"metadata": {"annotations": {RETRY_ANNOTATION: self.now()}}});
+                self.patch(api, "wake", kinds::CLAIMS, claim, &patch).await.is_some()
             }
         };
         self.with(|state, now| state.wake_ended(written, now));
     }
 
-    pub(super) async fn nudge(&self, pod: &Key, uid: Uid) {
-        if let Store::Api(api) = &self.store {
-            let metadata = json!({"uid": uid, "annotations": {RETRY_ANNOTATION: self.now()}});
-            // The status subresource takes annotations too, and needs no right to change what a pod runs.
-            let _logged = self.patch(api, "wake", "pods/status", pod, metadata).await;
+    /// The status subresource takes annotations too, and needs no right to change what a pod runs.
+    pub(super) async fn nudge(&self, Nudge { pod, uid, renominate_at }: Nudge) {
+        let Store::Api(api) = &self.store else { return };
+        let annotations = json!({RETRY_ANNOTATION: self.now()});
+        let write = async |version, status: Value| {
+            let patch = json!({"metadata": guarded(uid, version, annotations.clone()), "status": status});
+            self.patch(api, "wake", "pods/status", &pod, &patch).await
+        };
+        if renominate_at.is_none() {
+            write(None, json!({})).await;
+        } else if let Some(version) = write(renominate_at, json!({"nominatedNodeName": NO_SUCH_NODE})).await {
+            write(Some(version), json!({"nominatedNodeName": null})).await;
         }
     }
 
-    async fn patch(
-        &self,
-        api: &Api,
-        purpose: &'static str,
-        resource: &str,
-        key: &Key,
-        metadata: Value,
-    ) -> Result<String, Error> {
+    /// Returns the object's new resource version, or `None` if the write failed.
+    async fn patch(&self, api: &Api, purpose: &'static str, resource: &str, key: &Key, patch: &Value) -> Option<u64> {
+        #[derive(Deserialize)]
+        struct Written {
+            metadata: Meta,
+        }
         let path = match resource.split_once('/') {
             Some((plural, subresource)) => format!("{}/{subresource}", path_of(plural, key)),
             None => path_of(resource, key),
         };
-        let result = api.call(Method::PATCH, &path, Some(&json!({"metadata": metadata})), WRITE_DEADLINE).await;
+        let result = api.call(Method::PATCH, &path, Some(patch), WRITE_DEADLINE).await;
         self.note_write(purpose, "patch", resource, key, &result);
-        result
+        result.ok().map(|json| serde_json::from_str::<Written>(&json).map_or(0, |it| it.metadata.version()))
     }
 
     pub(super) fn note_write(

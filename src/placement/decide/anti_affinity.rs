@@ -39,7 +39,11 @@ impl StandIn {
     /// A stand-in is a fact, never a lock: it yields to a pod that could preempt it, and to time.
     pub fn binds(&self, pod: &Pod, now: Time) -> bool {
         let expired = matches!(self.presence, Presence::Absent { held_until } if now >= held_until);
-        !self.is_own(pod) && !expired && !(pod.may_preempt && pod.priority > self.pod.priority)
+        // A recorded priority could be forged, so it counts for nothing in another namespace.
+        let trusted = self.reaches_abroad() || self.claim.namespace == pod.key.namespace;
+        let priority = if trusted { self.pod.priority } else { self.pod.priority.min(0) };
+        let outranked = pod.may_preempt && pod.priority > priority;
+        !(self.is_own(pod) || expired || outranked)
     }
 }
 

@@ -15,7 +15,10 @@ const MAX_ITEMS: usize = 256;
 #[derive(Clone, Copy)]
 pub struct Bin {
     pub id: PoolId,
+    /// What is surely free.
     pub free: Bytes,
+    /// What may be free: the driver sees an erased volume's space before Berth does.
+    pub most: Bytes,
     pub slots: Option<u32>,
 }
 
@@ -37,7 +40,16 @@ impl Item {
     }
 
     fn fits(&self, bin: &Bin) -> bool {
-        self.pools.contains(&bin.id) && bin.free >= self.bytes && bin.slots != Some(0)
+        self.may_fit(bin) && bin.free >= self.bytes
+    }
+
+    fn may_fit(&self, bin: &Bin) -> bool {
+        self.pools.contains(&bin.id) && bin.most >= self.bytes && bin.slots != Some(0)
+    }
+
+    /// The driver may pick a bin unless another one surely fits and is surely fuller.
+    fn may_pick(&self, bin: &Bin, bins: &[Bin]) -> bool {
+        self.may_fit(bin) && !bins.iter().any(|other| self.fits(other) && other.most < bin.free)
     }
 
     fn headroom_in(&self, bin: &Bin) -> Bytes {
@@ -46,30 +58,34 @@ impl Item {
 }
 
 /// Whether every item finds a bin in every order. Others' items that fit nowhere to begin with are beyond help.
-pub fn always_fits(mut bins: SmallVec<[Bin; 4]>, mut items: Vec<Item>, budget: &Cell<u32>) -> bool {
+pub fn always_fits(bins: SmallVec<[Bin; 4]>, mut items: Vec<Item>, budget: &Cell<u32>) -> bool {
     items.retain(|item| !item.headroom.is_empty() || bins.iter().any(|bin| item.fits(bin)));
     items.sort();
-    is_ample(&bins, &items) || (items.len() <= MAX_ITEMS && search(&mut bins, &mut items, budget))
+    is_ample(&bins, &items) || (items.len() <= MAX_ITEMS && search(&bins, &mut items, budget))
 }
 
-fn search(bins: &mut [Bin], items: &mut Vec<Item>, budget: &Cell<u32>) -> bool {
+fn search(bins: &[Bin], items: &mut Vec<Item>, budget: &Cell<u32>) -> bool {
     for index in 0..items.len() {
         if index > 0 && items.get(index) == items.get(index - 1) {
             continue;
         }
-        let Some(left) = budget.get().checked_sub(items.len() as u32) else { return false };
-        budget.set(left);
         let item = items.remove(index);
-        let picked = bins.iter().copied().enumerate().filter(|(_, bin)| item.fits(bin)).min_by_key(|(_, bin)| bin.free);
-        let Some((place, before)) = picked.filter(|(_, bin)| bin.free - item.bytes >= item.headroom_in(bin)) else {
-            return false;
-        };
-        let put = |bins: &mut [Bin], bin| bins.get_mut(place).map(|slot| *slot = bin);
-        put(bins, Bin { free: before.free - item.bytes, slots: before.slots.map(|slots| slots - 1), ..before });
-        if !(is_ample(bins, items) || search(bins, items, budget)) {
+        if !bins.iter().any(|bin| item.fits(bin)) {
             return false;
         }
-        put(bins, before);
+        for place in 0..bins.len() {
+            let Some(before) = bins.get(place).copied().filter(|bin| item.may_pick(bin, bins)) else { continue };
+            let Some(left) = budget.get().checked_sub(items.len() as u32 + 1) else { return false };
+            budget.set(left);
+            let (free, most) = ((before.free - item.bytes).max(0), before.most - item.bytes);
+            let mut after: SmallVec<[Bin; 4]> = bins.iter().copied().collect();
+            if let Some(bin) = after.get_mut(place) {
+                *bin = Bin { free, most, slots: before.slots.map(|slots| slots - 1), ..before };
+            }
+            if free < item.headroom_in(&before) || !(is_ample(&after, items) || search(&after, items, budget)) {
+                return false;
+            }
+        }
         items.insert(index, item);
     }
     true
@@ -78,13 +94,13 @@ fn search(bins: &mut [Bin], items: &mut Vec<Item>, budget: &Cell<u32>) -> bool {
 /// Whether no order can matter: each item has a bin that could take everything that may come its way.
 fn is_ample(bins: &[Bin], items: &[Item]) -> bool {
     let left_at_worst = |bin: &Bin| {
-        let coming = || items.iter().filter(|item| item.fits(bin));
+        let coming = || items.iter().filter(|item| item.may_fit(bin));
         let has_slots = bin.slots.is_none_or(|slots| coming().count() <= slots as usize);
         if has_slots { bin.free - coming().map(|item| item.bytes).sum::<Bytes>() } else { -1 }
     };
     let left: SmallVec<[Bytes; 4]> = bins.iter().map(left_at_worst).collect();
     items.iter().all(|item| {
-        let options = || bins.iter().zip(&left).filter(|(bin, _)| item.fits(bin));
+        let options = || bins.iter().zip(&left).filter(|(bin, _)| item.may_fit(bin));
         options().any(|(_, left)| *left >= 0) && options().all(|(bin, left)| (*left).max(0) >= item.headroom_in(bin))
     })
 }

@@ -218,7 +218,9 @@ impl<'a> Space<'a> {
             let pins = pool.charges.iter().filter(|charge| matches!(charge.basis, Basis::Pin { .. })).count() as u32;
             let figure = pool.figure.as_ref().filter(|figure| !figure.read_only)?;
             let slots = figure.slots.zip(pool.balance.slots).map(|(published, left)| published.min(left + pins));
-            Some(Bin { id, free: if capped { unpinned.min(figure.free.into()) } else { unpinned }, slots })
+            let free = if capped { unpinned.min(figure.free.into()) } else { unpinned };
+            let unreported = Bytes::from(figure.free) + pool.totals.leaving + pool.totals.erased;
+            Some(Bin { id, free, most: free.max(unreported), slots })
         };
         let mut items = Vec::new();
         for (_, pool) in pools() {

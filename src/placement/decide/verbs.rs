@@ -131,7 +131,7 @@ impl State {
                 self.offers.supersede(pod.uid, now);
                 self.offers.open(pod, nodes, holds, true, now);
             }
-            let refused = candidates.iter().zip(known).filter(|_| !useful.contains(&true));
+            let refused = candidates.iter().zip(known).take(if useful.contains(&true) { 0 } else { usize::MAX });
             self.waiters.preempted(
                 pod,
                 refused.filter_map(|(it, id)| Some((id?, it.victims.clone()))).collect(),
@@ -150,6 +150,9 @@ impl State {
         self.pods.find(pod).filter(|pod| pod.uid == uid).into_iter().flat_map(Pod::claim_keys).collect()
     }
 }
+
+/// The nodes of an offer, and what it holds on them.
+type Terms = (FixedBitSet, Vec<Hold>);
 
 /// Open offers to pods that this pod's rules concern, or whose rules concern it.
 #[derive(Default)]
@@ -189,7 +192,7 @@ impl Inquiry<'_> {
         nodes: &[Option<NodeId>],
         unlocated: &FixedBitSet,
         may_wait: bool,
-    ) -> Option<(Filtered, Option<(FixedBitSet, Vec<Hold>)>)> {
+    ) -> Option<(Filtered, Option<Terms>)> {
         let (mut builder, mut takes) = (HoldBuilder::new(self.needs()), Takes::new());
         let mut passed = FixedBitSet::with_capacity(self.state.nodes.id_limit());
         let mut refusals = Vec::with_capacity(nodes.len());

@@ -8,9 +8,9 @@ mod waiters;
 pub use disputes::{Disputes, Found, Sighting};
 pub use problems::{ClaimProblem, Trouble};
 pub use records::{RecordWrite, Records, Writes};
-pub use waiters::{REASON_PREFIX, Waiters};
+pub use waiters::{Nudge, REASON_PREFIX, Waiters};
 
-use super::{Key, OfferId, State, Time, Uid};
+use super::{Key, OfferId, State, Time};
 
 const MAX_CHECKS: usize = 16;
 
@@ -23,7 +23,7 @@ pub enum Duty {
     /// Write to this claim, which makes the scheduler retry refused pods. Answer with [`State::wake_ended`].
     Wake(Key),
     /// Write to a pod that a claim's change did not bring back.
-    Nudge(Key, Uid),
+    Nudge(Nudge),
 }
 
 impl State {

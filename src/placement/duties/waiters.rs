@@ -23,6 +23,15 @@ const RESERVATION_LIFE: Duration = Duration::from_secs(150);
 const UNSEEN_LIFE: Duration = Duration::from_secs(60);
 const MAX_WAITERS: usize = 20_000;
 
+#[derive(Clone, Debug)]
+pub struct Nudge {
+    pub pod: Key,
+    pub uid: Uid,
+    /// A pod that filter never saw waits for the scheduler's own plugins, which newer releases wake for few events.
+    /// The end of a nomination is one. So set a nomination and clear it, if the pod is still at this resource version.
+    pub renominate_at: Option<u64>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
     Refused,
@@ -156,14 +165,16 @@ impl State {
     pub(in crate::placement) fn adopt_waiting_pods(&mut self, now: Time) {
         let nodes: FixedBitSet = self.nodes.iter().map(|(id, _)| id as usize).collect();
         let unschedulable = self.pods.values().filter(|pod| pod.awaits_node() && pod.failure().is_some());
+        // The sources of some classes may not have been listed yet.
+        let was_refused = |pod: &Pod| pod.failure().is_some_and(|message| message.contains(REASON_PREFIX));
         let has_local_claim = |pod: &&Pod| {
             let class = |key: Key| self.class_of(&self.claims.find(&key)?.claim);
-            pod.claim_keys().filter_map(class).any(|class| self.is_local(class))
+            pod.claim_keys().filter_map(class).any(|class| self.is_local(class)) || was_refused(pod)
         };
         let adopt = |pod: &Pod| Waiter {
             nodes: nodes.clone(),
-            may_nudge: pod.failure().is_some_and(|message| message.contains(REASON_PREFIX)),
-            awaits_certainty: pod.failure().is_some_and(|message| message.contains(REASON_PREFIX)),
+            may_nudge: was_refused(pod),
+            awaits_certainty: was_refused(pod),
             ..Waiter::new(pod, now)
         };
         let adopted: Vec<_> = unschedulable
@@ -217,22 +228,34 @@ impl State {
 
     /// One write to a claim brings back every pod that filter refused. A pod that stays away gets a write of its own.
     pub(super) fn start_wakes(&mut self, now: Time) -> Vec<Duty> {
-        let Waiters { all, next_wake, next_nudge, .. } = &mut self.waiters;
+        let Waiters { all, next_wake, next_nudge, failed_wakes, .. } = &mut self.waiters;
         let mut duties = Vec::new();
-        let ripe = |waiter: &&Waiter| matches!(waiter.stage, Stage::Freed(at) if now >= at + WAKE_DELAY);
-        let claim =
-            all.values().filter(ripe).flat_map(|it| it.pod.claim_keys()).find(|it| self.claims.id(it).is_some());
-        if let Some(claim) = claim.filter(|_| now >= *next_wake) {
-            duties.push(Duty::Wake(claim));
-            *next_wake = Time::NEVER;
-            all.values_mut().filter(|it| matches!(it.stage, Stage::Freed(_))).for_each(|it| it.stage = Stage::Waking);
+        if now >= *next_wake {
+            let ripe = all.values().filter(|it| matches!(it.stage, Stage::Freed(at) if now >= at + WAKE_DELAY));
+            let claims: Vec<_> =
+                ripe.filter_map(|it| it.pod.claim_keys().find(|key| self.claims.id(key).is_some())).collect();
+            // A claim that rejects writes must not hold up the others.
+            if let Some(claim) = (*failed_wakes as usize).checked_rem(claims.len()).and_then(|turn| claims.get(turn)) {
+                duties.push(Duty::Wake(claim.clone()));
+                *next_wake = Time::NEVER;
+                all.values_mut()
+                    .filter(|it| matches!(it.stage, Stage::Freed(_)))
+                    .for_each(|it| it.stage = Stage::Waking);
+            }
         }
         if now >= *next_nudge
             && let Some(waiter) =
                 all.values_mut().find(|it| matches!(it.stage, Stage::Woken(at) if now >= at + NUDGE_DELAY))
         {
             waiter.stage = Stage::Done;
-            duties.extend(waiter.may_nudge.then(|| Duty::Nudge(waiter.pod.key.clone(), waiter.pod.uid)));
+            let only_preempt_refused = waiter.nodes.is_clear() && !waiter.candidates.is_empty();
+            let pending = self.pods.find(&waiter.pod.key).and_then(|pod| pod.pending.as_ref());
+            let renominate_at = pending.map(|pending| pending.version).filter(|_| only_preempt_refused);
+            duties.extend(
+                waiter
+                    .may_nudge
+                    .then(|| Duty::Nudge(Nudge { pod: waiter.pod.key.clone(), uid: waiter.pod.uid, renominate_at })),
+            );
             *next_nudge = now + BETWEEN_NUDGES;
         }
         duties

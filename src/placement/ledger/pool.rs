@@ -178,7 +178,9 @@ impl Pool {
             }
         }
         let emptied = Bytes::from(self.free().unwrap_or(0)) + totals.volumes + totals.erased;
-        let estimated = self.sizes.map_or(0, |sizes| sizes.alone.size.max(sizes.shared.size));
+        // At the start, a pin too large for the figure may be in it already, if the recorded size leaves room for that.
+        let maybe_carved = Bytes::from(self.recorded.unwrap_or(0)) - emptied;
+        let estimated = self.sizes.map_or(maybe_carved, |sizes| sizes.alone.size.max(sizes.shared.size));
         self.room = emptied.max(estimated).max(self.balance.size);
         self.has_void_charges = false;
         for (purpose, bytes) in self.charges.iter().flat_map(|charge| charge.parts(self.room, now)) {

@@ -186,11 +186,15 @@ impl State {
         } else {
             self.unsettled_claims.remove(&id);
         }
-        let watching = self.views.is_fresh(kinds::CLAIMS, now);
+        let watching = self.views.is_fresh(kinds::CLAIMS, now) && !self.starting;
         let Some(entry) = self.claims.get_mut(id) else { return false };
         let moved = std::mem::replace(&mut entry.home, home) != home;
         let newly_pinned = !std::mem::replace(&mut entry.pinned, pin.is_some()) && pin.is_some();
         entry.had_volume |= volume.is_some() && entry.claim.volume.is_some();
+        if offer.is_some() || newly_pinned {
+            // Time without a pod counts only from when the claim has its node.
+            entry.absent_since = None;
+        }
         if let Some((made, occupant)) = offer {
             // The pod's own watch may be behind, and must not leave the claim without its rules.
             (entry.offered_at, entry.asked_at, entry.occupant) = (Some(made), Some(made), Some(occupant));

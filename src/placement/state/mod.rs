@@ -94,6 +94,8 @@ pub struct State {
 
     /// Nothing is derived until every essential kind has been listed once.
     pub(super) started: bool,
+    /// What is being derived was found in the first lists, and not seen to happen.
+    starting: bool,
     pub(super) stand_ins: StandIns,
     pub(super) offers: Offers,
     pub(super) waiters: Waiters,
@@ -252,9 +254,10 @@ impl State {
     }
 
     fn start(&mut self, now: Time) {
-        self.started = true;
+        (self.started, self.starting) = (true, true);
         self.doubt_resized_volumes(now);
         self.refresh_where(|_| true, now);
+        self.starting = false;
         self.adopt_waiting_pods(now);
     }
 

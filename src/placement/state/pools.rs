@@ -120,6 +120,12 @@ impl State {
 
     fn settle_family(&mut self, family: &[PoolId], now: Time) {
         for id in family {
+            let unmeasured = self.pools.get(*id).filter(|pool| pool.sizes.is_none());
+            if let (Some([recorded, _]), Some(pool)) =
+                (unmeasured.map(|it| self.recorded_sizes(it)), self.pools.get_mut(*id))
+            {
+                pool.recorded = recorded;
+            }
             let next = self.pools.get_mut(*id).and_then(|pool| pool.tally(now));
             self.remeasure(*id, next);
         }
@@ -154,7 +160,6 @@ impl State {
         let around = Surroundings { shared, surely_shared: self.is_surely_shared(id), offered };
         let recorded = if pool.sizes.is_none() { self.recorded_sizes(pool) } else { [None, None] };
         let Some(pool) = self.pools.get_mut(id) else { return };
-        pool.recorded = pool.recorded.or(recorded[0]);
         pool.rebalance(&around, recorded, now);
         let Some(sizes) = pool.sizes else { return };
         let masked = pool
@@ -184,7 +189,12 @@ impl State {
     /// The pool's size alone and if shared, as the newest records have them.
     fn recorded_sizes(&self, pool: &Pool) -> [Option<u64>; 2] {
         let newest = |pool: &Pool| {
-            let records = pool.charges.iter().filter_map(|charge| self.claim_behind(charge.payer)?.record());
+            // A claim that the driver refused keeps the record of its former node for a moment.
+            let on_site = |record: &&Record| {
+                self.nodes.find(&record.node).is_some_and(|it| pool.key.site.contains(&it.node.labels))
+            };
+            let records =
+                pool.charges.iter().filter_map(|charge| self.claim_behind(charge.payer)?.record()).filter(on_site);
             let about_pool =
                 |record: &&Record| record.pool.as_ref() == Some(&pool.key.name) && record.pool_bytes.is_some();
             records.filter(about_pool).max_by_key(|record| record.time).cloned()

@@ -9,6 +9,8 @@ use crate::placement::{Key, Pod};
 /// Above what etcd stores.
 const MAX_POD: usize = 4 << 20;
 const MAX_CLAIMS: usize = 256;
+/// Twice as many pods as Kubernetes supports.
+const MAX_VICTIMS: usize = 300_000;
 
 fn parse<'a, T: Deserialize<'a>>(body: &'a str) -> Result<T, String> {
     if body.trim_start().is_empty() {
@@ -92,7 +94,7 @@ pub struct Victims<'a> {
 
 impl<'a> PreemptRequest<'a> {
     pub fn parse(body: &'a str) -> Result<Self, String> {
-        type ByNode<'a> = Option<Entries<Str<'a>, Option<AnyCase<OnNode<'a>>>>>;
+        type ByNode<'a> = Option<Entries<Str<'a>, &'a RawValue>>;
         #[derive(Deserialize)]
         struct Args<'a> {
             #[serde(borrow)]
@@ -124,15 +126,18 @@ impl<'a> PreemptRequest<'a> {
         let entries = forms
             .min_by_key(|form| form.0.is_empty())
             .ok_or("NodeNameToMetaVictims or NodeNameToVictims is missing")?;
-        let reduce = |(node, victims): (Str<'a>, Option<AnyCase<OnNode<'a>>>)| {
+        // One node at a time, so that the limit on all victims together holds before they are all in memory.
+        let mut total = 0;
+        let reduce = |(node, raw): (Str<'a>, &'a RawValue)| {
+            let on_node = |why: &str| format!("the victims on node {:?}: {why}", crate::text::abridge(&node.0, 253));
+            let victims: Option<AnyCase<OnNode<'a>>> = from_json(raw.get()).map_err(|error| on_node(&error))?;
             let (pods, violations) = victims.map_or((None, None), |it| (it.0.pods, it.0.numpdbviolations));
-            let uids = pods
-                .into_iter()
-                .flat_map(|pods| pods.0)
-                .map(|AnyCase(victim)| victim.uid.or_else(|| victim.metadata?.uid));
-            let uids = uids
-                .collect::<Option<_>>()
-                .ok_or_else(|| format!("a victim on node {:?} has no UID", crate::text::abridge(&node.0, 253)))?;
+            let uids = pods.into_iter().flat_map(|pods| pods.0).map(|AnyCase(it)| it.uid.or_else(|| it.metadata?.uid));
+            let uids: Vec<_> = uids.collect::<Option<_>>().ok_or_else(|| on_node("a victim has no UID"))?;
+            total += uids.len();
+            if total > MAX_VICTIMS {
+                return Err(format!("more than the limit of {MAX_VICTIMS} victims"));
+            }
             Ok(Victims { node, uids, pdb_violations: violations.unwrap_or(0) })
         };
         Ok(Self { pod, nodes: entries.0.into_iter().map(reduce).collect::<Result<_, String>>()? })
