@@ -7,12 +7,16 @@ mod cli;
 mod cluster;
 mod config;
 mod drivers;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod input;
 mod manifest;
 mod metrics;
 mod placement;
 mod quantity;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod text;
 
 pub use cli::run;

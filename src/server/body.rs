@@ -1,8 +1,10 @@
 //! Reads a request's body within limits of size, time and total memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -23,8 +25,26 @@ impl Default for Budget {
 }
 
 pub struct Received<'a> {
-    pub text: String,
+    text: Arc<String>,
     _share: SemaphorePermit<'a>,
+}
+
+impl Received<'_> {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The same memory, for a reply to borrow from.
+    pub fn bytes(&self) -> Bytes {
+        struct Owner(Arc<String>);
+
+        impl AsRef<[u8]> for Owner {
+            fn as_ref(&self) -> &[u8] {
+                self.0.as_bytes()
+            }
+        }
+        Bytes::from_owner(Owner(self.text.clone()))
+    }
 }
 
 impl Budget {
@@ -52,7 +72,7 @@ impl Budget {
             false => crate::input::decode(bytes)
                 .map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?,
         };
-        Ok(Received { text, _share: share })
+        Ok(Received { text: text.into(), _share: share })
     }
 
     fn reserve(&self, held: usize, total: usize) -> Result<SemaphorePermit<'_>, Failure> {

@@ -13,7 +13,7 @@ use tracing::debug;
 use super::access::Caller;
 use super::body::{Budget, Received};
 use super::failure::{Failure, json};
-use super::wire::{self, NodesRequest, PreemptRequest};
+use super::wire::{self, NodesRequest, PreemptRequest, Reply};
 use crate::cluster::Cluster;
 use crate::placement::{self, Candidate, Filtered, Pod, Request, Time};
 
@@ -38,9 +38,9 @@ impl Context {
         if caller == Caller::Scheduler { &self.for_scheduler } else { &self.for_onlookers }.read(body).await
     }
 
-    async fn measure(&self, verb: &'static str, reply: impl Future<Output = Result<Vec<u8>, Failure>>) -> Response {
+    async fn measure(&self, verb: &'static str, reply: impl Future<Output = Result<Reply, Failure>>) -> Response {
         let began = Instant::now();
-        let response = reply.await.map_or_else(IntoResponse::into_response, json);
+        let response = reply.await.map_or_else(IntoResponse::into_response, send);
         self.cluster.metrics.served(verb, response.status().as_u16(), began.elapsed());
         response
     }
@@ -72,10 +72,16 @@ impl Context {
     }
 }
 
+fn send(reply: Reply) -> Response {
+    let length = [(http::header::CONTENT_LENGTH, reply.iter().map(|part| part.len()).sum::<usize>())];
+    let parts = futures_util::stream::iter(reply.into_iter().map(Ok::<_, std::convert::Infallible>));
+    (length, json(Body::from_stream(parts))).into_response()
+}
+
 pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
     let reply = async {
         let body = context.read(caller, body).await?;
-        let request = NodesRequest::parse(&body.text).map_err(Failure::bad_request)?;
+        let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
         let filtered = match request.pod.claims.is_empty() {
             true => Filtered::default(),
             false => {
@@ -87,7 +93,7 @@ pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>
             context.cluster.metrics.refused(refusal.code(), nodes as u64);
         }
         debug!(pod = ?request.pod.key.to_string(), nodes = request.names.len(), reasons = ?filtered.reasons.values(), "filtered");
-        Ok(wire::filter_reply(&request, &filtered, body.text.len()))
+        Ok(wire::filter_reply(&request, &filtered, &body.bytes()))
     };
     context.measure("filter", reply).await
 }
@@ -95,7 +101,7 @@ pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>
 pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
     let reply = async {
         let body = context.read(caller, body).await?;
-        let request = NodesRequest::parse(&body.text).map_err(Failure::bad_request)?;
+        let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
         let score = |state: &mut placement::State, now| {
             state.scores(&request.pod, request.names.iter().map(|name| state.node_id(&name.0)), now)
         };
@@ -108,7 +114,7 @@ pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Cal
 pub async fn preempt(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
     let reply = async {
         let body = context.read(caller, body).await?;
-        let request = PreemptRequest::parse(&body.text).map_err(Failure::bad_request)?;
+        let request = PreemptRequest::parse(body.text()).map_err(Failure::bad_request)?;
         let candidates: Vec<_> = (request.nodes.iter())
             .map(|it| Candidate { node: &it.node.0, victims: it.uids.iter().map(|uid| uid.as_ref().into()).collect() })
             .collect();
@@ -127,7 +133,7 @@ pub async fn bind(State(context): Shared, Extension(caller): Extension<Caller>, 
         if caller != Caller::Scheduler {
             return Err(Failure::new(StatusCode::FORBIDDEN, "bind needs a client certificate"));
         }
-        let binding = wire::parse_binding(&body.text).map_err(Failure::bad_request)?;
+        let binding = wire::parse_binding(body.text()).map_err(Failure::bad_request)?;
         // Spawned, so that a caller who hangs up does not stop it half-way.
         let outcome = tokio::spawn(context.cluster.clone().bind(binding)).await;
         Ok(wire::bind_reply(outcome.unwrap_or_else(|error| Err(error.to_string()))))

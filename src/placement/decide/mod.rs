@@ -4,7 +4,7 @@ mod anti_affinity;
 mod demand;
 mod holds;
 mod inquiry;
-mod offers;
+pub(super) mod offers;
 mod packing;
 mod refusal;
 mod space;

@@ -67,8 +67,9 @@ impl Offer {
     }
 
     /// Whether its claims could be pinned without either Berth or the scheduler taking the pod into account.
-    pub fn may_be_forgotten(&self, asked: Time) -> bool {
-        let remembered = asked < self.made + REMEMBERED && asked + GRACE < self.ends;
+    /// `ignored` says that the scheduler's own checks show no trace of the pod.
+    pub fn may_be_forgotten(&self, asked: Time, ignored: bool) -> bool {
+        let remembered = !ignored && asked < self.made + REMEMBERED && asked + GRACE < self.ends;
         !self.for_preemption && !remembered && self.checked_at.is_none_or(|at| at < asked)
     }
 

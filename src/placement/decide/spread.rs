@@ -67,12 +67,8 @@ impl State {
                 && (!constraint.honours_taints || pod.rules.untolerated(node).is_none());
             node.labels.get(&constraint.topology_key).filter(|_| eligible)
         };
-        let namespace = &pod.key.namespace;
-        let bound: Vec<_> = (self.bound_pods.candidates(Some(namespace), selector).into_iter())
-            .filter_map(|id| self.pods.get(id))
-            .filter(|other| {
-                other.key.namespace == *namespace && other.uid != pod.uid && selector.matches(&other.labels)
-            })
+        let bound: Vec<_> = (self.bound_pods_matching(&pod.key.namespace, selector).into_iter())
+            .filter(|other| other.uid != pod.uid)
             .filter_map(|other| Some((other, domain_of(self.nodes.find(other.node.as_ref()?)?)?)))
             .collect();
         // A bound pod's former self may have left a claim behind.

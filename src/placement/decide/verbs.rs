@@ -70,7 +70,8 @@ impl State {
                 (nodes(), Filtered { refusals: vec![Some(Refusal::Undecided); names.len()], reasons }, None)
             }
             Opening::Ready(inquiry) => {
-                let (nodes, unlocated) = (nodes(), inquiry.unlocated_offers(request, now));
+                let nodes = nodes();
+                let unlocated = inquiry.unlocated_offers(request, &nodes, now);
                 if unlocated.worth_waiting && request.may_wait(PATIENCE, now) {
                     unlocated.unread.into_iter().for_each(|offer| self.offers.check_now(offer, now));
                     return None;
@@ -166,17 +167,22 @@ struct Unlocated {
 
 impl Inquiry<'_> {
     /// The scheduler applies the rules to pods that it has just placed, but not after it has restarted or given up on them.
-    fn unlocated_offers(&self, request: Request<'_>, now: Time) -> Unlocated {
+    fn unlocated_offers(&self, request: Request<'_>, nodes: &[Option<NodeId>], now: Time) -> Unlocated {
         let (pod, mut unlocated) = (self.pod, Unlocated::default());
         if self.at_home || request.dry_run {
             return unlocated;
         }
+        let candidates =
+            std::cell::LazyCell::new(|| nodes.iter().flatten().map(|id| *id as usize).collect::<FixedBitSet>());
         let counts_differ = self.spreads.iter().any(|check| check.knows_more);
         for (id, offer) in
             self.state.offers.iter().filter(|(_, offer)| offer.chosen.is_none() && offer.pod.uid != pod.uid)
         {
             let counted = spread::counts(pod, &offer.pod);
-            if offer.may_be_forgotten(request.arrived) && (counted || self.state.repel(pod, &offer.pod)) {
+            let repelled = self.state.repel(pod, &offer.pod);
+            if (counted || repelled)
+                && offer.may_be_forgotten(request.arrived, repelled && offer.nodes.is_subset(&candidates))
+            {
                 unlocated.unread.push(id);
                 unlocated.nodes.union_with(&offer.nodes);
                 unlocated.worth_waiting = true;

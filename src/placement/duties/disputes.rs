@@ -40,6 +40,10 @@ impl Disputes {
         self.0.contains_key(claim)
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     /// `claim` is `None` for a deletion.
     pub fn resolve(&mut self, key: &Key, claim: Option<&Claim>) {
         let resolved = self.0.get(key).is_some_and(|(awaited, _)| match awaited {
@@ -85,8 +89,8 @@ impl State {
     /// Whether the watch of claims has missed something for good. If so it counts as stale until it is listed again.
     pub fn claims_need_relist(&mut self, now: Time) -> bool {
         let missed = self.disputes.0.values().any(|(_, since)| now > *since + VIEW_SKEW);
+        let missed = missed && self.views.is_fresh(kinds::CLAIMS, now);
         if missed {
-            self.disputes.0.clear();
             self.set_view(kinds::CLAIMS, View::Stale, now);
         }
         missed

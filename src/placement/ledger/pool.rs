@@ -28,7 +28,7 @@ pub struct Pool {
     /// Some charge counts as zero.
     pub(in crate::placement) has_void_charges: bool,
     /// When the figure last fell by more than the pool's own charges could explain.
-    pub(in crate::placement) undercut_at: Option<Time>,
+    undercut_at: Option<Time>,
     departures: Departures,
     figure_moved_at: Time,
     /// When the figure last fell by more than Berth could explain.
@@ -98,6 +98,11 @@ impl Pool {
 
     pub fn is_thin(&self) -> bool {
         self.figure.as_ref().is_some_and(|figure| matches!(figure.role, Role::ThinIn(_)))
+    }
+
+    /// Whether the figure's latest move was a fall that the pool's own charges do not explain.
+    pub(in crate::placement) fn last_fall_is_unexplained(&self) -> bool {
+        self.undercut_at.is_some_and(|at| at >= self.figure_moved_at)
     }
 
     /// Sets or withdraws one object's report, and returns whether the figure changed.

@@ -10,7 +10,7 @@ use crate::placement::{Labels, Name, Operator, Requirement, Selector, Site};
 pub struct Tag(u32);
 
 impl Tag {
-    fn of(scope: Option<&Name>, label: Option<(&Name, &Name)>) -> Self {
+    pub fn of(scope: Option<&Name>, label: Option<(&Name, &Name)>) -> Self {
         Self(FixedState::default().hash_one((scope, label)) as u32)
     }
 

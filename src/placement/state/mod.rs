@@ -109,7 +109,7 @@ pub struct State {
     nodes_by_label: LabelIndex,
     pools_by_site: LabelIndex,
     volumes_by_site: LabelIndex,
-    pub(super) bound_pods: LabelIndex,
+    bound_pods: pods::BoundPods,
     pub(super) nominees: BTreeSet<PodId>,
     /// Pods of whose claims some have just been pinned and others have not, until their hold ends.
     pub(super) half_placed: Agenda<PodId>,
@@ -183,6 +183,9 @@ impl State {
 
     /// Ends a list: objects that were deleted while nobody watched get no event of their own.
     pub fn retain(&mut self, kind: Kind, listed: &Set<Key>, now: Time) {
+        if kind == kinds::CLAIMS {
+            self.disputes.clear();
+        }
         let unlisted = |key: &Key| !listed.contains(key);
         let mut gone: Vec<Key> = match kind {
             kinds::NODES => self.nodes.values().map(|it| Key::global(it.node.name.clone())).filter(unlisted).collect(),

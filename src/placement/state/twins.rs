@@ -13,9 +13,11 @@ const STAGGER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Bond {
-    Together {
-        /// The operator says so, or one figure has been seen to follow the other's claims.
-        sure: bool,
+    /// The operator says that they are one store.
+    Configured,
+    Suspected {
+        /// One figure has been seen to follow the other's claims.
+        followed: bool,
         differing_since: Option<Time>,
     },
     Apart,
@@ -51,24 +53,24 @@ impl State {
             self.remeasure(a, review_at);
         }
         for id in family {
-            let together = |other: &PoolId| matches!(self.bonds.get(*id, *other), Some(Bond::Together { .. }));
+            let together = |other: &PoolId| self.bonds.get(*id, *other).is_some_and(|bond| bond != Bond::Apart);
             let twins: PoolIds = family.iter().copied().filter(together).collect();
-            let theirs: Bytes = twins.iter().filter_map(|twin| self.pools.get(*twin)).map(Pool::committed).sum();
-            let Some(pool) = self.pools.get_mut(*id).filter(|pool| pool.twins != twins) else { continue };
+            let former = self.pools.get(*id).into_iter().flat_map(|pool| &pool.twins).filter(|it| !twins.contains(it));
+            let theirs: Bytes =
+                former.filter_map(|twin| self.pools.get(*twin)).map(|it| it.totals.volumes + it.totals.erased).sum();
+            let Some(pool) = self.pools.get_mut(*id) else { continue };
             pool.twins = twins;
-            if let Some(sizes) = &mut pool.sizes {
-                // A former twin's volumes no longer add to the size.
-                sizes.shared.size = sizes.shared.size.min(sizes.alone.size + theirs);
-            }
+            // A former twin's volumes may have added to the size. If they did not, the clamp restores it.
+            pool.sizes.iter_mut().for_each(|sizes| sizes.shared.size -= theirs);
         }
         changed
     }
 
     /// The bond that two pools of a family have now, and when time alone may break it.
     fn next_bond(&self, a_id: PoolId, b_id: PoolId, now: Time) -> Option<(Bond, Option<Time>)> {
-        let together = |sure| Bond::Together { sure, differing_since: None };
+        let suspected = |followed| Bond::Suspected { followed, differing_since: None };
         if let (Some(a), Some(b)) = (self.configured_pool(a_id), self.configured_pool(b_id)) {
-            return Some((if a == b { together(true) } else { Bond::Apart }, None));
+            return Some((if a == b { Bond::Configured } else { Bond::Apart }, None));
         }
         let (a, b) = (self.pools.get(a_id)?, self.pools.get(b_id)?);
         let (a_figure, b_figure) = (a.figure.as_ref()?, b.figure.as_ref()?);
@@ -79,20 +81,18 @@ impl State {
             (Role::Alias, Role::Own) | (Role::Own, Role::Alias) => {
                 let alias = if a_figure.role == Role::Alias { a } else { b };
                 let open = before != Some(Bond::Apart) || alias.twins.is_empty();
-                Some((if equal && open { together(false) } else { Bond::Apart }, None))
+                Some((if equal && open { suspected(false) } else { Bond::Apart }, None))
             }
             (Role::MaybeShared, Role::MaybeShared) if self.provisioner(a)? == self.provisioner(b)? => {
-                let follows = |pool: &Pool, other: &Pool| {
-                    pool.undercut_at.is_some_and(|at| now < at + a_figure.lag) && other.committed() > 0
-                };
+                let follows = |pool: &Pool, other: &Pool| pool.last_fall_is_unexplained() && other.committed() > 0;
                 Some(match before {
-                    _ if equal && (follows(a, b) || follows(b, a)) => (together(true), None),
-                    None if equal => (together(false), None),
-                    Some(Bond::Together { sure, .. }) if equal => (together(sure), None),
-                    Some(Bond::Together { sure, differing_since }) => {
+                    _ if equal && (follows(a, b) || follows(b, a)) => (suspected(true), None),
+                    None if equal => (suspected(false), None),
+                    Some(Bond::Suspected { followed, .. }) if equal => (suspected(followed), None),
+                    Some(Bond::Suspected { followed, differing_since }) => {
                         let since = differing_since.unwrap_or(now);
-                        let parting = since + if sure { a_figure.lag } else { STAGGER };
-                        let differing = Bond::Together { sure, differing_since: Some(since) };
+                        let parting = since + if followed { a_figure.lag } else { STAGGER };
+                        let differing = Bond::Suspected { followed, differing_since: Some(since) };
                         if now < parting { (differing, Some(parting)) } else { (Bond::Apart, None) }
                     }
                     _ => (Bond::Apart, None),
@@ -107,7 +107,7 @@ impl State {
         let resolved_alias =
             |pool: &Pool| pool.twins.len() == 1 && pool.figure.as_ref().is_some_and(|it| it.role == Role::Alias);
         pool.twins.iter().all(|twin| {
-            matches!(self.bonds.get(id, *twin), Some(Bond::Together { sure: true, .. }))
+            self.bonds.get(id, *twin) == Some(Bond::Configured)
                 || resolved_alias(pool)
                 || self.pools.get(*twin).is_some_and(resolved_alias)
         })

@@ -145,7 +145,9 @@ impl State {
         let abandoned = claim.map_or(volume.claim_uid.is_some(), |claim| self.is_abandoned(&claim.claim));
         let leaving = !volume.retained && (volume.released || abandoned);
         let leaving_since = leaving.then(|| entry.leaving_since.unwrap_or(now));
-        let asked_at = entry.asked_at.max(claim.and_then(|claim| claim.asked_at));
+        // A request for growth says nothing about the size that the volume has already.
+        let fulfilled = claim.filter(|it| it.claim.spec.bytes <= volume.bytes);
+        let asked_at = entry.asked_at.max(fulfilled.and_then(|claim| claim.asked_at));
 
         let pools = class.map(|class| self.pools_holding(entry, class)).unwrap_or_default();
         let charge_in = |pool: &u32| {

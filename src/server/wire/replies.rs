@@ -1,14 +1,24 @@
 //! Replies are written straight into one buffer: with thousands of nodes, building them as values is most of the cost.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
+use bytes::Bytes;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{NodesRequest, Victims};
 use crate::placement::{Filtered, REASON_PREFIX};
 
 fn push_string(out: &mut Vec<u8>, text: &str) {
-    let _infallible = serde_json::to_writer(out, text);
+    // Without an early exit the test is vectorized, and names never need escaping.
+    if text.bytes().fold(false, |special, byte| special | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        let _infallible = serde_json::to_writer(out, text);
+    } else {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'"');
+    }
 }
 
 fn push_joined<T>(out: &mut Vec<u8>, items: impl Iterator<Item = T>, mut push: impl FnMut(&mut Vec<u8>, T)) {
@@ -20,16 +30,33 @@ fn push_joined<T>(out: &mut Vec<u8>, items: impl Iterator<Item = T>, mut push: i
     }
 }
 
+/// A reply in parts. Whole Nodes are not copied, but sent from the request's own buffer.
+pub type Reply = Vec<Bytes>;
+
+/// Where each run of neighbouring Nodes that passed lies in the request's body.
+fn runs<'a>(body: &[u8], nodes: impl Iterator<Item = (usize, &'a str)>) -> Vec<Range<usize>> {
+    let spans = nodes.map(|(index, node)| {
+        let start = node.as_ptr().addr().saturating_sub(body.as_ptr().addr());
+        (index, start..start + node.len())
+    });
+    let joined = spans.coalesce(|a, b| if a.0 + 1 == b.0 { Ok((b.0, a.1.start..b.1.end)) } else { Err((a, b)) });
+    joined.map(|(_, span)| span).filter(|span| span.end <= body.len()).collect()
+}
+
+/// `body` is what `request` borrows from.
+///
 /// Refusals go under `FailedAndUnresolvableNodes`: under `FailedNodes` they would become candidates without victims.
-pub fn filter_reply(request: &NodesRequest<'_>, filtered: &Filtered, request_size: usize) -> Vec<u8> {
+pub fn filter_reply(request: &NodesRequest<'_>, filtered: &Filtered, body: &Bytes) -> Reply {
     let refusal = |index: usize| filtered.refusals.get(index).copied().flatten();
-    let mut out = Vec::with_capacity(request_size + 128);
+    let (mut parts, mut out) = (Reply::new(), Vec::new());
     if let Some(whole) = &request.whole {
-        out.extend_from_slice(br#"{"NodeNames":null,"Nodes":{"items":["#);
-        let passed = whole.iter().enumerate().filter(|(index, _)| refusal(*index).is_none());
-        push_joined(&mut out, passed, |out, (_, node)| out.extend_from_slice(node.get().as_bytes()));
+        parts.push(Bytes::from_static(br#"{"NodeNames":null,"Nodes":{"items":["#));
+        let passed = whole.iter().map(|node| node.get()).enumerate().filter(|(index, _)| refusal(*index).is_none());
+        let runs = runs(body, passed).into_iter().map(|run| body.slice(run));
+        parts.extend(Itertools::intersperse(runs, Bytes::from_static(b",")));
         out.extend_from_slice(b"]}");
     } else {
+        out.reserve(body.len());
         out.extend_from_slice(br#"{"Nodes":null,"NodeNames":["#);
         let passed = request.names.iter().enumerate().filter(|(index, _)| refusal(*index).is_none());
         push_joined(&mut out, passed, |out, (_, name)| push_string(out, &name.0));
@@ -53,10 +80,11 @@ pub fn filter_reply(request: &NodesRequest<'_>, filtered: &Filtered, request_siz
         out.extend_from_slice(reason.as_bytes());
     });
     out.extend_from_slice(b"},\"Error\":\"\"}\n");
-    out
+    parts.push(out.into());
+    parts
 }
 
-pub fn prioritize_reply(request: &NodesRequest<'_>, scores: &[u8]) -> Vec<u8> {
+pub fn prioritize_reply(request: &NodesRequest<'_>, scores: &[u8]) -> Reply {
     let mut out = Vec::with_capacity(scores.len() * 48 + 4);
     out.push(b'[');
     push_joined(&mut out, request.names.iter().zip(scores), |out, (name, score)| {
@@ -67,10 +95,10 @@ pub fn prioritize_reply(request: &NodesRequest<'_>, scores: &[u8]) -> Vec<u8> {
         out.push(b'}');
     });
     out.extend_from_slice(b"]\n");
-    out
+    vec![out.into()]
 }
 
-pub fn preempt_reply<'a>(kept: impl Iterator<Item = &'a Victims<'a>>) -> Vec<u8> {
+pub fn preempt_reply<'a>(kept: impl Iterator<Item = &'a Victims<'a>>) -> Reply {
     let mut out = br#"{"NodeNameToMetaVictims":{"#.to_vec();
     push_joined(&mut out, kept, |out, victims| {
         push_string(out, &victims.node.0);
@@ -85,9 +113,9 @@ pub fn preempt_reply<'a>(kept: impl Iterator<Item = &'a Victims<'a>>) -> Vec<u8>
         out.push(b'}');
     });
     out.extend_from_slice(b"}}\n");
-    out
+    vec![out.into()]
 }
 
-pub fn bind_reply(outcome: Result<(), String>) -> Vec<u8> {
-    format!("{}\n", json!({"Error": outcome.err().unwrap_or_default()})).into_bytes()
+pub fn bind_reply(outcome: Result<(), String>) -> Reply {
+    vec![format!("{}\n", json!({"Error": outcome.err().unwrap_or_default()})).into()]
 }

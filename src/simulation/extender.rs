@@ -1,0 +1,143 @@
+//! Berth's process: the real core, and the little that the server and the housekeeping do around it.
+
+use super::api::WATCHED;
+use super::oracle::Broken;
+use super::world::{ABSENT_POD_HOLD, Ablation, World, note};
+use crate::placement::*;
+
+#[derive(Default)]
+pub struct Extender {
+    pub state: Option<State>,
+    pub started: Time,
+    life: u64,
+}
+
+impl World {
+    pub fn start_extender(&mut self) {
+        let default =
+            Policy { absent_pod_hold: ABSENT_POD_HOLD, thin_overcommit: Ratio::new(2.0), ..Policy::default() };
+        let pools =
+            [("a", "shared"), ("b", "shared"), ("c", "own")].into_iter().filter(|_| self.storage.sharing_configured);
+        let classes =
+            pools.map(|(class, pool)| (class.into(), Policy { pool: Some(pool.into()), ..default.clone() })).collect();
+        let mut state = State::new(Policies { default, classes });
+        WATCHED.into_iter().for_each(|kind| state.set_view(kind, View::Unlisted, self.now));
+        (self.extender.state, self.extender.started) = (Some(state), self.now);
+        note!(self, "berth starts");
+        for kind in WATCHED {
+            self.while_connection_lasts(kind, 1..100, move |world| world.list(kind));
+        }
+        self.tick();
+    }
+
+    pub fn kill_extender(&mut self) {
+        if self.extender.state.take().is_some() {
+            note!(self, "berth is killed");
+            self.extender.life += 1;
+            self.api.close_watches();
+            self.after(50..3000, Self::start_extender);
+        }
+    }
+
+    fn in_this_life(&mut self, delay: std::ops::Range<u64>, action: impl FnOnce(&mut Self) + 'static) {
+        let life = self.extender.life;
+        self.after(delay, move |world| {
+            if world.extender.life == life {
+                action(world);
+            }
+        });
+    }
+
+    fn tick(&mut self) {
+        let now = self.now;
+        let Some(state) = &mut self.extender.state else { return };
+        while state.review_next_waiter(now) {}
+        if state.audit(1, now) > 0 || state.claims_need_relist(now) {
+            self.fail(Broken::Drift, "the audit found a difference".into());
+        }
+        self.do_duties();
+        // Nothing is timed finely once the cluster has gone quiet.
+        let quiet = now.since(self.api.last_write).as_secs() >= 5;
+        self.in_this_life(if quiet { 900..1000 } else { 100..300 }, Self::tick);
+    }
+
+    /// The pod as Berth gets to see it.
+    pub fn shown(&self, pod: &Pod) -> Pod {
+        let rules = if self.ablation == Some(Ablation::StandIns) { Shared::default() } else { pod.rules.clone() };
+        Pod { rules, ..pod.clone() }
+    }
+
+    pub fn deliver(&mut self, kind: Kind, key: Key, object: Option<Object>) {
+        let object = object.map(|it| if let Object::Pod(pod) = &it { Object::Pod(self.shown(pod)) } else { it });
+        let Some(state) = &mut self.extender.state else { return };
+        match object {
+            Some(object) => state.put(kind, key, object, self.now),
+            None => state.remove(kind, &key, self.now),
+        }
+        if kind == kinds::CLAIMS {
+            self.do_duties();
+        }
+    }
+
+    fn sighting(&self, claim: Key) -> Sighting {
+        Sighting { found: self.api.claim(&claim).map(Found::from), claim }
+    }
+
+    pub fn confirm_claims(&mut self, pod: &Pod) {
+        for (claim, expected) in
+            self.extender.state.iter().flat_map(|state| state.claims_to_confirm(pod)).collect::<Vec<_>>()
+        {
+            let sighting = self.sighting(claim);
+            self.extender.state.as_mut().unwrap().confirm(sighting, expected, self.now);
+        }
+    }
+
+    pub fn do_duties(&mut self) {
+        let began = self.now;
+        for duty in self.extender.state.as_mut().map(|state| state.duties(began)).unwrap_or_default() {
+            self.in_this_life(1..20, move |world| world.carry_out(duty, began));
+        }
+    }
+
+    fn carry_out(&mut self, duty: Duty, began: Time) {
+        let now = self.now;
+        match duty {
+            Duty::CheckOffer(offer, claims) => {
+                let sightings: Vec<_> = claims.into_iter().map(|claim| self.sighting(claim)).collect();
+                self.extender.state.as_mut().unwrap().offer_checked(offer, began, Some(&sightings), now);
+            }
+            Duty::Record(write) => self.write_record(write),
+            Duty::Wake(claim) => {
+                note!(self, "berth wakes through {claim}");
+                let written = self.edit_claim(&claim, |_| {}).is_some();
+                self.extender.state.as_mut().unwrap().wake_ended(written, now);
+                self.retry_pods(|_, waiting| written && waiting.refused_by_filter);
+            }
+            Duty::Nudge(Nudge { pod, .. }) => {
+                note!(self, "berth nudges {pod}");
+                self.retry_pods(|key, _| *key == pod);
+            }
+        }
+    }
+
+    pub fn write_record(&mut self, write: RecordWrite) {
+        let holds = |claim: &&Claim| {
+            claim.uid == write.record.claim_uid && write.if_version.is_none_or(|it| it == claim.version)
+        };
+        let record = Some(Box::new(write.record.clone()));
+        let version = self
+            .api
+            .claim(&write.claim)
+            .filter(holds)
+            .is_some()
+            .then(|| self.edit_claim(&write.claim, |claim| claim.record = record));
+        note!(
+            self,
+            "berth records {}: {:?}, pool {:?}, {version:?}",
+            write.claim,
+            write.record.reason,
+            write.record.pool_bytes.map(|it| it >> 30)
+        );
+        self.extender.state.as_mut().unwrap().record_written(write, version.flatten(), self.now);
+    }
+}

@@ -1,0 +1,333 @@
+//! The disks with their true free space, the driver that reports it late, and the provisioner.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::api::{LONGEST_DELAY, LVM_NODES};
+use super::oracle::Broken;
+use super::world::{GI, LAG, World, note};
+use crate::placement::*;
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const CLASSES: [&str; 3] = ["a", "b", "c"];
+const DRIVER: &str = "driver";
+/// As the simulated Berth is configured.
+const THIN_OVERCOMMIT: u64 = 2;
+
+/// How the classes a, b and c draw on a node's three disks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flavour {
+    /// a and b share disk 0, b by the default alias; c has disk 1.
+    Annotations,
+    /// The driver picks disk 0 or 1 for a; b names disk 1; c is thin, on disk 2.
+    Groups,
+    /// a and b share disk 0, and nothing says so; c has disk 1.
+    CapacityObjects,
+}
+
+pub struct Machine {
+    pub node: Node,
+    pub cpus: usize,
+    /// The size of each disk, less foreign use.
+    disks: [u64; 3],
+    /// Something took space behind Berth's back, so a pod filtered before this time may be refused by the driver.
+    pub disturbed_until: Time,
+}
+
+#[derive(Clone)]
+pub struct Carving {
+    pub machine: usize,
+    pub disk: usize,
+    pub cost: u64,
+}
+
+pub struct Storage {
+    flavour: Flavour,
+    pub machines: Vec<Machine>,
+    /// By the UID of the claim.
+    pub carved: BTreeMap<Uid, Carving>,
+    report_delay_ms: u64,
+    /// The operator has said which classes share a pool.
+    pub sharing_configured: bool,
+}
+
+fn volume_name(claim: Uid) -> Name {
+    format!("pv-{claim}").as_str().into()
+}
+
+impl Storage {
+    pub fn new(dice: &mut fastrand::Rng) -> Self {
+        let (count, alike) = (dice.usize(2..=5), dice.bool());
+        let machine = |index: usize| {
+            let (name, zone) = (format!("n{index}"), format!("z{}", index % 3));
+            let labels =
+                [(&**NODE_NAME, &*name), (HOSTNAME, &*format!("host-{index}")), (ZONE, &*zone)].into_iter().collect();
+            let first = dice.u64(4..=12);
+            Machine {
+                node: Node { name: name.as_str().into(), labels, taints: Box::default(), cordoned: false },
+                cpus: dice.usize(2..=8),
+                disks: [first, if alike { first } else { dice.u64(4..=12) }, dice.u64(2..=6)]
+                    .map(|tens| tens * 10 * GI),
+                disturbed_until: Time::LONG_AGO,
+            }
+        };
+        let machines = (0..count).map(machine).collect();
+        let flavour = dice.choice([Flavour::Annotations, Flavour::Groups, Flavour::CapacityObjects]).unwrap();
+        Self {
+            flavour,
+            machines,
+            carved: BTreeMap::new(),
+            sharing_configured: flavour == Flavour::CapacityObjects && dice.bool(),
+            report_delay_ms: dice.choice([50, 1000, 7000]).unwrap(),
+        }
+    }
+
+    pub fn machine_named(&self, name: &Name) -> usize {
+        self.machines.iter().position(|machine| machine.node.name == *name).unwrap()
+    }
+
+    /// The disks that a claim may be put on, and what it takes there.
+    pub fn demand(&self, spec: &ClaimSpec) -> (&'static [usize], u64) {
+        match (self.flavour, spec.class.as_deref().unwrap()) {
+            (Flavour::Groups, "a") => (&[0, 1], spec.bytes),
+            (Flavour::Groups, "b") => (&[1], spec.bytes),
+            (Flavour::Groups, _) => (&[2], spec.bytes / THIN_OVERCOMMIT),
+            (_, "c") => (&[1], spec.bytes),
+            _ => (&[0], spec.bytes),
+        }
+    }
+
+    pub fn size(&self, machine: usize, disk: usize) -> u64 {
+        self.machines[machine].disks[disk]
+    }
+
+    pub fn free(&self, machine: usize) -> [i128; 3] {
+        let mut free = self.machines[machine].disks.map(i128::from);
+        self.carved.values().filter(|it| it.machine == machine).for_each(|it| free[it.disk] -= i128::from(it.cost));
+        free
+    }
+
+    /// The driver takes the disk with the least free space that fits.
+    pub fn pick(free: &[i128; 3], (disks, cost): (&[usize], u64)) -> Option<usize> {
+        disks.iter().copied().filter(|disk| free[*disk] >= cost.into()).min_by_key(|disk| free[*disk])
+    }
+
+    fn layout(&self, class: &str) -> Option<Layout> {
+        let (kind, pools) = match (self.flavour, class) {
+            (Flavour::CapacityObjects, _) => return None,
+            (Flavour::Annotations, "a") => (kinds::NODES, PoolChoice::Named("d0".into())),
+            (Flavour::Annotations, "b") => (kinds::NODES, PoolChoice::Named("alias".into())),
+            (Flavour::Annotations, _) => (kinds::NODES, PoolChoice::Named("d1".into())),
+            (Flavour::Groups, "a") => (LVM_NODES, EITHER_GROUP.clone()),
+            (Flavour::Groups, "b") => (LVM_NODES, PoolChoice::Named("d1".into())),
+            (Flavour::Groups, _) => (LVM_NODES, PoolChoice::Named("d2".into())),
+        };
+        let provisioning =
+            if (self.flavour, class) == (Flavour::Groups, "c") { Provisioning::Thin } else { Provisioning::Thick };
+        let rounding = Rounding { least_block: 0, least_filesystem: 0, step: 1, large_step: 1 };
+        Some(Layout { source: DRIVER.into(), kind, pools, provisioning, rounding, restores_in_place: false })
+    }
+}
+
+static EITHER_GROUP: std::sync::LazyLock<PoolChoice> = std::sync::LazyLock::new(|| PoolChoice::matching("d[01]"));
+
+impl World {
+    pub fn install_storage(&mut self) {
+        note!(
+            self,
+            "{:?}, disks in Gi: {:?}",
+            self.storage.flavour,
+            Vec::from_iter(self.storage.machines.iter().map(|it| it.disks.map(|size| size / GI)))
+        );
+        for name in CLASSES {
+            let class = Class {
+                name: name.into(),
+                provisioner: DRIVER.into(),
+                waits_for_pod: true,
+                is_default: false,
+                created: self.now,
+                topologies: None,
+                layout: self.storage.layout(name),
+                local_without_figures: false,
+            };
+            self.write(kinds::CLASSES, Key::global(name), Some(Object::Class(class)));
+        }
+        for machine in 0..self.storage.machines.len() {
+            let node = self.storage.machines[machine].node.clone();
+            self.write(kinds::NODES, Key::global(node.name.clone()), Some(Object::Node(node, Vec::new())));
+            CLASSES.into_iter().for_each(|class| self.publish(machine, class));
+        }
+    }
+
+    /// `class` matters only where each class has an object of its own.
+    fn publish(&mut self, machine: usize, class: &str) {
+        let (node, free) =
+            (self.storage.machines[machine].node.clone(), self.storage.free(machine).map(|free| free as u64));
+        let report = |source: &str, name: &str, free, role| Report {
+            pool: PoolKey { source: source.into(), site: Site::node(node.name.clone()), name: name.into() },
+            figure: Figure { role, ..Figure::new(free, LAG) },
+        };
+        let mut reports = vec![report(DRIVER, "d0", free[0], Role::Own), report(DRIVER, "d1", free[1], Role::Own)];
+        let (kind, key, object) = match self.storage.flavour {
+            Flavour::Annotations => {
+                reports.push(report(DRIVER, "alias", free[0], Role::Alias));
+                (kinds::NODES, Key::global(node.name.clone()), Object::Node(node.clone(), reports))
+            }
+            Flavour::Groups => {
+                let size = self.storage.size(machine, 2);
+                let mut thin = report(DRIVER, "thin", size, Role::ThinIn("d2".into()));
+                thin.figure.size = Some(size);
+                reports.extend([report(DRIVER, "d2", 0, Role::Own), thin]);
+                (LVM_NODES, Key::global(node.name.clone()), Object::Reports(reports))
+            }
+            Flavour::CapacityObjects => {
+                let report = report(&CAPACITY_OBJECTS, class, free[usize::from(class == "c")], Role::MaybeShared);
+                (kinds::CAPACITIES, Key::new(class, node.name.clone()), Object::Reports(vec![report]))
+            }
+        };
+        let version = self.write(kind, key, Some(object));
+        note!(self, "driver reports {} for {class}: {:?} (v{version})", node.name, free.map(|free| free / GI));
+    }
+
+    fn report_later(&mut self, machine: usize) {
+        self.after(1..self.storage.report_delay_ms, move |world| {
+            let staggered =
+                if world.storage.flavour == Flavour::CapacityObjects { &CLASSES[..] } else { &CLASSES[..1] };
+            staggered.iter().for_each(|class| world.after(0..800, move |world| world.publish(machine, class)));
+        });
+    }
+
+    /// The provisioner has seen a claim get its node. `filtered` is when Berth let it through.
+    pub fn provision(&mut self, claim: Claim, filtered: Time) {
+        self.after(20..800, move |world| {
+            let machine = world.storage.machine_named(claim.selected.as_ref().unwrap());
+            let (disks, cost) = world.storage.demand(&claim.spec);
+            let Some(disk) = Storage::pick(&world.storage.free(machine), (disks, cost)) else {
+                return world.refuse(&claim, machine, filtered);
+            };
+            note!(world, "driver carves {} on n{machine} disk {disk}", claim.key);
+            world.storage.carved.insert(claim.uid, Carving { machine, disk, cost });
+            world.report_later(machine);
+            world.after(5..400, move |world| world.create_volume(&claim, machine, disk));
+        });
+    }
+
+    fn refuse(&mut self, claim: &Claim, machine: usize, filtered: Time) {
+        note!(self, "driver refuses {} on n{machine}", claim.key);
+        if filtered > self.storage.machines[machine].disturbed_until {
+            return self.fail(Broken::Overcommit, format!("{} was sent to n{machine}, which is full", claim.key));
+        }
+        self.tally.excused_refusals += 1;
+        if self.api.claim(&claim.key).is_some_and(|current| current.uid == claim.uid) {
+            self.edit_claim(&claim.key, |claim| claim.selected = None);
+        }
+    }
+
+    fn create_volume(&mut self, claim: &Claim, machine: usize, disk: usize) {
+        let (name, groups) = (volume_name(claim.uid), self.storage.flavour == Flavour::Groups);
+        let volume = Volume {
+            name: name.clone(),
+            created: self.now,
+            class: claim.spec.class.clone(),
+            bytes: claim.spec.bytes,
+            backing: Backing::Csi {
+                driver: DRIVER.into(),
+                handle: claim.uid,
+                pool: groups.then(|| format!("d{disk}").as_str().into()),
+            },
+            site: Some(Site::node(self.storage.machines[machine].node.name.clone())),
+            claim: Some(claim.key.clone()),
+            claim_uid: Some(claim.uid),
+            released: false,
+            retained: claim.owner.is_none() && self.chance(10),
+            terminating: false,
+            labels: Labels::default(),
+            shape: Shared::default(),
+        };
+        let version = self.write(kinds::VOLUMES, Key::global(name.clone()), Some(Object::Volume(volume)));
+        note!(self, "{name} appears for {} (v{version})", claim.key);
+        let (key, uid) = (claim.key.clone(), claim.uid);
+        self.after(5..100, move |world| match world.api.claim(&key) {
+            Some(claim) if claim.uid == uid => drop(world.edit_claim(&key, |claim| claim.volume = Some(name))),
+            _ => world.release(uid),
+        });
+    }
+
+    /// What becomes of a volume whose claim has gone.
+    pub fn release(&mut self, claim: Uid) {
+        let name = volume_name(claim);
+        let Some(retained) = self.api.volume(&name).filter(|it| !it.released).map(|it| it.retained) else { return };
+        self.edit_volume(&name, |volume| volume.released = true);
+        let delete = move |world: &mut Self| {
+            note!(world, "{name} is deleted");
+            world.write(kinds::VOLUMES, Key::global(name), None);
+        };
+        if retained {
+            // An operator removes the PV, and leaves its data on the disk.
+            return self.after(2000..15_000, move |world| {
+                let kept = world.storage.carved.remove(&claim).unwrap();
+                if kept.disk != 2 {
+                    world.storage.machines[kept.machine].disks[kept.disk] -= kept.cost;
+                }
+                delete(world);
+            });
+        }
+        self.after(20..800, move |world| {
+            let erased = world.storage.carved.remove(&claim).unwrap();
+            note!(world, "driver erases {}Gi on n{} disk {}", erased.cost / GI, erased.machine, erased.disk);
+            world.report_later(erased.machine);
+            world.after(5..400, delete);
+        });
+    }
+
+    /// The resizer tries until the growth fits, or the claim goes.
+    pub fn resize(&mut self, key: Key, uid: Uid) {
+        let Some(spec) = self.api.claim(&key).filter(|claim| claim.uid == uid).map(|claim| claim.spec.clone()) else {
+            return;
+        };
+        let (Carving { machine, disk, cost }, (_, wanted)) =
+            (self.storage.carved[&uid].clone(), self.storage.demand(&spec));
+        if self.storage.free(machine)[disk] < i128::from(wanted - cost) {
+            return self.after(1000..2000, move |world| world.resize(key, uid));
+        }
+        note!(self, "driver grows {key}");
+        self.storage.carved.insert(uid, Carving { machine, disk, cost: wanted });
+        self.report_later(machine);
+        self.after(5..400, move |world| world.edit_volume(&volume_name(uid), |volume| volume.bytes = spec.bytes));
+    }
+
+    /// Grows a disk, or lets something outside Kubernetes take from it.
+    pub fn change_disk(&mut self, machine: usize, disk: usize, gibibytes: i64) {
+        // Odd sizes never cancel a volume exactly. An unchanged figure would look like a silent driver.
+        let change = gibibytes * GI as i64 + if gibibytes > 0 { 1000 } else { 1 };
+        if self.storage.free(machine)[disk] + i128::from(change) < 0 {
+            return;
+        }
+        note!(self, "disk {disk} of n{machine} changes by {gibibytes}Gi");
+        self.storage.machines[machine].disks[disk] = self.storage.size(machine, disk).saturating_add_signed(change);
+        if change < 0 {
+            // Claims in flight and erased volumes can go on explaining the fall for as long as they keep coming.
+            self.disturb(machine, Duration::MAX);
+        } else if self.storage.flavour == Flavour::Groups {
+            // Until the report, the driver may put a claim in a group that Berth takes to be too small for it.
+            self.disturb(machine, LAG);
+        }
+        self.report_later(machine);
+    }
+
+    /// Two classes' objects that differ when Berth first sees them are not suspected of being one pool.
+    pub fn excuse_first_sight(&mut self) {
+        for machine in self.machines() {
+            let [a, b] = ["a", "b"].map(|class| self.api.capacity(&Key::new(class, &*format!("n{machine}"))));
+            if a != b && !self.storage.sharing_configured {
+                self.disturb(machine, Duration::MAX);
+            }
+        }
+    }
+
+    pub fn disturb(&mut self, machine: usize, span: Duration) {
+        let until = &mut self.storage.machines[machine].disturbed_until;
+        *until = (self.now + span + LONGEST_DELAY).max(*until);
+    }
+}

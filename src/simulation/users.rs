@@ -1,0 +1,229 @@
+//! What people, controllers and bad luck do to the cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::api::{LONGEST_DELAY, WATCHED};
+use super::storage::{CLASSES, HOSTNAME, ZONE};
+use super::world::{ABSENT_POD_HOLD, GI, World, note};
+use crate::placement::*;
+
+pub const APP: &str = "app";
+
+/// A pod and its claims, which outlive it unless they are ephemeral.
+pub struct Workload {
+    pub pod: Pod,
+    pub absent_since: Option<Time>,
+    /// Until when Berth cannot be expected to count it, unless the scheduler does.
+    pub hidden_until: Time,
+}
+
+#[derive(Default)]
+pub struct Users {
+    pub workloads: BTreeMap<Key, Workload>,
+    /// When a pod or a claim of each app last went away.
+    pub departures: BTreeMap<Name, Time>,
+    made: u64,
+}
+
+fn rules_of(app: &str) -> Rules {
+    let selector = Selector::from_iter([Requirement::equals(APP, app)]);
+    let apart = |key: &str| {
+        let term = Term {
+            topology_key: key.into(),
+            selector: selector.clone(),
+            namespaces: Vec::new(),
+            namespace_selector: None,
+            weight: None,
+        };
+        Rules { anti_affinity: Shared::new([term].into()), ..Rules::default() }
+    };
+    match app {
+        "by-host" => apart(HOSTNAME),
+        "by-zone" => apart(ZONE),
+        "spread" => {
+            let constraint = Spread {
+                topology_key: ZONE.into(),
+                selector: Some(selector),
+                max_skew: 1,
+                min_domains: 1,
+                required: true,
+                honours_affinity: true,
+                honours_taints: false,
+            };
+            Rules { spread: [constraint].into(), ..Rules::default() }
+        }
+        _ => Rules::default(),
+    }
+}
+
+impl World {
+    pub fn keep_acting(&mut self, until: Time) {
+        if self.now < until {
+            self.act();
+            let pause = if self.chance(50) { 1..60 } else { 60..2500 };
+            self.after(pause, move |world| world.keep_acting(until));
+        }
+    }
+
+    fn act(&mut self) {
+        let workload = self.dice.choice(self.users.workloads.keys()).cloned();
+        let claim = self.dice.choice(self.api.claims().cloned().collect::<Vec<_>>());
+        let (machine, disk) = (self.dice.usize(self.machines()), self.dice.usize(0..2));
+        match (self.dice.u8(..100), workload, claim) {
+            (0..18, Some(workload), _) => self.delete_workload(&workload),
+            (18..28, Some(workload), _) => self.restart_pod(workload),
+            (28..33, _, Some(claim)) => self.grow_claim(claim),
+            (33..36, _, Some(claim)) => drop(self.edit_claim(&claim.key, |claim| claim.record = None)),
+            (36..39, ..) => self.change_disk(machine, disk, 20),
+            (39, ..) => self.change_disk(machine, disk, -10),
+            (40..43, ..) => self.kill_extender(),
+            (43..47, ..) => self.kill_scheduler(),
+            (47..52, ..) => {
+                let kind = self.dice.choice(WATCHED).unwrap();
+                self.drop_watch(kind);
+            }
+            _ => self.create_workload(),
+        }
+    }
+
+    fn fresh_uid(&mut self) -> Uid {
+        self.users.made += 1;
+        format!("00000000-0000-0000-0000-{:012}", self.users.made).as_str().into()
+    }
+
+    fn create_workload(&mut self) {
+        let app = self
+            .dice
+            .choice(["by-host", "by-host", "by-zone", "spread", "spread", "plain", "plain", "urgent"])
+            .unwrap();
+        let key = Key::new("ns", &*format!("{app}-{}", self.users.made));
+        let (class, ephemeral, uid) = (self.dice.choice(CLASSES).unwrap(), self.chance(30), self.fresh_uid());
+        let mut claims = Vec::new();
+        for index in 0..self.dice.choice([1, 1, 1, 2]).unwrap() {
+            let spec = Shared::new(ClaimSpec {
+                class: Some(class.into()),
+                bytes: self.dice.u64(1..=4) * 10 * GI,
+                ..ClaimSpec::default()
+            });
+            let claim = Claim {
+                key: Key::new("ns", &*format!("{}-v{index}", key.name)),
+                uid: self.fresh_uid(),
+                version: 0,
+                spec: spec.clone(),
+                selected: None,
+                volume: None,
+                owner: ephemeral.then_some(uid),
+                terminating: false,
+                lost: false,
+                record: None,
+            };
+            note!(self, "user makes {}: {}Gi of {class}, ephemeral {ephemeral}", claim.key, spec.bytes / GI);
+            claims.push(ClaimUse { name: claim.key.name.clone(), template: ephemeral.then_some(spec) });
+            self.write(kinds::CLAIMS, claim.key.clone(), Some(Object::Claim(claim)));
+        }
+        self.create_pod(Pod {
+            uid,
+            labels: [(APP, app)].into_iter().collect(),
+            priority: if app == "urgent" { 10 } else { 0 },
+            may_preempt: true,
+            claims: claims.into(),
+            rules: Shared::new(rules_of(app)),
+            ..Pod::new(key)
+        });
+    }
+
+    fn create_pod(&mut self, pod: Pod) {
+        let key = pod.key.clone();
+        // After its hold has ended, a pod counts again only once Berth hears of its return.
+        let away = self.users.workloads.get(&key).and_then(|it| it.absent_since);
+        let lapsed = away.is_some_and(|since| since + ABSENT_POD_HOLD < self.now + LONGEST_DELAY);
+        let recorded = pod
+            .claim_keys()
+            .any(|key| self.api.claim(&key).is_some_and(|it| it.record.as_ref().is_some_and(|it| it.pod.is_some())));
+        let hidden_until =
+            if away.is_some() && (lapsed || !recorded) { self.now + LONGEST_DELAY } else { Time::LONG_AGO };
+        self.users.workloads.insert(key.clone(), Workload { pod: pod.clone(), absent_since: None, hidden_until });
+        self.write(kinds::PODS, key.clone(), Some(Object::Pod(pod)));
+        self.enqueue(key);
+    }
+
+    pub fn evict(&mut self, pod: &Key) {
+        note!(self, "{pod} is evicted");
+        self.tally.evictions += 1;
+        self.delete_pod(pod.clone(), |_| {});
+    }
+
+    /// `then` runs once the pod is gone. A bound pod terminates first, and the kubelet marks it finished.
+    fn delete_pod(&mut self, key: Key, then: impl FnOnce(&mut Self) + 'static) {
+        let Some(pod) = self.api.pod(&key).filter(|pod| !pod.terminating).cloned() else { return };
+        note!(self, "{key} is deleted");
+        self.note_departure(&pod);
+        self.edit_pod(&key, |pod| pod.terminating = true);
+        self.stir_scheduler();
+        self.after(if pod.node.is_some() { 0..2000 } else { 0..1 }, move |world| {
+            world.edit_pod(&key, |pod| pod.finished = pod.node.is_some());
+            world.write(kinds::PODS, key.clone(), None);
+            note!(world, "{key} is gone");
+            world.scheduler.assumed.remove(&key);
+            world.stir_scheduler();
+            world.users.workloads.get_mut(&key).unwrap().absent_since = Some(world.now);
+            if pod.claims[0].template.is_some() { world.delete_claims(&key) } else { then(world) }
+        });
+    }
+
+    pub fn note_departure(&mut self, pod: &Pod) {
+        self.users.departures.insert(pod.labels.get(&APP.into()).unwrap().clone(), self.now);
+    }
+
+    fn delete_workload(&mut self, key: &Key) {
+        let owned = key.clone();
+        match self.api.pod(key) {
+            Some(_) => self.delete_pod(key.clone(), move |world| world.delete_claims(&owned)),
+            None => self.delete_claims(key),
+        }
+    }
+
+    fn delete_claims(&mut self, workload: &Key) {
+        let pod = self.users.workloads.remove(workload).unwrap().pod;
+        for key in pod.claim_keys().collect::<Vec<_>>() {
+            let pod = pod.clone();
+            self.after(1..300, move |world| {
+                let uid = world.api.claim(&key).unwrap().uid;
+                note!(world, "{key} is deleted");
+                world.note_departure(&pod);
+                world.edit_claim(&key, |claim| claim.terminating = true);
+                world.write(kinds::CLAIMS, key, None);
+                world.after(5..100, move |world| world.release(uid));
+            });
+        }
+    }
+
+    /// The pod comes back under its name, sooner or later, unless its claims are deleted meanwhile.
+    fn restart_pod(&mut self, key: Key) {
+        let away = if self.chance(70) { 1..3000 } else { 3000..40_000 };
+        self.delete_pod(key.clone(), move |world| {
+            world.after(away, move |world| {
+                let Some(pod) = world.users.workloads.get(&key).map(|workload| workload.pod.clone()) else { return };
+                note!(world, "{key} returns");
+                world.note_departure(&pod);
+                let uid = world.fresh_uid();
+                world.create_pod(Pod { uid, ..pod });
+            });
+        });
+    }
+
+    fn grow_claim(&mut self, claim: Claim) {
+        let Some(volume) = claim.volume.as_ref().and_then(|name| self.api.volume(name)) else { return };
+        if volume.bytes != claim.spec.bytes {
+            return;
+        }
+        // Sometimes Ti is typed for Gi.
+        let bytes = if self.chance(20) { claim.spec.bytes << 10 } else { claim.spec.bytes + 10 * GI };
+        let version =
+            self.edit_claim(&claim.key, |claim| claim.spec = Shared::new(ClaimSpec { bytes, ..(*claim.spec).clone() }));
+        note!(self, "user grows {} to {}Gi ({version:?})", claim.key, bytes / GI);
+        self.disturb(self.storage.carved[&claim.uid].machine, Duration::ZERO);
+        self.after(20..800, move |world| world.resize(claim.key, claim.uid));
+    }
+}

@@ -1,0 +1,152 @@
+//! The clock, the dice, and the queue of things that are about to happen.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, Range};
+use std::time::Duration;
+
+use super::api::Api;
+use super::extender::Extender;
+use super::oracle::{Broken, Fault};
+use super::scheduler::Scheduler;
+use super::storage::Storage;
+use super::users::Users;
+use crate::placement::Time;
+
+pub const GI: u64 = 1 << 30;
+pub const LAG: Duration = Duration::from_secs(10);
+pub const ABSENT_POD_HOLD: Duration = Duration::from_secs(20);
+const BUSY: Duration = Duration::from_secs(40);
+const CALMING: Duration = Duration::from_secs(70);
+const IDLE: Duration = Duration::from_secs(5);
+/// Evictions and retries can go on after the users have stopped. If they never end, that is a fault too.
+const MOST_CALMING_ROUNDS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ablation {
+    Offers,
+    SizeEstimate,
+    StandIns,
+}
+
+/// What happened, to show that the histories are not trivial.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub bound: u64,
+    pub evictions: u64,
+    pub left_waiting: u64,
+    /// Refusals by the driver after something took space that Berth could not yet know of.
+    pub excused_refusals: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.bound += other.bound;
+        self.evictions += other.evictions;
+        self.left_waiting += other.left_waiting;
+        self.excused_refusals += other.excused_refusals;
+    }
+}
+
+type Action = Box<dyn FnOnce(&mut World)>;
+
+pub struct World {
+    pub now: Time,
+    pub dice: fastrand::Rng,
+    pub ablation: Option<Ablation>,
+    pub api: Api,
+    pub storage: Storage,
+    pub scheduler: Scheduler,
+    pub extender: Extender,
+    pub users: Users,
+    pub tally: Tally,
+    pub log: Option<Vec<String>>,
+    start: Time,
+    fault: Option<Fault>,
+    queue: BTreeMap<(Time, u64), Action>,
+    queued: u64,
+}
+
+macro_rules! note {
+    ($world:expr, $($text:tt)*) => {
+        if $world.log.is_some() {
+            let line = format!($($text)*);
+            $world.write_log(&line);
+        }
+    };
+}
+pub(super) use note;
+
+impl World {
+    pub fn new(seed: u64, ablation: Option<Ablation>, logging: bool) -> Self {
+        let (mut dice, start) = (fastrand::Rng::with_seed(seed), Time::LONG_AGO + Duration::from_secs(1 << 30));
+        Self {
+            now: start,
+            api: Api::new(&mut dice),
+            storage: Storage::new(&mut dice),
+            dice,
+            ablation,
+            scheduler: Scheduler::default(),
+            extender: Extender::default(),
+            users: Users::default(),
+            tally: Tally::default(),
+            log: logging.then(Vec::new),
+            start,
+            fault: None,
+            queue: BTreeMap::new(),
+            queued: 0,
+        }
+    }
+
+    pub fn run(&mut self) -> Result<Tally, Fault> {
+        self.install_storage();
+        self.start_extender();
+        self.keep_acting(self.now + BUSY);
+        self.run_for(BUSY)?;
+        for _ in 0..MOST_CALMING_ROUNDS {
+            self.run_for(CALMING)?;
+            if self.now.since(self.api.last_write) > ABSENT_POD_HOLD + IDLE {
+                self.check_quiet_cluster();
+                return self.fault.take().map_or(Ok(self.tally), Err);
+            }
+        }
+        Err(Fault { broken: Broken::NeverIdle, detail: "the writes do not stop".into() })
+    }
+
+    fn run_for(&mut self, span: Duration) -> Result<(), Fault> {
+        let end = self.now + span;
+        while let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) {
+            self.now = next.key().0;
+            next.remove()(self);
+            self.fault.take().map_or(Ok(()), Err)?;
+        }
+        self.now = end;
+        Ok(())
+    }
+
+    pub fn at(&mut self, time: Time, action: impl FnOnce(&mut Self) + 'static) {
+        self.queued += 1;
+        self.queue.insert((time, self.queued), Box::new(action));
+    }
+
+    pub fn after(&mut self, milliseconds: Range<u64>, action: impl FnOnce(&mut Self) + 'static) {
+        let time = self.soon(milliseconds);
+        self.at(time, action);
+    }
+
+    pub fn soon(&mut self, milliseconds: Range<u64>) -> Time {
+        self.now + Duration::from_millis(self.dice.u64(milliseconds))
+    }
+
+    pub fn chance(&mut self, percent: u8) -> bool {
+        self.dice.u8(..100) < percent
+    }
+
+    pub fn fail(&mut self, broken: Broken, detail: String) {
+        self.fault.get_or_insert(Fault { broken, detail });
+    }
+
+    pub fn write_log(&mut self, line: &str) {
+        let seconds = self.now.since(self.start).as_secs_f64();
+        self.log.iter_mut().for_each(|log| log.push(format!("{seconds:8.3} {line}")));
+    }
+}
