@@ -157,6 +157,13 @@ impl Cluster {
         loader.finish(policies).map_err(|error| anyhow!("{}: {error}", input::name_of(path)))
     }
 
+    #[cfg(fuzzing)]
+    pub fn from_text(text: &str, policies: Policies) -> Result<Self> {
+        let mut loader = Loader::default();
+        loader.add(text)?;
+        loader.finish(policies)
+    }
+
     /// How to add a kind, if this is a dump that does not cover it.
     pub fn how_to_add(&self, kind: Kind) -> Option<String> {
         let Store::Memory(dump) = &self.store else { return None };
