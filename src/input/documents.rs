@@ -65,18 +65,29 @@ fn next_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
     }
 }
 
-/// `kubectl get -o yaml >> file` writes no separator: the next document shows by repeating the first key.
+/// `kubectl get -o yaml >> file` writes no separator: the next document shows by repeating the first key, or by
+/// starting as kubectl's lists do.
 fn yaml_length(text: &str) -> usize {
     let mut lines = text.split_inclusive('\n');
     let first = lines.next().unwrap_or_default();
     let first_key =
         first.split_inclusive(':').next().filter(|key| key.starts_with(char::is_alphabetic) && key.ends_with(':'));
-    let starts_next = |line: &&str| {
-        line.starts_with("---")
+    let mut length = first.len();
+    // In `kind: PodList`, then `apiVersion`, then `items`, the items are the document's own.
+    let mut awaits_items = first.starts_with("kind:") && first.trim_end().ends_with("List");
+    for line in lines {
+        let starts_list = || text.get(length..).is_some_and(|rest| rest.starts_with("apiVersion: v1\nitems:"));
+        if line.starts_with("---")
             || line.starts_with("...")
             || first_key.is_some_and(|key| line.starts_with(key) || line.starts_with('{'))
-    };
-    first.len() + lines.take_while(|line| !starts_next(line)).map(str::len).sum::<usize>()
+            || (!awaits_items && starts_list())
+        {
+            break;
+        }
+        awaits_items &= !line.starts_with("items:");
+        length += line.len();
+    }
+    length
 }
 
 fn json_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
@@ -112,6 +123,8 @@ pub fn yaml_options() -> serde_saphyr::Options {
             max_nodes: usize::MAX,
             max_total_scalar_bytes: super::MAX_DUMP as usize,
             max_depth: 128,
+            // kubectl writes no anchors, and the default lets a file of 500 bytes take most of a second.
+            max_recorded_anchor_events: 50_000,
         },
         // `thinProvision: yes` is meant as text.
         strict_booleans: true,

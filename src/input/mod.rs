@@ -64,8 +64,9 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, Error> {
         true => String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
         false => encoding.decode(&bytes).0.into_owned(),
     };
-    if text.contains(['\r', '\u{feff}']) {
-        text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "");
+    // Web pages and chats turn spaces into no-break ones, which YAML would take for part of a key.
+    if text.contains(['\r', '\u{feff}', '\u{a0}']) {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "").replace('\u{a0}', " ");
     }
     match text.split_once('\0') {
         Some((before, _)) => Err(Error {
