@@ -4,7 +4,8 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, escape, nodes_by_name};
+use super::explain::exclusion;
+use super::{Question, Unanswerable, escape, is_about, nodes_by_name};
 use crate::cluster::Cluster;
 use crate::placement::*;
 use crate::quantity::human;
@@ -49,33 +50,30 @@ impl Question for Doctor {
 
     fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
         let denied = cluster.denied();
-        let missing_right = |(action, message): (&String, &String)| {
-            finding(
-                "MissingRight",
-                action,
-                message,
-                format!("Grant `{action}` in all namespaces, as the chart's ClusterRole does."),
-            )
-        };
-        let mut findings: Vec<_> = denied.iter().map(missing_right).collect();
         let stale = cluster.with(|state, now| state.unready(now));
-        findings.extend(stale.iter().filter(|kind| !denied.keys().any(|action| action.ends_with(**kind))).map(
-            |kind| {
-                finding(
-                    "StaleView",
-                    kind,
-                    "Berth's copy may be out of date, so new volumes are refused.",
-                    "Check the API server and Berth's log.",
-                )
-            },
-        ));
-        if !stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind)) {
+        let is_blind = stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind));
+        let grant = format!(
+            "Grant the right in all namespaces, as the chart's ClusterRole does.{}",
+            if is_blind { " Until then, nothing else can be checked." } else { "" }
+        );
+        let mut findings: Vec<_> =
+            denied.iter().map(|(action, message)| finding("MissingRight", action, message, &grant)).collect();
+        findings.extend(stale.iter().filter(|kind| !denied.keys().any(|action| is_about(action, kind))).map(|kind| {
+            finding(
+                "StaleView",
+                kind,
+                "Berth's copy may be out of date, so new volumes are refused.",
+                "Check the API server and Berth's log.",
+            )
+        }));
+        if !is_blind {
             // The lock is taken for one check at a time.
             let checks: [&dyn Fn(&State, Time) -> Vec<Finding>; 6] =
                 [&classes, &nodes_without_figures, &claims, &shared_domains, &unreadable_objects, &|state, _| {
                     self.bypassing_pods(state)
                 }];
             findings.extend(checks.into_iter().flat_map(|check| cluster.with(|state, now| check(state, now))));
+            findings.extend(stuck_pods(cluster));
         }
         Ok(Diagnosis { healthy: findings.is_empty(), findings })
     }
@@ -214,6 +212,25 @@ fn shared_domains(state: &State, now: Time) -> Vec<Finding> {
         .sorted_by(|a, b| a.subject.cmp(&b.subject))
         .dedup_by(|a, b| a.subject == b.subject)
         .collect()
+}
+
+/// Pods that no node would take even once all open offers have closed. It takes the lock for one pod at a time.
+fn stuck_pods(cluster: &Cluster) -> Option<Finding> {
+    let waiting = cluster.with(|state, _| {
+        let waiting = state.pods.values().filter(|pod| pod.awaits_node() && !pod.claims.is_empty());
+        waiting.map(|pod| pod.key.clone()).collect::<Vec<_>>()
+    });
+    let is_stuck = |key: &Key| {
+        let (state, now) = cluster.lock();
+        let Some(pod) = state.pods.find(key) else { return false };
+        let Opening::Ready(inquiry) = state.inquire(pod, now) else { return false };
+        let open = state.nodes.iter().filter(|(_, entry)| exclusion(pod, inquiry.needs(), &entry.node).is_none());
+        let mut refusals = open.map(|(id, _)| inquiry.judge(id).err()).peekable();
+        refusals.peek().is_some() && refusals.all(|refusal| refusal.is_some_and(|it| !it.is_provisional()))
+    };
+    let stuck: Vec<_> = waiting.into_iter().sorted().filter(is_stuck).collect();
+    let fix = format!("Run `berth explain {}` to see what would help.", stuck.first()?);
+    Some(finding("PodFitsNowhere", "pending pods", format!("No node suits the volumes of {}.", some_of(&stuck)), fix))
 }
 
 fn unreadable_objects(state: &State, _: Time) -> Vec<Finding> {

@@ -67,9 +67,16 @@ impl Question for DrainCheck {
                 supposed.push(inquiry.suppose(best));
             } else {
                 let counts = others.iter().filter_map(|id| inquiry.judge(*id).err()).sorted().dedup_with_count();
-                let reasons =
-                    counts.map(|(nodes, refusal)| format!("{nodes} x {}", inquiry.reason(refusal))).join("; ");
-                row.reason = Some(if others.is_empty() { "no other node is open to it".into() } else { reasons });
+                let reasons = counts
+                    .map(|(nodes, refusal)| {
+                        format!("{nodes} node{}: {}", if nodes == 1 { "" } else { "s" }, inquiry.reason(refusal))
+                    })
+                    .join("; ");
+                row.reason = Some(if others.is_empty() {
+                    "cordons, taints or node rules leave it no other node".into()
+                } else {
+                    reasons
+                });
             }
             row
         };

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, escape, nodes_by_name, not_found, require_fresh};
+use super::{Question, Unanswerable, clamp, escape, largest_below, nodes_by_name, not_found, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::*;
 
@@ -69,18 +69,8 @@ impl Question for Fit {
         let bytes = cluster.with(|state, _| self.check(state).map(|class| class.round(size, false)))?;
         let (placements, refusals) = self.place(cluster, size, replicas);
         let fits = placements.len() == replicas;
-        let largest_bytes = (!fits).then(|| {
-            let (mut fitting, mut too_large) = (0, size);
-            while too_large - fitting > 1 {
-                let middle = fitting.midpoint(too_large);
-                *(if self.place(cluster, middle, replicas).0.len() == replicas {
-                    &mut fitting
-                } else {
-                    &mut too_large
-                }) = middle;
-            }
-            fitting
-        });
+        let largest_bytes =
+            (!fits).then(|| largest_below(size, |size| self.place(cluster, size, replicas).0.len() == replicas));
         Ok(Fitting { fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
     }
 

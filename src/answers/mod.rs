@@ -40,9 +40,14 @@ fn require_fresh(cluster: &Cluster) -> Result<(), Unanswerable> {
     if stale.is_empty() {
         return Ok(());
     }
-    let denied = cluster.denied().into_iter().find(|(action, _)| stale.iter().any(|kind| action.ends_with(kind)));
+    let denied = cluster.denied().into_iter().find(|(action, _)| stale.iter().any(|kind| is_about(action, kind)));
     let why = denied.map(|(_, message)| format!(": {message}")).unwrap_or_default();
     Err(Unanswerable::Unavailable(format!("cannot answer without a fresh view of {}{why}", stale.join(", "))))
+}
+
+/// `action` is a verb and a resource, such as `list lvmnodes`.
+fn is_about(action: &str, kind: Kind) -> bool {
+    action.split_once(' ').is_some_and(|(_, resource)| resource == kind)
 }
 
 fn require_in_dump(cluster: &Cluster, kind: Kind) -> Result<(), Unanswerable> {
@@ -63,6 +68,16 @@ fn nodes_by_name(state: &State) -> Vec<(NodeId, &crate::placement::NodeEntry)> {
     nodes
 }
 
+/// The largest size that fits, by bisection, or 0 if there is none.
+fn largest_below(mut too_large: u64, fits: impl Fn(u64) -> bool) -> u64 {
+    let mut fitting = 0;
+    while too_large - fitting > 1 {
+        let middle = fitting.midpoint(too_large);
+        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
+    }
+    fitting
+}
+
 fn escape(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
@@ -74,4 +89,15 @@ fn clamp(bytes: crate::placement::Bytes) -> u64 {
 
 fn timestamp(time: Time) -> String {
     jiff::Timestamp::from(time).strftime("%FT%TZ").to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_right_is_about_its_own_kind_alone() {
+        assert!(is_about("list nodes", "nodes"));
+        assert!(!is_about("list lvmnodes", "nodes"));
+    }
 }

@@ -53,6 +53,12 @@ pub struct Holder {
     pub kind: String,
 }
 
+impl Holder {
+    pub fn counts(&self) -> bool {
+        !matches!(&*self.kind, "impossible-growth" | "impossible-pin" | "podless-pin")
+    }
+}
+
 /// Largest first. `promised` adds what offers and nominations hold.
 pub(super) fn holders(state: &State, pool: &Pool, promised: impl Iterator<Item = Holder>) -> Vec<Holder> {
     let charged = state.same_store(pool).flat_map(|pool| state.shares(pool)).map(|share| {

@@ -19,7 +19,7 @@ enum Output {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The namespace of a pod [default: the kubeconfig's]
+    /// The namespace of a pod [default: the kubeconfig's, or "default" with --from and --server]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 

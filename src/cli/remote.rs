@@ -59,12 +59,7 @@ impl Remote {
         let (status, body) =
             tokio::time::timeout(DEADLINE, exchange).await.context("no answer in time").flatten().map_err(|error| {
                 let cause = error.root_cause().to_string();
-                let hint = if cause.contains("certificate") {
-                    "; give --certificate-authority or --insecure-skip-tls-verify"
-                } else {
-                    ""
-                };
-                anyhow!("cannot ask {url}: {cause}{hint}")
+                anyhow!("cannot ask {url}: {cause}{}", self.hint(&cause))
             })?;
         if status.is_success() {
             return Ok(String::from_utf8(body.into())?);
@@ -74,6 +69,15 @@ impl Remote {
             .get("error")
             .and_then(|it| it.as_str())
             .map_or_else(|| anyhow!("{url} answered {status}"), |error| anyhow!("{error}")))
+    }
+
+    fn hint(&self, cause: &str) -> &'static str {
+        match (cause.contains("invalid peer certificate"), &self.certificate_authority) {
+            (true, None) => "; give --certificate-authority or --insecure-skip-tls-verify",
+            (true, Some(_)) => "; check --certificate-authority and the URL's host name",
+            _ if cause.contains("Connection refused") => "; is Berth running there, or kubectl port-forward?",
+            _ => "",
+        }
     }
 
     fn client(&self, url: http::Uri) -> Result<kube::Client> {

@@ -65,7 +65,7 @@ fn holder(it: &Holder) -> String {
 }
 
 fn why(verdict: &NodeVerdict) -> String {
-    let holders = || verdict.pools.iter().flat_map(|pool| &pool.held_by);
+    let holders = || verdict.pools.iter().flat_map(|pool| &pool.held_by).filter(|it| it.counts());
     let own = match (&verdict.barred_by, verdict.code.as_deref()) {
         (Some(bar), Some("anti-affinity" | "spread")) => {
             Some(format!("claim {} on {} stands in for pod {} ({})", bar.claim, bar.node, bar.pod, bar.pod_state))
@@ -104,7 +104,10 @@ impl Render for Explanation {
             let column = |cell: fn(&PoolView) -> String| it.pools.iter().map(cell).join(",");
             [
                 it.node.clone(),
-                it.code.clone().unwrap_or_else(|| "fits".into()),
+                it.code
+                    .as_deref()
+                    .unwrap_or(if it.excluded_by_scheduler.is_some() { "excluded" } else { "fits" })
+                    .into(),
                 column(|pool| pool.pool.clone()),
                 column(|pool| size(pool.need_bytes)),
                 column(|pool| size(pool.available_bytes)),

@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use super::{NodeVerdict, PoolView};
+use crate::answers::largest_below;
 use crate::placement::{Doubt, Inquiry};
-use crate::quantity::human;
+use crate::quantity::{exact, human};
 
 const MOST_OF_A_KIND: usize = 3;
 
@@ -22,8 +23,9 @@ pub fn on_doubt(doubt: &Doubt) -> String {
     }
 }
 
-/// `nodes` are those that the scheduler would consider. Berth refuses them all.
-pub fn on_refusals(inquiry: &Inquiry<'_>, nodes: &[&NodeVerdict]) -> Vec<String> {
+/// Berth refuses every node that the scheduler would consider.
+pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict]) -> Vec<String> {
+    let nodes: Vec<_> = all.iter().filter(|it| it.excluded_by_scheduler.is_none()).collect();
     let refused_for = |codes: &'static [&str]| {
         nodes.iter().filter(move |it| it.code.as_deref().is_some_and(|code| codes.contains(&code)))
     };
@@ -32,10 +34,14 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, nodes: &[&NodeVerdict]) -> Vec<String>
     let short = |pool: &PoolView| pool.need_bytes.saturating_sub(pool.available_bytes);
     let pools = refused_for(&["no-space"]).flat_map(|node| node.pools.iter().map(move |pool| (node, pool)));
     if let Some((node, pool)) = pools.filter(|(_, pool)| short(pool) > 0).min_by_key(|(_, pool)| short(pool)) {
-        let [short, available] = [short(pool), pool.available_bytes].map(|bytes| human(bytes.into()));
-        let smaller =
-            if pool.available_bytes > 0 { format!(", or ask for at most {available}") } else { String::new() };
-        advice.push(format!("Free or add {short} in pool {} on {}{smaller}.", pool.pool, node.node));
+        let short = human(short(pool).into());
+        let smaller = largest_request(inquiry, pool).map(|bytes| format!(", or ask for at most {}", exact(bytes)));
+        advice.push(format!(
+            "Free or add {short} in pool {} on {}{}.",
+            pool.pool,
+            node.node,
+            smaller.unwrap_or_default()
+        ));
     }
     let holders = refused_for(&["no-space"]).flat_map(|node| &node.pools).flat_map(|pool| &pool.held_by);
     advice.extend(
@@ -62,14 +68,11 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, nodes: &[&NodeVerdict]) -> Vec<String>
     advice.extend(inquiry.ties().iter().filter(|tie| tie.node.is_none()).map(|tie| {
         format!("Bring the node of claim {} back, or delete the claim and the pod and rebuild the data.", tie.claim)
     }));
-    advice.extend(inquiry.ties().iter().filter_map(|tie| tie.node.as_ref()).map(|(_, node)| node).unique().filter_map(
-        |node| {
-            nodes
-                .iter()
-                .all(|it| it.node != **node)
-                .then(|| format!("Let the pod onto {node}, the only node that it can use."))
-        },
-    ));
+    let excluded =
+        all.iter().filter(|it| it.fits).filter_map(|it| Some((&it.node, it.excluded_by_scheduler.as_ref()?)));
+    advice.extend(excluded.take(MOST_OF_A_KIND).map(|(node, cause)| {
+        format!("Let the pod onto {node}, which suits its volumes. The scheduler excludes it: {cause}.")
+    }));
     for (codes, text) in [
         (
             &["no-figure"][..],
@@ -83,4 +86,13 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, nodes: &[&NodeVerdict]) -> Vec<String>
         advice.extend(refused_for(codes).next().map(|_| text.to_owned()));
     }
     advice
+}
+
+/// For a pod with one new claim, a round size that fits after the driver's rounding and the class's multiplier.
+fn largest_request(inquiry: &Inquiry<'_>, pool: &PoolView) -> Option<u64> {
+    let [need] = inquiry.needs() else { return None };
+    let fits = |bytes| need.class.cost(bytes, need.spec.shape.block) <= pool.available_bytes;
+    let largest = largest_below(need.spec.bytes, fits);
+    let unit = if largest >= 10 << 30 { 1 << 30 } else { 1 << 20 };
+    Some(largest - largest % unit).filter(|bytes| *bytes > 0)
 }

@@ -115,7 +115,7 @@ impl Question for Explain {
                 explanation.advice.push(advice::on_doubt(&doubt));
                 format!("is refused everywhere: {doubt}")
             }
-            (None, Opening::Ready(inquiry)) => explain_pending(&state, pod, &inquiry, &mut explanation),
+            (None, Opening::Ready(inquiry)) => explain_pending(&state, pod, &inquiry, now, &mut explanation),
         };
         Ok(explanation)
     }
@@ -127,6 +127,15 @@ impl Question for Explain {
 
 impl Explain {
     fn missing(&self, state: &State) -> Unanswerable {
+        let left_behind = |entry: &ClaimEntry| {
+            let is_its = *entry.claim.key.namespace == self.namespace && *entry.occupant.as_ref()?.name == self.pod;
+            let node = &state.nodes.get(entry.home.filter(|_| is_its)?)?.node.name;
+            Some(format!("{} on {node}", entry.claim.key.name))
+        };
+        let claims = state.claims.values().filter_map(left_behind).sorted().join(" and claim ");
+        if !claims.is_empty() {
+            return Unanswerable::NotFound(format!("pod {:?} is absent, but has left claim {claims}", self.pod));
+        }
         match state.pods.values().find(|pod| *pod.key.name == self.pod) {
             Some(other) => Unanswerable::NotFound(format!(
                 "pod {:?} was not found in namespace {:?}, but there is one in {:?}",
@@ -166,7 +175,13 @@ fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
 }
 
 /// Fills in the nodes and the advice, and returns the summary.
-fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation: &mut Explanation) -> String {
+fn explain_pending(
+    state: &State,
+    pod: &Pod,
+    inquiry: &Inquiry<'_>,
+    now: Time,
+    explanation: &mut Explanation,
+) -> String {
     explanation.claims.extend(inquiry.needs().iter().map(|need| ClaimRow {
         claim: need.claim.name.to_string(),
         class: need.class.class.name.to_string(),
@@ -176,6 +191,18 @@ fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation:
     }));
     explanation.nodes =
         nodes_by_name(state).into_iter().map(|(id, entry)| verdict(state, pod, inquiry, id, entry)).collect();
+    if let Some((own, rival, key)) = running_rival(state, pod, inquiry, now) {
+        let rival = rival.claim.sibling(&rival.pod.name);
+        for node in explanation.nodes.iter_mut().filter(|it| it.fits) {
+            node.excluded_by_scheduler.get_or_insert_with(|| format!("pod anti-affinity with {rival}"));
+        }
+        explanation.fits = false;
+        explanation.advice.push(format!(
+            "If the data can be rebuilt, delete claim {} and the pod, so that both are made again elsewhere.",
+            own.claim
+        ));
+        return format!("cannot run: it must stay apart from pod {rival}, but their volumes have the same {key}");
+    }
     let eligible: Vec<_> = explanation.nodes.iter().filter(|it| it.excluded_by_scheduler.is_none()).collect();
     let (passed, all) = (eligible.iter().filter(|it| it.fits).count(), explanation.nodes.len());
     if eligible.is_empty() && all > 0 {
@@ -183,7 +210,7 @@ fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation:
     }
     if passed == 0 {
         explanation.fits = false;
-        explanation.advice = advice::on_refusals(inquiry, &eligible);
+        explanation.advice = advice::on_refusals(inquiry, &explanation.nodes);
         return format!("fits on 0 of {all} nodes");
     }
     match pod.failure() {
@@ -195,6 +222,23 @@ fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation:
         Some(_) => format!("fits on {passed} of {all} nodes as far as its volumes go, so the cause is not Berth's"),
         None => format!("fits on {passed} of {all} nodes, and waits for the scheduler named {:?}", pod.scheduler),
     }
+}
+
+/// The pod's own stand-in, and that of a bound pod that its volumes leave it no way to avoid. Filter passes a pod to
+/// the node that holds its volumes, so it is the scheduler that refuses.
+fn running_rival<'a>(
+    state: &'a State,
+    pod: &Pod,
+    inquiry: &Inquiry<'_>,
+    now: Time,
+) -> Option<(&'a StandIn, &'a StandIn, &'a Name)> {
+    let clashes = if inquiry.ties().is_empty() { Vec::new() } else { state.clashes(now) };
+    let stays =
+        |rival: &StandIn| rival.presence == Presence::Bound && !(pod.may_preempt && pod.priority > rival.pod.priority);
+    clashes
+        .into_iter()
+        .flat_map(|(one, other, key)| [(one, other, key), (other, one, key)])
+        .find(|(own, rival, _)| own.pod.uid == pod.uid && stays(rival))
 }
 
 pub(super) fn exclusion(pod: &Pod, needs: &[Need<'_>], node: &Node) -> Option<String> {
