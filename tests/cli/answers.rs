@@ -1,0 +1,142 @@
+//! What each command prints. After a deliberate change, run with `INSTA_UPDATE=always` and read the difference.
+
+use insta::assert_snapshot;
+
+use crate::run::{EXAMPLE, TROUBLED, assert_has, berth, berth_with_input, from_dump, read, shell};
+
+fn transcript(dump: &str, lines: &[&str]) -> String {
+    let entry = |line: &&str| {
+        let outcome = berth(&format!("{line} --from {dump}"));
+        format!("$ berth {line}\n{}{}[exit status {}]\n\n", outcome.stdout, outcome.stderr, outcome.status)
+    };
+    lines.iter().map(entry).collect()
+}
+
+const ON_THE_EXAMPLE: [&str; 6] = [
+    "explain db-1",
+    "pools --claims",
+    "pools --node node-b --config examples/config.yaml",
+    "fit --class local-ssd --size 100Gi --replicas 2 --apart kubernetes.io/hostname",
+    "drain-check node-a",
+    "doctor",
+];
+
+#[test]
+fn example_as_tables() {
+    assert_snapshot!(transcript(EXAMPLE, &ON_THE_EXAMPLE));
+}
+
+#[test]
+fn example_as_json() {
+    let lines = ON_THE_EXAMPLE.map(|line| format!("{line} -o json"));
+    assert_snapshot!(transcript(EXAMPLE, &lines.each_ref().map(String::as_str)));
+}
+
+#[test]
+fn explain_lack_of_space() {
+    assert_snapshot!(transcript(TROUBLED, &["explain large", "explain typo"]));
+}
+
+#[test]
+fn explain_rules() {
+    assert_snapshot!(transcript(TROUBLED, &["explain db-2", "explain queue-1", "explain twin-1"]));
+}
+
+#[test]
+fn explain_pods_that_have_their_volumes() {
+    assert_snapshot!(transcript(TROUBLED, &["explain db-0", "explain db-1", "explain queue-0", "explain stranded"]));
+}
+
+#[test]
+fn explain_other_causes() {
+    assert_snapshot!(transcript(TROUBLED, &["explain web", "explain hungry", "explain outsider", "explain claimless"]));
+}
+
+#[test]
+fn pools() {
+    assert_snapshot!(transcript(TROUBLED, &["pools --claims", "pools --node c1"]));
+}
+
+#[test]
+fn fit() {
+    let lines = [
+        "fit --class ssd --size 100Gi --replicas 3",
+        "fit --class ssd --size 150Gi --replicas 2 --apart zone",
+        "fit --class ssd --size 1Gi --replicas 3 --apart zone",
+        "fit --class lvm --size 1500Mi",
+        "fit --class hasty --size 1Gi",
+        "fit --class network --size 1Gi",
+    ];
+    assert_snapshot!(transcript(TROUBLED, &lines));
+}
+
+#[test]
+fn drain_check() {
+    assert_snapshot!(transcript(TROUBLED, &["drain-check a1", "drain-check b1", "drain-check c1"]));
+}
+
+#[test]
+fn doctor() {
+    assert_snapshot!(transcript(TROUBLED, &["doctor"]));
+}
+
+#[test]
+fn doctor_takes_the_name_of_a_scheduler_that_uses_berth() {
+    let found = berth(&format!("doctor --scheduler default-scheduler --from {TROUBLED}")).exits(1);
+    assert!(!found.contains("BypassesBerth"), "{found}");
+}
+
+#[test]
+fn doctor_finds_a_mistyped_class_in_the_configuration() {
+    let found = berth_with_input(&format!("doctor --from {EXAMPLE} --config -"), "classes: {local-sdd: {}}").exits(1);
+    assert_has(&found, "UnknownClass");
+    assert_has(&found, r#"did you mean "local-ssd"?"#);
+}
+
+#[test]
+fn doctor_finds_a_class_whose_driver_is_not_installed() {
+    let without_source = read(TROUBLED).replace("kind: LVMNode", "kind: Other");
+    assert_has(&from_dump("doctor", without_source).exits(1), "The cluster serves no lvmnodes");
+}
+
+#[test]
+fn the_size_that_explain_advises_fits_after_a_multiplier() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("config.yaml");
+    std::fs::write(&config, "{multiplier: 3, headroom: 1Mi}").unwrap();
+    let explain = |size| {
+        let dump = read(TROUBLED).replace("storage: 250Gi", &format!("storage: {size}"));
+        from_dump(&format!("explain large --config {}", config.display()), dump)
+    };
+    assert_has(&explain("250Gi").exits(1), "ask for at most 66Gi.");
+    explain("66Gi").exits(0);
+    explain("67Gi").exits(1);
+}
+
+#[test]
+fn control_characters_in_names_stay_text() {
+    let dump = read(EXAMPLE).replace("name: archive", r#"name: "ar\e[2J\u009b\nchive""#);
+    for line in ["pools --claims", "explain db-1", "pools --claims -o json", "snapshot"] {
+        let printed = from_dump(line, &dump).exits(0);
+        assert_has(&printed, "[2J");
+        assert!(!printed.contains(['\x1b', '\u{9b}']) && !printed.contains("\nchive"), "{printed:?}");
+    }
+}
+
+#[test]
+fn completions_offer_commands_and_flags() {
+    for name in ["zsh", "fish", "powershell", "elvish"] {
+        assert_has(&berth(&format!("completions {name}")).exits(0), "drain-check");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("berth.bash"), berth("completions bash").exits(0)).unwrap();
+    let complete = |words: &str| {
+        let script = format!(
+            r#"set +eu; . ./berth.bash; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _berth berth "${{COMP_WORDS[COMP_CWORD]}}" "${{COMP_WORDS[COMP_CWORD-1]}}"; echo "${{COMPREPLY[*]}}""#
+        );
+        shell(&script, folder.path()).exits(0)
+    };
+    assert_eq!(complete("berth dr"), "drain-check\n");
+    assert_eq!(complete("berth fit --ap"), "--apart\n");
+}

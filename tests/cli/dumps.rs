@@ -1,0 +1,187 @@
+//! Dumps as people make them.
+
+use std::fs;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::run::{EXAMPLE, assert_has, berth, berth_with_input, from_dump, read};
+
+/// Its answer depends on objects of every kind in the example.
+const QUESTION: &str = "explain db-1 -o json";
+
+fn expected() -> String {
+    berth(&format!("{QUESTION} --from {EXAMPLE}")).exits(0)
+}
+
+#[track_caller]
+fn assert_reads_as_the_example(dump: impl AsRef<[u8]>) {
+    assert_eq!(from_dump(QUESTION, dump).exits(0), expected());
+}
+
+/// The example's objects, as an independent reader sees them.
+fn objects() -> Vec<Value> {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&read(EXAMPLE)).unwrap();
+    documents.into_iter().flat_map(|it| it["items"].as_array().cloned().unwrap_or_else(|| vec![it])).collect()
+}
+
+fn by_kind() -> Vec<Vec<Value>> {
+    objects().chunk_by(|a, b| a["kind"] == b["kind"]).map(<[_]>::to_vec).collect()
+}
+
+/// With the keys in kubectl's order.
+fn list(items: &[Value]) -> Value {
+    json!({"apiVersion": "v1", "items": items, "kind": "List", "metadata": {"resourceVersion": ""}})
+}
+
+fn yaml(value: &Value) -> String {
+    serde_saphyr::to_string(value).unwrap()
+}
+
+fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(to_bytes).collect()
+}
+
+/// The same text as Windows, PowerShell and web pages hand it over.
+fn as_saved(text: &str) -> [Vec<u8>; 7] {
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    [
+        text.replace('\n', "\r\n").into(),
+        format!("\u{feff}{text}").into(),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
+        utf16(text, u16::to_le_bytes),
+        [b"# caf\xe9\n", text.as_bytes()].concat(),
+        text.replace(' ', "\u{a0}").into(),
+    ]
+}
+
+#[test]
+fn a_list_in_yaml_or_json() {
+    let all = list(&objects());
+    assert_reads_as_the_example(yaml(&all));
+    assert_reads_as_the_example(format!("{all:#}\n"));
+    assert_reads_as_the_example(all["items"].to_string());
+}
+
+#[test]
+fn several_documents_in_any_order_with_comments_empty_ones_and_other_kinds() {
+    let others =
+        "---\n# nothing\n---\n---\nkind: ConfigMap\ndata: {a: b}\n---\napiVersion: other.example/v1\nkind: Node\n...\n";
+    assert_reads_as_the_example(format!("{others}{}---\n", objects().iter().rev().map(yaml).join("--- # next\n")));
+    assert_reads_as_the_example(objects().iter().join("\n"));
+}
+
+#[test]
+fn lists_appended_to_one_file() {
+    let lists: Vec<_> = by_kind().iter().map(|items| list(items)).chain([list(&[])]).collect();
+    let as_json = |it: &Value| format!("{it:#}\n");
+    assert_reads_as_the_example(lists.iter().map(yaml).join(""));
+    assert_reads_as_the_example(lists.iter().map(as_json).join(""));
+    assert_reads_as_the_example(lists.iter().zip([yaml, as_json].iter().cycle()).map(|(it, form)| form(it)).join(""));
+    assert_reads_as_the_example(lists.iter().map(|it| format!("\u{feff}{}", yaml(it))).join(""));
+}
+
+#[test]
+fn a_list_appended_to_a_manifest_that_starts_with_its_kind() {
+    let (pod, rest) = objects().split_last().map(|(pod, rest)| (pod.clone(), yaml(&list(rest)))).unwrap();
+    let body = yaml(&json!({"metadata": pod["metadata"], "spec": pod["spec"]}));
+    assert_reads_as_the_example(format!("kind: Pod\n{body}{rest}"));
+    assert_reads_as_the_example(format!("kind: Pod\napiVersion: v1\n{body}{rest}"));
+}
+
+#[test]
+fn typed_lists_whose_items_have_no_kind() {
+    let typed = |mut items: Vec<Value>| {
+        let (kind, version) = (format!("{}List", items[0]["kind"].as_str().unwrap()), items[0]["apiVersion"].clone());
+        for item in &mut items {
+            item.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion");
+        }
+        json!({"kind": kind, "apiVersion": version, "items": items})
+    };
+    let lists: Vec<_> = by_kind().into_iter().map(typed).collect();
+    assert_reads_as_the_example(lists.iter().join("\n"));
+    assert_reads_as_the_example(lists.iter().map(yaml).join(""));
+}
+
+#[test]
+fn a_folder_with_subfolders_and_other_files() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir_all(folder.path().join("sub folder")).unwrap();
+    let names = ["a.yaml", "b.yml", "sub folder/c.JSON", "sub folder/d.yaml", "e.json"];
+    for (name, items) in names.into_iter().zip_eq(by_kind()) {
+        fs::write(folder.path().join(name), list(&items).to_string()).unwrap();
+    }
+    for skipped in ["notes.txt", ".a.yaml"] {
+        fs::write(folder.path().join(skipped), "{ broken").unwrap();
+    }
+    let line = format!("{QUESTION} --from {}", folder.path().display());
+    assert_eq!(berth(&line).exits(0), expected());
+
+    fs::write(folder.path().join("sub folder/f.yaml"), "kind: Pod\nmetadata:\n\tname: a\n").unwrap();
+    assert_has(&berth(&line).error(), "sub folder/f.yaml: line 3: ");
+}
+
+#[test]
+fn line_ends_encodings_and_pasted_spaces_change_nothing() {
+    as_saved(&read(EXAMPLE)).iter().for_each(assert_reads_as_the_example);
+    as_saved(&format!("{:#}\n", list(&objects()))).iter().for_each(assert_reads_as_the_example);
+
+    let clean = berth(&format!("pools --from {EXAMPLE} --config examples/config.yaml")).exits(0);
+    assert_has(&clean, "390Gi");
+    for config in as_saved(&read("examples/config.yaml")) {
+        assert_eq!(berth_with_input(&format!("pools --from {EXAMPLE} --config -"), config).exits(0), clean);
+    }
+}
+
+#[test]
+fn a_broken_file_is_named_with_its_line() {
+    let (example, as_json) = (read(EXAMPLE), format!("{:#}\n", list(&objects())));
+    let line_of = |text: &str, part: &str| text.split_once(part).unwrap().0.matches('\n').count() + 1;
+    for (text, good, broken) in [
+        (&example, "  name: pv-archive", "\tname: pv-archive"),
+        (&example, "  volumeName: pv-db-0", "  volumeName: pv-db-0: x"),
+        (&example, "provisioner: topolvm.io", "provisioner: \0"),
+        (&as_json, r#""name": "node-b""#, r#""name": "node-b" "x""#),
+    ] {
+        let message = from_dump("pools", text.replacen(good, broken, 1)).error();
+        assert_has(&message, &format!("standard input: line {}: ", line_of(text, good)));
+    }
+
+    let message =
+        from_dump("pools", example.replace("capacity: {storage: 450Gi}", "capacity: {storage: 450GB}")).error();
+    let start = line_of(&example, "  name: pv-archive") - 3;
+    assert_has(&message, &format!("line {start}: in the PersistentVolume that starts here, spec.capacity.storage: "));
+
+    let cut_short = as_json.lines().take(40).join("\n");
+    assert_has(&from_dump("pools", cut_short).error(), "line 40: ");
+    let table = "NAME     STATUS   AGE\nnode-a   Ready    1d\n";
+    assert_has(&from_dump("pools", table).error(), "as from kubectl get -o yaml");
+}
+
+#[test]
+fn a_lacking_kind_is_named_with_the_line_that_gets_it() {
+    let plurals = ["storageclasses", "nodes", "persistentvolumes", "persistentvolumeclaims", "pods"];
+    for (plural, left_out) in plurals.into_iter().zip_eq(by_kind()) {
+        let rest = yaml(&list(&objects().into_iter().filter(|it| !left_out.contains(it)).collect_vec()));
+        let advice = format!("the dump has no {plural}; add them with: kubectl get {plural} -A -o yaml >> FILE");
+        assert_has(&from_dump(QUESTION, &rest).error(), &advice);
+        assert_reads_as_the_example(rest + &yaml(&list(&left_out)));
+    }
+    let other_driver = read(EXAMPLE).replace("provisioner: topolvm.io", "provisioner: local.csi.openebs.io");
+    assert_has(&from_dump("pools", other_driver).error(), "kubectl get lvmnodes -A");
+    assert_has(&from_dump("pools", "").error(), "kubectl get nodes,storageclasses -A");
+}
+
+#[test]
+fn files_built_to_exhaust_a_parser_are_refused() {
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 10].join(","));
+    let aliases = format!("a0: &a0 [x]\n{}", (1..12).map(level).join(""));
+    for text in [aliases, "[".repeat(100_000), "{\"a\":".repeat(100_000)] {
+        assert_has(&from_dump("pools", &text).error(), "standard input: line ");
+        assert_has(&berth_with_input(&format!("pools --from {EXAMPLE} --config -"), &text).error(), "line ");
+    }
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len((1 << 30) + 1).unwrap();
+    assert_has(&berth(&format!("pools --from {}", huge.path().display())).error(), "the limit is 1Gi");
+}

@@ -1,0 +1,17 @@
+//! The commands and `/v1` as an operator uses them: on dumps, through a running Berth, and on a real control plane.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agreement;
+mod answers;
+mod docs;
+mod dumps;
+mod errors;
+mod live;
+mod openapi;
+mod run;
+mod served;
+mod snapshot;

@@ -1,0 +1,96 @@
+//! The index and the OpenAPI document describe the routes that are really served.
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use crate::run::TROUBLED;
+use crate::served::Served;
+
+/// A value for every parameter that the document may name.
+fn sample(parameter: &Value) -> &'static str {
+    match parameter["name"].as_str().unwrap() {
+        "namespace" => "default",
+        "pod" => "db-2",
+        "node" => "a1",
+        "claims" => "true",
+        "class" => "ssd",
+        "size" => "150Gi",
+        "replicas" => "2",
+        "apart" => "zone",
+        "scheduler" => "other",
+        other => panic!("no sample of {other}"),
+    }
+}
+
+fn url<'a>(path: &str, parameters: impl Iterator<Item = &'a Value>) -> String {
+    let (mut path, mut query) = (path.to_owned(), Vec::new());
+    for parameter in parameters {
+        let (name, value) = (parameter["name"].as_str().unwrap(), sample(parameter));
+        match parameter["in"] == "path" {
+            true => path = path.replace(&format!("{{{name}}}"), value),
+            false => query.push(format!("{name}={value}")),
+        }
+    }
+    format!("{path}?{}", query.join("&"))
+}
+
+/// Checks the keywords that the document uses. Unlike a validator, it also refuses fields that are not described.
+fn conforms(value: &Value, schema: &Value, document: &Value) -> bool {
+    if let Some(reference) = schema["$ref"].as_str() {
+        return conforms(value, document.pointer(reference.trim_start_matches('#')).unwrap(), document);
+    }
+    if let Some(choices) = schema["anyOf"].as_array() {
+        return choices.iter().any(|choice| conforms(value, choice, document));
+    }
+    let is =
+        |kind: &str| schema["type"] == kind || schema["type"].as_array().is_some_and(|it| it.contains(&kind.into()));
+    match value {
+        _ if *schema == true => true,
+        Value::Null => is("null"),
+        Value::Bool(_) => is("boolean"),
+        Value::Number(_) => is("integer"),
+        Value::String(_) => is("string"),
+        Value::Array(items) => is("array") && items.iter().all(|item| conforms(item, &schema["items"], document)),
+        Value::Object(fields) => {
+            let of_field = |key: &str| schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+            let mut required = schema["required"].as_array().into_iter().flatten();
+            is("object")
+                && required.all(|key| fields.contains_key(key.as_str().unwrap()))
+                && fields.iter().all(|(key, field)| conforms(field, of_field(key), document))
+        }
+    }
+}
+
+#[test]
+fn every_described_route_answers_as_described() {
+    let served = Served::start(TROUBLED);
+    let document = served.get("/v1/openapi.json").json();
+    for (path, item) in document["paths"].as_object().unwrap() {
+        let parameters = item["get"]["parameters"].as_array().unwrap();
+        let check = |url: String, status, response: &str| {
+            let reply = served.get(&url);
+            assert_eq!(reply.status, status, "{url}: {reply:?}");
+            let schema = &item["get"]["responses"][response]["content"]["application/json"]["schema"];
+            assert!(conforms(&reply.json(), schema, &document), "{url}: {} is not {schema}", reply.body);
+        };
+        check(url(path, parameters.iter()), 200, "200");
+        for left_out in parameters.iter().filter(|it| it["in"] == "query") {
+            let url = url(path, parameters.iter().filter(|it| *it != left_out));
+            if left_out["required"] == true { check(url, 400, "default") } else { check(url, 200, "200") }
+        }
+    }
+}
+
+#[test]
+fn every_route_in_the_router_is_in_the_index_and_the_document() {
+    // A router cannot be asked for its routes, so they are read from its source.
+    let routed = include_str!("../../src/server/v1.rs").split(".route(\"").skip(1);
+    let routed =
+        routed.map(|rest| rest.split('"').next().unwrap().trim_end_matches('/')).sorted().dedup().collect_vec();
+
+    let served = Served::start(TROUBLED);
+    let (index, document) = (served.get("/v1").json(), served.get("/v1/openapi.json").json());
+    let indexed = index["routes"].as_array().unwrap().iter().map(|route| route["path"].as_str().unwrap());
+    assert_eq!(indexed.sorted().collect_vec(), routed);
+    assert_eq!(document["paths"].as_object().unwrap().keys().sorted().collect_vec(), routed);
+}
