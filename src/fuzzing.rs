@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, reason = "a panic is how a finding is reported")]
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -23,7 +24,9 @@ thread_local! {
 
 /// A body for any of the four verbs. What parses is decided against the example, twice, so that it meets its own offer.
 pub fn request(data: &[u8]) {
-    let Ok(body) = str::from_utf8(data) else { return };
+    // A reply is made of slices of the request's own buffer.
+    let buffer = Bytes::copy_from_slice(data);
+    let Ok(body) = str::from_utf8(&buffer) else { return };
     let _refusal_is_fine = wire::parse_binding(body);
     if let Ok(asked) = NodesRequest::parse(body) {
         let cluster = example(Policies::default());
@@ -32,7 +35,7 @@ pub fn request(data: &[u8]) {
             let request = Request { pod: &asked.pod, arrived: Default::default(), dry_run };
             let filtered = state.filter(request, &asked.names, now).expect("an old request waits no longer");
             assert!(filtered.refusals.is_empty() || filtered.refusals.len() == asked.names.len());
-            assert_is_json(&wire::filter_reply(&asked, &filtered, body.len()));
+            assert_is_json(&wire::filter_reply(&asked, &filtered, &buffer));
         }
         let nodes: Vec<_> = asked.names.iter().map(|name| state.node_id(&name.0)).collect();
         let scores = state.scores(&asked.pod, nodes.into_iter(), now).unwrap_or_default();
@@ -98,8 +101,8 @@ fn snapshot_of(cluster: &Cluster) -> String {
     cluster.snapshot(|_| {}).now_or_never().and_then(Result::ok).expect("a dump is in memory")
 }
 
-fn assert_is_json(reply: &[u8]) {
-    serde_json::from_slice::<IgnoredAny>(reply).expect("a reply is JSON");
+fn assert_is_json(reply: &[Bytes]) {
+    serde_json::from_slice::<IgnoredAny>(&reply.concat()).expect("a reply is JSON");
 }
 
 /// Asks every question, filters pods as the scheduler would, and looks for duties.
