@@ -17,6 +17,8 @@ mod quantity;
 mod server;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use cli::run;

@@ -1,0 +1,185 @@
+//! Kubernetes objects as JSON. Sizes are in GiB, and a name may start with `namespace/`.
+
+use serde_json::{Value, json};
+
+pub const GI: u64 = 1 << 30;
+pub const MI: u64 = 1 << 20;
+pub const HOST: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const RECORD: &str = "berth.scheduler/placement";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+#[derive(Clone, Debug)]
+pub struct Json(pub Value);
+
+pub fn object(api_version: &str, kind: &str, name: &str) -> Json {
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+    Json(json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}}))
+}
+
+pub fn node(name: &str) -> Json {
+    object("v1", "Node", name).label(HOST, name)
+}
+
+pub fn namespace(name: &str) -> Json {
+    object("v1", "Namespace", name)
+}
+
+pub fn class(name: &str, provisioner: &str, parameters: Value) -> Json {
+    object("storage.k8s.io/v1", "StorageClass", name).with(
+        json!({"provisioner": provisioner, "parameters": parameters, "volumeBindingMode": "WaitForFirstConsumer"}),
+    )
+}
+
+pub fn claim(name: &str, class: &str, gib: u64) -> Json {
+    object("v1", "PersistentVolumeClaim", name)
+        .spec(json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"]}))
+        .requesting(gib * GI)
+}
+
+/// An Available volume on the node with this hostname.
+pub fn volume(name: &str, class: &str, gib: u64, host: &str) -> Json {
+    let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": gib * GI}});
+    object("v1", "PersistentVolume", name).spec(spec).reachable_from(HOST, host)
+}
+
+/// Uses the claim `<name>-data`.
+pub fn pod(name: &str) -> Json {
+    let pod = object("v1", "Pod", name);
+    let claim = format!("{}-data", pod.0["metadata"]["name"].as_str().unwrap());
+    pod.using(&[&claim])
+}
+
+/// A pod with the label `app: db`, which keeps away from others with that label.
+pub fn replica(name: &str) -> Json {
+    pod(name).label("app", "db").avoiding(term(HOST, "db"))
+}
+
+/// Has an ephemeral volume with the spec of each claim. The first one's claim is `<name>-data`.
+pub fn pod_with(name: &str, claims: &[Json]) -> Json {
+    let volume = |(index, claim): (usize, &Json)| {
+        let name = if index == 0 { "data".into() } else { format!("data{index}") };
+        json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": claim.0["spec"]}}})
+    };
+    pod(name).spec(json!({"volumes": Vec::from_iter(claims.iter().enumerate().map(volume))}))
+}
+
+/// A pod that needs new volumes of these classes and sizes.
+pub fn asking(sizes: &[(&str, u64)]) -> Json {
+    pod_with("asking", &Vec::from_iter(sizes.iter().map(|(class, gib)| claim("template", class, *gib))))
+}
+
+pub fn term(topology_key: &str, app: &str) -> Value {
+    json!({"topologyKey": topology_key, "labelSelector": {"matchLabels": {"app": app}}})
+}
+
+pub fn capacity(name: &str, class: &str, (key, value): (&str, &str), gib: u64) -> Json {
+    object("storage.k8s.io/v1", "CSIStorageCapacity", name)
+        .with(json!({"storageClassName": class, "nodeTopology": {"matchLabels": {key: value}}, "capacity": gib * GI}))
+}
+
+pub fn lvm_node(name: &str, groups: &[Value]) -> Json {
+    object("local.openebs.io/v1alpha1", "LVMNode", name).with(json!({"volumeGroups": groups}))
+}
+
+pub fn group(name: &str, size: u64, free: u64) -> Value {
+    json!({"name": name, "size": format!("{size}Gi"), "free": free * GI})
+}
+
+/// A JSON merge patch.
+pub fn merged(mut target: Value, patch: Value) -> Value {
+    let Value::Object(fields) = patch else { return patch };
+    if !target.is_object() {
+        target = json!({});
+    }
+    for (key, value) in fields {
+        let old = target.as_object_mut().unwrap().remove(&key).unwrap_or_default();
+        if !value.is_null() {
+            target[key] = merged(old, value);
+        }
+    }
+    target
+}
+
+impl Json {
+    pub fn name(&self) -> String {
+        let [namespace, name] = ["namespace", "name"].map(|field| self.0["metadata"][field].as_str().unwrap());
+        format!("{namespace}/{name}")
+    }
+
+    pub fn with(self, patch: Value) -> Self {
+        Self(merged(self.0, patch))
+    }
+
+    pub fn meta(self, patch: Value) -> Self {
+        self.with(json!({"metadata": patch}))
+    }
+
+    pub fn spec(self, patch: Value) -> Self {
+        self.with(json!({"spec": patch}))
+    }
+
+    pub fn label(self, key: &str, value: &str) -> Self {
+        self.meta(json!({"labels": {key: value}}))
+    }
+
+    pub fn annotation(self, key: &str, value: impl Into<Value>) -> Self {
+        self.meta(json!({"annotations": {key: value.into()}}))
+    }
+
+    pub fn phase(self, phase: &str) -> Self {
+        self.with(json!({"status": {"phase": phase}}))
+    }
+
+    pub fn terminating(self) -> Self {
+        self.meta(json!({"deletionTimestamp": "2030-01-01T00:00:00Z"}))
+    }
+
+    /// TopoLVM's figure for one of a node's device classes.
+    pub fn reporting(self, device_class: &str, gib: u64) -> Self {
+        self.annotation(&format!("capacity.topolvm.io/{device_class}"), (gib * GI).to_string())
+    }
+
+    pub fn requesting(self, size: impl Into<Value>) -> Self {
+        self.spec(json!({"resources": {"requests": {"storage": size.into()}}}))
+    }
+
+    pub fn pinned_to(self, node: &str) -> Self {
+        self.annotation(SELECTED_NODE, node)
+    }
+
+    pub fn reachable_from(self, key: &str, value: &str) -> Self {
+        let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
+        self.spec(json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}))
+    }
+
+    pub fn using(self, claims: &[&str]) -> Self {
+        let volume = |name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+        self.spec(json!({"volumes": Vec::from_iter(claims.iter().map(volume))}))
+    }
+
+    pub fn avoiding(self, term: Value) -> Self {
+        self.spec(json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
+    }
+
+    pub fn spreading(self, constraint: Value) -> Self {
+        let defaults = json!({"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
+        self.spec(json!({"topologySpreadConstraints": [merged(defaults, constraint)]}))
+    }
+
+    pub fn priority(self, priority: i32) -> Self {
+        self.spec(json!({"priority": priority}))
+    }
+
+    pub fn bound_to(self, node: &str) -> Self {
+        self.spec(json!({"nodeName": node}))
+    }
+
+    pub fn nominated_to(self, node: &str) -> Self {
+        self.with(json!({"status": {"nominatedNodeName": node}}))
+    }
+
+    pub fn unschedulable(self, message: &str) -> Self {
+        self.with(json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}}))
+    }
+}

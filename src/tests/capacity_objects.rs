@@ -1,0 +1,150 @@
+//! Any driver's CSIStorageCapacity.
+
+use super::*;
+
+const DRIVER: &str = "csi.example.com";
+
+fn figure(class: &str, gib: u64) -> Json {
+    capacity(class, class, (HOST, "a"), gib)
+}
+
+/// Node `a`, and the classes `one` and `two` of one driver with these figures.
+fn two_classes(config: &str, [one, two]: [u64; 2]) -> Cluster {
+    let classes = ["one", "two"].map(|name| class(name, DRIVER, json!({})));
+    Cluster::new(config, classes.into_iter().chain([node("a"), figure("one", one), figure("two", two)]))
+}
+
+fn rooms(cluster: &mut Cluster) -> [u64; 2] {
+    ["one", "two"].map(|class| cluster.room(class, "a"))
+}
+
+#[test]
+fn the_maximum_volume_size_limits_each_claim_and_not_their_sum() {
+    let mut cluster = two_classes("", [100, 0]);
+    cluster.put(figure("one", 100).with(json!({"maximumVolumeSize": "30Gi"})));
+    assert_eq!(cluster.verdict(&asking(&[("one", 31)])), "volume-too-large");
+    assert_eq!(cluster.verdict(&asking(&[("one", 30); 3])), "ok");
+    assert_eq!(cluster.verdict(&asking(&[("one", 30); 4])), "no-space");
+    cluster.put(figure("one", 0).with(json!({"capacity": null, "maximumVolumeSize": "30Gi"})));
+    assert_eq!(cluster.room("one", "a"), 30);
+}
+
+#[test]
+fn duplicates_are_never_added_up() {
+    let mut cluster = two_classes("", [100, 0]);
+    cluster.place(pod("db"), "one", 40, "a");
+    cluster.put(capacity("duplicate", "one", (HOST, "a"), 100));
+    assert_eq!(cluster.room("one", "a"), 60);
+    cluster.delete(CAPACITIES, "one");
+    assert_eq!(cluster.room("one", "a"), 60);
+}
+
+#[test]
+fn an_absent_topology_matches_no_node_and_an_empty_one_all() {
+    let mut cluster = two_classes("", [0, 0]);
+    cluster.put(figure("one", 100).with(json!({"nodeTopology": null})));
+    cluster.put(figure("two", 100).with(json!({"nodeTopology": {"matchLabels": null}})));
+    assert_eq!(rooms(&mut cluster), [0, 100]);
+}
+
+#[test]
+fn the_nodes_of_a_segment_share_one_pool() {
+    let nodes = [("a", "1"), ("b", "1"), ("c", "2")].map(|(name, rack)| node(name).label("rack", rack));
+    let racks = ["1", "2"].map(|rack| capacity(rack, "san", ("rack", rack), 100));
+    let mut cluster = Cluster::new("", nodes.into_iter().chain(racks).chain([class("san", DRIVER, json!({}))]));
+    let rooms = |cluster: &mut Cluster| ["a", "b", "c"].map(|node| cluster.room("san", node));
+    let db = cluster.submit(pod("db"), "san", 40);
+    cluster.filter(&db);
+    assert_eq!(rooms(&mut cluster), [60, 60, 60]);
+    cluster.pin("db-data", "a");
+    assert_eq!(rooms(&mut cluster), [60, 60, 100]);
+    cluster.provision_as("db-data", |it| it.reachable_from("rack", "1"));
+    assert_eq!(rooms(&mut cluster), [60, 60, 100]);
+    assert!(cluster.verdict(&db).starts_with("ok ok"));
+}
+
+#[test]
+fn a_restart_keeps_a_segments_size() {
+    let nodes = ["a", "b"].map(|name| node(name).label("rack", "1"));
+    let others = [capacity("rack", "san", ("rack", "1"), 100), class("san", DRIVER, json!({}))];
+    let mut cluster = Cluster::new("", nodes.into_iter().chain(others));
+    cluster.place(pod("db"), "san", 40, "a");
+    cluster.wait(4);
+    cluster.provision_as("db-data", |it| it.reachable_from("rack", "1"));
+    cluster.put(capacity("rack", "san", ("rack", "1"), 60));
+    cluster.restart();
+    assert_eq!(cluster.room("san", "b"), 60);
+}
+
+#[test]
+fn equal_figures_are_one_pool_while_they_move_together() {
+    let mut cluster = two_classes("", [100, 100]);
+    cluster.run(pod("first"), "one", 40, "a");
+    cluster.place(pod("second"), "two", 10, "a");
+    for class in ["one", "two"] {
+        assert_eq!(rooms(&mut cluster), [50, 50]);
+        cluster.put(figure(class, 60));
+        cluster.wait(1);
+    }
+    cluster.wait(200);
+    assert_eq!(rooms(&mut cluster), [50, 50]);
+}
+
+#[test]
+fn equal_figures_that_move_apart_are_two_pools() {
+    let mut cluster = two_classes("", [100, 100]);
+    cluster.run(pod("db"), "one", 40, "a");
+    cluster.put(figure("one", 60));
+    cluster.wait(10);
+    assert_eq!(rooms(&mut cluster), [60, 100]);
+}
+
+#[test]
+fn two_drivers_never_share_a_pool() {
+    let classes = [class("one", DRIVER, json!({})), class("two", "csi.example.org", json!({}))];
+    let mut cluster = Cluster::new("", classes.into_iter().chain([node("a"), figure("one", 100), figure("two", 100)]));
+    cluster.place(pod("db"), "one", 40, "a");
+    assert_eq!(rooms(&mut cluster), [60, 100]);
+}
+
+#[test]
+fn the_configuration_says_which_classes_share_a_pool() {
+    for (second, figures, expected) in [("x", [100, 90], [60, 50]), ("y", [100, 100], [60, 100])] {
+        let mut cluster = two_classes(&format!("classes: {{one: {{pool: x}}, two: {{pool: {second}}}}}"), figures);
+        cluster.place(pod("db"), "one", 40, "a");
+        assert_eq!(rooms(&mut cluster), expected);
+    }
+}
+
+#[test]
+fn a_drivers_own_source_wins_where_it_has_a_figure() {
+    let mut cluster = Cluster::topolvm(&[50, 50]);
+    cluster.put(node("c"));
+    for (name, gib) in [("a", 10), ("b", 100), ("c", 30)] {
+        cluster.put(capacity(name, "fast", (HOST, name), gib));
+    }
+    assert_eq!(["a", "b", "c"].map(|node| cluster.room("fast", node)), [50, 50, 30]);
+}
+
+#[test]
+fn figures_that_are_withdrawn_and_published_again_lose_no_charge() {
+    let mut cluster = two_classes("", [100, 100]);
+    cluster.run(pod("db"), "one", 40, "a");
+    ["one", "two"].into_iter().for_each(|class| cluster.delete(CAPACITIES, class));
+    assert_eq!(cluster.verdict(&asking(&[("one", 1)])), "no-figure");
+    ["one", "two"].into_iter().for_each(|class| cluster.put(figure(class, 100)));
+    assert_eq!(rooms(&mut cluster), [60, 60]);
+}
+
+#[test]
+fn a_shared_pool_is_not_charged_twice_after_its_figures_are_published_again() {
+    let mut cluster = two_classes("", [100, 100]);
+    cluster.run(pod("db"), "one", 40, "a");
+    ["one", "two"].into_iter().for_each(|class| cluster.put(figure(class, 60)));
+    cluster.wait(200);
+    ["one", "two"].into_iter().for_each(|class| cluster.delete(CAPACITIES, class));
+    ["one", "two"].into_iter().for_each(|class| cluster.put(figure(class, 60)));
+    assert_eq!(rooms(&mut cluster), [60, 60]);
+    cluster.restart();
+    assert_eq!(rooms(&mut cluster), [60, 60]);
+}

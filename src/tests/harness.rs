@@ -1,0 +1,325 @@
+//! A cluster's objects, the core that watches them, and a clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::builders::*;
+use crate::cluster::resources;
+use crate::placement::*;
+
+pub const CURRENT: View = View::Current { until: Time::NEVER };
+pub const NODE_NAMES: [&str; 4] = ["a", "b", "c", "d"];
+const TICK: Duration = Duration::from_millis(100);
+
+pub type Step = fn(&mut Cluster);
+
+pub struct Cluster {
+    pub state: State,
+    pub now: Time,
+    /// Each write that the core has asked for, such as `record db-data`, `wake db-data` or `nudge db`.
+    pub writes: Vec<String>,
+    /// Whether the API server rejects writes to a claim.
+    pub rejects: fn(&Key) -> bool,
+    objects: BTreeMap<(Kind, Key), Json>,
+    version: u64,
+}
+
+pub fn key(kind: Kind, name: &str) -> Key {
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+    let namespaced = resources().any(|resource| resource.kind == kind && resource.namespaced);
+    if namespaced { Key::new(namespace, name) } else { Key::global(name) }
+}
+
+fn decode(Json(json): &Json) -> (Kind, Key, Object) {
+    let resource =
+        resources().find(|it| json["apiVersion"] == it.api_version && json["kind"] == it.object_kind).unwrap();
+    let decoded = resource.decode(&json.to_string()).unwrap();
+    (resource.kind, decoded.key, decoded.object)
+}
+
+fn as_pod(json: &Json) -> Pod {
+    let (_, _, Object::Pod(pod)) = decode(json) else { panic!("not a pod: {json:?}") };
+    pod
+}
+
+/// Setting up, and the passing of time.
+impl Cluster {
+    /// `config` is the text of a configuration file.
+    pub fn new(config: &str, objects: impl IntoIterator<Item = Json>) -> Self {
+        let mut cluster = Self {
+            state: State::new(crate::config::parse(config).unwrap()),
+            now: "2030-01-01T00:00:00Z".parse::<jiff::Timestamp>().unwrap().into(),
+            writes: Vec::new(),
+            rejects: |_| false,
+            objects: BTreeMap::new(),
+            version: 0,
+        };
+        objects.into_iter().for_each(|object| drop(cluster.put_unseen(object)));
+        cluster.restart();
+        cluster
+    }
+
+    /// Nodes `a`, `b` and so on with this much free in TopoLVM's device class `ssd`, which the class `fast` draws on.
+    pub fn topolvm(free: &[u64]) -> Self {
+        Self::configured("", free)
+    }
+
+    pub fn configured(config: &str, free: &[u64]) -> Self {
+        let nodes = NODE_NAMES.iter().zip(free).map(|(name, free)| node(name).reporting("ssd", *free));
+        let fast = class("fast", "topolvm.io", json!({"topolvm.io/device-class": "ssd"}));
+        Self::new(config, nodes.chain([fast, namespace("default")]))
+    }
+
+    pub fn restart(&mut self) {
+        self.restart_without(None);
+    }
+
+    /// The list of the `slow` kind does not end until [`Self::list`] is called.
+    pub fn restart_without(&mut self, slow: Option<Kind>) {
+        self.state = State::new(self.state.policies.clone());
+        resources().for_each(|resource| self.set_view(resource.kind, View::Unlisted));
+        let prompt = || resources().map(|resource| resource.kind).filter(|kind| Some(*kind) != slow);
+        prompt().for_each(|kind| self.deliver_list(kind));
+        prompt().for_each(|kind| self.set_view(kind, CURRENT));
+    }
+
+    pub fn list(&mut self, kind: Kind) {
+        self.deliver_list(kind);
+        self.set_view(kind, CURRENT);
+    }
+
+    fn deliver_list(&mut self, kind: Kind) {
+        let mut listed = Set::default();
+        for (_, key, object) in self.objects.iter().filter(|((own, _), _)| *own == kind).map(|(_, json)| decode(json)) {
+            listed.insert(key.clone());
+            self.state.put(kind, key, object, self.now);
+        }
+        self.state.retain(kind, &listed, self.now);
+        self.set_view(kind, View::Listed);
+    }
+
+    pub fn set_view(&mut self, kind: Kind, view: View) {
+        self.state.set_view(kind, view, self.now);
+    }
+
+    pub fn wait(&mut self, seconds: u64) {
+        self.audit();
+        let end = self.now + Duration::from_secs(seconds);
+        while self.now < end {
+            self.tick();
+        }
+    }
+
+    fn tick(&mut self) {
+        self.now = self.now + TICK;
+        while self.state.review_next_waiter(self.now) {}
+        for duty in self.state.duties(self.now) {
+            self.carry_out(duty);
+        }
+    }
+
+    fn carry_out(&mut self, duty: Duty) {
+        match duty {
+            Duty::CheckOffer(offer, claims) => {
+                let sightings = Vec::from_iter(claims.into_iter().map(|claim| self.sighting(claim)));
+                self.state.offer_checked(offer, self.now, Some(&sightings), self.now);
+            }
+            Duty::Record(write) => {
+                self.writes.push(format!("record {}", write.claim.name));
+                let allowed = !(self.rejects)(&write.claim);
+                if allowed {
+                    self.edit(kinds::CLAIMS, &write.claim.to_string(), |it| {
+                        it.annotation(RECORD, write.record.to_json())
+                    });
+                }
+                self.state.record_written(write, allowed.then_some(self.version), self.now);
+            }
+            Duty::Wake(claim) => {
+                self.writes.push(format!("wake {}", claim.name));
+                self.state.wake_ended(!(self.rejects)(&claim), self.now);
+            }
+            Duty::Nudge(nudge) => self.writes.push(format!("nudge {}", nudge.pod.name)),
+        }
+    }
+
+    fn sighting(&self, claim: Key) -> Sighting {
+        let found = match self.objects.get(&(kinds::CLAIMS, claim.clone())).map(decode) {
+            Some((_, _, Object::Claim(found))) => Some(Found::from(&found)),
+            _ => None,
+        };
+        Sighting { claim, found }
+    }
+
+    fn audit(&mut self) {
+        assert_eq!(self.state.audit(u32::MAX, self.now), 0, "derived state differs from the objects");
+    }
+}
+
+/// Changes to objects.
+impl Cluster {
+    pub fn get(&self, kind: Kind, name: &str) -> Json {
+        self.objects[&(kind, key(kind, name))].clone()
+    }
+
+    pub fn put(&mut self, json: Json) {
+        let (kind, key, object) = self.put_unseen(json);
+        self.state.put(kind, key, object, self.now);
+    }
+
+    /// A change that the watch has yet to deliver.
+    pub fn put_unseen(&mut self, json: Json) -> (Kind, Key, Object) {
+        self.version += 1;
+        let created = json.0["metadata"].get("creationTimestamp").cloned().unwrap_or(json!(self.now));
+        let json = json.meta(json!({"resourceVersion": self.version.to_string(), "creationTimestamp": created}));
+        let (kind, key, object) = decode(&json);
+        self.objects.insert((kind, key.clone()), json);
+        (kind, key, object)
+    }
+
+    pub fn edit(&mut self, kind: Kind, name: &str, change: impl FnOnce(Json) -> Json) {
+        self.put(change(self.get(kind, name)));
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) {
+        self.delete_unseen(kind, name);
+        self.state.remove(kind, &key(kind, name), self.now);
+    }
+
+    pub fn delete_unseen(&mut self, kind: Kind, name: &str) {
+        self.objects.remove(&(kind, key(kind, name))).unwrap();
+    }
+
+    pub fn report(&mut self, node: &str, gib: u64) {
+        self.edit(kinds::NODES, node, |node| node.reporting("ssd", gib));
+    }
+
+    /// Creates the pod and its claim `<name>-data`.
+    pub fn submit(&mut self, pod: Json, class: &str, gib: u64) -> Json {
+        let mut claim = claim(&format!("{}-data", pod.name()), class, gib);
+        if pod.0["spec"]["volumes"][0].get("ephemeral").is_some() {
+            claim = claim.meta(json!({"ownerReferences": [{"kind": "Pod", "name": pod.0["metadata"]["name"]}]}));
+        }
+        self.put(pod.clone());
+        self.put(claim);
+        self.get(kinds::PODS, &pod.name())
+    }
+
+    pub fn pin(&mut self, claim: &str, node: &str) {
+        self.edit(kinds::CLAIMS, claim, |claim| claim.pinned_to(node));
+    }
+
+    /// Leaves the pod unbound, and its claim pinned without a volume.
+    pub fn place(&mut self, pod: Json, class: &str, gib: u64, node: &str) {
+        let pod = self.submit(pod, class, gib);
+        self.pin(&format!("{}-data", pod.name()), node);
+    }
+
+    /// Makes the volume `pv-<claim>` for a pinned claim. The driver's figure stays as it is.
+    pub fn provision(&mut self, claim: &str) {
+        self.provision_as(claim, |volume| volume);
+    }
+
+    pub fn provision_as(&mut self, claim: &str, change: impl FnOnce(Json) -> Json) {
+        let Json(Value::Object(found)) = self.get(kinds::CLAIMS, claim) else { panic!("no claim {claim}") };
+        let (meta, spec) = (&found["metadata"], &found["spec"]);
+        let (name, class) =
+            (format!("pv-{}", meta["name"].as_str().unwrap()), spec["storageClassName"].as_str().unwrap());
+        let node = self.get(kinds::NODES, meta["annotations"][SELECTED_NODE].as_str().unwrap());
+        let volume = volume(&name, class, 0, node.0["metadata"]["labels"][HOST].as_str().unwrap()).spec(json!({
+            "capacity": spec["resources"]["requests"],
+            "claimRef": {"namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]},
+            "csi": {"driver": self.get(kinds::CLASSES, class).0["provisioner"], "volumeHandle": name},
+            "persistentVolumeReclaimPolicy": "Delete",
+        }));
+        self.put(change(volume));
+        self.edit(kinds::CLAIMS, claim, |claim| claim.spec(json!({"volumeName": name})));
+    }
+
+    /// Leaves the pod bound, with a volume.
+    pub fn run(&mut self, pod: Json, class: &str, gib: u64, node: &str) {
+        let name = pod.name();
+        self.place(pod, class, gib, node);
+        self.provision(&format!("{name}-data"));
+        self.edit(kinds::PODS, &name, |pod| pod.bound_to(node));
+    }
+}
+
+/// Questions. A verdict has a word for each node, in the order of their names: `ok`, or the code of its refusal.
+impl Cluster {
+    /// A dry run, which takes no offer.
+    pub fn verdict(&mut self, pod: &Json) -> String {
+        self.verdict_of(pod, true)
+    }
+
+    /// The scheduler's own call. Time passes if the core wants to wait.
+    pub fn filter(&mut self, pod: &Json) -> String {
+        for (claim, expected) in self.state.claims_to_confirm(&as_pod(pod)) {
+            let sighting = self.sighting(claim);
+            self.state.confirm(sighting, expected, self.now);
+        }
+        self.verdict_of(pod, false)
+    }
+
+    fn verdict_of(&mut self, pod: &Json, dry_run: bool) -> String {
+        let names = self.node_names();
+        let refusals = self.ask(pod, dry_run, |state, request, now| state.filter(request, &names, now)).refusals;
+        (0..names.len()).map(|index| refusals.get(index).copied().flatten().map_or("ok", Refusal::code)).join(" ")
+    }
+
+    pub fn reasons(&mut self, pod: &Json) -> Vec<String> {
+        let names = self.node_names();
+        self.ask(pod, true, |state, request, now| state.filter(request, &names, now)).reasons.into_values().collect()
+    }
+
+    /// The nodes on which evicting these pods is of use.
+    pub fn preempt<'a>(&mut self, pod: &Json, candidates: &[(&'a str, &[&str])]) -> Vec<&'a str> {
+        let uids = |victims: &[&str]| victims.iter().map(|name| Uid::derived(&key(kinds::PODS, name))).collect();
+        let asked = Vec::from_iter(candidates.iter().map(|(node, victims)| Candidate { node, victims: uids(victims) }));
+        let useful = self.ask(pod, false, |state, request, now| state.preempt(request, &asked, now));
+        candidates.iter().zip(useful).filter_map(|((node, _), useful)| useful.then_some(*node)).collect()
+    }
+
+    pub fn scores(&self, pod: &Json) -> Vec<u8> {
+        let nodes = self.node_names().into_iter().map(|name| self.state.node_id(&name));
+        self.state.scores(&as_pod(pod), nodes, self.now).unwrap_or_default()
+    }
+
+    /// The largest claim of the class that a node is passed for, in whole GiB.
+    pub fn room(&mut self, class: &str, node: &str) -> u64 {
+        let sizes = Vec::from_iter(1..=1024);
+        let mut passes = |gib: u64| {
+            let pod = asking(&[(class, gib)]);
+            self.ask(&pod, true, |state, request, now| state.filter(request, &[node], now)).reasons.is_empty()
+        };
+        sizes.partition_point(|gib| passes(*gib)) as u64
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.state.claim_problems().iter().map(|it| format!("{} {}", it.trouble.code(), it.claim.name)).collect()
+    }
+
+    /// Null if the claim has none.
+    pub fn record(&self, claim: &str) -> Value {
+        let text = self.get(kinds::CLAIMS, claim).0["metadata"]["annotations"][RECORD].take();
+        text.as_str().map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
+    }
+
+    fn ask<T>(&mut self, pod: &Json, dry_run: bool, verb: impl Fn(&mut State, Request<'_>, Time) -> Option<T>) -> T {
+        self.audit();
+        let (pod, arrived) = (as_pod(pod), self.now);
+        loop {
+            if let Some(answer) = verb(&mut self.state, Request { pod: &pod, arrived, dry_run }, self.now) {
+                return answer;
+            }
+            assert!(self.now.since(arrived) < Duration::from_secs(2), "the scheduler is kept waiting");
+            self.tick();
+        }
+    }
+
+    fn node_names(&self) -> Vec<String> {
+        self.objects.keys().filter(|(kind, _)| *kind == kinds::NODES).map(|(_, key)| key.name.to_string()).collect()
+    }
+}

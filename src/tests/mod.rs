@@ -1,0 +1,28 @@
+//! Tests of the decision core. Kubernetes JSON goes through the real decoders, and time is virtual.
+
+mod builders;
+mod harness;
+
+mod anti_affinity;
+mod capacity_objects;
+mod claims;
+mod clones;
+mod offers;
+mod openebs;
+mod preemption;
+mod properties;
+mod records;
+mod settings;
+mod space;
+mod spread;
+mod stand_ins;
+mod static_volumes;
+mod topolvm;
+mod views;
+mod waking;
+
+use builders::*;
+use harness::*;
+use serde_json::{Value, json};
+
+use crate::placement::kinds::*;

@@ -1,0 +1,161 @@
+//! OpenEBS LocalPV: LVM's groups and thin pools, and ZFS.
+
+use super::*;
+
+const LVM: &str = "local.csi.openebs.io";
+const ZFS: &str = "zfs.csi.openebs.io";
+
+fn lvm(config: &str, parameters: Value, groups: &[Value]) -> Cluster {
+    Cluster::new(config, [node("a"), class("lvm", LVM, parameters), lvm_node("a", groups)])
+}
+
+fn zfs_node(name: &str, free: u64) -> Json {
+    object("zfs.openebs.io/v1", "ZFSNode", name).with(json!({"pools": [{"name": "tank", "free": free, "used": "1Gi"}]}))
+}
+
+fn provision_in(cluster: &mut Cluster, claim: &str, group: &str) {
+    cluster.provision_as(claim, |it| it.spec(json!({"csi": {"volumeAttributes": {"openebs.io/volgroup": group}}})));
+}
+
+#[test]
+fn sizes_go_up_to_whole_mib_and_above_one_gib_to_whole_gib() {
+    for (request, taken) in [(1, MI), (500 * MI + 1, 501 * MI), (GI, GI), (GI + 1, 2 * GI)] {
+        let mut cluster =
+            Cluster::new("", [class("lvm", LVM, json!({})), class("zfs", ZFS, json!({"poolname": "tank"}))]);
+        for (name, free) in [("a", taken), ("b", taken - 1)] {
+            cluster.put(node(name));
+            cluster.put(lvm_node(name, &[json!({"name": "data", "free": free})]));
+            cluster.put(zfs_node(name, free));
+        }
+        for class in ["lvm", "zfs"] {
+            let pod = pod_with("db", &[claim("it", class, 0).requesting(request)]);
+            assert_eq!(cluster.verdict(&pod), "ok no-space", "{class} {request}");
+        }
+    }
+}
+
+#[test]
+fn parameters_choose_groups_as_the_driver_does() {
+    let groups = [group("data", 10, 10), group("data-2", 20, 20), group("mydata", 30, 30), group("other", 40, 40)];
+    for (parameters, room) in [
+        (json!({}), 40),
+        (json!({"volgroup": "data"}), 10),
+        (json!({"VolGroup": "data-2"}), 20),
+        (json!({"volgroup": "data.*"}), 20),
+        (json!({"vgpattern": "data"}), 30),
+        (json!({"vgpattern": "other", "volgroup": "data"}), 10),
+        (json!({"volgroup": "missing"}), 0),
+        (json!({"vgpattern": "("}), 0),
+    ] {
+        assert_eq!(lvm("", parameters.clone(), &groups).room("lvm", "a"), room, "{parameters}");
+    }
+}
+
+#[test]
+fn groups_are_never_added_up() {
+    let mut cluster = lvm("", json!({}), &[group("one", 60, 60), group("two", 60, 60)]);
+    assert_eq!(cluster.room("lvm", "a"), 60);
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 60), ("lvm", 60)])), "ok");
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 40), ("lvm", 40), ("lvm", 40)])), "no-space");
+}
+
+#[test]
+fn a_claim_is_expected_in_the_fullest_group_until_its_pv_says_otherwise() {
+    let mut cluster = lvm("", json!({}), &[group("large", 100, 100), group("small", 50, 50)]);
+    cluster.place(pod("db"), "lvm", 40, "a");
+    assert_eq!(cluster.room("lvm", "a"), 100);
+    provision_in(&mut cluster, "db-data", "large");
+    assert_eq!(cluster.room("lvm", "a"), 60);
+}
+
+#[test]
+fn a_read_only_group_takes_nothing() {
+    let locked = merged(group("locked", 100, 100), json!({"permissions": 1}));
+    assert_eq!(lvm("", json!({}), &[locked, group("open", 20, 20)]).room("lvm", "a"), 20);
+}
+
+#[test]
+fn max_lv_counts_volumes_that_are_not_reported_yet() {
+    let limited = |count, free| [merged(group("data", 100, free), json!({"maxLv": 3, "lvCount": count}))];
+    let mut cluster = lvm("", json!({}), &limited(1, 100));
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 1); 3])), "volume-limit");
+    cluster.run(pod("one"), "lvm", 10, "a");
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 1); 2])), "volume-limit");
+    cluster.put(lvm_node("a", &limited(2, 90)));
+    let two = cluster.submit(pod("two"), "lvm", 10);
+    assert_eq!(cluster.filter(&two), "ok");
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 1)])), "on-offer");
+    cluster.pin("two-data", "a");
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 1)])), "volume-limit");
+}
+
+#[test]
+fn thin_volumes_count_against_the_group_until_the_thin_pool_exists() {
+    for (config, before, after) in [("", 80, 30), ("thinOvercommitRatio: 2", 180, 80)] {
+        let mut cluster = lvm(config, json!({"thinProvision": "yes"}), &[group("data", 100, 100)]);
+        cluster.put(class("thick", LVM, json!({})));
+        cluster.place(pod("db"), "lvm", 20, "a");
+        assert_eq!(cluster.room("lvm", "a"), before);
+        provision_in(&mut cluster, "db-data", "data");
+        let thin = json!({"thinPools": [{"name": "data_thinpool", "size": "50Gi", "free": "50Gi"}]});
+        cluster.put(lvm_node("a", &[merged(group("data", 100, 50), thin)]));
+        cluster.wait(120);
+        assert_eq!([cluster.room("lvm", "a"), cluster.room("thick", "a")], [after, 50]);
+    }
+}
+
+#[test]
+fn a_thin_pool_that_is_written_full_takes_no_more() {
+    let thin = json!({"thinPools": [{"name": "data_thinpool", "size": "50Gi", "free": "5Gi"}]});
+    assert_eq!(lvm("", json!({"thinProvision": "yes"}), &[merged(group("data", 100, 50), thin)]).room("lvm", "a"), 5);
+}
+
+#[test]
+fn a_thin_volume_goes_to_the_fullest_group_even_if_another_has_room() {
+    let mut cluster = lvm("", json!({"thinProvision": "yes"}), &[group("one", 100, 100), group("two", 100, 20)]);
+    assert_eq!(cluster.room("lvm", "a"), 20);
+}
+
+#[test]
+fn a_zfs_node_is_named_after_the_nodes_id_and_a_dataset_after_its_pool() {
+    let nodes = [node("a").label("openebs.io/nodeid", "b"), node("b").label("openebs.io/nodeid", "rack-7")];
+    let others =
+        [zfs_node("b", 10 * GI), zfs_node("rack-7", 20 * GI), class("zfs", ZFS, json!({"poolname": "tank/k8s"}))];
+    let mut cluster = Cluster::new("", nodes.into_iter().chain(others));
+    assert_eq!([cluster.room("zfs", "a"), cluster.room("zfs", "b")], [10, 20]);
+}
+
+#[test]
+fn only_thick_zfs_volumes_reserve_space() {
+    for (parameters, room) in [
+        (json!({"fstype": "ext4"}), 60),
+        (json!({"fstype": "zfs"}), 100),
+        (json!({"fstype": "zfs", "thinprovision": "no"}), 60),
+        (json!({"fstype": "ext4", "thinProvision": "yes"}), 100),
+    ] {
+        let zfs = class("zfs", ZFS, merged(parameters.clone(), json!({"poolname": "tank"})));
+        let mut cluster = Cluster::new("", [node("a"), zfs_node("a", 100 * GI), zfs]);
+        let db = cluster.submit(pod("db"), "zfs", 40);
+        cluster.filter(&db);
+        assert_eq!(cluster.room("zfs", "a"), room, "on offer: {parameters}");
+        cluster.pin("db-data", "a");
+        cluster.provision("db-data");
+        assert_eq!(cluster.room("zfs", "a"), room, "made: {parameters}");
+    }
+}
+
+#[test]
+fn volumes_stay_in_their_groups_while_the_lvm_node_is_made_again() {
+    let mut cluster = lvm("", json!({}), &[group("one", 100, 100), group("two", 100, 100)]);
+    cluster.put(class("second", LVM, json!({"volgroup": "two"})));
+    cluster.place(pod("db"), "lvm", 40, "a");
+    cluster.wait(5);
+    provision_in(&mut cluster, "db-data", "two");
+    let reported = lvm_node("a", &[group("one", 100, 100), group("two", 100, 60)]);
+    cluster.put(reported.clone());
+    cluster.wait(120);
+    cluster.delete("lvmnodes", "a");
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 1)])), "no-figure");
+    cluster.put(reported);
+    assert_eq!([cluster.room("lvm", "a"), cluster.room("second", "a")], [100, 60]);
+}

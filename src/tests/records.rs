@@ -1,0 +1,195 @@
+//! The annotation on a claim: when it is written, what is read back, and how little a forged one can do.
+
+use super::*;
+
+const UID: &str = "6f1c1a52-7d0e-4c57-9f0b-0d5b6f3f2a11";
+const BARRED: &str = "anti-affinity ok";
+
+/// Claims in running clusters carry this. Every release must go on reading it.
+const VERSION_1: &str = r#"{"version":1,"claimUid":"6f1c1a52-7d0e-4c57-9f0b-0d5b6f3f2a11","node":"a",
+"bytes":10737418240,"pool":"ssd","poolBytes":107374182400,"pod":{"name":"one",
+"uid":"0b0e5c0e-3f5d-4d0a-8a55-5d1c0c9f7e22","labels":{"app":"db"},"priority":5,"antiAffinity":[
+{"topologyKey":"kubernetes.io/hostname","selector":[{"key":"app","operator":"In","values":["db"]}]}]},
+"absentSince":"2029-12-31T23:59:50Z","time":"2029-12-31T23:59:51Z","reason":"PodAbsent"}"#;
+
+fn version_1_with(patch: Value) -> String {
+    merged(serde_json::from_str(VERSION_1).unwrap(), patch).to_string()
+}
+
+/// A new process finds a 10Gi claim with this record pinned to node `a`, which reports 90Gi free.
+fn started_with(claim_name: &str, record: &str) -> Cluster {
+    let mut cluster = Cluster::topolvm(&[90, 100]);
+    cluster.put(namespace("rogue"));
+    cluster
+        .put_unseen(claim(claim_name, "fast", 10).meta(json!({"uid": UID})).pinned_to("a").annotation(RECORD, record));
+    cluster.restart();
+    cluster
+}
+
+fn verdict_for(cluster: &mut Cluster, pod: Json) -> String {
+    let pod = cluster.submit(pod, "fast", 1);
+    cluster.verdict(&pod)
+}
+
+#[test]
+fn a_version_1_record_gives_the_size_the_labels_the_priority_and_the_rules() {
+    for record in [VERSION_1.into(), version_1_with(json!({"reason": "Novel", "novel": [1]}))] {
+        let mut cluster = started_with("one-data", &record);
+        assert_eq!(cluster.room("fast", "a"), 90);
+        assert_eq!(verdict_for(&mut cluster, pod("two").avoiding(term(HOST, "db"))), BARRED);
+        assert_eq!(verdict_for(&mut cluster, pod("two").label("app", "db").priority(5)), BARRED);
+        assert_eq!(verdict_for(&mut cluster, replica("two").priority(6)), "ok ok");
+    }
+}
+
+#[test]
+fn four_fields_make_a_record() {
+    let text = json!({"version": 1, "claimUid": UID, "node": "a", "bytes": 7}).to_string();
+    assert_eq!(crate::placement::Record::parse(&text, UID.into()).unwrap().bytes, 7);
+}
+
+#[test]
+fn a_record_is_written_only_once_the_claim_has_a_node() {
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    cluster.put(replica("one"));
+    cluster.put(claim("one-data", "fast", 10).meta(json!({"uid": UID})));
+    cluster.filter(&replica("one"));
+    cluster.wait(10);
+    assert_eq!(cluster.record("one-data"), Value::Null);
+    cluster.pin("one-data", "a");
+    cluster.wait(1);
+    let record = cluster.record("one-data");
+    let fields = json!(["version", "claimUid", "node", "bytes", "poolBytes", "reason"].map(|field| &record[field]));
+    assert_eq!(fields, json!([1, UID, "a", 10 * GI, 100 * GI, "Placed"]));
+    cluster.provision("one-data");
+    cluster.wait(60);
+    assert_eq!(cluster.writes, ["record one-data"]);
+}
+
+#[test]
+fn every_part_of_a_rule_survives_a_restart() {
+    let expressions =
+        json!([{"key": "role", "operator": "Exists"}, {"key": "app", "operator": "NotIn", "values": ["web"]}]);
+    let term =
+        json!({"topologyKey": HOST, "labelSelector": {"matchExpressions": expressions}, "namespaceSelector": {}});
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    cluster.run(pod("one").avoiding(term), "fast", 10, "a");
+    cluster.wait(5);
+    cluster.delete_unseen(PODS, "one");
+    cluster.restart();
+    assert_eq!(verdict_for(&mut cluster, pod("two").label("role", "any")), BARRED);
+    assert_eq!(verdict_for(&mut cluster, pod("two").label("role", "any").label("app", "web")), "ok ok");
+}
+
+#[test]
+fn a_volume_older_than_berth_gets_a_record_and_so_does_a_wiped_one() {
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    cluster.rejects = |_| true;
+    cluster.run(replica("one"), "fast", 10, "a");
+    cluster.wait(60);
+    assert!(cluster.writes.len() < 12, "failed writes must back off: {:?}", cluster.writes);
+    cluster.rejects = |_| false;
+    cluster.restart();
+    cluster.wait(2);
+    assert_eq!(cluster.record("one-data")["reason"], "Adopted");
+    cluster.delete(PODS, "one");
+    cluster.wait(2);
+    cluster.edit(CLAIMS, "one-data", |it| it.annotation(RECORD, Value::Null));
+    cluster.wait(2);
+    cluster.restart();
+    assert_eq!(verdict_for(&mut cluster, replica("two")), BARRED);
+}
+
+#[test]
+fn the_record_follows_a_claim_from_a_set_up_job_to_the_real_pod() {
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    cluster.run(pod("setup").label("app", "job"), "fast", 10, "a");
+    cluster.wait(5);
+    cluster.edit(PODS, "setup", |it| it.phase("Succeeded"));
+    cluster.put(replica("one").using(&["setup-data"]).bound_to("a"));
+    cluster.wait(5);
+    assert_eq!(cluster.record("setup-data")["pod"]["name"], "one");
+    cluster.delete_unseen(PODS, "one");
+    cluster.restart();
+    assert_eq!(verdict_for(&mut cluster, replica("two")), BARRED);
+    assert_eq!(verdict_for(&mut cluster, pod("three").avoiding(term(HOST, "job"))), "ok ok");
+}
+
+#[test]
+fn a_pod_too_large_for_a_record_is_written_once() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    let wordy = (0..400).fold(replica("one"), |pod, index| pod.label(&format!("label-{index}"), &"x".repeat(63)));
+    cluster.run(wordy, "fast", 10, "a");
+    cluster.wait(60);
+    assert_eq!(cluster.writes, ["record one-data"]);
+    assert!(cluster.record("one-data").to_string().len() <= 16 << 10);
+}
+
+#[test]
+fn an_unusable_record_is_ignored_and_replaced() {
+    let many_terms = vec![json!({"topologyKey": HOST, "selector": []}); 33];
+    let patches = [
+        json!({"version": 2}),
+        json!({"claimUid": "another"}),
+        json!({"bytes": -1}),
+        json!({"time": "2030-01-01T01:00:00Z"}),
+        json!({"absentSince": "9999-01-01T00:00:00Z"}),
+        json!({"padding": "x".repeat(16 << 10)}),
+        json!({"pod": {"antiAffinity": many_terms}}),
+    ];
+    for record in patches.map(version_1_with).into_iter().chain(["".into(), "{".into(), "[".repeat(10_000)]) {
+        let mut cluster = started_with("one-data", &record);
+        assert_eq!(verdict_for(&mut cluster, replica("two")), "ok ok", "{record}");
+        assert_eq!(cluster.room("fast", "a"), 80, "{record}");
+        cluster.wait(5);
+        assert_eq!(cluster.record("one-data")["reason"], "Adopted", "{record}");
+    }
+}
+
+#[test]
+fn a_record_from_an_earlier_pin_to_another_node_is_ignored() {
+    let mut cluster = started_with("one-data", &version_1_with(json!({"node": "b"})));
+    assert_eq!(verdict_for(&mut cluster, replica("two")), "ok ok");
+    assert_eq!(cluster.room("fast", "a"), 80);
+}
+
+#[test]
+fn a_record_on_a_claim_without_a_node_is_ignored() {
+    let mut cluster = started_with("one-data", VERSION_1);
+    cluster.edit(CLAIMS, "one-data", |it| it.annotation(SELECTED_NODE, Value::Null));
+    assert_eq!(verdict_for(&mut cluster, replica("two")), "ok ok");
+}
+
+#[test]
+fn a_record_loses_to_the_claims_own_pod_and_size() {
+    let mut cluster = started_with("one-data", &version_1_with(json!({"bytes": 1, "poolBytes": null})));
+    cluster.put(pod("one"));
+    assert_eq!(verdict_for(&mut cluster, replica("two")), "ok ok");
+    assert_eq!(cluster.room("fast", "a"), 80);
+}
+
+#[test]
+fn a_forged_size_stays_inside_the_clamp_and_counts_only_at_the_start() {
+    for (forged, room) in [(u64::MAX, 90), (0, 80)] {
+        let mut cluster = started_with("one-data", &version_1_with(json!({"poolBytes": forged})));
+        assert_eq!(cluster.room("fast", "a"), room);
+        cluster.edit(CLAIMS, "one-data", |it| it.annotation(RECORD, version_1_with(json!({"poolBytes": !forged}))));
+        cluster.place(pod("next"), "fast", 30, "a");
+        assert_eq!(cluster.room("fast", "a"), room - 30);
+    }
+}
+
+#[test]
+fn forged_rules_reach_no_other_namespace() {
+    let everybody = json!({"topologyKey": HOST, "selector": [], "namespaces": ["default"], "namespaceSelector": []});
+    let mut cluster = started_with("rogue/data", &version_1_with(json!({"pod": {"antiAffinity": [everybody]}})));
+    assert_eq!(verdict_for(&mut cluster, pod("rogue/own")), BARRED);
+    assert_eq!(verdict_for(&mut cluster, replica("two")), "ok ok");
+}
+
+#[test]
+fn a_forged_priority_does_not_outrank_another_namespaces_pod() {
+    let mut cluster = started_with("rogue/data", &version_1_with(json!({"pod": {"priority": i32::MAX}})));
+    let wary = pod("system").avoiding(merged(term(HOST, "db"), json!({"namespaceSelector": {}})));
+    assert_eq!(verdict_for(&mut cluster, wary.priority(2_000_000_000)), "ok ok");
+}

@@ -1,0 +1,111 @@
+//! Topology spread, counting each pod where its volume is.
+
+use super::*;
+
+fn member(name: &str, fields: Value) -> Json {
+    pod(name).label("app", "db").spreading(merged(term(HOST, "db"), fields))
+}
+
+/// Three nodes, and an unbound member with its claim on each of `nodes`.
+fn members_on(nodes: &[&str]) -> Cluster {
+    let mut cluster = Cluster::topolvm(&[100; 3]);
+    for (index, node) in nodes.iter().enumerate() {
+        cluster.place(member(&format!("db-{index}"), json!({})), "fast", 1, node);
+    }
+    cluster.put(claim("next-data", "fast", 1));
+    cluster
+}
+
+#[test]
+fn the_skew_counts_unbound_and_absent_pods() {
+    let mut cluster = members_on(&["a", "a", "b"]);
+    cluster.delete(PODS, "db-0");
+    assert_eq!(cluster.verdict(&member("next", json!({}))), "spread spread ok");
+    assert_eq!(cluster.verdict(&member("next", json!({"maxSkew": 2}))), "spread ok ok");
+    assert_eq!(cluster.verdict(&member("next", json!({})).label("app", "other")), "spread ok ok");
+}
+
+#[test]
+fn it_is_the_schedulers_business_while_every_pod_is_bound() {
+    let mut cluster = members_on(&["a"]);
+    cluster.edit(PODS, "db-0", |it| it.bound_to("a"));
+    assert_eq!(cluster.verdict(&member("next", json!({}))), "ok ok ok");
+}
+
+#[test]
+fn bound_pods_count_also_without_claims() {
+    let mut cluster = members_on(&["a"]);
+    cluster.put(pod("plain").using(&[]).label("app", "db").bound_to("b"));
+    cluster.put(pod("shop/foreign").using(&[]).label("app", "db").bound_to("c"));
+    cluster.put(pod("leaving").using(&[]).label("app", "db").bound_to("c").terminating());
+    assert_eq!(cluster.verdict(&member("next", json!({}))), "spread spread ok");
+}
+
+#[test]
+fn a_pod_with_two_claims_counts_once() {
+    let mut cluster = members_on(&["a"]);
+    cluster.put(claim("log", "fast", 1).pinned_to("a"));
+    cluster.edit(PODS, "db-0", |it| it.using(&["db-0-data", "log"]));
+    assert_eq!(cluster.verdict(&member("next", json!({"maxSkew": 2}))), "ok ok ok");
+}
+
+#[test]
+fn too_few_domains_make_the_minimum_zero() {
+    let mut cluster = members_on(&["a", "b", "c"]);
+    assert_eq!(cluster.verdict(&member("next", json!({"minDomains": 3}))), "ok ok ok");
+    assert_eq!(cluster.verdict(&member("next", json!({"minDomains": 4}))), "spread spread spread");
+}
+
+#[test]
+fn node_affinity_is_honoured_unless_ignored() {
+    let mut cluster = members_on(&["a", "b"]);
+    let not_c = json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["c"]}]});
+    let affinity =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [not_c]}}});
+    let next = |fields| member("next", fields).spec(json!({"affinity": affinity}));
+    assert_eq!(cluster.verdict(&next(json!({}))), "ok ok ok");
+    assert_eq!(cluster.verdict(&next(json!({"nodeAffinityPolicy": "Ignore"}))), "spread spread ok");
+}
+
+#[test]
+fn taints_are_ignored_unless_honoured() {
+    let mut cluster = members_on(&["a", "b"]);
+    cluster.edit(NODES, "c", |it| it.spec(json!({"taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]})));
+    let honouring = member("next", json!({"nodeTaintsPolicy": "Honor"}));
+    assert_eq!(cluster.verdict(&member("next", json!({}))), "spread spread ok");
+    assert_eq!(cluster.verdict(&honouring), "ok ok ok");
+    let tolerant = honouring.spec(json!({"tolerations": [{"key": "gpu", "operator": "Exists"}]}));
+    assert_eq!(cluster.verdict(&tolerant), "spread spread ok");
+}
+
+#[test]
+fn match_label_keys_leave_other_revisions_out() {
+    let mut cluster = members_on(&["a", "b"]);
+    cluster.edit(PODS, "db-1", |it| it.label("revision", "2"));
+    let next = member("next", json!({"matchLabelKeys": ["revision"]})).label("revision", "2");
+    assert_eq!(cluster.verdict(&next), "ok spread ok");
+}
+
+#[test]
+fn schedule_anyway_only_lowers_the_score() {
+    let mut cluster = members_on(&["a", "a", "b"]);
+    let next = member("next", json!({"whenUnsatisfiable": "ScheduleAnyway"}));
+    assert_eq!(cluster.verdict(&next), "ok ok ok");
+    assert!(cluster.scores(&next).is_sorted_by(|a, b| a < b), "{:?}", cluster.scores(&next));
+}
+
+#[test]
+fn it_never_keeps_a_pod_from_its_own_volume() {
+    let mut cluster = members_on(&["a", "a"]);
+    assert_eq!(cluster.verdict(&member("db-1", json!({}))), "ok volume-elsewhere volume-elsewhere");
+}
+
+#[test]
+fn an_evicted_pod_no_longer_counts() {
+    let mut cluster = members_on(&["a"]);
+    cluster.edit(PODS, "db-0", |it| it.priority(10));
+    cluster.put(pod("lesser").using(&[]).label("app", "db").bound_to("b"));
+    let next = member("next", json!({})).priority(10);
+    assert!(cluster.preempt(&next, &[("b", &["unrelated"])]).is_empty());
+    assert_eq!(cluster.preempt(&next, &[("a", &["unrelated"]), ("b", &["lesser"])]), ["b"]);
+}

@@ -1,0 +1,48 @@
+//! Static local PVs and local-path volumes have no figure, but rules follow them.
+
+use super::*;
+
+#[test]
+fn rules_follow_a_static_volume_from_the_moment_it_is_chosen() {
+    let disks = ["a", "b"].map(|host| volume(host, "disks", 10, host).spec(json!({"local": {"path": "/mnt/disk"}})));
+    let others = [node("a"), node("b"), class("disks", "kubernetes.io/no-provisioner", json!({}))];
+    let mut cluster = Cluster::new("", disks.into_iter().chain(others));
+    let [one, two] = ["one", "two"].map(|name| cluster.submit(replica(name), "disks", 10));
+    assert_eq!(cluster.filter(&one), "ok ok");
+    cluster.edit(VOLUMES, "a", |it| it.spec(json!({"claimRef": {"name": "one-data"}})));
+    assert_eq!(cluster.state.open_offers(), 0);
+    assert_eq!(cluster.verdict(&two), "anti-affinity ok");
+    cluster.edit(CLAIMS, "one-data", |it| it.spec(json!({"volumeName": "a"})));
+    cluster.delete(PODS, "one");
+    cluster.wait(5);
+    cluster.restart();
+    assert_eq!(cluster.verdict(&two), "anti-affinity ok");
+}
+
+#[test]
+fn rules_follow_a_local_path_claim_of_any_size_from_its_pin() {
+    for provisioner in ["rancher.io/local-path", "cluster.local/my-local-path-provisioner", "openebs.io/local"] {
+        let mut cluster = Cluster::new("", [node("a"), node("b"), class("path", provisioner, json!({}))]);
+        cluster.place(replica("one"), "path", 30000, "a");
+        let two = cluster.submit(replica("two"), "path", 30000);
+        assert_eq!(cluster.verdict(&two), "anti-affinity ok", "{provisioner}");
+    }
+}
+
+#[test]
+fn an_unknown_provisioner_is_local_once_a_volume_of_it_is_tied_to_a_node() {
+    let mut cluster = Cluster::new("", [node("a"), node("b"), class("odd", "csi.example.com", json!({}))]);
+    cluster.place(replica("one"), "odd", 10, "a");
+    let two = cluster.submit(replica("two"), "odd", 10);
+    assert_eq!(cluster.verdict(&two), "ok ok");
+    cluster.run(pod("other"), "odd", 10, "b");
+    assert_eq!(cluster.verdict(&two), "anti-affinity ok");
+}
+
+#[test]
+fn a_path_in_a_metered_class_takes_nothing_from_the_pool() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.place(pod("db"), "fast", 40, "a");
+    cluster.provision_as("db-data", |it| it.spec(json!({"csi": null, "hostPath": {"path": "/data"}})));
+    assert_eq!(cluster.room("fast", "a"), 100);
+}

@@ -1,0 +1,133 @@
+//! Whatever frees a refused pod, it is tried again within seconds, and otherwise nothing is written.
+
+use super::*;
+use crate::placement::{REASON_PREFIX, View};
+
+/// The wakes and nudges of the next few seconds.
+fn wakes(cluster: &mut Cluster, seconds: u64) -> Vec<String> {
+    cluster.writes.clear();
+    cluster.wait(seconds);
+    cluster.writes.iter().filter(|write| !write.starts_with("record")).cloned().collect()
+}
+
+fn refuse(cluster: &mut Cluster, pod: Json, class: &str, gib: u64) -> Json {
+    let pod = cluster.submit(pod, class, gib);
+    let verdict = cluster.filter(&pod);
+    assert!(!verdict.contains("ok"), "{verdict}");
+    cluster.put(pod.clone().unschedulable(&format!("{REASON_PREFIX}{verdict}")));
+    pod
+}
+
+#[test]
+fn an_idle_cluster_causes_no_writes() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.run(replica("present"), "fast", 10, "a");
+    cluster.run(replica("absent"), "fast", 10, "a");
+    cluster.delete(PODS, "absent");
+    refuse(&mut cluster, pod("large"), "fast", 500);
+    cluster.wait(10);
+    cluster.writes.clear();
+    cluster.wait(20 * 60);
+    assert!(cluster.writes.is_empty(), "{:?}", cluster.writes);
+}
+
+#[test]
+fn one_write_wakes_all_pods_for_which_space_appears() {
+    let mut cluster = Cluster::topolvm(&[10]);
+    let pods = ["one", "two"].map(|name| refuse(&mut cluster, pod(name), "fast", 50));
+    cluster.report("a", 49);
+    assert!(wakes(&mut cluster, 5).is_empty());
+    cluster.report("a", 100);
+    assert_eq!(wakes(&mut cluster, 2), ["wake one-data"]);
+    assert_eq!(pods.map(|pod| cluster.filter(&pod)), ["ok", "ok"]);
+    assert!(wakes(&mut cluster, 10).is_empty());
+}
+
+#[test]
+fn a_pod_that_stays_away_is_nudged_once() {
+    let mut cluster = Cluster::topolvm(&[10]);
+    refuse(&mut cluster, pod("db"), "fast", 50);
+    cluster.report("a", 100);
+    assert_eq!(wakes(&mut cluster, 60), ["wake db-data", "nudge db"]);
+}
+
+#[test]
+fn a_closed_offer_wakes() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    let first = cluster.submit(pod("first"), "fast", 60);
+    cluster.filter(&first);
+    refuse(&mut cluster, pod("db"), "fast", 60);
+    cluster.delete(PODS, "first");
+    assert_eq!(wakes(&mut cluster, 3), ["wake db-data"]);
+}
+
+#[test]
+fn the_end_of_a_hold_wakes() {
+    let mut cluster = Cluster::configured("absentPodHold: 1m", &[100]);
+    cluster.run(replica("one"), "fast", 10, "a");
+    cluster.delete(PODS, "one");
+    refuse(&mut cluster, replica("two"), "fast", 10);
+    assert!(wakes(&mut cluster, 59).is_empty());
+    assert_eq!(wakes(&mut cluster, 3), ["wake two-data"]);
+}
+
+#[test]
+fn a_view_that_recovers_wakes() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.set_view(NODES, View::Stale);
+    refuse(&mut cluster, pod("db"), "fast", 10);
+    assert!(wakes(&mut cluster, 10).is_empty());
+    cluster.list(NODES);
+    assert_eq!(wakes(&mut cluster, 2), ["wake db-data"]);
+}
+
+#[test]
+fn a_node_that_becomes_known_wakes() {
+    let mut cluster = Cluster::topolvm(&[]);
+    cluster.put_unseen(node("a").reporting("ssd", 100));
+    refuse(&mut cluster, pod("db"), "fast", 10);
+    cluster.list(NODES);
+    assert_eq!(wakes(&mut cluster, 2), ["wake db-data"]);
+}
+
+#[test]
+fn a_refused_preemption_wakes_once_it_would_be_of_use() {
+    let mut cluster = Cluster::topolvm(&[10]);
+    let urgent = cluster.submit(pod("urgent").priority(10), "fast", 50);
+    assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());
+    cluster.report("a", 100);
+    assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", "nudge urgent"]);
+}
+
+#[test]
+fn a_restart_remembers_refused_pods_whichever_list_ends_last() {
+    for slow in [PODS, CAPACITIES] {
+        let objects = [node("a"), class("csi", "csi.example.com", json!({})), capacity("a", "csi", (HOST, "a"), 10)];
+        let mut cluster = Cluster::new("", objects);
+        refuse(&mut cluster, pod("db"), "csi", 50);
+        cluster.put_unseen(capacity("a", "csi", (HOST, "a"), 100));
+        cluster.restart_without(Some(slow));
+        cluster.list(slow);
+        assert_eq!(wakes(&mut cluster, 2), ["wake db-data"], "{slow} were listed last");
+    }
+}
+
+#[test]
+fn a_claim_that_cannot_be_written_keeps_no_other_pod_waiting() {
+    let mut cluster = Cluster::topolvm(&[10]);
+    cluster.rejects = |claim| &*claim.name == "locked-data";
+    refuse(&mut cluster, pod("locked"), "fast", 50);
+    refuse(&mut cluster, pod("other"), "fast", 50);
+    cluster.report("a", 100);
+    let writes = wakes(&mut cluster, 15);
+    assert!(writes.iter().any(|write| write.contains("other")), "{writes:?}");
+}
+
+#[test]
+fn a_deleted_pod_is_forgotten() {
+    let mut cluster = Cluster::topolvm(&[10]);
+    refuse(&mut cluster, pod("db"), "fast", 50);
+    assert_eq!(cluster.state.waiting_pods(), 1);
+    cluster.delete(PODS, "db");
+    assert_eq!(cluster.state.waiting_pods(), 0);
+}
