@@ -4,7 +4,6 @@ const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [(&str, i64); 10] =
     [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
 const LARGEST: u64 = i64::MAX as u64;
-const MAX_LENGTH: usize = 128;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0:?} is not a size such as 10Gi, 1.5T, 1e9 or 1073741824")]
@@ -13,7 +12,7 @@ pub struct NotAQuantity(String);
 /// In bytes, rounded up and capped at 2^63 - 1 as Kubernetes does.
 pub fn parse(text: &str) -> Result<u64, NotAQuantity> {
     let trimmed = text.trim();
-    let bytes = if trimmed.len() <= MAX_LENGTH { evaluate(trimmed.strip_prefix('+').unwrap_or(trimmed)) } else { None };
+    let bytes = evaluate(trimmed.strip_prefix('+').unwrap_or(trimmed));
     bytes.ok_or_else(|| NotAQuantity(text.chars().take(40).collect()))
 }
 

@@ -72,7 +72,9 @@ pub fn decode_leniently(resource: &Resource, json: &str) -> Option<Decoded> {
     // The message could quote a value, so only the field's path is shown.
     let field = error.split_once(": ").map_or("", |(path, _)| path);
     tracing::debug!(kind = resource.kind, object = ?key.to_string(), ?field, "cannot decode an object");
-    let pinned = ClaimManifest::selected_node(&meta).map(|node| (meta.uid(&key), node));
+    let pinned = ClaimManifest::selected_node(&meta)
+        .filter(|_| resource.kind == kinds::CLAIMS)
+        .map(|node| (meta.uid(&key), node));
     Some(Decoded { key, version: meta.resource_version, object: Object::Unreadable { pinned } })
 }
 

@@ -65,11 +65,6 @@ impl Api {
         object.and_then(|it| if let Object::Volume(volume) = it { Some(volume) } else { None })
     }
 
-    pub fn capacity(&self, key: &Key) -> Option<u64> {
-        let object = self.objects[kinds::CAPACITIES].get(key);
-        object.and_then(|it| if let Object::Reports(reports) = it { Some(reports[0].figure.free) } else { None })
-    }
-
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.objects[kinds::PODS].values().filter_map(|it| if let Object::Pod(pod) = it { Some(pod) } else { None })
     }

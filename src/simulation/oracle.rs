@@ -87,9 +87,9 @@ impl World {
             return;
         }
         // Nothing can stand in for a pod that went while Berth was not looking, and that left no record.
-        let recorded = |key: Key| {
-            self.api.claim(&key).is_some_and(|claim| claim.record.as_ref().is_some_and(|it| it.pod.is_some()))
-        };
+        let holds =
+            |it: &Record| it.pod.is_some() && it.absent_since.is_none_or(|since| self.now < since + ABSENT_POD_HOLD);
+        let recorded = |key: Key| self.api.claim(&key).is_some_and(|claim| claim.record.as_deref().is_some_and(holds));
         let scheduler_knows =
             |it: &Workload| self.api.pod(&it.pod.key).is_some_and(|pod| self.placed_on(pod).is_some());
         let knowable = |it: &Workload| {
@@ -154,7 +154,11 @@ impl World {
             let others: Vec<_> = self.neighbours(pod).map(|(it, at)| (&it.pod, at)).collect();
             let by_rules = self.home_of(pod).is_some()
                 || (self.keeps_apart(pod, machine, &others) && self.keeps_spread(pod, machine, &others));
-            if by_rules && self.plugins_allow(pod, machine, &[]) && self.has_room(pod, machine, |_| false) {
+            if by_rules
+                && !self.storage.looks_silent(machine)
+                && self.plugins_allow(pod, machine, &[])
+                && self.has_room(pod, machine, |_| false)
+            {
                 let state = self.extender.state.as_ref().unwrap();
                 let verdict = match state.inquire(pod, self.now) {
                     Opening::Ready(inquiry) => state.node_id(&format!("n{machine}")).map(|node| inquiry.judge(node)),

@@ -26,6 +26,11 @@ enum Flavour {
     CapacityObjects,
 }
 
+/// The thick disk whose figure is published for the class with this index.
+fn disk_of(class: usize) -> usize {
+    usize::from(class == 2)
+}
+
 pub struct Machine {
     pub node: Node,
     pub cpus: usize,
@@ -33,6 +38,8 @@ pub struct Machine {
     disks: [u64; 3],
     /// Something took space behind Berth's back, so a pod filtered before this time may be refused by the driver.
     pub disturbed_until: Time,
+    /// For each class, the figure last published and whether a volume has been carved since it changed.
+    figures: [(u64, bool); 3],
 }
 
 #[derive(Clone)]
@@ -70,6 +77,7 @@ impl Storage {
                 disks: [first, if alike { first } else { dice.u64(4..=12) }, dice.u64(2..=6)]
                     .map(|tens| tens * 10 * GI),
                 disturbed_until: Time::LONG_AGO,
+                figures: Default::default(),
             }
         };
         let machines = (0..count).map(machine).collect();
@@ -106,6 +114,18 @@ impl Storage {
         let mut free = self.machines[machine].disks.map(i128::from);
         self.carved.values().filter(|it| it.machine == machine).for_each(|it| free[it.disk] -= i128::from(it.cost));
         free
+    }
+
+    /// A new volume that exactly cancels an erased one never shows in the figure, as if the driver had stopped.
+    pub fn looks_silent(&self, machine: usize) -> bool {
+        self.machines[machine].figures.iter().any(|(_, unanswered)| *unanswered)
+    }
+
+    fn carve(&mut self, claim: Uid, carving: Carving) {
+        for (class, (_, unanswered)) in self.machines[carving.machine].figures.iter_mut().enumerate() {
+            *unanswered |= disk_of(class) == carving.disk;
+        }
+        self.carved.insert(claim, carving);
     }
 
     /// The driver takes the disk with the least free space that fits.
@@ -186,7 +206,17 @@ impl World {
                 (kinds::CAPACITIES, Key::new(class, node.name.clone()), Object::Reports(vec![report]))
             }
         };
+        let all_at_once = self.storage.flavour != Flavour::CapacityObjects;
+        for (index, figure) in self.storage.machines[machine].figures.iter_mut().enumerate() {
+            if (all_at_once || CLASSES[index] == class) && figure.0 != free[disk_of(index)] {
+                *figure = (free[disk_of(index)], false);
+            }
+        }
         let version = self.write(kind, key, Some(object));
+        if self.figures_differ(machine) {
+            // Objects that differ for seconds on end are taken to be two pools.
+            self.after(2500..2501, move |world| world.excuse_differing_figures(machine));
+        }
         note!(self, "driver reports {} for {class}: {:?} (v{version})", node.name, free.map(|free| free / GI));
     }
 
@@ -207,7 +237,7 @@ impl World {
                 return world.refuse(&claim, machine, filtered);
             };
             note!(world, "driver carves {} on n{machine} disk {disk}", claim.key);
-            world.storage.carved.insert(claim.uid, Carving { machine, disk, cost });
+            world.storage.carve(claim.uid, Carving { machine, disk, cost });
             world.report_later(machine);
             world.after(5..400, move |world| world.create_volume(&claim, machine, disk));
         });
@@ -292,7 +322,7 @@ impl World {
             return self.after(1000..2000, move |world| world.resize(key, uid));
         }
         note!(self, "driver grows {key}");
-        self.storage.carved.insert(uid, Carving { machine, disk, cost: wanted });
+        self.storage.carve(uid, Carving { machine, disk, cost: wanted });
         self.report_later(machine);
         self.after(5..400, move |world| world.edit_volume(&volume_name(uid), |volume| volume.bytes = spec.bytes));
     }
@@ -316,14 +346,20 @@ impl World {
         self.report_later(machine);
     }
 
+    fn figures_differ(&self, machine: usize) -> bool {
+        let [(a, _), (b, _), _] = self.storage.machines[machine].figures;
+        a != b && !self.storage.sharing_configured && self.extender.started != Time::LONG_AGO
+    }
+
+    fn excuse_differing_figures(&mut self, machine: usize) {
+        if self.figures_differ(machine) {
+            self.disturb(machine, Duration::MAX);
+        }
+    }
+
     /// Two classes' objects that differ when Berth first sees them are not suspected of being one pool.
     pub fn excuse_first_sight(&mut self) {
-        for machine in self.machines() {
-            let [a, b] = ["a", "b"].map(|class| self.api.capacity(&Key::new(class, &*format!("n{machine}"))));
-            if a != b && !self.storage.sharing_configured {
-                self.disturb(machine, Duration::MAX);
-            }
-        }
+        self.machines().for_each(|machine| self.excuse_differing_figures(machine));
     }
 
     pub fn disturb(&mut self, machine: usize, span: Duration) {

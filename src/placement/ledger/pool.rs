@@ -111,7 +111,7 @@ impl Pool {
         self.reports.reserve_exact(1);
         self.reports.extend(figure.map(|figure| (from.clone(), figure)));
         let least = self.reports.iter().map(|(_, figure)| figure).min_by_key(|figure| figure.free).cloned();
-        if least.as_ref().is_some_and(|new| self.sizes.is_some() && Some(new.free) != self.free()) {
+        if least.as_ref().is_some_and(|new| Some(new.free) != self.free()) {
             self.figure_moved_at = now;
         }
         std::mem::replace(&mut self.figure, least) != self.figure

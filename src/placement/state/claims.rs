@@ -75,7 +75,8 @@ impl State {
             claim.record = entry.claim.record.take();
         }
         if claim.spec.bytes > entry.claim.spec.bytes && self.views.is_fresh(kinds::CLAIMS, now) {
-            entry.asked_at = Some(now);
+            // No offer tells when growth was asked for, and the figure may have answered before this watch did.
+            entry.asked_at = entry.asked_at.max(Some(now - VIEW_SKEW));
         }
         let old = std::mem::replace(&mut entry.claim, claim);
         if entry.pinned && entry.claim.selected != old.selected && entry.claim.volume.is_none() {
@@ -108,7 +109,8 @@ impl State {
         let (uid, volume) = (entry.claim.uid, self.volume_of(&entry.claim).map(|(id, _)| id));
         self.edit_pools(&entry.pools, |pool| {
             let Some(charge) = pool.discharge(Payer::Claim(id)) else { return };
-            if charge.parts(pool.room, now).any(|(purpose, _)| purpose == Purpose::Pin) {
+            let may_land_here = charge.basis == Basis::Alternative && Bytes::from(charge.bytes) <= pool.room;
+            if may_land_here || charge.parts(pool.room, now).any(|(purpose, _)| purpose == Purpose::Pin) {
                 pool.remnants.push(Remnant { bytes: charge.bytes, until: now + ABANDONED_HOLD, claim: Some(uid) });
             }
         });

@@ -23,6 +23,15 @@ impl State {
         for id in before.into_iter().filter(|id| !after.contains(id)) {
             turned.extend(self.set_figure(id, &from.1, None, now).then_some(id));
         }
+        if after.len() > 1 && self.classes.values().any(|class| class.provisioning() == Provisioning::Thin) {
+            // A thin claim goes to whichever group is the fullest now.
+            let charges = after.iter().filter_map(|id| self.pools.get(*id)).flat_map(|pool| &pool.charges);
+            let pins: Vec<_> =
+                charges.filter_map(|it| if let Payer::Claim(id) = it.payer { Some(id) } else { None }).collect();
+            for claim in pins {
+                self.refresh_claim(claim, now);
+            }
+        }
         if !after.is_empty() {
             self.reported.insert(from, after);
         }
