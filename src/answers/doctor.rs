@@ -36,6 +36,8 @@ pub struct Finding {
     pub fix: String,
 }
 
+type Check<'a> = &'a dyn Fn(&State, Time) -> Vec<Finding>;
+
 fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl ToString) -> Finding {
     Finding { code: code.into(), subject: subject.to_string(), problem: problem.to_string(), fix: fix.to_string() }
 }
@@ -68,7 +70,7 @@ impl Question for Doctor {
         }));
         if !is_blind {
             // The lock is taken for one check at a time.
-            let checks: [&dyn Fn(&State, Time) -> Vec<Finding>; 6] =
+            let checks: [Check<'_>; 6] =
                 [&classes, &nodes_without_figures, &claims, &shared_domains, &unreadable_objects, &|state, _| {
                     self.bypassing_pods(state)
                 }];

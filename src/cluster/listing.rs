@@ -86,13 +86,13 @@ impl Cluster {
         resource: &Resource,
         progress: &(impl Fn(usize) + Sync),
     ) -> Result<Text, Error> {
-        let mut listed = Set::default();
+        let mut listed = Listed::default();
         let result = for_each_page(api, resource, |items| {
             for batch in items.chunks(BATCH) {
                 let batch: Vec<_> = batch.iter().filter_map(|item| decode_leniently(resource, item.get())).collect();
                 let (mut state, now) = self.lock();
                 for Decoded { key, object, .. } in batch {
-                    listed.insert(key.clone());
+                    listed.insert(&key);
                     state.put(resource.kind, key, object, now);
                 }
             }
@@ -110,7 +110,7 @@ impl Cluster {
         let (mut state, now) = self.lock();
         if state.views.get(kind) != View::Absent {
             state.set_view(kind, View::Absent, now);
-            state.retain(kind, &Set::default(), now);
+            state.retain(kind, &Listed::default(), now);
         }
     }
 

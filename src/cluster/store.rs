@@ -209,7 +209,7 @@ impl Cluster {
     /// Also pins the pod's claims, as the scheduler would have done before.
     fn bind_in_memory(&self, Binding { pod: key, uid, node }: &Binding) -> Result<(), String> {
         let (mut state, now) = self.lock();
-        let pod = state.pods.find(key).cloned().ok_or_else(|| format!("pod {key} was not found"))?;
+        let pod = state.pod(key).map(std::borrow::Cow::into_owned).ok_or_else(|| format!("pod {key} was not found"))?;
         if pod.uid != uid.as_str().into() && pod.uid != Uid::derived(key) {
             return Err(format!("pod {key} has another UID"));
         }

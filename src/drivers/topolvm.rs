@@ -90,7 +90,11 @@ impl Manifest for LogicalVolume {
         &self.metadata
     }
 
-    fn reduce(&self, _: &Key) -> Object {
+    fn reduce(&self, key: &Key) -> Object {
+        // A volume's own PV leads to its node, so there is no need to keep a second object for each.
+        if key.name.starts_with("pvc-") {
+            return Object::Reports(Vec::new());
+        }
         let handle = self.status.volume_id.as_deref().map(Uid::from);
         Object::Lineage(Lineage::Handle { handle, node: (&self.spec.node_name).into() })
     }

@@ -12,4 +12,6 @@ pub use decide::*;
 pub use duties::*;
 pub use ledger::{Bytes, Pool, Purpose};
 pub use model::*;
-pub use state::{ClaimEntry, ClassEntry, Kind, NodeEntry, NodeId, Object, Presence, StandIn, State, View, kinds};
+pub use state::{
+    ClaimEntry, ClassEntry, Kind, Listed, NodeEntry, NodeId, Object, Presence, StandIn, State, View, kinds,
+};

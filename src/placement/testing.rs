@@ -13,6 +13,7 @@ pub fn seeded() -> Config {
 impl State {
     /// Replaces the size estimate with "free minus unbound claims", to show that the estimate is needed.
     pub fn forget_estimates(&mut self) {
+        self.glances.clear();
         for id in self.pools.iter().map(|(id, _)| id).collect::<Vec<_>>() {
             let pool = self.pools.get_mut(id).unwrap();
             pool.balance.spare = i128::from(pool.free().unwrap_or(0)) - pool.totals.pins;

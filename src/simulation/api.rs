@@ -153,8 +153,9 @@ impl World {
             self.excuse_first_sight();
         }
         let objects = self.api.objects[kind].clone();
-        let listed = objects.keys().cloned().collect();
+        let mut listed = Listed::default();
         for (key, object) in objects {
+            listed.insert(&key);
             self.deliver(kind, key, Some(object));
         }
         let now = self.now;

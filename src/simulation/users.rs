@@ -186,6 +186,7 @@ impl World {
 
     fn delete_claims(&mut self, workload: &Key) {
         let pod = self.users.workloads.remove(workload).unwrap().pod;
+        self.note_departure(&pod);
         for key in pod.claim_keys().collect::<Vec<_>>() {
             let pod = pod.clone();
             self.after(1..300, move |world| {

@@ -92,9 +92,9 @@ impl Cluster {
     }
 
     fn deliver_list(&mut self, kind: Kind) {
-        let mut listed = Set::default();
+        let mut listed = crate::placement::Listed::default();
         for (_, key, object) in self.objects.iter().filter(|((own, _), _)| *own == kind).map(|(_, json)| decode(json)) {
-            listed.insert(key.clone());
+            listed.insert(&key);
             self.state.put(kind, key, object, self.now);
         }
         self.state.retain(kind, &listed, self.now);

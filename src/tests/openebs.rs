@@ -117,6 +117,14 @@ fn a_thin_volume_goes_to_the_fullest_group_even_if_another_has_room() {
 }
 
 #[test]
+fn a_thin_pin_moves_when_another_group_becomes_the_fullest() {
+    let mut cluster = lvm("", json!({"thinProvision": "yes"}), &[group("one", 100, 100), group("two", 100, 60)]);
+    cluster.place(pod("db"), "lvm", 20, "a");
+    cluster.put(lvm_node("a", &[group("one", 100, 50), group("two", 100, 60)]));
+    assert_eq!(cluster.room("lvm", "a"), 30);
+}
+
+#[test]
 fn a_zfs_node_is_named_after_the_nodes_id_and_a_dataset_after_its_pool() {
     let nodes = [node("a").label("openebs.io/nodeid", "b"), node("b").label("openebs.io/nodeid", "rack-7")];
     let others =

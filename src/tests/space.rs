@@ -241,3 +241,19 @@ fn a_node_that_registers_again_has_its_space_at_once() {
     cluster.report("a", 60);
     assert_eq!(cluster.room("fast", "a"), 60);
 }
+
+#[test]
+fn a_node_that_registers_again_with_a_larger_disk_has_all_of_it() {
+    let mut cluster = settled(pod("db"));
+    cluster.delete(NODES, "a");
+    cluster.put(node("a").reporting("ssd", 160));
+    cluster.wait(31);
+    assert_eq!(cluster.room("fast", "a"), 160);
+}
+
+#[test]
+fn a_size_of_very_many_digits_is_only_too_large() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.put(claim("huge", "fast", 0).requesting("1".repeat(200)).pinned_to("a"));
+    assert_eq!(cluster.room("fast", "a"), 100);
+}

@@ -98,7 +98,7 @@ impl Question for Explain {
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::PODS)?;
         let (state, now) = cluster.lock();
-        let pod = state.pods.find(&Key::new(&*self.namespace, &*self.pod)).ok_or_else(|| self.missing(&state))?;
+        let pod = &*state.pod(&Key::new(&*self.namespace, &*self.pod)).ok_or_else(|| self.missing(&state))?;
         let mut explanation = Explanation {
             pod: pod.key.to_string(),
             fits: true,

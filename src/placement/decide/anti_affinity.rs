@@ -26,6 +26,10 @@ impl<T> Domains<T> {
         }
     }
 
+    pub fn labels(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.0.iter().flat_map(|(key, domains)| domains.keys().map(move |value| (key, value)))
+    }
+
     pub fn around<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Name, &'a T)> {
         self.0.iter().filter_map(|(key, domains)| Some((key, domains.get(node.labels.get(key)?)?)))
     }

@@ -24,6 +24,7 @@ pub struct Held {
 
 impl Held {
     /// The bytes and the number of volumes that still count under an outlook.
+    #[inline]
     pub fn under(&self, outlook: Outlook) -> (Bytes, u32) {
         let tiers = self.bytes.iter().zip(self.volumes).skip(outlook.tiers_waived());
         tiers.fold((0, 0), |sum, (bytes, volumes)| (sum.0 + Bytes::from(*bytes), sum.1 + u32::from(volumes)))
@@ -99,6 +100,7 @@ impl HoldBuilder {
         Self(needs.iter().map(hold).collect())
     }
 
+    #[inline]
     pub fn add(&mut self, takes: &Takes) {
         for (hold, take) in self.0.iter_mut().zip(takes) {
             hold.volumes.extend(take.volume);
@@ -142,10 +144,15 @@ impl State {
             .waiters
             .reservations(now)
             .filter(|(other, _)| self.pods.find(&other.key).is_none_or(|current| current.nominated().is_none()));
+        let own_reservation = self.waiters.reservations(now).find(|(it, _)| it.uid == pod.uid).map(|(_, node)| node);
+        let own_node = pod.nominated().and_then(|name| self.nodes.id(name)).or(own_reservation);
+        // Two equals that are nominated to one node must not wait for each other: the first by name goes first.
+        let comes_first = |(other, node): &(&Pod, NodeId)| {
+            let is_rival = other.priority == pod.priority && own_node == Some(*node);
+            other.uid != pod.uid && other.priority >= pod.priority && !(is_rival && other.key > pod.key)
+        };
         let mut reserved = Vec::new();
-        for (other, node) in
-            nominated.chain(lapsed).filter(|(other, _)| other.uid != pod.uid && other.priority >= pod.priority)
-        {
+        for (other, node) in nominated.chain(lapsed).filter(comes_first) {
             let Some(kept) = self.reservation(other, node, true, now) else { continue };
             reserved.push(other.uid);
             holds.add_stand_in(other, node, None);
@@ -168,9 +175,14 @@ impl State {
         let needs = self.demand(pod, false, now).ok().filter(|demand| !demand.needs.is_empty())?.needs;
         let mut builder = HoldBuilder::new(&needs);
         let space = Space::new(self, needs, Holds::default());
-        let lesser = |victim: &Pod| evicting && victim.priority < pod.priority;
+        let entry = self.nodes.get(node)?;
+        let charges = entry.pools.iter().filter_map(|id| self.pools.get(*id)).flat_map(|pool| &pool.charges);
+        let users = charges.filter_map(|it| self.claim_behind(it.payer)).flat_map(|it| self.users_of(&it.claim.key));
+        let lessers: Set<Uid> =
+            users.filter(|user| evicting && user.priority < pod.priority).map(|it| it.uid).collect();
+        let lesser = |victim| lessers.contains(&victim);
         let mut takes = Takes::new();
-        space.fit((node, self.nodes.get(node)?), Outlook::AfterFreeing, Some(&lesser), &mut takes).ok()?;
+        space.fit((node, entry), Outlook::AfterFreeing, Some(&lesser), &mut takes).ok()?;
         builder.add(&takes);
         Some(builder.finish())
     }

@@ -32,6 +32,7 @@ pub struct Inquiry<'a> {
     pub(super) at_home: bool,
     pub(super) spreads: Vec<SpreadCheck<'a>>,
     bars: Domains<StandIn>,
+    barred: fixedbitset::FixedBitSet,
 }
 
 impl State {
@@ -61,12 +62,14 @@ impl State {
             holds.add_all(Tier::Nomination, supposition.holds.iter().cloned(), pod);
             holds.add_stand_in(&supposition.pod, supposition.node, None);
         }
-        let (bars, spreads) = match at_home {
+        let (bars, spreads): (Domains<_>, _) = match at_home {
             true => Default::default(),
             false => (self.bars(pod, &holds.stand_ins, now), self.spread_checks(pod, &holds.stand_ins, now)),
         };
+        let barred =
+            bars.labels().flat_map(|(key, value)| self.nodes_labelled(key, value)).map(|id| id as usize).collect();
         let space = Space::new(self, needs, holds);
-        Opening::Ready(Box::new(Inquiry { state: self, pod, space, ties, at_home, spreads, bars }))
+        Opening::Ready(Box::new(Inquiry { state: self, pod, space, ties, at_home, spreads, bars, barred }))
     }
 
     /// A score from 0 to 10 for each node, or `None` for a pod that has no new local volume to place.
@@ -101,7 +104,7 @@ impl<'a> Inquiry<'a> {
     }
 
     pub(in crate::placement) fn judge_evicting(&self, node: NodeId, victims: &[Uid]) -> Result<(), Refusal> {
-        self.judge_after(node, Some(&|pod| victims.contains(&pod.uid)), &mut Takes::new())
+        self.judge_after(node, Some(&|pod| victims.contains(&pod)), &mut Takes::new())
     }
 
     pub(super) fn judge_after(&self, id: NodeId, victims: Victims<'_>, takes: &mut Takes) -> Result<(), Refusal> {
@@ -109,7 +112,7 @@ impl<'a> Inquiry<'a> {
         if let Some(index) = self.ties.iter().position(|tie| tie.node.as_ref().is_none_or(|(home, _)| *home != id)) {
             return Err(Refusal::Tied(index));
         }
-        if self.barred_by(&entry.node).is_some() {
+        if self.barred.contains(id as usize) {
             return Err(Refusal::AntiAffinity);
         }
         if let Some(check) = self.spreads.iter().find(|check| !check.allows(&entry.node, victims)) {

@@ -2,6 +2,7 @@
 
 mod anti_affinity;
 mod demand;
+mod glance;
 mod holds;
 mod inquiry;
 pub(super) mod offers;
@@ -13,6 +14,7 @@ mod standing;
 mod verbs;
 
 pub use demand::{Doubt, Need};
+pub use glance::Glance;
 pub use inquiry::{Inquiry, Opening};
 pub use offers::{OFFER_LIFE, OfferId, Offers};
 pub use refusal::Refusal;

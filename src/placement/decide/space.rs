@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use smallvec::SmallVec;
 
+use super::glance::PlainDemand;
 use super::holds::{Holds, Tier};
 use super::packing::{self, Bin, Item};
 use super::{Need, Refusal};
@@ -44,8 +45,8 @@ pub struct Take {
 }
 
 pub type Takes = SmallVec<[Take; 4]>;
-/// Says which pods are to be evicted.
-pub type Victims<'a> = Option<&'a dyn Fn(&Pod) -> bool>;
+/// Says by UID whether a pod is to be evicted.
+pub type Victims<'a> = Option<&'a dyn Fn(Uid) -> bool>;
 type NodeRef<'a> = (NodeId, &'a NodeEntry);
 
 /// Available volumes that satisfy one need.
@@ -56,7 +57,8 @@ struct Spares<'a> {
 }
 
 pub struct Space<'a> {
-    state: &'a State,
+    pub(super) state: &'a State,
+    pub(super) plain: Option<PlainDemand<'a>>,
     pub needs: Vec<Need<'a>>,
     pub holds: Holds,
     spares: Vec<Spares<'a>>,
@@ -78,19 +80,43 @@ impl<'a> Space<'a> {
         };
         let unreadable =
             state.unreadable.values().flatten().filter(|(uid, _)| !state.volume_by_claim.contains_key(uid));
-        Self {
+        let mut space = Self {
             state,
+            plain: None,
             spares: needs.iter().map(|need| Spares::of(state, need)).collect(),
             rebuffed: needs.iter().map(rebuffed).collect(),
             obscured: unreadable.filter_map(|(_, node)| state.nodes.id(node)).collect(),
             search_budget: Cell::new(packing::BUDGET),
             needs,
             holds,
-        }
+        };
+        space.plain = space.plain_demand();
+        space
+    }
+
+    fn plain_demand(&self) -> Option<PlainDemand<'a>> {
+        let class = self.needs.first()?.class;
+        let is_plain = class.metered
+            && class.provisioning() == Provisioning::Thick
+            && self.needs.iter().all(|need| std::ptr::eq(need.class, class))
+            && self.spares.iter().all(Spares::is_empty)
+            && self.rebuffed.iter().all(PoolIds::is_empty)
+            && self.obscured.is_empty();
+        is_plain.then(|| PlainDemand { class, bytes: self.needs.iter().map(|need| Bytes::from(need.cost)).sum() })
     }
 
     /// On a pass, `takes` says what each need would take.
     pub fn judge(&self, node: NodeRef<'_>, victims: Victims<'_>, takes: &mut Takes) -> Result<(), Refusal> {
+        match self.glance(node.1) {
+            Some(sight) if sight.left >= 0 => {
+                takes.clear();
+                (0..self.needs.len())
+                    .for_each(|_| takes.push(Take { volume: None, pools: smallvec::smallvec![sight.pool] }));
+                return Ok(());
+            }
+            Some(sight) if sight.hopeless && victims.is_none() => return Err(Refusal::NoSpace),
+            _ => {}
+        }
         let Err(refusal) = self.fit(node, Outlook::Now, victims, takes) else { return Ok(()) };
         let mut fits = |outlook| self.fit(node, outlook, victims, takes).is_ok();
         Err(if !fits(Outlook::WithoutNominations) {
@@ -191,11 +217,11 @@ impl<'a> Space<'a> {
     }
 
     /// Evicting a pod frees its ephemeral volumes, and no others.
-    fn freed_by_eviction(&self, pool: &Pool, is_victim: &dyn Fn(&Pod) -> bool) -> Bytes {
+    fn freed_by_eviction(&self, pool: &Pool, is_victim: &dyn Fn(Uid) -> bool) -> Bytes {
         let goes_with_victim = |payer| {
             self.state.claim_behind(payer).is_some_and(|ClaimEntry { claim, .. }| {
                 let users = || self.state.users_of(&claim.key);
-                users().any(|pod| Some(pod.uid) == claim.owner) && users().all(is_victim)
+                users().any(|pod| Some(pod.uid) == claim.owner) && users().all(|pod| is_victim(pod.uid))
             })
         };
         let charges = self.state.same_store(pool).flat_map(|pool| &pool.charges);
@@ -245,7 +271,11 @@ impl<'a> Space<'a> {
 
     /// The least share of a pool that is left afterwards, in tenths; for a class that packs, the share that is used.
     pub fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<u8> {
-        self.fit(node, Outlook::AfterAllOffers, None, takes).ok()?;
+        match self.glance(node.1).zip(self.plain) {
+            Some((sight, plain)) if sight.left >= 0 => return Some(rate(sight.left, sight.size, plain.class)),
+            Some((sight, _)) if sight.hopeless => return None,
+            _ => self.fit(node, Outlook::AfterAllOffers, None, takes).ok()?,
+        }
         let paying = || self.needs.iter().zip(takes.iter());
         let score_of = |(need, take): (&Need<'_>, &Take)| {
             let afterwards = |id: &PoolId| {
@@ -256,8 +286,7 @@ impl<'a> Space<'a> {
             };
             let (left, size) =
                 take.pools.iter().filter_map(afterwards).min_by_key(|(left, _)| (*left < 0, left.abs()))?;
-            let tenths = (left.max(0) as f64 * 10.0 / size.max(1) as f64).round().min(10.0) as u8;
-            Some(if need.class.policy.packs { 10 - tenths } else { tenths })
+            Some(rate(left, size, need.class))
         };
         // An existing volume costs no space, and nothing beats that.
         Some(paying().filter_map(score_of).min().unwrap_or(if takes.iter().any(|it| it.volume.is_some()) {
@@ -268,7 +297,17 @@ impl<'a> Space<'a> {
     }
 }
 
+fn rate(left: Bytes, size: Bytes, class: &ClassEntry) -> u8 {
+    let [left, size] = [left.max(0), size.max(1)].map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX) as f64);
+    let tenths = (left * 10.0 / size + 0.5).min(10.0) as u8;
+    if class.policy.packs { 10 - tenths } else { tenths }
+}
+
 impl<'a> Spares<'a> {
+    fn is_empty(&self) -> bool {
+        self.by_node.is_empty() && self.roaming.is_empty()
+    }
+
     fn of(state: &'a State, need: &Need<'_>) -> Self {
         let mut spares = Self::default();
         let class = &need.class.class.name;
@@ -286,7 +325,7 @@ impl<'a> Spares<'a> {
     }
 
     fn best(&self, (id, node): NodeRef<'_>, is_free: impl Fn(VolumeId) -> bool) -> Option<VolumeId> {
-        if self.by_node.is_empty() && self.roaming.is_empty() {
+        if self.is_empty() {
             return None;
         }
         let reaches =

@@ -3,7 +3,7 @@
 use super::anti_affinity::Domains;
 use super::offers::REMEMBERED;
 use super::space::Victims;
-use crate::placement::state::{Presence, StandIn};
+use crate::placement::state::{BoundPod, Presence, StandIn};
 use crate::placement::*;
 
 /// One `DoNotSchedule` constraint, in a case that the scheduler's own count does not cover.
@@ -15,7 +15,7 @@ pub struct SpreadCheck<'a> {
     counts: Map<&'a Name, i64>,
     least: i64,
     own: i64,
-    bound: Vec<(&'a Pod, &'a Name)>,
+    bound: Vec<(BoundPod<'a>, &'a Name)>,
     /// For each domain, a pod that only Berth counts there.
     examples: Map<&'a Name, StandIn>,
 }
@@ -28,7 +28,7 @@ impl SpreadCheck<'_> {
     pub fn allows(&self, node: &Node, victims: Victims<'_>) -> bool {
         let Some(domain) = node.labels.get(&self.constraint.topology_key) else { return false };
         let evicted = victims
-            .map_or(0, |is_victim| self.bound.iter().filter(|(pod, at)| *at == domain && is_victim(pod)).count());
+            .map_or(0, |is_victim| self.bound.iter().filter(|(pod, at)| *at == domain && is_victim(pod.uid)).count());
         let count = self.counts.get(domain).copied().unwrap_or(0) - evicted as i64;
         count + self.own - self.least.min(count) <= self.constraint.max_skew
     }
@@ -69,10 +69,10 @@ impl State {
         };
         let bound: Vec<_> = (self.bound_pods_matching(&pod.key.namespace, selector).into_iter())
             .filter(|other| other.uid != pod.uid)
-            .filter_map(|other| Some((other, domain_of(self.nodes.find(other.node.as_ref()?)?)?)))
+            .filter_map(|other| Some((other, domain_of(self.nodes.find(other.node)?)?)))
             .collect();
         // A bound pod's former self may have left a claim behind.
-        let names: Set<&Name> = bound.iter().map(|(other, _)| &other.key.name).collect();
+        let names: Set<&Name> = bound.iter().filter_map(|(other, _)| other.name).collect();
         unbound.retain(|stand_in| !names.contains(&stand_in.pod.name));
 
         let (mut counts, mut examples) = (Map::default(), Map::default());

@@ -111,7 +111,7 @@ impl State {
                     .any(|id| inquiry.judge(id).err().is_none_or(Refusal::is_provisional));
                 for ((candidate, id), useful) in candidates.iter().zip(&known).zip(&mut useful) {
                     let Some(id) = *id else { continue };
-                    match inquiry.judge_after(id, Some(&|victim| candidate.victims.contains(&victim.uid)), &mut takes) {
+                    match inquiry.judge_after(id, Some(&|victim| candidate.victims.contains(&victim)), &mut takes) {
                         Ok(()) => {
                             *useful = true;
                             builder.add(&takes);

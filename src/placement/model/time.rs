@@ -1,21 +1,33 @@
+use std::num::NonZeroU64;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since the Unix epoch. Arithmetic saturates, so no date in an object can overflow.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Milliseconds since the Unix epoch, from 1 so that an absent time takes no more room. Arithmetic saturates, so no
+/// date in an object can overflow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "Timestamp", into = "Timestamp")]
-pub struct Time(i64);
+pub struct Time(NonZeroU64);
 
 impl Time {
-    pub const LONG_AGO: Self = Self(0);
-    pub const NEVER: Self = Self(i64::MAX);
+    pub const LONG_AGO: Self = Self(NonZeroU64::MIN);
+    pub const NEVER: Self = Self(NonZeroU64::MAX);
 
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_millis(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+        Duration::from_millis(self.0.get().saturating_sub(earlier.0.get()))
+    }
+}
+
+fn milliseconds(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+}
+
+impl Default for Time {
+    fn default() -> Self {
+        Self::LONG_AGO
     }
 }
 
@@ -23,7 +35,7 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(i64::try_from(span.as_millis()).unwrap_or(i64::MAX)))
+        Self(self.0.saturating_add(milliseconds(span)))
     }
 }
 
@@ -31,19 +43,19 @@ impl Sub<Duration> for Time {
     type Output = Self;
 
     fn sub(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(i64::try_from(span.as_millis()).unwrap_or(i64::MAX)))
+        NonZeroU64::new(self.0.get().saturating_sub(milliseconds(span))).map_or(Self::LONG_AGO, Self)
     }
 }
 
 impl From<Timestamp> for Time {
     fn from(time: Timestamp) -> Self {
-        Self(time.as_millisecond())
+        Self::LONG_AGO + Duration::from_millis(u64::try_from(time.as_millisecond()).unwrap_or(0))
     }
 }
 
 impl From<Time> for Timestamp {
     fn from(time: Time) -> Self {
-        Self::from_millisecond(time.0).unwrap_or(Self::MAX)
+        Self::UNIX_EPOCH.checked_add(time.since(Time::LONG_AGO)).unwrap_or(Self::MAX)
     }
 }
 

@@ -5,6 +5,8 @@
 
 mod agenda;
 mod audit;
+mod bound_pods;
+mod bystanders;
 mod claims;
 mod classes;
 mod label_index;
@@ -20,6 +22,8 @@ mod volumes;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use agenda::Agenda;
+pub use bound_pods::BoundPod;
+pub use bystanders::Listed;
 pub use claims::ClaimEntry;
 pub use classes::{ClassEntry, PoolIds};
 use compact_str::CompactString;
@@ -31,7 +35,7 @@ use table::Table;
 pub use views::{Kind, View, Views, kinds};
 pub use volumes::VolumeEntry;
 
-use super::decide::Offers;
+use super::decide::{Glance, Offers};
 use super::duties::{Disputes, Records, Waiters};
 use super::*;
 
@@ -82,12 +86,14 @@ pub struct State {
     pub views: Views,
     pub nodes: Table<Name, NodeEntry>,
     pub classes: BTreeMap<Name, ClassEntry>,
+    /// Pods that have claims or no node. See also [`Self::pod`].
     pub pods: Table<Key, Pod>,
     pub claims: Table<Key, ClaimEntry>,
     pub pools: Table<PoolKey, Pool>,
     pub unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
     pub capacity_checks: BTreeMap<(Kind, Key), bool>,
     pub driver_refusals: u64,
+    bystanders: Table<bystanders::Fingerprint, bystanders::Bystander>,
     pub(super) volumes: Table<Name, VolumeEntry>,
     pub(super) namespaces: BTreeMap<Name, Labels>,
     pub(super) lineage: Map<(Kind, Key), Lineage>,
@@ -102,6 +108,8 @@ pub struct State {
     pub(super) records: Records,
     pub(super) disputes: Disputes,
     pub(super) rebuffs: BTreeMap<Uid, Vec<Rebuff>>,
+    /// By pool. An entry is absent from any change to its pool until that has been settled.
+    pub(super) glances: Vec<Option<Glance>>,
     bonds: twins::Bonds,
 
     /// By text, so that the thousands of names in a request need not be interned.
@@ -109,7 +117,7 @@ pub struct State {
     nodes_by_label: LabelIndex,
     pools_by_site: LabelIndex,
     volumes_by_site: LabelIndex,
-    bound_pods: pods::BoundPods,
+    bound_pods: bound_pods::BoundPods,
     pub(super) nominees: BTreeSet<PodId>,
     /// Pods of whose claims some have just been pinned and others have not, until their hold ends.
     pub(super) half_placed: Agenda<PodId>,
@@ -182,11 +190,16 @@ impl State {
     }
 
     /// Ends a list: objects that were deleted while nobody watched get no event of their own.
-    pub fn retain(&mut self, kind: Kind, listed: &Set<Key>, now: Time) {
+    pub fn retain(&mut self, kind: Kind, listed: &Listed, now: Time) {
         if kind == kinds::CLAIMS {
             self.disputes.clear();
         }
-        let unlisted = |key: &Key| !listed.contains(key);
+        if kind == kinds::PODS {
+            let gone: Vec<_> =
+                self.bystanders.values().map(|it| it.fingerprint).filter(|it| !listed.contains(*it)).collect();
+            gone.into_iter().for_each(|fingerprint| self.remove_bystander(fingerprint));
+        }
+        let unlisted = |key: &Key| !listed.contains(key.into());
         let mut gone: Vec<Key> = match kind {
             kinds::NODES => self.nodes.values().map(|it| Key::global(it.node.name.clone())).filter(unlisted).collect(),
             kinds::NAMESPACES => self.namespaces.keys().cloned().map(Key::global).filter(unlisted).collect(),

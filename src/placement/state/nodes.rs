@@ -30,6 +30,15 @@ impl State {
             .filter(|(_, entry)| site.contains(&entry.node.labels))
     }
 
+    pub(in crate::placement) fn nodes_labelled<'a>(
+        &'a self,
+        key: &'a Name,
+        value: &'a Name,
+    ) -> impl Iterator<Item = NodeId> {
+        let has_label = move |id: &NodeId| self.nodes.get(*id).is_some_and(|it| it.node.labels.get(key) == Some(value));
+        self.nodes_by_label.find([Tag::of(None, Some((key, value)))]).filter(has_label)
+    }
+
     pub(in crate::placement) fn reach(&self, site: &Site) -> Reach {
         let mut nodes = self.nodes_in(site).map(|(id, _)| id);
         match (nodes.next(), nodes.next()) {

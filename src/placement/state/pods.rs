@@ -1,54 +1,26 @@
-use super::label_index::{LabelIndex, Tag};
+use super::bound_pods::BoundPod;
+use super::bystanders::{Bystander, Fingerprint};
 use super::{PodId, State};
-use crate::placement::{Key, Name, Operator, Pod, Selector, Time};
-
-/// Each new key costs one pass over all pods.
-const MAX_INDEXED_KEYS: usize = 64;
-
-/// The pods that topology spread counts: bound, and neither terminating nor finished.
-#[derive(Debug, Default)]
-pub struct BoundPods {
-    index: LabelIndex,
-    /// Most labels are in no spread constraint, and are left out of the index.
-    keys: Vec<Name>,
-}
-
-fn is_counted(pod: &Pod) -> bool {
-    pod.node.is_some() && pod.is_active()
-}
-
-fn spread_tags<'a>(pod: &'a Pod, keys: &'a [Name]) -> impl Iterator<Item = Tag> {
-    let labels = pod.labels.iter().filter(|(key, _)| is_counted(pod) && keys.contains(key));
-    labels.map(|label| Tag::of(Some(&pod.key.namespace), Some(label)))
-}
+use crate::placement::{Key, Pod, Time};
 
 impl State {
     pub fn users_of(&self, claim: &Key) -> impl Iterator<Item = &Pod> + use<'_> {
         self.users.get(claim).into_iter().flatten().filter_map(|id| self.pods.get(*id))
     }
 
-    pub(in crate::placement) fn bound_pods_matching(&self, namespace: &Name, selector: &Selector) -> Vec<&Pod> {
-        let BoundPods { index, keys } = &self.bound_pods;
-        let indexed = selector.requirements().iter().filter(|it| it.operator == Operator::In && keys.contains(&it.key));
-        let indexed: Selector = indexed.cloned().collect();
-        let matches = |pod: &&Pod| pod.key.namespace == *namespace && is_counted(pod) && selector.matches(&pod.labels);
-        match indexed.requirements() {
-            [] => self.pods.values().filter(matches).collect(),
-            _ => index
-                .candidates(Some(namespace), &indexed)
-                .into_iter()
-                .filter_map(|id| self.pods.get(id))
-                .filter(matches)
-                .collect(),
-        }
-    }
-
     pub(super) fn put_pod(&mut self, pod: Pod, now: Time) {
+        if let Some(bystander) = Bystander::of(&pod) {
+            self.remove_pod(&pod.key, now);
+            let id = self.bystanders.insert(bystander.fingerprint, bystander);
+            self.bound_pods.insert(self.bystanders.get(id).and_then(|it| BoundPod::of_bystander((id, it))));
+            return;
+        }
         match self.pods.find(&pod.key) {
             Some(old) if *old == pod => return,
-            Some(old) if old.uid != pod.uid => self.remove_pod(&pod.key, now),
-            _ => {}
+            Some(old) if old.uid == pod.uid => {}
+            _ => self.remove_pod(&pod.key, now),
         }
+        self.index_spread_keys(&pod);
         self.offers.observe(&pod, |name| self.nodes.id(name).and_then(|id| Some((id, self.nodes.get(id)?))), now);
         if !pod.awaits_node() {
             self.waiters.dismiss(&pod.key, pod.uid);
@@ -77,7 +49,14 @@ impl State {
         }
     }
 
+    pub(super) fn remove_bystander(&mut self, fingerprint: Fingerprint) {
+        if let (Some(id), Some(gone)) = (self.bystanders.id(&fingerprint), self.bystanders.remove(&fingerprint)) {
+            self.bound_pods.remove(BoundPod::of_bystander((id, &gone)));
+        }
+    }
+
     pub(super) fn remove_pod(&mut self, key: &Key, now: Time) {
+        self.remove_bystander(key.into());
         let Some(id) = self.pods.id(key) else { return };
         self.unindex_pod(id);
         self.half_placed.remove(id);
@@ -92,18 +71,7 @@ impl State {
     /// Returns whether the indexes lacked anything.
     pub(super) fn index_pod(&mut self, id: PodId) -> bool {
         let Some(pod) = self.pods.get(id) else { return false };
-        let BoundPods { index, keys } = &mut self.bound_pods;
-        let mut new = index.insert(spread_tags(pod, keys), id);
-        let selectors = pod.rules.spread.iter().filter(|it| it.required).filter_map(|it| it.selector.as_ref());
-        for key in selectors.flat_map(Selector::requirements).filter(|it| it.operator == Operator::In).map(|it| &it.key)
-        {
-            if keys.len() < MAX_INDEXED_KEYS && !keys.contains(key) {
-                keys.push(key.clone());
-                for (id, pod) in self.pods.iter() {
-                    index.insert(spread_tags(pod, std::slice::from_ref(key)), id);
-                }
-            }
-        }
+        let mut new = self.bound_pods.insert(BoundPod::of_pod((id, pod)));
         if pod.awaits_node() && pod.nominated().is_some() && !pod.claims.is_empty() {
             new |= self.nominees.insert(id);
         }
@@ -119,7 +87,7 @@ impl State {
 
     fn unindex_pod(&mut self, id: PodId) {
         let Some(pod) = self.pods.get(id) else { return };
-        self.bound_pods.index.remove(spread_tags(pod, &self.bound_pods.keys), id);
+        self.bound_pods.remove(BoundPod::of_pod((id, pod)));
         self.nominees.remove(&id);
         for claim in pod.claim_keys() {
             if let Some(users) = self.users.get_mut(&claim) {

@@ -24,7 +24,8 @@ impl State {
             turned.extend(self.set_figure(id, &from.1, None, now).then_some(id));
         }
         if after.len() > 1 && self.classes.values().any(|class| class.provisioning() == Provisioning::Thin) {
-            // A thin claim goes to whichever group is the fullest now.
+            // A thin claim goes to whichever group is the fullest now. It must not be taken to explain that fall.
+            self.settle(now);
             let charges = after.iter().filter_map(|id| self.pools.get(*id)).flat_map(|pool| &pool.charges);
             let pins: Vec<_> =
                 charges.filter_map(|it| if let Payer::Claim(id) = it.payer { Some(id) } else { None }).collect();
@@ -113,6 +114,7 @@ impl State {
     /// Brings every balance up to date. Mixing a stale view with a fresh one would corrupt the sizes, so those wait.
     pub(super) fn settle(&mut self, now: Time) {
         while let Some(id) = self.dirty_pools.pop_first() {
+            self.set_glance(id, None);
             let Some(pool) = self.pools.get(id) else { continue };
             if !(self.started && self.is_whole(now) && self.views.is_whole(pool.kind, now)) {
                 self.frozen_pools.insert(id);
@@ -155,10 +157,18 @@ impl State {
             self.dirty_pools.extend(family);
         }
         for id in family {
+            self.set_glance(*id, self.pools.get(*id).and_then(Glance::at));
             let unused = |pool: &&Pool| pool.figure.is_none() && pool.charges.is_empty() && pool.remnants.is_empty();
             if let Some(key) = self.pools.get(*id).filter(unused).map(|pool| pool.key.clone()) {
                 self.drop_pool(*id, &key, now);
             }
+        }
+    }
+
+    fn set_glance(&mut self, id: PoolId, glance: Option<Glance>) {
+        self.glances.resize(self.glances.len().max(id as usize + 1), None);
+        if let Some(slot) = self.glances.get_mut(id as usize) {
+            *slot = glance;
         }
     }
 

@@ -1,0 +1,67 @@
+//! Bound pods without claims. They are most of a cluster and matter only to topology spread, so little is kept of them.
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use super::State;
+use crate::placement::{Key, Labels, Name, Pod, Set, Uid};
+
+/// Stands for a key without keeping its text. The seed is secret, so a collision cannot be arranged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint(u64);
+
+impl From<&Key> for Fingerprint {
+    fn from(key: &Key) -> Self {
+        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(SEED.hash_one((&*key.namespace, &*key.name)))
+    }
+}
+
+/// The objects that one list had.
+#[derive(Default)]
+pub struct Listed(Set<Fingerprint>);
+
+impl Listed {
+    pub fn insert(&mut self, key: &Key) {
+        self.0.insert(key.into());
+    }
+
+    pub(super) fn contains(&self, fingerprint: Fingerprint) -> bool {
+        self.0.contains(&fingerprint)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Bystander {
+    pub fingerprint: Fingerprint,
+    pub namespace: Name,
+    pub uid: Uid,
+    pub labels: Labels,
+    pub node: Name,
+    pub active: bool,
+}
+
+impl Bystander {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        Some(Self {
+            node: pod.node.clone().filter(|_| pod.claims.is_empty())?,
+            fingerprint: (&pod.key).into(),
+            namespace: pod.key.namespace.clone(),
+            uid: pod.uid,
+            labels: pod.labels.clone(),
+            active: pod.is_active(),
+        })
+    }
+}
+
+impl State {
+    /// Any pod, with as much as is known of it.
+    pub fn pod(&self, key: &Key) -> Option<Cow<'_, Pod>> {
+        self.pods.find(key).map(Cow::Borrowed).or_else(|| {
+            let Bystander { uid, labels, node, .. } = self.bystanders.find(&key.into())?;
+            let (uid, labels, node) = (*uid, labels.clone(), Some(node.clone()));
+            Some(Cow::Owned(Pod { uid, labels, node, pending: None, ..Pod::new(key.clone()) }))
+        })
+    }
+}
