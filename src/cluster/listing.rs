@@ -12,7 +12,7 @@ use super::{Cluster, Store, resources};
 use crate::manifest::{Decoded, Meta, Resource, Text, or_default};
 use crate::placement::*;
 
-const PAGE_SIZE: usize = 250;
+const PAGE_SIZE: usize = 100;
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 /// Objects applied under one hold of the lock, so that requests get their turn.
 const BATCH: usize = 32;

@@ -172,6 +172,9 @@ impl World {
         let found: Vec<_> = self.machines().filter_map(victim_on).collect();
         if found.is_empty() {
             self.edit_pod(&pod.key, |pod| pod.pending.iter_mut().for_each(|pending| pending.nominated = None));
+            if pod.nominated().is_some() {
+                self.stir_scheduler();
+            }
             return self.park(&attempt);
         }
         let candidates: Vec<_> =

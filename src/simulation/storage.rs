@@ -55,6 +55,7 @@ pub struct Storage {
     /// By the UID of the claim.
     pub carved: BTreeMap<Uid, Carving>,
     report_delay_ms: u64,
+    erased: Vec<(Time, Carving)>,
     /// The operator has said which classes share a pool.
     pub sharing_configured: bool,
 }
@@ -86,6 +87,7 @@ impl Storage {
             flavour,
             machines,
             carved: BTreeMap::new(),
+            erased: Vec::new(),
             sharing_configured: flavour == Flavour::CapacityObjects && dice.bool(),
             report_delay_ms: dice.choice([50, 1000, 7000]).unwrap(),
         }
@@ -236,6 +238,7 @@ impl World {
             let Some(disk) = Storage::pick(&world.storage.free(machine), (disks, cost)) else {
                 return world.refuse(&claim, machine, filtered);
             };
+            world.excuse_unforeseeable_pick(machine, (disks, cost), disk);
             note!(world, "driver carves {} on n{machine} disk {disk}", claim.key);
             world.storage.carve(claim.uid, Carving { machine, disk, cost });
             world.report_later(machine);
@@ -243,7 +246,23 @@ impl World {
         });
     }
 
+    /// The driver has picked a group because of space that was erased before Berth could hear of the deletion.
+    fn excuse_unforeseeable_pick(&mut self, machine: usize, demand: (&[usize], u64), picked: usize) {
+        let (mut free, span) = (self.storage.free(machine), LONGEST_DELAY + Duration::from_secs(1));
+        for (_, erased) in self.storage.erased.iter().filter(|(at, it)| it.machine == machine && self.now < *at + span)
+        {
+            free[erased.disk] -= i128::from(erased.cost);
+        }
+        if Storage::pick(&free, demand).is_some_and(|foreseen| foreseen != picked) {
+            self.disturb(machine, Duration::from_secs(1));
+        }
+    }
+
     fn refuse(&mut self, claim: &Claim, machine: usize, filtered: Time) {
+        if self.api.claim(&claim.key).is_none() {
+            // Nobody wants the volume any more.
+            return;
+        }
         note!(self, "driver refuses {} on n{machine}", claim.key);
         if filtered > self.storage.machines[machine].disturbed_until {
             return self.fail(Broken::Overcommit, format!("{} was sent to n{machine}, which is full", claim.key));
@@ -307,6 +326,7 @@ impl World {
             let erased = world.storage.carved.remove(&claim).unwrap();
             note!(world, "driver erases {}Gi on n{} disk {}", erased.cost / GI, erased.machine, erased.disk);
             world.report_later(erased.machine);
+            world.storage.erased.push((world.now, erased));
             world.after(5..400, delete);
         });
     }

@@ -16,6 +16,6 @@ mod verbs;
 pub use demand::{Doubt, Need};
 pub use glance::Glance;
 pub use inquiry::{Inquiry, Opening};
-pub use offers::{OFFER_LIFE, OfferId, Offers};
+pub use offers::{OfferId, Offers};
 pub use refusal::Refusal;
 pub use verbs::{Candidate, Filtered, Request};

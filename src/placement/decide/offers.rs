@@ -20,6 +20,8 @@ const PREEMPTION_LIFE: Duration = Duration::from_secs(3);
 const YOUTH: Duration = Duration::from_secs(1);
 /// The scheduler may still be pinning a pod's claims for a moment after the pod has gone or failed.
 const GRACE: Duration = Duration::from_millis(700);
+/// How long a deleted claim keeps its bytes while its volume may be in the making.
+pub const ABANDONED_HOLD: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_secs(2);
 /// No scheduler restarts this fast, so for this long it still counts a pod that it has placed.
 pub const REMEMBERED: Duration = Duration::from_millis(250);
@@ -49,6 +51,8 @@ pub struct Offer {
     /// The node that the scheduler is known to have chosen.
     pub chosen: Option<NodeId>,
     for_preemption: bool,
+    /// Its pod has been deleted, and an ephemeral claim may come and go before its watch shows any of it.
+    orphaned_at: Option<Time>,
     ends: Time,
     check_at: Time,
     /// When the last finished read of its claims began.
@@ -134,6 +138,7 @@ impl Offers {
             holds,
             chosen: None,
             for_preemption,
+            orphaned_at: None,
             ends,
             check_at: ends,
             checked_at: None,
@@ -150,7 +155,10 @@ impl Offers {
     }
 
     pub fn doubt(&mut self, pod: Uid, now: Time) {
-        self.of_pod(pod).for_each(|offer| offer.end_by(now + GRACE));
+        for offer in self.of_pod(pod) {
+            offer.orphaned_at = Some(now);
+            offer.end_by(now + GRACE);
+        }
     }
 
     fn of_pod(&mut self, pod: Uid) -> impl Iterator<Item = &mut Offer> {
@@ -235,8 +243,10 @@ impl State {
             offer.choose(node);
         }
         // A claim that is placed or gone stays held until its watch says so.
-        let unheard =
-            |it: &Sighting| it.found.as_ref().map_or(self.claims.id(&it.claim).is_some(), |found| found.bound);
+        let may_have_gone = offer.orphaned_at.is_some_and(|at| now < at + ABANDONED_HOLD);
+        let unheard = |it: &Sighting| {
+            it.found.as_ref().map_or(may_have_gone || self.claims.id(&it.claim).is_some(), |found| found.bound)
+        };
         if over && selected.is_none() && !sightings.iter().any(unheard) {
             self.offers.open.remove(&id);
         }

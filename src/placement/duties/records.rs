@@ -9,6 +9,8 @@ const MAX_WRITING: usize = 16;
 /// Bind usually comes within this time and writes the record then. Writing to a pending claim is best avoided:
 /// it makes the provisioner try again.
 const UNTIL_BIND: Duration = Duration::from_secs(2);
+/// One part in this many.
+const SLIVER: Bytes = 20;
 /// Lets the Berth that placed the claim write first.
 const UNTIL_PEER: Duration = Duration::from_secs(3);
 /// A claim is often deleted right after its pod.
@@ -69,11 +71,13 @@ impl State {
         else {
             return self.records.forget(id);
         };
-        // A restart in a burst needs one record of the pool's size, so that one cannot wait.
-        let size_is_news = self
-            .pool_of(entry)
-            .and_then(|id| self.pools.get(id))
-            .is_some_and(|pool| pool.recorded != record.pool_bytes);
+        // A restart in a burst needs one record of the pool's size, so that one cannot wait; unless all that is at
+        // stake is a sliver of the pool that would count twice for a lag.
+        let size_is_news = self.pool_of(entry).and_then(|id| self.pools.get(id)).is_some_and(|pool| {
+            let unsure = pool.committed() - pool.totals.sure + Bytes::from(record.bytes);
+            pool.recorded > record.pool_bytes
+                || (pool.recorded < record.pool_bytes && unsure * SLIVER >= pool.balance.size)
+        });
         let at = match record.reason {
             Cause::Placed if size_is_news || record.absent_since.is_some() => Time::LONG_AGO,
             Cause::Placed => now + UNTIL_BIND,

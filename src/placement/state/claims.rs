@@ -1,15 +1,10 @@
-use std::time::Duration;
-
 use smallvec::SmallVec;
 
 use super::{ClaimId, NodeId, PoolIds, Rebuff, State, VolumeEntry, VolumeId, kinds};
-use crate::placement::decide::OFFER_LIFE;
+use crate::placement::decide::offers::{ABANDONED_HOLD, OFFER_LIFE};
 use crate::placement::duties::Writes;
 use crate::placement::ledger::{Basis, Charge, Payer, Remnant};
 use crate::placement::*;
-
-/// How long a deleted claim keeps its bytes while its volume may be in the making.
-const ABANDONED_HOLD: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct ClaimEntry {

@@ -174,9 +174,13 @@ impl State {
 
     fn rebalance(&mut self, id: PoolId, now: Time) {
         let Some(pool) = self.pools.get(id) else { return };
-        let shared = self.shared_totals(pool);
+        let (mut shared, surely_shared) = (self.shared_totals(pool), self.is_surely_shared(id));
+        if pool.twins.len() > 1 && !surely_shared {
+            // Perhaps only some of the twins are this store, so a volume that another one erases may free nothing here.
+            shared.departures.disowned += shared.departures.doomed - pool.totals.departures.doomed;
+        }
         let offered = std::iter::once(&id).chain(&pool.twins).map(|id| self.offers.bytes_on(*id)).sum();
-        let around = Surroundings { shared, surely_shared: self.is_surely_shared(id), offered };
+        let around = Surroundings { shared, surely_shared, offered };
         let recorded = if pool.sizes.is_none() { self.recorded_sizes(pool) } else { [None, None] };
         let Some(pool) = self.pools.get_mut(id) else { return };
         pool.rebalance(&around, recorded, now);
