@@ -3,7 +3,7 @@
 use proptest::test_runner::{Config, RngSeed};
 
 use super::State;
-pub use super::decide::offers::REMEMBERED;
+pub use super::decide::offers::{OFFER_LIFE, REMEMBERED};
 
 /// The same quick run every time.
 pub fn seeded() -> Config {

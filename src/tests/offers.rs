@@ -101,7 +101,7 @@ fn an_offer_outlasts_its_time_for_a_pin_that_the_watch_has_not_shown() {
 #[test]
 fn an_offer_stays_while_its_claims_cannot_be_read() {
     let (mut cluster, _) = offered(pod("db"));
-    cluster.now = cluster.now + crate::placement::OFFER_LIFE;
+    cluster.now = cluster.now + crate::placement::testing::OFFER_LIFE;
     let [Duty::CheckOffer(offer, _)] = cluster.state.duties(cluster.now)[..] else { panic!("no check is due") };
     cluster.state.offer_checked(offer, cluster.now, None, cluster.now);
     assert_eq!(rooms(&mut cluster), [40, 40]);

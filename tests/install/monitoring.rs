@@ -14,16 +14,14 @@ use crate::support::api::PODS;
 use crate::support::http::{self, Reply};
 use crate::support::ports::Port;
 use crate::support::process::Process;
-use crate::support::programs::program;
+use crate::support::programs::{debian_program, program};
 use crate::support::workload::{Pod, node_of, why_pending};
 
 const ALERT_TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/install/alerts.test.yaml");
 
 #[test]
 fn every_alert_fires_when_it_should() {
-    let is_installed = Command::new("promtool").arg("--version").output().is_ok();
-    assert!(is_installed, "promtool is not on PATH. It comes with Prometheus, as in Debian's package `prometheus`");
-    run(Command::new("promtool").args(["test", "rules", ALERT_TESTS]), "").unwrap();
+    run(Command::new(debian_program("prometheus", "promtool")).args(["test", "rules", ALERT_TESTS]), "").unwrap();
 
     let rules = yaml(&fs::read_to_string(format!("{CHART}/files/alerts.yaml")).unwrap());
     assert_eq!(monitored().get("PrometheusRule")["spec"], rules);

@@ -25,6 +25,25 @@ pub fn program(package: &str, version: &str, name: &str) -> PathBuf {
     path
 }
 
+/// A program that conda-forge lacks: from `PATH` or `BERTH_TEST_PROGRAMS`, or else unpacked from its Debian package.
+pub fn debian_program(package: &str, name: &str) -> PathBuf {
+    // With lists of its own, apt needs no root and changes nothing on the machine.
+    const UNPACK: &str = r#"mkdir -p lists/partial && apt="apt-get -q -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD" &&
+        $apt update && $apt download "$0" && dpkg-deb -x "$0"_*.deb . && rm -r lists ./*.deb"#;
+    let prefix = cache_folder().join(format!("debian-{package}"));
+    let on_path = env::var_os("PATH").into_iter().flat_map(|path| env::split_paths(&path).collect::<Vec<_>>());
+    let given = env::var_os(FOLDER_VARIABLE).map(PathBuf::from);
+    let unpacked = prefix.join("usr/bin").join(name);
+    let mut places = given.into_iter().chain(on_path).map(|folder| folder.join(name)).chain([unpacked.clone()]);
+    places.find(|place| place.is_file()).unwrap_or_else(|| {
+        fs::create_dir_all(&prefix).unwrap();
+        let output = Command::new("sh").args(["-c", UNPACK, package]).current_dir(&prefix).output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(unpacked.is_file(), "the tests need {name} on PATH; it comes with {package}. apt-get failed:\n{log}");
+        unpacked
+    })
+}
+
 /// The folder that test runs share, also between checkouts.
 pub fn cache_folder() -> PathBuf {
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
