@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
+use compact_str::CompactString;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// Ten times what Kubernetes supports.
 const MAX_ENTRIES: usize = 50_000;
-const LONGEST_KEY: usize = "NodeNameToMetaVictims".len();
 const MAX_DEPTH: usize = 128;
 
 #[derive(Serialize, Deserialize)]
@@ -50,14 +50,9 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Lowered<A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
-        let Some(Str(key)) = self.0.next_key()? else { return Ok(None) };
-        let mut buffer = [0; LONGEST_KEY];
-        let lowered = buffer.get_mut(..key.len()).and_then(|buffer| {
-            buffer.copy_from_slice(key.as_bytes());
-            buffer.make_ascii_lowercase();
-            std::str::from_utf8(buffer).ok()
-        });
-        seed.deserialize(StrDeserializer::new(lowered.unwrap_or(&key))).map(Some)
+        let Some(mut key) = self.0.next_key::<CompactString>()? else { return Ok(None) };
+        key.make_ascii_lowercase();
+        seed.deserialize(StrDeserializer::new(&key)).map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
