@@ -178,11 +178,10 @@ impl State {
         let entry = self.nodes.get(node)?;
         let charges = entry.pools.iter().filter_map(|id| self.pools.get(*id)).flat_map(|pool| &pool.charges);
         let users = charges.filter_map(|it| self.claim_behind(it.payer)).flat_map(|it| self.users_of(&it.claim.key));
-        let lessers: Set<Uid> =
-            users.filter(|user| evicting && user.priority < pod.priority).map(|it| it.uid).collect();
-        let lesser = |victim| lessers.contains(&victim);
+        let leaving: Set<Uid> = users.filter(|user| evicting && user.terminating).map(|it| it.uid).collect();
+        let is_leaving = |victim| leaving.contains(&victim);
         let mut takes = Takes::new();
-        space.fit((node, entry), Outlook::AfterFreeing, Some(&lesser), &mut takes).ok()?;
+        space.fit((node, entry), Outlook::AfterFreeing, Some(&is_leaving), &mut takes).ok()?;
         builder.add(&takes);
         Some(builder.finish())
     }

@@ -56,8 +56,16 @@ pub struct Carved {
 pub struct Remnant {
     pub bytes: u64,
     pub until: Time,
-    /// For a claim that was deleted while its volume may have been in the making. Absent for an erased volume.
-    pub claim: Option<Uid>,
+    pub kind: Leftover,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leftover {
+    Erased,
+    /// The PV was deleted and its data kept, before the figure was sure to show it.
+    Retained,
+    /// This claim was deleted while its volume may have been in the making.
+    Abandoned(Uid),
 }
 
 /// What some bytes of a pool are for, as shown to people.

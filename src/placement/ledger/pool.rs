@@ -1,6 +1,6 @@
 use smallvec::SmallVec;
 
-use super::{Basis, Bounds, Bytes, Charge, Departures, Estimate, Payer, Purpose, Remnant, Totals};
+use super::{Basis, Bounds, Bytes, Charge, Departures, Estimate, Leftover, Payer, Purpose, Remnant, Totals};
 use crate::placement::state::PoolId;
 use crate::placement::{Figure, Key, Kind, PoolKey, Role, Time, VIEW_SKEW};
 
@@ -143,10 +143,18 @@ impl Pool {
     pub(in crate::placement) fn bury(&mut self, payer: Payer, now: Time) {
         let Some(Charge { bytes, lag, basis: Basis::Volume(volume), .. }) = self.discharge(payer) else { return };
         if volume.retained {
-            self.departures.disowned += Bytes::from(bytes);
+            // What the figure may not show yet stays committed until it should.
+            self.departures.disowned += Bytes::from(volume.sure);
+            let unreported =
+                Remnant { bytes: bytes - volume.sure, until: volume.sized_at + lag, kind: Leftover::Retained };
+            if now < unreported.until && unreported.bytes > 0 {
+                self.remnants.push(unreported);
+            } else {
+                self.departures.disowned += Bytes::from(unreported.bytes);
+            }
         } else {
             self.departures.doomed += Bytes::from(volume.sure);
-            self.remnants.push(Remnant { bytes, until: now + lag, claim: None });
+            self.remnants.push(Remnant { bytes, until: now + lag, kind: Leftover::Erased });
         }
     }
 
@@ -160,12 +168,20 @@ impl Pool {
 
     /// Adds up the charges, and returns when time alone will next change the result.
     pub(in crate::placement) fn tally(&mut self, now: Time) -> Option<Time> {
-        self.remnants.retain(|remnant| now < remnant.until);
+        for remnant in self.remnants.extract_if(.., |remnant| now >= remnant.until) {
+            if remnant.kind == Leftover::Retained {
+                self.departures.disowned += Bytes::from(remnant.bytes);
+            }
+        }
         self.ripen(now);
         let mut totals = Totals { departures: std::mem::take(&mut self.departures), ..Totals::default() };
-        for remnant in &self.remnants {
-            *(if remnant.claim.is_some() { &mut totals.abandoned } else { &mut totals.erased }) +=
-                Bytes::from(remnant.bytes);
+        for Remnant { bytes, kind, .. } in &self.remnants {
+            let bytes = Bytes::from(*bytes);
+            match kind {
+                Leftover::Erased => totals.erased += bytes,
+                Leftover::Retained => totals.volumes += bytes,
+                Leftover::Abandoned(_) => totals.abandoned += bytes,
+            }
         }
         totals.leaving = totals.abandoned;
         for charge in &self.charges {

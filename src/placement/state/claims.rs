@@ -3,7 +3,7 @@ use smallvec::SmallVec;
 use super::{ClaimId, NodeId, PoolIds, Rebuff, State, VolumeEntry, VolumeId, kinds};
 use crate::placement::decide::offers::{ABANDONED_HOLD, OFFER_LIFE};
 use crate::placement::duties::Writes;
-use crate::placement::ledger::{Basis, Charge, Payer, Remnant};
+use crate::placement::ledger::{Basis, Charge, Leftover, Payer, Remnant};
 use crate::placement::*;
 
 #[derive(Debug)]
@@ -106,7 +106,11 @@ impl State {
             let Some(charge) = pool.discharge(Payer::Claim(id)) else { return };
             let may_land_here = charge.basis == Basis::Alternative && Bytes::from(charge.bytes) <= pool.room;
             if may_land_here || charge.parts(pool.room, now).any(|(purpose, _)| purpose == Purpose::Pin) {
-                pool.remnants.push(Remnant { bytes: charge.bytes, until: now + ABANDONED_HOLD, claim: Some(uid) });
+                pool.remnants.push(Remnant {
+                    bytes: charge.bytes,
+                    until: now + ABANDONED_HOLD,
+                    kind: Leftover::Abandoned(uid),
+                });
             }
         });
         for stand_in in entry.stand_ins {

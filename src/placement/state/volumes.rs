@@ -1,6 +1,6 @@
 use super::label_index::site_tags;
 use super::{ClaimId, NodeId, PoolIds, Reach, State, VolumeId, kinds, set_membership};
-use crate::placement::ledger::{Basis, Carved, Charge, Payer};
+use crate::placement::ledger::{Basis, Carved, Charge, Leftover, Payer};
 use crate::placement::*;
 
 #[derive(Debug)]
@@ -172,8 +172,8 @@ impl State {
         let Some(entry) = self.volumes.get_mut(id) else { return false };
         (entry.leaving_since, entry.asked_at) = (leaving_since, asked_at);
         let before = std::mem::replace(&mut entry.pools, pools.clone());
-        if before.is_empty() && claim_uid.is_some() {
-            self.edit_pools(&pools, |pool| pool.remnants.retain(|remnant| remnant.claim != claim_uid));
+        if let Some(uid) = claim_uid.filter(|_| before.is_empty()) {
+            self.edit_pools(&pools, |pool| pool.remnants.retain(|remnant| remnant.kind != Leftover::Abandoned(uid)));
         }
         self.set_charges(Payer::Volume(id), &before, charges)
     }
