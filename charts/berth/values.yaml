@@ -88,6 +88,9 @@ tls:
   # The common names or DNS names that a client certificate may have.
   clientNames: [kube-scheduler]
 
+# In the modes service and host: give Berth the right to bind pods, which `berth scheduler-config --required` needs.
+allowBind: false
+
 # In the mode service.
 service:
   type: ClusterIP

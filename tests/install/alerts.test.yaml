@@ -96,7 +96,7 @@ tests:
           - exp_labels: {severity: warning, kind: lvmnodes}
             exp_annotations:
               summary: Berth cannot read 2 of the lvmnodes.
-              description: Its log names them.
+              description: "`berth doctor` names them."
 
   - name: only the leader knows of waiting pods
     interval: 1m

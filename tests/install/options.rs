@@ -43,6 +43,7 @@ pub fn variants() -> Vec<Value> {
         }),
         json!({
             "mode": "service",
+            "allowBind": true,
             "tls": {"existingSecret": "berth-tls", "clientNames": ["system:kube-scheduler", "other"]},
             "service": {"clusterIP": "10.0.0.20", "annotations": {"team": "storage"}},
             "networkPolicy": {"enabled": true, "schedulerFrom": peers},

@@ -14,6 +14,14 @@ fn every_render_gives_the_same_output() {
 }
 
 #[test]
+fn berth_may_bind_beside_the_clusters_scheduler_only_if_that_is_allowed() {
+    for allowed in [false, true] {
+        let values = json!({"mode": "host", "tls": {"existingSecret": "berth-tls"}, "allowBind": allowed});
+        assert_eq!(template(&values, &[]).unwrap().contains("pods/binding"), allowed);
+    }
+}
+
+#[test]
 fn a_combination_that_cannot_work_fails_and_says_why() {
     let on = json!({"enabled": true});
     let secret = json!({"existingSecret": "berth-tls"});

@@ -48,7 +48,7 @@ groups:
           severity: warning
         annotations:
           summary: Berth cannot read {{ $value }} of the {{ $labels.kind }}.
-          description: Its log names them.
+          description: "`berth doctor` names them."
 
       - alert: BerthPodsWaiting
         expr: max(berth_waiting_pods) > 0

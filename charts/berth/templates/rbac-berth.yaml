@@ -19,7 +19,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  {{- if eq .Values.mode "sidecar" }}
+  {{- if or (eq .Values.mode "sidecar") .Values.allowBind }}
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
