@@ -1,15 +1,11 @@
 //! The file behind `--config`: defaults at the top, and overrides under `classes`.
 
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_saphyr::Spanned;
 
-use crate::input::{self, Error};
+use crate::input::{self, Entry, Error, Tree};
 use crate::placement::{Headroom, Policies, Policy, Ratio};
 use crate::text::{abridge, suggestion};
 
@@ -102,28 +98,6 @@ fn lag(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "no driver reports without delay; give 1s or more".into())
 }
 
-/// YAML with the line of every key.
-enum Tree {
-    Map(Vec<Entry>),
-    Other(Value),
-}
-
-struct Entry {
-    key: String,
-    line: usize,
-    value: Tree,
-}
-
-impl Tree {
-    fn entries(&self, path: &str, line: usize) -> Result<&[Entry], Error> {
-        match self {
-            Self::Map(entries) => Ok(entries),
-            Self::Other(Value::Null) => Ok(&[]),
-            Self::Other(_) => Err(Error { line, message: format!("{path} must be a map of keys to values") }),
-        }
-    }
-}
-
 impl Entry {
     fn apply(&self, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
         let fail =
@@ -142,52 +116,6 @@ impl Entry {
             Tree::Other(scalar @ (Value::Number(_) | Value::Bool(_))) => set(policy, &scalar.to_string()).map_err(fail),
             _ => Err(fail("must be a single value".into())),
         }
-    }
-}
-
-impl<'de> Deserialize<'de> for Tree {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TreeVisitor)
-    }
-}
-
-struct TreeVisitor;
-
-macro_rules! visit_scalars {
-    ($($method:ident($type:ty)),*) => {
-        $(fn $method<E>(self, value: $type) -> Result<Tree, E> {
-            Ok(Tree::Other(value.into()))
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for TreeVisitor {
-    type Value = Tree;
-
-    visit_scalars!(visit_str(&str), visit_bool(bool), visit_u64(u64), visit_i64(i64), visit_f64(f64));
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value or a map")
-    }
-
-    fn visit_unit<E>(self) -> Result<Tree, E> {
-        Ok(Tree::Other(Value::Null))
-    }
-
-    fn visit_seq<A: serde::de::SeqAccess<'de>>(self, items: A) -> Result<Tree, A::Error> {
-        Value::deserialize(serde::de::value::SeqAccessDeserializer::new(items)).map(Tree::Other)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tree, A::Error> {
-        let mut entries = Vec::new();
-        while let Some(key) = map.next_key::<Spanned<crate::manifest::Text>>()? {
-            entries.push(Entry {
-                line: key.referenced.line() as usize,
-                key: key.value.to_string(),
-                value: map.next_value()?,
-            });
-        }
-        Ok(Tree::Map(entries))
     }
 }
 

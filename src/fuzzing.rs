@@ -38,7 +38,7 @@ pub fn request(data: &[u8]) {
             assert_is_json(&wire::filter_reply(&asked, &filtered, &buffer));
         }
         let nodes: Vec<_> = asked.names.iter().map(|name| state.node_id(&name.0)).collect();
-        let scores = state.scores(&asked.pod, nodes.into_iter(), now).unwrap_or_default();
+        let scores = state.scores(&asked.pod, &nodes, now).unwrap_or_default();
         assert!(scores.iter().all(|score| *score <= 10));
         assert_is_json(&wire::prioritize_reply(&asked, &scores));
     }

@@ -1,6 +1,9 @@
-//! Keeps users' text from acting on whatever displays it.
+//! Makes users' text fit for a message, a terminal or a URL: bounded, and unable to act on whatever displays it.
 
 use std::borrow::Cow;
+use std::fmt::Display;
+
+use itertools::Itertools;
 
 /// Control characters, line breaks among them, and those that reverse the direction of text.
 fn is_active(c: char) -> bool {
@@ -23,6 +26,11 @@ pub fn inert_json(json: &str) -> Cow<'_, str> {
     replace_active(json, |c| c > ' ' && is_active(c), |c| format!("\\u{:04x}", u32::from(c)))
 }
 
+/// For a path segment or a query value.
+pub fn in_url(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
 pub fn pretty_json(value: &impl serde::Serialize) -> String {
     format!("{}\n", inert_json(&serde_json::to_string_pretty(value).unwrap_or_default()))
 }
@@ -32,6 +40,12 @@ pub fn abridge(text: &str, limit: usize) -> String {
     let mut chars = text.chars();
     let head: String = chars.by_ref().take(limit).collect();
     if chars.next().is_some() { head + "..." } else { head }
+}
+
+/// `a, b and 3 more`.
+pub fn first_few(items: &[impl Display], most: usize) -> String {
+    let shown = items.iter().take(most).join(", ");
+    if items.len() > most { format!("{shown} and {} more", items.len() - most) } else { shown }
 }
 
 /// `; did you mean "x"?` for the nearest of some names, or nothing if none is near.

@@ -4,11 +4,11 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::explain::exclusion;
-use super::{Question, Unanswerable, escape, is_about, nodes_by_name};
+use super::{Question, Unanswerable, exclusion, is_about, nodes_by_name};
 use crate::cluster::Cluster;
 use crate::placement::*;
 use crate::quantity::human;
+use crate::text::in_url;
 
 const CHART_SCHEDULER: &str = "berth";
 const MOST_NAMES: usize = 20;
@@ -43,8 +43,7 @@ fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl
 }
 
 fn some_of(names: &[impl std::fmt::Display]) -> String {
-    let more = names.len().checked_sub(MOST_NAMES).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    names.iter().take(MOST_NAMES).join(", ") + &more.unwrap_or_default()
+    crate::text::first_few(names, MOST_NAMES)
 }
 
 impl Question for Doctor {
@@ -83,7 +82,7 @@ impl Question for Doctor {
     fn url(&self) -> String {
         format!(
             "/v1/doctor{}",
-            self.scheduler.as_deref().map(|name| format!("?scheduler={}", escape(name))).unwrap_or_default()
+            self.scheduler.as_deref().map(|name| format!("?scheduler={}", in_url(name))).unwrap_or_default()
         )
     }
 }
@@ -148,7 +147,7 @@ fn nodes_without_figures(state: &State, _: Time) -> Vec<Finding> {
             .map(|(_, node)| *node)
             .partition(|node| state.pools_for(class, node, None).iter().any(has_figure));
         let expected = |entry: &&&NodeEntry| {
-            class.class.topologies.as_ref().is_none_or(|site| site.contains(&entry.node.labels))
+            class.class.allows(&entry.node)
                 && (with.is_empty() || !(runs_driver(entry) || entry.node.labels.get(&control_plane).is_some()))
         };
         let names: Vec<_> = without.iter().filter(expected).map(|entry| &entry.node.name).collect();
@@ -236,7 +235,7 @@ fn stuck_pods(cluster: &Cluster) -> Option<Finding> {
 }
 
 fn unreadable_objects(state: &State, _: Time) -> Vec<Finding> {
-    let fix = "Correct the object; with --log-level debug, the log names the field.";
+    let fix = "Correct the object; `berth serve --log-level debug` names the field.";
     state
         .unreadable
         .keys()

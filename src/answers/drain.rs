@@ -4,10 +4,10 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::explain::exclusion;
-use super::{Question, Unanswerable, clamp, escape, node_named, nodes_by_name, require_fresh, require_in_dump};
+use super::{Question, Unanswerable, clamp, exclusion, node_named, nodes_by_name, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
 use crate::placement::*;
+use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize)]
 pub struct DrainCheck {
@@ -85,7 +85,7 @@ impl Question for DrainCheck {
     }
 
     fn url(&self) -> String {
-        format!("/v1/drain-check/{}", escape(&self.node))
+        format!("/v1/drain-check/{}", in_url(&self.node))
     }
 }
 

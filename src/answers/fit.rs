@@ -3,9 +3,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, escape, largest_below, nodes_by_name, not_found, require_fresh};
+use super::{Question, Unanswerable, clamp, largest_below, nodes_by_name, not_found, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::*;
+use crate::text::in_url;
 
 const MAX_REPLICAS: usize = 256;
 /// No real namespace or label has such a name, so no real pod's rules meet the imagined ones by name.
@@ -75,11 +76,11 @@ impl Question for Fit {
     }
 
     fn url(&self) -> String {
-        let apart = self.apart.as_deref().map(|key| format!("&apart={}", escape(key))).unwrap_or_default();
+        let apart = self.apart.as_deref().map(|key| format!("&apart={}", in_url(key))).unwrap_or_default();
         format!(
             "/v1/fit?class={}&size={}&replicas={}{apart}",
-            escape(&self.class),
-            escape(&self.size),
+            in_url(&self.class),
+            in_url(&self.size),
             self.replicas.unwrap_or(1)
         )
     }
@@ -120,7 +121,7 @@ impl Fit {
             let apart = self.apart.as_deref().map(Name::from);
             let usable = |node: &Node| {
                 !node.cordoned
-                    && class.class.topologies.as_ref().is_none_or(|site| site.contains(&node.labels))
+                    && class.class.allows(node)
                     && apart.as_ref().is_none_or(|key| node.labels.get(key).is_some())
             };
             let nodes: Vec<_> =

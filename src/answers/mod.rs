@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
-use crate::placement::{Kind, NodeId, State, Time};
+use crate::placement::{Kind, Need, Node, NodeId, Pod, State};
 use crate::text::{abridge, suggestion};
 
 pub trait Question: Send + 'static {
@@ -78,17 +78,23 @@ fn largest_below(mut too_large: u64, fits: impl Fn(u64) -> bool) -> u64 {
     fitting
 }
 
-fn escape(text: &str) -> String {
-    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+/// Why the scheduler's own checks would keep the pod off a node.
+fn exclusion(pod: &Pod, needs: &[Need<'_>], node: &Node) -> Option<String> {
+    if node.cordoned {
+        Some("the node is cordoned".into())
+    } else if !pod.rules.selects(node) {
+        Some("the pod's node selector or affinity".into())
+    } else if let Some(taint) = pod.rules.untolerated(node) {
+        Some(format!("the taint {}", taint.key))
+    } else {
+        let outside = needs.iter().map(|need| &need.class.class).find(|class| !class.allows(node));
+        outside.map(|class| format!("the allowedTopologies of class {}", class.name))
+    }
 }
 
 /// JSON numbers for sizes: never negative, and within 64 bits.
 fn clamp(bytes: crate::placement::Bytes) -> u64 {
     u64::try_from(bytes.max(0)).unwrap_or(u64::MAX)
-}
-
-fn timestamp(time: Time) -> String {
-    jiff::Timestamp::from(time).strftime("%FT%TZ").to_string()
 }
 
 #[cfg(test)]

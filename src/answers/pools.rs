@@ -1,9 +1,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, escape, node_named, require_fresh};
+use super::{Question, Unanswerable, clamp, node_named, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::{Pool, Purpose, State};
+use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -113,7 +114,7 @@ impl Question for Pools {
     }
 
     fn url(&self) -> String {
-        let node = self.node.as_deref().map(|node| format!("&node={}", escape(node))).unwrap_or_default();
+        let node = self.node.as_deref().map(|node| format!("&node={}", in_url(node))).unwrap_or_default();
         format!("/v1/pools?claims={}{node}", self.claims)
     }
 }

@@ -71,12 +71,7 @@ fn why(verdict: &NodeVerdict) -> String {
             Some(format!("claim {} on {} stands in for pod {} ({})", bar.claim, bar.node, bar.pod, bar.pod_state))
         }
         (_, Some("no-space" | "reserved" | "on-offer" | "being-freed")) if holders().next().is_some() => {
-            let more = holders()
-                .count()
-                .checked_sub(MOST_HOLDERS)
-                .filter(|more| *more > 0)
-                .map(|more| format!(" and {more} more"));
-            Some(format!("held by {}{}", holders().take(MOST_HOLDERS).map(holder).join(", "), more.unwrap_or_default()))
+            Some(format!("held by {}", crate::text::first_few(&holders().map(holder).collect_vec(), MOST_HOLDERS)))
         }
         _ => verdict.reason.clone(),
     };

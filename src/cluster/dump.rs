@@ -71,8 +71,7 @@ impl Loader {
             return Ok(());
         };
         let decoded = resource.decode(&json).map_err(|error| {
-            // The position in the message is one in the object's JSON form, not in the file.
-            let error = error.rsplit_once(" at line ").map_or(error.as_str(), |(message, _)| message);
+            let error = input::without_position(&error);
             input::Error { line, message: format!("in the {} that starts here, {error}", resource.object_kind) }
         })?;
         self.decoded.push((resource.kind, decoded));

@@ -38,7 +38,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
 async fn publish(cluster: &Cluster, api: &Api, problem: &ClaimProblem) -> bool {
     let ClaimProblem { claim, uid, trouble, message } = problem;
     warn!(claim = ?claim.to_string(), problem = trouble.code(), "{}", inert(message));
-    let time = jiff::Timestamp::from(cluster.now()).strftime("%FT%TZ").to_string();
+    let time = cluster.now().to_string();
     let event = json!({
         "metadata": {"generateName": "berth-"},
         "involvedObject": {

@@ -11,6 +11,7 @@ use super::objects::ClaimManifest;
 use super::{Cluster, Store, resources};
 use crate::manifest::{Decoded, Meta, Resource, Text, or_default};
 use crate::placement::*;
+use crate::text::in_url;
 
 const PAGE_SIZE: usize = 100;
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
@@ -42,10 +43,7 @@ pub async fn for_each_page(api: &Api, resource: &Resource, mut take: impl FnMut(
         if page.metadata.r#continue.is_empty() {
             return Ok(page.metadata.resource_version);
         }
-        next = format!(
-            "&continue={}",
-            form_urlencoded::byte_serialize(page.metadata.r#continue.as_bytes()).collect::<String>()
-        );
+        next = format!("&continue={}", in_url(&page.metadata.r#continue));
     }
 }
 

@@ -14,6 +14,7 @@ use super::objects::{ClaimManifest, PodManifest, RECORD_ANNOTATION};
 use super::{Cluster, Dump};
 use crate::manifest::Meta;
 use crate::placement::*;
+use crate::text::in_url;
 
 const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
 const NO_SUCH_NODE: &str = "berth-retry.invalid";
@@ -35,9 +36,7 @@ pub struct Binding {
 }
 
 fn path_of(plural: &str, key: &Key) -> String {
-    let [namespace, name] =
-        [&key.namespace, &key.name].map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>());
-    format!("/api/v1/namespaces/{namespace}/{plural}/{name}")
+    format!("/api/v1/namespaces/{}/{plural}/{}", in_url(&key.namespace), in_url(&key.name))
 }
 
 /// Metadata for a patch that cannot land on a successor of the same name, nor on another version if one is given.

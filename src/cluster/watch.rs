@@ -87,7 +87,7 @@ impl Watcher {
 
     async fn watch(&mut self, version: &str) -> Result<(), Error> {
         let length = if self.caught_up { WATCH } else { CATCH_UP };
-        let version: String = form_urlencoded::byte_serialize(version.as_bytes()).collect();
+        let version = crate::text::in_url(version);
         let query = format!(
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
             length.as_secs()

@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
 
-use super::Error;
+use super::{Error, without_position};
 
 pub struct Item {
     pub line: usize,
@@ -92,11 +92,10 @@ fn yaml_length(text: &str) -> usize {
 
 fn json_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Parts<&RawValue>>();
-    let parts = stream.next().transpose().map_err(|error| {
-        let message = error.to_string();
-        let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
-        Error { line: line + error.line().saturating_sub(1), message: crate::text::abridge(message, 300) }
-    })?;
+    let parts = stream
+        .next()
+        .transpose()
+        .map_err(|error| syntax_error(line + error.line().saturating_sub(1), &error.to_string()))?;
     let (mut counted, mut item_line) = (0, line);
     let document = parts.unwrap_or_default().into_document(line, |raw: &RawValue| {
         let offset = raw.get().as_ptr().addr().saturating_sub(text.as_ptr().addr());
@@ -138,9 +137,12 @@ pub fn yaml_options() -> serde_saphyr::Options {
 /// `first_line` is where the parsed text starts in its file.
 pub fn yaml_error(error: &serde_saphyr::Error, first_line: usize) -> Error {
     let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
     let line = first_line + error.location().map_or(0, |location| (location.line() as usize).saturating_sub(1));
-    Error { line, message: crate::text::abridge(message, 300) }
+    syntax_error(line, &message)
+}
+
+fn syntax_error(line: usize, message: &str) -> Error {
+    Error { line, message: crate::text::abridge(without_position(message), 300) }
 }
 
 /// An item is turned into text at once: a whole list as a tree of values would take many times the file's size.

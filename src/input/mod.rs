@@ -1,6 +1,7 @@
 //! Reading files as people really save them.
 
 mod documents;
+mod tree;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 pub use documents::{Item, documents, yaml_error, yaml_options};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+pub use tree::{Entry, Tree};
 
 pub const MAX_DUMP: u64 = 1 << 30;
 pub const MAX_CONFIG: u64 = 1 << 20;
@@ -24,6 +26,11 @@ impl Error {
     pub fn in_file(self, path: &Path) -> anyhow::Error {
         anyhow!("{}: {self}", name_of(path))
     }
+}
+
+/// A parser's message without its position, which is one in a part of the file rather than in the whole.
+pub fn without_position(message: &str) -> &str {
+    message.rsplit_once(" at line ").map_or(message, |(message, _)| message)
 }
 
 fn is_stdin(path: &Path) -> bool {

@@ -5,7 +5,7 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::extensions::GeneralName;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::failure::Failure;
+use super::reply::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Caller {

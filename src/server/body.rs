@@ -1,5 +1,6 @@
 //! Reads a request's body within limits of size, time and total memory.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,57 +8,77 @@ use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::failure::Failure;
+use super::reply::Failure;
 
 /// 5,000 whole Nodes of 8 kB are 40 MB.
 const MAX_BODY: usize = 128 << 20;
 const DEADLINE: Duration = Duration::from_secs(10);
+/// A buffer of such a size is kept for the next request. Left to the allocator, one would stay with each thread.
+const REUSED: Range<usize> = 1 << 20..48 << 20;
 
 /// The bytes that all of one kind of caller's requests may hold at once.
-pub struct Budget(Semaphore);
+pub struct Budget {
+    bytes: Arc<Semaphore>,
+    spare: Mutex<Vec<u8>>,
+}
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Semaphore::new(MAX_BODY + MAX_BODY / 4))
+        Self { bytes: Arc::new(Semaphore::new(MAX_BODY + MAX_BODY / 4)), spare: Mutex::default() }
     }
 }
 
-pub struct Received<'a> {
-    text: Arc<String>,
-    _share: SemaphorePermit<'a>,
+/// A body, which counts against its budget until the last reply that borrows from it has been sent.
+#[derive(Clone)]
+pub struct Received(Arc<Held>);
+
+struct Held {
+    text: String,
+    budget: Arc<Budget>,
+    _share: OwnedSemaphorePermit,
 }
 
-impl Received<'_> {
+impl Drop for Held {
+    fn drop(&mut self) {
+        if REUSED.contains(&self.text.capacity()) {
+            self.text.clear();
+            *self.budget.spare.lock() = std::mem::take(&mut self.text).into_bytes();
+        }
+    }
+}
+
+impl AsRef<[u8]> for Received {
+    fn as_ref(&self) -> &[u8] {
+        self.text().as_bytes()
+    }
+}
+
+impl Received {
     pub fn text(&self) -> &str {
-        &self.text
+        &self.0.text
     }
 
     /// The same memory, for a reply to borrow from.
     pub fn bytes(&self) -> Bytes {
-        struct Owner(Arc<String>);
-
-        impl AsRef<[u8]> for Owner {
-            fn as_ref(&self) -> &[u8] {
-                self.0.as_bytes()
-            }
-        }
-        Bytes::from_owner(Owner(self.text.clone()))
+        Bytes::from_owner(self.clone())
     }
 }
 
 impl Budget {
-    pub async fn read(&self, body: Body) -> Result<Received<'_>, Failure> {
+    pub async fn read(self: &Arc<Self>, body: Body) -> Result<Received, Failure> {
         let too_slow =
             || Failure::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {DEADLINE:?}"));
         tokio::time::timeout(DEADLINE, self.collect(body)).await.unwrap_or_else(|_| Err(too_slow()))
     }
 
-    async fn collect(&self, mut body: Body) -> Result<Received<'_>, Failure> {
+    async fn collect(self: &Arc<Self>, mut body: Body) -> Result<Received, Failure> {
         let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         let mut share = self.reserve(0, declared)?;
-        let mut bytes = Vec::with_capacity(declared);
+        let mut bytes = if REUSED.contains(&declared) { std::mem::take(&mut *self.spare.lock()) } else { Vec::new() };
+        bytes.reserve_exact(declared);
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| Failure::bad_request(format!("the body is broken: {error}")))?;
             let Some(data) = frame.data_ref() else { continue };
@@ -72,10 +93,10 @@ impl Budget {
             false => crate::input::decode(bytes)
                 .map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?,
         };
-        Ok(Received { text: text.into(), _share: share })
+        Ok(Received(Arc::new(Held { text, budget: self.clone(), _share: share })))
     }
 
-    fn reserve(&self, held: usize, total: usize) -> Result<SemaphorePermit<'_>, Failure> {
+    fn reserve(&self, held: usize, total: usize) -> Result<OwnedSemaphorePermit, Failure> {
         if total > MAX_BODY {
             return Err(Failure::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
@@ -83,6 +104,6 @@ impl Budget {
             ));
         }
         let busy = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once; try again");
-        self.0.try_acquire_many(total.saturating_sub(held) as u32).map_err(busy)
+        self.bytes.clone().try_acquire_many_owned(total.saturating_sub(held) as u32).map_err(busy)
     }
 }

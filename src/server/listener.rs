@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -17,10 +17,10 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use super::access::{Credentials, Rules};
-use super::failure::Failure;
+use super::reply::Failure;
 use super::tls::Reloading;
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -48,11 +48,13 @@ struct Service {
     security: Security,
     routes: Router,
     anonymous: Semaphore,
+    refused: AtomicU64,
 }
 
 impl Listener {
     pub fn new(name: &'static str, socket: TcpListener, security: Security, routes: Router) -> Self {
-        Self { name, socket, service: Arc::new(Service { security, routes, anonymous: Semaphore::new(MAX_ANONYMOUS) }) }
+        let (anonymous, refused) = (Semaphore::new(MAX_ANONYMOUS), AtomicU64::new(0));
+        Self { name, socket, service: Arc::new(Service { security, routes, anonymous, refused }) }
     }
 
     pub async fn run(self, stop: CancellationToken, connections: TaskTracker) {
@@ -95,6 +97,13 @@ impl Service {
                 _ => return,
             };
         let credentials = rules.check(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
+        if let Credentials::Refused(why) = credentials {
+            // A scheduler that may ignore Berth goes on without it, so nothing else would show this. The log thins out.
+            let count = self.refused.fetch_add(1, Ordering::Relaxed) + 1;
+            if count.is_power_of_two() {
+                warn!(connections = count, "a caller is refused: {why}");
+            }
+        }
         let place = (!matches!(credentials, Credentials::Trusted { .. })).then(|| self.anonymous.try_acquire());
         self.converse(stream, credentials, matches!(place, Some(Err(_))), stop).await;
     }

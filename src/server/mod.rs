@@ -3,11 +3,11 @@
 mod access;
 mod body;
 mod certificates;
-mod failure;
 mod gauges;
 mod listener;
 mod openapi;
 mod ops;
+mod reply;
 mod tls;
 mod v1;
 mod verbs;
@@ -80,6 +80,7 @@ pub async fn serve(cluster: Arc<Cluster>, options: Options, announce: impl FnOnc
     stop.cancel();
     connections.close();
     let _cut_short = tokio::time::timeout(DRAIN, connections.wait()).await;
+    cluster.flush_records().await;
     outcome
 }
 
@@ -112,7 +113,7 @@ fn topolvm_routes(cluster: &Arc<Cluster>) -> Router {
 
 /// Makes every error a JSON object that says what to try instead.
 fn finish(routes: Router, offered: &'static str) -> Router {
-    let failure = move |status, what| failure::Failure::new(status, format!("{what}; try {offered}"));
+    let failure = move |status, what| reply::Failure::new(status, format!("{what}; try {offered}"));
     let layers = ServiceBuilder::new()
         .layer(CatchPanicLayer::new())
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")));

@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::failure::{Failure, json};
 use super::openapi;
+use super::reply::{Failure, json};
 use crate::answers::{Question, Unanswerable, doctor, drain, explain, fit, pools};
 use crate::cluster::Cluster;
 

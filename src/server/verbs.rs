@@ -8,33 +8,36 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
+use itertools::Itertools;
 use tracing::debug;
 
 use super::access::Caller;
 use super::body::{Budget, Received};
-use super::failure::{Failure, json};
+use super::reply::{Failure, json};
 use super::wire::{self, NodesRequest, PreemptRequest, Reply};
 use crate::cluster::Cluster;
 use crate::placement::{self, Candidate, Filtered, Pod, Request, Time};
 
 /// An offer can also grow old, or close for a reason that wakes nobody.
 const POLL: Duration = Duration::from_millis(25);
+/// Equal scores choose nothing, and the scheduler would spend longer on reading them than Berth on the whole pod.
+const MOST_TIED: usize = 100;
 
 pub struct Context {
     cluster: Arc<Cluster>,
     /// Apart, so that onlookers cannot use up the scheduler's.
-    for_scheduler: Budget,
-    for_onlookers: Budget,
+    for_scheduler: Arc<Budget>,
+    for_onlookers: Arc<Budget>,
 }
 
 type Shared = State<Arc<Context>>;
 
 impl Context {
     pub fn new(cluster: &Arc<Cluster>) -> Arc<Self> {
-        Arc::new(Self { cluster: cluster.clone(), for_scheduler: Budget::default(), for_onlookers: Budget::default() })
+        Arc::new(Self { cluster: cluster.clone(), for_scheduler: Arc::default(), for_onlookers: Arc::default() })
     }
 
-    async fn read(&self, caller: Caller, body: Body) -> Result<Received<'_>, Failure> {
+    async fn read(&self, caller: Caller, body: Body) -> Result<Received, Failure> {
         if caller == Caller::Scheduler { &self.for_scheduler } else { &self.for_onlookers }.read(body).await
     }
 
@@ -102,10 +105,10 @@ pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Cal
     let reply = async {
         let body = context.read(caller, body).await?;
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
-        let score = |state: &mut placement::State, now| {
-            state.scores(&request.pod, request.names.iter().map(|name| state.node_id(&name.0)), now)
-        };
-        let scores = if request.pod.claims.is_empty() { None } else { context.cluster.with(score) };
+        let score =
+            |state: &mut placement::State, now| state.scores(&request.pod, &state.node_ids(&request.names), now);
+        let mut scores = if request.pod.claims.is_empty() { None } else { context.cluster.with(score) };
+        scores.take_if(|scores| caller == Caller::Scheduler && scores.len() > MOST_TIED && scores.iter().all_equal());
         Ok(wire::prioritize_reply(&request, &scores.unwrap_or_default()))
     };
     context.measure("prioritize", reply).await

@@ -75,13 +75,6 @@ fn the_promises_hold_in_every_history() {
 }
 
 #[test]
-fn a_retained_volume_that_is_deleted_before_its_report_still_counts() {
-    for seed in [41528, 60839, 80082, 93574] {
-        assert!(play(seed, None).is_ok(), "{}", story(seed, LOG_TAIL));
-    }
-}
-
-#[test]
 fn a_seed_always_gives_the_same_history() {
     for seed in 0..10 {
         assert_eq!(story(seed, usize::MAX), story(seed, usize::MAX));

@@ -17,6 +17,8 @@ pub struct Waiting {
 pub struct Scheduler {
     /// Pods that it has chosen a machine for, and has not yet bound.
     pub assumed: BTreeMap<Key, (Uid, usize)>,
+    /// Claims that it is about to pin, and for which pod. They count as pinned, even if that pod has gone.
+    assumed_claims: BTreeMap<Key, (Uid, usize)>,
     queue: Vec<Key>,
     waiting: BTreeMap<Key, Waiting>,
     busy: bool,
@@ -151,6 +153,7 @@ impl World {
         }
         self.scheduler.assumed.insert(attempt.pod.key.clone(), (attempt.pod.uid, machine));
         let (pod, filtered) = (attempt.pod, self.now);
+        self.scheduler.assumed_claims.extend(pod.claim_keys().map(|claim| (claim, (pod.uid, machine))));
         self.carry_on(2..40, move |world| world.pin(pod, 0, machine, filtered));
         self.end_cycle();
     }
@@ -177,8 +180,10 @@ impl World {
             }
             return self.park(&attempt);
         }
-        let candidates: Vec<_> =
-            found.iter().map(|(_, node, victim)| Candidate { node, victims: vec![victim.uid] }).collect();
+        let candidates: Vec<_> = found
+            .iter()
+            .map(|(_, node, victim)| Candidate { node, victims: smallvec::smallvec![victim.uid] })
+            .collect();
         let useful = match self.ask(&attempt, |state, request, now| state.preempt(request, &candidates, now)) {
             Ok(Some(useful)) => useful,
             Ok(None) => return self.carry_on(5..26, |world| world.preempt(attempt)),
@@ -220,6 +225,7 @@ impl World {
     /// An error, after which the pod is tried again whatever else happens.
     fn fail_attempt(&mut self, pod: &Pod, why: &str) {
         note!(self, "the attempt at {} fails: {why}", pod.key);
+        self.unassume_claims(pod);
         if self.scheduler.assumed.get(&pod.key).is_some_and(|(uid, _)| *uid == pod.uid) {
             self.scheduler.assumed.remove(&pod.key);
             self.note_departure(pod);
@@ -230,8 +236,15 @@ impl World {
         self.carry_on(1000..2000, |world| world.enqueue(key));
     }
 
+    fn unassume_claims(&mut self, pod: &Pod) {
+        self.scheduler.assumed_claims.retain(|_, (uid, _)| *uid != pod.uid);
+    }
+
     fn pin(&mut self, pod: Pod, index: usize, machine: usize, filtered: Time) {
-        let Some(key) = pod.claim_keys().nth(index) else { return self.await_volumes(pod, machine) };
+        let Some(key) = pod.claim_keys().nth(index) else {
+            self.unassume_claims(&pod);
+            return self.await_volumes(pod, machine);
+        };
         if self.chance(3) || self.api.claim(&key).is_none() {
             return self.fail_attempt(&pod, "a claim has changed");
         }
@@ -281,7 +294,11 @@ impl World {
     pub fn plugins_allow(&self, pod: &Pod, machine: usize, evicted: &[Uid]) -> bool {
         let node = &self.storage.machines[machine].node.name;
         let is_usable = |key: Key| {
-            self.api.claim(&key).is_some_and(|it| !it.terminating && it.selected.as_ref().is_none_or(|at| at == node))
+            self.scheduler.assumed_claims.get(&key).is_none_or(|(_, assumed)| *assumed == machine)
+                && self
+                    .api
+                    .claim(&key)
+                    .is_some_and(|it| !it.terminating && it.selected.as_ref().is_none_or(|at| at == node))
         };
         if !pod.claim_keys().all(is_usable) {
             return false;

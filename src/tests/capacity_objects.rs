@@ -148,3 +148,13 @@ fn a_shared_pool_is_not_charged_twice_after_its_figures_are_published_again() {
     cluster.restart();
     assert_eq!(rooms(&mut cluster), [60, 60]);
 }
+
+#[test]
+fn a_maximum_volume_size_that_repeats_the_free_space_rises_with_an_eviction() {
+    let mut cluster = two_classes("", [100, 0]);
+    cluster.run(pod_with("job", &[claim("template", "one", 80)]), "one", 80, "a");
+    cluster.put(figure("one", 20).with(json!({"maximumVolumeSize": "20Gi"})));
+    let urgent = cluster.submit(pod("urgent").priority(10), "one", 50);
+    assert_eq!(cluster.verdict(&urgent), "no-space");
+    assert_eq!(cluster.preempt(&urgent, &[("a", &["job"])]), ["a"]);
+}

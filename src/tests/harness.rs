@@ -113,7 +113,7 @@ impl Cluster {
         }
     }
 
-    fn tick(&mut self) {
+    pub fn tick(&mut self) {
         self.now = self.now + TICK;
         while self.state.review_next_waiter(self.now) {}
         for duty in self.state.duties(self.now) {
@@ -141,7 +141,8 @@ impl Cluster {
                 self.writes.push(format!("wake {}", claim.name));
                 self.state.wake_ended(!(self.rejects)(&claim), self.now);
             }
-            Duty::Nudge(nudge) => self.writes.push(format!("nudge {}", nudge.pod.name)),
+            Duty::Nudge(Nudge { pod, renominate_at: None, .. }) => self.writes.push(format!("nudge {}", pod.name)),
+            Duty::Nudge(Nudge { pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
         }
     }
 
@@ -283,8 +284,7 @@ impl Cluster {
     }
 
     pub fn scores(&self, pod: &Json) -> Vec<u8> {
-        let nodes = self.node_names().into_iter().map(|name| self.state.node_id(&name));
-        self.state.scores(&as_pod(pod), nodes, self.now).unwrap_or_default()
+        self.state.scores(&as_pod(pod), &self.state.node_ids(&self.node_names()), self.now).unwrap_or_default()
     }
 
     /// The largest claim of the class that a node is passed for, in whole GiB.

@@ -140,3 +140,14 @@ fn a_replica_whose_pin_is_not_seen_yet_is_looked_up() {
     let two = cluster.submit(replica("two"), "fast", 1);
     assert_eq!(cluster.filter(&two), "anti-affinity ok");
 }
+
+#[test]
+fn a_gangs_members_keep_apart_if_they_prefer_to() {
+    let apart = json!([{"weight": 100, "podAffinityTerm": term(HOST, "db")}]);
+    let rule = json!({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}}});
+    let member = |name| pod(name).label("app", "db").label("scheduling.x-k8s.io/pod-group", "team").spec(rule.clone());
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    let [one, two] = ["one", "two"].map(|name| cluster.submit(member(name), "fast", 1));
+    assert_eq!(cluster.filter(&one), "ok gang");
+    assert_eq!(cluster.filter(&two), "gang ok");
+}

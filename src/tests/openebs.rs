@@ -167,3 +167,31 @@ fn volumes_stay_in_their_groups_while_the_lvm_node_is_made_again() {
     cluster.put(reported);
     assert_eq!([cluster.room("lvm", "a"), cluster.room("second", "a")], [100, 60]);
 }
+
+#[test]
+fn a_waiting_claim_lands_before_an_eviction_frees_its_better_group() {
+    let mut cluster = lvm("", json!({}), &[group("small", 40, 40), group("large", 70, 70)]);
+    cluster.put(class("large", LVM, json!({"volgroup": "large"})));
+    cluster.place(pod_with("job", &[claim("template", "lvm", 40)]), "lvm", 40, "a");
+    provision_in(&mut cluster, "job-data", "small");
+    cluster.put(lvm_node("a", &[group("small", 40, 0), group("large", 70, 70)]));
+    cluster.wait(100);
+    let urgent = cluster.submit(pod("urgent").priority(10), "large", 40);
+    cluster.place(pod("other"), "lvm", 40, "a");
+    assert!(cluster.preempt(&urgent, &[("a", &["job"])]).is_empty());
+}
+
+#[test]
+fn a_waiting_claim_keeps_its_group_while_the_size_is_in_doubt() {
+    let mut cluster = lvm("", json!({}), &[group("small", 10, 10), group("large", 50, 50)]);
+    cluster.rejects = |_| true;
+    cluster.place(pod("old"), "lvm", 10, "a");
+    provision_in(&mut cluster, "old-data", "large");
+    cluster.put(lvm_node("a", &[group("small", 10, 10), group("large", 50, 40)]));
+    cluster.wait(100);
+    cluster.restart();
+    cluster.place(pod("waiting"), "lvm", 40, "a");
+    // Just after a start, Berth cannot tell whether the figure has risen for this volume already.
+    cluster.edit(VOLUMES, "pv-old-data", |it| it.phase("Released"));
+    assert_eq!(cluster.verdict(&asking(&[("lvm", 20)])), "no-space");
+}

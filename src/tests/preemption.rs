@@ -128,3 +128,15 @@ fn eviction_frees_a_pool_for_every_class_that_shares_it() {
     let urgent = cluster.submit(pod("urgent").priority(10), "plain", 100);
     assert_eq!(cluster.preempt(&urgent, &[("a", &["job"])]), ["a"]);
 }
+
+#[test]
+fn nobody_is_evicted_while_a_terminating_pods_volume_is_about_to_make_room() {
+    let (mut cluster, urgent) = crowded(50);
+    cluster.edit(PODS, "job", Json::terminating);
+    assert_eq!(cluster.verdict(&urgent), "being-freed no-space");
+    assert_eq!(cluster.verdict(&scratch("larger", 101)), "no-space no-space");
+    cluster.wait(31);
+    assert_eq!(cluster.verdict(&urgent), "no-space no-space");
+    cluster.delete(PODS, "job");
+    assert_eq!(cluster.verdict(&urgent), "being-freed no-space");
+}

@@ -193,3 +193,57 @@ fn a_forged_priority_does_not_outrank_another_namespaces_pod() {
     let wary = pod("system").avoiding(merged(term(HOST, "db"), json!({"namespaceSelector": {}})));
     assert_eq!(verdict_for(&mut cluster, wary.priority(2_000_000_000)), "ok ok");
 }
+
+#[test]
+fn a_recorded_size_is_void_once_a_retained_volume_in_it_has_gone() {
+    for (deleted, room) in [(false, 40), (true, 10)] {
+        let mut cluster = Cluster::topolvm(&[100]);
+        cluster.place(pod("old"), "fast", 30, "a");
+        cluster.provision_as("old-data", |it| it.spec(json!({"persistentVolumeReclaimPolicy": "Retain"})));
+        cluster.report("a", 70);
+        cluster.delete(PODS, "old");
+        cluster.delete(CLAIMS, "old-data");
+        cluster.wait(60);
+        cluster.run(pod("reported"), "fast", 30, "a");
+        cluster.report("a", 40);
+        cluster.wait(3);
+        if deleted {
+            cluster.delete_unseen(VOLUMES, "pv-old-data");
+        }
+        cluster.restart();
+        assert_eq!(cluster.room("fast", "a"), room);
+    }
+}
+
+/// Pins a claim that the driver leaves pending, and goes on letting another pod through for some seconds.
+fn pinned_in_a_burst(seconds: u64) -> Cluster {
+    let mut cluster = Cluster::topolvm(&[1000]);
+    let [first, other] = ["first", "other"].map(|name| cluster.submit(replica(name).label("app", name), "fast", 1));
+    cluster.filter(&first);
+    cluster.pin("first-data", "a");
+    for _ in 0..seconds * 10 {
+        cluster.filter(&other);
+        cluster.tick();
+    }
+    cluster
+}
+
+#[test]
+fn a_pending_claims_record_waits_for_the_end_of_a_burst_but_not_for_long() {
+    let mut cluster = pinned_in_a_burst(5);
+    assert!(cluster.writes.is_empty(), "{:?}", cluster.writes);
+    cluster.wait(1);
+    assert_eq!(cluster.writes, ["record first-data"]);
+    assert_eq!(pinned_in_a_burst(31).writes, ["record first-data"]);
+}
+
+#[test]
+fn a_record_that_a_burst_has_put_off_is_written_as_soon_as_it_is_needed() {
+    let needs: [Step; 2] = [|it| it.delete(PODS, "first"), |it| assert!(it.state.hasten_records())];
+    for need in needs {
+        let mut cluster = pinned_in_a_burst(3);
+        need(&mut cluster);
+        cluster.tick();
+        assert_eq!(cluster.writes, ["record first-data"]);
+    }
+}

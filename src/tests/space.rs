@@ -257,3 +257,33 @@ fn a_size_of_very_many_digits_is_only_too_large() {
     cluster.put(claim("huge", "fast", 0).requesting("1".repeat(200)).pinned_to("a"));
     assert_eq!(cluster.room("fast", "a"), 100);
 }
+
+#[test]
+fn a_volume_whose_deletion_is_stuck_does_not_count_twice_for_good() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.run(pod("db"), "fast", 40, "a");
+    cluster.report("a", 60);
+    release(&mut cluster, "Delete");
+    cluster.restart();
+    cluster.wait(31);
+    assert_eq!(cluster.room("fast", "a"), 60);
+    // The driver has erased it at last, and the PV stays a while longer.
+    cluster.report("a", 100);
+    cluster.wait(20);
+    cluster.delete(VOLUMES, "pv-db-data");
+    cluster.place(pod("next"), "fast", 70, "a");
+    assert_eq!(cluster.room("fast", "a"), 30);
+}
+
+#[test]
+fn a_retained_volume_that_is_deleted_before_its_report_still_counts() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.run(pod("db"), "fast", 40, "a");
+    release(&mut cluster, "Retain");
+    cluster.delete(VOLUMES, "pv-db-data");
+    assert_eq!(cluster.room("fast", "a"), 60);
+    cluster.report("a", 60);
+    assert_eq!(cluster.room("fast", "a"), 60);
+    cluster.wait(60);
+    assert_eq!(cluster.room("fast", "a"), 60);
+}

@@ -109,3 +109,35 @@ fn an_evicted_pod_no_longer_counts() {
     assert!(cluster.preempt(&next, &[("b", &["unrelated"])]).is_empty());
     assert_eq!(cluster.preempt(&next, &[("a", &["unrelated"]), ("b", &["lesser"])]), ["b"]);
 }
+
+#[test]
+fn a_pin_that_the_watch_is_slow_to_show_is_read_and_counted() {
+    let mut cluster = members_on(&["a"]);
+    cluster.delete(PODS, "db-0");
+    cluster.wait(1);
+    let first = cluster.submit(member("first", json!({})), "fast", 1);
+    assert_eq!(cluster.filter(&first), "spread ok ok");
+    cluster.put_unseen(cluster.get(CLAIMS, "first-data").pinned_to("b"));
+    assert_eq!(cluster.filter(&member("next", json!({}))), "spread spread ok");
+}
+
+#[test]
+fn a_terminating_pod_counts_only_if_its_volume_stays() {
+    for (ephemeral, verdict) in [(false, "spread ok ok"), (true, "ok ok ok")] {
+        let mut cluster = members_on(&[]);
+        let old = if ephemeral { pod_with("old", &[claim("template", "fast", 1)]) } else { pod("old") };
+        cluster.run(old.label("app", "db"), "fast", 1, "a");
+        cluster.edit(PODS, "old", Json::terminating);
+        assert_eq!(cluster.verdict(&member("next", json!({}))), verdict);
+    }
+}
+
+#[test]
+fn a_claim_whose_hold_has_ended_does_not_hide_its_pods_present_one() {
+    let mut cluster = members_on(&["b"]);
+    cluster.delete(PODS, "db-0");
+    cluster.wait(16 * 60);
+    cluster.put(claim("renamed", "fast", 1).pinned_to("a"));
+    cluster.put(member("db-0", json!({})).using(&["renamed"]));
+    assert_eq!(cluster.verdict(&member("next", json!({}))), "spread ok ok");
+}

@@ -127,3 +127,13 @@ fn an_old_claim_has_its_pods_rules_before_that_pod_is_seen() {
     let two = cluster.submit(replica("two"), "fast", 10);
     assert_eq!(cluster.verdict(&two), BARRED);
 }
+
+#[test]
+fn a_pod_that_is_leaving_at_start_up_is_derived_in_one_pass() {
+    let (mut cluster, two) = pair("");
+    cluster.wait(5);
+    cluster.put_unseen(cluster.get(PODS, "one").terminating().phase("Failed"));
+    cluster.restart();
+    assert_eq!(cluster.state.audit(u32::MAX, cluster.now), 0);
+    assert_eq!(cluster.verdict(&two), BARRED);
+}

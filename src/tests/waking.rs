@@ -96,7 +96,22 @@ fn a_refused_preemption_wakes_once_it_would_be_of_use() {
     let urgent = cluster.submit(pod("urgent").priority(10), "fast", 50);
     assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());
     cluster.report("a", 100);
-    assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", "nudge urgent"]);
+    assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", "renominate urgent"]);
+}
+
+#[test]
+fn a_refused_preemption_is_remembered_after_a_refusal_by_filter_and_across_a_restart() {
+    for restarts in [false, true] {
+        let mut cluster = Cluster::topolvm(&[10]);
+        let urgent = refuse(&mut cluster, pod("urgent").priority(10), "fast", 50);
+        assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());
+        cluster.put(urgent.unschedulable("1 Insufficient cpu. preemption: no candidate node for preemption"));
+        if restarts {
+            cluster.restart();
+        }
+        cluster.report("a", 100);
+        assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", "renominate urgent"]);
+    }
 }
 
 #[test]

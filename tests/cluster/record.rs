@@ -36,3 +36,15 @@ fn a_claim_gets_its_record_once_it_has_a_node_and_berth_reads_it_back() {
     assert_eq!(metrics.value("berth_pool_size_bytes", &pool), Some((100 * GI) as f64));
     assert_eq!(metrics.value("berth_pool_available_bytes", &pool), Some((60 * GI) as f64));
 }
+
+#[test]
+fn a_berth_that_is_stopped_first_writes_the_records_that_it_had_put_off() {
+    let mut stage = Setup::new(Source::TopoLvm).disks(&[1000]).start();
+    stage.driver.pause();
+    Pod::new("db").claim(1).create(&stage.api);
+    let committed = || stage.berth.metrics().value("berth_pool_committed_bytes", &[("node", "n0"), ("pool", "ssd")]);
+    wait_until("Berth to see the pin", || committed() == Some(GI as f64));
+
+    assert!(stage.berth.process.terminate().success());
+    assert!(claim_annotation(&stage.api, "db-0", RECORD).is_some());
+}

@@ -115,6 +115,8 @@ fn client_names_admit_exactly_those_common_or_dns_names() {
         assert_forbidden_everything(&server, Some(&server.authority.issue(name)));
     }
     assert_forbidden_everything(&server, Some(&with_dns_name("not.second.example")));
+    let log = server.process.log();
+    assert!(log.contains("none of the names in --client-name"), "{log}");
 
     assert_eq!(server.caller(Some(&with_dns_name("second.example"))).post("/bind", &binding()).status, 200);
     assert_eq!(server.nodes_with_claims(), ["roomy"]);

@@ -85,6 +85,15 @@ fn prioritize_scores_names_and_whole_nodes_alike() {
 }
 
 #[test]
+fn the_scheduler_is_spared_a_long_list_of_equal_scores() {
+    let server = Server::start();
+    let scored = |nodes: &[&str]| server.ask("/prioritize", &by_name(&pod("first"), nodes)).as_array().unwrap().len();
+    assert_eq!(scored(&["roomy"; 100]), 100);
+    assert_eq!(scored(&["roomy"; 101]), 0);
+    assert_eq!(scored(&[&["roomy"; 101][..], &["snug"]].concat()), 102);
+}
+
+#[test]
 fn a_pod_without_claims_passes_everywhere_and_is_not_scored() {
     let server = Server::start();
     let request = by_name(&fixture::pod_without_claims(), &["full", "unheard-of"]);

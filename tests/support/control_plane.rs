@@ -34,7 +34,7 @@ pub struct ControlPlane {
     pub version: String,
     pub controller_manager: Process,
     pub api_server: Process,
-    etcd: Process,
+    pub etcd: Process,
     pub api_port: Port,
     _etcd_ports: [Port; 2],
     folder: TempDir,

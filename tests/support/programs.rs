@@ -36,6 +36,8 @@ pub fn debian_program(package: &str, name: &str) -> PathBuf {
     let unpacked = prefix.join("usr/bin").join(name);
     let mut places = given.into_iter().chain(on_path).map(|folder| folder.join(name)).chain([unpacked.clone()]);
     places.find(|place| place.is_file()).unwrap_or_else(|| {
+        let is_given = env::var_os(FOLDER_VARIABLE).is_some_and(|folder| !folder.is_empty());
+        assert!(!is_given, "neither {FOLDER_VARIABLE} nor PATH has {name}; it comes with {package}");
         fs::create_dir_all(&prefix).unwrap();
         let output = Command::new("sh").args(["-c", UNPACK, package]).current_dir(&prefix).output().unwrap();
         let log = String::from_utf8_lossy(&output.stderr);

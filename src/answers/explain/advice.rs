@@ -80,6 +80,7 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict]) -> Vec<String> {
         ),
         (&["volume-too-large"], "Ask for less than the driver's maximumVolumeSize."),
         (&["volume-limit"], "Raise the volume group's maxLv, or delete a volume."),
+        (&["undecided"], "Run `berth doctor`: a claim on that node cannot be decoded."),
         (&["reserved"], "Wait for the nominated pod to start, or give this one a higher priority."),
         (&["on-offer", "being-freed", "driver-refused"], "Wait: Berth wakes the pod when the space is settled."),
     ] {

@@ -5,12 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pools::{Holder, holders};
-use super::{
-    Question, Unanswerable, clamp, escape, nodes_by_name, not_found, require_fresh, require_in_dump, timestamp,
-};
+use super::{Question, Unanswerable, clamp, exclusion, nodes_by_name, not_found, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
 use crate::placement::*;
 use crate::quantity::human;
+use crate::text::in_url;
 
 #[derive(Deserialize)]
 pub struct Explain {
@@ -121,7 +120,7 @@ impl Question for Explain {
     }
 
     fn url(&self) -> String {
-        format!("/v1/explain/{}/{}", escape(&self.namespace), escape(&self.pod))
+        format!("/v1/explain/{}/{}", in_url(&self.namespace), in_url(&self.pod))
     }
 }
 
@@ -158,7 +157,7 @@ fn placed_claims(state: &State, pod: &Pod) -> Vec<ClaimRow> {
             class: class.class.name.to_string(),
             bytes: class.round(entry.claim.spec.bytes, entry.claim.spec.shape.block),
             node: Some(node.node.name.to_string()),
-            recorded: entry.record().map(|record| format!("{:?} at {}", record.reason, timestamp(record.time))),
+            recorded: entry.record().map(|record| format!("{:?} at {}", record.reason, record.time)),
         })
     };
     pod.claim_keys().filter_map(row).collect()
@@ -241,20 +240,6 @@ fn running_rival<'a>(
         .find(|(own, rival, _)| own.pod.uid == pod.uid && stays(rival))
 }
 
-pub(super) fn exclusion(pod: &Pod, needs: &[Need<'_>], node: &Node) -> Option<String> {
-    let outside =
-        |need: &&Need<'_>| need.class.class.topologies.as_ref().is_some_and(|site| !site.contains(&node.labels));
-    if node.cordoned {
-        Some("the node is cordoned".into())
-    } else if !pod.rules.selects(node) {
-        Some("the pod's node selector or affinity".into())
-    } else if let Some(taint) = pod.rules.untolerated(node) {
-        Some(format!("the taint {}", taint.key))
-    } else {
-        needs.iter().find(outside).map(|need| format!("the allowedTopologies of class {}", need.class.class.name))
-    }
-}
-
 fn verdict(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, id: NodeId, entry: &NodeEntry) -> NodeVerdict {
     let refusal = inquiry.judge(id).err();
     let drawn_on = inquiry
@@ -281,7 +266,7 @@ fn verdict(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, id: NodeId, entry: &
         let (pod_state, held_until) = match stand_in.presence {
             Presence::Bound => ("bound", None),
             Presence::Unbound { .. } => ("not bound", None),
-            Presence::Absent { held_until } => ("absent", Some(timestamp(held_until))),
+            Presence::Absent { held_until } => ("absent", Some(held_until.to_string())),
         };
         Some(Bar {
             pod: stand_in.claim.sibling(&stand_in.pod.name).to_string(),

@@ -130,7 +130,7 @@ impl State {
                 let tier = if offer.is_closing(now) { Tier::ClosingOffer } else { Tier::Offer };
                 holds.add_all(tier, offer.holds.iter().cloned(), pod);
             }
-            if let Some(node) = offer.chosen {
+            if let Some(node) = offer.destination() {
                 holds.add_stand_in(&offer.pod, node, Some(offer.made));
             }
         }

@@ -4,6 +4,7 @@ use super::Refusal;
 use super::anti_affinity::Domains;
 use super::demand::{Demand, Doubt, Need, Tie};
 use super::holds::{HoldBuilder, Tier};
+use super::node_order::in_memory_order;
 use super::offers::Hold;
 use super::space::{Outlook, Space, Takes, Victims};
 use super::spread::SpreadCheck;
@@ -73,7 +74,7 @@ impl State {
     }
 
     /// A score from 0 to 10 for each node, or `None` for a pod that has no new local volume to place.
-    pub fn scores(&self, pod: &Pod, nodes: impl Iterator<Item = Option<NodeId>>, now: Time) -> Option<Vec<u8>> {
+    pub fn scores(&self, pod: &Pod, nodes: &[Option<NodeId>], now: Time) -> Option<Vec<u8>> {
         /// Where the pod's rules prefer some nodes, they get this much of the scale and space gets the rest.
         const FOR_RULES: u64 = 7;
         let demand = self.demand(pod, false, now).ok().filter(|demand| !demand.needs.is_empty())?;
@@ -82,12 +83,15 @@ impl State {
         self.add_aversions(pod, &holds.stand_ins, &mut penalties);
         self.add_crowding(pod, &holds.stand_ins, &mut penalties, now);
         let (space, mut takes) = (Space::new(self, demand.needs, holds), Takes::new());
-        let rate = |id: Option<NodeId>| {
-            let entry = self.nodes.get(id?)?;
+        let mut rate = |id: NodeId| {
+            let entry = self.nodes.get(id)?;
             let penalty: u64 = penalties.around(&entry.node).map(|(_, weight)| weight).sum();
-            Some((space.score((id?, entry), &mut takes)?, penalty))
+            Some((space.score((id, entry), &mut takes)?, penalty))
         };
-        let ratings: Vec<_> = nodes.map(rate).collect();
+        let mut ratings = vec![None; nodes.len()];
+        for (position, id) in in_memory_order(nodes) {
+            *ratings.get_mut(position)? = rate(id);
+        }
         let all_penalties = || ratings.iter().flatten().map(|(_, penalty)| *penalty);
         let (least, most) = (all_penalties().min().unwrap_or(0), all_penalties().max().unwrap_or(0));
         let combine = |(space, penalty): (u8, u64)| match ((most - penalty) * FOR_RULES).checked_div(most - least) {

@@ -70,6 +70,17 @@ impl Offer {
         now < self.made + YOUTH
     }
 
+    /// The pod's node, if that is settled. A gang's member has been passed only one.
+    pub fn destination(&self) -> Option<NodeId> {
+        let only = || self.nodes.minimum().filter(|_| self.pod.is_in_gang() && !self.for_preemption);
+        self.chosen.or_else(|| only().map(|id| id as NodeId))
+    }
+
+    /// Whether its claims should have been pinned by now, and have not been read since then nor since `asked`.
+    pub fn is_overdue(&self, asked: Time, now: Time) -> bool {
+        !self.for_preemption && !self.is_young(now) && self.checked_at < Some(asked.max(self.made + YOUTH))
+    }
+
     /// Whether its claims could be pinned without either Berth or the scheduler taking the pod into account.
     /// `ignored` says that the scheduler's own checks show no trace of the pod.
     pub fn may_be_forgotten(&self, asked: Time, ignored: bool) -> bool {
@@ -125,10 +136,10 @@ impl Offers {
     }
 
     pub(super) fn open(&mut self, pod: &Pod, nodes: FixedBitSet, holds: Vec<Hold>, for_preemption: bool, now: Time) {
-        let life = match &pod.pending {
-            _ if for_preemption => PREEMPTION_LIFE,
-            Some(pending) if pending.in_gang => GANG_LIFE,
-            _ => OFFER_LIFE,
+        let life = match for_preemption {
+            true => PREEMPTION_LIFE,
+            false if pod.is_in_gang() => GANG_LIFE,
+            false => OFFER_LIFE,
         };
         let (ends, pod) = (now + life, pod.clone());
         let offer = Offer {

@@ -39,6 +39,10 @@ impl Item {
         Self { bytes: bytes.into(), pools, headroom }
     }
 
+    pub fn has_choice(&self) -> bool {
+        self.pools.len() > 1
+    }
+
     fn fits(&self, bin: &Bin) -> bool {
         self.may_fit(bin) && bin.free >= self.bytes
     }
@@ -57,9 +61,9 @@ impl Item {
     }
 }
 
-/// Whether every item finds a bin in every order. Others' items that fit nowhere to begin with are beyond help.
+/// Whether every item finds a bin in every order. Others' items that surely fit nowhere to begin with are beyond help.
 pub fn always_fits(bins: SmallVec<[Bin; 4]>, mut items: Vec<Item>, budget: &Cell<u32>) -> bool {
-    items.retain(|item| !item.headroom.is_empty() || bins.iter().any(|bin| item.fits(bin)));
+    items.retain(|item| !item.headroom.is_empty() || bins.iter().any(|bin| item.may_fit(bin)));
     items.sort();
     is_ample(&bins, &items) || (items.len() <= MAX_ITEMS && search(&bins, &mut items, budget))
 }

@@ -181,7 +181,7 @@ impl<'a> Space<'a> {
         pools.retain(|id| {
             let Some(pool) = self.state.pools.get(*id).filter(|pool| pool.sizes.is_some()) else { return false };
             let Some(figure) = pool.figure.as_ref().filter(|figure| !figure.read_only) else { return false };
-            refusal = if figure.largest_volume.is_some_and(|largest| need.bytes() > largest) {
+            refusal = if figure.size_limit().is_some_and(|largest| need.bytes() > largest) {
                 if need.cost > figure.free { Refusal::NoSpace } else { Refusal::TooLarge(index) }
             } else if figure.slots == Some(0) {
                 Refusal::NoSlots
@@ -213,11 +213,11 @@ impl<'a> Space<'a> {
 
     fn spare(&self, pool: &Pool, outlook: Outlook, victims: Victims<'_>) -> Bytes {
         let spare = if outlook >= Outlook::AfterFreeing { pool.balance.expected } else { pool.balance.spare };
-        spare + victims.map_or(0, |is_victim| self.freed_by_eviction(pool, is_victim))
+        spare + victims.map_or(0, |is_victim| self.freed_by_eviction(pool, outlook, is_victim))
     }
 
     /// Evicting a pod frees its ephemeral volumes, and no others.
-    fn freed_by_eviction(&self, pool: &Pool, is_victim: &dyn Fn(Uid) -> bool) -> Bytes {
+    fn freed_by_eviction(&self, pool: &Pool, outlook: Outlook, is_victim: &dyn Fn(Uid) -> bool) -> Bytes {
         let goes_with_victim = |payer| {
             self.state.claim_behind(payer).is_some_and(|ClaimEntry { claim, .. }| {
                 let users = || self.state.users_of(&claim.key);
@@ -225,7 +225,13 @@ impl<'a> Space<'a> {
             })
         };
         let charges = self.state.same_store(pool).flat_map(|pool| &pool.charges);
-        let erasable = charges.filter(|charge| matches!(&charge.basis, Basis::Volume(volume) if !volume.retained));
+        let erasable = charges.filter(|charge| match &charge.basis {
+            Basis::Volume(volume) => {
+                let counted = outlook >= Outlook::AfterFreeing && volume.is_leaving(charge.lag, pool.tallied_at);
+                volume.ephemeral && !volume.retained && !counted
+            }
+            _ => false,
+        });
         erasable.filter(|charge| goes_with_victim(charge.payer)).map(|charge| Bytes::from(charge.bytes)).sum()
     }
 
@@ -238,6 +244,9 @@ impl<'a> Space<'a> {
         takes: &Takes,
     ) -> bool {
         let pools = || node.pools.iter().filter_map(|id| Some((*id, self.state.pools.get(*id)?)));
+        let mut items = self.waiting_claims(node, outlook);
+        // Other pods' claims land before any victim has gone, so the room that it leaves cannot draw them away.
+        let victims = victims.filter(|_| outlook >= Outlook::AfterFreeing || !items.iter().any(Item::has_choice));
         let bin = |(id, pool): (PoolId, &Pool)| {
             let unpinned = self.spare(pool, outlook, victims) + pool.totals.pins;
             let capped = outlook < Outlook::AfterFreeing && victims.is_none();
@@ -248,8 +257,18 @@ impl<'a> Space<'a> {
             let unreported = Bytes::from(figure.free) + pool.totals.leaving + pool.totals.erased;
             Some(Bin { id, free, most: free.max(unreported), slots })
         };
+        for (need, take) in self.needs.iter().zip(takes).filter(|(_, take)| !take.pools.is_empty()) {
+            let headroom =
+                |id: &PoolId| self.state.pools.get(*id).map_or(0, |it| need.class.policy.headroom.of(it.balance.size));
+            items.push(Item::ours(need.cost, take.pools.clone(), take.pools.iter().map(headroom).collect()));
+        }
+        packing::always_fits(pools().filter_map(bin).collect(), items, &self.search_budget)
+    }
+
+    /// Other pods' claims that the driver has yet to take.
+    fn waiting_claims(&self, node: &NodeEntry, outlook: Outlook) -> Vec<Item> {
         let mut items = Vec::new();
-        for (_, pool) in pools() {
+        for pool in node.pools.iter().filter_map(|id| self.state.pools.get(*id)) {
             for charge in
                 pool.charges.iter().filter(|it| it.parts(pool.room, pool.tallied_at).any(|part| part.0 == Purpose::Pin))
             {
@@ -261,12 +280,7 @@ impl<'a> Space<'a> {
             let here = node.pools.iter().copied().filter(|id| hold.pools.contains(*id as usize)).collect();
             items.push(Item::theirs(hold.bytes, here));
         }
-        for (need, take) in self.needs.iter().zip(takes).filter(|(_, take)| !take.pools.is_empty()) {
-            let headroom =
-                |id: &PoolId| self.state.pools.get(*id).map_or(0, |it| need.class.policy.headroom.of(it.balance.size));
-            items.push(Item::ours(need.cost, take.pools.clone(), take.pools.iter().map(headroom).collect()));
-        }
-        packing::always_fits(pools().filter_map(bin).collect(), items, &self.search_budget)
+        items
     }
 
     /// The least share of a pool that is left afterwards, in tenths; for a class that packs, the share that is used.

@@ -54,8 +54,7 @@ impl State {
         now: Time,
     ) -> Option<SpreadCheck<'a>> {
         let selector = selector_of(constraint)?;
-        let mut unbound = self.unbound_matches(pod, selector, extra);
-        unbound.retain(|stand_in| stand_in.binds(pod, now));
+        let mut unbound = self.unbound_matches(pod, selector, extra, |stand_in| stand_in.binds(pod, now));
         if unbound.is_empty() {
             return None;
         }
@@ -100,24 +99,34 @@ impl State {
         })
     }
 
-    /// One stand-in for each matching pod that is not bound.
-    fn unbound_matches<'a>(&'a self, pod: &'a Pod, selector: &'a Selector, extra: &'a [StandIn]) -> Vec<&'a StandIn> {
+    /// Of the stand-ins that pass a test, one for each matching pod that is not bound.
+    fn unbound_matches<'a>(
+        &'a self,
+        pod: &'a Pod,
+        selector: &'a Selector,
+        extra: &'a [StandIn],
+        test: impl Fn(&StandIn) -> bool,
+    ) -> Vec<&'a StandIn> {
         let namespace = &pod.key.namespace;
         let extra = extra.iter().filter(|it| it.claim.namespace == *namespace && selector.matches(&it.pod.labels));
         let mut seen = Set::from_iter([&pod.key.name]);
         let all = self.stand_ins.selected_by(namespace, selector).chain(extra);
-        all.filter(|it| it.presence != Presence::Bound && !it.is_own(pod) && seen.insert(&it.pod.name)).collect()
+        let counted = all.filter(|it| it.presence != Presence::Bound && !it.is_own(pod) && !self.leaves_for_good(it));
+        counted.filter(|it| test(it) && seen.insert(&it.pod.name)).collect()
+    }
+
+    /// Upstream counts no terminating pod, and one whose volume goes with it has no place to come back to.
+    fn leaves_for_good(&self, stand_in: &StandIn) -> bool {
+        self.claims.find(&stand_in.claim).is_some_and(|entry| entry.claim.owner == Some(stand_in.pod.uid))
+            && self.users_of(&stand_in.claim).any(|pod| pod.uid == stand_in.pod.uid && pod.terminating)
     }
 
     /// Adds a weight for each pod that `ScheduleAnyway` counts, or that a required constraint no longer does.
     pub(super) fn add_crowding(&self, pod: &Pod, extra: &[StandIn], penalties: &mut Domains<u64>, now: Time) {
         const WEIGHT: u64 = 50;
         for (constraint, selector) in pod.rules.spread.iter().filter_map(|it| Some((it, selector_of(it)?))) {
-            let matches = self.unbound_matches(pod, selector, extra).into_iter();
-            for entry in matches
-                .filter(|it| !(constraint.required && it.binds(pod, now)))
-                .filter_map(|it| self.nodes.get(it.node))
-            {
+            let matches = self.unbound_matches(pod, selector, extra, |it| !(constraint.required && it.binds(pod, now)));
+            for entry in matches.into_iter().filter_map(|it| self.nodes.get(it.node)) {
                 penalties.update(&constraint.topology_key, &entry.node, || 0, |sum| *sum += WEIGHT);
             }
         }

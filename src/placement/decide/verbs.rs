@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
+use smallvec::SmallVec;
 
 use super::holds::HoldBuilder;
+use super::node_order::in_memory_order;
 use super::offers::Hold;
 use super::space::Takes;
 use super::*;
@@ -41,10 +43,12 @@ pub struct Filtered {
     pub reasons: BTreeMap<Refusal, String>,
 }
 
+pub type VictimUids = SmallVec<[Uid; 2]>;
+
 /// A node on which the scheduler could make room by evicting these pods.
 pub struct Candidate<'a> {
     pub node: &'a str,
-    pub victims: Vec<Uid>,
+    pub victims: VictimUids,
 }
 
 impl State {
@@ -61,7 +65,7 @@ impl State {
             }
             opening => opening,
         };
-        let nodes = || names.iter().map(|name| self.node_id(name.as_ref())).collect::<Vec<_>>();
+        let nodes = || self.node_ids(names);
         let (nodes, filtered, offer) = match opening {
             Opening::NotLocal => (Vec::new(), Filtered::default(), None),
             Opening::Undecided(doubt) if request.awaits_news(&doubt, now) => return None,
@@ -76,13 +80,14 @@ impl State {
                     unlocated.unread.into_iter().for_each(|offer| self.offers.check_now(offer, now));
                     return None;
                 }
-                let (filtered, offer) = inquiry.sift(&nodes, &unlocated.nodes, request.may_wait(PATIENCE, now))?;
+                let (filtered, offer) = inquiry.sift(&nodes, &unlocated.nodes, request.may_wait(PATIENCE, now), now)?;
                 (nodes, filtered, offer)
             }
         };
         if !request.dry_run {
             if let Some((nodes, holds)) = offer {
                 self.offers.open(pod, nodes, holds, false, now);
+                self.records.note_offer(now);
             }
             let nominated = pod.nominated().and_then(|node| self.nodes.id(node));
             self.waiters.filtered(pod, nominated, &nodes, &filtered.refusals, now);
@@ -109,8 +114,10 @@ impl State {
                     .waiters
                     .refused_provisionally(pod)
                     .any(|id| inquiry.judge(id).err().is_none_or(Refusal::is_provisional));
-                for ((candidate, id), useful) in candidates.iter().zip(&known).zip(&mut useful) {
-                    let Some(id) = *id else { continue };
+                for (position, id) in in_memory_order(&known) {
+                    let Some((candidate, useful)) = candidates.get(position).zip(useful.get_mut(position)) else {
+                        continue;
+                    };
                     match inquiry.judge_after(id, Some(&|victim| candidate.victims.contains(&victim)), &mut takes) {
                         Ok(()) => {
                             *useful = true;
@@ -180,9 +187,10 @@ impl Inquiry<'_> {
         {
             let counted = spread::counts(pod, &offer.pod);
             let repelled = self.state.repel(pod, &offer.pod);
-            if (counted || repelled)
-                && offer.may_be_forgotten(request.arrived, repelled && offer.nodes.is_subset(&candidates))
-            {
+            let forgotten = (counted || repelled)
+                && offer.may_be_forgotten(request.arrived, repelled && offer.nodes.is_subset(&candidates));
+            // Where Berth's count is its own, it is no help that the scheduler remembers the pod.
+            if forgotten || (counted && counts_differ && offer.is_overdue(request.arrived, now)) {
                 unlocated.unread.push(id);
                 unlocated.nodes.union_with(&offer.nodes);
                 unlocated.worth_waiting = true;
@@ -192,32 +200,40 @@ impl Inquiry<'_> {
         unlocated
     }
 
+    /// The first of the nodes that prioritize would rank highest.
+    fn best_scored(&self, nodes: &FixedBitSet, now: Time) -> Option<NodeId> {
+        let ids = || nodes.ones().map(|id| id as NodeId);
+        let scores = self.state.scores(self.pod, &Vec::from_iter(ids().map(Some)), now)?;
+        ids().zip(scores).min_by_key(|(_, score)| std::cmp::Reverse(*score)).map(|(id, _)| id)
+    }
+
     /// Judges every node, and says what to offer. `None` if an offer that is about to close stands in the way.
     fn sift(
         &self,
         nodes: &[Option<NodeId>],
         unlocated: &FixedBitSet,
         may_wait: bool,
+        now: Time,
     ) -> Option<(Filtered, Option<Terms>)> {
         let (mut builder, mut takes) = (HoldBuilder::new(self.needs()), Takes::new());
         let mut passed = FixedBitSet::with_capacity(self.state.nodes.id_limit());
-        let mut refusals = Vec::with_capacity(nodes.len());
-        for node in nodes {
-            refusals.push(match node.map(|id| (id, self.judge_after(id, None, &mut takes))) {
-                None => Some(Refusal::UnknownNode),
-                Some((_, Err(Refusal::Offered { closing: true }))) if may_wait => return None,
-                Some((_, Err(refusal))) => Some(refusal),
-                Some((id, Ok(()))) if unlocated.contains(id as usize) => Some(Refusal::Unlocated),
-                Some((id, Ok(()))) => {
+        let mut refusals = vec![Some(Refusal::UnknownNode); nodes.len()];
+        for (position, id) in in_memory_order(nodes) {
+            let Some(refusal) = refusals.get_mut(position) else { continue };
+            *refusal = match self.judge_after(id, None, &mut takes) {
+                Err(Refusal::Offered { closing: true }) if may_wait => return None,
+                Err(refusal) => Some(refusal),
+                Ok(()) if unlocated.contains(id as usize) => Some(Refusal::Unlocated),
+                Ok(()) => {
                     builder.add(&takes);
                     passed.grow_and_insert(id as usize);
                     None
                 }
-            });
+            };
         }
         let mut holds = builder.finish();
-        let in_gang = self.pod.pending.as_ref().is_some_and(|pending| pending.in_gang) && !holds.is_empty();
-        if let Some(best) = in_gang.then(|| self.best_of(passed.ones().map(|id| id as NodeId))).flatten() {
+        let in_gang = self.pod.is_in_gang() && !holds.is_empty();
+        if let Some(best) = in_gang.then(|| self.best_scored(&passed, now)).flatten() {
             let others =
                 refusals.iter_mut().zip(nodes).filter(|(refusal, node)| refusal.is_none() && **node != Some(best));
             others.for_each(|(refusal, _)| *refusal = Some(Refusal::NotChosen));

@@ -1,5 +1,6 @@
 //! When a claim's record is due, and what it should say.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use crate::placement::state::{Agenda, ClaimId};
@@ -9,6 +10,10 @@ const MAX_WRITING: usize = 16;
 /// Bind usually comes within this time and writes the record then. Writing to a pending claim is best avoided:
 /// it makes the provisioner try again.
 const UNTIL_BIND: Duration = Duration::from_secs(2);
+/// While pods are let through closer together than this, that early write would slow the scheduler down.
+const LULL: Duration = Duration::from_millis(500);
+/// So it waits for a lull, for the volume or for bind, but no longer than this.
+const THROUGH_BURST: Duration = Duration::from_secs(30);
 /// One part in this many.
 const SLIVER: Bytes = 20;
 /// Lets the Berth that placed the claim write first.
@@ -50,6 +55,9 @@ impl Writes {
 #[derive(Debug, Default)]
 pub struct Records {
     due: Agenda<ClaimId>,
+    /// Earlier times for some of those, which hold only in a lull.
+    due_in_lull: Agenda<ClaimId>,
+    lull_from: Time,
     under_way: usize,
     next_paced: Time,
 }
@@ -57,12 +65,31 @@ pub struct Records {
 impl Records {
     pub fn forget(&mut self, claim: ClaimId) {
         self.due.remove(claim);
+        self.due_in_lull.remove(claim);
+    }
+
+    pub fn note_offer(&mut self, now: Time) {
+        self.lull_from = now + LULL;
+    }
+
+    /// Returns whether any record was waiting for a lull.
+    fn end_waiting(&mut self, until: Time) -> bool {
+        let waiting = self.due_in_lull.len();
+        while let Some(id) = self.due_in_lull.pop_due(until) {
+            self.due.add(id, Time::LONG_AGO);
+        }
+        self.due_in_lull.len() < waiting
     }
 }
 
 impl State {
     pub fn records_due(&self) -> usize {
         self.records.due.len() + self.records.under_way
+    }
+
+    /// For a process that is about to end. Returns whether any claim that it placed had its record put off.
+    pub fn hasten_records(&mut self) -> bool {
+        self.records.end_waiting(Time::NEVER)
     }
 
     pub(in crate::placement) fn review_record(&mut self, id: ClaimId, now: Time) {
@@ -80,7 +107,10 @@ impl State {
         });
         let at = match record.reason {
             Cause::Placed if size_is_news || record.absent_since.is_some() => Time::LONG_AGO,
-            Cause::Placed => now + UNTIL_BIND,
+            Cause::Placed => {
+                self.records.due_in_lull.add(id, (now + UNTIL_BIND).max(entry.writes.not_before()));
+                now + if entry.claim.volume.is_none() { THROUGH_BURST } else { UNTIL_BIND }
+            }
             _ if entry.claim.volume.is_none() && record.absent_since.is_none() => now + UNTIL_PEER,
             _ => now + UNTIL_SETTLED,
         };
@@ -118,7 +148,8 @@ impl State {
             Some(old) if old.pool.is_none() && record.pool.is_some() => old.reason,
             Some(_) => return None,
         };
-        if let Some(sizes) = pool.and_then(|pool| pool.sizes) {
+        if let Some((pool, sizes)) = pool.and_then(|pool| Some((pool, pool.sizes?))) {
+            record.retained_volumes = NonZeroUsize::new(self.retained_volumes(pool, Time::NEVER));
             let [alone, shared] = [sizes.alone, sizes.shared].map(|size| u64::try_from(size.size).ok());
             (record.pool_bytes, record.shared_bytes) = (alone, shared.filter(|_| shared != alone));
         }
@@ -126,6 +157,9 @@ impl State {
     }
 
     pub(super) fn start_due_records(&mut self, now: Time) -> Vec<RecordWrite> {
+        if now >= self.records.lull_from {
+            self.records.end_waiting(now);
+        }
         let mut writes = Vec::new();
         self.records.next_paced = self.records.next_paced.max(now);
         while self.records.under_way < MAX_WRITING {

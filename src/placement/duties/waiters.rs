@@ -11,6 +11,8 @@ use crate::placement::*;
 
 /// Marks Berth's reasons among the scheduler's.
 pub const REASON_PREFIX: &str = "berth: ";
+/// What the scheduler says when the extenders have dropped all of its candidates.
+const NO_CANDIDATE: &str = "no candidate node for preemption";
 const REVIEW_EVERY: Duration = Duration::from_millis(400);
 /// Whatever freed the pod has often woken the scheduler too, and a write in mid-attempt would fail that attempt.
 const WAKE_DELAY: Duration = Duration::from_millis(500);
@@ -54,10 +56,11 @@ struct Waiter {
     provisional: Option<FixedBitSet>,
     /// Its reasons, or its chance to preempt, change once nothing is provisional.
     awaits_certainty: bool,
-    candidates: Vec<(NodeId, Vec<Uid>)>,
+    candidates: Vec<(NodeId, VictimUids)>,
     /// The scheduler drops a nomination when filter refuses the node, even while the victims' space is on its way.
     reservation: Option<(NodeId, Time)>,
     may_nudge: bool,
+    refused_by_preempt: bool,
 }
 
 impl Waiter {
@@ -74,6 +77,7 @@ impl Waiter {
             candidates: Vec::new(),
             reservation: None,
             may_nudge: true,
+            refused_by_preempt: false,
         }
     }
 }
@@ -117,11 +121,12 @@ impl Waiters {
     }
 
     /// `refused` is empty if some candidate was accepted.
-    pub fn preempted(&mut self, pod: &Pod, refused: Vec<(NodeId, Vec<Uid>)>, deferred: bool, now: Time) {
+    pub fn preempted(&mut self, pod: &Pod, refused: Vec<(NodeId, VictimUids)>, deferred: bool, now: Time) {
         // Filter is not called when the scheduler's own checks leave no node. What it said earlier is then void.
         let of_this_attempt = self.all.remove(&pod.key).filter(|it| it.pod.uid == pod.uid && it.provisional.is_some());
-        if of_this_attempt.is_some() || !refused.is_empty() {
+        if of_this_attempt.is_some() || !refused.is_empty() || deferred {
             let mut waiter = of_this_attempt.unwrap_or_else(|| Waiter::new(pod, now));
+            waiter.refused_by_preempt = deferred || !refused.is_empty();
             (waiter.stage, waiter.provisional, waiter.candidates) = (Stage::Refused, None, refused);
             waiter.awaits_certainty |= deferred;
             self.insert(waiter);
@@ -165,17 +170,22 @@ impl State {
     pub(in crate::placement) fn adopt_waiting_pods(&mut self, now: Time) {
         let nodes: FixedBitSet = self.nodes.iter().map(|(id, _)| id as usize).collect();
         let unschedulable = self.pods.values().filter(|pod| pod.awaits_node() && pod.failure().is_some());
-        // The sources of some classes may not have been listed yet.
-        let was_refused = |pod: &Pod| pod.failure().is_some_and(|message| message.contains(REASON_PREFIX));
+        let says = |pod: &Pod, text: &str| pod.failure().is_some_and(|message| message.contains(text));
+        // The sources of some classes may not have been listed yet, so the scheduler's message counts too.
         let has_local_claim = |pod: &&Pod| {
             let class = |key: Key| self.class_of(&self.claims.find(&key)?.claim);
-            pod.claim_keys().filter_map(class).any(|class| self.is_local(class)) || was_refused(pod)
+            pod.claim_keys().filter_map(class).any(|class| self.is_local(class)) || says(pod, REASON_PREFIX)
         };
-        let adopt = |pod: &Pod| Waiter {
-            nodes: nodes.clone(),
-            may_nudge: was_refused(pod),
-            awaits_certainty: was_refused(pod),
-            ..Waiter::new(pod, now)
+        let adopt = |pod: &Pod| {
+            let refused_by_preempt = says(pod, NO_CANDIDATE);
+            let was_refused = refused_by_preempt || says(pod, REASON_PREFIX);
+            Waiter {
+                nodes: nodes.clone(),
+                may_nudge: was_refused,
+                awaits_certainty: was_refused,
+                refused_by_preempt,
+                ..Waiter::new(pod, now)
+            }
         };
         let adopted: Vec<_> = unschedulable
             .filter(has_local_claim)
@@ -248,9 +258,9 @@ impl State {
                 all.values_mut().find(|it| matches!(it.stage, Stage::Woken(at) if now >= at + NUDGE_DELAY))
         {
             waiter.stage = Stage::Done;
-            let only_preempt_refused = waiter.nodes.is_clear() && !waiter.candidates.is_empty();
             let pending = self.pods.find(&waiter.pod.key).and_then(|pod| pod.pending.as_ref());
-            let renominate_at = pending.map(|pending| pending.version).filter(|_| only_preempt_refused);
+            let renominate_at =
+                pending.filter(|it| waiter.refused_by_preempt && it.nominated.is_none()).map(|it| it.version);
             duties.extend(
                 waiter
                     .may_nudge

@@ -43,6 +43,8 @@ pub struct Carved {
     pub asked_at: Option<Time>,
     pub moves_figure: bool,
     pub retained: bool,
+    /// Its claim is deleted with a pod.
+    pub ephemeral: bool,
     /// Released with reclaim policy Delete: the driver may erase it at any moment.
     pub doomed: bool,
     /// Since when it has been on its way out, doomed or not yet.
@@ -80,6 +82,13 @@ pub enum Purpose {
     ImpossiblePin,
     /// Counts as zero.
     PodlessPin,
+}
+
+impl Carved {
+    /// Whether the driver is expected to erase it soon. A deletion that takes longer than a lag is stuck.
+    pub fn is_leaving(&self, lag: Duration, now: Time) -> bool {
+        self.leaving_since.is_some_and(|since| now < since + lag)
+    }
 }
 
 impl Charge {

@@ -125,7 +125,7 @@ impl Pool {
             return true;
         };
         if let (Basis::Volume(before), Basis::Volume(after)) = (&old.basis, &mut charge.basis) {
-            if after.doomed {
+            if after.doomed && !before.doomed {
                 self.departures.doomed += Bytes::from(before.sure);
             } else {
                 after.sure = before.sure.min(charge.bytes);
@@ -153,7 +153,9 @@ impl Pool {
                 self.departures.disowned += Bytes::from(unreported.bytes);
             }
         } else {
-            self.departures.doomed += Bytes::from(volume.sure);
+            // If its deletion was stuck, the size may count it twice. The figure restores what is taken off too much.
+            let departed = if volume.doomed { &mut self.departures.disowned } else { &mut self.departures.doomed };
+            *departed += Bytes::from(volume.sure);
             self.remnants.push(Remnant { bytes, until: now + lag, kind: Leftover::Erased });
         }
     }
@@ -190,7 +192,7 @@ impl Pool {
                     totals.volumes += Bytes::from(charge.bytes);
                     totals.sure += Bytes::from(volume.sure);
                     totals.unreported += u32::from(volume.sure == 0 && now < volume.sized_at + charge.lag);
-                    if volume.leaving_since.is_some_and(|since| now < since + charge.lag) {
+                    if volume.is_leaving(charge.lag, now) {
                         totals.leaving += Bytes::from(charge.bytes);
                     }
                 }
@@ -237,17 +239,17 @@ impl Pool {
     fn ripen(&mut self, now: Time) {
         // A fall that Berth could not explain may have been for a request that it heard of only afterwards.
         let answered = self.surprised_at.map_or(Time::LONG_AGO, |at| at + VIEW_SKEW).max(self.figure_moved_at);
-        self.make_sure(|sized_at, asked_at| now >= sized_at && asked_at.is_none_or(|asked| answered >= asked));
+        self.make_sure(now, |sized_at, asked_at| now >= sized_at && asked_at.is_none_or(|asked| answered >= asked));
     }
 
     /// `test` gets the time at which a volume is a lag old, and that at which it was asked for.
-    pub(in crate::placement) fn make_sure(&mut self, test: impl Fn(Time, Option<Time>) -> bool) -> bool {
+    pub(in crate::placement) fn make_sure(&mut self, now: Time, test: impl Fn(Time, Option<Time>) -> bool) -> bool {
         let mut changed = false;
         for charge in &mut self.charges {
             if let Basis::Volume(volume) = &mut charge.basis
                 && volume.sure < charge.bytes
                 && volume.moves_figure
-                && !volume.doomed
+                && !(volume.doomed && volume.is_leaving(charge.lag, now))
                 && test(volume.sized_at + charge.lag, volume.asked_at)
             {
                 volume.sure = charge.bytes;

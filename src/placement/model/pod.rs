@@ -90,6 +90,10 @@ impl Pod {
         self.pending.as_ref()?.failure.as_deref()
     }
 
+    pub fn is_in_gang(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| pending.in_gang)
+    }
+
     pub fn awaits_node(&self) -> bool {
         self.node.is_none() && self.is_active()
     }

@@ -1,3 +1,4 @@
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,9 @@ pub struct Record {
     /// The size of the pool if the pools that may share it do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_bytes: Option<u64>,
+    /// How many retained volumes the sizes count. One whose PV is deleted takes its bytes out of the pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retained_volumes: Option<NonZeroUsize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<Occupant>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -60,6 +64,7 @@ impl Record {
             pool: None,
             pool_bytes: None,
             shared_bytes: None,
+            retained_volumes: None,
             pod: None,
             absent_since: None,
             time,

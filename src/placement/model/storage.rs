@@ -1,4 +1,4 @@
-use super::{Key, Labels, Layout, Name, Record, Selector, Shared, Site, Time, Uid};
+use super::{Key, Labels, Layout, Name, Node, Record, Selector, Shared, Site, Time, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Class {
@@ -13,6 +13,12 @@ pub struct Class {
     pub layout: Option<Layout>,
     /// The provisioner is known to make node-local volumes without publishing any capacity.
     pub local_without_figures: bool,
+}
+
+impl Class {
+    pub fn allows(&self, node: &Node) -> bool {
+        self.topologies.as_ref().is_none_or(|site| site.contains(&node.labels))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

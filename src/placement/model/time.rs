@@ -1,3 +1,4 @@
+use std::fmt;
 use std::num::NonZeroU64;
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -44,6 +45,13 @@ impl Sub<Duration> for Time {
 
     fn sub(self, span: Duration) -> Self {
         NonZeroU64::new(self.0.get().saturating_sub(milliseconds(span))).map_or(Self::LONG_AGO, Self)
+    }
+}
+
+/// In whole seconds, as Kubernetes writes times.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Timestamp::from(*self).strftime("%FT%TZ").fmt(f)
     }
 }
 

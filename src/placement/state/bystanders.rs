@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use super::State;
+use super::{Keyed, State};
 use crate::placement::{Key, Labels, Name, Pod, Set, Uid};
 
 /// Stands for a key without keeping its text. The seed is secret, so a collision cannot be arranged.
@@ -52,6 +52,14 @@ impl Bystander {
             labels: pod.labels.clone(),
             active: pod.is_active(),
         })
+    }
+}
+
+impl Keyed for Bystander {
+    type Key = Fingerprint;
+
+    fn key(&self) -> &Fingerprint {
+        &self.fingerprint
     }
 }
 

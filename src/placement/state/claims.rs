@@ -1,6 +1,6 @@
 use smallvec::SmallVec;
 
-use super::{ClaimId, NodeId, PoolIds, Rebuff, State, VolumeEntry, VolumeId, kinds};
+use super::{ClaimId, Keyed, NodeId, PoolIds, Rebuff, State, VolumeEntry, VolumeId, kinds};
 use crate::placement::decide::offers::{ABANDONED_HOLD, OFFER_LIFE};
 use crate::placement::duties::Writes;
 use crate::placement::ledger::{Basis, Charge, Leftover, Payer, Remnant};
@@ -54,6 +54,14 @@ impl ClaimEntry {
     }
 }
 
+impl Keyed for ClaimEntry {
+    type Key = Key;
+
+    fn key(&self) -> &Key {
+        &self.claim.key
+    }
+}
+
 impl State {
     pub(super) fn put_claim(&mut self, mut claim: Claim, now: Time) {
         claim.record.take_if(|record| record.is_postdated(now));
@@ -62,7 +70,7 @@ impl State {
         }
         self.disputes.resolve(&claim.key, Some(&claim));
         let Some((id, entry)) = self.claims.id(&claim.key).and_then(|id| Some((id, self.claims.get_mut(id)?))) else {
-            let id = self.claims.insert(claim.key.clone(), ClaimEntry::new(claim));
+            let id = self.claims.insert(ClaimEntry::new(claim));
             self.refresh_claim(id, now);
             return;
         };
@@ -147,11 +155,6 @@ impl State {
 
     fn pinned_node(&self, claim: &Claim) -> Option<NodeId> {
         self.nodes.id(claim.selected.as_ref()?)
-    }
-
-    /// Whether nothing keeps the claim from being deleted any more.
-    pub(super) fn is_abandoned(&self, claim: &Claim) -> bool {
-        (claim.terminating || claim.owner.is_some()) && self.users_of(&claim.key).next().is_none()
     }
 
     pub(super) fn refresh_unsettled_claims(&mut self, now: Time) {

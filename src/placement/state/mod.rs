@@ -13,6 +13,7 @@ mod label_index;
 mod nodes;
 mod pods;
 mod pools;
+mod recorded_sizes;
 mod stand_ins;
 mod table;
 mod twins;
@@ -31,7 +32,7 @@ use label_index::LabelIndex;
 pub use nodes::{NodeEntry, Reach};
 use smallvec::SmallVec;
 pub use stand_ins::{Presence, StandIn, StandIns};
-use table::Table;
+use table::{Keyed, Table};
 pub use views::{Kind, View, Views, kinds};
 pub use volumes::VolumeEntry;
 
@@ -84,17 +85,17 @@ pub struct Rebuff {
 pub struct State {
     pub policies: Policies,
     pub views: Views,
-    pub nodes: Table<Name, NodeEntry>,
+    pub nodes: Table<NodeEntry>,
     pub classes: BTreeMap<Name, ClassEntry>,
     /// Pods that have claims or no node. See also [`Self::pod`].
-    pub pods: Table<Key, Pod>,
-    pub claims: Table<Key, ClaimEntry>,
-    pub pools: Table<PoolKey, Pool>,
+    pub pods: Table<Pod>,
+    pub claims: Table<ClaimEntry>,
+    pub pools: Table<Pool>,
     pub unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
     pub capacity_checks: BTreeMap<(Kind, Key), bool>,
     pub driver_refusals: u64,
-    bystanders: Table<bystanders::Fingerprint, bystanders::Bystander>,
-    pub(super) volumes: Table<Name, VolumeEntry>,
+    bystanders: Table<bystanders::Bystander>,
+    pub(super) volumes: Table<VolumeEntry>,
     pub(super) namespaces: BTreeMap<Name, Labels>,
     pub(super) lineage: Map<(Kind, Key), Lineage>,
 

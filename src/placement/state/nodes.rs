@@ -1,5 +1,5 @@
 use super::label_index::{Tag, site_tags};
-use super::{NodeId, PoolIds, State};
+use super::{Keyed, NodeId, PoolIds, State};
 use crate::placement::{Labels, Name, Node, Site, Time};
 
 #[derive(Debug)]
@@ -18,9 +18,21 @@ pub enum Reach {
     Several(NodeId),
 }
 
+impl Keyed for NodeEntry {
+    type Key = Name;
+
+    fn key(&self) -> &Name {
+        &self.node.name
+    }
+}
+
 impl State {
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
         self.node_ids.get(name).copied()
+    }
+
+    pub fn node_ids(&self, names: &[impl AsRef<str>]) -> Vec<Option<NodeId>> {
+        names.iter().map(|name| self.node_id(name.as_ref())).collect()
     }
 
     pub fn nodes_in<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = (NodeId, &'a NodeEntry)> {
@@ -55,7 +67,7 @@ impl State {
             Some((id, entry)) => (id, std::mem::replace(&mut entry.node, node).labels),
             None => {
                 let name = node.name.clone();
-                let id = self.nodes.insert(name.clone(), NodeEntry { node, pools: PoolIds::new() });
+                let id = self.nodes.insert(NodeEntry { node, pools: PoolIds::new() });
                 self.node_ids.insert((*name).into(), id);
                 self.waiters.welcome(id);
                 (id, Labels::default())

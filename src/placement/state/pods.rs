@@ -1,7 +1,15 @@
 use super::bound_pods::BoundPod;
 use super::bystanders::{Bystander, Fingerprint};
-use super::{PodId, State};
+use super::{Keyed, PodId, State};
 use crate::placement::{Key, Pod, Time};
+
+impl Keyed for Pod {
+    type Key = Key;
+
+    fn key(&self) -> &Key {
+        &self.key
+    }
+}
 
 impl State {
     pub fn users_of(&self, claim: &Key) -> impl Iterator<Item = &Pod> + use<'_> {
@@ -11,7 +19,7 @@ impl State {
     pub(super) fn put_pod(&mut self, pod: Pod, now: Time) {
         if let Some(bystander) = Bystander::of(&pod) {
             self.remove_pod(&pod.key, now);
-            let id = self.bystanders.insert(bystander.fingerprint, bystander);
+            let id = self.bystanders.insert(bystander);
             self.bound_pods.insert(self.bystanders.get(id).and_then(|it| BoundPod::of_bystander((id, it))));
             return;
         }
@@ -25,8 +33,7 @@ impl State {
         if !pod.awaits_node() {
             self.waiters.dismiss(&pod.key, pod.uid);
         }
-        let key = pod.key.clone();
-        let id = match self.pods.id(&key) {
+        let id = match self.pods.id(&pod.key) {
             Some(id) => {
                 self.unindex_pod(id);
                 if let Some(old) = self.pods.get_mut(id) {
@@ -34,7 +41,7 @@ impl State {
                 }
                 id
             }
-            None => self.pods.insert(key, pod),
+            None => self.pods.insert(pod),
         };
         self.index_pod(id);
         for claim in self

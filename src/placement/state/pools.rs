@@ -1,12 +1,20 @@
 use std::time::Duration;
 
 use super::label_index::site_tags;
-use super::{Kind, PoolId, PoolIds, State, Timer, set_membership};
+use super::{Keyed, Kind, PoolId, PoolIds, State, Timer, set_membership};
 use crate::placement::ledger::{Charge, Payer, Surroundings, Totals};
 use crate::placement::*;
 
 /// How soon a pool is measured again when only open offers kept its size from falling.
 const REMEASURE: Duration = Duration::from_millis(500);
+
+impl Keyed for Pool {
+    type Key = PoolKey;
+
+    fn key(&self) -> &PoolKey {
+        &self.key
+    }
+}
 
 impl State {
     pub(super) fn put_reports(&mut self, kind: Kind, key: Key, reports: Vec<Report>, now: Time) {
@@ -59,7 +67,7 @@ impl State {
     }
 
     fn add_pool(&mut self, key: PoolKey, kind: Kind) -> PoolId {
-        let id = self.pools.insert(key.clone(), Pool::new(key.clone(), kind));
+        let id = self.pools.insert(Pool::new(key.clone(), kind));
         self.pools_by_site.insert(site_tags(&key.site), id);
         self.families.entry((key.source.clone(), key.site.clone())).or_default().push(id);
         self.announce_pool(id, &key, true);
@@ -120,13 +128,16 @@ impl State {
                 self.frozen_pools.insert(id);
                 continue;
             }
-            let family =
-                self.families.get(&(pool.key.source.clone(), pool.key.site.clone())).cloned().unwrap_or_default();
+            let family = self.family_of(pool);
             for member in &family {
                 self.dirty_pools.remove(member);
             }
             self.settle_family(&family, now);
         }
+    }
+
+    pub(super) fn family_of(&self, pool: &Pool) -> PoolIds {
+        self.families.get(&(pool.key.source.clone(), pool.key.site.clone())).cloned().unwrap_or_default()
     }
 
     fn settle_family(&mut self, family: &[PoolId], now: Time) {
@@ -149,7 +160,7 @@ impl State {
         let all_proven =
             |id: &PoolId| proven(id) && self.pools.get(*id).is_some_and(|pool| pool.twins.iter().all(proven));
         for id in family.iter().copied().filter(all_proven).collect::<PoolIds>() {
-            if self.pools.get_mut(id).is_some_and(|pool| pool.make_sure(|_, _| true)) {
+            if self.pools.get_mut(id).is_some_and(|pool| pool.make_sure(now, |_, _| true)) {
                 self.dirty_pools.insert(id);
             }
         }
@@ -207,23 +218,6 @@ impl State {
 
     fn shared_totals(&self, pool: &Pool) -> Totals {
         self.with_twins(pool).map(|pool| pool.totals).sum()
-    }
-
-    /// The pool's size alone and if shared, as the newest records have them.
-    fn recorded_sizes(&self, pool: &Pool) -> [Option<u64>; 2] {
-        let newest = |pool: &Pool| {
-            // A claim that the driver refused keeps the record of its former node for a moment.
-            let on_site = |record: &&Record| {
-                self.nodes.find(&record.node).is_some_and(|it| pool.key.site.contains(&it.node.labels))
-            };
-            let records =
-                pool.charges.iter().filter_map(|charge| self.claim_behind(charge.payer)?.record()).filter(on_site);
-            let about_pool =
-                |record: &&Record| record.pool.as_ref() == Some(&pool.key.name) && record.pool_bytes.is_some();
-            records.filter(about_pool).max_by_key(|record| record.time).cloned()
-        };
-        let shared = self.with_twins(pool).filter_map(newest).max_by_key(|record| record.time);
-        [newest(pool).and_then(|it| it.pool_bytes), shared.and_then(|it| it.shared_bytes.or(it.pool_bytes))]
     }
 
     pub(in crate::placement) fn claim_behind(&self, payer: Payer) -> Option<&ClaimEntry> {

@@ -104,7 +104,7 @@ impl State {
         let mut wanted = Vec::new();
         if let Some(node) = entry.home.filter(|_| !entry.claim.terminating) {
             let stand_in = |pod, presence| StandIn { claim: entry.claim.key.clone(), node, pod, presence };
-            for pod in self.present_users(entry) {
+            for pod in self.present_users(&entry.claim.key, entry.occupant.as_ref()) {
                 let bound = pod.node.is_some() && pod.is_active();
                 let presence = if bound { Presence::Bound } else { Presence::Unbound { offered_at: entry.offered_at } };
                 wanted.push(stand_in(pod.occupant(), presence));
@@ -129,23 +129,27 @@ impl State {
 
     /// The kubelet marks every pod Succeeded or Failed just before it lets a deletion through. Such a pod is leaving,
     /// not done, unless it had finished before it was deleted and so is no longer the occupant.
-    fn present_users<'a>(&'a self, entry: &'a ClaimEntry) -> impl Iterator<Item = &'a Pod> {
-        let is_occupant = |pod: &Pod| entry.occupant.as_ref().is_some_and(|occupant| occupant.uid == pod.uid);
-        self.users_of(&entry.claim.key).filter(move |pod| !pod.finished || (pod.terminating && is_occupant(pod)))
+    fn present_users<'a>(
+        &'a self,
+        claim: &Key,
+        occupant: Option<&Occupant>,
+    ) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let occupant = occupant.map(|occupant| occupant.uid);
+        self.users_of(claim).filter(move |pod| !pod.finished || (pod.terminating && occupant == Some(pod.uid)))
     }
 
     fn refresh_occupant(&mut self, id: ClaimId, now: Time) {
         let Some(entry) = self.claims.get(id) else { return };
         let rank = |pod: &&Pod| (pod.is_active(), !pod.rules.anti_affinity.is_empty(), Reverse(pod.key.name.clone()));
-        let present = self.present_users(entry).max_by_key(rank).map(Pod::occupant);
-        let has_met_pod = entry.has_met_pod || present.is_some();
-        let (occupant, absent_since) = match present {
-            Some(pod) => (Some(pod), None),
-            None => {
-                let (occupant, since) = self.absent_occupant(entry, now);
-                (occupant, Some(since))
-            }
+        let present = |known: Option<&Occupant>| {
+            Some((Some(self.present_users(&entry.claim.key, known).max_by_key(rank)?.occupant()), None))
         };
+        let (occupant, absent_since) = present(entry.occupant.as_ref()).unwrap_or_else(|| {
+            let (recorded, since) = self.absent_occupant(entry, now);
+            // After a restart, only the record tells a pod that is leaving from one that was done.
+            present(recorded.as_ref()).unwrap_or((recorded, Some(since)))
+        });
+        let has_met_pod = entry.has_met_pod || absent_since.is_none();
         if let Some(at) = entry.offered_at.filter(|_| entry.claim.owner.is_some() && !has_met_pod && occupant.is_some())
         {
             self.timers.add(Timer::Claim(id), at + VIEW_SKEW);

@@ -1,5 +1,5 @@
 use super::label_index::site_tags;
-use super::{ClaimId, NodeId, PoolIds, Reach, State, VolumeId, kinds, set_membership};
+use super::{ClaimId, Keyed, NodeId, PoolIds, Reach, State, VolumeId, kinds, set_membership};
 use crate::placement::ledger::{Basis, Carved, Charge, Leftover, Payer};
 use crate::placement::*;
 
@@ -10,7 +10,16 @@ pub struct VolumeEntry {
     pub pools: PoolIds,
     sized_at: Time,
     asked_at: Option<Time>,
-    leaving_since: Option<Time>,
+    /// How far it is on its way out, and since when.
+    leaving: Option<(Exit, Time)>,
+}
+
+/// Each step may take a lag.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    /// Only terminating pods keep its claim from being deleted.
+    AwaitsPods,
+    Abandoned,
 }
 
 impl VolumeEntry {
@@ -24,6 +33,14 @@ impl VolumeEntry {
             Reach::One(node) if self.is_tied() => Some(node),
             _ => None,
         }
+    }
+}
+
+impl Keyed for VolumeEntry {
+    type Key = Name;
+
+    fn key(&self) -> &Name {
+        &self.volume.name
     }
 }
 
@@ -49,10 +66,8 @@ impl State {
                     Some(_) if self.views.is_fresh(kinds::VOLUMES, now) => now,
                     Some(_) => volume.created.min(now),
                 };
-                let (name, pools) = (volume.name.clone(), PoolIds::new());
-                let entry =
-                    VolumeEntry { volume, reach: Reach::Nowhere, pools, sized_at, asked_at: None, leaving_since: None };
-                self.volumes.insert(name, entry)
+                let (reach, pools) = (Reach::Nowhere, PoolIds::new());
+                self.volumes.insert(VolumeEntry { volume, reach, pools, sized_at, asked_at: None, leaving: None })
             }
         };
         self.index_volume(id);
@@ -142,9 +157,8 @@ impl State {
         let volume = &entry.volume;
         let claim = self.claim_of(volume).and_then(|id| self.claims.get(id));
         let class = volume.class.as_ref().and_then(|class| self.classes.get(class)).filter(|class| class.metered);
-        let abandoned = claim.map_or(volume.claim_uid.is_some(), |claim| self.is_abandoned(&claim.claim));
-        let leaving = !volume.retained && (volume.released || abandoned);
-        let leaving_since = leaving.then(|| entry.leaving_since.unwrap_or(now));
+        let leaving = (self.exit_of(volume, claim.map(|it| &it.claim)))
+            .map(|exit| entry.leaving.filter(|(before, _)| *before == exit).unwrap_or((exit, now)));
         // A request for growth says nothing about the size that the volume has already.
         let fulfilled = claim.filter(|it| it.claim.spec.bytes <= volume.bytes);
         let asked_at = entry.asked_at.max(fulfilled.and_then(|claim| claim.asked_at));
@@ -159,8 +173,9 @@ impl State {
                 asked_at,
                 moves_figure: class.provisioning() == Provisioning::Thick,
                 retained: volume.retained,
+                ephemeral: claim.is_some_and(|it| it.claim.owner.is_some()),
                 doomed: volume.released && !volume.retained,
-                leaving_since,
+                leaving_since: leaving.map(|(_, since)| since),
                 sure: 0,
             };
             let lag = class.lag(self.pools.get(*pool)?);
@@ -170,12 +185,24 @@ impl State {
         let claim_uid = volume.claim_uid;
 
         let Some(entry) = self.volumes.get_mut(id) else { return false };
-        (entry.leaving_since, entry.asked_at) = (leaving_since, asked_at);
+        (entry.leaving, entry.asked_at) = (leaving, asked_at);
         let before = std::mem::replace(&mut entry.pools, pools.clone());
         if let Some(uid) = claim_uid.filter(|_| before.is_empty()) {
             self.edit_pools(&pools, |pool| pool.remnants.retain(|remnant| remnant.kind != Leftover::Abandoned(uid)));
         }
         self.set_charges(Payer::Volume(id), &before, charges)
+    }
+
+    fn exit_of(&self, volume: &Volume, claim: Option<&Claim>) -> Option<Exit> {
+        match claim {
+            _ if volume.retained => None,
+            _ if volume.released => Some(Exit::Abandoned),
+            None => volume.claim_uid.map(|_| Exit::Abandoned),
+            Some(claim) if claim.terminating || claim.owner.is_some() => self
+                .users_of(&claim.key)
+                .try_fold(Exit::Abandoned, |_, pod| pod.terminating.then_some(Exit::AwaitsPods)),
+            Some(_) => None,
+        }
     }
 
     fn pools_holding(&self, entry: &VolumeEntry, class: &ClassEntry) -> PoolIds {

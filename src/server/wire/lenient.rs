@@ -8,6 +8,7 @@ use compact_str::CompactString;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use smallvec::SmallVec;
 
 /// Ten times what Kubernetes supports.
 const MAX_ENTRIES: usize = 50_000;
@@ -60,7 +61,11 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Lowered<A> {
     }
 }
 
-fn push<T, E: de::Error>(entries: &mut Vec<T>, entry: T) -> Result<(), E> {
+/// Most of the thousands of lists of victims in a request have one entry.
+pub type Items<T> = SmallVec<[T; 1]>;
+
+#[inline]
+fn push<T, E: de::Error>(entries: &mut Items<T>, entry: T) -> Result<(), E> {
     if entries.len() == MAX_ENTRIES {
         return Err(E::custom(format_args!("more than the limit of {MAX_ENTRIES} entries")));
     }
@@ -69,11 +74,11 @@ fn push<T, E: de::Error>(entries: &mut Vec<T>, entry: T) -> Result<(), E> {
 }
 
 /// A JSON array of bounded length.
-pub struct List<T>(pub Vec<T>);
+pub struct List<T>(pub Items<T>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(Vec::new()))
+        deserializer.deserialize_seq(Self(Items::new()))
     }
 }
 
@@ -93,11 +98,11 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
 }
 
 /// A JSON object of bounded length, in its own order.
-pub struct Entries<K, V>(pub Vec<(K, V)>);
+pub struct Entries<K, V>(pub Items<(K, V)>);
 
 impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Entries<K, V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::new()))
+        deserializer.deserialize_map(Self(Items::new()))
     }
 }
 

@@ -98,7 +98,7 @@ pub fn prioritize_reply(request: &NodesRequest<'_>, scores: &[u8]) -> Reply {
     vec![out.into()]
 }
 
-pub fn preempt_reply<'a>(kept: impl Iterator<Item = &'a Victims<'a>>) -> Reply {
+pub fn preempt_reply<'a, 'b: 'a>(kept: impl Iterator<Item = &'a Victims<'b>>) -> Reply {
     let mut out = br#"{"NodeNameToMetaVictims":{"#.to_vec();
     push_joined(&mut out, kept, |out, victims| {
         push_string(out, &victims.node.0);

@@ -1,7 +1,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::lenient::{AnyCase, Entries, List, Str, check_depth, name_of};
+use super::lenient::{AnyCase, Entries, Items, List, Str, check_depth, name_of};
 use crate::cluster::{Binding, PodManifest};
 use crate::manifest::{Manifest, from_json};
 use crate::placement::{Key, Pod};
@@ -40,9 +40,9 @@ fn parse_pod(raw: Option<&RawValue>) -> Result<Pod, String> {
 /// For filter and prioritize.
 pub struct NodesRequest<'a> {
     pub pod: Pod,
-    pub names: Vec<Str<'a>>,
+    pub names: Items<Str<'a>>,
     /// In the order of `names`, if the request carried whole Nodes.
-    pub whole: Option<Vec<&'a RawValue>>,
+    pub whole: Option<Items<&'a RawValue>>,
 }
 
 impl<'a> NodesRequest<'a> {
@@ -61,7 +61,7 @@ impl<'a> NodesRequest<'a> {
         }
         let args: Args<'a> = parse(body)?;
         let pod = parse_pod(args.pod)?;
-        let whole = args.nodes.map(|nodes| nodes.0.items.map_or(Vec::new(), |items| items.0));
+        let whole = args.nodes.map(|nodes| nodes.0.items.map_or(Items::new(), |items| items.0));
         match (args.nodenames, whole) {
             (Some(names), whole) if !names.0.is_empty() || whole.is_none() => {
                 Ok(Self { pod, names: names.0, whole: None })
@@ -88,7 +88,7 @@ pub struct PreemptRequest<'a> {
 
 pub struct Victims<'a> {
     pub node: Str<'a>,
-    pub uids: Vec<Str<'a>>,
+    pub uids: Items<Str<'a>>,
     pub pdb_violations: i64,
 }
 
@@ -133,7 +133,7 @@ impl<'a> PreemptRequest<'a> {
             let victims: Option<AnyCase<OnNode<'a>>> = from_json(raw.get()).map_err(|error| on_node(&error))?;
             let (pods, violations) = victims.map_or((None, None), |it| (it.0.pods, it.0.numpdbviolations));
             let uids = pods.into_iter().flat_map(|pods| pods.0).map(|AnyCase(it)| it.uid.or_else(|| it.metadata?.uid));
-            let uids: Vec<_> = uids.collect::<Option<_>>().ok_or_else(|| on_node("a victim has no UID"))?;
+            let uids: Items<_> = uids.collect::<Option<_>>().ok_or_else(|| on_node("a victim has no UID"))?;
             total += uids.len();
             if total > MAX_VICTIMS {
                 return Err(format!("more than the limit of {MAX_VICTIMS} victims"));
