@@ -4,6 +4,7 @@
 //!
 //! All pods are queued before the scheduler starts, and the driver is paused, so the rate is the scheduler's own:
 //! from its first choice of a node to its last. Afterwards Berth's pods are provisioned and bound, to count its writes.
+//! With `--until-bound` the driver runs, and the rate counts from the first choice to the last bind.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
@@ -38,6 +39,7 @@ const ZONES: usize = 3;
 /// The class whose driver has turned the scheduler's own check on.
 const CHECKED_CLASS: &str = "checked";
 const WRITE_KINDS: [&str; 4] = ["record", "bind", "wake", "event"];
+const PROCESSES: [&str; 5] = ["scheduler", "API server", "etcd", "controllers", "Berth"];
 const CLIENT_THREADS: usize = 4;
 
 #[derive(Parser)]
@@ -58,6 +60,9 @@ struct Options {
     /// A measurement ends after this many seconds, with the pods placed until then
     #[arg(long, default_value_t = 30)]
     seconds: u64,
+    /// Lets the driver run, and times the pods until they are bound. The built-in check's class has no driver
+    #[arg(long, requires = "subjects")]
+    until_bound: bool,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -93,6 +98,8 @@ enum Subject {
 struct Sample {
     placed: usize,
     pods_per_second: f64,
+    /// Of each of [`PROCESSES`] for one pod, while the rate was measured.
+    cpu_milliseconds: [f64; PROCESSES.len()],
     /// Only with Berth, and only if every pod was placed in time.
     cost: Option<Cost>,
 }
@@ -109,6 +116,7 @@ fn main() {
         return;
     }
     let options = Options::parse();
+    assert!(!(options.until_bound && options.subjects.contains(&Subject::BuiltIn)), "give --subjects berth");
     let Options { nodes, pods, rounds, workload, .. } = options;
     let mut subjects = [Subject::NoCheck].iter().chain(&options.subjects).copied().sorted().dedup().collect_vec();
     let bench = Bench::set_up(options);
@@ -165,17 +173,14 @@ impl Bench {
         let berth = (subject == Subject::Berth).then(|| Berth::start(&self.plane, &self.berth_kubeconfig, &[]));
         let idle_cpu = berth.as_ref().map(|berth| berth.process.cpu_time());
 
-        let (scheduler, choices) = self.run_scheduler(berth.as_ref());
-        let placed = choices.len();
-        let (first, last) = choices.into_iter().minmax().into_option().unwrap();
-        assert!(placed > 1, "{subject:?} placed too few pods to be timed; raise --seconds");
-        let pods_per_second = (placed - 1) as f64 / (last - first).as_secs_f64();
-        let cost =
-            berth.as_ref().zip(idle_cpu).filter(|_| placed == pods).map(|(berth, idle)| self.bind_all(berth, idle));
+        let (scheduler, mut sample) = self.run_scheduler(berth.as_ref());
+        let all_placed = sample.placed == pods;
+        sample.cost =
+            berth.as_ref().zip(idle_cpu).filter(|_| all_placed).map(|(berth, idle)| self.bind_all(berth, idle));
 
         drop((scheduler, berth));
         self.clear();
-        Sample { placed, pods_per_second, cost }
+        sample
     }
 
     fn pod(&self, subject: Subject, index: usize) -> Pod {
@@ -189,22 +194,38 @@ impl Bench {
         }
     }
 
-    /// Starts a scheduler, and returns it with the time at which each pod was seen to get a node.
-    fn run_scheduler(&self, berth: Option<&Berth>) -> (Process, Vec<Instant>) {
-        let choices = Arc::new(Mutex::new(HashMap::new()));
-        let seen = choices.clone();
-        let path = if self.options.workload == Workload::NoClaims { PODS } else { CLAIMS };
-        let _watch = Watch::start(&self.plane.api, path, move |object| {
-            if annotation(object, SELECTED_NODE).is_some() || object["spec"]["nodeName"].is_string() {
-                seen.lock().entry(name_of(object).to_owned()).or_insert_with(Instant::now);
-            }
-        });
+    /// Starts a scheduler, and times it.
+    fn run_scheduler(&self, berth: Option<&Berth>) -> (Process, Sample) {
+        let Self { options, plane, .. } = self;
+        let has_claims = options.workload != Workload::NoClaims;
+        let choices = Arrivals::watch(plane, if has_claims { CLAIMS } else { PODS });
+        let binds = options.until_bound.then(|| Arrivals::watch(plane, PODS));
+        if options.until_bound {
+            self.driver.resume();
+        }
         let extenders: Value = berth.iter().map(|berth| berth.extender()).collect();
-        let scheduler = scheduler::start(&self.plane, &json!({"extenders": extenders}));
-        wait_until("the first pod to get a node", || !choices.lock().is_empty());
-        poll(Duration::from_secs(self.options.seconds), || (choices.lock().len() == self.options.pods).then_some(()));
-        let times = choices.lock().values().copied().collect();
-        (scheduler, times)
+        let scheduler = scheduler::start(plane, &json!({"extenders": extenders}));
+        let cpu = || {
+            let own = [&scheduler, &plane.api_server, &plane.etcd, &plane.controller_manager].map(Some);
+            let all = own.into_iter().chain([berth.map(|berth| &berth.process)]);
+            all.map(|process| process.map_or(0.0, |it| it.cpu_time().as_secs_f64() * 1000.0)).collect_vec()
+        };
+
+        wait_until("the first pod to get a node", || !choices.times().is_empty());
+        let ends = binds.as_ref().unwrap_or(&choices);
+        let (before, placed_before) = (cpu(), ends.times().len());
+        poll(Duration::from_secs(options.seconds), || (ends.times().len() == options.pods).then_some(()));
+        let (after, times) = (cpu(), ends.times());
+        let placed = times.len();
+        assert!(placed > placed_before.max(1), "too few pods were placed to be timed; raise --seconds or --pods");
+        let span = *times.iter().max().unwrap() - choices.times().into_iter().min().unwrap();
+        let sample = Sample {
+            placed,
+            pods_per_second: (placed - 1) as f64 / span.as_secs_f64(),
+            cpu_milliseconds: std::array::from_fn(|at| (after[at] - before[at]) / (placed - placed_before) as f64),
+            cost: None,
+        };
+        (scheduler, sample)
     }
 
     fn bind_all(&self, berth: &Berth, idle_cpu: Duration) -> Cost {
@@ -243,6 +264,29 @@ impl Bench {
     }
 }
 
+/// When each claim or pod was first seen to have a node.
+struct Arrivals {
+    seen: Arc<Mutex<HashMap<String, Instant>>>,
+    _watch: Watch,
+}
+
+impl Arrivals {
+    fn watch(plane: &ControlPlane, path: &'static str) -> Self {
+        let seen = Arc::new(Mutex::new(HashMap::new()));
+        let own = seen.clone();
+        let _watch = Watch::start(&plane.api, path, move |object| {
+            if annotation(object, SELECTED_NODE).is_some() || object["spec"]["nodeName"].is_string() {
+                own.lock().entry(name_of(object).to_owned()).or_insert_with(Instant::now);
+            }
+        });
+        Self { seen, _watch }
+    }
+
+    fn times(&self) -> Vec<Instant> {
+        self.seen.lock().values().copied().collect()
+    }
+}
+
 fn report(samples: &BTreeMap<Subject, Vec<Sample>>) {
     println!("\nmedians        pods/s   of the ceiling   (each round's own)");
     for (subject, rounds) in samples {
@@ -252,9 +296,17 @@ fn report(samples: &BTreeMap<Subject, Vec<Sample>>) {
         let (name, rate, ratio) = (format!("{subject:?}"), median(rates), median(ratios.iter().copied()));
         println!("{name:<10} {rate:>10.2} {ratio:>16.3}   {ratios:.3?}");
     }
+    println!("\nCPU ms a pod{}", PROCESSES.iter().format_with("", |name, write| write(&format_args!("{name:>13}"))));
+    for (subject, rounds) in samples {
+        let of = |at: usize| format!("{:>13.1}", median(rounds.iter().map(|sample| sample.cpu_milliseconds[at])));
+        println!("{:<12}{}", format!("{subject:?}"), (0..PROCESSES.len()).map(of).join(""));
+    }
     let costs = samples.values().flatten().filter_map(|sample| sample.cost.as_ref()).collect_vec();
     if !costs.is_empty() {
-        println!("\nBerth, for each pod: {:.2} ms of CPU", median(costs.iter().map(|cost| cost.cpu_milliseconds)));
+        println!(
+            "\nBerth, for each pod until it is bound: {:.2} ms of CPU",
+            median(costs.iter().map(|cost| cost.cpu_milliseconds))
+        );
         for (index, kind) in WRITE_KINDS.iter().enumerate() {
             println!("  {:.2} {kind} writes", median(costs.iter().map(|cost| cost.writes[index])));
         }

@@ -269,7 +269,7 @@ impl Soak {
         let [early, late] = [1, 3].map(|nth| median(self.memory.iter().skip(nth * quarter).take(quarter).copied()));
         let rests = self.rests.iter().map(Duration::as_secs_f64).collect_vec();
         let metrics = self.stage.berth.metrics();
-        let repairs = metrics.sum("berth_repairs_total", &[]);
+        let repairs = metrics.value("berth_repairs_total", &[]).unwrap();
 
         println!();
         println!("minutes                {:.1}", self.started.elapsed().as_secs_f64() / 60.0);

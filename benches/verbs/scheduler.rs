@@ -110,6 +110,7 @@ impl<'a> Scheduler<'a> {
 
         let reply = self.ask(Case::Prioritize, by_name(&pod, &passed)).await?;
         let priorities: Vec<Priority> = serde_json::from_slice(&reply)?;
+        ensure!(priorities.len() == passed.len(), "prioritize lost nodes, although their disks differ");
         let node = priorities.iter().max_by_key(|priority| priority.score).context("prioritize scored no node")?.host;
 
         self.cluster.pin(replica, node);
