@@ -106,6 +106,11 @@ impl Api {
         Ok(Self(Arc::new(Inner { kubeconfig, client, connected_at: Mutex::new(Instant::now()) })))
     }
 
+    /// The same server over other connections, or over these if the credentials cannot be read again.
+    pub async fn apart(&self) -> Self {
+        Self::new(self.0.kubeconfig.clone()).await.unwrap_or_else(|_| self.clone())
+    }
+
     pub fn default_namespace(&self) -> String {
         self.0.client.load().default_namespace().to_owned()
     }

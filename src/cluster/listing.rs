@@ -99,7 +99,7 @@ impl Cluster {
         .await;
         self.note_access("list", resource.kind, &result);
         if result.is_ok() {
-            self.with(|state, now| state.retain(resource.kind, &listed, now));
+            self.with(|state, now| state.retain(resource.kind, listed, now));
         }
         result
     }
@@ -108,7 +108,7 @@ impl Cluster {
         let (mut state, now) = self.lock();
         if state.views.get(kind) != View::Absent {
             state.set_view(kind, View::Absent, now);
-            state.retain(kind, &Listed::default(), now);
+            state.retain(kind, Listed::default(), now);
         }
     }
 

@@ -66,13 +66,15 @@ impl Cluster {
     }
 
     /// Starts the tasks that keep the view current and carry out duties. None of them ever ends.
-    pub fn run(self: &Arc<Self>) -> JoinSet<()> {
+    pub async fn run(self: &Arc<Self>) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         tasks.spawn(housekeeping::run(self.clone()));
         if let Store::Api(api) = &self.store {
             tasks.spawn(events::run(self.clone(), api.clone()));
+            // A connection keeps the buffer that a page of a list needed, so the watches' many are spared that.
+            let for_lists = api.apart().await;
             for resource in resources() {
-                tasks.spawn(watch::run(self.clone(), api.clone(), resource));
+                tasks.spawn(watch::run(self.clone(), api.clone(), for_lists.clone(), resource));
             }
         }
         tasks

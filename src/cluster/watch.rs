@@ -36,6 +36,7 @@ struct Event<'a> {
 struct Watcher {
     cluster: Arc<Cluster>,
     api: Api,
+    for_lists: Api,
     resource: &'static Resource,
     /// Absent when a list is needed.
     version: Option<Text>,
@@ -43,8 +44,9 @@ struct Watcher {
     failures: u32,
 }
 
-pub async fn run(cluster: Arc<Cluster>, api: Api, resource: &'static Resource) {
-    let mut watcher = Watcher { cluster: cluster.clone(), api, resource, version: None, caught_up: false, failures: 0 };
+pub async fn run(cluster: Arc<Cluster>, api: Api, for_lists: Api, resource: &'static Resource) {
+    let mut watcher =
+        Watcher { cluster: cluster.clone(), api, for_lists, resource, version: None, caught_up: false, failures: 0 };
     loop {
         tokio::select! {
             biased;
@@ -76,7 +78,7 @@ impl Watcher {
         };
         let again =
             self.cluster.with(|state, _| state.views.get(kind) != View::Absent && state.views.was_ever_whole(kind));
-        self.version = Some(self.cluster.list(&self.api, self.resource, &appeared).await?);
+        self.version = Some(self.cluster.list(&self.for_lists, self.resource, &appeared).await?);
         self.caught_up = false;
         self.cluster.set_view(kind, View::Listed);
         if again {

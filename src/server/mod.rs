@@ -64,7 +64,7 @@ pub async fn serve(cluster: Arc<Cluster>, options: Options, announce: impl FnOnc
     }
 
     let (stop, connections) = (CancellationToken::new(), TaskTracker::new());
-    let mut tasks = cluster.run();
+    let mut tasks = cluster.run().await;
     tasks.spawn(tls.watch());
     for listener in listeners {
         connections.spawn(listener.run(stop.clone(), connections.clone()));

@@ -160,7 +160,7 @@ impl World {
         }
         let now = self.now;
         let Some(state) = &mut self.extender.state else { return };
-        state.retain(kind, &listed, now);
+        state.retain(kind, listed, now);
         state.set_view(kind, View::Listed, now);
         let watch = self.api.watches.get_mut(kind).unwrap();
         watch.open = true;

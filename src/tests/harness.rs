@@ -97,7 +97,7 @@ impl Cluster {
             listed.insert(&key);
             self.state.put(kind, key, object, self.now);
         }
-        self.state.retain(kind, &listed, self.now);
+        self.state.retain(kind, listed, self.now);
         self.set_view(kind, View::Listed);
     }
 

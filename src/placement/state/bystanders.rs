@@ -5,10 +5,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use super::{Keyed, State};
-use crate::placement::{Key, Labels, Name, Pod, Set, Uid};
+use crate::placement::{Key, Labels, Name, Pod, Uid};
 
 /// Stands for a key without keeping its text. The seed is secret, so a collision cannot be arranged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fingerprint(u64);
 
 impl From<&Key> for Fingerprint {
@@ -18,17 +18,18 @@ impl From<&Key> for Fingerprint {
     }
 }
 
-/// The objects that one list had.
+/// The objects that one list had. A hash set would take three times the memory while it grows.
 #[derive(Default)]
-pub struct Listed(Set<Fingerprint>);
+pub struct Listed(Vec<Fingerprint>);
 
 impl Listed {
     pub fn insert(&mut self, key: &Key) {
-        self.0.insert(key.into());
+        self.0.push(key.into());
     }
 
-    pub(super) fn contains(&self, fingerprint: Fingerprint) -> bool {
-        self.0.contains(&fingerprint)
+    pub(super) fn into_test(mut self) -> impl Fn(Fingerprint) -> bool {
+        self.0.sort_unstable();
+        move |fingerprint| self.0.binary_search(&fingerprint).is_ok()
     }
 }
 

@@ -191,16 +191,16 @@ impl State {
     }
 
     /// Ends a list: objects that were deleted while nobody watched get no event of their own.
-    pub fn retain(&mut self, kind: Kind, listed: &Listed, now: Time) {
+    pub fn retain(&mut self, kind: Kind, listed: Listed, now: Time) {
+        let is_listed = listed.into_test();
         if kind == kinds::CLAIMS {
             self.disputes.clear();
         }
         if kind == kinds::PODS {
-            let gone: Vec<_> =
-                self.bystanders.values().map(|it| it.fingerprint).filter(|it| !listed.contains(*it)).collect();
+            let gone: Vec<_> = self.bystanders.values().map(|it| it.fingerprint).filter(|it| !is_listed(*it)).collect();
             gone.into_iter().for_each(|fingerprint| self.remove_bystander(fingerprint));
         }
-        let unlisted = |key: &Key| !listed.contains(key.into());
+        let unlisted = |key: &Key| !is_listed(key.into());
         let mut gone: Vec<Key> = match kind {
             kinds::NODES => self.nodes.values().map(|it| Key::global(it.node.name.clone())).filter(unlisted).collect(),
             kinds::NAMESPACES => self.namespaces.keys().cloned().map(Key::global).filter(unlisted).collect(),
