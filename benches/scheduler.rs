@@ -11,7 +11,14 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+#[path = "verbs/connection.rs"]
+#[allow(dead_code, reason = "the echo needs only a part")]
+mod connection;
+#[path = "verbs/echo.rs"]
+mod echo;
+
 use std::collections::{BTreeMap, HashMap};
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
@@ -22,8 +29,9 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use echo::Echo;
 use support::api::{CLAIMS, PODS, VOLUMES, annotation, name_of};
-use support::berth::Berth;
+use support::berth::{Berth, extender_entry};
 use support::control_plane::ControlPlane;
 use support::driver::{Driver, Settings, Source};
 use support::process::Process;
@@ -39,7 +47,7 @@ const ZONES: usize = 3;
 /// The class whose driver has turned the scheduler's own check on.
 const CHECKED_CLASS: &str = "checked";
 const WRITE_KINDS: [&str; 4] = ["record", "bind", "wake", "event"];
-const PROCESSES: [&str; 5] = ["scheduler", "API server", "etcd", "controllers", "Berth"];
+const PROCESSES: [&str; 5] = ["scheduler", "API server", "etcd", "controllers", "extender"];
 const CLIENT_THREADS: usize = 4;
 
 #[derive(Parser)]
@@ -66,6 +74,8 @@ struct Options {
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
+    #[command(subcommand)]
+    role: Option<echo::Role>,
 }
 
 fn at_least(least: usize) -> clap::builder::RangedU64ValueParser<usize> {
@@ -89,6 +99,8 @@ enum Subject {
     /// The ceiling
     #[value(skip)]
     NoCheck,
+    /// An extender on Berth's stack that returns every node, watches nothing and does not bind
+    Echo,
     /// Berth, reading TopoLVM's annotations
     Berth,
     /// The scheduler's own CSIStorageCapacity check
@@ -100,7 +112,7 @@ struct Sample {
     pods_per_second: f64,
     /// Of each of [`PROCESSES`] for one pod, while the rate was measured.
     cpu_milliseconds: [f64; PROCESSES.len()],
-    /// Only with Berth, and only if every pod was placed in time.
+    /// Only with Berth in the first round, and only if every pod was placed in time.
     cost: Option<Cost>,
 }
 
@@ -110,13 +122,16 @@ struct Cost {
     writes: [f64; WRITE_KINDS.len()],
 }
 
-fn main() {
+fn main() -> anyhow::Result<()> {
     // `cargo test --all-targets` runs benchmarks too, but without this flag.
     if !std::env::args().any(|argument| argument == "--bench") {
-        return;
+        return Ok(());
     }
     let options = Options::parse();
-    assert!(!(options.until_bound && options.subjects.contains(&Subject::BuiltIn)), "give --subjects berth");
+    if let Some(echo::Role::Echo(options)) = options.role {
+        return echo::serve(options);
+    }
+    assert!(!(options.until_bound && options.subjects.contains(&Subject::BuiltIn)), "leave built-in out of --subjects");
     let Options { nodes, pods, rounds, workload, .. } = options;
     let mut subjects = [Subject::NoCheck].iter().chain(&options.subjects).copied().sorted().dedup().collect_vec();
     let bench = Bench::set_up(options);
@@ -125,7 +140,7 @@ fn main() {
     let mut samples: BTreeMap<Subject, Vec<Sample>> = BTreeMap::new();
     for round in 1..=rounds {
         for &subject in &subjects {
-            let sample = bench.measure(subject);
+            let sample = bench.measure(subject, round == 1);
             println!("round {round}: {subject:?} placed {} at {:.2} pods/s", sample.placed, sample.pods_per_second);
             samples.entry(subject).or_default().push(sample);
         }
@@ -133,6 +148,7 @@ fn main() {
         subjects.rotate_left(1);
     }
     report(&samples);
+    Ok(())
 }
 
 struct Bench {
@@ -166,21 +182,50 @@ impl Bench {
         Self { options, driver, berth_kubeconfig, plane }
     }
 
-    fn measure(&self, subject: Subject) -> Sample {
+    fn measure(&self, subject: Subject, with_cost: bool) -> Sample {
         let (api, pods) = (&self.plane.api, self.options.pods);
         self.driver.pause();
         in_parallel(pods, |index| drop(self.pod(subject, index).create(api)));
         let berth = (subject == Subject::Berth).then(|| Berth::start(&self.plane, &self.berth_kubeconfig, &[]));
+        let echo = (subject == Subject::Echo).then(|| self.start_echo());
+        self.wait_until_quiet();
         let idle_cpu = berth.as_ref().map(|berth| berth.process.cpu_time());
 
-        let (scheduler, mut sample) = self.run_scheduler(berth.as_ref());
-        let all_placed = sample.placed == pods;
-        sample.cost =
-            berth.as_ref().zip(idle_cpu).filter(|_| all_placed).map(|(berth, idle)| self.bind_all(berth, idle));
+        let extender = (berth.as_ref().map(|berth| (&berth.process, berth.extender())))
+            .or(echo.as_ref().map(|(echo, entry)| (&echo.process, entry.clone())));
+        let (scheduler, mut sample) = self.run_scheduler(extender);
+        let idle_cpu = idle_cpu.filter(|_| with_cost && sample.placed == pods);
+        sample.cost = berth.as_ref().zip(idle_cpu).map(|(berth, idle)| self.bind_all(berth, idle));
 
-        drop((scheduler, berth));
+        drop((scheduler, berth, echo));
         self.clear();
         sample
+    }
+
+    /// Also returns its entry for the scheduler's `extenders`.
+    fn start_echo(&self) -> (Echo, Value) {
+        let (authority, folder) = (&self.plane.authority, self.plane.folder().join("echo-tls"));
+        let server = authority.issue("echo");
+        fs::create_dir_all(&folder).unwrap();
+        for (from, to) in
+            [(&authority.certificate, "ca.crt"), (&server.certificate, "server.crt"), (&server.key, "server.key")]
+        {
+            fs::copy(from, folder.join(to)).unwrap();
+        }
+        let echo = Echo::start(&folder, None).unwrap();
+        let mut entry = extender_entry(echo.address(), &authority.certificate, &authority.issue("kube-scheduler"));
+        entry["bindVerb"] = "".into();
+        (echo, entry)
+    }
+
+    /// The controllers go on reacting to new pods and claims for a while, which would slow whoever starts first.
+    fn wait_until_quiet(&self) {
+        const GLANCE: Duration = Duration::from_millis(500);
+        wait_until("the API server to be idle", || {
+            let before = self.plane.api_server.cpu_time();
+            thread::sleep(GLANCE);
+            self.plane.api_server.cpu_time() - before < GLANCE / 10
+        });
     }
 
     fn pod(&self, subject: Subject, index: usize) -> Pod {
@@ -195,7 +240,7 @@ impl Bench {
     }
 
     /// Starts a scheduler, and times it.
-    fn run_scheduler(&self, berth: Option<&Berth>) -> (Process, Sample) {
+    fn run_scheduler(&self, extender: Option<(&Process, Value)>) -> (Process, Sample) {
         let Self { options, plane, .. } = self;
         let has_claims = options.workload != Workload::NoClaims;
         let choices = Arrivals::watch(plane, if has_claims { CLAIMS } else { PODS });
@@ -203,11 +248,11 @@ impl Bench {
         if options.until_bound {
             self.driver.resume();
         }
-        let extenders: Value = berth.iter().map(|berth| berth.extender()).collect();
-        let scheduler = scheduler::start(plane, &json!({"extenders": extenders}));
+        let (extender, entry) = extender.unzip();
+        let scheduler = scheduler::start(plane, &json!({"extenders": entry.as_slice()}));
         let cpu = || {
             let own = [&scheduler, &plane.api_server, &plane.etcd, &plane.controller_manager].map(Some);
-            let all = own.into_iter().chain([berth.map(|berth| &berth.process)]);
+            let all = own.into_iter().chain([extender]);
             all.map(|process| process.map_or(0.0, |it| it.cpu_time().as_secs_f64() * 1000.0)).collect_vec()
         };
 
@@ -301,14 +346,10 @@ fn report(samples: &BTreeMap<Subject, Vec<Sample>>) {
         let of = |at: usize| format!("{:>13.1}", median(rounds.iter().map(|sample| sample.cpu_milliseconds[at])));
         println!("{:<12}{}", format!("{subject:?}"), (0..PROCESSES.len()).map(of).join(""));
     }
-    let costs = samples.values().flatten().filter_map(|sample| sample.cost.as_ref()).collect_vec();
-    if !costs.is_empty() {
-        println!(
-            "\nBerth, for each pod until it is bound: {:.2} ms of CPU",
-            median(costs.iter().map(|cost| cost.cpu_milliseconds))
-        );
-        for (index, kind) in WRITE_KINDS.iter().enumerate() {
-            println!("  {:.2} {kind} writes", median(costs.iter().map(|cost| cost.writes[index])));
+    if let Some(cost) = samples.values().flatten().find_map(|sample| sample.cost.as_ref()) {
+        println!("\nBerth, for each pod until it is bound: {:.2} ms of CPU", cost.cpu_milliseconds);
+        for (writes, kind) in cost.writes.iter().zip(WRITE_KINDS) {
+            println!("  {writes:.2} {kind} writes");
         }
     }
 }

@@ -31,30 +31,36 @@ use crate::support::wait::wait_until;
 
 const LISTENING: &str = "listening";
 
+#[derive(clap::Subcommand)]
+pub enum Role {
+    #[command(hide = true)]
+    Echo(Options),
+}
+
 #[derive(clap::Args)]
 pub struct Options {
     listen: SocketAddr,
-    api: SocketAddr,
     tls_dir: PathBuf,
+    api: Option<SocketAddr>,
 }
 
 pub struct Echo {
-    _process: Process,
+    pub process: Process,
     port: Port,
 }
 
 impl Echo {
-    /// Runs this program again as the echo, with Berth's own certificates.
-    pub fn start(tls_dir: &Path, api: SocketAddr) -> anyhow::Result<Self> {
+    /// Runs this program again as the echo, with certificates named as Berth names its own. Without `api` it cannot bind.
+    pub fn start(tls_dir: &Path, api: Option<SocketAddr>) -> anyhow::Result<Self> {
         let port = Port::reserve();
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["--bench", "echo", &port.to_string(), &api.to_string()]).arg(tls_dir);
-        let mut process = Process::spawn("echo", tls_dir.parent().unwrap(), command);
+        command.args(["--bench", "echo", &port.to_string()]).arg(tls_dir).args(api.map(|api| api.to_string()));
+        let mut echo = Self { process: Process::spawn("echo", tls_dir.parent().unwrap(), command), port };
         wait_until("the echo to listen", || {
-            process.assert_running();
-            process.log().contains(LISTENING)
+            echo.process.assert_running();
+            echo.process.log().contains(LISTENING)
         });
-        Ok(Self { _process: process, port })
+        Ok(echo)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -69,21 +75,24 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let tls = rustls::ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
     let tls = tls.with_client_cert_verifier(clients).with_single_cert(chain, key)?;
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
-    let routes = Router::new()
+    let mut routes = Router::new()
         .route("/filter", post(filter))
         .route("/prioritize", post(prioritize))
         .route("/preempt", post(preempt))
-        .route("/bind", post(bind))
-        .layer(DefaultBodyLimit::disable())
-        .with_state(Arc::new(Mutex::new(Connection::plain(options.api).await?)));
+        .layer(DefaultBodyLimit::disable());
+    if let Some(api) = options.api {
+        routes = routes.route("/bind", post(bind).with_state(Arc::new(Mutex::new(Connection::plain(api).await?))));
+    }
     let listener = TcpListener::bind(options.listen).await?;
     println!("{LISTENING}");
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
-        let stream = TokioIo::new(acceptor.accept(stream).await?);
-        let service = TowerToHyperService::new(routes.clone());
-        tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(stream, service));
+        let (handshake, service) = (acceptor.accept(stream), TowerToHyperService::new(routes.clone()));
+        tokio::spawn(async move {
+            let stream = TokioIo::new(handshake.await?);
+            anyhow::Ok(hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await?)
+        });
     }
 }
 

@@ -18,7 +18,7 @@ mod round;
 mod scheduler;
 mod subject;
 
-use clap::{Parser, Subcommand, value_parser};
+use clap::{Parser, value_parser};
 
 #[derive(Parser)]
 #[command(about = "Measures Berth's verbs beside an echo server, in a mock cluster")]
@@ -35,13 +35,7 @@ struct Arguments {
     #[arg(long, hide = true)]
     bench: bool,
     #[command(subcommand)]
-    role: Option<Role>,
-}
-
-#[derive(Subcommand)]
-enum Role {
-    #[command(hide = true)]
-    Echo(echo::Options),
+    role: Option<echo::Role>,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -50,7 +44,7 @@ fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     let arguments = Arguments::parse();
-    if let Some(Role::Echo(options)) = arguments.role {
+    if let Some(echo::Role::Echo(options)) = arguments.role {
         return echo::serve(options);
     }
     if cfg!(debug_assertions) {

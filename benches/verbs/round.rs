@@ -93,7 +93,7 @@ async fn measure(
     let (never_placed, stateless) = (pending.pop().unwrap(), cluster.submit_stateless_pod());
     settle(berth).await?;
     api.take_calls();
-    let echo = Echo::start(&berth.tls_dir(), api.address)?;
+    let echo = Echo::start(&berth.tls_dir(), Some(api.address))?;
     let to_berth = Connection::mutual_tls(berth.address(), &berth.tls_dir()).await?;
     let mut scheduler =
         Scheduler::new(cluster, to_berth, Connection::mutual_tls(echo.address(), &berth.tls_dir()).await?);

@@ -101,8 +101,8 @@ fn tied_to(state: &State, node: NodeId) -> Vec<(Pod, TiedPod)> {
         let present = state.pods.find(&key).filter(|_| has_pod);
         let mut pod = present.cloned().unwrap_or_else(|| Pod::new(key.clone()));
         if let Some(absent) = claims.first().and_then(|entry| entry.occupant.clone()).filter(|_| present.is_none()) {
-            (pod.uid, pod.labels) = (absent.uid, absent.labels);
-            pod.rules = Shared::new(Rules { anti_affinity: absent.anti_affinity, ..Rules::default() });
+            (pod.uid, pod.labels) = (absent.uid, absent.labels.clone());
+            pod.rules = Shared::new(Rules { anti_affinity: absent.anti_affinity.clone(), ..Rules::default() });
         }
         // A rebuild should evict nobody.
         pod.may_preempt = false;

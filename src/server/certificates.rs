@@ -60,13 +60,15 @@ fn generate(listen: IpAddr) -> Result<[String; 5]> {
         params.use_authority_key_identifier_extension = true;
         Ok(params)
     };
-    let (mut ca, ca_key) = (params("berth-ca", Vec::new())?, KeyPair::generate()?);
+    // The scheduler opens connections all the time while it binds, and the default curve is many times slower.
+    let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
+    let (mut ca, ca_key) = (params("berth-ca", Vec::new())?, new_key()?);
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     ca.key_usages.push(KeyUsagePurpose::KeyCertSign);
     let ca_pem = ca.self_signed(&ca_key)?.pem();
     let issuer = Issuer::new(ca, ca_key);
     let leaf = |name, hosts, usage| -> Result<[String; 2]> {
-        let (mut params, key) = (params(name, hosts)?, KeyPair::generate()?);
+        let (mut params, key) = (params(name, hosts)?, new_key()?);
         params.extended_key_usages = vec![usage];
         Ok([key.serialize_pem(), params.signed_by(&key, &issuer)?.pem()])
     };

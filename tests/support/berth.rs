@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -33,6 +34,25 @@ pub fn command() -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// An entry for a scheduler's `extenders`, with all four verbs.
+pub fn extender_entry(address: SocketAddr, ca: &Path, client: &Identity) -> Value {
+    json!({
+        "urlPrefix": format!("https://{address}"),
+        "filterVerb": "filter",
+        "prioritizeVerb": "prioritize",
+        "preemptVerb": "preempt",
+        "bindVerb": "bind",
+        "weight": 1,
+        "nodeCacheCapable": true,
+        "enableHTTPS": true,
+        "tlsConfig": {
+            "caFile": ca,
+            "certFile": client.certificate,
+            "keyFile": client.key,
+        },
+    })
 }
 
 /// The answer to a filter request.
@@ -97,21 +117,7 @@ impl Berth {
 
     /// The entry for a scheduler's `extenders`.
     pub fn extender(&self) -> Value {
-        json!({
-            "urlPrefix": format!("https://{}", self.port),
-            "filterVerb": "filter",
-            "prioritizeVerb": "prioritize",
-            "preemptVerb": "preempt",
-            "bindVerb": "bind",
-            "weight": 1,
-            "nodeCacheCapable": true,
-            "enableHTTPS": true,
-            "tlsConfig": {
-                "caFile": self.ca,
-                "certFile": self.scheduler_identity.certificate,
-                "keyFile": self.scheduler_identity.key,
-            },
-        })
+        extender_entry(self.port.address(), &self.ca, &self.scheduler_identity)
     }
 
     /// Asks which of `nodes` fit the stored `pod`, as the scheduler would. This takes an offer.

@@ -29,7 +29,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let issuer = CertifiedIssuer::self_signed(params, new_key()).unwrap();
         let certificate = folder.join(format!("{name}.crt"));
         fs::write(&certificate, issuer.pem()).unwrap();
         Self { certificate, issuer, folder: folder.to_owned() }
@@ -46,11 +46,16 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, name);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         adjust(&mut params);
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         let file = |extension| self.folder.join(format!("{name}.{extension}"));
         let identity = Identity { certificate: file("crt"), key: file("key") };
         fs::write(&identity.certificate, params.signed_by(&key, &self.issuer).unwrap().pem()).unwrap();
         fs::write(&identity.key, key.serialize_pem()).unwrap();
         identity
     }
+}
+
+/// On the curve of the certificates that Berth and its chart make.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }

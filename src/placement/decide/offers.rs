@@ -204,7 +204,7 @@ impl Offers {
     }
 
     /// The claim has been placed. Returns when it was last on offer, and for whom.
-    pub fn fulfil(&mut self, claim: &Claim, node: Option<(NodeId, &NodeEntry)>) -> Option<(Time, Occupant)> {
+    pub fn fulfil(&mut self, claim: &Claim, node: Option<(NodeId, &NodeEntry)>) -> Option<(Time, Shared<Occupant>)> {
         let mut last = None;
         self.open.retain(|_, offer| {
             if offer.drop_hold(claim) {

@@ -102,19 +102,19 @@ impl Pod {
         !self.terminating && !self.finished
     }
 
-    pub fn occupant(&self) -> Occupant {
-        Occupant {
+    pub fn occupant(&self) -> Shared<Occupant> {
+        Shared::new(Occupant {
             name: self.key.name.clone(),
             uid: self.uid,
             labels: self.labels.clone(),
             priority: self.priority,
             anti_affinity: self.rules.anti_affinity.clone(),
-        }
+        })
     }
 }
 
 /// What a claim remembers of its pod: all that is needed to stand in for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Occupant {
     pub name: Name,

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Occupant, Time, Uid};
+use super::{Name, Occupant, Shared, Time, Uid};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 16 << 10;
@@ -31,7 +31,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retained_volumes: Option<NonZeroUsize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pod: Option<Occupant>,
+    pub pod: Option<Shared<Occupant>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absent_since: Option<Time>,
     #[serde(default)]
@@ -91,13 +91,16 @@ impl Record {
     }
 
     /// The part of a pod that a record has room for: without its rules if need be, or else nothing.
-    pub fn abridge(pod: &Occupant) -> Option<Occupant> {
+    pub fn abridge(pod: &Occupant) -> Option<Shared<Occupant>> {
         // The other fields, names of 253 bytes included, take well under this.
         const RESERVED: usize = 1 << 10;
         let fits = |pod: &Occupant| {
             pod.anti_affinity.len() <= MAX_TERMS
                 && serde_json::to_string(pod).is_ok_and(|text| text.len() + RESERVED <= MAX_BYTES)
         };
-        [pod.clone(), Occupant { anti_affinity: Default::default(), ..pod.clone() }].into_iter().find(fits)
+        [pod.clone(), Occupant { anti_affinity: Default::default(), ..pod.clone() }]
+            .into_iter()
+            .find(fits)
+            .map(Shared::new)
     }
 }

@@ -12,7 +12,7 @@ pub struct ClaimEntry {
     /// The node of a local claim that has one.
     pub home: Option<NodeId>,
     /// The pod that it stands in for, present or not.
-    pub occupant: Option<Occupant>,
+    pub occupant: Option<Shared<Occupant>>,
     pub absent_since: Option<Time>,
     /// The pools that its pin is charged to, the expected one first.
     pub(in crate::placement) pools: PoolIds,

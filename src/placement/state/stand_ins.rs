@@ -13,7 +13,7 @@ use crate::placement::*;
 pub struct StandIn {
     pub claim: Key,
     pub node: NodeId,
-    pub pod: Occupant,
+    pub pod: Shared<Occupant>,
     pub presence: Presence,
 }
 
@@ -104,7 +104,7 @@ impl State {
         let mut wanted = Vec::new();
         if let Some(node) = entry.home.filter(|_| !entry.claim.terminating) {
             let stand_in = |pod, presence| StandIn { claim: entry.claim.key.clone(), node, pod, presence };
-            for pod in self.present_users(&entry.claim.key, entry.occupant.as_ref()) {
+            for pod in self.present_users(&entry.claim.key, entry.occupant.as_deref()) {
                 let bound = pod.node.is_some() && pod.is_active();
                 let presence = if bound { Presence::Bound } else { Presence::Unbound { offered_at: entry.offered_at } };
                 wanted.push(stand_in(pod.occupant(), presence));
@@ -144,10 +144,10 @@ impl State {
         let present = |known: Option<&Occupant>| {
             Some((Some(self.present_users(&entry.claim.key, known).max_by_key(rank)?.occupant()), None))
         };
-        let (occupant, absent_since) = present(entry.occupant.as_ref()).unwrap_or_else(|| {
+        let (occupant, absent_since) = present(entry.occupant.as_deref()).unwrap_or_else(|| {
             let (recorded, since) = self.absent_occupant(entry, now);
             // After a restart, only the record tells a pod that is leaving from one that was done.
-            present(recorded.as_ref()).unwrap_or((recorded, Some(since)))
+            present(recorded.as_deref()).unwrap_or((recorded, Some(since)))
         });
         let has_met_pod = entry.has_met_pod || absent_since.is_none();
         if let Some(at) = entry.offered_at.filter(|_| entry.claim.owner.is_some() && !has_met_pod && occupant.is_some())
@@ -160,7 +160,7 @@ impl State {
     }
 
     /// Whom a claim without a pod stands in for, and since when it has had none.
-    fn absent_occupant(&self, entry: &ClaimEntry, now: Time) -> (Option<Occupant>, Time) {
+    fn absent_occupant(&self, entry: &ClaimEntry, now: Time) -> (Option<Shared<Occupant>>, Time) {
         let since = entry.absent_since.unwrap_or(now);
         if entry.claim.owner.is_some() {
             // An ephemeral claim's pod never returns, but may not have been heard of yet.
