@@ -6,6 +6,7 @@ mod answers;
 mod cli;
 mod cluster;
 mod config;
+mod crypto;
 mod drivers;
 #[cfg(fuzzing)]
 pub mod fuzzing;

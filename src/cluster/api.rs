@@ -47,6 +47,7 @@ impl Kubeconfig {
 
     async fn client(&self) -> anyhow::Result<kube::Client> {
         let config = self.load().await?;
+        let _already_installed = crate::crypto::provider().install_default();
         // A credential plugin runs while the client is built.
         tokio::task::spawn_blocking(|| kube::Client::try_from(config))
             .await?
@@ -116,7 +117,12 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str, deadline: Duration) -> Result<String, Error> {
-        self.call(Method::GET, path, None, deadline).await
+        self.get_into(String::new(), path, deadline).await
+    }
+
+    /// Like [`Self::get`], but in the memory of an earlier reply.
+    pub async fn get_into(&self, spent: String, path: &str, deadline: Duration) -> Result<String, Error> {
+        self.within(deadline, async { text_of(self.open(Method::GET, path, None).await?, spent).await }).await
     }
 
     /// A PATCH is a JSON merge patch.
@@ -127,11 +133,7 @@ impl Api {
         body: Option<&Value>,
         deadline: Duration,
     ) -> Result<String, Error> {
-        let exchange = async {
-            let bytes = read(self.open(method, path, body).await?).await?;
-            String::from_utf8(bytes).map_err(|error| Error::transport(&error))
-        };
-        self.within(deadline, exchange).await
+        self.within(deadline, async { text_of(self.open(method, path, body).await?, String::new()).await }).await
     }
 
     /// Returns the body of a successful reply, unread. The caller sets the deadline, with [`Self::within`].
@@ -147,7 +149,11 @@ impl Api {
             .map_err(|error| Error::transport(&error))?;
         let response = self.0.client.load_full().send(request).await.map_err(|error| Error::transport(&error))?;
         let (status, body) = (response.status(), response.into_body());
-        if status.is_success() { Ok(body) } else { Err(Error::from_status(Some(status.as_u16()), &read(body).await?)) }
+        if status.is_success() {
+            Ok(body)
+        } else {
+            Err(Error::from_status(Some(status.as_u16()), &read(body, Vec::new()).await?))
+        }
     }
 
     pub async fn within<T>(
@@ -179,8 +185,13 @@ impl Api {
     }
 }
 
-async fn read(body: Body) -> Result<Vec<u8>, Error> {
-    let (mut body, mut bytes) = (Limited::new(body, MAX_REPLY), Vec::new());
+async fn text_of(body: Body, spent: String) -> Result<String, Error> {
+    String::from_utf8(read(body, spent.into_bytes()).await?).map_err(|error| Error::transport(&error))
+}
+
+async fn read(body: Body, mut bytes: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let mut body = Limited::new(body, MAX_REPLY);
+    bytes.clear();
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| Error::transport(&*error))?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));

@@ -34,9 +34,9 @@ struct PageMeta {
 
 /// Returns the resource version from which to watch.
 pub async fn for_each_page(api: &Api, resource: &Resource, mut take: impl FnMut(&[&RawValue])) -> Result<Text, Error> {
-    let mut next = String::new();
+    let (mut next, mut text) = (String::new(), String::new());
     loop {
-        let text = api.get(&format!("{}?limit={PAGE_SIZE}{next}", resource.path()), PAGE_DEADLINE).await?;
+        text = api.get_into(text, &format!("{}?limit={PAGE_SIZE}{next}", resource.path()), PAGE_DEADLINE).await?;
         let page: Page<'_> =
             serde_json::from_str(&text).map_err(|_| Error::Transport("a list is not valid JSON".into()))?;
         take(&page.items);
