@@ -47,13 +47,13 @@ pub fn parse(text: &str) -> Result<Policies, Error> {
         if entry.key == "pool" {
             return Err(Error { line: entry.line, message: "pool: this belongs to a class, under `classes`".into() });
         }
-        entry.apply(&mut policies.default, "")?;
+        apply(entry, &mut policies.default, "")?;
     }
     for section in classes {
         for class in section.value.entries("classes", section.line)? {
             let (mut policy, path) = (policies.default.clone(), format!("classes.{}", abridge(&class.key, 253)));
             for entry in class.value.entries(&path, class.line)? {
-                entry.apply(&mut policy, &format!("{path}."))?;
+                apply(entry, &mut policy, &format!("{path}."))?;
             }
             policies.classes.insert(class.key.as_str().into(), policy);
         }
@@ -98,24 +98,22 @@ fn lag(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "no driver reports without delay; give 1s or more".into())
 }
 
-impl Entry {
-    fn apply(&self, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
-        let fail =
-            |why: String| Error { line: self.line, message: format!("{prefix}{}: {why}", abridge(&self.key, 100)) };
-        let Some((_, set)) = SETTINGS.iter().find(|(name, _)| *name == self.key) else {
-            let known = || SETTINGS.iter().map(|(name, _)| *name).chain(prefix.is_empty().then_some("classes"));
-            let hint = Some(suggestion(&self.key, known())).filter(|hint| !hint.is_empty());
-            return Err(fail(format!(
-                "unknown key{}",
-                hint.unwrap_or_else(|| format!("; the keys are {}", Vec::from_iter(known()).join(", ")))
-            )));
-        };
-        match &self.value {
-            Tree::Other(Value::Null) => Ok(()),
-            Tree::Other(Value::String(text)) => set(policy, abridge(text.trim(), 253).as_str()).map_err(fail),
-            Tree::Other(scalar @ (Value::Number(_) | Value::Bool(_))) => set(policy, &scalar.to_string()).map_err(fail),
-            _ => Err(fail("must be a single value".into())),
-        }
+fn apply(entry: &Entry, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
+    let fail =
+        |why: String| Error { line: entry.line, message: format!("{prefix}{}: {why}", abridge(&entry.key, 100)) };
+    let Some((_, set)) = SETTINGS.iter().find(|(name, _)| *name == entry.key) else {
+        let known = || SETTINGS.iter().map(|(name, _)| *name).chain(prefix.is_empty().then_some("classes"));
+        let hint = Some(suggestion(&entry.key, known())).filter(|hint| !hint.is_empty());
+        return Err(fail(format!(
+            "unknown key{}",
+            hint.unwrap_or_else(|| format!("; the keys are {}", Vec::from_iter(known()).join(", ")))
+        )));
+    };
+    match &entry.value {
+        Tree::Other(Value::Null) => Ok(()),
+        Tree::Other(Value::String(text)) => set(policy, abridge(text.trim(), 253).as_str()).map_err(fail),
+        Tree::Other(scalar @ (Value::Number(_) | Value::Bool(_))) => set(policy, &scalar.to_string()).map_err(fail),
+        _ => Err(fail("must be a single value".into())),
     }
 }
 

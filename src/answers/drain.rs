@@ -59,7 +59,7 @@ impl Question for DrainCheck {
                 .into_iter()
                 .filter(|(id, entry)| *id != node && exclusion(&pod, inquiry.needs(), &entry.node).is_none());
             let others: Vec<_> = others.map(|(id, _)| id).collect();
-            if let Some(best) = inquiry.best_of(others.iter().copied()) {
+            if let Some(best) = inquiry.best_for_space(others.iter().copied()) {
                 row.rebuild_on = state.nodes.get(best).map(|entry| entry.node.name.to_string());
                 let unchecked = inquiry.needs().iter().find(|need| !need.class.metered);
                 row.reason = unchecked

@@ -127,7 +127,7 @@ impl Fit {
             let nodes: Vec<_> =
                 nodes_by_name(&state).into_iter().filter(|(_, entry)| usable(&entry.node)).map(|(id, _)| id).collect();
             let Some((best, entry)) =
-                inquiry.best_of(nodes.iter().copied()).and_then(|id| Some((id, state.nodes.get(id)?)))
+                inquiry.best_for_space(nodes.iter().copied()).and_then(|id| Some((id, state.nodes.get(id)?)))
             else {
                 for refusal in nodes.iter().filter_map(|id| inquiry.judge(*id).err()) {
                     *refusals.entry(refusal.code().to_owned()).or_default() += 1;

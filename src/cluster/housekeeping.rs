@@ -31,15 +31,14 @@ pub async fn run(cluster: Arc<Cluster>) {
 }
 
 impl Cluster {
-    /// Before the process ends: writes the records that were left for a bind or a lull.
+    /// Before the process ends: writes the records that are due, or were left for a bind or a lull.
     pub async fn flush_records(&self) {
         const DEADLINE: Duration = Duration::from_secs(2);
         let began = Instant::now();
-        if self.with(|state, _| state.hasten_records()) {
-            while began.elapsed() < DEADLINE && self.with(|state, _| state.records_due()) > 0 {
-                self.hurry();
-                tokio::time::sleep(TICK / 10).await;
-            }
+        self.with(|state, _| state.hasten_records());
+        while began.elapsed() < DEADLINE && self.with(|state, _| state.records_due()) > 0 {
+            self.hurry();
+            tokio::time::sleep(TICK / 10).await;
         }
     }
 }

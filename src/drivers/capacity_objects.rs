@@ -39,9 +39,11 @@ impl Manifest for Capacity {
     }
 
     fn reduce(&self, _: &Key) -> Object {
-        let largest_volume = self.maximum_volume_size.map(|size| size.0);
+        let [capacity, maximum] = [self.capacity, self.maximum_volume_size].map(|size| size.map(|size| size.0));
+        // Drivers often give the free space as the largest volume. That is no limit of its own: freed space lifts it.
+        let largest_volume = maximum.filter(|_| maximum != capacity);
         // As upstream, take an object without either figure to offer nothing.
-        let free = self.capacity.map(|size| size.0).or(largest_volume).unwrap_or(0);
+        let free = capacity.or(maximum).unwrap_or(0);
         let site = self.node_topology.iter().map(LabelSelector::reduce).collect();
         Object::Reports(vec![Report {
             pool: PoolKey { source: CAPACITY_OBJECTS.clone(), site, name: (&self.storage_class_name).into() },

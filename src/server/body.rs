@@ -77,7 +77,7 @@ impl Budget {
     async fn collect(self: &Arc<Self>, mut body: Body) -> Result<Received, Failure> {
         let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         let mut share = self.reserve(0, declared)?;
-        let mut bytes = if REUSED.contains(&declared) { std::mem::take(&mut *self.spare.lock()) } else { Vec::new() };
+        let mut bytes = self.buffer_for(declared);
         bytes.reserve_exact(declared);
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| Failure::bad_request(format!("the body is broken: {error}")))?;
@@ -94,6 +94,13 @@ impl Budget {
                 .map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?,
         };
         Ok(Received(Arc::new(Held { text, budget: self.clone(), _share: share })))
+    }
+
+    /// A small request does not get a much larger buffer, which its share of the budget would not cover.
+    fn buffer_for(&self, length: usize) -> Vec<u8> {
+        let mut spare = self.spare.lock();
+        let suits = REUSED.contains(&length) && spare.capacity() <= length + length / 4;
+        if suits { std::mem::take(&mut *spare) } else { Vec::new() }
     }
 
     fn reserve(&self, held: usize, total: usize) -> Result<OwnedSemaphorePermit, Failure> {

@@ -1,6 +1,7 @@
 //! Accepts connections, within limits that keep slow or anonymous clients from crowding the scheduler out.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -93,19 +94,24 @@ impl Service {
         let stream =
             match stop.run_until_cancelled(tokio::time::timeout(HANDSHAKE, tls.acceptor().accept(stream))).await {
                 Some(Ok(Ok(stream))) => stream,
+                Some(Ok(Err(error))) if is_about_certificates(&error) => return self.log_refusal(&error),
                 Some(Ok(Err(error))) => return debug!(%error, "a TLS handshake failed"),
                 _ => return,
             };
         let credentials = rules.check(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
         if let Credentials::Refused(why) = credentials {
-            // A scheduler that may ignore Berth goes on without it, so nothing else would show this. The log thins out.
-            let count = self.refused.fetch_add(1, Ordering::Relaxed) + 1;
-            if count.is_power_of_two() {
-                warn!(connections = count, "a caller is refused: {why}");
-            }
+            self.log_refusal(&why);
         }
         let place = (!matches!(credentials, Credentials::Trusted { .. })).then(|| self.anonymous.try_acquire());
         self.converse(stream, credentials, matches!(place, Some(Err(_))), stop).await;
+    }
+
+    /// A scheduler that may ignore Berth goes on without it, so nothing else would show this. The log thins out.
+    fn log_refusal(&self, why: &dyn Display) {
+        let count = self.refused.fetch_add(1, Ordering::Relaxed) + 1;
+        if count.is_power_of_two() {
+            warn!(connections = count, "a caller is refused: {why}");
+        }
     }
 
     async fn converse<S>(&self, stream: S, credentials: Credentials, crowded: bool, stop: &CancellationToken)
@@ -155,4 +161,8 @@ impl Service {
             () = never_asks => {}
         }
     }
+}
+
+fn is_about_certificates(error: &std::io::Error) -> bool {
+    matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
 }

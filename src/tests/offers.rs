@@ -151,3 +151,16 @@ fn a_gangs_members_keep_apart_if_they_prefer_to() {
     assert_eq!(cluster.filter(&one), "ok gang");
     assert_eq!(cluster.filter(&two), "gang ok");
 }
+
+#[test]
+fn a_gangs_members_do_not_wait_for_each_other_to_spread() {
+    let rule = json!({"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "db"}}});
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    for (name, verdict) in [("one", "ok gang"), ("two", "spread ok"), ("three", "ok gang")] {
+        let member = pod(name).label("app", "db").label("scheduling.x-k8s.io/pod-group", "team");
+        let (member, asked) = (cluster.submit(member.spreading(rule.clone()), "fast", 1), cluster.now);
+        assert_eq!((cluster.filter(&member).as_str(), cluster.now), (verdict, asked));
+        (0..3).for_each(|_| cluster.tick());
+    }
+}

@@ -179,19 +179,28 @@ fn a_waiting_claim_lands_before_an_eviction_frees_its_better_group() {
     let urgent = cluster.submit(pod("urgent").priority(10), "large", 40);
     cluster.place(pod("other"), "lvm", 40, "a");
     assert!(cluster.preempt(&urgent, &[("a", &["job"])]).is_empty());
+
+    // However long that takes, it keeps the pod from no other node.
+    cluster.put(node("b"));
+    cluster.put(lvm_node("b", &[group("large", 70, 70)]));
+    assert_eq!(cluster.preempt(&urgent, &[("a", &["job"]), ("b", &["victim"])]), ["b"]);
 }
 
 #[test]
-fn a_waiting_claim_keeps_its_group_while_the_size_is_in_doubt() {
-    let mut cluster = lvm("", json!({}), &[group("small", 10, 10), group("large", 50, 50)]);
-    cluster.rejects = |_| true;
-    cluster.place(pod("old"), "lvm", 10, "a");
-    provision_in(&mut cluster, "old-data", "large");
-    cluster.put(lvm_node("a", &[group("small", 10, 10), group("large", 50, 40)]));
-    cluster.wait(100);
-    cluster.restart();
-    cluster.place(pod("waiting"), "lvm", 40, "a");
-    // Just after a start, Berth cannot tell whether the figure has risen for this volume already.
-    cluster.edit(VOLUMES, "pv-old-data", |it| it.phase("Released"));
-    assert_eq!(cluster.verdict(&asking(&[("lvm", 20)])), "no-space");
+fn a_waiting_claim_keeps_its_group_and_no_other_while_the_size_is_in_doubt() {
+    for (other, class_of_waiting, need, verdict) in [(10, "lvm", 20, "no-space"), (500, "data", 100, "ok")] {
+        let groups = |free| [group("other", other, other), group("data", 50, free)];
+        let mut cluster = lvm("", json!({}), &groups(50));
+        cluster.put(class("data", LVM, json!({"volgroup": "data"})));
+        cluster.rejects = |_| true;
+        cluster.place(pod("old"), "lvm", 10, "a");
+        provision_in(&mut cluster, "old-data", "data");
+        cluster.put(lvm_node("a", &groups(40)));
+        cluster.wait(100);
+        cluster.restart();
+        cluster.place(pod("waiting"), class_of_waiting, 40, "a");
+        // Just after a start, Berth cannot tell whether the figure has risen for this volume already.
+        cluster.edit(VOLUMES, "pv-old-data", |it| it.phase("Released"));
+        assert_eq!(cluster.verdict(&asking(&[("lvm", need)])), verdict);
+    }
 }

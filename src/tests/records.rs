@@ -239,11 +239,23 @@ fn a_pending_claims_record_waits_for_the_end_of_a_burst_but_not_for_long() {
 
 #[test]
 fn a_record_that_a_burst_has_put_off_is_written_as_soon_as_it_is_needed() {
-    let needs: [Step; 2] = [|it| it.delete(PODS, "first"), |it| assert!(it.state.hasten_records())];
+    let needs: [Step; 2] = [|it| it.delete(PODS, "first"), |it| it.state.hasten_records()];
     for need in needs {
         let mut cluster = pinned_in_a_burst(3);
         need(&mut cluster);
         cluster.tick();
         assert_eq!(cluster.writes, ["record first-data"]);
     }
+}
+
+#[test]
+fn a_standby_leaves_the_records_of_a_burst_to_the_berth_that_places_it() {
+    let mut cluster = Cluster::topolvm(&[1000]);
+    for index in 0..10 {
+        cluster.place(pod(&format!("db-{index}")), "fast", 1, "a");
+        cluster.wait(1);
+    }
+    assert!(cluster.writes.is_empty(), "{:?}", cluster.writes);
+    cluster.wait(3);
+    assert_eq!(cluster.writes.len(), 10);
 }

@@ -276,6 +276,21 @@ fn a_volume_whose_deletion_is_stuck_does_not_count_twice_for_good() {
 }
 
 #[test]
+fn an_erased_volume_whose_pv_lingers_is_not_in_the_recorded_size() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.run(pod("db"), "fast", 40, "a");
+    cluster.report("a", 60);
+    release(&mut cluster, "Delete");
+    cluster.report("a", 100);
+    cluster.wait(31);
+    cluster.place(pod("next"), "fast", 60, "a");
+    cluster.wait(4);
+    cluster.delete(VOLUMES, "pv-db-data");
+    cluster.restart();
+    assert_eq!(cluster.room("fast", "a"), 40);
+}
+
+#[test]
 fn a_retained_volume_that_is_deleted_before_its_report_still_counts() {
     let mut cluster = Cluster::topolvm(&[100]);
     cluster.run(pod("db"), "fast", 40, "a");

@@ -100,6 +100,18 @@ fn a_refused_preemption_wakes_once_it_would_be_of_use() {
 }
 
 #[test]
+fn a_wake_clears_a_nomination_from_before_the_refusal_but_no_newer_one() {
+    for (node, write) in [("a", "renominate urgent"), ("b", "nudge urgent")] {
+        let mut cluster = Cluster::topolvm(&[10, 10]);
+        let urgent = cluster.submit(pod("urgent").priority(10).nominated_to("a"), "fast", 50);
+        assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());
+        cluster.put(urgent.nominated_to(node));
+        cluster.report("a", 100);
+        assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", write]);
+    }
+}
+
+#[test]
 fn a_refused_preemption_is_remembered_after_a_refusal_by_filter_and_across_a_restart() {
     for restarts in [false, true] {
         let mut cluster = Cluster::topolvm(&[10]);

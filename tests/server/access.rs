@@ -7,6 +7,7 @@ use crate::fixture::{NODES, binding, by_name, pod, preemption, usual_request};
 use crate::server::{Caller, Server, Setup, assert_refused};
 use crate::socket::Socket;
 use crate::support::certificates::{Authority, Identity};
+use crate::support::wait::wait_until;
 
 #[track_caller]
 fn assert_forbidden_everything(server: &Server, identity: Option<&Identity>) {
@@ -84,6 +85,7 @@ fn another_authoritys_certificate_fails_the_handshake() {
         &Authority::new(elsewhere.path(), "other").issue("kube-scheduler"),
         "UnknownCA",
     );
+    wait_until("the refusal to be logged", || server.process.log().contains("UnknownIssuer"));
     let namesake = Authority::new(elsewhere.path(), "authority");
     assert_fails_the_handshake(&server, &namesake.issue("kube-scheduler"), "fatal alert");
 }

@@ -20,7 +20,7 @@ impl Glance {
     pub fn at(pool: &Pool) -> Option<Self> {
         let figure = pool.figure.as_ref().filter(|_| pool.sizes.is_some() && !pool.is_thin())?;
         let is_plain = !figure.read_only && figure.slots.is_none() && !pool.balance.has_floating_pins;
-        let is_unlimited = figure.size_limit().is_none_or(|largest| largest >= figure.free);
+        let is_unlimited = figure.largest_volume.is_none_or(|largest| largest >= figure.free);
         (is_plain && is_unlimited && pool.twins.len() <= 1).then_some(())?;
         Some(Self {
             spare: pool.balance.spare.try_into().ok()?,

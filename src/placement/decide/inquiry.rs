@@ -156,7 +156,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// The passing node with the best score for space, and the first of those.
-    pub fn best_of(&self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+    pub fn best_for_space(&self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
         let mut takes = Takes::new();
         let scored = nodes
             .filter(|id| self.judge(*id).is_ok())

@@ -43,6 +43,10 @@ impl Item {
         self.pools.len() > 1
     }
 
+    fn is_ours(&self) -> bool {
+        !self.headroom.is_empty()
+    }
+
     fn fits(&self, bin: &Bin) -> bool {
         self.may_fit(bin) && bin.free >= self.bytes
     }
@@ -61,9 +65,15 @@ impl Item {
     }
 }
 
-/// Whether every item finds a bin in every order. Others' items that surely fit nowhere to begin with are beyond help.
+/// Whether every item finds a bin in every order.
+///
+/// Others' items that are not sure of a bin to begin with are beyond help, and matter only if they may displace one.
 pub fn always_fits(bins: SmallVec<[Bin; 4]>, mut items: Vec<Item>, budget: &Cell<u32>) -> bool {
-    items.retain(|item| !item.headroom.is_empty() || bins.iter().any(|bin| item.may_fit(bin)));
+    let is_contested = |bin: &&Bin| items.iter().any(|it| (it.is_ours() || it.has_choice()) && it.may_fit(bin));
+    let contested: SmallVec<[&Bin; 4]> = bins.iter().filter(is_contested).collect();
+    items.retain(|it| {
+        it.is_ours() || bins.iter().any(|bin| it.fits(bin)) || contested.iter().any(|bin| it.may_fit(bin))
+    });
     items.sort();
     is_ample(&bins, &items) || (items.len() <= MAX_ITEMS && search(&bins, &mut items, budget))
 }

@@ -119,12 +119,18 @@ impl<'a> Space<'a> {
         }
         let Err(refusal) = self.fit(node, Outlook::Now, victims, takes) else { return Ok(()) };
         let mut fits = |outlook| self.fit(node, outlook, victims, takes).is_ok();
+        // Nothing bounds how long a pin takes to land, and a provisional refusal would hold up every other candidate.
+        let awaits_landing = || {
+            victims.is_some() && self.waiting_claims(node.1, Outlook::WithoutNominations).iter().any(Item::has_choice)
+        };
         Err(if !fits(Outlook::WithoutNominations) {
             refusal
         } else if fits(Outlook::AfterClosingOffers) {
             Refusal::Offered { closing: true }
         } else if fits(Outlook::AfterAllOffers) {
             Refusal::Offered { closing: false }
+        } else if awaits_landing() {
+            refusal
         } else if fits(Outlook::AfterFreeing) {
             Refusal::Freeing
         } else {
@@ -181,7 +187,7 @@ impl<'a> Space<'a> {
         pools.retain(|id| {
             let Some(pool) = self.state.pools.get(*id).filter(|pool| pool.sizes.is_some()) else { return false };
             let Some(figure) = pool.figure.as_ref().filter(|figure| !figure.read_only) else { return false };
-            refusal = if figure.size_limit().is_some_and(|largest| need.bytes() > largest) {
+            refusal = if figure.largest_volume.is_some_and(|largest| need.bytes() > largest) {
                 if need.cost > figure.free { Refusal::NoSpace } else { Refusal::TooLarge(index) }
             } else if figure.slots == Some(0) {
                 Refusal::NoSlots

@@ -183,7 +183,7 @@ impl Inquiry<'_> {
             std::cell::LazyCell::new(|| nodes.iter().flatten().map(|id| *id as usize).collect::<FixedBitSet>());
         let counts_differ = self.spreads.iter().any(|check| check.knows_more);
         for (id, offer) in
-            self.state.offers.iter().filter(|(_, offer)| offer.chosen.is_none() && offer.pod.uid != pod.uid)
+            self.state.offers.iter().filter(|(_, offer)| offer.destination().is_none() && offer.pod.uid != pod.uid)
         {
             let counted = spread::counts(pod, &offer.pod);
             let repelled = self.state.repel(pod, &offer.pod);

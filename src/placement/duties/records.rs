@@ -69,16 +69,18 @@ impl Records {
     }
 
     pub fn note_offer(&mut self, now: Time) {
-        self.lull_from = now + LULL;
+        self.lull_from = self.lull_from.max(now + LULL);
     }
 
-    /// Returns whether any record was waiting for a lull.
-    fn end_waiting(&mut self, until: Time) -> bool {
-        let waiting = self.due_in_lull.len();
+    /// A claim was pinned without an offer, perhaps in a burst through another Berth.
+    pub fn note_foreign_pin(&mut self, now: Time) {
+        self.lull_from = now + UNTIL_PEER;
+    }
+
+    fn end_waiting(&mut self, until: Time) {
         while let Some(id) = self.due_in_lull.pop_due(until) {
             self.due.add(id, Time::LONG_AGO);
         }
-        self.due_in_lull.len() < waiting
     }
 }
 
@@ -87,9 +89,9 @@ impl State {
         self.records.due.len() + self.records.under_way
     }
 
-    /// For a process that is about to end. Returns whether any claim that it placed had its record put off.
-    pub fn hasten_records(&mut self) -> bool {
-        self.records.end_waiting(Time::NEVER)
+    /// For a process that is about to end.
+    pub fn hasten_records(&mut self) {
+        self.records.end_waiting(Time::NEVER);
     }
 
     pub(in crate::placement) fn review_record(&mut self, id: ClaimId, now: Time) {
@@ -111,7 +113,10 @@ impl State {
                 self.records.due_in_lull.add(id, (now + UNTIL_BIND).max(entry.writes.not_before()));
                 now + if entry.claim.volume.is_none() { THROUGH_BURST } else { UNTIL_BIND }
             }
-            _ if entry.claim.volume.is_none() && record.absent_since.is_none() => now + UNTIL_PEER,
+            _ if entry.claim.volume.is_none() && record.absent_since.is_none() => {
+                self.records.due_in_lull.add(id, (now + UNTIL_PEER).max(entry.writes.not_before()));
+                now + THROUGH_BURST + UNTIL_PEER
+            }
             _ => now + UNTIL_SETTLED,
         };
         self.records.due.add(id, at.max(entry.writes.not_before()));
@@ -150,7 +155,9 @@ impl State {
         };
         if let Some((pool, sizes)) = pool.and_then(|pool| Some((pool, pool.sizes?))) {
             record.retained_volumes = NonZeroUsize::new(self.retained_volumes(pool, Time::NEVER));
-            let [alone, shared] = [sizes.alone, sizes.shared].map(|size| u64::try_from(size.size).ok());
+            let alone = u64::try_from(sizes.alone.size - pool.stuck_bytes()).ok();
+            let shared = sizes.shared.size - self.with_twins(pool).map(Pool::stuck_bytes).sum::<Bytes>();
+            let shared = u64::try_from(shared).ok();
             (record.pool_bytes, record.shared_bytes) = (alone, shared.filter(|_| shared != alone));
         }
         Some(record)

@@ -259,8 +259,10 @@ impl State {
         {
             waiter.stage = Stage::Done;
             let pending = self.pods.find(&waiter.pod.key).and_then(|pod| pod.pending.as_ref());
-            let renominate_at =
-                pending.filter(|it| waiter.refused_by_preempt && it.nominated.is_none()).map(|it| it.version);
+            // A nomination from before the refusal is dead, but a newer one must stand.
+            let is_new = |node: &Name| waiter.pod.nominated() != Some(node);
+            let unnominated = pending.filter(|it| !it.nominated.as_ref().is_some_and(is_new));
+            let renominate_at = unnominated.filter(|_| waiter.refused_by_preempt).map(|it| it.version);
             duties.extend(
                 waiter
                     .may_nudge

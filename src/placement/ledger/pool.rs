@@ -96,6 +96,15 @@ impl Pool {
         self.totals.committed()
     }
 
+    /// Of volumes whose deletion is stuck. If the driver has erased them, the size is too large by this much until they go.
+    pub(in crate::placement) fn stuck_bytes(&self) -> Bytes {
+        let stuck = |charge: &Charge| match &charge.basis {
+            Basis::Volume(volume) if volume.doomed => Bytes::from(volume.sure),
+            _ => 0,
+        };
+        self.charges.iter().map(stuck).sum()
+    }
+
     pub fn is_thin(&self) -> bool {
         self.figure.as_ref().is_some_and(|figure| matches!(figure.role, Role::ThinIn(_)))
     }

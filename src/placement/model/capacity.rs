@@ -41,11 +41,6 @@ impl Figure {
     pub fn new(free: u64, lag: Duration) -> Self {
         Self { free, lag, size: None, largest_volume: None, slots: None, read_only: false, role: Role::Own }
     }
-
-    /// Drivers often give the free space as the largest volume. That is no limit of its own: freed space lifts it.
-    pub fn size_limit(&self) -> Option<u64> {
-        self.largest_volume.filter(|largest| *largest != self.free)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

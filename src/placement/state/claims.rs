@@ -204,6 +204,9 @@ impl State {
             (entry.offered_at, entry.asked_at, entry.occupant) = (Some(made), Some(made), Some(occupant));
         } else if newly_pinned && watching {
             entry.asked_at = Some(now);
+            if home.is_some() {
+                self.records.note_foreign_pin(now);
+            }
         }
         self.track_half_placed(id, newly_pinned.then_some(now + OFFER_LIFE));
         let changed = moved
