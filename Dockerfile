@@ -20,6 +20,8 @@ LABEL org.opencontainers.image.title="Berth" \
 COPY --from=build /rootfs /
 # The user has no home folder, in which Berth would keep the certificates that it makes.
 ENV XDG_STATE_HOME=/tmp
+# Otherwise glibc keeps freed buffers once for each thread.
+ENV MALLOC_ARENA_MAX=1
 # A number, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/berth"]

@@ -27,13 +27,14 @@ impl Size {
 type Figure = fn(&Round) -> f64;
 
 /// Each row's title and decimal places.
-const COSTS: [(&str, usize, Figure); 7] = [
+const COSTS: [(&str, usize, Figure); 8] = [
     ("start-up, s", 2, |round| round.start_up.as_secs_f64()),
     ("start-up, CPU s", 2, |round| round.start_up_cpu.as_secs_f64()),
     ("relist of every kind, s", 2, |round| round.relist.as_secs_f64()),
     ("peak memory when ready, MB", 1, |round| round.peak_bytes_when_ready as f64 / 1e6),
     ("peak memory after the requests, MB", 1, |round| round.peak_bytes_after_requests as f64 / 1e6),
     ("peak memory after the relist, MB", 1, |round| round.peak_bytes_after_relist as f64 / 1e6),
+    ("peak memory after whole Nodes too, MB", 1, |round| round.peak_bytes_after_whole_nodes as f64 / 1e6),
     ("CPU a change, periodic work included, µs", 0, |round| round.cpu_a_change.as_secs_f64() * 1e6),
 ];
 

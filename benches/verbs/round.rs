@@ -48,6 +48,7 @@ pub struct Round {
     pub peak_bytes_when_ready: u64,
     pub peak_bytes_after_requests: u64,
     pub peak_bytes_after_relist: u64,
+    pub peak_bytes_after_whole_nodes: u64,
 }
 
 /// Berth's calls to the API server, divided by the claims placed.
@@ -108,16 +109,20 @@ async fn measure(
     ensure!(scheduler.preemptions_put_off < pending.len() / 2, "most replies to preempt were empty");
     settle(berth).await?;
     let calls_a_claim = per_claim(&api.take_calls(), &pending);
-    scheduler.filter_whole_nodes(never_placed, load.pods as usize / 5).await?;
     let (offer_waits, peak_bytes_after_requests) =
         (berth.metric("berth_offer_waits_total").await?, berth.peak_bytes()?);
 
     let (began, version) = (Instant::now(), api.expire_watches());
     until("every kind is listed again", async || Ok(api.all_watches_reached(version) && berth.is_ready().await))
         .await?;
+    let (relist, peak_bytes_after_relist) = (began.elapsed(), berth.peak_bytes()?);
+
+    // A scheduler sends either names or whole Nodes, so the memory for these is reported apart.
+    scheduler.filter_whole_nodes(never_placed, load.pods as usize / 5).await?;
     Ok(Round {
-        relist: began.elapsed(),
-        peak_bytes_after_relist: berth.peak_bytes()?,
+        relist,
+        peak_bytes_after_relist,
+        peak_bytes_after_whole_nodes: berth.peak_bytes()?,
         timings: scheduler.timings,
         preemptions_put_off: scheduler.preemptions_put_off,
         start_up,

@@ -2,11 +2,9 @@
 
 use super::State;
 use super::bystanders::Bystander;
-use super::label_index::{LabelIndex, Tag};
-use crate::placement::{Labels, Name, Operator, Pod, Selector, Uid};
+use super::label_index::{LabelIndex, UsedKeys};
+use crate::placement::{Labels, Name, Pod, Selector, Uid};
 
-/// Each new key costs one pass over all pods.
-const MAX_INDEXED_KEYS: usize = 64;
 /// Set in the index's ids for bystanders, which have a table of their own.
 const BYSTANDER: u32 = 1 << 31;
 
@@ -38,31 +36,23 @@ impl<'a> BoundPod<'a> {
         let Bystander { uid, node, namespace, labels, .. } = pod;
         pod.active.then_some(Self { uid: *uid, name: None, node, id: id | BYSTANDER, namespace, labels })
     }
-
-    fn tags(self, keys: &'a [Name]) -> impl Iterator<Item = Tag> {
-        self.labels
-            .iter()
-            .filter(|(key, _)| keys.contains(key))
-            .map(move |label| Tag::of(Some(self.namespace), Some(label)))
-    }
 }
 
 #[derive(Debug, Default)]
 pub struct BoundPods {
     index: LabelIndex,
-    /// Most labels are in no spread constraint, and are left out of the index.
-    keys: Vec<Name>,
+    keys: UsedKeys,
 }
 
 impl BoundPods {
     /// Returns whether the index lacked anything.
     pub(super) fn insert(&mut self, pod: Option<BoundPod<'_>>) -> bool {
-        pod.is_some_and(|pod| self.index.insert(pod.tags(&self.keys), pod.id))
+        pod.is_some_and(|pod| self.index.insert(self.keys.tags(pod.namespace, pod.labels), pod.id))
     }
 
     pub(super) fn remove(&mut self, pod: Option<BoundPod<'_>>) {
         if let Some(pod) = pod {
-            self.index.remove(pod.tags(&self.keys), pod.id);
+            self.index.remove(self.keys.tags(pod.namespace, pod.labels), pod.id);
         }
     }
 }
@@ -70,8 +60,7 @@ impl BoundPods {
 impl State {
     pub(in crate::placement) fn bound_pods_matching(&self, namespace: &Name, selector: &Selector) -> Vec<BoundPod<'_>> {
         let BoundPods { index, keys } = &self.bound_pods;
-        let indexed = selector.requirements().iter().filter(|it| it.operator == Operator::In && keys.contains(&it.key));
-        let indexed: Selector = indexed.cloned().collect();
+        let indexed = keys.part_of(selector);
         let matches = |pod: &BoundPod<'_>| pod.namespace == namespace && selector.matches(pod.labels);
         let by_id = |id: u32| match id & BYSTANDER {
             0 => BoundPod::of_pod((id, self.pods.get(id)?)),
@@ -90,16 +79,12 @@ impl State {
     /// Starts to index the labels that a pod's spread constraints select by.
     pub(super) fn index_spread_keys(&mut self, pod: &Pod) {
         let selectors = pod.rules.spread.iter().filter(|it| it.required).filter_map(|it| it.selector.as_ref());
-        for key in selectors.flat_map(Selector::requirements).filter(|it| it.operator == Operator::In).map(|it| &it.key)
-        {
-            if self.bound_pods.keys.len() < MAX_INDEXED_KEYS && !self.bound_pods.keys.contains(key) {
-                let mut bound_pods = std::mem::take(&mut self.bound_pods);
-                bound_pods.keys.push(key.clone());
-                for pod in self.all_bound_pods() {
-                    bound_pods.index.insert(pod.tags(std::slice::from_ref(key)), pod.id);
-                }
-                self.bound_pods = bound_pods;
+        if self.bound_pods.keys.learn(selectors) {
+            let mut bound_pods = std::mem::take(&mut self.bound_pods);
+            for pod in self.all_bound_pods() {
+                bound_pods.insert(Some(pod));
             }
+            self.bound_pods = bound_pods;
         }
     }
 }

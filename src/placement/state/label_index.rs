@@ -68,6 +68,36 @@ impl LabelIndex {
     }
 }
 
+/// The label keys that rules select by. Most labels are in no rule, and are left out of an index to save memory.
+#[derive(Debug, Default)]
+pub struct UsedKeys(Vec<Name>);
+
+impl UsedKeys {
+    /// Each new key costs one pass over all that is indexed.
+    const MAX: usize = 64;
+
+    /// Returns whether the selectors brought a new key.
+    pub fn learn<'a>(&mut self, selectors: impl Iterator<Item = &'a Selector>) -> bool {
+        let known = self.0.len();
+        for requirement in selectors.flat_map(Selector::requirements).filter(|it| it.operator == Operator::In) {
+            if self.0.len() < Self::MAX && !self.0.contains(&requirement.key) {
+                self.0.push(requirement.key.clone());
+            }
+        }
+        self.0.len() > known
+    }
+
+    pub fn tags<'a>(&'a self, scope: &'a Name, labels: &'a Labels) -> impl Iterator<Item = Tag> {
+        labels.iter().filter(|(key, _)| self.0.contains(key)).map(|label| Tag::of(Some(scope), Some(label)))
+    }
+
+    /// The part of a selector that the index can answer.
+    pub fn part_of(&self, selector: &Selector) -> Selector {
+        let is_indexed = |it: &&Requirement| it.operator == Operator::In && self.0.contains(&it.key);
+        selector.requirements().iter().filter(is_indexed).cloned().collect()
+    }
+}
+
 /// Tags of which every node in the site carries one. They depend on the site alone, so they need not be stored.
 pub fn site_tags(site: &Site) -> impl Iterator<Item = Tag> {
     site.terms().iter().flat_map(|term| {

@@ -29,6 +29,7 @@ impl State {
             _ => self.remove_pod(&pod.key, now),
         }
         self.index_spread_keys(&pod);
+        self.stand_ins.index_keys_of(&pod.rules);
         self.offers.observe(&pod, |name| self.nodes.id(name).and_then(|id| Some((id, self.nodes.get(id)?))), now);
         if !pod.awaits_node() {
             self.waiters.dismiss(&pod.key, pod.uid);

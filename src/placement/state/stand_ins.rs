@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::label_index::{LabelIndex, Tag};
+use super::label_index::{LabelIndex, Tag, UsedKeys};
 use super::{ClaimId, NodeId, State, Timer};
 use crate::placement::*;
 
@@ -35,12 +35,18 @@ impl StandIn {
     pub fn reaches_abroad(&self) -> bool {
         !matches!(self.presence, Presence::Absent { .. })
     }
+
+    fn tags<'a>(&'a self, keys: &'a UsedKeys) -> impl Iterator<Item = Tag> {
+        let home = &self.claim.namespace;
+        keys.tags(home, &self.pod.labels).chain([Tag::of(Some(home), None)])
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct StandIns {
     slots: Slab<(StandIn, SmallVec<[Tag; 4]>)>,
     by_label: LabelIndex,
+    keys: UsedKeys,
     /// Under a tag that any pod which one of its terms selects must carry.
     by_term: LabelIndex,
 }
@@ -55,8 +61,11 @@ impl StandIns {
     }
 
     pub fn selected_by<'a>(&'a self, namespace: &'a Name, selector: &'a Selector) -> impl Iterator<Item = &'a StandIn> {
-        let candidates = self.by_label.candidates(Some(namespace), selector).into_iter().filter_map(|id| self.get(id));
-        candidates.filter(move |it| it.claim.namespace == *namespace && selector.matches(&it.pod.labels))
+        let candidates = self.by_label.candidates(Some(namespace), &self.keys.part_of(selector));
+        candidates
+            .into_iter()
+            .filter_map(|id| self.get(id))
+            .filter(move |it| it.claim.namespace == *namespace && selector.matches(&it.pod.labels))
     }
 
     /// A superset of those with a term that selects the pod.
@@ -65,10 +74,20 @@ impl StandIns {
         self.by_term.distinct(tags).into_iter().filter_map(|id| self.get(id))
     }
 
+    /// Starts to index the labels that a pod's rules select by.
+    pub(super) fn index_keys_of(&mut self, rules: &Rules) {
+        let of_spread = rules.spread.iter().filter_map(|constraint| constraint.selector.as_ref());
+        if self.keys.learn(rules.anti_affinity.iter().map(|term| &term.selector).chain(of_spread)) {
+            for (id, (stand_in, _)) in &self.slots {
+                self.by_label.insert(stand_in.tags(&self.keys), id as u32);
+            }
+        }
+    }
+
     fn insert(&mut self, stand_in: StandIn) -> u32 {
         let id = self.slots.vacant_key() as u32;
         let home = &stand_in.claim.namespace;
-        self.by_label.insert(Tag::all(Some(home), &stand_in.pod.labels), id);
+        self.by_label.insert(stand_in.tags(&self.keys), id);
         let anchors_of = |term: &Term| {
             let scope = (term.stays_at_home() || !stand_in.reaches_abroad()).then_some(home);
             self.by_label.anchors(scope, &term.selector)
@@ -81,7 +100,7 @@ impl StandIns {
 
     pub(super) fn remove(&mut self, id: u32) {
         if let Some((stand_in, anchors)) = self.slots.try_remove(id as usize) {
-            self.by_label.remove(Tag::all(Some(&stand_in.claim.namespace), &stand_in.pod.labels), id);
+            self.by_label.remove(stand_in.tags(&self.keys), id);
             self.by_term.remove(anchors, id);
         }
     }
