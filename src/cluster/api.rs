@@ -47,7 +47,7 @@ impl Kubeconfig {
 
     async fn client(&self) -> anyhow::Result<kube::Client> {
         let config = self.load().await?;
-        let _already_installed = crate::crypto::provider().install_default();
+        let _already_installed = crate::crypto::for_client().install_default();
         // A credential plugin runs while the client is built.
         tokio::task::spawn_blocking(|| kube::Client::try_from(config))
             .await?

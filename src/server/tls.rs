@@ -68,7 +68,7 @@ impl Pems {
         ensure!(expires >= jiff::Timestamp::now().as_second(), "{} has expired", files.certificate.display());
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())
             .with_context(|| format!("{} holds no PEM private key", files.key.display()))?;
-        let provider = Arc::new(crate::crypto::provider());
+        let provider = Arc::new(crate::crypto::for_server());
         let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
         let builder = match self.client_ca.as_ref().zip(files.client_ca.as_ref()) {
             None => builder.with_no_client_auth(),

@@ -84,3 +84,8 @@ fn a_client_that_is_slow_at_any_stage_is_dropped_but_an_idle_one_is_not() {
     // Go's client reuses a connection for 90 s, and a request on one that has just been closed fails.
     assert_eq!(idle.get("/v1").unwrap().status, 200);
 }
+
+#[test]
+fn the_key_exchange_is_the_quick_one() {
+    assert_eq!(Socket::as_scheduler(&Server::start()).key_exchange(), rustls::NamedGroup::X25519);
+}

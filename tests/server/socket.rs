@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, StreamOwned};
 
 use crate::server::Server;
 use crate::support::certificates::Identity;
@@ -42,6 +42,10 @@ impl Socket {
 
     pub fn server_certificate(&self) -> CertificateDer<'static> {
         self.0.get_ref().conn.peer_certificates().unwrap()[0].clone()
+    }
+
+    pub fn key_exchange(&self) -> NamedGroup {
+        self.0.get_ref().conn.negotiated_key_exchange_group().unwrap().name()
     }
 
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
