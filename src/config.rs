@@ -6,20 +6,22 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::input::{self, Entry, Error, Tree};
+use crate::manifest::Flag;
 use crate::placement::{Headroom, Policies, Policy, Ratio};
 use crate::text::{abridge, suggestion};
 
 type Setter = fn(&mut Policy, &str) -> Result<(), String>;
 
-const SETTINGS: [(&str, Setter); 9] = [
+const SETTINGS: [(&str, Setter); 10] = [
     ("headroom", |policy, text| headroom(text).map(|it| policy.headroom = it)),
     ("strategy", |policy, text| either(text, "pack", "spread").map(|it| policy.packs = it)),
     ("thinOvercommitRatio", |policy, text| factor(text).map(|it| policy.thin_overcommit = it)),
     ("multiplier", |policy, text| factor(text).map(|it| policy.multiplier = it)),
     ("lag", |policy, text| lag(text).map(|it| policy.lag = Some(it))),
     ("absentPodHold", |policy, text| duration(text).map(|it| policy.absent_pod_hold = it)),
-    ("ignore", |policy, text| either(text, "true", "false").map(|it| policy.ignored = it)),
-    ("restoreOnSourceNode", |policy, text| either(text, "true", "false").map(|it| policy.restores_in_place = Some(it))),
+    ("ignore", |policy, text| flag(text).map(|it| policy.ignored = it)),
+    ("restoreOnSourceNode", |policy, text| flag(text).map(|it| policy.restores_in_place = Some(it))),
+    ("local", |policy, text| flag(text).map(|it| policy.local = Some(it))),
     ("pool", |policy, text| {
         policy.pool = Some(text.into());
         Ok(())
@@ -32,7 +34,7 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Policies> {
 }
 
 pub fn parse(text: &str) -> Result<Policies, Error> {
-    let documents: Vec<Tree> = serde_saphyr::from_multiple_with_options(text, input::yaml_options())
+    let documents: Vec<Tree> = serde_saphyr::from_multiple_with_options(text, input::Dialect::Config.options())
         .map_err(|error| input::yaml_error(&error, 1))?;
     let top: Vec<&Entry> = documents
         .iter()
@@ -44,8 +46,9 @@ pub fn parse(text: &str) -> Result<Policies, Error> {
     let (classes, defaults): (Vec<&Entry>, Vec<&Entry>) = top.into_iter().partition(|entry| entry.key == "classes");
     let mut policies = Policies::default();
     for entry in defaults {
-        if entry.key == "pool" {
-            return Err(Error { line: entry.line, message: "pool: this belongs to a class, under `classes`".into() });
+        if matches!(&*entry.key, "pool" | "local") {
+            let message = format!("{}: this belongs to a class, under `classes`", entry.key);
+            return Err(Error { line: entry.line, message });
         }
         apply(entry, &mut policies.default, "")?;
     }
@@ -78,6 +81,10 @@ fn either(text: &str, yes: &str, no: &str) -> Result<bool, String> {
         word if word == yes || word == no => Ok(word == yes),
         _ => Err(format!("{text:?} is neither {yes} nor {no}{}", suggestion(text, [yes, no]))),
     }
+}
+
+fn flag(text: &str) -> Result<bool, String> {
+    Flag::parse(text).map_or_else(|| either(text, "true", "false"), |flag| Ok(flag.0))
 }
 
 fn factor(text: &str) -> Result<Ratio, String> {

@@ -4,7 +4,9 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, exclusion, is_about, nodes_by_name};
+use super::exclusion::SchedulerChecks;
+use super::explain::advice;
+use super::{Question, Unanswerable, is_about, nodes_by_name};
 use crate::cluster::Cluster;
 use crate::placement::*;
 use crate::quantity::human;
@@ -87,10 +89,14 @@ impl Question for Doctor {
     }
 }
 
+fn is_local(state: &State, class: &ClassEntry) -> bool {
+    !class.policy.ignored && state.locality_of(class) == Locality::Local
+}
+
 fn classes(state: &State, _: Time) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let local = || state.classes.values().filter(|entry| state.makes_local_volumes(entry) && !entry.policy.ignored);
-    findings.extend(local().filter(|entry| !entry.class.waits_for_pod).map(|entry| {
+    let local = state.classes.values().filter(|entry| is_local(state, entry));
+    findings.extend(local.filter(|entry| !entry.class.waits_for_pod).map(|entry| {
         finding(
             "ImmediateBinding",
             format!("class {}", entry.class.name),
@@ -105,9 +111,9 @@ fn classes(state: &State, _: Time) -> Vec<Finding> {
             finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs.")
         },
     ));
-    for ((_, driver), _) in state.capacity_checks.iter().filter(|(_, on)| **on) {
-        let its_classes: Vec<_> = local()
-            .filter(|entry| entry.class.provisioner == driver.name && entry.metered && entry.is_managed())
+    for (driver, _) in state.csi_drivers.iter().filter(|(_, driver)| driver.checks_capacity) {
+        let its_classes: Vec<_> = (state.classes.values())
+            .filter(|entry| entry.class.provisioner == *driver && entry.metered && state.concerns_berth(entry))
             .collect();
         let problem = match its_classes.iter().find(|entry| !entry.has_capacity_objects) {
             _ if its_classes.is_empty() => continue,
@@ -115,7 +121,7 @@ fn classes(state: &State, _: Time) -> Vec<Finding> {
             None => "The scheduler's own capacity check is on. For pods that go through Berth it is redundant, and slow on many nodes.".into(),
         };
         let fix = "Once all of these pods go through Berth, set spec.storageCapacity to false on the CSIDriver.";
-        findings.push(finding("BuiltInCheck", format!("CSIDriver {}", driver.name), problem, fix));
+        findings.push(finding("BuiltInCheck", format!("CSIDriver {driver}"), problem, fix));
     }
     findings.extend(state.policies.classes.keys().filter(|name| !state.classes.contains_key(*name)).map(|name| {
         let hint = crate::text::suggestion(name, state.classes.keys().map(|name| &**name));
@@ -162,11 +168,12 @@ fn nodes_without_figures(state: &State, _: Time) -> Vec<Finding> {
             )
         })
     };
-    state.classes.values().filter(|class| class.metered && class.is_managed()).filter_map(check).collect()
+    let needs_figures =
+        |class: &&ClassEntry| class.metered && class.is_managed() && state.locality_of(class) >= Locality::Tied;
+    state.classes.values().filter(needs_figures).filter_map(check).collect()
 }
 
 fn claims(state: &State, _: Time) -> Vec<Finding> {
-    let known = state.claim_problems().into_iter().map(|it| (it.claim, it.trouble, it.message));
     let mut largest = BTreeMap::<&Name, Bytes>::new();
     for standing in state.standings() {
         for class in state.classes_of(standing.id) {
@@ -177,7 +184,7 @@ fn claims(state: &State, _: Time) -> Vec<Finding> {
     let impossible = |ClaimEntry { claim, .. }: &ClaimEntry| {
         let class = state
             .class_of(claim)
-            .filter(|class| class.is_managed() && claim.volume.is_none() && claim.selected.is_none())?;
+            .filter(|class| state.concerns_berth(class) && !state.is_placed(claim) && claim.selected.is_none())?;
         let (size, cost) =
             (*largest.get(&class.class.name)?, Bytes::from(class.cost(claim.spec.bytes, claim.spec.shape.block)));
         let message = format!(
@@ -186,11 +193,12 @@ fn claims(state: &State, _: Time) -> Vec<Finding> {
             class.class.name,
             human(size)
         );
-        (cost > size).then(|| (claim.key.clone(), Trouble::ImpossiblePin, message))
+        (cost > size).then(|| ClaimProblem::too_large(claim, message))
     };
-    let all = known.chain(state.claims.values().filter_map(impossible)).sorted();
-    all.map(|(claim, trouble, message)| finding(trouble.code(), format!("claim {claim}"), message, trouble.fix()))
-        .collect()
+    let mut all = state.claim_problems();
+    all.extend(state.claims.values().filter_map(impossible));
+    all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
+    all.into_iter().map(|it| finding(it.trouble.code(), format!("claim {}", it.claim), it.message, it.fix)).collect()
 }
 
 fn shared_domains(state: &State, now: Time) -> Vec<Finding> {
@@ -203,8 +211,7 @@ fn shared_domains(state: &State, now: Time) -> Vec<Finding> {
             "Their claims {} and {} both have {key}={domain}, so only one of them can run.",
             pair[0].claim, pair[1].claim
         );
-        let fix = "Delete one replica's claim and pod, so that its volume is rebuilt elsewhere.";
-        Some(finding("ReplicasShareNode", format!("pods {a} and {b}"), problem, fix))
+        Some(finding("ReplicasShareNode", format!("pods {a} and {b}"), problem, advice::ON_RIVALS))
     };
     state
         .clashes(now)
@@ -224,10 +231,16 @@ fn stuck_pods(cluster: &Cluster) -> Option<Finding> {
     let is_stuck = |key: &Key| {
         let (state, now) = cluster.lock();
         let Some(pod) = state.pods.find(key) else { return false };
-        let Opening::Ready(inquiry) = state.inquire(pod, now) else { return false };
-        let open = state.nodes.iter().filter(|(_, entry)| exclusion(pod, inquiry.needs(), &entry.node).is_none());
-        let mut refusals = open.map(|(id, _)| inquiry.judge(id).err()).peekable();
-        refusals.peek().is_some() && refusals.all(|refusal| refusal.is_some_and(|it| !it.is_provisional()))
+        let inquiry = match state.inquire(pod, now) {
+            Opening::Ready(inquiry) => Some(inquiry),
+            Opening::NotLocal => None,
+            Opening::Undecided(_) => return false,
+        };
+        let checks = SchedulerChecks::new(&state, pod, inquiry.as_ref().map_or(&[], |it| it.needs()));
+        let is_refused = |id| inquiry.as_ref().is_some_and(|it| it.judge(id).is_err_and(|it| !it.is_provisional()));
+        let mut open = state.nodes.iter().filter(|(_, entry)| checks.allow(&entry.node)).peekable();
+        (open.peek().is_some() || state.nodes.values().any(|entry| checks.blame_volumes(&entry.node)))
+            && open.all(|(id, _)| is_refused(id))
     };
     let stuck: Vec<_> = waiting.into_iter().sorted().filter(is_stuck).collect();
     let fix = format!("Run `berth explain {}` to see what would help.", stuck.first()?);
@@ -247,10 +260,13 @@ impl Doctor {
     fn bypassing_pods(&self, state: &State) -> Vec<Finding> {
         let mut through_berth: BTreeSet<&str> =
             [CHART_SCHEDULER].into_iter().chain(self.scheduler.as_deref()).collect();
+        let local = state.classes.values().filter(|class| class.is_managed() && is_local(state, class));
+        let local: BTreeSet<_> = local.map(|entry| &entry.class.name).collect();
         let mut by_scheduler = BTreeMap::<&str, Vec<&Key>>::new();
         for pod in state.pods.values().filter(|pod| pod.is_active()) {
             let claims = || pod.claim_keys().filter_map(|key| state.claims.find(&key));
-            let is_local = |entry: &ClaimEntry| state.class_of(&entry.claim).is_some_and(|class| state.is_local(class));
+            let is_local =
+                |entry: &ClaimEntry| state.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
             let placed_by_berth = |record: &Record| {
                 record.reason == Cause::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid)
             };

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, exclusion, node_named, nodes_by_name, require_fresh, require_in_dump};
+use super::exclusion::SchedulerChecks;
+use super::{Question, Unanswerable, clamp, node_named, nodes_by_name, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
 use crate::placement::*;
 use crate::text::in_url;
@@ -55,9 +56,10 @@ impl Question for DrainCheck {
                 row.reason = Some("its claims have changed, or cannot be read".into());
                 return row;
             };
+            let checks = SchedulerChecks::new(&state, &pod, inquiry.needs());
             let others = nodes_by_name(&state)
                 .into_iter()
-                .filter(|(id, entry)| *id != node && exclusion(&pod, inquiry.needs(), &entry.node).is_none());
+                .filter(|(id, entry)| *id != node && checks.exclusion(&entry.node).is_none());
             let others: Vec<_> = others.map(|(id, _)| id).collect();
             if let Some(best) = inquiry.best_for_space(others.iter().copied()) {
                 row.rebuild_on = state.nodes.get(best).map(|entry| entry.node.name.to_string());

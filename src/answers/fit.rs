@@ -105,6 +105,7 @@ impl Fit {
         let why_not = match class {
             ClassEntry { metered: false, .. } => "has no capacity figure",
             class if class.policy.ignored => "is ignored by the configuration",
+            class if class.policy.local == Some(false) => "is not local, by the configuration",
             class if !class.class.waits_for_pod => "binds immediately, before any scheduler is asked",
             _ => return Ok(class),
         };

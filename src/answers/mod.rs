@@ -4,6 +4,7 @@
 
 pub mod doctor;
 pub mod drain;
+mod exclusion;
 pub mod explain;
 pub mod fit;
 pub mod pools;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
-use crate::placement::{Kind, Need, Node, NodeId, Pod, State};
+use crate::placement::{Kind, NodeId, State};
 use crate::text::{abridge, suggestion};
 
 pub trait Question: Send + 'static {
@@ -76,20 +77,6 @@ fn largest_below(mut too_large: u64, fits: impl Fn(u64) -> bool) -> u64 {
         *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
     }
     fitting
-}
-
-/// Why the scheduler's own checks would keep the pod off a node.
-fn exclusion(pod: &Pod, needs: &[Need<'_>], node: &Node) -> Option<String> {
-    if node.cordoned {
-        Some("the node is cordoned".into())
-    } else if !pod.rules.selects(node) {
-        Some("the pod's node selector or affinity".into())
-    } else if let Some(taint) = pod.rules.untolerated(node) {
-        Some(format!("the taint {}", taint.key))
-    } else {
-        let outside = needs.iter().map(|need| &need.class.class).find(|class| !class.allows(node));
-        outside.map(|class| format!("the allowedTopologies of class {}", class.name))
-    }
 }
 
 /// JSON numbers for sizes: never negative, and within 64 bits.

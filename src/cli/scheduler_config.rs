@@ -1,9 +1,11 @@
 //! `berth scheduler-config`: registers Berth in a `KubeSchedulerConfiguration`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
+
+use crate::input::{self, Dialect};
 
 type Object = Map<String, Value>;
 
@@ -49,15 +51,12 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<String> {
     let config = match &args.merge {
         Some(path) => {
-            register(crate::input::read_document(path)?, args).with_context(|| format!("in {}", source_name(path)))?
+            let document = input::read_document(path, Dialect::Scheduler)?;
+            register(document, args).with_context(|| format!("in {}", input::name_of(path)))?
         }
         None => register(Value::Null, args)?,
     };
     Ok(serde_saphyr::to_string(&config)?)
-}
-
-fn source_name(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
 }
 
 fn https_url(text: &str) -> Result<String> {

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use serde::Deserialize;
 
+use super::coverage::Contents;
 use super::snapshot::Header;
 use super::{Clock, Cluster, Store, resources};
 use crate::input::{self, Item};
@@ -18,8 +19,9 @@ use crate::placement::*;
 pub struct Dump {
     pub(super) objects: Vec<(&'static Resource, Box<str>)>,
     /// Kinds that the dump is known to cover, even if it has none of them.
-    pub(super) covered: BTreeSet<Kind>,
-    taken: Option<Time>,
+    pub covered: BTreeSet<Kind>,
+    /// When the clock starts, if not now.
+    pub taken: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]
@@ -39,6 +41,7 @@ fn resource_of(api_version: &str, kind: &str) -> Option<&'static Resource> {
 pub struct Loader {
     dump: Dump,
     decoded: Vec<(Kind, Decoded)>,
+    has_empty_list: bool,
 }
 
 impl Loader {
@@ -57,6 +60,7 @@ impl Loader {
             // A typed list, as the API server sends it, leaves the kind off its items.
             let listed = outer.kind.strip_suffix("List").and_then(|kind| resource_of(&outer.api_version, kind));
             self.dump.covered.extend(listed.map(|resource| resource.kind));
+            self.has_empty_list |= &*outer.kind == "List" && document.items.as_ref().is_some_and(Vec::is_empty);
             for item in document.items.unwrap_or_else(|| vec![document.head]) {
                 self.add_item(item, listed)?;
             }
@@ -80,62 +84,15 @@ impl Loader {
         Ok(())
     }
 
-    /// Kinds that the objects themselves show to be missing.
-    fn lacking(&self) -> BTreeSet<Kind> {
-        let mut needed = BTreeSet::from([kinds::NODES, kinds::CLASSES]);
-        let has_capacities = self.dump.covered.contains(kinds::CAPACITIES);
-        let named_class = |name: &Name| {
-            self.decoded
-                .iter()
-                .any(|(_, it)| matches!(&it.object, Object::Claim(claim) if claim.spec.class.as_ref() == Some(name)))
-        };
-        let checks_capacity = |driver: &Name| {
-            self.decoded
-                .iter()
-                .any(|(_, it)| it.key.name == *driver && matches!(it.object, Object::Driver { checks_capacity: true }))
-        };
-        for (_, Decoded { object, .. }) in &self.decoded {
-            needed.extend(match object {
-                Object::Pod(pod) if pod.claims.iter().any(|claim| claim.template.is_none()) => Some(kinds::CLAIMS),
-                Object::Claim(claim) if claim.volume.is_some() => Some(kinds::VOLUMES),
-                // A snapshot lists its sources, so one that it lacks was absent from the cluster.
-                Object::Class(class) if class.waits_for_pod && !has_capacities && self.dump.taken.is_none() => {
-                    match &class.layout {
-                        Some(layout) => Some(layout.kind),
-                        None => (checks_capacity(&class.provisioner) && named_class(&class.name))
-                            .then_some(kinds::CAPACITIES),
-                    }
-                }
-                _ => None,
-            });
-        }
-        &needed - &self.dump.covered
-    }
-
-    pub fn finish(self, policies: Policies) -> Result<Cluster> {
-        let lacking = self.lacking();
-        if !lacking.is_empty() {
-            bail!("the dump has no {}; add them with: {}", lacking.iter().join(" or "), kubectl_line(&lacking));
-        }
-        let Self { dump, decoded } = self;
-        let (clock, covered) = (Clock::start(dump.taken), dump.covered.clone());
-        let cluster = Cluster::new(policies, Store::Memory(dump), clock);
-        let (mut state, now) = cluster.lock();
-        // Every namespace that is used exists, even if the dump leaves it out.
-        let used: BTreeSet<_> =
-            decoded.iter().map(|(_, it)| &it.key.namespace).filter(|name| !name.is_empty()).collect();
-        for name in used {
-            let labels = Labels::from_iter([(NAMESPACE_NAME, name.clone())]);
-            state.put(kinds::NAMESPACES, Key::global(name.clone()), Object::Namespace(labels), now);
-        }
-        for (kind, Decoded { key, object, .. }) in decoded {
-            state.put(kind, key, object, now);
-        }
-        for kind in covered.into_iter().filter(|kind| !kinds::ESSENTIAL.contains(kind)).chain(kinds::ESSENTIAL) {
-            state.set_view(kind, View::Current { until: Time::NEVER }, now);
-        }
-        drop(state);
-        Ok(cluster)
+    pub fn finish(mut self, policies: Policies) -> Result<Cluster> {
+        let objects = Vec::from_iter(self.decoded.iter().map(|(_, it)| (&it.key, &it.object)));
+        let contents =
+            Contents { objects: &objects, is_snapshot: self.dump.taken.is_some(), has_empty_list: self.has_empty_list };
+        contents.complete(&mut self.dump.covered).map_err(|lacking| {
+            anyhow!("the dump has no {}; add them with: {}", lacking.iter().join(" or "), kubectl_line(&lacking))
+        })?;
+        let objects = self.decoded.into_iter().map(|(kind, it)| (kind, it.key, it.object));
+        Ok(Cluster::from_objects(self.dump, objects.collect(), policies))
     }
 }
 
@@ -144,6 +101,26 @@ pub fn kubectl_line<'a>(kinds: impl IntoIterator<Item = &'a Kind>) -> String {
 }
 
 impl Cluster {
+    pub fn from_objects(dump: Dump, objects: Vec<(Kind, Key, Object)>, policies: Policies) -> Self {
+        let (clock, covered) = (Clock::start(dump.taken), dump.covered.clone());
+        let cluster = Self::new(policies, Store::Memory(dump), clock);
+        let (mut state, now) = cluster.lock();
+        // Every namespace that is used exists, even if the dump leaves it out.
+        let used: BTreeSet<_> = objects.iter().map(|(_, key, _)| &key.namespace).filter(|it| !it.is_empty()).collect();
+        for name in used {
+            let labels = Labels::from_iter([(NAMESPACE_NAME, name.clone())]);
+            state.put(kinds::NAMESPACES, Key::global(name.clone()), Object::Namespace(labels), now);
+        }
+        for (kind, key, object) in objects {
+            state.put(kind, key, object, now);
+        }
+        for kind in covered.into_iter().filter(|kind| !kinds::ESSENTIAL.contains(kind)).chain(kinds::ESSENTIAL) {
+            state.set_view(kind, View::Current { until: Time::NEVER }, now);
+        }
+        drop(state);
+        cluster
+    }
+
     /// `path` is a file, a folder, or `-` for standard input.
     pub fn from_dump(path: &Path, policies: Policies) -> Result<Self> {
         let mut loader = Loader::default();

@@ -36,7 +36,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
 }
 
 async fn publish(cluster: &Cluster, api: &Api, problem: &ClaimProblem) -> bool {
-    let ClaimProblem { claim, uid, trouble, message } = problem;
+    let ClaimProblem { claim, uid, trouble, message, fix } = problem;
     warn!(claim = ?claim.to_string(), problem = trouble.code(), "{}", inert(message));
     let time = cluster.now().to_string();
     let event = json!({
@@ -46,7 +46,7 @@ async fn publish(cluster: &Cluster, api: &Api, problem: &ClaimProblem) -> bool {
         },
         "type": "Warning",
         "reason": trouble.code(),
-        "message": format!("{} {}", inert(message), trouble.fix()),
+        "message": format!("{} {}", inert(message), inert(fix)),
         "source": {"component": "berth"},
         "firstTimestamp": time,
         "lastTimestamp": time,

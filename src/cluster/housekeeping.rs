@@ -70,7 +70,7 @@ async fn carry_out(cluster: Arc<Cluster>, duty: Duty) {
             cluster.changed.notify_waiters();
         }
         Duty::Record(write) => cluster.write_record(write).await,
-        Duty::Wake(claim) => cluster.wake(&claim).await,
+        Duty::Wake(wake) => cluster.wake(wake).await,
         Duty::Nudge(nudge) => cluster.nudge(nudge).await,
     }
 }

@@ -95,12 +95,12 @@ impl Cluster {
         self.hurry();
     }
 
-    pub(super) async fn wake(&self, claim: &Key) {
+    pub(super) async fn wake(&self, Wake { claim, uid, if_version }: Wake) {
         let written = match &self.store {
             Store::Memory(_) => true,
             Store::Api(api) => {
-                let patch = json!({"metadata": {"annotations": {RETRY_ANNOTATION: self.now()}}});
-                self.patch(api, "wake", kinds::CLAIMS, claim, &patch).await.is_some()
+                let patch = json!({"metadata": guarded(uid, if_version, json!({RETRY_ANNOTATION: self.now()}))});
+                self.patch(api, "wake", kinds::CLAIMS, &claim, &patch).await.is_some()
             }
         };
         self.with(|state, now| state.wake_ended(written, now));
@@ -205,7 +205,7 @@ impl Cluster {
         }
     }
 
-    /// Also pins the pod's claims, as the scheduler would have done before.
+    /// Also pins the pod's claims, as the scheduler and the PV controller would have done before.
     fn bind_in_memory(&self, Binding { pod: key, uid, node }: &Binding) -> Result<(), String> {
         let (mut state, now) = self.lock();
         let pod = state.pod(key).map(std::borrow::Cow::into_owned).ok_or_else(|| format!("pod {key} was not found"))?;
@@ -223,7 +223,8 @@ impl Cluster {
             .filter(unplaced)
             .collect::<Vec<_>>()
         {
-            state.put(kinds::CLAIMS, claim.key.clone(), Object::Claim(Claim { selected: node.clone(), ..claim }), now);
+            let pinned = Claim { selected: node.clone(), handed_over: true, ..claim };
+            state.put(kinds::CLAIMS, pinned.key.clone(), Object::Claim(pinned), now);
         }
         state.put(kinds::PODS, key.clone(), Object::Pod(Pod { node, pending: None, ..pod }), now);
         Ok(())

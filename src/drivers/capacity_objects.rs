@@ -20,6 +20,10 @@ impl Driver for Source {
     fn resources(&self) -> &'static [Resource] {
         &RESOURCES
     }
+
+    fn is_local(&self, _: &str) -> bool {
+        false
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

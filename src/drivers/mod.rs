@@ -14,9 +14,10 @@ macro_rules! drivers {
 // A new driver is a file with a unit struct `Source` that implements `Driver`, and a line here.
 drivers! {
     capacity_objects,
-    local_path,
+    hostpath,
     openebs_lvm,
     openebs_zfs,
+    other_local,
     topolvm,
 }
 
@@ -41,10 +42,17 @@ pub trait Driver: Sync {
         None
     }
 
-    /// Whether the provisioner makes node-local volumes but publishes no figures.
-    fn is_local_without_figures(&self, _provisioner: &str) -> bool {
-        false
+    /// Whether the provisioner is this driver's, and makes volumes on a node's own disks.
+    fn is_local(&self, provisioner: &str) -> bool;
+
+    /// The store behind a class's CSIStorageCapacity objects, if its parameters name one.
+    fn store(&self, _provisioner: &str, _parameters: &Parameters<'_>) -> Option<Name> {
+        None
     }
+}
+
+pub fn is_known_local(provisioner: &str) -> bool {
+    ALL.iter().any(|driver| driver.is_local(provisioner))
 }
 
 /// A StorageClass's parameters.
@@ -61,7 +69,10 @@ impl Parameters<'_> {
 }
 
 const MI: u64 = 1 << 20;
+/// LVM's default.
+const EXTENT: u64 = 4 * MI;
 
 /// Whole MiB up to 1Gi, and whole GiB above.
-const OPENEBS_ROUNDING: Rounding = Rounding { least_block: 0, least_filesystem: 0, step: MI, large_step: 1 << 30 };
+const OPENEBS_ROUNDING: Rounding =
+    Rounding { least_block: 0, least_filesystem: 0, step: MI, large_step: 1 << 30, extent: 1 };
 const OPENEBS_LAG: std::time::Duration = std::time::Duration::from_secs(90);

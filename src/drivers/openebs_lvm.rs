@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, OPENEBS_LAG, OPENEBS_ROUNDING, Parameters};
+use super::{Driver, EXTENT, OPENEBS_LAG, OPENEBS_ROUNDING, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
 use crate::placement::*;
 
@@ -21,6 +21,10 @@ impl Driver for Source {
         &RESOURCES
     }
 
+    fn is_local(&self, provisioner: &str) -> bool {
+        provisioner == PROVISIONER
+    }
+
     fn layout(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Layout> {
         if provisioner != PROVISIONER {
             return None;
@@ -37,7 +41,7 @@ impl Driver for Source {
             kind: KIND,
             pools,
             provisioning: if thin { Provisioning::Thin } else { Provisioning::Thick },
-            rounding: OPENEBS_ROUNDING,
+            rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING },
             restores_in_place: true,
         })
     }

@@ -25,6 +25,10 @@ impl Driver for Source {
         &RESOURCES
     }
 
+    fn is_local(&self, provisioner: &str) -> bool {
+        provisioner == PROVISIONER
+    }
+
     fn layout(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Layout> {
         if provisioner != PROVISIONER {
             return None;

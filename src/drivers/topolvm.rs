@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, MI, Parameters};
+use super::{Driver, EXTENT, MI, Parameters};
 use crate::manifest::{Manifest, Meta, Resource, Text, or_default};
 use crate::placement::*;
 
@@ -13,7 +13,6 @@ const FLAVOURS: [(&str, &str); 2] = [("topolvm.io", "topolvm"), ("topolvm.cybozu
 /// Stands for whichever device class is the node's default, and repeats its figure.
 const DEFAULT_CLASS: &str = "00default";
 const LAG: Duration = Duration::from_secs(30);
-const EXTENT: u64 = 4 * MI;
 
 static RESOURCES: [Resource; 2] = [
     Resource::global::<LogicalVolume>("logicalvolumes", "topolvm.io/v1", "LogicalVolume"),
@@ -25,6 +24,10 @@ pub struct Source;
 impl Driver for Source {
     fn resources(&self) -> &'static [Resource] {
         &RESOURCES
+    }
+
+    fn is_local(&self, provisioner: &str) -> bool {
+        FLAVOURS.iter().any(|(domain, _)| *domain == provisioner)
     }
 
     fn layout(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Layout> {
@@ -43,7 +46,13 @@ impl Driver for Source {
             pools: PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into()),
             // A thin device class's figure has its overprovisioning ratio applied already, and falls by whole volumes.
             provisioning: Provisioning::Thick,
-            rounding: Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT },
+            rounding: Rounding {
+                least_block: 8 * MI,
+                least_filesystem,
+                step: EXTENT,
+                large_step: EXTENT,
+                extent: EXTENT,
+            },
             restores_in_place: true,
         })
     }

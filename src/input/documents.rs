@@ -8,7 +8,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
 
-use super::{Error, without_position};
+use super::Error;
+use super::boundary::{Ambiguity, document_ends};
+use super::yaml::{Dialect, syntax_error, yaml_error};
 
 pub struct Item {
     pub line: usize,
@@ -23,12 +25,13 @@ pub struct Document {
 
 /// Ends after the first error.
 pub fn documents(text: &str) -> impl Iterator<Item = Result<Document, Error>> {
-    let (mut rest, mut line) = (text, 1);
+    // The lengths of YAML documents that follow without separators, the next one last.
+    let (mut rest, mut line, mut lengths) = (text, 1, Vec::new());
     std::iter::from_fn(move || {
         let skipped: usize = rest.split_inclusive('\n').take_while(|line| is_filler(line)).map(str::len).sum();
         let (filler, body) = rest.split_at_checked(skipped).filter(|(_, body)| !body.is_empty())?;
         line += count_lines(filler);
-        let result = next_document(body, line);
+        let result = next_document(body, line, &mut lengths);
         let length = result.as_ref().map_or(body.len(), |(_, length)| *length);
         let (read, unread) = body.split_at_checked(length)?;
         (rest, line) = (unread, line + count_lines(read));
@@ -51,9 +54,17 @@ fn is_filler(line: &str) -> bool {
 }
 
 /// Returns the document and its length.
-fn next_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
-    let as_yaml = || {
-        let length = yaml_length(text);
+fn next_document(text: &str, line: usize, lengths: &mut Vec<usize>) -> Result<(Document, usize), Error> {
+    let mut as_yaml = || {
+        if lengths.is_empty() {
+            let ends = document_ends(text).map_err(|Ambiguity { offset }| Error {
+                line: line + text.get(..offset).map_or(0, count_lines),
+                message: Ambiguity::MESSAGE.into(),
+            })?;
+            lengths.extend([0].iter().chain(&ends).zip(&ends).map(|(start, end)| end - start));
+            lengths.reverse();
+        }
+        let length = lengths.pop().unwrap_or(text.len());
         yaml_document(text.get(..length).unwrap_or(text), line).map(|document| (document, length))
     };
     match text.trim_start().strip_prefix(['{', '[']).map(str::trim_start) {
@@ -63,31 +74,6 @@ fn next_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
         }
         _ => as_yaml(),
     }
-}
-
-/// `kubectl get -o yaml >> file` writes no separator: the next document shows by repeating the first key, or by
-/// starting as kubectl's lists do.
-fn yaml_length(text: &str) -> usize {
-    let mut lines = text.split_inclusive('\n');
-    let first = lines.next().unwrap_or_default();
-    let first_key =
-        first.split_inclusive(':').next().filter(|key| key.starts_with(char::is_alphabetic) && key.ends_with(':'));
-    let mut length = first.len();
-    // In `kind: PodList`, then `apiVersion`, then `items`, the items are the document's own.
-    let mut awaits_items = first.starts_with("kind:") && first.trim_end().ends_with("List");
-    for line in lines {
-        let starts_list = || text.get(length..).is_some_and(|rest| rest.starts_with("apiVersion: v1\nitems:"));
-        if line.starts_with("---")
-            || line.starts_with("...")
-            || first_key.is_some_and(|key| line.starts_with(key) || line.starts_with('{'))
-            || (!awaits_items && starts_list())
-        {
-            break;
-        }
-        awaits_items &= !line.starts_with("items:");
-        length += line.len();
-    }
-    length
 }
 
 fn json_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
@@ -107,42 +93,17 @@ fn json_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
 
 fn yaml_document(text: &str, line: usize) -> Result<Document, Error> {
     let parts: Parts<Spanned<AsJson>> =
-        serde_saphyr::from_str_with_options(text, yaml_options()).map_err(|error| yaml_error(&error, line))?;
+        serde_saphyr::from_str_with_options(text, Dialect::Dump.options()).map_err(|error| yaml_error(&error, line))?;
+    // kubectl writes a list's kind after its items, and YAML that is cut between two lines still parses.
+    let kind = parts.head.get("kind").and_then(Value::as_str).unwrap_or_default();
+    if parts.items.is_some() && parts.head.contains_key("apiVersion") && "Lis".starts_with(kind) {
+        let message = "the list that starts here has no `kind: List`, so the file seems to be cut short".into();
+        return Err(Error { line, message });
+    }
     Ok(parts.into_document(line, |item| Item {
         line: line + (item.referenced.line() as usize).saturating_sub(1),
         json: item.value.0,
     }))
-}
-
-/// The file's size is the only bound on a dump's, but depth and the expansion of aliases keep the parser's limits.
-pub fn yaml_options() -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_total_scalar_bytes: super::MAX_DUMP as usize,
-            max_depth: 128,
-            // kubectl writes no anchors, and the default lets a file of 500 bytes take most of a second.
-            max_recorded_anchor_events: 50_000,
-        },
-        // `thinProvision: yes` is meant as text.
-        strict_booleans: true,
-        leading_zero_numbers_as_strings: true,
-        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
-        emit_comments: false,
-        with_snippet: false,
-    }
-}
-
-/// `first_line` is where the parsed text starts in its file.
-pub fn yaml_error(error: &serde_saphyr::Error, first_line: usize) -> Error {
-    let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let line = first_line + error.location().map_or(0, |location| (location.line() as usize).saturating_sub(1));
-    syntax_error(line, &message)
-}
-
-fn syntax_error(line: usize, message: &str) -> Error {
-    Error { line, message: crate::text::abridge(without_position(message), 300) }
 }
 
 /// An item is turned into text at once: a whole list as a tree of values would take many times the file's size.

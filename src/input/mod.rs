@@ -1,15 +1,18 @@
 //! Reading files as people really save them.
 
+mod boundary;
 mod documents;
 mod tree;
+mod yaml;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-pub use documents::{Item, documents, yaml_error, yaml_options};
+pub use documents::{Item, documents};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 pub use tree::{Entry, Tree};
+pub use yaml::{Dialect, yaml_error};
 
 pub const MAX_DUMP: u64 = 1 << 30;
 pub const MAX_CONFIG: u64 = 1 << 20;
@@ -85,9 +88,9 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, Error> {
 }
 
 /// One YAML or JSON document. It is `null` if the file is empty.
-pub fn read_document(path: &Path) -> Result<serde_json::Value> {
+pub fn read_document(path: &Path, dialect: Dialect) -> Result<serde_json::Value> {
     let text = read_text(path, MAX_CONFIG)?;
-    let documents: Vec<_> = serde_saphyr::from_multiple_with_options(&text, yaml_options())
+    let documents: Vec<_> = serde_saphyr::from_multiple_with_options(&text, dialect.options())
         .map_err(|error| yaml_error(&error, 1).in_file(path))?;
     ensure!(documents.len() <= 1, "{} has {} documents, but must have one", name_of(path), documents.len());
     Ok(documents.into_iter().next().unwrap_or_default())

@@ -5,16 +5,18 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Text, TextMap, is_default, or_default};
-use crate::placement::{Key, Labels, Time, Uid};
+use crate::placement::{Key, Labels, Name, Owner, Time, Uid};
 
 /// Other annotations can be large or confidential, and are never kept.
-const READ_ANNOTATIONS: [&str; 6] = [
+const READ_ANNOTATIONS: [&str; 8] = [
     "berth.scheduler/placement",
     "capacity.",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",
     "volume.beta.kubernetes.io/storage-class",
+    "volume.beta.kubernetes.io/storage-provisioner",
     "volume.kubernetes.io/selected-node",
+    "volume.kubernetes.io/storage-provisioner",
 ];
 
 #[derive(Default, Serialize, Deserialize)]
@@ -33,12 +35,12 @@ pub struct Meta {
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     annotations: Annotations,
     #[serde(deserialize_with = "or_default")]
-    owner_references: Vec<Owner>,
+    owner_references: Vec<OwnerReference>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Owner {
+struct OwnerReference {
     kind: Text,
     name: Text,
     uid: Option<Text>,
@@ -75,14 +77,16 @@ impl Meta {
         &self.annotations.0
     }
 
-    pub fn owning_pod(&self, key: &Key) -> Option<Uid> {
-        let owner = self.owner_references.iter().find(|owner| &*owner.kind == "Pod")?;
-        Some(uid_or_derived(owner.uid.as_ref(), &key.sibling(&(&owner.name).into())))
+    /// An object with several owners stays until the last has gone, so it goes with none in particular.
+    pub fn owning_pod(&self, key: &Key) -> Option<Owner> {
+        let [owner] = &self.owner_references[..] else { return None };
+        let name = Name::from(&owner.name);
+        (&*owner.kind == "Pod").then(|| Owner { uid: uid_or_derived(owner.uid.as_ref(), &key.sibling(&name)), name })
     }
 }
 
 /// A hand-written object without a UID is identified by its name.
-pub fn uid_or_derived(uid: Option<&Text>, key: &Key) -> Uid {
+fn uid_or_derived(uid: Option<&Text>, key: &Key) -> Uid {
     uid.filter(|uid| !uid.is_empty()).map_or_else(|| Uid::derived(key), |uid| Uid::from(&**uid))
 }
 

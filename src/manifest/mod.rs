@@ -6,8 +6,8 @@ mod meta;
 mod scalar;
 mod selector;
 
-pub use meta::{Meta, uid_or_derived};
-pub use scalar::{Quantity, Text, TextMap, is_default, or_default};
+pub use meta::Meta;
+pub use scalar::{Flag, Integer, Quantity, Text, TextMap, is_default, or_default};
 pub use selector::{LabelSelector, NodeSelector};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -68,6 +68,39 @@ impl Visitor<'_> for Scalar {
     }
 }
 
+/// A boolean in any spelling of YAML 1.1, which is the YAML that Kubernetes reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Flag(pub bool);
+
+impl Flag {
+    pub fn parse(text: &str) -> Option<Self> {
+        match &*text.to_ascii_lowercase() {
+            "true" | "yes" | "y" | "on" => Some(Self(true)),
+            "false" | "no" | "n" | "off" => Some(Self(false)),
+            _ => None,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Flag {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&Text::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("expected true or false"))
+    }
+}
+
+/// A whole number. As in YAML 1.1, a leading zero makes it octal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Integer<T>(pub T);
+
+impl<'de, T: TryFrom<i64>> Deserialize<'de> for Integer<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Text::deserialize(deserializer)?;
+        let radix = if text.trim_start_matches(['-', '+']).starts_with('0') { 8 } else { 10 };
+        let number = i64::from_str_radix(&text, radix).ok().and_then(|number| number.try_into().ok());
+        number.map(Self).ok_or_else(|| de::Error::custom(format_args!("expected {}", std::any::type_name::<T>())))
+    }
+}
+
 /// A size in bytes, from a string or a number.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Quantity(pub u64);

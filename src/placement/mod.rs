@@ -13,5 +13,5 @@ pub use duties::*;
 pub use ledger::{Bytes, Pool, Purpose};
 pub use model::*;
 pub use state::{
-    ClaimEntry, ClassEntry, Kind, Listed, NodeEntry, NodeId, Object, Presence, StandIn, State, View, kinds,
+    ClaimEntry, ClassEntry, Kind, Listed, Locality, NodeEntry, NodeId, Object, Presence, StandIn, State, View, kinds,
 };

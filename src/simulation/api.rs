@@ -25,6 +25,7 @@ struct Watch {
     /// Events of an earlier connection are lost.
     connection: u64,
     open: bool,
+    current: bool,
     last_delivery: Time,
     delay_ms: u64,
 }
@@ -75,6 +76,14 @@ impl Api {
             .filter_map(|it| if let Object::Claim(claim) = it { Some(claim) } else { None })
     }
 
+    pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.objects[kinds::VOLUMES].values().filter_map(|it| if let Object::Volume(it) = it { Some(it) } else { None })
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (Kind, &Key, &Object)> {
+        self.objects.iter().flat_map(|(kind, objects)| objects.iter().map(|(key, object)| (*kind, key, object)))
+    }
+
     pub fn close_watches(&mut self) {
         self.watches.values_mut().for_each(Watch::close);
     }
@@ -83,7 +92,7 @@ impl Api {
 impl Watch {
     fn close(&mut self) {
         self.connection += 1;
-        self.open = false;
+        (self.open, self.current) = (false, false);
     }
 }
 
@@ -167,7 +176,11 @@ impl World {
         // The first watch ends after a second, and that news is as late as any event.
         let delay = watch.delay_ms;
         self.while_connection_lasts(kind, 1000 + delay..1001 + delay, move |world| {
-            world.set_view(kind, View::Current { until: Time::NEVER })
+            world.set_view(kind, View::Current { until: Time::NEVER });
+            world.api.watches.get_mut(kind).unwrap().current = true;
+            if kinds::ESSENTIAL.iter().all(|kind| world.api.watches[kind].current) {
+                world.extender.outages.end(world.now);
+            }
         });
     }
 
@@ -178,6 +191,10 @@ impl World {
         }
         let unnoticed = LONGEST_DELAY.as_millis() as u64 - watch.delay_ms;
         watch.close();
+        if kinds::ESSENTIAL.contains(&kind) {
+            // Events that were on their way are lost with it.
+            self.extender.outages.begin(self.now);
+        }
         note!(self, "the watch of {kind} dies");
         self.while_connection_lasts(kind, 0..unnoticed + 1, move |world| {
             world.set_view(kind, View::Stale);

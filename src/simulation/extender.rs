@@ -1,6 +1,7 @@
 //! Berth's process: the real core, and the little that the server and the housekeeping do around it.
 
 use super::api::WATCHED;
+use super::excuses::Outages;
 use super::oracle::Broken;
 use super::world::{ABSENT_POD_HOLD, Ablation, World, note};
 use crate::placement::*;
@@ -9,18 +10,24 @@ use crate::placement::*;
 pub struct Extender {
     pub state: Option<State>,
     pub started: Time,
+    pub outages: Outages,
     life: u64,
 }
 
 impl World {
-    pub fn start_extender(&mut self) {
+    pub fn policies(&self) -> Policies {
         let default =
             Policy { absent_pod_hold: ABSENT_POD_HOLD, thin_overcommit: Ratio::new(2.0), ..Policy::default() };
         let pools =
             [("a", "shared"), ("b", "shared"), ("c", "own")].into_iter().filter(|_| self.storage.sharing_configured);
         let classes =
             pools.map(|(class, pool)| (class.into(), Policy { pool: Some(pool.into()), ..default.clone() })).collect();
-        let mut state = State::new(Policies { default, classes });
+        Policies { default, classes }
+    }
+
+    pub fn start_extender(&mut self) {
+        let mut state = State::new(self.policies());
+        self.extender.outages.begin(self.now);
         WATCHED.into_iter().for_each(|kind| state.set_view(kind, View::Unlisted, self.now));
         (self.extender.state, self.extender.started) = (Some(state), self.now);
         note!(self, "berth starts");
@@ -34,6 +41,7 @@ impl World {
         if self.extender.state.take().is_some() {
             note!(self, "berth is killed");
             self.extender.life += 1;
+            self.extender.outages.begin(self.now);
             self.api.close_watches();
             self.after(50..3000, Self::start_extender);
         }
@@ -107,9 +115,9 @@ impl World {
                 self.extender.state.as_mut().unwrap().offer_checked(offer, began, Some(&sightings), now);
             }
             Duty::Record(write) => self.write_record(write),
-            Duty::Wake(claim) => {
+            Duty::Wake(Wake { claim, uid, if_version }) => {
                 note!(self, "berth wakes through {claim}");
-                let written = self.edit_claim(&claim, |_| {}).is_some();
+                let written = self.patch_claim(&claim, uid, if_version, |_| {}).is_some();
                 self.extender.state.as_mut().unwrap().wake_ended(written, now);
                 self.retry_pods(|_, waiting| written && waiting.refused_by_filter);
             }
@@ -120,17 +128,30 @@ impl World {
         }
     }
 
+    /// One of Berth's writes. The PV controller reports a failure to provision if it gets in the way of its own.
+    fn patch_claim(
+        &mut self,
+        key: &Key,
+        uid: Uid,
+        if_version: Option<u64>,
+        edit: impl FnOnce(&mut Claim),
+    ) -> Option<u64> {
+        let claim = self.api.claim(key).filter(|it| it.uid == uid && if_version.is_none_or(|own| own == it.version))?;
+        if claim.selected.is_some() && !claim.handed_over {
+            self.fail(Broken::Provisioning, format!("Berth wrote to {key} ahead of the PV controller"));
+        }
+        self.edit_claim(key, edit)
+    }
+
     pub fn write_record(&mut self, write: RecordWrite) {
-        let holds = |claim: &&Claim| {
-            claim.uid == write.record.claim_uid && write.if_version.is_none_or(|it| it == claim.version)
-        };
         let record = Some(Box::new(write.record.clone()));
-        let version = self
-            .api
-            .claim(&write.claim)
-            .filter(holds)
-            .is_some()
-            .then(|| self.edit_claim(&write.claim, |claim| claim.record = record));
+        let version = match self.ablation {
+            // The core is told that all is well, and the cluster keeps nothing.
+            Some(Ablation::Records) => self.api.claim(&write.claim).map(|claim| claim.version),
+            _ => {
+                self.patch_claim(&write.claim, write.record.claim_uid, write.if_version, |claim| claim.record = record)
+            }
+        };
         note!(
             self,
             "berth records {}: {:?}, pool {:?}, {version:?}",
@@ -138,6 +159,6 @@ impl World {
             write.record.reason,
             write.record.pool_bytes.map(|it| it >> 30)
         );
-        self.extender.state.as_mut().unwrap().record_written(write, version.flatten(), self.now);
+        self.extender.state.as_mut().unwrap().record_written(write, version, self.now);
     }
 }

@@ -3,6 +3,8 @@
 //! `BERTH_HISTORIES` sets how many histories run, and `BERTH_SEED` replays one with its whole log.
 
 mod api;
+mod dumps;
+mod excuses;
 mod extender;
 mod oracle;
 mod scheduler;
@@ -46,7 +48,7 @@ fn the_promises_hold_in_every_history() {
         let (mut total, mut faults) = (Tally::default(), Vec::new());
         for seed in seeds {
             match play(seed, None) {
-                Ok(tally) => total += tally,
+                Ok(tally) => total.add(tally),
                 Err(fault) => faults.push((seed, fault.broken)),
             }
         }
@@ -57,7 +59,7 @@ fn the_promises_hold_in_every_history() {
         let workers: Vec<_> =
             (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(worker)).collect();
         for (tally, found) in workers.into_iter().map(|worker| worker.join().unwrap()) {
-            total += tally;
+            total.add(tally);
             faults.extend(found);
         }
     });
@@ -71,7 +73,10 @@ fn the_promises_hold_in_every_history() {
         );
     }
     println!("{histories} clean histories: {total:?}");
-    assert!(total.bound > histories && total.evictions > 0 && total.left_waiting > 0, "the histories are too tame");
+    assert!(
+        total.bound > histories && total.evictions > 0 && total.left_waiting > 0 && total.losses_named > 0,
+        "the histories are too tame"
+    );
 }
 
 #[test]
@@ -98,4 +103,9 @@ fn without_the_size_estimate_a_pool_is_overcommitted() {
 #[test]
 fn without_stand_ins_a_rule_is_broken() {
     assert!(finds(Broken::Rule, Ablation::StandIns));
+}
+
+#[test]
+fn without_records_a_rule_is_broken() {
+    assert!(finds(Broken::Rule, Ablation::Records));
 }

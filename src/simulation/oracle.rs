@@ -5,9 +5,11 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::api::LONGEST_DELAY;
+use super::excuses::Excuse;
 use super::storage::{Storage, ZONE};
 use super::users::{APP, Workload};
 use super::world::{ABSENT_POD_HOLD, World};
+use crate::placement::testing::REMEMBERED;
 use crate::placement::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +20,8 @@ pub enum Broken {
     Forgotten,
     NeverIdle,
     Drift,
+    Provisioning,
+    Harm,
 }
 
 #[derive(Debug)]
@@ -86,31 +90,52 @@ impl World {
         if self.home_of(pod).is_some() || self.api.pod(&pod.key).is_none_or(|current| current.uid != pod.uid) {
             return;
         }
-        // Nothing can stand in for a pod that went while Berth was not looking, and that left no record.
-        let holds =
-            |it: &Record| it.pod.is_some() && it.absent_since.is_none_or(|since| self.now < since + ABSENT_POD_HOLD);
-        let recorded = |key: Key| self.api.claim(&key).is_some_and(|claim| claim.record.as_deref().is_some_and(holds));
-        let scheduler_knows =
-            |it: &Workload| self.api.pod(&it.pod.key).is_some_and(|pod| self.placed_on(pod).is_some());
-        let knowable = |it: &Workload| {
-            scheduler_knows(it)
-                || (began > it.hidden_until && (it.absent_since.is_none() || it.pod.claim_keys().any(recorded)))
+        let all: Vec<_> = self.neighbours(pod).map(|(it, at)| (self.why_unseen(it, began), (&it.pod, at))).collect();
+        let counting = |test: &dyn Fn(Option<Excuse>) -> bool| {
+            Vec::from_iter(all.iter().filter(|(unseen, _)| test(*unseen)).map(|(_, placed)| *placed))
         };
-        let all: Vec<_> = self.neighbours(pod).collect();
-        let known: Vec<_> = all.iter().filter(|(it, _)| knowable(it)).map(|(it, at)| (&it.pod, *at)).collect();
-        // A count that includes a pod which has only just left, or whose hold has only just ended, is merely late.
+        let (everyone, known) = (counting(&|_| true), counting(&|unseen| unseen.is_none()));
+        let excuse = if !self.keeps_apart(pod, machine, &everyone) {
+            let rivals = all.iter().filter(|(_, placed)| !self.keeps_apart(pod, machine, &[*placed]));
+            rivals.filter_map(|(unseen, _)| *unseen).max().filter(|_| self.keeps_apart(pod, machine, &known))
+        } else if !self.keeps_spread(pod, machine, &everyone) {
+            // Berth may know of any of the pods that it cannot be sure to.
+            let unseen = all.iter().filter(|(unseen, _)| unseen.is_some());
+            let mut guesses = unseen.clone().map(|(_, placed)| *placed).powerset();
+            let is_excused = guesses.any(|guess| self.keeps_spread(pod, machine, &[&known[..], &guess[..]].concat()));
+            unseen.filter_map(|(unseen, _)| *unseen).max().filter(|_| is_excused).or(self.why_miscounted(pod, began))
+        } else {
+            return;
+        };
+        match excuse {
+            Some(excuse) => self.excuse(excuse),
+            None => self.fail(Broken::Rule, format!("{} goes to n{machine}", pod.key)),
+        }
+    }
+
+    /// Why neither the scheduler nor Berth need have counted a pod in a request that began at this time.
+    fn why_unseen(&self, workload: &Workload, began: Time) -> Option<Excuse> {
+        if self.api.pod(&workload.pod.key).is_some_and(|pod| self.placed_on(pod).is_some()) {
+            return None;
+        }
+        (began <= workload.chosen_at + REMEMBERED)
+            .then_some(Excuse::JustChosen)
+            .or((began <= workload.returned_at + LONGEST_DELAY).then_some(Excuse::JustReturned))
+            .or(self.may_be_unrecorded(workload).then_some(Excuse::Unrecorded))
+    }
+
+    /// Why Berth may still have counted a pod that has left, or whose hold has ended.
+    fn why_miscounted(&self, pod: &Pod, began: Time) -> Option<Excuse> {
         let recently = |at: Time| began < at + LONGEST_DELAY + Duration::from_secs(1);
         let siblings = self.users.workloads.values().filter(|it| it.pod.labels == pod.labels);
-        let counts_moved =
-            self.users.departures.get(pod.labels.get(&APP.into()).unwrap()).is_some_and(|at| recently(*at))
-                || siblings.filter_map(|it| it.absent_since).any(|since| {
-                    since + ABSENT_POD_HOLD <= self.now
-                        && (recently(since + ABSENT_POD_HOLD) || since < self.extender.started + ABSENT_POD_HOLD)
-                })
-                || known.len() < all.len();
-        if !self.keeps_apart(pod, machine, &known) || !(counts_moved || self.keeps_spread(pod, machine, &known)) {
-            self.fail(Broken::Rule, format!("{} goes to n{machine}", pod.key));
+        let mut lapses =
+            siblings.filter_map(|it| Some(it.absent_since? + ABSENT_POD_HOLD)).filter(|at| *at <= self.now);
+        let departure = self.users.departures.get(pod.labels.get(&APP.into()).unwrap()).copied();
+        if lapses.clone().chain(departure).any(recently) {
+            return Some(Excuse::JustLeft);
         }
+        let held_afresh = self.extender.outages.any_since(began - ABSENT_POD_HOLD - LONGEST_DELAY);
+        (held_afresh && lapses.next().is_some()).then_some(Excuse::HoldRestarted)
     }
 
     /// Whether the pod's new volumes fit in whatever order the driver takes them, once `leaving` claims have gone.
@@ -138,36 +163,42 @@ impl World {
     }
 
     pub fn check_eviction(&mut self, pod: &Pod, machine: usize, victim: &Pod) {
-        let disturbed = self.now <= self.storage.machines[machine].disturbed_until;
-        if !disturbed && !self.has_room(pod, machine, |claim| claim.owner == Some(victim.uid)) {
-            self.fail(
+        if self.has_room(pod, machine, |claim| claim.owner.as_ref().is_some_and(|it| it.uid == victim.uid)) {
+            return;
+        }
+        match self.disturbance(machine, self.now) {
+            Some(excuse) => self.excuse(excuse),
+            None => self.fail(
                 Broken::UselessEviction,
                 format!("{} would not fit on n{machine} without {}", pod.key, victim.key),
-            );
+            ),
         }
     }
 
-    pub fn check_quiet_cluster(&mut self) {
+    /// Returns false if it has excused a waiting pod, and has ended the cause. The history must then go on.
+    pub fn check_quiet_cluster(&mut self, may_excuse: bool) -> bool {
         let waiting: Vec<_> = self.api.pods().filter(|pod| pod.awaits_node()).cloned().collect();
-        self.tally.left_waiting += waiting.len() as u64;
         for (pod, machine) in waiting.iter().cartesian_product(self.machines()) {
             let others: Vec<_> = self.neighbours(pod).map(|(it, at)| (&it.pod, at)).collect();
             let by_rules = self.home_of(pod).is_some()
                 || (self.keeps_apart(pod, machine, &others) && self.keeps_spread(pod, machine, &others));
-            if by_rules
-                && !self.storage.looks_silent(machine)
-                && self.plugins_allow(pod, machine, &[])
-                && self.has_room(pod, machine, |_| false)
-            {
+            if by_rules && self.plugins_allow(pod, machine, &[]) && self.has_room(pod, machine, |_| false) {
+                if may_excuse && self.storage.looks_silent(machine) {
+                    self.excuse(Excuse::UnmovedFigure);
+                    self.machines()
+                        .cartesian_product(0..2)
+                        .for_each(|(machine, disk)| self.change_disk(machine, disk, 1));
+                    return false;
+                }
                 let state = self.extender.state.as_ref().unwrap();
                 let verdict = match state.inquire(pod, self.now) {
                     Opening::Ready(inquiry) => state.node_id(&format!("n{machine}")).map(|node| inquiry.judge(node)),
                     _ => None,
                 };
-                return self
-                    .fail(Broken::Forgotten, format!("{} fits on n{machine}, where Berth says {verdict:?}", pod.key));
+                self.fail(Broken::Forgotten, format!("{} fits on n{machine}, where Berth says {verdict:?}", pod.key));
             }
         }
+        self.tally.left_waiting += waiting.len() as u64;
         let state = self.extender.state.as_mut().unwrap();
         let leftovers = [
             state.audit(u32::MAX, self.now),
@@ -178,5 +209,6 @@ impl World {
         if leftovers != [0; 4] {
             self.fail(Broken::Drift, format!("repairs, offers or records are left: {leftovers:?}"));
         }
+        true
     }
 }

@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 
 use super::world::{Ablation, World, note};
-use crate::placement::testing::REMEMBERED;
 use crate::placement::*;
 
 pub struct Waiting {
@@ -147,9 +146,8 @@ impl World {
             return self.preempt(attempt);
         };
         self.check_rules(&attempt.pod, machine, attempt.arrived);
-        // For a moment Berth relies on the scheduler to remember its choice.
         if let Some(workload) = self.users.workloads.get_mut(&attempt.pod.key) {
-            workload.hidden_until = workload.hidden_until.max(self.now + REMEMBERED);
+            workload.chosen_at = self.now;
         }
         self.scheduler.assumed.insert(attempt.pod.key.clone(), (attempt.pod.uid, machine));
         let (pod, filtered) = (attempt.pod, self.now);
@@ -252,7 +250,7 @@ impl World {
             let node = self.storage.machines[machine].node.name.clone();
             let version = self.edit_claim(&key, |claim| claim.selected = Some(node));
             note!(self, "{key} is pinned to n{machine} ({version:?})");
-            self.provision(self.api.claim(&key).unwrap().clone(), filtered);
+            self.hand_over(self.api.claim(&key).unwrap().clone(), filtered);
         }
         self.carry_on(2..40, move |world| world.pin(pod, index + 1, machine, filtered));
     }

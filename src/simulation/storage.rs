@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::api::{LONGEST_DELAY, LVM_NODES};
+use super::excuses::Excuse;
 use super::oracle::Broken;
 use super::world::{GI, LAG, World, note};
 use crate::placement::*;
@@ -11,9 +12,14 @@ use crate::placement::*;
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const CLASSES: [&str; 3] = ["a", "b", "c"];
-const DRIVER: &str = "driver";
+pub const DRIVER: &str = "driver";
 /// As the simulated Berth is configured.
 const THIN_OVERCOMMIT: u64 = 2;
+const UNNOTICED: Duration = Duration::from_secs(25);
+/// One lag until foreign use is reported, and two in which claims in flight and erased volumes may explain the fall.
+const HIDDEN: Duration = LAG.saturating_mul(3);
+/// The latest that a real driver was seen to make the volume of a deleted claim.
+const LATEST_VOLUME_MS: u64 = 23_000;
 
 /// How the classes a, b and c draw on a node's three disks.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,10 +42,19 @@ pub struct Machine {
     pub cpus: usize,
     /// The size of each disk, less foreign use.
     disks: [u64; 3],
-    /// Something took space behind Berth's back, so a pod filtered before this time may be refused by the driver.
-    pub disturbed_until: Time,
+    /// For each cause, the time until which a pod that is filtered may be refused by the driver.
+    pub disturbed: BTreeMap<Excuse, Time>,
+    /// When a figure last moved, or a volume was last erased.
+    changed_at: Time,
+    refusals: Vec<Refused>,
     /// For each class, the figure last published and whether a volume has been carved since it changed.
     figures: [(u64, bool); 3],
+}
+
+struct Refused {
+    spec: Shared<ClaimSpec>,
+    filtered: Time,
+    at: Time,
 }
 
 #[derive(Clone)]
@@ -77,7 +92,9 @@ impl Storage {
                 cpus: dice.usize(2..=8),
                 disks: [first, if alike { first } else { dice.u64(4..=12) }, dice.u64(2..=6)]
                     .map(|tens| tens * 10 * GI),
-                disturbed_until: Time::LONG_AGO,
+                disturbed: BTreeMap::new(),
+                changed_at: Time::LONG_AGO,
+                refusals: Vec::new(),
                 figures: Default::default(),
             }
         };
@@ -147,7 +164,7 @@ impl Storage {
         };
         let provisioning =
             if (self.flavour, class) == (Flavour::Groups, "c") { Provisioning::Thin } else { Provisioning::Thick };
-        let rounding = Rounding { least_block: 0, least_filesystem: 0, step: 1, large_step: 1 };
+        let rounding = Rounding { least_block: 0, least_filesystem: 0, step: 1, large_step: 1, extent: 1 };
         Some(Layout { source: DRIVER.into(), kind, pools, provisioning, rounding, restores_in_place: false })
     }
 }
@@ -171,7 +188,8 @@ impl World {
                 created: self.now,
                 topologies: None,
                 layout: self.storage.layout(name),
-                local_without_figures: false,
+                store: None,
+                known_local: false,
             };
             self.write(kinds::CLASSES, Key::global(name), Some(Object::Class(class)));
         }
@@ -209,9 +227,10 @@ impl World {
             }
         };
         let all_at_once = self.storage.flavour != Flavour::CapacityObjects;
-        for (index, figure) in self.storage.machines[machine].figures.iter_mut().enumerate() {
+        let Machine { figures, changed_at, .. } = &mut self.storage.machines[machine];
+        for (index, figure) in figures.iter_mut().enumerate() {
             if (all_at_once || CLASSES[index] == class) && figure.0 != free[disk_of(index)] {
-                *figure = (free[disk_of(index)], false);
+                (*figure, *changed_at) = ((free[disk_of(index)], false), self.now);
             }
         }
         let version = self.write(kind, key, Some(object));
@@ -230,20 +249,34 @@ impl World {
         });
     }
 
-    /// The provisioner has seen a claim get its node. `filtered` is when Berth let it through.
-    pub fn provision(&mut self, claim: Claim, filtered: Time) {
-        self.after(20..800, move |world| {
-            let machine = world.storage.machine_named(claim.selected.as_ref().unwrap());
-            let (disks, cost) = world.storage.demand(&claim.spec);
-            let Some(disk) = Storage::pick(&world.storage.free(machine), (disks, cost)) else {
-                return world.refuse(&claim, machine, filtered);
-            };
-            world.excuse_unforeseeable_pick(machine, (disks, cost), disk);
-            note!(world, "driver carves {} on n{machine} disk {disk}", claim.key);
-            world.storage.carve(claim.uid, Carving { machine, disk, cost });
-            world.report_later(machine);
-            world.after(5..400, move |world| world.create_volume(&claim, machine, disk));
+    /// The PV controller has seen a claim get its node. `filtered` is when Berth let it through.
+    pub fn hand_over(&mut self, claim: Claim, filtered: Time) {
+        self.after(5..400, move |world| {
+            if world.edit_claim(&claim.key, |claim| claim.handed_over = true).is_none() {
+                return;
+            }
+            world.owe_record(&claim.key);
+            world.after(20..800, move |world| match world.api.claim(&claim.key) {
+                Some(_) => world.provision(claim, filtered),
+                None => world.after(0..LATEST_VOLUME_MS, move |world| world.provision(claim, filtered)),
+            });
         });
+    }
+
+    fn provision(&mut self, claim: Claim, filtered: Time) {
+        let machine = self.storage.machine_named(claim.selected.as_ref().unwrap());
+        let (disks, cost) = self.storage.demand(&claim.spec);
+        let Some(disk) = Storage::pick(&self.storage.free(machine), (disks, cost)) else {
+            return self.refuse(&claim, machine, filtered);
+        };
+        if self.api.claim(&claim.key).is_none() && self.extender.outages.any_since(filtered) {
+            self.disturb(machine, Excuse::ForgottenClaim, LAG);
+        }
+        self.excuse_unforeseeable_pick(machine, (disks, cost), disk);
+        note!(self, "driver carves {} on n{machine} disk {disk}", claim.key);
+        self.storage.carve(claim.uid, Carving { machine, disk, cost });
+        self.report_later(machine);
+        self.after(5..400, move |world| world.create_volume(&claim, machine, disk));
     }
 
     /// The driver has picked a group because of space that was erased before Berth could hear of the deletion.
@@ -254,7 +287,7 @@ impl World {
             free[erased.disk] -= i128::from(erased.cost);
         }
         if Storage::pick(&free, demand).is_some_and(|foreseen| foreseen != picked) {
-            self.disturb(machine, Duration::from_secs(1));
+            self.disturb(machine, Excuse::UnheardSpace, Duration::from_secs(1));
         }
     }
 
@@ -264,10 +297,21 @@ impl World {
             return;
         }
         note!(self, "driver refuses {} on n{machine}", claim.key);
-        if filtered > self.storage.machines[machine].disturbed_until {
+        let Some(excuse) = self.disturbance(machine, filtered) else {
             return self.fail(Broken::Overcommit, format!("{} was sent to n{machine}, which is full", claim.key));
+        };
+        self.excuse(excuse);
+        let Machine { refusals, changed_at, .. } = &mut self.storage.machines[machine];
+        let is_repeated = |earlier: &Refused| {
+            (earlier.spec.class == claim.spec.class && earlier.spec.bytes <= claim.spec.bytes)
+                && earlier.at + LONGEST_DELAY < filtered
+                && *changed_at + LONGEST_DELAY < earlier.filtered
+                && !self.extender.outages.any_since(earlier.filtered - LONGEST_DELAY)
+        };
+        if refusals.iter().any(is_repeated) {
+            return self.fail(Broken::Overcommit, format!("{} repeats a refusal on n{machine}", claim.key));
         }
-        self.tally.excused_refusals += 1;
+        refusals.push(Refused { spec: claim.spec.clone(), filtered, at: self.now });
         if self.api.claim(&claim.key).is_some_and(|current| current.uid == claim.uid) {
             self.edit_claim(&claim.key, |claim| claim.selected = None);
         }
@@ -282,6 +326,7 @@ impl World {
             bytes: claim.spec.bytes,
             backing: Backing::Csi {
                 driver: DRIVER.into(),
+                known_local: false,
                 handle: claim.uid,
                 pool: groups.then(|| format!("d{disk}").as_str().into()),
             },
@@ -308,9 +353,11 @@ impl World {
         let name = volume_name(claim);
         let Some(retained) = self.api.volume(&name).filter(|it| !it.released).map(|it| it.retained) else { return };
         self.edit_volume(&name, |volume| volume.released = true);
+        let machine = self.storage.carved[&claim].machine;
         let delete = move |world: &mut Self| {
             note!(world, "{name} is deleted");
             world.write(kinds::VOLUMES, Key::global(name), None);
+            world.storage.machines[machine].changed_at = world.now;
         };
         if retained {
             // An operator removes the PV, and leaves its data on the disk.
@@ -357,11 +404,13 @@ impl World {
         note!(self, "disk {disk} of n{machine} changes by {gibibytes}Gi");
         self.storage.machines[machine].disks[disk] = self.storage.size(machine, disk).saturating_add_signed(change);
         if change < 0 {
-            // Claims in flight and erased volumes can go on explaining the fall for as long as they keep coming.
-            self.disturb(machine, Duration::MAX);
+            // Some drivers measure only when a volume comes or goes, and then after a long while.
+            let unnoticed = if self.chance(50) { Duration::ZERO } else { UNNOTICED };
+            self.disturb(machine, Excuse::ForeignUse, unnoticed + HIDDEN);
+            return self.at(self.now + unnoticed, move |world| world.report_later(machine));
         } else if self.storage.flavour == Flavour::Groups {
             // Until the report, the driver may put a claim in a group that Berth takes to be too small for it.
-            self.disturb(machine, LAG);
+            self.disturb(machine, Excuse::UnheardSpace, LAG);
         }
         self.report_later(machine);
     }
@@ -373,17 +422,12 @@ impl World {
 
     fn excuse_differing_figures(&mut self, machine: usize) {
         if self.figures_differ(machine) {
-            self.disturb(machine, Duration::MAX);
+            self.disturb(machine, Excuse::LateTwin, LAG);
         }
     }
 
     /// Two classes' objects that differ when Berth first sees them are not suspected of being one pool.
     pub fn excuse_first_sight(&mut self) {
         self.machines().for_each(|machine| self.excuse_differing_figures(machine));
-    }
-
-    pub fn disturb(&mut self, machine: usize, span: Duration) {
-        let until = &mut self.storage.machines[machine].disturbed_until;
-        *until = (self.now + span + LONGEST_DELAY).max(*until);
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::api::{LONGEST_DELAY, WATCHED};
+use super::excuses::Excuse;
 use super::storage::{CLASSES, HOSTNAME, ZONE};
 use super::world::{ABSENT_POD_HOLD, GI, World, note};
 use crate::placement::*;
@@ -14,8 +15,12 @@ pub const APP: &str = "app";
 pub struct Workload {
     pub pod: Pod,
     pub absent_since: Option<Time>,
-    /// Until when Berth cannot be expected to count it, unless the scheduler does.
-    pub hidden_until: Time,
+    /// When the scheduler last chose a node for it.
+    pub chosen_at: Time,
+    /// When it last came back after nothing had stood in for it.
+    pub returned_at: Time,
+    /// Since the pod was made, each time at which one of its claims came to need a new record.
+    pub records_owed: Vec<Time>,
 }
 
 #[derive(Default)]
@@ -74,7 +79,10 @@ impl World {
             (0..18, Some(workload), _) => self.delete_workload(&workload),
             (18..28, Some(workload), _) => self.restart_pod(workload),
             (28..33, _, Some(claim)) => self.grow_claim(claim),
-            (33..36, _, Some(claim)) => drop(self.edit_claim(&claim.key, |claim| claim.record = None)),
+            (33..36, _, Some(claim)) => {
+                self.edit_claim(&claim.key, |claim| claim.record = None);
+                self.owe_record(&claim.key);
+            }
             (36..39, ..) => self.change_disk(machine, disk, 20),
             (39, ..) => self.change_disk(machine, disk, -10),
             (40..43, ..) => self.kill_extender(),
@@ -85,6 +93,10 @@ impl World {
             }
             _ => self.create_workload(),
         }
+    }
+
+    pub fn owe_record(&mut self, claim: &Key) {
+        self.users.workloads.values_mut().filter(|it| it.pod.uses(claim)).for_each(|it| it.records_owed.push(self.now));
     }
 
     fn fresh_uid(&mut self) -> Uid {
@@ -112,8 +124,9 @@ impl World {
                 version: 0,
                 spec: spec.clone(),
                 selected: None,
+                handed_over: false,
                 volume: None,
-                owner: ephemeral.then_some(uid),
+                owner: ephemeral.then(|| Owner { name: key.name.clone(), uid }),
                 terminating: false,
                 lost: false,
                 record: None,
@@ -136,14 +149,17 @@ impl World {
     fn create_pod(&mut self, pod: Pod) {
         let key = pod.key.clone();
         // After its hold has ended, a pod counts again only once Berth hears of its return.
-        let away = self.users.workloads.get(&key).and_then(|it| it.absent_since);
-        let lapsed = away.is_some_and(|since| since + ABSENT_POD_HOLD < self.now + LONGEST_DELAY);
-        let recorded = pod
-            .claim_keys()
-            .any(|key| self.api.claim(&key).is_some_and(|it| it.record.as_ref().is_some_and(|it| it.pod.is_some())));
-        let hidden_until =
-            if away.is_some() && (lapsed || !recorded) { self.now + LONGEST_DELAY } else { Time::LONG_AGO };
-        self.users.workloads.insert(key.clone(), Workload { pod: pod.clone(), absent_since: None, hidden_until });
+        let lapsed =
+            |it: &Workload| it.absent_since.is_some_and(|since| since + ABSENT_POD_HOLD < self.now + LONGEST_DELAY);
+        let was_unheld = self.users.workloads.get(&key).is_some_and(|it| lapsed(it) || self.may_be_unrecorded(it));
+        let workload = Workload {
+            pod: pod.clone(),
+            absent_since: None,
+            chosen_at: Time::LONG_AGO,
+            returned_at: if was_unheld { self.now } else { Time::LONG_AGO },
+            records_owed: vec![self.now],
+        };
+        self.users.workloads.insert(key.clone(), workload);
         self.write(kinds::PODS, key.clone(), Some(Object::Pod(pod)));
         self.enqueue(key);
     }
@@ -224,7 +240,7 @@ impl World {
         let version =
             self.edit_claim(&claim.key, |claim| claim.spec = Shared::new(ClaimSpec { bytes, ..(*claim.spec).clone() }));
         note!(self, "user grows {} to {}Gi ({version:?})", claim.key, bytes / GI);
-        self.disturb(self.storage.carved[&claim.uid].machine, Duration::ZERO);
+        self.disturb(self.storage.carved[&claim.uid].machine, Excuse::Resize, Duration::ZERO);
         self.after(20..800, move |world| world.resize(claim.key, claim.uid));
     }
 }

@@ -1,10 +1,11 @@
 //! The clock, the dice, and the queue of things that are about to happen.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::api::Api;
+use super::excuses::Excuse;
 use super::extender::Extender;
 use super::oracle::{Broken, Fault};
 use super::scheduler::Scheduler;
@@ -16,34 +17,38 @@ pub const GI: u64 = 1 << 30;
 pub const LAG: Duration = Duration::from_secs(10);
 pub const ABSENT_POD_HOLD: Duration = Duration::from_secs(20);
 const BUSY: Duration = Duration::from_secs(40);
-const CALMING: Duration = Duration::from_secs(70);
-const IDLE: Duration = Duration::from_secs(5);
+const CALMING: Duration = Duration::from_secs(35);
+/// Longer than anything is held by the clock alone, such as a deleted claim's bytes.
+const IDLE: Duration = Duration::from_secs(66);
 /// Evictions and retries can go on after the users have stopped. If they never end, that is a fault too.
-const MOST_CALMING_ROUNDS: usize = 4;
+const MOST_CALMING_ROUNDS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ablation {
     Offers,
     SizeEstimate,
     StandIns,
+    Records,
 }
 
 /// What happened, to show that the histories are not trivial.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub bound: u64,
     pub evictions: u64,
     pub left_waiting: u64,
-    /// Refusals by the driver after something took space that Berth could not yet know of.
-    pub excused_refusals: u64,
+    /// Answers about dumps that rightly told how to get over a lost volume.
+    pub losses_named: u64,
+    pub excused: BTreeMap<Excuse, u64>,
 }
 
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
+impl Tally {
+    pub fn add(&mut self, other: Self) {
         self.bound += other.bound;
         self.evictions += other.evictions;
         self.left_waiting += other.left_waiting;
-        self.excused_refusals += other.excused_refusals;
+        self.losses_named += other.losses_named;
+        other.excused.into_iter().for_each(|(excuse, count)| *self.excused.entry(excuse).or_default() += count);
     }
 }
 
@@ -101,12 +106,14 @@ impl World {
         self.install_storage();
         self.start_extender();
         self.keep_acting(self.now + BUSY);
+        self.after(0..BUSY.as_millis() as u64, Self::check_dump);
         self.run_for(BUSY)?;
+        let mut may_excuse = true;
         for _ in 0..MOST_CALMING_ROUNDS {
             self.run_for(CALMING)?;
-            if self.now.since(self.api.last_write) > ABSENT_POD_HOLD + IDLE {
-                self.check_quiet_cluster();
-                return self.fault.take().map_or(Ok(self.tally), Err);
+            if self.now.since(self.api.last_write) > IDLE && self.check_quiet_cluster(std::mem::take(&mut may_excuse)) {
+                self.check_dump();
+                return self.fault.take().map_or(Ok(self.tally.clone()), Err);
             }
         }
         Err(Fault { broken: Broken::NeverIdle, detail: "the writes do not stop".into() })

@@ -78,6 +78,10 @@ pub fn capacity(name: &str, class: &str, (key, value): (&str, &str), gib: u64) -
         .with(json!({"storageClassName": class, "nodeTopology": {"matchLabels": {key: value}}, "capacity": gib * GI}))
 }
 
+pub fn csi_driver(name: &str, attaches: bool) -> Json {
+    object("storage.k8s.io/v1", "CSIDriver", name).spec(json!({"attachRequired": attaches}))
+}
+
 pub fn lvm_node(name: &str, groups: &[Value]) -> Json {
     object("local.openebs.io/v1alpha1", "LVMNode", name).with(json!({"volumeGroups": groups}))
 }
@@ -144,8 +148,9 @@ impl Json {
         self.spec(json!({"resources": {"requests": {"storage": size.into()}}}))
     }
 
+    /// As the claim is once both the scheduler and the PV controller have written to it.
     pub fn pinned_to(self, node: &str) -> Self {
-        self.annotation(SELECTED_NODE, node)
+        self.annotation(SELECTED_NODE, node).annotation("volume.kubernetes.io/storage-provisioner", "some")
     }
 
     pub fn reachable_from(self, key: &str, value: &str) -> Self {

@@ -41,7 +41,7 @@ fn duplicates_are_never_added_up() {
 
 #[test]
 fn an_absent_topology_matches_no_node_and_an_empty_one_all() {
-    let mut cluster = two_classes("", [0, 0]);
+    let mut cluster = two_classes("classes: {one: {local: true}}", [0, 0]);
     cluster.put(figure("one", 100).with(json!({"nodeTopology": null})));
     cluster.put(figure("two", 100).with(json!({"nodeTopology": {"matchLabels": null}})));
     assert_eq!(rooms(&mut cluster), [0, 100]);
@@ -157,4 +157,27 @@ fn a_maximum_volume_size_that_repeats_the_free_space_rises_with_an_eviction() {
     let urgent = cluster.submit(pod("urgent").priority(10), "one", 50);
     assert_eq!(cluster.verdict(&urgent), "no-space");
     assert_eq!(cluster.preempt(&urgent, &[("a", &["job"])]), ["a"]);
+}
+
+#[test]
+fn a_drivers_capacity_objects_are_no_pools_beside_its_own() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.put(class("lvm", "local.csi.openebs.io", json!({"volgroup": "data"})));
+    cluster.put(lvm_node("a", &[group("data", 50, 50)]));
+    for (class, gib) in [("fast", 100), ("lvm", 50)] {
+        cluster.put(figure(class, gib));
+    }
+    assert_eq!(cluster.pools(), ["data 50 lvm", "ssd 100 fast"]);
+    cluster.delete("lvmnodes", "a");
+    assert_eq!(cluster.pools(), ["lvm 50 lvm", "ssd 100 fast"]);
+}
+
+#[test]
+fn a_store_that_surely_has_two_figures_is_shown_once() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.put(class("plain", "topolvm.io", json!({})));
+    cluster.edit(NODES, "a", |it| it.reporting("00default", 100));
+    assert_eq!(cluster.pools(), ["ssd 100 fast,plain"]);
+    assert_eq!(two_classes("classes: {one: {pool: x}, two: {pool: x}}", [100, 100]).pools(), ["one 100 one,two"]);
+    assert_eq!(two_classes("", [100, 100]).pools(), ["one 100 one", "two 100 two"]);
 }

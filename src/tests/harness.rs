@@ -137,7 +137,7 @@ impl Cluster {
                 }
                 self.state.record_written(write, allowed.then_some(self.version), self.now);
             }
-            Duty::Wake(claim) => {
+            Duty::Wake(Wake { claim, .. }) => {
                 self.writes.push(format!("wake {}", claim.name));
                 self.state.wake_ended(!(self.rejects)(&claim), self.now);
             }
@@ -224,19 +224,25 @@ impl Cluster {
     }
 
     pub fn provision_as(&mut self, claim: &str, change: impl FnOnce(Json) -> Json) {
-        let Json(Value::Object(found)) = self.get(kinds::CLAIMS, claim) else { panic!("no claim {claim}") };
-        let (meta, spec) = (&found["metadata"], &found["spec"]);
+        let volume = self.volume_for(&self.get(kinds::CLAIMS, claim));
+        let name = volume.0["metadata"]["name"].clone();
+        self.put(change(volume));
+        self.edit(kinds::CLAIMS, claim, |claim| claim.spec(json!({"volumeName": name})));
+    }
+
+    /// What the provisioner would make for a pinned claim.
+    pub fn volume_for(&self, claim: &Json) -> Json {
+        let (meta, spec) = (&claim.0["metadata"], &claim.0["spec"]);
+        let uid = meta.get("uid").cloned().unwrap_or_else(|| json!(Uid::derived(&key(kinds::CLAIMS, &claim.name()))));
         let (name, class) =
             (format!("pv-{}", meta["name"].as_str().unwrap()), spec["storageClassName"].as_str().unwrap());
         let node = self.get(kinds::NODES, meta["annotations"][SELECTED_NODE].as_str().unwrap());
-        let volume = volume(&name, class, 0, node.0["metadata"]["labels"][HOST].as_str().unwrap()).spec(json!({
+        volume(&name, class, 0, node.0["metadata"]["labels"][HOST].as_str().unwrap()).spec(json!({
             "capacity": spec["resources"]["requests"],
-            "claimRef": {"namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]},
+            "claimRef": {"namespace": meta["namespace"], "name": meta["name"], "uid": uid},
             "csi": {"driver": self.get(kinds::CLASSES, class).0["provisioner"], "volumeHandle": name},
             "persistentVolumeReclaimPolicy": "Delete",
-        }));
-        self.put(change(volume));
-        self.edit(kinds::CLAIMS, claim, |claim| claim.spec(json!({"volumeName": name})));
+        }))
     }
 
     /// Leaves the pod bound, with a volume.
@@ -295,6 +301,14 @@ impl Cluster {
             self.ask(&pod, true, |state, request, now| state.filter(request, &[node], now)).reasons.is_empty()
         };
         sizes.partition_point(|gib| passes(*gib)) as u64
+    }
+
+    /// Each pool that people are shown: its name, its size in GiB and its classes.
+    pub fn pools(&self) -> Vec<String> {
+        let classes = |id| self.state.classes_of(id).map(|entry| &entry.class.name).join(",");
+        let rows =
+            self.state.standings().map(|it| format!("{} {} {}", it.pool.key.name, it.size >> 30, classes(it.id)));
+        rows.sorted().collect()
     }
 
     pub fn problems(&self) -> Vec<String> {

@@ -18,19 +18,42 @@ fn provision_in(cluster: &mut Cluster, claim: &str, group: &str) {
 }
 
 #[test]
-fn sizes_go_up_to_whole_mib_and_above_one_gib_to_whole_gib() {
-    for (request, taken) in [(1, MI), (500 * MI + 1, 501 * MI), (GI, GI), (GI + 1, 2 * GI)] {
+fn sizes_go_up_to_whole_mib_and_above_one_gib_to_whole_gib_and_lvm_takes_whole_extents() {
+    let sizes = [(1, 4 * MI, MI), (50 * MI, 52 * MI, 50 * MI), (GI, GI, GI), (GI + 1, 2 * GI, 2 * GI)];
+    for (request, of_lvm, of_zfs) in sizes {
         let mut cluster =
             Cluster::new("", [class("lvm", LVM, json!({})), class("zfs", ZFS, json!({"poolname": "tank"}))]);
-        for (name, free) in [("a", taken), ("b", taken - 1)] {
+        for (name, short) in [("a", 0), ("b", 1)] {
             cluster.put(node(name));
-            cluster.put(lvm_node(name, &[json!({"name": "data", "free": free})]));
-            cluster.put(zfs_node(name, free));
+            cluster.put(lvm_node(name, &[json!({"name": "data", "free": of_lvm - short})]));
+            cluster.put(zfs_node(name, of_zfs - short));
         }
         for class in ["lvm", "zfs"] {
             let pod = pod_with("db", &[claim("it", class, 0).requesting(request)]);
             assert_eq!(cluster.verdict(&pod), "ok no-space", "{class} {request}");
         }
+    }
+}
+
+/// As on a real volume group: the LVMNode follows a burst after most of a minute, and its capacity object after two.
+#[test]
+fn a_burst_is_counted_exactly_while_both_figures_are_late() {
+    let mut cluster = lvm("", json!({"volgroup": "data"}), &[group("data", 100, 100)]);
+    cluster.put(capacity("a", "lvm", (HOST, "a"), 100));
+    cluster.put(pod("small"));
+    cluster.put(claim("small-data", "lvm", 0).requesting("50Mi").pinned_to("a"));
+    cluster.provision("small-data");
+    cluster.run(pod("large"), "lvm", 60, "a");
+    let free = 40 * GI - 52 * MI;
+    let reports = [
+        lvm_node("a", &[json!({"name": "data", "size": "100Gi", "free": free})]),
+        capacity("a", "lvm", (HOST, "a"), 39),
+    ];
+    for report in reports {
+        cluster.wait(55);
+        cluster.put(report);
+        let figures = Vec::from_iter(cluster.state.standings().map(|it| (it.size, it.available)));
+        assert_eq!(figures, [((100 * GI).into(), free.into())]);
     }
 }
 

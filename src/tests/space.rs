@@ -161,13 +161,46 @@ fn an_old_claims_pin_counts_before_its_pod_is_seen() {
 }
 
 #[test]
-fn a_claim_deleted_while_its_volume_may_be_in_the_making_is_held_briefly() {
+fn a_deleted_claim_is_held_for_as_long_as_the_provisioner_may_go_on() {
     let mut cluster = Cluster::topolvm(&[100]);
     cluster.place(pod("db"), "fast", 40, "a");
     cluster.delete(CLAIMS, "db-data");
-    assert_eq!(cluster.verdict(&asking(&[("fast", 100)])), "being-freed");
-    cluster.wait(5);
+    cluster.wait(59);
+    assert_eq!(cluster.verdict(&asking(&[("fast", 61)])), "being-freed");
+    cluster.wait(1);
     assert_eq!(cluster.room("fast", "a"), 100);
+}
+
+#[test]
+fn the_late_volume_of_a_deleted_claim_takes_over_its_hold() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.place(pod("db"), "fast", 40, "a");
+    let volume = cluster.volume_for(&cluster.get(CLAIMS, "db-data"));
+    cluster.delete(CLAIMS, "db-data");
+    cluster.wait(23);
+    assert_eq!(cluster.room("fast", "a"), 60);
+    cluster.put(volume.phase("Released"));
+    assert_eq!(cluster.room("fast", "a"), 60);
+    cluster.delete(VOLUMES, "pv-db-data");
+    assert_eq!(cluster.room("fast", "a"), 100);
+}
+
+/// As with the real TopoLVM, whose figure showed a volume up to seven seconds before its PV was made.
+#[test]
+fn figures_that_run_ahead_of_their_volumes_take_nothing_twice() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    let names = ["one", "two", "three"];
+    names.into_iter().for_each(|name| cluster.place(pod(name), "fast", 30, "a"));
+    for free in [70, 40, 10] {
+        cluster.report("a", free);
+        cluster.wait(3);
+        assert_eq!(cluster.room("fast", "a"), 10);
+    }
+    for name in names {
+        cluster.provision(&format!("{name}-data"));
+        assert_eq!(cluster.room("fast", "a"), 10);
+    }
+    assert_eq!(cluster.pools(), ["ssd 100 fast"]);
 }
 
 #[test]
@@ -179,29 +212,6 @@ fn the_size_follows_a_grown_disk_and_foreign_use() {
     }
     cluster.place(pod("next"), "fast", 30, "a");
     assert_eq!(cluster.room("fast", "a"), 60);
-}
-
-#[test]
-fn a_claim_that_the_driver_refuses_keeps_off_that_pool_for_a_lag() {
-    let mut cluster = Cluster::topolvm(&[100, 100]);
-    cluster.place(pod("db"), "fast", 40, "a");
-    cluster.edit(CLAIMS, "db-data", |it| it.annotation(SELECTED_NODE, Value::Null));
-    assert_eq!(cluster.verdict(&pod("db")), "driver-refused ok");
-    assert_eq!(cluster.verdict(&asking(&[("fast", 40)])), "ok ok");
-    assert_eq!(cluster.problems(), ["DriverRefused db-data"]);
-    cluster.wait(30);
-    assert_eq!(cluster.verdict(&pod("db")), "ok ok");
-}
-
-#[test]
-fn a_drivers_refusal_drops_the_size_to_its_lower_bound() {
-    let mut cluster = Cluster::topolvm(&[100]);
-    cluster.place(pod("one"), "fast", 30, "a");
-    cluster.place(pod("two"), "fast", 60, "a");
-    // Foreign use, which looks just like the first claim's volume.
-    cluster.report("a", 70);
-    cluster.edit(CLAIMS, "two-data", |it| it.annotation(SELECTED_NODE, Value::Null));
-    assert_eq!(cluster.room("fast", "a"), 40);
 }
 
 #[test]

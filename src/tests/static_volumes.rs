@@ -46,3 +46,44 @@ fn a_path_in_a_metered_class_takes_nothing_from_the_pool() {
     cluster.provision_as("db-data", |it| it.spec(json!({"csi": null, "hostPath": {"path": "/data"}})));
     assert_eq!(cluster.room("fast", "a"), 100);
 }
+
+#[test]
+fn a_volume_that_is_kept_for_a_claim_by_name_is_its_own_if_it_suits() {
+    let (own, new) = ("ok volume-elsewhere", "no-space ok");
+    for (change, expected) in [
+        (json!({}), own),
+        (json!({"storageClassName": "another"}), own),
+        (json!({"capacity": {"storage": "79Gi"}}), new),
+        (json!({"volumeMode": "Block"}), new),
+        (json!({"accessModes": ["ReadOnlyMany"]}), new),
+        (json!({"claimRef": {"uid": "an-earlier-claim"}}), new),
+        (json!({"claimRef": {"namespace": "shop"}}), new),
+    ] {
+        let kept = volume("kept", "fast", 80, "a").spec(json!({"claimRef": {"name": "db-data"}})).spec(change.clone());
+        let objects = [kept, claim("db-data", "fast", 80).meta(json!({"uid": "new"}))];
+        for order in [[0, 1], [1, 0]] {
+            let mut cluster = Cluster::topolvm(&[5, 200]);
+            order.into_iter().for_each(|index| cluster.put(objects[index].clone()));
+            assert_eq!(cluster.verdict(&pod("db")), expected, "{change}");
+        }
+    }
+}
+
+#[test]
+fn a_volume_that_is_kept_for_a_claim_yet_to_come_is_neither_free_nor_being_freed() {
+    let mut cluster = Cluster::topolvm(&[5]);
+    let spec = json!({"claimRef": {"name": "later"}, "persistentVolumeReclaimPolicy": "Delete"});
+    cluster.put(volume("kept", "fast", 80, "a").spec(spec));
+    assert_eq!(cluster.verdict(&asking(&[("fast", 50)])), "no-space");
+}
+
+#[test]
+fn a_volume_that_a_claim_names_is_available_to_no_other() {
+    let mut cluster = Cluster::topolvm(&[5, 5]);
+    cluster.put(claim("db-data", "fast", 80).spec(json!({"volumeName": "spare"})));
+    cluster.put(volume("spare", "fast", 80, "a"));
+    assert_eq!(cluster.verdict(&pod("db")), "ok volume-elsewhere");
+    assert_eq!(cluster.verdict(&asking(&[("fast", 50)])), "no-space no-space");
+    cluster.delete(CLAIMS, "db-data");
+    assert_eq!(cluster.verdict(&asking(&[("fast", 50)])), "ok no-space");
+}

@@ -72,7 +72,7 @@ fn a_relist_notices_what_was_deleted_or_made_again_meanwhile() {
     cluster.delete_unseen(CLAIMS, "one-data");
     cluster.put_unseen(claim("two-data", "fast", 100).meta(json!({"uid": "second"})));
     cluster.list(CLAIMS);
-    cluster.wait(5);
+    cluster.wait(60);
     assert_eq!(cluster.verdict(&replica("two")), "ok ok");
     assert_eq!(cluster.state.driver_refusals, 0);
 }

@@ -158,3 +158,12 @@ fn a_deleted_pod_is_forgotten() {
     cluster.delete(PODS, "db");
     assert_eq!(cluster.state.waiting_pods(), 0);
 }
+
+#[test]
+fn a_wake_spares_a_claim_that_the_pv_controller_is_about_to_update() {
+    let mut cluster = Cluster::topolvm(&[10]);
+    cluster.put(claim("log", "fast", 1).annotation(SELECTED_NODE, "a"));
+    refuse(&mut cluster, pod("db").using(&["log", "db-data"]), "fast", 50);
+    cluster.report("a", 100);
+    assert_eq!(wakes(&mut cluster, 2), ["wake db-data"]);
+}

@@ -1,6 +1,7 @@
 //! What each command prints. After a deliberate change, run with `INSTA_UPDATE=always` and read the difference.
 
 use insta::assert_snapshot;
+use serde_json::json;
 
 use crate::run::{EXAMPLE, TROUBLED, assert_has, berth, berth_with_input, from_dump, read, shell};
 
@@ -139,4 +140,30 @@ fn completions_offer_commands_and_flags() {
     };
     assert_eq!(complete("berth dr"), "drain-check\n");
     assert_eq!(complete("berth fit --ap"), "--apart\n");
+}
+
+#[test]
+fn gt_and_lt_tolerate_a_taint_by_its_number() {
+    for (operator, bound, taint, tolerated) in [
+        ("Gt", "950", "1000", true),
+        ("Gt", "1000", "1000", false),
+        ("Lt", "20", "-3", true),
+        ("Lt", "3", "20", false),
+        ("Gt", "1", "007", false),
+        ("Gt", "1", "high", false),
+    ] {
+        let node = json!({"kind": "Node", "metadata": {"name": "a"}, "spec": {"taints": [{"key": "sla", "value": taint, "effect": "NoSchedule"}]}});
+        let pod = json!({"kind": "Pod", "metadata": {"name": "db-1"}, "spec": {
+            "tolerations": [{"key": "sla", "operator": operator, "value": bound}],
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data-db-1"}}],
+        }});
+        let answer = from_dump("explain db-1 -o json", format!("{}---\n{node}\n{pod}\n", read(EXAMPLE))).json();
+        assert_eq!(answer["nodes"][0]["excludedByScheduler"].is_null(), tolerated, "{operator} {bound} {taint}");
+    }
+}
+
+#[test]
+fn network_volumes() {
+    let lines = ["doctor", "explain marooned", "explain queue-1", "explain free", "explain mixed"];
+    assert_snapshot!(transcript("tests/cli/fixtures/network.yaml", &lines));
 }

@@ -185,3 +185,106 @@ fn files_built_to_exhaust_a_parser_are_refused() {
     huge.as_file().set_len((1 << 30) + 1).unwrap();
     assert_has(&berth(&format!("pools --from {}", huge.path().display())).error(), "the limit is 1Gi");
 }
+
+/// A class as kubectl writes it, which may use only this node.
+fn sorted_class(name: &str, node: &str, stamped: bool) -> String {
+    let version = if stamped { "\n  resourceVersion: \"7\"" } else { "" };
+    format!(
+        "{}apiVersion: storage.k8s.io/v1\nkind: StorageClass\nmetadata:\n  name: {name}{version}\nparameters:\n  \
+         topolvm.io/device-class: ssd\nprovisioner: topolvm.io\nvolumeBindingMode: WaitForFirstConsumer\n",
+        topologies(node)
+    )
+}
+
+/// Nothing, if no node is given.
+fn topologies(node: &str) -> String {
+    let term = format!("- matchLabelExpressions:\n  - {{key: kubernetes.io/hostname, values: [{node}]}}\n");
+    if node.is_empty() { String::new() } else { format!("allowedTopologies:\n{term}") }
+}
+
+#[test]
+fn appended_classes_keep_their_own_topologies() {
+    let (example, any) = (yaml(&list(&objects())), "node-c");
+    let written = |name| {
+        format!(
+            "kind: StorageClass\napiVersion: storage.k8s.io/v1\nprovisioner: topolvm.io\nparameters: {{topolvm.io/device-class: ssd}}\nvolumeBindingMode: WaitForFirstConsumer\nmetadata: {{name: {name}}}\n"
+        )
+    };
+    for (parts, expected) in [
+        (
+            [example.clone(), sorted_class("one", "node-a", false), sorted_class("two", "node-b", false)],
+            ["node-a", "node-b"],
+        ),
+        ([example.clone(), sorted_class("one", "", true), sorted_class("two", "node-b", true)], [any, "node-b"]),
+        ([sorted_class("one", "node-a", true), sorted_class("two", "", true), example.clone()], ["node-a", any]),
+        ([written("one") + &topologies("node-a"), written("two"), example.clone()], ["node-a", any]),
+        ([sorted_class("one", "", false) + &topologies("node-a"), example.clone(), written("two")], ["node-a", any]),
+    ] {
+        let dump = parts.concat();
+        let node_for = |class| {
+            from_dump(&format!("fit --class {class} --size 1Gi -o json"), &dump).json()["placements"][0]["node"].take()
+        };
+        assert_eq!(["one", "two"].map(node_for), expected, "{dump}");
+    }
+    let either = sorted_class("one", "", false) + &sorted_class("two", "node-b", true) + &example;
+    assert_has(&from_dump("pools", either).error(), "line 9: allowedTopologies could belong to the class above or");
+}
+
+#[test]
+fn of_two_equal_keys_the_later_wins_as_with_kubectl() {
+    let service = "---\nkind: Service\nmetadata: {name: a}\nspec: {type: a, type: b}\nspec: {}\n";
+    assert_reads_as_the_example(read(EXAMPLE) + service);
+    assert_reads_as_the_example(read(EXAMPLE).replace("{storage: 450Gi}", "{storage: 1Gi, storage: 450Gi}"));
+}
+
+#[test]
+fn a_list_that_is_cut_between_two_lines_is_refused() {
+    let whole = yaml(&list(&objects()));
+    let (cut, _) = whole.split_once("kind: List").unwrap();
+    for dump in [cut.into(), format!("{cut}kind: Li"), format!("{whole}{cut}"), format!("{cut}{whole}")] {
+        assert_has(&from_dump("pools", dump).error(), "seems to be cut short");
+    }
+}
+
+#[test]
+fn an_empty_list_stands_for_a_kind_unless_the_objects_show_that_there_is_some() {
+    let only = |kinds: &[&str]| {
+        let is_kept = |it: &Value| kinds.contains(&it["kind"].as_str().unwrap());
+        yaml(&list(&objects().into_iter().filter(is_kept).collect_vec()))
+    };
+    let empty = yaml(&list(&[]));
+    let [bare, waiting] = [only(&["StorageClass", "Node"]), only(&["StorageClass", "Node", "Pod"])];
+    for dump in [&bare, &waiting] {
+        assert_has(&from_dump("drain-check node-a", dump).error(), "the dump has no persistentvolumeclaims");
+        from_dump("drain-check node-a", format!("{dump}{empty}")).exits(0);
+    }
+    assert_has(&from_dump(QUESTION, waiting + &empty).exits(1), "data-db-1 has not been seen");
+    from_dump("drain-check node-a", format!("{bare}---\nkind: Pod\nmetadata: {{name: web}}\n")).exits(0);
+
+    for (kept, lacking) in
+        [("PersistentVolume", "persistentvolumeclaims"), ("PersistentVolumeClaim", "persistentvolumes")]
+    {
+        let dump = only(&["StorageClass", "Node", kept]) + &empty;
+        assert_has(&from_dump("drain-check node-a", dump).error(), &format!("the dump has no {lacking};"));
+    }
+}
+
+#[test]
+fn booleans_and_numbers_mean_what_they_mean_to_kubernetes() {
+    let node = |spec: &str| {
+        format!("{}---\nkind: Node\nmetadata: {{name: no, labels: {{on: 007}}}}\nspec: {spec}\n", read(EXAMPLE))
+    };
+    for (word, cause) in
+        [("yes", json!("the node is cordoned")), ("On", json!("the node is cordoned")), ("n", Value::Null)]
+    {
+        let answer = from_dump(QUESTION, node(&format!("{{unschedulable: {word}}}"))).json();
+        assert_eq!(
+            json!([answer["nodes"][0]["node"], answer["nodes"][0]["excludedByScheduler"]]),
+            json!(["no", cause])
+        );
+    }
+    let pod = node("{}") + "---\nkind: Pod\nmetadata: {name: octal}\nspec: {priority: 010}\n";
+    let snapshot = from_dump("snapshot", pod).exits(0);
+    assert_has(&snapshot, r#""priority":8"#);
+    assert_has(&snapshot, r#""on":"007""#);
+}

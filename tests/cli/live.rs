@@ -62,7 +62,7 @@ fn from_a_stuck_stateful_set_to_its_fix() {
     let explained = berth(&explain).exits(1);
     assert_has(&explained, "held by default/archive-0 (70Gi)");
     assert_has(&explained, "stands in for pod default/db-");
-    assert_has(&explained, "Free or add 30Gi in pool");
+    assert_has(&explained, "Add 30Gi to pool");
     assert_has(&berth(&fit).exits(1), "The largest size that would is 30Gi.");
     assert_has(&berth("drain-check n1").exits(1), "node rules leave it no other node");
     assert_has(&berth("doctor").exits(1), &format!("Run `berth explain default/{waiting}`"));

@@ -51,6 +51,9 @@ impl Burst {
         assert_eq!((pinned, stage.driver.volume_count()), (self.volumes_when_full, self.volumes_when_full));
         stage.driver.assert_no_try_on_a_full_disk();
 
+        let failures = stage.api.list("/api/v1/events?fieldSelector=reason%3DProvisioningFailed");
+        assert!(failures.is_empty(), "a write got in the PV controller's way: {failures:?}");
+
         let surplus = waiting();
         for pod in self.pods.iter().filter(|pod| surplus.iter().any(|left| left["metadata"]["name"] == pod.name())) {
             pod.delete(&stage.api);

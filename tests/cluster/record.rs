@@ -42,8 +42,10 @@ fn a_berth_that_is_stopped_first_writes_the_records_that_it_had_put_off() {
     let mut stage = Setup::new(Source::TopoLvm).disks(&[1000]).start();
     stage.driver.pause();
     Pod::new("db").claim(1).create(&stage.api);
-    let committed = || stage.berth.metrics().value("berth_pool_committed_bytes", &[("node", "n0"), ("pool", "ssd")]);
-    wait_until("Berth to see the pin", || committed() == Some(GI as f64));
+    wait_until("the record to be due, or written", || {
+        stage.berth.metrics().value("berth_records_due", &[]) == Some(1.0)
+            || claim_annotation(&stage.api, "db-0", RECORD).is_some()
+    });
 
     assert!(stage.berth.process.terminate().success());
     assert!(claim_annotation(&stage.api, "db-0", RECORD).is_some());

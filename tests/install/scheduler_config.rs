@@ -11,12 +11,15 @@ use crate::support::certificates::Authority;
 use crate::support::control_plane::{KUBERNETES_1_29, KUBERNETES_1_34, kubernetes_command};
 use crate::support::ports::Port;
 
-/// With strings that YAML would take for a boolean or a number if they lost their quotes.
+/// With strings that would be a boolean or a number without their quotes, and with YAML 1.1's own spellings of those.
 const USERS_FILE: &str = r#"
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
-parallelism: 7
-leaderElection: {leaderElect: true, resourceName: "1e3", resourceNamespace: "0755"}
+parallelism: 007
+enableProfiling: n
+enableContentionProfiling: Off
+podMaxBackoffSeconds: 020
+leaderElection: {leaderElect: no, resourceName: "1e3", resourceNamespace: "0755"}
 profiles:
   - schedulerName: default-scheduler
   - schedulerName: "no"
@@ -75,7 +78,8 @@ fn old_and_new_schedulers_accept_the_output() {
         }
 
         let config = as_understood_by(version, &merged);
-        assert_eq!(config["parallelism"], 7);
+        assert_eq!([&config["parallelism"], &config["podMaxBackoffSeconds"]], [7, 16]);
+        assert_eq!([&config["leaderElection"]["leaderElect"], &config["enableProfiling"]], [false, false]);
         assert_eq!(config["leaderElection"]["resourceName"], "1e3");
         assert_eq!(config["leaderElection"]["resourceNamespace"], "0755");
         assert_eq!(config["extenders"][0]["urlPrefix"], "http://127.0.0.1:9000");

@@ -1,30 +1,45 @@
-//! What would let a refused pod in.
+//! What would let a refused pod in. Nothing here may cost data that could be intact, the pod's own or another's.
 
 use itertools::Itertools;
 
 use super::{NodeVerdict, PoolView};
+use crate::answers::exclusion::SchedulerChecks;
 use crate::answers::largest_below;
-use crate::placement::{Doubt, Inquiry};
+use crate::placement::{Doubt, Inquiry, Pod, State};
 use crate::quantity::{exact, human};
 
 const MOST_OF_A_KIND: usize = 3;
+
+pub const ON_RIVALS: &str = "Relax the rule that keeps them apart, or copy one pod's data to a volume on another node.";
 
 pub fn on_doubt(doubt: &Doubt) -> String {
     match doubt {
         Doubt::UnseenClaim(claim) => format!("Create claim {claim}, or correct its name in the pod."),
         Doubt::UnseenClass(class) => {
-            format!("Create StorageClass {class}, or make the claim again with a class that exists.")
+            format!("Create StorageClass {class}, or give the pod a claim of a class that exists.")
         }
         Doubt::UnsureClaim(claim) => {
-            format!("If claim {claim} is being deleted, delete the pod too, so that both are made again.")
+            format!("Look at claim {claim}. If it is terminating, its data is safe only if its PV's policy is Retain.")
         }
         Doubt::UnseenOrigin(claim) => format!("Check that the dataSource of claim {claim} exists and is bound."),
         Doubt::Stale(_) | Doubt::TooManyOffers => "Check Berth's log and its connection to the API server.".into(),
     }
 }
 
-/// Berth refuses every node that the scheduler would consider.
-pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict]) -> Vec<String> {
+pub fn on_lost_volumes(state: &State, pod: &Pod) -> Vec<String> {
+    let claims = pod.claim_keys().unique().filter_map(|key| state.claims.find(&key));
+    claims.filter_map(|entry| Some(state.lost_volume(&entry.claim)?.advice())).collect()
+}
+
+pub fn on_confinement(checks: &SchedulerChecks<'_>) -> Vec<String> {
+    let advise = |(claim, site): &(_, _)| {
+        format!("Add or restore a node with {site}, which can use the volume of claim {claim}.")
+    };
+    checks.confining.iter().take(MOST_OF_A_KIND).map(advise).collect()
+}
+
+/// Berth refuses every node that the scheduler would consider. `within_reach` says if a node can use the pod's volumes.
+pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict], within_reach: impl Fn(&str) -> bool) -> Vec<String> {
     let nodes: Vec<_> = all.iter().filter(|it| it.excluded_by_scheduler.is_none()).collect();
     let refused_for = |codes: &'static [&str]| {
         nodes.iter().filter(move |it| it.code.as_deref().is_some_and(|code| codes.contains(&code)))
@@ -36,28 +51,13 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict]) -> Vec<String> {
     if let Some((node, pool)) = pools.filter(|(_, pool)| short(pool) > 0).min_by_key(|(_, pool)| short(pool)) {
         let short = human(short(pool).into());
         let smaller = largest_request(inquiry, pool).map(|bytes| format!(", or ask for at most {}", exact(bytes)));
-        advice.push(format!(
-            "Free or add {short} in pool {} on {}{}.",
-            pool.pool,
-            node.node,
-            smaller.unwrap_or_default()
-        ));
+        advice.push(format!("Add {short} to pool {} on {}{}.", pool.pool, node.node, smaller.unwrap_or_default()));
     }
-    let holders = refused_for(&["no-space"]).flat_map(|node| &node.pools).flat_map(|pool| &pool.held_by);
-    advice.extend(
-        holders
-            .filter(|it| it.kind == "released")
-            .take(MOST_OF_A_KIND)
-            .map(|it| format!("Erase the Released volume {}, which still holds {}.", it.claim, human(it.bytes.into()))),
-    );
 
     let bars = nodes.iter().filter_map(|node| node.barred_by.as_ref());
     let absent = bars.clone().filter_map(|bar| Some((bar, bar.held_until.as_ref()?))).unique_by(|(bar, _)| &bar.claim);
     advice.extend(absent.take(MOST_OF_A_KIND).map(|(bar, until)| {
-        format!(
-            "If pod {} will not return, delete claim {}. Otherwise its hold on {} ends at {until}.",
-            bar.pod, bar.claim, bar.node
-        )
+        format!("Wait: unless pod {} returns, its hold on {} ends at {until}.", bar.pod, bar.node)
     }));
     advice.extend(
         bars.map(|bar| &bar.topology_key)
@@ -65,11 +65,12 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict]) -> Vec<String> {
             .map(|key| format!("Add a node with room and a new value of {key}, or relax the pod's rule.")),
     );
 
-    advice.extend(inquiry.ties().iter().filter(|tie| tie.node.is_none()).map(|tie| {
-        format!("Bring the node of claim {} back, or delete the claim and the pod and rebuild the data.", tie.claim)
-    }));
-    let excluded =
-        all.iter().filter(|it| it.fits).filter_map(|it| Some((&it.node, it.excluded_by_scheduler.as_ref()?)));
+    let sourceless = inquiry.ties().iter().filter(|tie| tie.node.is_none() && tie.by_origin);
+    advice.extend(sourceless.map(|tie| format!("Bring back the node that has the source of claim {}.", tie.claim)));
+    let excluded = all
+        .iter()
+        .filter(|it| it.fits && within_reach(&it.node))
+        .filter_map(|it| Some((&it.node, it.excluded_by_scheduler.as_ref()?)));
     advice.extend(excluded.take(MOST_OF_A_KIND).map(|(node, cause)| {
         format!("Let the pod onto {node}, which suits its volumes. The scheduler excludes it: {cause}.")
     }));
@@ -79,10 +80,14 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict]) -> Vec<String> {
             "Check that the driver runs on the nodes without a figure, and that the class names a pool that they have.",
         ),
         (&["volume-too-large"], "Ask for less than the driver's maximumVolumeSize."),
-        (&["volume-limit"], "Raise the volume group's maxLv, or delete a volume."),
+        (&["volume-limit"], "Raise the volume group's maxLv."),
         (&["undecided"], "Run `berth doctor`: a claim on that node cannot be decoded."),
         (&["reserved"], "Wait for the nominated pod to start, or give this one a higher priority."),
-        (&["on-offer", "being-freed", "driver-refused"], "Wait: Berth wakes the pod when the space is settled."),
+        (
+            &["driver-refused"],
+            "Look for use of the pool that its figure does not show. Berth tries again when that changes.",
+        ),
+        (&["on-offer", "being-freed"], "Wait: Berth wakes the pod when the space is settled."),
     ] {
         advice.extend(refused_for(codes).next().map(|_| text.to_owned()));
     }

@@ -1,11 +1,12 @@
-mod advice;
+pub(super) mod advice;
 
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::exclusion::SchedulerChecks;
 use super::pools::{Holder, holders};
-use super::{Question, Unanswerable, clamp, exclusion, nodes_by_name, not_found, require_fresh, require_in_dump};
+use super::{Question, Unanswerable, clamp, nodes_by_name, not_found, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
 use crate::placement::*;
 use crate::quantity::human;
@@ -108,13 +109,13 @@ impl Question for Explain {
         };
         explanation.summary = match (&pod.node, state.inquire(pod, now)) {
             (Some(node), _) => why_there(node, &explanation.claims),
-            (None, Opening::NotLocal) => "has no local claim, so the cause is not Berth's: it passes every node".into(),
+            (None, Opening::NotLocal) => explain_without_local_claims(&state, pod, &mut explanation),
             (None, Opening::Undecided(doubt)) => {
                 explanation.fits = false;
                 explanation.advice.push(advice::on_doubt(&doubt));
                 format!("is refused everywhere: {doubt}")
             }
-            (None, Opening::Ready(inquiry)) => explain_pending(&state, pod, &inquiry, now, &mut explanation),
+            (None, Opening::Ready(inquiry)) => explain_pending(&state, pod, &inquiry, &mut explanation),
         };
         Ok(explanation)
     }
@@ -173,14 +174,25 @@ fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
     }
 }
 
+/// Berth passes such a pod everywhere, but a network volume may still leave it no node.
+fn explain_without_local_claims(state: &State, pod: &Pod, explanation: &mut Explanation) -> String {
+    let (checks, nodes) = (SchedulerChecks::new(state, pod, &[]), || state.nodes.values().map(|entry| &entry.node));
+    if nodes().any(|node| checks.allow(node)) || !nodes().any(|node| checks.blame_volumes(node)) {
+        return "has no local claim, so the cause is not Berth's: it passes every node".into();
+    }
+    explanation.fits = false;
+    explanation.advice = advice::on_confinement(&checks);
+    let reachable = nodes().filter(|node| checks.exclusion(node).is_none());
+    match reachable.filter_map(|node| checks.rival_near(node)).map(|rival| rival.pod).min() {
+        Some(rival) => {
+            format!("cannot run: it must stay apart from pod {rival}, and no other node can use its volumes")
+        }
+        None => "cannot run: no node that would take it can use its volumes".into(),
+    }
+}
+
 /// Fills in the nodes and the advice, and returns the summary.
-fn explain_pending(
-    state: &State,
-    pod: &Pod,
-    inquiry: &Inquiry<'_>,
-    now: Time,
-    explanation: &mut Explanation,
-) -> String {
+fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation: &mut Explanation) -> String {
     explanation.claims.extend(inquiry.needs().iter().map(|need| ClaimRow {
         claim: need.claim.name.to_string(),
         class: need.class.class.name.to_string(),
@@ -188,28 +200,27 @@ fn explain_pending(
         node: None,
         recorded: None,
     }));
-    explanation.nodes =
-        nodes_by_name(state).into_iter().map(|(id, entry)| verdict(state, pod, inquiry, id, entry)).collect();
-    if let Some((own, rival, key)) = running_rival(state, pod, inquiry, now) {
-        let rival = rival.claim.sibling(&rival.pod.name);
-        for node in explanation.nodes.iter_mut().filter(|it| it.fits) {
-            node.excluded_by_scheduler.get_or_insert_with(|| format!("pod anti-affinity with {rival}"));
-        }
-        explanation.fits = false;
-        explanation.advice.push(format!(
-            "If the data can be rebuilt, delete claim {} and the pod, so that both are made again elsewhere.",
-            own.claim
-        ));
-        return format!("cannot run: it must stay apart from pod {rival}, but their volumes have the same {key}");
-    }
+    let (checks, nodes) = (SchedulerChecks::new(state, pod, inquiry.needs()), nodes_by_name(state));
+    explanation.nodes = nodes.iter().map(|node| verdict(state, &checks, inquiry, *node)).collect();
     let eligible: Vec<_> = explanation.nodes.iter().filter(|it| it.excluded_by_scheduler.is_none()).collect();
     let (passed, all) = (eligible.iter().filter(|it| it.fits).count(), explanation.nodes.len());
-    if eligible.is_empty() && all > 0 {
+    let blames_volumes = nodes.iter().any(|(_, entry)| checks.blame_volumes(&entry.node));
+    if eligible.is_empty() && all > 0 && !blames_volumes {
         return "is kept from every node by its own node rules, taints or cordons, so the cause is not Berth's".into();
     }
     if passed == 0 {
         explanation.fits = false;
-        explanation.advice = advice::on_refusals(inquiry, &explanation.nodes);
+        let mut suitable = nodes.iter().filter(|(id, _)| inquiry.judge(*id).is_ok() && !inquiry.ties().is_empty());
+        if let Some(rival) = suitable.find_map(|(_, entry)| checks.rival_near(&entry.node)) {
+            let (rival, key) = (rival.pod, rival.topology_key);
+            explanation.advice.push(advice::ON_RIVALS.into());
+            return format!("cannot run: it must stay apart from pod {rival}, but their volumes have the same {key}");
+        }
+        explanation.advice = advice::on_lost_volumes(state, pod);
+        let within_reach =
+            |name: &str| state.nodes.find(&name.into()).is_some_and(|it| checks.unreachable_from(&it.node).is_none());
+        explanation.advice.extend(advice::on_refusals(inquiry, &explanation.nodes, within_reach));
+        explanation.advice.extend(advice::on_confinement(&checks).into_iter().filter(|_| blames_volumes));
         return format!("fits on 0 of {all} nodes");
     }
     match pod.failure() {
@@ -223,25 +234,16 @@ fn explain_pending(
     }
 }
 
-/// The pod's own stand-in, and that of a bound pod that its volumes leave it no way to avoid. Filter passes a pod to
-/// the node that holds its volumes, so it is the scheduler that refuses.
-fn running_rival<'a>(
-    state: &'a State,
-    pod: &Pod,
+fn verdict(
+    state: &State,
+    checks: &SchedulerChecks<'_>,
     inquiry: &Inquiry<'_>,
-    now: Time,
-) -> Option<(&'a StandIn, &'a StandIn, &'a Name)> {
-    let clashes = if inquiry.ties().is_empty() { Vec::new() } else { state.clashes(now) };
-    let stays =
-        |rival: &StandIn| rival.presence == Presence::Bound && !(pod.may_preempt && pod.priority > rival.pod.priority);
-    clashes
-        .into_iter()
-        .flat_map(|(one, other, key)| [(one, other, key), (other, one, key)])
-        .find(|(own, rival, _)| own.pod.uid == pod.uid && stays(rival))
-}
-
-fn verdict(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, id: NodeId, entry: &NodeEntry) -> NodeVerdict {
+    (id, entry): (NodeId, &NodeEntry),
+) -> NodeVerdict {
     let refusal = inquiry.judge(id).err();
+    // Filter passes a pod to the node that holds its volumes, so it is the scheduler that refuses.
+    let rival = checks.rival_near(&entry.node).filter(|_| refusal.is_none());
+    let rival = rival.map(|rival| format!("pod anti-affinity with {}", rival.pod));
     let drawn_on = inquiry
         .needs()
         .iter()
@@ -284,6 +286,6 @@ fn verdict(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, id: NodeId, entry: &
         reason: refusal.map(|refusal| inquiry.reason(refusal)),
         pools: drawn_on.into_group_map().into_iter().filter_map(view).sorted_by(|a, b| a.pool.cmp(&b.pool)).collect(),
         barred_by: inquiry.barred_by(&entry.node).or_else(|| inquiry.crowded_by(&entry.node)).and_then(bar),
-        excluded_by_scheduler: exclusion(pod, inquiry.needs(), &entry.node),
+        excluded_by_scheduler: checks.exclusion(&entry.node).map(|cause| cause.to_string()).or(rival),
     }
 }

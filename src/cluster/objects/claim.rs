@@ -5,6 +5,8 @@ use crate::placement::*;
 
 pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const PROVISIONER_MARKS: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
 /// Wins over the field wherever it is present.
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -106,6 +108,7 @@ impl ClaimManifest {
             version: meta.version(),
             spec: self.spec(&key.namespace),
             selected: Self::selected_node(meta),
+            handed_over: PROVISIONER_MARKS.iter().any(|mark| meta.annotation(mark).is_some()),
             volume: non_empty(self.spec.volume_name.as_ref()),
             owner: meta.owning_pod(key),
             terminating: meta.deletion_timestamp.is_some(),

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::drivers::{self, Parameters};
-use crate::manifest::{Manifest, Meta, Text, TextMap, is_default, or_default};
+use crate::manifest::{Flag, Manifest, Meta, Text, TextMap, is_default, or_default};
 use crate::placement::*;
 
 const DEFAULT_MARKS: [&str; 2] =
@@ -35,8 +35,13 @@ struct AnyOf {
 }
 
 impl ClassManifest {
-    fn layout(&self, parameters: &TextMap) -> Option<Layout> {
-        drivers::ALL.iter().find_map(|driver| driver.layout(&self.provisioner, &Parameters(parameters)))
+    /// All that the drivers make of some parameters: the layout, and the name of the store.
+    fn meaning(&self, parameters: &TextMap) -> (Option<Layout>, Option<Name>) {
+        let (provisioner, parameters) = (&self.provisioner, &Parameters(parameters));
+        (
+            drivers::ALL.iter().find_map(|driver| driver.layout(provisioner, parameters)),
+            drivers::ALL.iter().find_map(|driver| driver.store(provisioner, parameters)),
+        )
     }
 }
 
@@ -53,6 +58,7 @@ impl Manifest for ClassManifest {
         };
         let terms =
             self.allowed_topologies.iter().map(|term| term.match_label_expressions.iter().map(requirement).collect());
+        let (layout, store) = self.meaning(&self.parameters);
         Object::Class(Class {
             name: key.name.clone(),
             provisioner: (&self.provisioner).into(),
@@ -62,18 +68,19 @@ impl Manifest for ClassManifest {
                 .any(|mark| self.metadata.annotation(mark).is_some_and(|it| &**it == "true")),
             created: self.metadata.creation_timestamp.unwrap_or_default(),
             topologies: (!self.allowed_topologies.is_empty()).then(|| terms.collect()),
-            layout: self.layout(&self.parameters),
-            local_without_figures: drivers::ALL.iter().any(|driver| driver.is_local_without_figures(&self.provisioner)),
+            layout,
+            store,
+            known_local: drivers::is_known_local(&self.provisioner),
         })
     }
 
     /// Some provisioners take credentials as parameters, so only those that make a difference to Berth stay.
     fn redact(&mut self) {
-        let layout = self.layout(&self.parameters);
+        let meaning = self.meaning(&self.parameters);
         for key in self.parameters.keys().cloned().collect::<Vec<_>>() {
             let mut fewer = self.parameters.clone();
             fewer.remove(&key);
-            if self.layout(&fewer) == layout {
+            if self.meaning(&fewer) == meaning {
                 self.parameters = fewer;
             }
         }
@@ -91,7 +98,8 @@ pub struct DriverManifest {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct DriverSpec {
-    storage_capacity: Option<bool>,
+    attach_required: Option<Flag>,
+    storage_capacity: Option<Flag>,
 }
 
 impl Manifest for DriverManifest {
@@ -100,6 +108,9 @@ impl Manifest for DriverManifest {
     }
 
     fn reduce(&self, _: &Key) -> Object {
-        Object::Driver { checks_capacity: self.spec.storage_capacity == Some(true) }
+        Object::Driver(CsiDriver {
+            attaches: self.spec.attach_required.is_none_or(|flag| flag.0),
+            checks_capacity: self.spec.storage_capacity.is_some_and(|flag| flag.0),
+        })
     }
 }

@@ -21,7 +21,7 @@ static BUILT_IN: [Resource; 9] = [
     Resource::global::<node::NodeManifest>(NODES, "v1", "Node"),
     Resource::global::<node::NamespaceManifest>(NAMESPACES, "v1", "Namespace"),
     Resource::global::<class::ClassManifest>(CLASSES, STORAGE, "StorageClass"),
-    Resource::global::<class::DriverManifest>("csidrivers", STORAGE, "CSIDriver"),
+    Resource::global::<class::DriverManifest>(CSI_DRIVERS, STORAGE, "CSIDriver"),
     Resource::global::<volume::VolumeManifest>(VOLUMES, "v1", "PersistentVolume"),
     Resource::namespaced::<ClaimManifest>(CLAIMS, "v1", "PersistentVolumeClaim"),
     Resource::namespaced::<PodManifest>(PODS, "v1", "Pod"),

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::drivers;
-use crate::manifest::{Manifest, Meta, Text, is_default, or_default};
+use crate::manifest::{Flag, Manifest, Meta, Text, is_default, or_default};
 use crate::placement::*;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ struct Spec {
     #[serde(deserialize_with = "or_default")]
     taints: Vec<TaintManifest>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    unschedulable: bool,
+    unschedulable: Flag,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl Manifest for NodeManifest {
             taints: repelling
                 .map(|it| Taint { key: (&it.key).into(), value: (&it.value).into(), effect: (&it.effect).into() })
                 .collect(),
-            cordoned: self.spec.unschedulable,
+            cordoned: self.spec.unschedulable.0,
         };
         Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())
     }

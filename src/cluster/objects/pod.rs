@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::{ClaimManifest, non_empty};
-use crate::manifest::{LabelSelector, Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default};
+use crate::manifest::{Integer, LabelSelector, Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default};
 use crate::placement::*;
 
 const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
@@ -22,7 +22,7 @@ pub struct PodManifest {
 struct Spec {
     node_name: Option<Text>,
     scheduler_name: Option<Text>,
-    priority: Option<i32>,
+    priority: Option<Integer<i32>>,
     preemption_policy: Option<Text>,
     #[serde(deserialize_with = "or_default")]
     volumes: Vec<PodVolume>,
@@ -80,7 +80,7 @@ struct AntiAffinity {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Weighted {
-    weight: u8,
+    weight: Integer<u8>,
     pod_affinity_term: TermManifest,
 }
 
@@ -102,8 +102,8 @@ struct TermManifest {
 #[serde(default, rename_all = "camelCase")]
 struct Constraint {
     topology_key: Text,
-    max_skew: Option<i32>,
-    min_domains: Option<u32>,
+    max_skew: Option<Integer<i32>>,
+    min_domains: Option<Integer<u32>>,
     when_unsatisfiable: Option<Text>,
     label_selector: Option<LabelSelector>,
     #[serde(deserialize_with = "or_default")]
@@ -168,7 +168,7 @@ impl PodManifest {
             uid: meta.uid(key),
             labels: meta.labels(),
             node,
-            priority: spec.priority.unwrap_or(0),
+            priority: spec.priority.map_or(0, |it| it.0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
@@ -184,7 +184,7 @@ impl PodManifest {
         let anti = spec.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
         let required = anti.into_iter().flat_map(|anti| &anti.required).map(|term| (term, None));
         let preferred =
-            anti.into_iter().flat_map(|anti| &anti.preferred).map(|it| (&it.pod_affinity_term, Some(it.weight)));
+            anti.into_iter().flat_map(|anti| &anti.preferred).map(|it| (&it.pod_affinity_term, Some(it.weight.0)));
         let term = |(term, weight): (&TermManifest, _)| {
             Some(Term {
                 topology_key: (&term.topology_key).into(),
@@ -201,15 +201,21 @@ impl PodManifest {
         let spread = |it: &Constraint| Spread {
             topology_key: (&it.topology_key).into(),
             selector: it.label_selector.as_ref().map(|selector| self.selector(selector, &it.match_label_keys, &[])),
-            max_skew: it.max_skew.unwrap_or(1).into(),
-            min_domains: it.min_domains.unwrap_or(1) as usize,
+            max_skew: it.max_skew.map_or(1, |it| it.0).into(),
+            min_domains: it.min_domains.map_or(1, |it| it.0) as usize,
             required: it.when_unsatisfiable.as_deref() != Some("ScheduleAnyway"),
             honours_affinity: it.node_affinity_policy.as_deref() != Some("Ignore"),
             honours_taints: it.node_taints_policy.as_deref() == Some("Honor"),
         };
         let toleration = |it: &TolerationManifest| Toleration {
             key: non_empty(it.key.as_ref()),
-            value: (it.operator.as_deref() != Some("Exists")).then(|| it.value.as_deref().unwrap_or("").into()),
+            operator: match it.operator.as_deref() {
+                Some("Exists") => Operator::Exists,
+                Some("Gt") => Operator::Gt,
+                Some("Lt") => Operator::Lt,
+                _ => Operator::In,
+            },
+            value: it.value.as_deref().unwrap_or("").into(),
             effect: non_empty(it.effect.as_ref()),
         };
         Rules {

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::{Status, Storage, class_name, shape};
 use crate::drivers;
-use crate::manifest::{Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default, uid_or_derived};
+use crate::manifest::{Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default};
 use crate::placement::*;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -79,13 +79,11 @@ impl Manifest for VolumeManifest {
 
     fn reduce(&self, key: &Key) -> Object {
         let (meta, spec) = (&self.metadata, &self.spec);
-        let claim = spec
-            .claim_ref
-            .as_ref()
-            .map(|it| (Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name), &it.uid));
+        let claim = spec.claim_ref.as_ref();
         let backing = match &spec.csi {
             Some(csi) => Backing::Csi {
                 driver: (&csi.driver).into(),
+                known_local: drivers::is_known_local(&csi.driver),
                 handle: Uid::from(&*csi.volume_handle),
                 pool: csi.pool_taken().map(|(_, pool)| pool),
             },
@@ -100,8 +98,8 @@ impl Manifest for VolumeManifest {
             bytes: spec.capacity.storage.0,
             backing,
             site: spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelector::reduce),
-            claim_uid: claim.as_ref().map(|(key, uid)| uid_or_derived(uid.as_ref(), key)),
-            claim: claim.map(|(key, _)| key),
+            claim_uid: claim.and_then(|it| it.uid.as_deref()).filter(|uid| !uid.is_empty()).map(Uid::from),
+            claim: claim.map(|it| Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name)),
             released: self.status.as_ref().is_some_and(|status| matches!(&*status.phase, "Released" | "Failed")),
             retained: spec.persistent_volume_reclaim_policy.as_deref() != Some("Delete"),
             terminating: meta.deletion_timestamp.is_some(),

@@ -106,11 +106,13 @@ impl State {
         }
     }
 
-    /// Whether a required term of either pod selects the other.
-    pub(super) fn repel(&self, a: &Pod, b: &Pod) -> bool {
-        [(a, b), (b, a)].into_iter().any(|(owner, other)| {
-            let mut required = owner.rules.anti_affinity.iter().filter(|term| term.weight.is_none());
-            required.any(|term| self.selects(term, &owner.key.namespace, &other.key.namespace, &other.labels))
+    /// The topology keys of the required terms by which either pod selects the other.
+    pub fn repelling_keys<'a>(&'a self, a: &'a Pod, b: &'a Pod) -> impl Iterator<Item = &'a Name> {
+        [(a, b), (b, a)].into_iter().flat_map(move |(owner, other)| {
+            let required = owner.rules.anti_affinity.iter().filter(|term| term.weight.is_none());
+            required
+                .filter(|term| self.selects(term, &owner.key.namespace, &other.key.namespace, &other.labels))
+                .map(|term| &term.topology_key)
         })
     }
 

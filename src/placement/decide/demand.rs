@@ -4,6 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use crate::placement::state::FigureRule;
 use crate::placement::*;
 
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct Need<'a> {
     pub class: &'a ClassEntry,
     /// What it takes from a pool.
     pub cost: u64,
+    pub(super) figure_rule: FigureRule,
 }
 
 impl Need<'_> {
@@ -102,8 +104,9 @@ impl State {
                 return Err(unsure());
             }
             // An earlier pod of the same name may have left its ephemeral claim behind.
-            let is_own =
-                |entry: &&ClaimEntry| claim.template.is_none() || entry.claim.owner.is_none_or(|uid| uid == pod.uid);
+            let is_own = |entry: &&ClaimEntry| {
+                claim.template.is_none() || entry.claim.owner.is_none() || entry.claim.is_owned_by(pod.uid)
+            };
             let entry = self.claims.find(&key).filter(is_own);
             let spec: &ClaimSpec = match (entry, &claim.template) {
                 (Some(entry), _) if entry.claim.terminating && pod.node.is_none() && !renewing => return Err(unsure()),
@@ -123,7 +126,7 @@ impl State {
             if let Some(kind) = self.stale_source(class, now) {
                 return Err(Doubt::Stale(kind));
             }
-            if !self.is_local(class) {
+            if !self.concerns_berth(class) {
                 continue;
             }
             if let Some(origin) = spec.origin.as_ref().filter(|_| class.restores_in_place() && !renewing) {
@@ -134,7 +137,8 @@ impl State {
                 }
             }
             let cost = class.cost(spec.bytes, spec.shape.block);
-            demand.needs.push(Need { claim: key, uid: entry.map(|entry| entry.claim.uid), spec, class, cost });
+            let (uid, figure_rule) = (entry.map(|entry| entry.claim.uid), self.figure_rule(class));
+            demand.needs.push(Need { claim: key, uid, spec, class, cost, figure_rule });
         }
         demand.needs.sort_by_key(|need| need.spec.bytes);
         // A pod that only returns to its volumes takes nothing, so it need not wait for a stale view.
@@ -145,15 +149,10 @@ impl State {
     }
 
     fn add_tie(&self, demand: &mut Demand<'_>, entry: &ClaimEntry) {
-        if entry.home.is_some() || self.is_stranded(entry) {
+        if entry.home.is_some() || self.lost_volume(&entry.claim).is_some() {
             demand.at_home = true;
             demand.ties.push(self.tie(&entry.claim.key, entry.home, false));
         }
-    }
-
-    pub(in crate::placement) fn is_stranded(&self, entry: &ClaimEntry) -> bool {
-        let homeless = self.volume_of(&entry.claim).is_some_and(|(_, it)| it.is_tied() && it.home().is_none());
-        homeless && self.class_of(&entry.claim).is_some_and(ClassEntry::is_managed)
     }
 
     fn tie(&self, claim: &Key, node: Option<NodeId>, by_origin: bool) -> Tie {
@@ -164,13 +163,13 @@ impl State {
     /// `None` while the source does not exist or is not ready.
     fn whereabouts(&self, origin: &Origin) -> Option<Whereabouts> {
         let of_volume = |volume: &state::VolumeEntry| match volume.home() {
-            Some(node) => Whereabouts::On(node),
-            None if volume.is_tied() => Whereabouts::Gone,
-            None => Whereabouts::Anywhere,
+            Some(node) => Some(Whereabouts::On(node)),
+            None if self.is_lost(volume, None) => Some(Whereabouts::Gone),
+            None => (!volume.is_tied()).then_some(Whereabouts::Anywhere),
         };
         let of_claim = |key: &Key| {
             let entry = self.claims.find(key)?;
-            self.volume_of(&entry.claim).map(|(_, volume)| of_volume(volume)).or(entry.home.map(Whereabouts::On))
+            self.volume_of(&entry.claim).map_or(entry.home.map(Whereabouts::On), |(_, volume)| of_volume(volume))
         };
         let snapshot = match origin {
             Origin::Claim(key) => return of_claim(key),
@@ -189,7 +188,7 @@ impl State {
             });
             by_driver.map(|node| node.map_or(Whereabouts::Gone, Whereabouts::On)).or_else(|| {
                 let has_handle = |it: &&state::VolumeEntry| matches!(&it.volume.backing, Backing::Csi { handle, .. } if handle == wanted);
-                self.volumes.values().find(has_handle).map(of_volume)
+                self.volumes.values().find(has_handle).and_then(of_volume)
             })
         };
         let by_handle = [snapshot_handle, volume_handle].into_iter().flatten().find_map(of_handle);

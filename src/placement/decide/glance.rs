@@ -19,7 +19,8 @@ pub struct Glance {
 impl Glance {
     pub fn at(pool: &Pool) -> Option<Self> {
         let figure = pool.figure.as_ref().filter(|_| pool.sizes.is_some() && !pool.is_thin())?;
-        let is_plain = !figure.read_only && figure.slots.is_none() && !pool.balance.has_floating_pins;
+        let is_plain =
+            !figure.read_only && figure.slots.is_none() && !pool.balance.has_floating_pins && pool.refusals.is_empty();
         let is_unlimited = figure.largest_volume.is_none_or(|largest| largest >= figure.free);
         (is_plain && is_unlimited && pool.twins.len() <= 1).then_some(())?;
         Some(Self {
@@ -52,11 +53,14 @@ impl Space<'_> {
     #[inline]
     pub(super) fn glance(&self, node: &NodeEntry) -> Option<Sight> {
         let PlainDemand { class, bytes } = self.plain?;
-        let mut admitted = node.pools.iter().copied().filter(|id| class.admits(*id));
-        let (Some(pool), None) = (admitted.next(), admitted.next()) else { return None };
-        let glance = self.state.glances.get(pool as usize).copied().flatten()?;
+        let admitted = node.pools.iter().copied().filter(|id| class.admits(*id));
+        // A driver's capacity objects only repeat its own source.
+        let mut drawn_on = admitted
+            .map(|id| (id, self.state.glances.get(id as usize).copied().flatten()))
+            .filter(|(_, glance)| glance.is_none_or(|it| it.from_capacity_objects == class.class.layout.is_none()));
+        let (Some((pool, Some(glance))), None) = (drawn_on.next(), drawn_on.next()) else { return None };
         let own = self.holds.on(pool);
-        if own.floating || glance.from_capacity_objects != class.class.layout.is_none() {
+        if own.floating {
             return None;
         }
         let held = own.under(Outlook::Now).0 + glance.twin.map_or(0, |twin| self.holds.on(twin).under(Outlook::Now).0);

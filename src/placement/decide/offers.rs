@@ -20,8 +20,8 @@ const PREEMPTION_LIFE: Duration = Duration::from_secs(3);
 const YOUTH: Duration = Duration::from_secs(1);
 /// The scheduler may still be pinning a pod's claims for a moment after the pod has gone or failed.
 const GRACE: Duration = Duration::from_millis(700);
-/// How long a deleted claim keeps its bytes while its volume may be in the making.
-pub const ABANDONED_HOLD: Duration = Duration::from_secs(5);
+/// After its pod has gone, how long the watch may take to show an ephemeral claim that came and went.
+const UNSEEN_CLAIM_WAIT: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_secs(2);
 /// No scheduler restarts this fast, so for this long it still counts a pod that it has placed.
 pub const REMEMBERED: Duration = Duration::from_millis(250);
@@ -109,7 +109,7 @@ impl Offer {
     /// Returns whether it held anything for the claim.
     fn drop_hold(&mut self, claim: &Claim) -> bool {
         let before = self.holds.len();
-        let is_it = |hold: &Hold| hold.uid.map_or(claim.owner == Some(self.pod.uid), |uid| uid == claim.uid);
+        let is_it = |hold: &Hold| hold.uid.map_or(claim.is_owned_by(self.pod.uid), |uid| uid == claim.uid);
         self.holds.retain(|hold| !(hold.claim == claim.key && is_it(hold)));
         self.holds.len() != before
     }
@@ -254,7 +254,7 @@ impl State {
             offer.choose(node);
         }
         // A claim that is placed or gone stays held until its watch says so.
-        let may_have_gone = offer.orphaned_at.is_some_and(|at| now < at + ABANDONED_HOLD);
+        let may_have_gone = offer.orphaned_at.is_some_and(|at| now < at + UNSEEN_CLAIM_WAIT);
         let unheard = |it: &Sighting| {
             it.found.as_ref().map_or(may_have_gone || self.claims.id(&it.claim).is_some(), |found| found.bound)
         };
@@ -265,11 +265,5 @@ impl State {
 
     pub fn open_offers(&self) -> usize {
         self.offers.open.len()
-    }
-
-    /// The pods whose offers hold bytes in a pool.
-    pub fn offers_on(&self, pool: PoolId) -> impl Iterator<Item = (&Key, u64)> {
-        let holds = self.offers.open.values().flat_map(|offer| &offer.holds);
-        holds.filter(move |hold| hold.pools.contains(pool as usize)).map(|hold| (&hold.claim, hold.bytes))
     }
 }

@@ -11,7 +11,7 @@ pub enum Refusal {
     Tied(usize),
     NoFigure(usize),
     TooLarge(usize),
-    Rebuffed(usize),
+    DriverRefused(usize),
     NoSlots,
     NoSpace,
     Reserved,
@@ -41,7 +41,7 @@ impl Refusal {
             Self::Tied(_) => "volume-elsewhere",
             Self::NoFigure(_) => "no-figure",
             Self::TooLarge(_) => "volume-too-large",
-            Self::Rebuffed(_) => "driver-refused",
+            Self::DriverRefused(_) => "driver-refused",
             Self::NoSlots => "volume-limit",
             Self::NoSpace => "no-space",
             Self::Reserved => "reserved",
@@ -73,7 +73,9 @@ impl Inquiry<'_> {
             Refusal::Tied(index) => self.ties.get(index).map(ToString::to_string).unwrap_or_default(),
             Refusal::NoFigure(index) => format!("no usable capacity is reported for class {}", class(index)),
             Refusal::TooLarge(index) => format!("claim {} is above the driver's maximum volume size", claim(index)),
-            Refusal::Rebuffed(index) => format!("the driver has just refused claim {} for lack of space", claim(index)),
+            Refusal::DriverRefused(index) => {
+                format!("the driver has refused as much as claim {} needs, for lack of space", claim(index))
+            }
             Refusal::NoSlots => format!("the volume limit leaves no room for {}", wanted()),
             Refusal::NoSpace => format!("not enough free space for {}", wanted()),
             Refusal::Reserved => format!("the space for {} is kept for a nominated pod", wanted()),

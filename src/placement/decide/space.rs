@@ -9,7 +9,7 @@ use super::holds::{Holds, Tier};
 use super::packing::{self, Bin, Item};
 use super::{Need, Refusal};
 use crate::placement::ledger::{Basis, Payer};
-use crate::placement::state::{PoolId, PoolIds, Reach, VolumeEntry, VolumeId};
+use crate::placement::state::{FigureRule, PoolId, PoolIds, Reach, VolumeEntry, VolumeId};
 use crate::placement::*;
 
 /// How hopeful a check is. Each outlook grants all that the one before does.
@@ -62,7 +62,6 @@ pub struct Space<'a> {
     pub needs: Vec<Need<'a>>,
     pub holds: Holds,
     spares: Vec<Spares<'a>>,
-    rebuffed: Vec<PoolIds>,
     /// Nodes with a pinned claim whose size cannot be read.
     obscured: Vec<NodeId>,
     search_budget: Cell<u32>,
@@ -70,21 +69,12 @@ pub struct Space<'a> {
 
 impl<'a> Space<'a> {
     pub fn new(state: &'a State, needs: Vec<Need<'a>>, holds: Holds) -> Self {
-        let rebuffed = |need: &Need<'_>| {
-            need.uid
-                .and_then(|uid| state.rebuffs.get(&uid))
-                .into_iter()
-                .flatten()
-                .flat_map(|it| it.pools.clone())
-                .collect()
-        };
         let unreadable =
             state.unreadable.values().flatten().filter(|(uid, _)| !state.volume_by_claim.contains_key(uid));
         let mut space = Self {
             state,
             plain: None,
             spares: needs.iter().map(|need| Spares::of(state, need)).collect(),
-            rebuffed: needs.iter().map(rebuffed).collect(),
             obscured: unreadable.filter_map(|(_, node)| state.nodes.id(node)).collect(),
             search_budget: Cell::new(packing::BUDGET),
             needs,
@@ -98,9 +88,11 @@ impl<'a> Space<'a> {
         let class = self.needs.first()?.class;
         let is_plain = class.metered
             && class.provisioning() == Provisioning::Thick
-            && self.needs.iter().all(|need| std::ptr::eq(need.class, class))
+            && self
+                .needs
+                .iter()
+                .all(|need| std::ptr::eq(need.class, class) && need.figure_rule != FigureRule::UnlessDiskless)
             && self.spares.iter().all(Spares::is_empty)
-            && self.rebuffed.iter().all(PoolIds::is_empty)
             && self.obscured.is_empty();
         is_plain.then(|| PlainDemand { class, bytes: self.needs.iter().map(|need| Bytes::from(need.cost)).sum() })
     }
@@ -152,12 +144,12 @@ impl<'a> Space<'a> {
         }
         let paying = || self.needs.iter().zip(takes.iter()).filter(|(_, take)| !take.pools.is_empty());
         let mut tangled = false;
-        for (need, take) in paying() {
+        for (index, (need, take)) in self.needs.iter().zip(takes.iter()).enumerate() {
             let single = if let [id] = take.pools[..] { self.state.pools.get(id).map(|pool| (id, pool)) } else { None };
             let Some((id, pool)) =
                 single.filter(|(id, pool)| !pool.balance.has_floating_pins && !self.holds.on(*id).floating)
             else {
-                tangled = true;
+                tangled |= !take.pools.is_empty();
                 continue;
             };
             let together =
@@ -165,6 +157,9 @@ impl<'a> Space<'a> {
             let (bytes, count) = together.fold((0, 0), |sum, (need, _)| (sum.0 + Bytes::from(need.cost), sum.1 + 1));
             if self.available(id, pool, need.class, outlook, victims) < bytes {
                 return Err(Refusal::NoSpace);
+            }
+            if need.was_refused(pool, bytes.try_into().unwrap_or(u64::MAX)) {
+                return Err(Refusal::DriverRefused(index));
             }
             if pool.balance.slots.is_some_and(|slots| slots < count + self.holds.on(id).under(outlook).1) {
                 return Err(Refusal::NoSlots);
@@ -183,6 +178,9 @@ impl<'a> Space<'a> {
             return Ok(Take { volume: Some(volume), pools: PoolIds::new() });
         }
         let mut pools = self.state.pools_for(need.class, node.1, None);
+        if need.is_made_elsewhere(pools.iter().filter_map(|id| self.state.pools.get(*id))) {
+            return Ok(Take::default());
+        }
         let mut refusal = Refusal::NoFigure(index);
         pools.retain(|id| {
             let Some(pool) = self.state.pools.get(*id).filter(|pool| pool.sizes.is_some()) else { return false };
@@ -191,8 +189,8 @@ impl<'a> Space<'a> {
                 if need.cost > figure.free { Refusal::NoSpace } else { Refusal::TooLarge(index) }
             } else if figure.slots == Some(0) {
                 Refusal::NoSlots
-            } else if self.rebuffed.get(index).is_some_and(|pools| pools.contains(id)) {
-                Refusal::Rebuffed(index)
+            } else if need.was_refused(pool, need.cost) {
+                Refusal::DriverRefused(index)
             } else {
                 return true;
             };
@@ -222,12 +220,12 @@ impl<'a> Space<'a> {
         spare + victims.map_or(0, |is_victim| self.freed_by_eviction(pool, outlook, is_victim))
     }
 
-    /// Evicting a pod frees its ephemeral volumes, and no others.
+    /// Evicting a pod frees the volumes of the claims that it owns, and no others.
     fn freed_by_eviction(&self, pool: &Pool, outlook: Outlook, is_victim: &dyn Fn(Uid) -> bool) -> Bytes {
         let goes_with_victim = |payer| {
             self.state.claim_behind(payer).is_some_and(|ClaimEntry { claim, .. }| {
-                let users = || self.state.users_of(&claim.key);
-                users().any(|pod| Some(pod.uid) == claim.owner) && users().all(|pod| is_victim(pod.uid))
+                claim.owner.as_ref().is_some_and(|owner| is_victim(owner.uid))
+                    && self.state.users_of(&claim.key).all(|pod| is_victim(pod.uid))
             })
         };
         let charges = self.state.same_store(pool).flat_map(|pool| &pool.charges);
@@ -317,6 +315,22 @@ impl<'a> Space<'a> {
     }
 }
 
+impl Need<'_> {
+    fn was_refused(&self, pool: &Pool, bytes: u64) -> bool {
+        pool.refusals.iter().any(|refusal| refusal.covers(&self.claim, &self.class.class.name, bytes))
+    }
+
+    /// Whether a node with these pools has no storage for the class, and may attach the volume all the same.
+    fn is_made_elsewhere<'a>(&self, pools: impl Iterator<Item = &'a Pool>) -> bool {
+        let mut reported = pools.filter(|pool| pool.figure.is_some());
+        match self.figure_rule {
+            FigureRule::Required => false,
+            FigureRule::IfReported => reported.next().is_none(),
+            FigureRule::UnlessDiskless => reported.all(|pool| pool.free() == Some(0) && pool.committed() == 0),
+        }
+    }
+}
+
 fn rate(left: Bytes, size: Bytes, class: &ClassEntry) -> u8 {
     let [left, size] = [left.max(0), size.max(1)].map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX) as f64);
     let tenths = (left * 10.0 / size + 0.5).min(10.0) as u8;
@@ -336,7 +350,7 @@ impl<'a> Spares<'a> {
             ids.take_while(|_| need.class.metered).filter_map(|(_, id)| Some((*id, state.volumes.get(*id)?)))
         {
             match entry.reach {
-                _ if !entry.volume.satisfies(need.spec) => {}
+                _ if !entry.volume.satisfies(need.spec) || state.claims_naming.contains_key(&entry.volume.name) => {}
                 Reach::One(node) => spares.by_node.entry(node).or_default().push((id, entry)),
                 _ => spares.roaming.push((id, entry)),
             }

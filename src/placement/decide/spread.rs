@@ -117,7 +117,7 @@ impl State {
 
     /// Upstream counts no terminating pod, and one whose volume goes with it has no place to come back to.
     fn leaves_for_good(&self, stand_in: &StandIn) -> bool {
-        self.claims.find(&stand_in.claim).is_some_and(|entry| entry.claim.owner == Some(stand_in.pod.uid))
+        self.claims.find(&stand_in.claim).is_some_and(|entry| entry.claim.is_owned_by(stand_in.pod.uid))
             && self.users_of(&stand_in.claim).any(|pod| pod.uid == stand_in.pod.uid && pod.terminating)
     }
 

@@ -186,7 +186,7 @@ impl Inquiry<'_> {
             self.state.offers.iter().filter(|(_, offer)| offer.destination().is_none() && offer.pod.uid != pod.uid)
         {
             let counted = spread::counts(pod, &offer.pod);
-            let repelled = self.state.repel(pod, &offer.pod);
+            let repelled = self.state.repelling_keys(pod, &offer.pod).next().is_some();
             let forgotten = (counted || repelled)
                 && offer.may_be_forgotten(request.arrived, repelled && offer.nodes.is_subset(&candidates));
             // Where Berth's count is its own, it is no help that the scheduler remembers the pod.

@@ -8,7 +8,7 @@ mod waiters;
 pub use disputes::{Disputes, Found, Sighting};
 pub use problems::{ClaimProblem, Trouble};
 pub use records::{RecordWrite, Records, Writes};
-pub use waiters::{Nudge, REASON_PREFIX, Waiters};
+pub use waiters::{Nudge, REASON_PREFIX, Waiters, Wake};
 
 use super::{Key, OfferId, State, Time};
 
@@ -21,7 +21,7 @@ pub enum Duty {
     /// Answer with [`State::record_written`].
     Record(RecordWrite),
     /// Write to this claim, which makes the scheduler retry refused pods. Answer with [`State::wake_ended`].
-    Wake(Key),
+    Wake(Wake),
     /// Write to a pod that a claim's change did not bring back.
     Nudge(Nudge),
 }

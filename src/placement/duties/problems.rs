@@ -1,6 +1,8 @@
 //! What holds a pool's bytes, and the claims that an operator must act on.
 
-use crate::placement::ledger::Payer;
+use itertools::Itertools;
+
+use crate::placement::ledger::{DriverRefusal, Payer};
 use crate::placement::*;
 
 /// Some bytes of a pool.
@@ -36,20 +38,6 @@ impl Trouble {
             Self::DriverRefused => "DriverRefused",
         }
     }
-
-    pub fn fix(self) -> &'static str {
-        match self {
-            Self::ImpossiblePin => "Delete the claim and create it with a size that fits.",
-            Self::ImpossibleGrowth => "Lower the claim's request, or grow the disk.",
-            Self::PodlessPin => "Check the driver's logs, or delete the claim if nothing needs it.",
-            Self::Stranded => {
-                "Bring the node back, or delete the claim and its pod so that the volume is made again elsewhere."
-            }
-            Self::DriverRefused => {
-                "Look for use of the pool that bypasses Berth, and check the class's lag and multiplier."
-            }
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +46,19 @@ pub struct ClaimProblem {
     pub uid: Uid,
     pub trouble: Trouble,
     pub message: String,
+    pub fix: String,
+}
+
+impl ClaimProblem {
+    fn new(claim: &Claim, trouble: Trouble, message: String, fix: impl Into<String>) -> Self {
+        Self { claim: claim.key.clone(), uid: claim.uid, trouble, message, fix: fix.into() }
+    }
+
+    /// For a claim that has no volume yet.
+    pub fn too_large(claim: &Claim, message: String) -> Self {
+        let fix = "Give the pod a new claim of a size that fits, or add a larger disk.";
+        Self::new(claim, Trouble::ImpossiblePin, message, fix)
+    }
 }
 
 impl State {
@@ -80,48 +81,52 @@ impl State {
     }
 
     pub fn claim_problems(&self) -> Vec<ClaimProblem> {
-        let mut problems = Vec::new();
-        let mut report = |claim: &Claim, trouble, message| {
-            problems.push(ClaimProblem { claim: claim.key.clone(), uid: claim.uid, trouble, message });
-        };
-        for pool in self.pools.values().filter(|pool| pool.has_void_charges && pool.figure.is_some()) {
-            for share in self.shares(pool) {
-                let Some(ClaimEntry { claim, .. }) = share.claim.and_then(|key| self.claims.find(&key)) else {
-                    continue;
-                };
-                let [asked, room] = [claim.spec.bytes.into(), pool.room].map(crate::quantity::human);
-                let too_large = format!("It asks for {asked}, but the whole of pool {} holds {room}.", pool.key.name);
-                match share.purpose {
-                    Purpose::ImpossiblePin => report(claim, Trouble::ImpossiblePin, too_large),
-                    Purpose::ImpossibleGrowth => report(claim, Trouble::ImpossibleGrowth, too_large),
-                    Purpose::PodlessPin => {
-                        report(
-                            claim,
-                            Trouble::PodlessPin,
-                            format!("It has a node but neither a volume nor a pod, so its {asked} are not held."),
-                        );
-                    }
-                    Purpose::Volume | Purpose::Growth | Purpose::Pin => {}
-                }
+        let void = self.pools.values().filter(|pool| pool.has_void_charges && pool.figure.is_some());
+        let void = void.flat_map(|pool| self.shares(pool).filter_map(|share| self.void_charge(pool, share)));
+        let unsettled = self.unsettled_claims.iter().filter_map(|id| self.claims.get(*id));
+        let stranded = unsettled.filter(|it| !it.claim.terminating).filter_map(|it| self.stranding(&it.claim));
+        let refusals = self.pools.values().flat_map(|pool| &pool.refusals).unique_by(|refusal| &refusal.claim);
+        void.chain(stranded).chain(refusals.filter_map(|refusal| self.refused_claim(refusal))).collect()
+    }
+
+    fn void_charge(&self, pool: &Pool, share: Share) -> Option<ClaimProblem> {
+        let claim = &self.claims.find(&share.claim?)?.claim;
+        let [asked, room] = [claim.spec.bytes.into(), pool.room].map(crate::quantity::human);
+        let too_large = format!("It asks for {asked}, but the whole of pool {} holds {room}.", pool.key.name);
+        match share.purpose {
+            Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),
+            Purpose::ImpossibleGrowth => {
+                let fix = "Lower the claim's request, or grow the disk.";
+                Some(ClaimProblem::new(claim, Trouble::ImpossibleGrowth, too_large, fix))
             }
-        }
-        for entry in
-            self.unsettled_claims.iter().filter_map(|id| self.claims.get(*id)).filter(|it| !it.claim.terminating)
-        {
-            let claim = &entry.claim;
-            if self.is_stranded(entry) {
-                report(claim, Trouble::Stranded, "Its volume is on a node that is gone.".into());
-            } else if let Some(node) = claim.selected.as_ref().filter(|_| !self.is_placed(claim))
-                && self.class_of(claim).is_some_and(|class| self.is_local(class))
-            {
-                report(claim, Trouble::Stranded, format!("It is pinned to node {node}, which is gone."));
+            Purpose::PodlessPin => {
+                let message = format!("It has a node but neither a volume nor a pod, so its {asked} are not held.");
+                let fix = "Check the driver's logs for why it made no volume.";
+                Some(ClaimProblem::new(claim, Trouble::PodlessPin, message, fix))
             }
+            Purpose::Volume | Purpose::Growth | Purpose::Pin => None,
         }
-        for (uid, rebuff) in self.rebuffs.iter().filter_map(|(uid, rebuffs)| Some((*uid, rebuffs.last()?))) {
-            let message =
-                format!("The driver refused it on node {}, although the figures said that it fitted.", rebuff.node);
-            problems.push(ClaimProblem { claim: rebuff.claim.clone(), uid, trouble: Trouble::DriverRefused, message });
+    }
+
+    fn stranding(&self, claim: &Claim) -> Option<ClaimProblem> {
+        if let Some(lost) = self.lost_volume(claim) {
+            let message = "Its volume is on a node that is gone.".into();
+            return Some(ClaimProblem::new(claim, Trouble::Stranded, message, lost.advice()));
         }
-        problems
+        let node = claim.selected.as_ref().filter(|_| !self.is_placed(claim))?;
+        self.class_of(claim).filter(|class| class.is_managed() && self.locality_of(class) >= Locality::Tied)?;
+        let fix = "It has no volume yet. Take the annotation volume.kubernetes.io/selected-node off it, so that the \
+                   scheduler chooses again.";
+        Some(ClaimProblem::new(claim, Trouble::Stranded, format!("It is pinned to node {node}, which is gone."), fix))
+    }
+
+    /// A refusal may outlast its claim's wait, and is then no longer that claim's problem.
+    fn refused_claim(&self, refusal: &DriverRefusal) -> Option<ClaimProblem> {
+        let claim = &self.claims.find(&refusal.claim)?.claim;
+        let message =
+            format!("The driver refused it on node {}, although the figures said that it fitted.", refusal.node);
+        let fix = "Look for use of the pool that bypasses Berth, and check the class's lag and multiplier.";
+        (refusal.is_news || claim.volume.is_none())
+            .then(|| ClaimProblem::new(claim, Trouble::DriverRefused, message, fix))
     }
 }

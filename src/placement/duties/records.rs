@@ -128,10 +128,10 @@ impl State {
         pools.first().copied().filter(|_| pools.len() == 1)
     }
 
-    /// `None` if the claim needs no record, or has the right one.
+    /// `None` if the claim needs no record, has the right one, or must not be written to yet.
     fn wanted_record(&self, entry: &ClaimEntry, now: Time) -> Option<Record> {
         let claim = &entry.claim;
-        let node = &self.nodes.get(entry.home.filter(|_| !claim.terminating)?)?.node.name;
+        let node = &self.nodes.get(entry.home.filter(|_| !claim.terminating && !claim.awaits_handover())?)?.node.name;
         let bytes = self.class_of(claim)?.round(claim.spec.bytes, claim.spec.shape.block);
         let pool = self.pool_of(entry).and_then(|id| self.pools.get(id));
         let old = claim.record.as_deref().filter(|old| old.node == *node);

@@ -26,6 +26,14 @@ const UNSEEN_LIFE: Duration = Duration::from_secs(60);
 const MAX_WAITERS: usize = 20_000;
 
 #[derive(Clone, Debug)]
+pub struct Wake {
+    pub claim: Key,
+    pub uid: Uid,
+    /// Write only at this resource version, as the claim may get its node at any moment.
+    pub if_version: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
 pub struct Nudge {
     pub pod: Key,
     pub uid: Uid,
@@ -174,7 +182,7 @@ impl State {
         // The sources of some classes may not have been listed yet, so the scheduler's message counts too.
         let has_local_claim = |pod: &&Pod| {
             let class = |key: Key| self.class_of(&self.claims.find(&key)?.claim);
-            pod.claim_keys().filter_map(class).any(|class| self.is_local(class)) || says(pod, REASON_PREFIX)
+            pod.claim_keys().filter_map(class).any(|class| self.concerns_berth(class)) || says(pod, REASON_PREFIX)
         };
         let adopt = |pod: &Pod| {
             let refused_by_preempt = says(pod, NO_CANDIDATE);
@@ -242,11 +250,14 @@ impl State {
         let mut duties = Vec::new();
         if now >= *next_wake {
             let ripe = all.values().filter(|it| matches!(it.stage, Stage::Freed(at) if now >= at + WAKE_DELAY));
-            let claims: Vec<_> =
-                ripe.filter_map(|it| it.pod.claim_keys().find(|key| self.claims.id(key).is_some())).collect();
+            let writable = |key: Key| self.claims.find(&key).filter(|entry| !entry.claim.awaits_handover());
+            let claims: Vec<_> = ripe.filter_map(|it| it.pod.claim_keys().find_map(writable)).collect();
             // A claim that rejects writes must not hold up the others.
-            if let Some(claim) = (*failed_wakes as usize).checked_rem(claims.len()).and_then(|turn| claims.get(turn)) {
-                duties.push(Duty::Wake(claim.clone()));
+            if let Some(ClaimEntry { claim, .. }) =
+                (*failed_wakes as usize).checked_rem(claims.len()).and_then(|turn| claims.get(turn))
+            {
+                let if_version = (claim.volume.is_none() && !claim.handed_over).then_some(claim.version);
+                duties.push(Duty::Wake(Wake { claim: claim.key.clone(), uid: claim.uid, if_version }));
                 *next_wake = Time::NEVER;
                 all.values_mut()
                     .filter(|it| matches!(it.stage, Stage::Freed(_)))

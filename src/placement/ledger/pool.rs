@@ -1,6 +1,8 @@
 use smallvec::SmallVec;
 
-use super::{Basis, Bounds, Bytes, Charge, Departures, Estimate, Leftover, Payer, Purpose, Remnant, Totals};
+use super::{
+    Basis, Bounds, Bytes, Charge, Departures, DriverRefusal, Estimate, Leftover, Payer, Purpose, Remnant, Totals,
+};
 use crate::placement::state::PoolId;
 use crate::placement::{Figure, Key, Kind, PoolKey, Role, Time, VIEW_SKEW};
 
@@ -18,9 +20,14 @@ pub struct Pool {
     pub(in crate::placement) reports: Vec<(Key, Figure)>,
     pub(in crate::placement) charges: Vec<Charge>,
     pub(in crate::placement) remnants: Vec<Remnant>,
+    pub(in crate::placement) refusals: Vec<DriverRefusal>,
     pub(in crate::placement) totals: Totals,
     pub(in crate::placement) tallied_at: Time,
     pub(in crate::placement) sizes: Option<Sizes>,
+    /// What a new twin knew of the size, until the estimate has taken it over.
+    pub(in crate::placement) size_if_shared: Option<Bytes>,
+    /// When bytes last became foreign use by the deletion of their PV.
+    pub(in crate::placement) shrunk_at: Time,
     /// The size in the newest record.
     pub(in crate::placement) recorded: Option<u64>,
     /// The most that the pool could hold if it were empty.
@@ -31,6 +38,8 @@ pub struct Pool {
     undercut_at: Option<Time>,
     departures: Departures,
     figure_moved_at: Time,
+    /// When a volume was last erased.
+    erased_at: Time,
     /// When the figure last fell by more than Berth could explain.
     surprised_at: Option<Time>,
 }
@@ -60,6 +69,7 @@ pub struct Surroundings {
     /// The pool's totals and its twins', added up.
     pub shared: Totals,
     pub surely_shared: bool,
+    pub moves_with_twins: bool,
     /// Bytes on offer may have been pinned and carved without Berth having heard.
     pub offered: Bytes,
 }
@@ -75,15 +85,19 @@ impl Pool {
             reports: Vec::new(),
             charges: Vec::new(),
             remnants: Vec::new(),
+            refusals: Vec::new(),
             totals: Totals::default(),
             tallied_at: Time::LONG_AGO,
             sizes: None,
+            size_if_shared: None,
+            shrunk_at: Time::LONG_AGO,
             recorded: None,
             room: 0,
             has_void_charges: false,
             undercut_at: None,
             departures: Departures::default(),
             figure_moved_at: Time::LONG_AGO,
+            erased_at: Time::LONG_AGO,
             surprised_at: None,
         }
     }
@@ -109,9 +123,9 @@ impl Pool {
         self.figure.as_ref().is_some_and(|figure| matches!(figure.role, Role::ThinIn(_)))
     }
 
-    /// Whether the figure's latest move was a fall that the pool's own charges do not explain.
-    pub(in crate::placement) fn last_fall_is_unexplained(&self) -> bool {
-        self.undercut_at.is_some_and(|at| at >= self.figure_moved_at)
+    /// Whether the figure's latest move, or any since a time, was a fall that the pool's own charges do not explain.
+    pub(in crate::placement) fn fell_unexplained(&self, since: Time) -> bool {
+        self.undercut_at.is_some_and(|at| at >= self.figure_moved_at.min(since))
     }
 
     /// Sets or withdraws one object's report, and returns whether the figure changed.
@@ -122,6 +136,7 @@ impl Pool {
         let least = self.reports.iter().map(|(_, figure)| figure).min_by_key(|figure| figure.free).cloned();
         if least.as_ref().is_some_and(|new| Some(new.free) != self.free()) {
             self.figure_moved_at = now;
+            self.refusals.iter_mut().for_each(DriverRefusal::outdate);
         }
         std::mem::replace(&mut self.figure, least) != self.figure
     }
@@ -166,7 +181,18 @@ impl Pool {
             let departed = if volume.doomed { &mut self.departures.disowned } else { &mut self.departures.doomed };
             *departed += Bytes::from(volume.sure);
             self.remnants.push(Remnant { bytes, until: now + lag, kind: Leftover::Erased });
+            self.erased_at = now;
+            self.refusals.iter_mut().for_each(DriverRefusal::outdate);
         }
+    }
+
+    /// `asked` is when the claim was sent here. The refusal may be from before any change since then.
+    pub(in crate::placement) fn refuse(&mut self, mut refusal: DriverRefusal, asked: Time) {
+        if self.figure_moved_at.max(self.erased_at) > asked {
+            refusal.outdate();
+        }
+        self.refusals.retain(|earlier| earlier.claim != refusal.claim);
+        self.refusals.push(refusal);
     }
 
     /// After a refusal by the driver, the estimate has proved too high: it starts again at the lower bound.
@@ -184,6 +210,7 @@ impl Pool {
                 self.departures.disowned += Bytes::from(remnant.bytes);
             }
         }
+        self.refusals.retain_mut(|refusal| refusal.age(now));
         self.ripen(now);
         let mut totals = Totals { departures: std::mem::take(&mut self.departures), ..Totals::default() };
         for Remnant { bytes, kind, .. } in &self.remnants {
@@ -241,7 +268,17 @@ impl Pool {
             };
             starts.into_iter().flatten().map(|start| start + charge.lag)
         });
-        of_charges.chain(self.remnants.iter().map(|remnant| remnant.until))
+        let of_refusals = self.refusals.iter().flat_map(DriverRefusal::deadlines);
+        of_charges
+            .chain(self.remnants.iter().map(|remnant| remnant.until))
+            .chain(of_refusals)
+            .chain([self.lasts_from()])
+    }
+
+    /// When the figure has stood for so long that any volume in it would have its PV.
+    fn lasts_from(&self) -> Time {
+        let configured = self.charges.iter().map(|charge| charge.lag).max();
+        self.figure_moved_at + configured.or(self.figure.as_ref().map(|figure| figure.lag)).unwrap_or_default()
     }
 
     /// A volume is sure once it is a lag old, unless the driver has been silent since it was asked for.
@@ -274,15 +311,24 @@ impl Pool {
             self.balance = Balance::default();
             return;
         };
-        let free = Bytes::from(figure.free);
+        let (free, lasts) = (Bytes::from(figure.free), now >= self.lasts_from());
         let [alone, shared] = [&self.totals, &around.shared].map(|totals| match (&figure.role, figure.size) {
             (Role::ThinIn(_), Some(size)) => Bounds { lower: size.into(), upper: size.into() },
-            _ => Bounds::new(free, totals, around.offered, figure.size),
+            _ => {
+                let in_flight = totals.committed() - totals.volumes + totals.slack + around.offered;
+                Bounds::new(free, totals, if lasts { 0 } else { in_flight }, figure.size)
+            }
         });
         let sizes = self.sizes.get_or_insert_with(|| Sizes {
             alone: Estimate::start(recorded[0], free, alone, now),
             shared: Estimate::start(recorded[1].or(recorded[0]), free, shared, now),
         });
+        if let Some(known) = self.size_if_shared.take() {
+            sizes.shared.size = sizes.shared.size.max(known.min(shared.upper));
+        }
+        if self.totals.departures.disowned > 0 {
+            self.shrunk_at = now;
+        }
         sizes.alone.release(&self.totals);
         if sizes.alone.clamp(alone, now) {
             self.undercut_at = Some(now);
@@ -300,7 +346,9 @@ impl Pool {
             (left, left + totals.leaving, size.size)
         };
         let if_shared = left(&sizes.shared, &around.shared);
-        let if_alone = if around.surely_shared { if_shared } else { left(&sizes.alone, &self.totals) };
+        // By itself, a pool takes its twin's deletions for a grown disk, and then counts its own young volumes twice.
+        let if_alone =
+            if around.surely_shared || around.moves_with_twins { if_shared } else { left(&sizes.alone, &self.totals) };
         let spare = free.min(if_shared.0).min(if_alone.0);
         let is_floating =
             |charge: &Charge| matches!(charge.basis, Basis::Alternative | Basis::Pin { floating: true, .. });

@@ -118,6 +118,8 @@ pub struct Rounding {
     pub step: u64,
     /// Sizes above this step go up in it instead.
     pub large_step: u64,
+    /// The pool hands out space in these units, whatever size the volume shows.
+    pub extent: u64,
 }
 
 impl Rounding {

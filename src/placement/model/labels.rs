@@ -132,10 +132,20 @@ impl Site {
         &self.0
     }
 
-    /// Whether every term names something finer than a zone. A zone with one node in it does not make a cloud disk local.
+    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.terms().iter().flat_map(Selector::requirements)
+    }
+
+    /// Whether every term lists values of something finer than a zone.
     pub fn is_narrow(&self) -> bool {
-        let narrow = |term: &Selector| term.0.iter().any(|it| it.operator == Operator::In && !it.is_regional());
-        !self.terms().is_empty() && self.terms().iter().all(narrow)
+        self.always_lists(|_| true)
+    }
+
+    /// Whether every term has such a list that passes the test.
+    pub fn always_lists(&self, test: impl Fn(&Requirement) -> bool) -> bool {
+        let lists =
+            |term: &Selector| term.0.iter().any(|it| it.operator == Operator::In && !it.is_regional() && test(it));
+        !self.terms().is_empty() && self.terms().iter().all(lists)
     }
 }
 

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimSpec, Key, Labels, Name, Selector, Shared, Site, Uid};
+use super::{ClaimSpec, Key, Labels, Name, Operator, Selector, Shared, Site, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -183,18 +183,28 @@ pub struct Spread {
     pub honours_taints: bool,
 }
 
-/// An absent field matches anything.
+/// An absent key or effect matches any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: Option<Name>,
-    pub value: Option<Name>,
+    /// `In` stands for `Equal`.
+    pub operator: Operator,
+    pub value: Name,
     pub effect: Option<Name>,
 }
 
 impl Toleration {
     fn covers(&self, taint: &Taint) -> bool {
-        [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
-            .into_iter()
-            .all(|(wanted, actual)| wanted.as_ref().is_none_or(|wanted| wanted == actual))
+        // Unlike in a selector, upstream takes no number with a plus sign or a leading zero here.
+        let number = |text: &Name| text.parse::<i64>().ok().filter(|number| number.to_string() == **text);
+        let numbers = || number(&taint.value).zip(number(&self.value));
+        let covers_value = match self.operator {
+            Operator::Exists => true,
+            Operator::Gt => numbers().is_some_and(|(actual, bound)| actual > bound),
+            Operator::Lt => numbers().is_some_and(|(actual, bound)| actual < bound),
+            _ => self.value == taint.value,
+        };
+        let matches = |wanted: &Option<Name>, actual| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        covers_value && matches(&self.key, &taint.key) && matches(&self.effect, &taint.effect)
     }
 }

@@ -30,6 +30,8 @@ pub struct Policy {
     pub ignored: bool,
     /// Replaces what Berth knows of the driver.
     pub restores_in_place: Option<bool>,
+    /// Replaces the evidence on whether the volumes are on their nodes' own disks.
+    pub local: Option<bool>,
 }
 
 impl Default for Policy {
@@ -44,6 +46,7 @@ impl Default for Policy {
             absent_pod_hold: Duration::from_secs(15 * 60),
             ignored: false,
             restores_in_place: None,
+            local: None,
         }
     }
 }

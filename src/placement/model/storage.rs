@@ -11,8 +11,18 @@ pub struct Class {
     pub topologies: Option<Site>,
     /// Present if Berth knows the class's driver.
     pub layout: Option<Layout>,
-    /// The provisioner is known to make node-local volumes without publishing any capacity.
-    pub local_without_figures: bool,
+    /// The store behind its capacity objects, if the driver's parameters name one.
+    pub store: Option<Name>,
+    /// The provisioner is known to make volumes on a node's own disks.
+    pub known_local: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CsiDriver {
+    /// `attachRequired`, as network disks have it.
+    pub attaches: bool,
+    /// It turns the scheduler's own capacity check on.
+    pub checks_capacity: bool,
 }
 
 impl Class {
@@ -30,12 +40,31 @@ pub struct Claim {
     pub spec: Shared<ClaimSpec>,
     /// The node in `volume.kubernetes.io/selected-node`.
     pub selected: Option<Name>,
+    /// The PV controller has named the provisioner in an annotation.
+    pub handed_over: bool,
     pub volume: Option<Name>,
-    /// The pod with which an ephemeral claim is deleted.
-    pub owner: Option<Uid>,
+    pub owner: Option<Owner>,
     pub terminating: bool,
     pub lost: bool,
     pub record: Option<Box<Record>>,
+}
+
+/// The pod with which a claim is deleted. It need not use the claim.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owner {
+    pub name: Name,
+    pub uid: Uid,
+}
+
+impl Claim {
+    pub fn is_owned_by(&self, pod: Uid) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.uid == pod)
+    }
+
+    /// The PV controller is about to update the claim, and reports a failure to provision if another write comes first.
+    pub fn awaits_handover(&self) -> bool {
+        self.selected.is_some() && self.volume.is_none() && !self.handed_over
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -72,6 +101,7 @@ pub struct Volume {
     pub backing: Backing,
     pub site: Option<Site>,
     pub claim: Option<Key>,
+    /// Absent while the volume is only kept for a claim by name.
     pub claim_uid: Option<Uid>,
     pub released: bool,
     /// The reclaim policy is not `Delete`.
@@ -86,6 +116,8 @@ pub enum Backing {
     /// `pool` is the one that the driver says it took.
     Csi {
         driver: Name,
+        /// The driver is known to make volumes on a node's own disks.
+        known_local: bool,
         handle: Uid,
         pool: Option<Name>,
     },
@@ -97,11 +129,16 @@ pub enum Backing {
 impl Volume {
     /// Whether the scheduler would bind a claim with this spec to it, given the same class and a node in its site.
     pub fn satisfies(&self, spec: &ClaimSpec) -> bool {
+        self.suits(spec) && spec.selector.as_ref().is_none_or(|selector| selector.matches(&self.labels))
+    }
+
+    /// All that the PV controller asks of a volume that is kept for the claim. Only a hand-written one has no modes.
+    pub fn suits(&self, spec: &ClaimSpec) -> bool {
+        let modes = &self.shape.access_modes;
         self.bytes >= spec.bytes
             && self.shape.block == spec.shape.block
             && self.shape.attributes_class == spec.shape.attributes_class
-            && spec.shape.access_modes.iter().all(|mode| self.shape.access_modes.contains(mode))
-            && spec.selector.as_ref().is_none_or(|selector| selector.matches(&self.labels))
+            && (modes.is_empty() || spec.shape.access_modes.iter().all(|mode| modes.contains(mode)))
     }
 
     pub fn is_available(&self) -> bool {

@@ -34,7 +34,14 @@ impl<'a> BoundPod<'a> {
 
     pub(super) fn of_bystander((id, pod): (u32, &'a Bystander)) -> Option<Self> {
         let Bystander { uid, node, namespace, labels, .. } = pod;
-        pod.active.then_some(Self { uid: *uid, name: None, node, id: id | BYSTANDER, namespace, labels })
+        (!pod.terminating && !pod.finished).then_some(Self {
+            uid: *uid,
+            name: None,
+            node,
+            id: id | BYSTANDER,
+            namespace,
+            labels,
+        })
     }
 }
 

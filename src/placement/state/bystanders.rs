@@ -40,7 +40,8 @@ pub struct Bystander {
     pub uid: Uid,
     pub labels: Labels,
     pub node: Name,
-    pub active: bool,
+    pub terminating: bool,
+    pub finished: bool,
 }
 
 impl Bystander {
@@ -51,7 +52,8 @@ impl Bystander {
             namespace: pod.key.namespace.clone(),
             uid: pod.uid,
             labels: pod.labels.clone(),
-            active: pod.is_active(),
+            terminating: pod.terminating,
+            finished: pod.finished,
         })
     }
 }
@@ -68,9 +70,10 @@ impl State {
     /// Any pod, with as much as is known of it.
     pub fn pod(&self, key: &Key) -> Option<Cow<'_, Pod>> {
         self.pods.find(key).map(Cow::Borrowed).or_else(|| {
-            let Bystander { uid, labels, node, .. } = self.bystanders.find(&key.into())?;
+            let Bystander { uid, labels, node, terminating, finished, .. } = self.bystanders.find(&key.into())?;
             let (uid, labels, node) = (*uid, labels.clone(), Some(node.clone()));
-            Some(Cow::Owned(Pod { uid, labels, node, pending: None, ..Pod::new(key.clone()) }))
+            let (terminating, finished) = (*terminating, *finished);
+            Some(Cow::Owned(Pod { uid, labels, node, terminating, finished, pending: None, ..Pod::new(key.clone()) }))
         })
     }
 }

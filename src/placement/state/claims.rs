@@ -1,10 +1,16 @@
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
-use super::{ClaimId, Keyed, NodeId, PoolIds, Rebuff, State, VolumeEntry, VolumeId, kinds};
-use crate::placement::decide::offers::{ABANDONED_HOLD, OFFER_LIFE};
+use super::{ClaimId, Keyed, NodeId, PoolIds, State, VolumeEntry, VolumeId, kinds};
+use crate::placement::decide::offers::OFFER_LIFE;
 use crate::placement::duties::Writes;
-use crate::placement::ledger::{Basis, Charge, Leftover, Payer, Remnant};
+use crate::placement::ledger::{Basis, Charge, DriverRefusal, Leftover, Payer, Remnant};
 use crate::placement::*;
+
+/// The provisioner goes on with a claim that has been deleted. With its default timeout and backoff, its fifth try
+/// starts within this time. Real drivers took up to 23 s.
+const ABANDONED_HOLD: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct ClaimEntry {
@@ -83,33 +89,34 @@ impl State {
         }
         let old = std::mem::replace(&mut entry.claim, claim);
         if entry.pinned && entry.claim.selected != old.selected && entry.claim.volume.is_none() {
+            let asked = entry.asked_at.unwrap_or(Time::LONG_AGO);
             (entry.pinned, entry.offered_at, entry.asked_at) = (false, None, None);
-            self.note_rebuff(&old, now);
+            self.note_refusal(&old, asked, now);
         }
+        self.unindex_claim(id, &old);
         self.refresh_claim(id, now);
     }
 
     /// The provisioner unpins a claim when the driver has no room for it after all.
-    fn note_rebuff(&mut self, claim: &Claim, now: Time) {
+    fn note_refusal(&mut self, claim: &Claim, asked: Time, now: Time) {
         let Some(node) = claim.selected.as_ref().and_then(|name| self.nodes.find(name)) else { return };
         let Some(class) = self.class_of(claim).filter(|class| class.metered && !claim.terminating) else { return };
         let pools = self.pools_for(class, node, None);
-        let Some(lag) = pools.iter().filter_map(|id| self.pools.get(*id)).map(|pool| class.lag(pool)).max() else {
-            return;
-        };
-        let twins: PoolIds =
-            pools.iter().filter_map(|id| self.pools.get(*id)).flat_map(|pool| pool.twins.clone()).collect();
-        let rebuff =
-            Rebuff { claim: claim.key.clone(), node: node.node.name.clone(), pools: pools.clone(), until: now + lag };
-        self.rebuffs.entry(claim.uid).or_default().push(rebuff);
-        self.driver_refusals += 1;
-        self.edit_pools(&[pools, twins].concat(), Pool::distrust);
+        let stores = pools.iter().filter_map(|id| self.pools.get(*id)).flat_map(|pool| &pool.twins).chain(&pools);
+        let stores: PoolIds = stores.copied().collect();
+        let bytes = class.cost(claim.spec.bytes, claim.spec.shape.block);
+        let refusal =
+            DriverRefusal::new(claim.key.clone(), class.class.name.clone(), node.node.name.clone(), bytes, now);
+        self.driver_refusals += u64::from(!pools.is_empty());
+        self.edit_pools(&pools, |pool| pool.refuse(refusal.clone(), asked));
+        self.edit_pools(&stores, Pool::distrust);
     }
 
     pub(super) fn remove_claim(&mut self, key: &Key, now: Time) {
         self.disputes.resolve(key, None);
         let (Some(id), Some(entry)) = (self.claims.id(key), self.claims.remove(key)) else { return };
         let (uid, volume) = (entry.claim.uid, self.volume_of(&entry.claim).map(|(id, _)| id));
+        self.unindex_claim(id, &entry.claim);
         self.edit_pools(&entry.pools, |pool| {
             let Some(charge) = pool.discharge(Payer::Claim(id)) else { return };
             let may_land_here = charge.basis == Basis::Alternative && Bytes::from(charge.bytes) <= pool.room;
@@ -126,7 +133,6 @@ impl State {
         }
         self.offers.release(&entry.claim);
         self.records.forget(id);
-        self.rebuffs.remove(&uid);
         self.unsettled_claims.remove(&id);
         if let Some(volume) = volume.filter(|_| self.started) {
             self.charge_volume(volume, now);
@@ -136,9 +142,53 @@ impl State {
     pub(in crate::placement) fn volume_of(&self, claim: &Claim) -> Option<(VolumeId, &VolumeEntry)> {
         let id = match &claim.volume {
             Some(name) => self.volumes.id(name)?,
-            None => *self.volume_by_claim.get(&claim.uid)?,
+            None => self.volume_by_claim.get(&claim.uid).copied().or_else(|| self.volume_kept_for(claim))?,
         };
         Some((id, self.volumes.get(id)?))
+    }
+
+    /// The nodes that can use the claim's volume, if it has one that says so.
+    pub fn site_of(&self, claim: &Claim) -> Option<&Site> {
+        self.volume_of(claim)?.1.volume.site.as_ref()
+    }
+
+    /// The PV controller binds such a volume at once, whatever its class and labels.
+    fn volume_kept_for(&self, claim: &Claim) -> Option<VolumeId> {
+        let is_usable = |volume: &Volume| !volume.released && !volume.terminating && volume.suits(&claim.spec);
+        let kept =
+            self.volumes_kept_for.get(&claim.key)?.iter().filter_map(|id| Some((*id, &self.volumes.get(*id)?.volume)));
+        kept.filter(|(_, volume)| is_usable(volume)).min_by_key(|(_, volume)| &volume.name).map(|(id, _)| id)
+    }
+
+    /// `None` if the claim has no owner, or that pod is gone.
+    pub(super) fn owner_is_terminating(&self, claim: &Claim) -> Option<bool> {
+        let owner = claim.owner.as_ref()?;
+        self.pod(&claim.key.sibling(&owner.name)).filter(|pod| pod.uid == owner.uid).map(|pod| pod.terminating)
+    }
+
+    pub(super) fn refresh_claims_owned_by(&mut self, pod: Uid, now: Time) {
+        for id in self.owned_claims.range((pod, 0)..=(pod, ClaimId::MAX)).map(|(_, id)| *id).collect::<Vec<_>>() {
+            self.refresh_claim(id, now);
+        }
+    }
+
+    fn index_claim(&mut self, id: ClaimId) {
+        let Some(ClaimEntry { claim, .. }) = self.claims.get(id).filter(|_| self.started) else { return };
+        self.owned_claims.extend(claim.owner.as_ref().map(|owner| (owner.uid, id)));
+        match claim.volume.as_ref().map(|name| (name, self.volumes.find(name))) {
+            Some((name, Some(entry))) if entry.volume.claim.is_some() => drop(self.claims_naming.remove(name)),
+            Some((name, _)) => drop(self.claims_naming.insert(name.clone(), claim.key.clone())),
+            None => {}
+        }
+    }
+
+    fn unindex_claim(&mut self, id: ClaimId, claim: &Claim) {
+        if let Some(owner) = &claim.owner {
+            self.owned_claims.remove(&(owner.uid, id));
+        }
+        if let Some(volume) = claim.volume.as_ref().filter(|it| self.claims_naming.get(*it) == Some(&claim.key)) {
+            self.claims_naming.remove(volume);
+        }
     }
 
     pub fn class_of(&self, claim: &Claim) -> Option<&ClassEntry> {
@@ -149,8 +199,8 @@ impl State {
     }
 
     /// A pin to a node that is gone is about to be removed, and does not count.
-    pub(in crate::placement) fn is_placed(&self, claim: &Claim) -> bool {
-        claim.volume.is_some() || self.volume_by_claim.contains_key(&claim.uid) || self.pinned_node(claim).is_some()
+    pub fn is_placed(&self, claim: &Claim) -> bool {
+        claim.volume.is_some() || self.volume_of(claim).is_some() || self.pinned_node(claim).is_some()
     }
 
     fn pinned_node(&self, claim: &Claim) -> Option<NodeId> {
@@ -165,6 +215,7 @@ impl State {
 
     /// Returns whether any consequence of the claim changed.
     pub(super) fn refresh_claim(&mut self, id: ClaimId, now: Time) -> bool {
+        self.index_claim(id);
         let Some(entry) = self.claims.get(id).filter(|_| self.started) else { return false };
         let claim = &entry.claim;
         let (volume, class) = (self.volume_of(claim), self.class_of(claim));
@@ -173,7 +224,7 @@ impl State {
         let pin = self.pinned_node(claim).filter(|_| awaits_volume);
         let home = match volume {
             Some((_, volume)) => volume.home().filter(|_| class.is_some_and(ClassEntry::is_managed)),
-            None => pin.filter(|_| class.is_some_and(|class| self.is_local(class))),
+            None => pin.filter(|_| class.is_some_and(|class| self.concerns_berth(class))),
         };
         let stranded = volume.is_some_and(|(_, volume)| volume.is_tied() && volume.home().is_none());
         let unsettled = stranded || (awaits_volume && claim.selected.is_some());

@@ -35,7 +35,8 @@ impl ClassEntry {
 
     /// What a request takes from a pool.
     pub fn cost(&self, bytes: u64, block: bool) -> u64 {
-        let bytes = self.policy.multiplier.times(self.round(bytes, block).into());
+        let (bytes, extent) = (self.round(bytes, block), self.class.layout.as_ref().map_or(1, |it| it.rounding.extent));
+        let bytes = self.policy.multiplier.times(bytes.checked_next_multiple_of(extent).unwrap_or(bytes).into());
         let thick = self.provisioning() == Provisioning::Thick;
         u64::try_from(if thick { bytes } else { self.policy.thin_overcommit.divide(bytes) }).unwrap_or(u64::MAX)
     }
@@ -86,15 +87,6 @@ impl State {
                 defaults.min_by_key(|entry| Reverse(entry.class.created))
             }
         }
-    }
-
-    /// Whether the class's new volumes are Berth's business.
-    pub fn is_local(&self, entry: &ClassEntry) -> bool {
-        entry.is_managed() && self.makes_local_volumes(entry)
-    }
-
-    pub fn makes_local_volumes(&self, entry: &ClassEntry) -> bool {
-        entry.metered || entry.class.local_without_figures || self.tied_volumes.contains_key(&entry.class.name)
     }
 
     /// A kind that must be heard from before anything can be said about the class's space.

@@ -10,6 +10,7 @@ mod bystanders;
 mod claims;
 mod classes;
 mod label_index;
+mod locality;
 mod nodes;
 mod pods;
 mod pools;
@@ -29,6 +30,7 @@ pub use claims::ClaimEntry;
 pub use classes::{ClassEntry, PoolIds};
 use compact_str::CompactString;
 use label_index::LabelIndex;
+pub use locality::{FigureRule, Locality};
 pub use nodes::{NodeEntry, Reach};
 use smallvec::SmallVec;
 pub use stand_ins::{Presence, StandIn, StandIns};
@@ -56,10 +58,7 @@ pub enum Object {
     Volume(Volume),
     Reports(Vec<Report>),
     Lineage(Lineage),
-    /// A CSIDriver, and whether it turns the scheduler's own capacity check on.
-    Driver {
-        checks_capacity: bool,
-    },
+    Driver(CsiDriver),
     /// It could not be decoded. For a claim, `pinned` is its UID and selected node.
     Unreadable {
         pinned: Option<(Uid, Name)>,
@@ -70,15 +69,6 @@ pub enum Object {
 enum Timer {
     Pool(PoolId),
     Claim(ClaimId),
-}
-
-/// A driver's refusal of a claim that Berth had let through.
-#[derive(Debug)]
-pub struct Rebuff {
-    pub claim: Key,
-    pub node: Name,
-    pub pools: PoolIds,
-    pub until: Time,
 }
 
 #[derive(Debug, Default)]
@@ -92,7 +82,7 @@ pub struct State {
     pub claims: Table<ClaimEntry>,
     pub pools: Table<Pool>,
     pub unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
-    pub capacity_checks: BTreeMap<(Kind, Key), bool>,
+    pub csi_drivers: BTreeMap<Name, CsiDriver>,
     pub driver_refusals: u64,
     bystanders: Table<bystanders::Bystander>,
     pub(super) volumes: Table<VolumeEntry>,
@@ -108,7 +98,6 @@ pub struct State {
     pub(super) waiters: Waiters,
     pub(super) records: Records,
     pub(super) disputes: Disputes,
-    pub(super) rebuffs: BTreeMap<Uid, Vec<Rebuff>>,
     /// By pool. An entry is absent from any change to its pool until that has been settled.
     pub(super) glances: Vec<Option<Glance>>,
     bonds: twins::Bonds,
@@ -116,6 +105,7 @@ pub struct State {
     /// By text, so that the thousands of names in a request need not be interned.
     node_ids: Map<CompactString, NodeId>,
     nodes_by_label: LabelIndex,
+    node_keys: locality::NodeKeys,
     pools_by_site: LabelIndex,
     volumes_by_site: LabelIndex,
     bound_pods: bound_pods::BoundPods,
@@ -124,6 +114,12 @@ pub struct State {
     pub(super) half_placed: Agenda<PodId>,
     users: Map<Key, SmallVec<[PodId; 4]>>,
     pub(super) volume_by_claim: Map<Uid, VolumeId>,
+    /// Volumes that are kept for a claim by its name alone.
+    volumes_kept_for: Map<Key, SmallVec<[VolumeId; 1]>>,
+    /// By the volume's name, the claims that name one which does not name them.
+    pub(super) claims_naming: Map<Name, Key>,
+    /// Claims, by the pod that owns them.
+    owned_claims: BTreeSet<(Uid, ClaimId)>,
     pub(super) available_volumes: BTreeSet<(Name, VolumeId)>,
     /// By class, the volumes that are tied to one node.
     tied_volumes: Map<Name, BTreeSet<VolumeId>>,
@@ -162,7 +158,7 @@ impl State {
             Object::Volume(volume) => self.put_volume(volume, now),
             Object::Reports(reports) => self.put_reports(kind, key, reports, now),
             Object::Lineage(lineage) => drop(self.lineage.insert((kind, key), lineage)),
-            Object::Driver { checks_capacity } => drop(self.capacity_checks.insert((kind, key), checks_capacity)),
+            Object::Driver(driver) => self.put_csi_driver(&key.name, Some(driver), now),
             // Its last good version stands, except for figures: an old one could pass for free space.
             Object::Unreadable { pinned } => {
                 self.put_reports(kind, key.clone(), Vec::new(), now);
@@ -180,12 +176,12 @@ impl State {
             kinds::PODS => self.remove_pod(key, now),
             kinds::CLAIMS => self.remove_claim(key, now),
             kinds::VOLUMES => self.remove_volume(&key.name, now),
+            kinds::CSI_DRIVERS => self.put_csi_driver(&key.name, None, now),
             _ => {}
         }
         let id = (kind, key.clone());
         self.put_reports(kind, key.clone(), Vec::new(), now);
         self.lineage.remove(&id);
-        self.capacity_checks.remove(&id);
         self.unreadable.remove(&id);
         self.settle(now);
     }
@@ -198,13 +194,14 @@ impl State {
         }
         if kind == kinds::PODS {
             let gone: Vec<_> = self.bystanders.values().map(|it| it.fingerprint).filter(|it| !is_listed(*it)).collect();
-            gone.into_iter().for_each(|fingerprint| self.remove_bystander(fingerprint));
+            gone.into_iter().for_each(|fingerprint| self.remove_bystander(fingerprint, now));
         }
         let unlisted = |key: &Key| !is_listed(key.into());
         let mut gone: Vec<Key> = match kind {
             kinds::NODES => self.nodes.values().map(|it| Key::global(it.node.name.clone())).filter(unlisted).collect(),
             kinds::NAMESPACES => self.namespaces.keys().cloned().map(Key::global).filter(unlisted).collect(),
             kinds::CLASSES => self.classes.keys().cloned().map(Key::global).filter(unlisted).collect(),
+            kinds::CSI_DRIVERS => self.csi_drivers.keys().cloned().map(Key::global).filter(unlisted).collect(),
             kinds::PODS => self.pods.values().map(|it| it.key.clone()).filter(unlisted).collect(),
             kinds::CLAIMS => self.claims.values().map(|it| it.claim.key.clone()).filter(unlisted).collect(),
             kinds::VOLUMES => {
@@ -212,8 +209,7 @@ impl State {
             }
             _ => Vec::new(),
         };
-        let others = self.reported.keys().chain(self.lineage.keys());
-        let others = others.chain(self.capacity_checks.keys()).chain(self.unreadable.keys());
+        let others = self.reported.keys().chain(self.lineage.keys()).chain(self.unreadable.keys());
         gone.extend(others.filter(|(own, key)| *own == kind && unlisted(key)).map(|(_, key)| key.clone()));
         gone.sort();
         gone.dedup();
@@ -244,10 +240,6 @@ impl State {
             }
         }
         while self.half_placed.pop_due(now).is_some() {}
-        self.rebuffs.retain(|_, rebuffs| {
-            rebuffs.retain(|rebuff| now < rebuff.until);
-            !rebuffs.is_empty()
-        });
         self.settle(now);
     }
 

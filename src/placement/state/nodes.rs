@@ -77,6 +77,7 @@ impl State {
             self.nodes_by_label.remove(Tag::all(None, &old_labels), id);
             self.nodes_by_label.insert(Tag::all(None, &labels), id);
             self.link_pools(id);
+            self.relabel(&old_labels, &labels, now);
             self.refresh_near(&[old_labels, labels], now);
         }
     }
@@ -85,7 +86,19 @@ impl State {
         let (Some(id), Some(entry)) = (self.nodes.id(name), self.nodes.remove(name)) else { return };
         self.node_ids.remove(&**name);
         self.nodes_by_label.remove(Tag::all(None, &entry.node.labels), id);
+        self.relabel(&entry.node.labels, &Labels::default(), now);
         self.refresh_near(&[entry.node.labels], now);
+    }
+
+    /// One node's labels can change what a key says of every volume that has it.
+    fn relabel(&mut self, old: &Labels, new: &Labels, now: Time) {
+        let turned = self.node_keys.relabel(old, new);
+        if !turned.is_empty() {
+            self.refresh_volumes(
+                |it| it.site.iter().flat_map(Site::requirements).any(|it| turned.contains(&it.key)),
+                now,
+            );
+        }
     }
 
     /// Returns whether the node's pools changed.

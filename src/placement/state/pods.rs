@@ -1,7 +1,7 @@
 use super::bound_pods::BoundPod;
 use super::bystanders::{Bystander, Fingerprint};
 use super::{Keyed, PodId, State};
-use crate::placement::{Key, Pod, Time};
+use crate::placement::{Key, Pod, Time, Uid};
 
 impl Keyed for Pod {
     type Key = Key;
@@ -17,17 +17,30 @@ impl State {
     }
 
     pub(super) fn put_pod(&mut self, pod: Pod, now: Time) {
-        if let Some(bystander) = Bystander::of(&pod) {
-            self.remove_pod(&pod.key, now);
-            let id = self.bystanders.insert(bystander);
-            self.bound_pods.insert(self.bystanders.get(id).and_then(|it| BoundPod::of_bystander((id, it))));
-            return;
+        let uid = pod.uid;
+        let former = match Bystander::of(&pod) {
+            Some(bystander) => {
+                let former = self.take_pod(&pod.key, now);
+                let id = self.bystanders.insert(bystander);
+                self.bound_pods.insert(self.bystanders.get(id).and_then(|it| BoundPod::of_bystander((id, it))));
+                former
+            }
+            None => {
+                let former = match self.pods.find(&pod.key) {
+                    Some(old) if *old == pod => return,
+                    Some(old) if old.uid == pod.uid => None,
+                    _ => self.take_pod(&pod.key, now),
+                };
+                self.put_whole_pod(pod, now);
+                former
+            }
+        };
+        for owner in former.filter(|former| *former != uid).into_iter().chain([uid]) {
+            self.refresh_claims_owned_by(owner, now);
         }
-        match self.pods.find(&pod.key) {
-            Some(old) if *old == pod => return,
-            Some(old) if old.uid == pod.uid => {}
-            _ => self.remove_pod(&pod.key, now),
-        }
+    }
+
+    fn put_whole_pod(&mut self, pod: Pod, now: Time) {
         self.index_spread_keys(&pod);
         self.stand_ins.index_keys_of(&pod.rules);
         self.offers.observe(&pod, |name| self.nodes.id(name).and_then(|id| Some((id, self.nodes.get(id)?))), now);
@@ -57,23 +70,36 @@ impl State {
         }
     }
 
-    pub(super) fn remove_bystander(&mut self, fingerprint: Fingerprint) {
-        if let (Some(id), Some(gone)) = (self.bystanders.id(&fingerprint), self.bystanders.remove(&fingerprint)) {
-            self.bound_pods.remove(BoundPod::of_bystander((id, &gone)));
+    pub(super) fn remove_bystander(&mut self, fingerprint: Fingerprint, now: Time) {
+        if let Some(uid) = self.take_bystander(fingerprint) {
+            self.refresh_claims_owned_by(uid, now);
         }
     }
 
     pub(super) fn remove_pod(&mut self, key: &Key, now: Time) {
-        self.remove_bystander(key.into());
-        let Some(id) = self.pods.id(key) else { return };
+        if let Some(uid) = self.take_pod(key, now) {
+            self.refresh_claims_owned_by(uid, now);
+        }
+    }
+
+    fn take_bystander(&mut self, fingerprint: Fingerprint) -> Option<Uid> {
+        let (id, gone) = (self.bystanders.id(&fingerprint)?, self.bystanders.remove(&fingerprint)?);
+        self.bound_pods.remove(BoundPod::of_bystander((id, &gone)));
+        Some(gone.uid)
+    }
+
+    /// Leaves the claims that the pod owns as they are, since it may be about to be put back.
+    fn take_pod(&mut self, key: &Key, now: Time) -> Option<Uid> {
+        let Some(id) = self.pods.id(key) else { return self.take_bystander(key.into()) };
         self.unindex_pod(id);
         self.half_placed.remove(id);
-        let Some(pod) = self.pods.remove(key) else { return };
+        let pod = self.pods.remove(key)?;
         self.offers.doubt(pod.uid, now);
         self.waiters.dismiss(key, pod.uid);
         for claim in pod.claim_keys().filter_map(|key| self.claims.id(&key)).collect::<Vec<_>>() {
             self.refresh_claim(claim, now);
         }
+        Some(pod.uid)
     }
 
     /// Returns whether the indexes lacked anything.

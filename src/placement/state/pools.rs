@@ -191,7 +191,7 @@ impl State {
             shared.departures.disowned += shared.departures.doomed - pool.totals.departures.doomed;
         }
         let offered = std::iter::once(&id).chain(&pool.twins).map(|id| self.offers.bytes_on(*id)).sum();
-        let around = Surroundings { shared, surely_shared, offered };
+        let around = Surroundings { shared, surely_shared, moves_with_twins: self.moves_with_twins(id, pool), offered };
         let recorded = if pool.sizes.is_none() { self.recorded_sizes(pool) } else { [None, None] };
         let Some(pool) = self.pools.get_mut(id) else { return };
         pool.rebalance(&around, recorded, now);

@@ -181,8 +181,8 @@ impl State {
     /// Whom a claim without a pod stands in for, and since when it has had none.
     fn absent_occupant(&self, entry: &ClaimEntry, now: Time) -> (Option<Shared<Occupant>>, Time) {
         let since = entry.absent_since.unwrap_or(now);
-        if entry.claim.owner.is_some() {
-            // An ephemeral claim's pod never returns, but may not have been heard of yet.
+        if entry.claim.owner.is_some() && self.owner_is_terminating(&entry.claim) != Some(false) {
+            // The claim goes with its owner, which never returns but may not have been heard of yet.
             let unheard = !entry.has_met_pod && entry.offered_at.is_some_and(|at| now < at + VIEW_SKEW);
             return (entry.occupant.clone().filter(|_| unheard), since);
         }

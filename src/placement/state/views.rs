@@ -14,6 +14,7 @@ pub mod kinds {
     pub const PODS: Kind = "pods";
     pub const CLAIMS: Kind = "persistentvolumeclaims";
     pub const VOLUMES: Kind = "persistentvolumes";
+    pub const CSI_DRIVERS: Kind = "csidrivers";
     pub const CAPACITIES: Kind = "csistoragecapacities";
     pub const SNAPSHOTS: Kind = "volumesnapshots";
     pub const SNAPSHOT_CONTENTS: Kind = "volumesnapshotcontents";

@@ -1,5 +1,5 @@
 use super::label_index::site_tags;
-use super::{ClaimId, Keyed, NodeId, PoolIds, Reach, State, VolumeId, kinds, set_membership};
+use super::{ClaimId, Keyed, Locality, NodeId, PoolIds, Reach, State, VolumeId, kinds, set_membership};
 use crate::placement::ledger::{Basis, Carved, Charge, Leftover, Payer};
 use crate::placement::*;
 
@@ -7,6 +7,7 @@ use crate::placement::*;
 pub struct VolumeEntry {
     pub volume: Volume,
     pub reach: Reach,
+    pub locality: Locality,
     pub pools: PoolIds,
     sized_at: Time,
     asked_at: Option<Time>,
@@ -25,7 +26,7 @@ enum Exit {
 impl VolumeEntry {
     /// Whether only one node can use it, or none any more.
     pub fn is_tied(&self) -> bool {
-        !matches!(self.reach, Reach::Several(_)) && self.volume.site.as_ref().is_some_and(Site::is_narrow)
+        self.locality >= Locality::Tied
     }
 
     pub fn home(&self) -> Option<NodeId> {
@@ -66,8 +67,16 @@ impl State {
                     Some(_) if self.views.is_fresh(kinds::VOLUMES, now) => now,
                     Some(_) => volume.created.min(now),
                 };
-                let (reach, pools) = (Reach::Nowhere, PoolIds::new());
-                self.volumes.insert(VolumeEntry { volume, reach, pools, sized_at, asked_at: None, leaving: None })
+                let (reach, locality, pools) = (Reach::Nowhere, Locality::Unproved, PoolIds::new());
+                self.volumes.insert(VolumeEntry {
+                    volume,
+                    reach,
+                    locality,
+                    pools,
+                    sized_at,
+                    asked_at: None,
+                    leaving: None,
+                })
             }
         };
         self.index_volume(id);
@@ -94,6 +103,12 @@ impl State {
         let mut new = volume.site.as_ref().is_some_and(|site| self.volumes_by_site.insert(site_tags(site), id));
         if let Some(uid) = volume.claim_uid {
             new |= self.volume_by_claim.insert(uid, id).is_none();
+        } else if let Some(claim) = &volume.claim {
+            let kept = self.volumes_kept_for.entry(claim.clone()).or_default();
+            if !kept.contains(&id) {
+                kept.push(id);
+                new = true;
+            }
         }
         if let Some(class) = volume.class.clone().filter(|_| volume.is_available()) {
             new |= self.available_volumes.insert((class, id));
@@ -110,16 +125,28 @@ impl State {
         if let Some(uid) = volume.claim_uid.filter(|uid| self.volume_by_claim.get(uid) == Some(&id)) {
             self.volume_by_claim.remove(&uid);
         }
+        if let Some((claim, kept)) = volume.claim.as_ref().and_then(|it| Some((it, self.volumes_kept_for.get_mut(it)?)))
+        {
+            kept.retain(|other| *other != id);
+            if kept.is_empty() {
+                self.volumes_kept_for.remove(claim);
+            }
+        }
         if let Some(class) = &volume.class {
             self.available_volumes.remove(&(class.clone(), id));
         }
-        self.claim_of(volume)
+        self.claim_named_by(volume)
+    }
+
+    /// The claim that may have the volume, whichever of the two names the other.
+    fn claim_named_by(&self, volume: &Volume) -> Option<ClaimId> {
+        self.claims.id(volume.claim.as_ref().or_else(|| self.claims_naming.get(&volume.name))?)
     }
 
     pub(in crate::placement) fn claim_of(&self, volume: &Volume) -> Option<ClaimId> {
-        let id = self.claims.id(volume.claim.as_ref()?)?;
+        let id = self.claim_named_by(volume)?;
         let claim = &self.claims.get(id)?.claim;
-        let named = !volume.released && claim.volume.as_ref() == Some(&volume.name);
+        let named = !volume.released && self.volume_of(claim).is_some_and(|(_, own)| own.volume.name == volume.name);
         (volume.claim_uid == Some(claim.uid) || named).then_some(id)
     }
 
@@ -128,8 +155,16 @@ impl State {
             return false;
         }
         let moved = self.locate_volume(id, now);
-        let claim = self.volumes.get(id).and_then(|entry| self.claim_of(&entry.volume));
+        let claim = self.volumes.get(id).and_then(|entry| self.claim_named_by(&entry.volume));
         moved | claim.is_some_and(|claim| self.refresh_claim(claim, now)) | self.charge_volume(id, now)
+    }
+
+    pub(super) fn refresh_volumes(&mut self, test: impl Fn(&Volume) -> bool, now: Time) {
+        if self.started {
+            for id in self.volumes.iter().filter(|(_, it)| test(&it.volume)).map(|(id, _)| id).collect::<Vec<_>>() {
+                self.refresh_volume(id, now);
+            }
+        }
     }
 
     pub(super) fn locate_volume(&mut self, id: VolumeId, now: Time) -> bool {
@@ -139,8 +174,10 @@ impl State {
             volume.class.as_ref().and_then(|class| self.classes.get(class)).is_some_and(|class| class.metered);
         let reach =
             volume.site.as_ref().filter(|site| metered || site.is_narrow()).map_or(Reach::Nowhere, |it| self.reach(it));
+        let locality = self.weigh_locality(volume, reach);
         let Some(entry) = self.volumes.get_mut(id) else { return false };
-        let moved = std::mem::replace(&mut entry.reach, reach) != reach;
+        let moved = (entry.reach, entry.locality) != (reach, locality);
+        (entry.reach, entry.locality) = (reach, locality);
         let (class, tied) = (entry.volume.class.clone(), entry.is_tied());
         self.count_as_tied(class.as_ref(), id, tied, now);
         moved
@@ -198,10 +235,13 @@ impl State {
             _ if volume.retained => None,
             _ if volume.released => Some(Exit::Abandoned),
             None => volume.claim_uid.map(|_| Exit::Abandoned),
-            Some(claim) if claim.terminating || claim.owner.is_some() => self
-                .users_of(&claim.key)
-                .try_fold(Exit::Abandoned, |_, pod| pod.terminating.then_some(Exit::AwaitsPods)),
-            Some(_) => None,
+            Some(claim) => {
+                let users = self.users_of(&claim.key).map(|pod| pod.terminating);
+                let owner = self.owner_is_terminating(claim).filter(|_| !claim.terminating);
+                let keepers =
+                    users.chain(owner).try_fold(Exit::Abandoned, |_, leaves| leaves.then_some(Exit::AwaitsPods));
+                keepers.filter(|_| claim.terminating || claim.owner.is_some())
+            }
         }
     }
 

@@ -1,0 +1,77 @@
+//! Whether a kind is missing from a dump because the cluster has none, or because nobody asked for it.
+
+use std::collections::BTreeSet;
+
+use crate::placement::{Class, Key, Kind, Name, Object, Set, kinds};
+
+pub struct Contents<'a> {
+    pub objects: &'a [(&'a Key, &'a Object)],
+    pub is_snapshot: bool,
+    /// kubectl writes the same empty `List` for every kind of which it finds nothing.
+    pub has_empty_list: bool,
+}
+
+/// What an object says about another kind.
+enum Sign {
+    /// There must be objects of it.
+    Exists(Kind),
+    /// An answer depends on it, but there may be none.
+    Matters(Kind),
+}
+
+impl Contents<'_> {
+    /// Adds the kinds that the cluster evidently has none of. Fails with those that were left out.
+    pub fn complete(&self, covered: &mut BTreeSet<Kind>) -> Result<(), BTreeSet<Kind>> {
+        let (mut existing, mut mattering) = (BTreeSet::from([kinds::NODES]), BTreeSet::from([kinds::CLASSES]));
+        for sign in self.signs(covered.contains(kinds::CAPACITIES)) {
+            match sign {
+                Sign::Exists(kind) => existing.insert(kind),
+                Sign::Matters(kind) => mattering.insert(kind),
+            };
+        }
+        let names_a_claim = |(_, object): &(_, &Object)| matches!(object, Object::Pod(pod) if !pod.claims.is_empty());
+        let has_no_claims = covered.contains(kinds::PODS) && !self.objects.iter().any(names_a_claim);
+        let has_bound_volumes = self
+            .objects
+            .iter()
+            .any(|(_, object)| matches!(object, Object::Volume(volume) if volume.claim.is_some() && !volume.released));
+        if has_bound_volumes && mattering.contains(kinds::CLAIMS) {
+            existing.insert(kinds::CLAIMS);
+        }
+        if self.has_empty_list {
+            covered.extend(&mattering - &existing);
+        }
+        if (self.has_empty_list || has_no_claims) && !has_bound_volumes && !existing.contains(kinds::CLAIMS) {
+            covered.insert(kinds::CLAIMS);
+        }
+        let lacking = &(&existing | &mattering) - covered;
+        if lacking.is_empty() { Ok(()) } else { Err(lacking) }
+    }
+
+    fn signs(&self, has_capacities: bool) -> impl Iterator<Item = Sign> {
+        let (mut claimed, mut with_volumes, mut checked) = (Set::default(), Set::default(), Set::<&Name>::default());
+        for (key, object) in self.objects {
+            match object {
+                Object::Claim(claim) => claimed.extend(&claim.spec.class),
+                Object::Volume(volume) => with_volumes.extend(&volume.class),
+                Object::Driver(driver) if driver.checks_capacity => checked.extend([&key.name]),
+                _ => {}
+            }
+        }
+        let source_of = move |class: &Class| {
+            let is_checked = checked.contains(&class.provisioner) && claimed.contains(&class.name);
+            let kind = class.layout.as_ref().map(|layout| layout.kind).or(is_checked.then_some(kinds::CAPACITIES))?;
+            Some(if with_volumes.contains(&class.name) { Sign::Exists(kind) } else { Sign::Matters(kind) })
+        };
+        self.objects.iter().filter_map(move |(_, object)| match object {
+            Object::Pod(pod) if pod.claims.iter().any(|claim| claim.template.is_none()) => {
+                let runs = pod.node.is_some() && pod.is_active();
+                Some(if runs { Sign::Exists(kinds::CLAIMS) } else { Sign::Matters(kinds::CLAIMS) })
+            }
+            Object::Claim(claim) if claim.volume.is_some() && !claim.lost => Some(Sign::Exists(kinds::VOLUMES)),
+            // A snapshot lists its sources, so one that it lacks was absent from the cluster.
+            Object::Class(class) if class.waits_for_pod && !has_capacities && !self.is_snapshot => source_of(class),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! How each kind of YAML file is parsed.
+
+use serde_saphyr::DuplicateKeyPolicy;
+
+use super::{Error, without_position};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// As kubectl reads it, the later of two equal keys winning. `yes` and `010` stay text until a field says what
+    /// they are, since people leave the quotes off `thinProvision: yes`.
+    Dump,
+    /// Berth's own configuration: the same, but a repeated key is an error.
+    Config,
+    /// As kube-scheduler reads its file: `no` is false, `010` is 8, and a repeated key is an error.
+    Scheduler,
+}
+
+impl Dialect {
+    /// The file's size is the only bound on a dump's, but depth and the expansion of aliases keep the parser's limits.
+    pub fn options(self) -> serde_saphyr::Options {
+        serde_saphyr::options! {
+            budget: serde_saphyr::budget! {
+                max_events: usize::MAX,
+                max_nodes: usize::MAX,
+                max_total_scalar_bytes: super::MAX_DUMP as usize,
+                max_depth: 128,
+                // kubectl writes no anchors, and the default lets a file of 500 bytes take most of a second.
+                max_recorded_anchor_events: 50_000,
+            },
+            duplicate_keys: if self == Self::Dump { DuplicateKeyPolicy::PassThrough } else { DuplicateKeyPolicy::Error },
+            strict_booleans: self != Self::Scheduler,
+            leading_zero_numbers_as_strings: self != Self::Scheduler,
+            legacy_octal_numbers: self == Self::Scheduler,
+            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+            emit_comments: false,
+            with_snippet: false,
+        }
+    }
+}
+
+/// `first_line` is where the parsed text starts in its file.
+pub fn yaml_error(error: &serde_saphyr::Error, first_line: usize) -> Error {
+    let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let line = first_line + error.location().map_or(0, |location| (location.line() as usize).saturating_sub(1));
+    syntax_error(line, &message)
+}
+
+pub fn syntax_error(line: usize, message: &str) -> Error {
+    Error { line, message: crate::text::abridge(without_position(message), 300) }
+}
