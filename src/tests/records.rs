@@ -259,3 +259,30 @@ fn a_standby_leaves_the_records_of_a_burst_to_the_berth_that_places_it() {
     cluster.wait(3);
     assert_eq!(cluster.writes.len(), 10);
 }
+
+#[test]
+fn nothing_is_written_to_a_claim_until_the_pv_controller_has_handed_it_over() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    let db = cluster.submit(pod("db"), "fast", 40);
+    cluster.filter(&db);
+    cluster.edit(CLAIMS, "db-data", |it| it.annotation(SELECTED_NODE, "a"));
+    cluster.wait(40);
+    cluster.state.hasten_records();
+    cluster.tick();
+    assert!(cluster.writes.is_empty(), "{:?}", cluster.writes);
+    cluster.pin("db-data", "a");
+    cluster.tick();
+    assert_eq!(cluster.writes, ["record db-data"]);
+}
+
+#[test]
+fn the_first_releases_records_are_read_whole() {
+    let snapshot: Value = serde_json::from_str(include_str!("../../tests/fixtures/0.1.0/snapshot.json")).unwrap();
+    let claims = snapshot["items"].as_array().unwrap().iter().map(|item| &item["metadata"]);
+    let records =
+        Vec::from_iter(claims.filter_map(|it| Some((it["uid"].as_str()?, it["annotations"][RECORD].as_str()?))));
+    assert_eq!(records.len(), 4);
+    for (uid, text) in records {
+        assert_eq!(crate::placement::Record::parse(text, uid.into()).unwrap().to_json(), text);
+    }
+}

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use crate::run::{self, Outcome};
+use crate::support::certificates::Identity;
 use crate::support::http::{self, Reply};
 use crate::support::ports::Port;
 use crate::support::process::Process;
@@ -15,11 +16,12 @@ pub struct Served {
     /// The line that it tells its user to try.
     pub curl_line: String,
     pub port: Port,
-    _ops_port: Port,
+    ops_port: Port,
     folder: TempDir,
 }
 
 impl Served {
+    /// Further flags may follow the dump's path.
     pub fn start(dump: &str) -> Self {
         let (folder, port, ops_port) = (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
         let mut command = run::command(&format!("serve --from {dump} --listen {port} --ops-listen {ops_port}"));
@@ -30,7 +32,7 @@ impl Served {
             let log = process.log();
             log.split_inclusive('\n').find(|line| line.starts_with("curl ") && line.ends_with('\n')).map(str::to_owned)
         });
-        Self { _process: process, curl_line, port, _ops_port: ops_port, folder }
+        Self { _process: process, curl_line, port, ops_port, folder }
     }
 
     pub fn ca(&self) -> PathBuf {
@@ -39,6 +41,15 @@ impl Served {
 
     pub fn get(&self, path: &str) -> Reply {
         Reply::read(http::client(&self.ca(), None).get(format!("https://{}{path}", self.port)).call()).unwrap()
+    }
+
+    pub fn get_ops(&self, path: &str) -> Reply {
+        Reply::read(http::client(&self.ca(), None).get(format!("http://{}{path}", self.ops_port)).call()).unwrap()
+    }
+
+    /// The client certificate that it made for a scheduler.
+    pub fn scheduler(&self) -> Identity {
+        Identity { certificate: self.folder.path().join("client.crt"), key: self.folder.path().join("client.key") }
     }
 
     /// Runs a command with `--server`.

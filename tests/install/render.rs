@@ -1,15 +1,30 @@
 //! What the chart renders, and what it refuses to.
 
+use std::fs;
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::options::variants;
-use crate::rig::helm::{Manifests, template};
-use crate::rig::{each, text, yaml};
+use crate::rig::helm::{CHART, Manifests, template, template_of};
+use crate::rig::{each, run, text, yaml};
 
 #[test]
 fn every_render_gives_the_same_output() {
     for values in variants() {
         assert_eq!(template(&values, &[]).unwrap(), template(&values, &[]).unwrap());
+    }
+}
+
+/// `helm upgrade --reuse-values` puts the old chart's values in place of the new one's.
+#[test]
+fn the_first_releases_values_are_enough_and_mean_the_same() {
+    let folder = tempfile::tempdir().unwrap();
+    let chart = folder.path().join("berth");
+    run(Command::new("cp").arg("-R").arg(CHART).arg(&chart), "").unwrap();
+    fs::write(chart.join("values.yaml"), include_str!("../fixtures/0.1.0/values.yaml")).unwrap();
+    for values in variants() {
+        assert_eq!(template_of(&chart, &values, &[]).unwrap(), template(&values, &[]).unwrap());
     }
 }
 

@@ -23,8 +23,12 @@ pub fn command(version: &str, kubeconfig: Option<&Path>) -> Command {
 
 /// `helm template` for Kubernetes 1.34, unless `flags` name another release.
 pub fn template(values: &Value, flags: &[&str]) -> Result<String, String> {
+    template_of(Path::new(CHART), values, flags)
+}
+
+pub fn template_of(chart: &Path, values: &Value, flags: &[&str]) -> Result<String, String> {
     let mut helm = command(HELM_4, None);
-    helm.args(["template", "berth", CHART, "--values=-", "--kube-version=1.34.3"]).args(flags);
+    helm.args(["template", "berth"]).arg(chart).args(["--values=-", "--kube-version=1.34.3"]).args(flags);
     run(&mut helm, &values.to_string())
 }
 

@@ -1,0 +1,113 @@
+//! Whatever was written against the first release keeps working: see `tests/fixtures/0.1.0`.
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::run::{assert_has, berth, read};
+use crate::served::Served;
+use crate::support::http::{self, Reply};
+use crate::support::ports::Port;
+
+const FOLDER: &str = "tests/fixtures/0.1.0";
+/// These are for people, and may be reworded.
+const PROSE: [&str; 8] = ["advice", "description", "error", "fix", "problem", "reason", "summary", "version"];
+
+fn source() -> String {
+    format!("{FOLDER}/snapshot.json --config {FOLDER}/config.yaml")
+}
+
+fn entries(file: &str) -> Vec<Value> {
+    serde_json::from_str(&read(&format!("{FOLDER}/{file}"))).unwrap()
+}
+
+/// The path of something in `old` that `new` has lost or changed. Fields and items may be added.
+fn breach(old: &Value, new: &Value) -> Option<String> {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => old.iter().find_map(|(key, old)| {
+            let inside = match new.get(key) {
+                None => Some(" is gone".into()),
+                Some(new) if PROSE.contains(&&**key) && old.is_string() && new.is_string() => None,
+                Some(new) if PROSE.contains(&&**key) && old.is_array() && new.is_array() => None,
+                Some(new) if key == "NodeNames" && old != new => Some(format!(" is {new}, not {old}")),
+                Some(new) => breach(old, new),
+            };
+            inside.map(|inside| format!(".{key}{inside}"))
+        }),
+        (Value::Array(old), Value::Array(new)) => {
+            let lost = old.iter().find(|old| new.iter().all(|new| breach(old, new).is_some()));
+            lost.map(|item| format!(" no longer has {item}"))
+        }
+        _ => (old != new).then(|| format!(" is {new}, not {old}")),
+    }
+}
+
+#[test]
+fn a_lost_or_changed_field_is_a_breach_and_a_new_one_is_not() {
+    let old = json!({"rows": [{"bytes": 1, "reason": "full"}]});
+    assert_eq!(breach(&old, &json!({"new": 1, "rows": [{}, {"bytes": 1, "reason": "no room"}]})), None);
+    for new in [json!({}), json!({"rows": [{"bytes": 2, "reason": "full"}]}), json!({"rows": [{"bytes": 1}]})] {
+        assert!(breach(&old, &new).is_some(), "{new}");
+    }
+}
+
+#[test]
+fn its_snapshot_and_configuration_get_the_same_answers() {
+    for entry in entries("commands.json") {
+        let command = entry["command"].as_str().unwrap();
+        let outcome = berth(&format!("{command} -o json --from {}", source()));
+        let answer = if outcome.stdout.is_empty() { Value::Null } else { outcome.json() };
+        assert_eq!(outcome.status, entry["status"], "{command}: {outcome:?}");
+        assert_eq!(breach(&entry["answer"], &answer), None, "{command}: {answer}");
+    }
+}
+
+#[test]
+fn its_routes_and_metrics_hold() {
+    let topolvm = Port::reserve();
+    let served = Served::start(&format!("{} --topolvm-listen {topolvm}", source()));
+    for entry in entries("routes.json") {
+        let (caller, path) = (entry["caller"].as_str().unwrap(), entry["path"].as_str().unwrap());
+        let agent = http::client(&served.ca(), Some(&served.scheduler()).filter(|_| caller == "scheduler"));
+        let url = if caller == "topolvm" {
+            format!("http://{topolvm}{path}")
+        } else {
+            format!("https://{}{path}", served.port)
+        };
+        let outcome = match &entry["request"] {
+            Value::Null => agent.get(url).call(),
+            body => agent.post(url).send(body.to_string()),
+        };
+        let reply = Reply::read(outcome).unwrap();
+        assert_eq!(reply.status, entry["status"], "{path}: {reply:?}");
+        assert_eq!(breach(&entry["reply"], &reply.json()), None, "{path}: {reply:?}");
+    }
+
+    assert_eq!(["/healthz", "/readyz"].map(|path| served.get_ops(path).status), [200, 200]);
+    let values = Regex::new(r#"(?m)="[^"]*"| [-+.\deE]+$"#).unwrap();
+    let metrics = values.replace_all(&served.get_ops("/metrics").body, "").into_owned();
+    let series: BTreeSet<_> = metrics.lines().collect();
+    for line in read(&format!("{FOLDER}/metrics.txt")).lines() {
+        assert!(series.contains(line), "{line} is not in:\n{metrics}");
+    }
+}
+
+#[test]
+fn its_flags_and_variables_are_still_there() {
+    for entry in entries("flags.json") {
+        let help = berth(&format!("{} --help", entry["command"].as_str().unwrap())).exits(0);
+        let words: BTreeSet<_> = help.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).collect();
+        let named = ["flags", "variables"].into_iter().flat_map(|field| entry[field].as_array().unwrap());
+        for name in named.flat_map(|name| name.as_str().unwrap().split(", ")) {
+            assert!(words.contains(name), "{name} is not in:\n{help}");
+        }
+    }
+}
+
+#[test]
+fn its_scheduler_configuration_is_still_taken_for_berths_own() {
+    let merged = berth(&format!("scheduler-config --required --merge {FOLDER}/scheduler-config.yaml")).exits(0);
+    assert_has(&merged, "bindVerb: bind");
+    assert_eq!(merged.matches("urlPrefix").count(), 1, "{merged}");
+}
