@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::placement::{Class, Key, Kind, Name, Object, Set, kinds};
+use crate::placement::{Class, Key, Kind, Name, Object, Set, VolumePhase, kinds};
 
 pub struct Contents<'a> {
     pub objects: &'a [(&'a Key, &'a Object)],
@@ -31,17 +31,15 @@ impl Contents<'_> {
         }
         let names_a_claim = |(_, object): &(_, &Object)| matches!(object, Object::Pod(pod) if !pod.claims.is_empty());
         let has_no_claims = covered.contains(kinds::PODS) && !self.objects.iter().any(names_a_claim);
-        let has_bound_volumes = self
-            .objects
-            .iter()
-            .any(|(_, object)| matches!(object, Object::Volume(volume) if volume.claim.is_some() && !volume.released));
-        if has_bound_volumes && mattering.contains(kinds::CLAIMS) {
-            existing.insert(kinds::CLAIMS);
-        }
+        let shows_claims = self.objects.iter().any(|(_, object)| match object {
+            Object::Volume(volume) => volume.claim.is_some() && volume.phase == VolumePhase::Bound,
+            Object::Pod(pod) => !pod.claims.is_empty() && pod.node.is_some() && pod.is_active(),
+            _ => false,
+        });
         if self.has_empty_list {
-            covered.extend(&mattering - &existing);
+            covered.extend(mattering.difference(&existing).filter(|kind| **kind != kinds::CLAIMS));
         }
-        if (self.has_empty_list || has_no_claims) && !has_bound_volumes && !existing.contains(kinds::CLAIMS) {
+        if (self.has_empty_list || has_no_claims) && !shows_claims {
             covered.insert(kinds::CLAIMS);
         }
         let lacking = &(&existing | &mattering) - covered;
@@ -58,20 +56,21 @@ impl Contents<'_> {
                 _ => {}
             }
         }
+        let names_a_class = claimed.union(&with_volumes).any(|class| !class.is_empty());
         let source_of = move |class: &Class| {
             let is_checked = checked.contains(&class.provisioner) && claimed.contains(&class.name);
             let kind = class.layout.as_ref().map(|layout| layout.kind).or(is_checked.then_some(kinds::CAPACITIES))?;
             Some(if with_volumes.contains(&class.name) { Sign::Exists(kind) } else { Sign::Matters(kind) })
         };
-        self.objects.iter().filter_map(move |(_, object)| match object {
+        let signs = self.objects.iter().filter_map(move |(_, object)| match object {
             Object::Pod(pod) if pod.claims.iter().any(|claim| claim.template.is_none()) => {
-                let runs = pod.node.is_some() && pod.is_active();
-                Some(if runs { Sign::Exists(kinds::CLAIMS) } else { Sign::Matters(kinds::CLAIMS) })
+                Some(Sign::Matters(kinds::CLAIMS))
             }
             Object::Claim(claim) if claim.volume.is_some() && !claim.lost => Some(Sign::Exists(kinds::VOLUMES)),
             // A snapshot lists its sources, so one that it lacks was absent from the cluster.
             Object::Class(class) if class.waits_for_pod && !has_capacities && !self.is_snapshot => source_of(class),
             _ => None,
-        })
+        });
+        signs.chain(names_a_class.then_some(Sign::Exists(kinds::CLASSES)))
     }
 }

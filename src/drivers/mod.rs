@@ -51,8 +51,22 @@ pub trait Driver: Sync {
     }
 }
 
-pub fn is_known_local(provisioner: &str) -> bool {
-    ALL.iter().any(|driver| driver.is_local(provisioner))
+/// File systems on a network need no attachment, and so look like local disks if they are held to one host. Operators
+/// may put a prefix before these names.
+const NETWORK_FILE_SYSTEMS: [&str; 7] = [
+    "cephfs.csi.ceph.com",
+    "csi.juicefs.com",
+    "efs.csi.aws.com",
+    "file.csi.azure.com",
+    "filestore.csi.storage.gke.io",
+    "nfs.csi.k8s.io",
+    "smb.csi.k8s.io",
+];
+
+/// Whether a provisioner makes volumes on a node's own disks, if that is known.
+pub fn locality_of(provisioner: &str) -> Option<bool> {
+    let is_network = NETWORK_FILE_SYSTEMS.iter().any(|name| provisioner.ends_with(name));
+    if is_network { Some(false) } else { ALL.iter().any(|driver| driver.is_local(provisioner)).then_some(true) }
 }
 
 /// A StorageClass's parameters.

@@ -28,16 +28,23 @@ impl Ambiguity {
 pub fn document_ends(text: &str) -> Result<Vec<usize>, Ambiguity> {
     let (fields, end) = fields_of(text);
     let last_kind = fields.iter().rposition(|field| field.key == "kind").unwrap_or(0);
-    let (mut starts, mut seen) = (Vec::new(), HashSet::new());
-    for (index, field) in fields.iter().enumerate() {
-        let (repeats, is_version) = (seen.contains(field.key), field.key == "apiVersion");
-        let follows_whole_object = is_version && seen.contains("kind") && seen.contains("metadata");
-        // Any other key that repeats with no further kind to come is only a slip of the pen.
-        if (repeats && is_version) || (index <= last_kind && (repeats || follows_whole_object)) {
+    let (mut starts, mut seen, mut first) = (Vec::new(), HashSet::new(), fields.first().map_or("", |it| it.key));
+    for (index, Field { key, .. }) in fields.iter().enumerate() {
+        let starts_a_document = match *key {
+            "apiVersion" if seen.contains(key) => true,
+            // The document above was written without one.
+            "apiVersion" => {
+                let next = fields.get(index + 1).map(|next| next.key);
+                seen.contains("kind") && seen.contains("metadata") && matches!(next, Some("items" | "kind"))
+            }
+            // Any other key that repeats is only a slip of the pen.
+            _ => seen.contains(key) && (*key == "kind" || *key == first),
+        };
+        if starts_a_document && (index <= last_kind || seen.contains("apiVersion") && *key == "apiVersion") {
             starts.push(index);
-            seen.clear();
+            (seen, first) = (HashSet::new(), key);
         }
-        seen.insert(field.key);
+        seen.insert(*key);
     }
     let (mut ends, mut start) = (Vec::new(), 0);
     starts.push(fields.len());
@@ -70,19 +77,20 @@ fn fields_of(text: &str) -> (Vec<Field<'_>>, usize) {
 }
 
 /// How many of the last keys of `above` really start the document below.
-fn borrowed_keys(above: &[Field<'_>], below: &[Field<'_>]) -> Result<usize, Ambiguity> {
-    let precedes_below = |field: &&Field<'_>| {
-        LEADING_CLASS_KEYS.contains(&field.key) && below.first().is_some_and(|first| field.key < first.key)
-    };
-    let (own, loose) = above.split_at(above.len() - above.iter().rev().take_while(precedes_below).count());
-    if !is_class(below) || own.is_empty() {
+fn borrowed_keys<'a>(above: &[Field<'a>], below: &[Field<'a>]) -> Result<usize, Ambiguity> {
+    let Some(mut next) = below.first().filter(|_| is_class(below)).map(|field| field.key) else { return Ok(0) };
+    let leads = |it: &&Field<'a>| LEADING_CLASS_KEYS.contains(&it.key) && it.key < std::mem::replace(&mut next, it.key);
+    let (own, loose) = above.split_at(above.len() - above.iter().rev().take_while(leads).count());
+    let has_both = loose.len() == LEADING_CLASS_KEYS.len();
+    if own.is_empty() {
         return Ok(0);
     }
-    if !is_class(own) || is_from_kubectl(own) {
+    if !is_class(own) || is_from_kubectl(own) || (has_both && is_sorted(own) && is_sorted(below)) {
         return Ok(loose.len());
     }
     match loose.iter().find(|field| field.key == TOPOLOGIES) {
-        Some(field) if is_sorted(below) && (is_sorted(own) || is_from_kubectl(below)) => {
+        Some(_) if has(own, TOPOLOGIES, "") => Ok(loose.len()),
+        Some(field) if is_sorted(below) && (has_both || is_sorted(own) || is_from_kubectl(below)) => {
             Err(Ambiguity { offset: field.start })
         }
         _ => Ok(0),

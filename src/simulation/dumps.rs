@@ -84,7 +84,7 @@ impl Aftermath {
         volume.site = Some(Site::from_iter([Selector::from_iter([requirement])]));
         match (medium, &mut volume.backing) {
             (Medium::LocalPath | Medium::SharedPath, backing) => *backing = Backing::Path,
-            (Medium::KnownLocalDriver, Backing::Csi { known_local, .. }) => *known_local = true,
+            (Medium::KnownLocalDriver, Backing::Csi { known_local, .. }) => *known_local = Some(true),
             (Medium::AttachedToHost, Backing::Csi { driver, .. }) => *driver = "san".into(),
             _ => {}
         }

@@ -326,14 +326,14 @@ impl World {
             bytes: claim.spec.bytes,
             backing: Backing::Csi {
                 driver: DRIVER.into(),
-                known_local: false,
+                known_local: None,
                 handle: claim.uid,
                 pool: groups.then(|| format!("d{disk}").as_str().into()),
             },
             site: Some(Site::node(self.storage.machines[machine].node.name.clone())),
             claim: Some(claim.key.clone()),
             claim_uid: Some(claim.uid),
-            released: false,
+            phase: VolumePhase::Bound,
             retained: claim.owner.is_none() && self.chance(10),
             terminating: false,
             labels: Labels::default(),
@@ -351,8 +351,10 @@ impl World {
     /// What becomes of a volume whose claim has gone.
     pub fn release(&mut self, claim: Uid) {
         let name = volume_name(claim);
-        let Some(retained) = self.api.volume(&name).filter(|it| !it.released).map(|it| it.retained) else { return };
-        self.edit_volume(&name, |volume| volume.released = true);
+        let Some(retained) = self.api.volume(&name).filter(|it| !it.is_released()).map(|it| it.retained) else {
+            return;
+        };
+        self.edit_volume(&name, |volume| volume.phase = VolumePhase::Released);
         let machine = self.storage.carved[&claim].machine;
         let delete = move |world: &mut Self| {
             note!(world, "{name} is deleted");

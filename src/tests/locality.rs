@@ -5,6 +5,7 @@ use super::*;
 const DRIVER: &str = "csi.example.com";
 const KEY: &str = "example.com/where";
 const LOST: [&str; 1] = ["NodeGone db-data"];
+const UNREACHABLE: [&str; 1] = ["VolumeUnreachable db-data"];
 
 /// Nodes `a`, `b` and `c` have these values of the driver's key, and `db` has its volume at the first.
 fn with_volume(config: &str, values: [&str; 3], driver: Option<Json>, change: impl FnOnce(Json) -> Json) -> Cluster {
@@ -41,10 +42,26 @@ fn an_unknown_driver_needs_a_node_key_and_no_attachment() {
 fn a_path_is_local_only_if_it_names_one_node() {
     let path = |it: Json| it.spec(json!({"csi": null, "local": {"path": "/mnt"}}));
     assert_eq!(problems_without_a(with_volume("", ["a", "b", "c"], None, path)), LOST);
-    assert!(problems_without_a(with_volume("", ["r1", "r2", "r3"], None, path)).is_empty());
+    assert_eq!(problems_without_a(with_volume("", ["r1", "r2", "r3"], None, path)), UNREACHABLE);
     let term = json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": ["a", "z"]}]});
     let share = |it| path(it).spec(json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}));
-    assert!(problems_without_a(with_volume("", ["a", "b", "c"], None, share)).is_empty());
+    assert_eq!(problems_without_a(with_volume("", ["a", "b", "c"], None, share)), UNREACHABLE);
+}
+
+#[test]
+fn the_source_says_more_than_a_class_that_is_known_to_be_local() {
+    for (source, expected) in [("local", &LOST[..]), ("nfs", &[]), ("iscsi", &[])] {
+        let mut cluster = with_volume("", ["x", "y", "z"], None, |it| it.spec(json!({"csi": null, source: {}})));
+        cluster.put(class("disks", "openebs.io/local", json!({})));
+        assert_eq!(problems_without_a(cluster), expected, "{source}");
+    }
+}
+
+#[test]
+fn a_network_file_system_is_not_local_although_it_needs_no_attachment() {
+    let name = "rook-ceph.cephfs.csi.ceph.com";
+    let cephfs = |it: Json| it.spec(json!({"csi": {"driver": name}}));
+    assert!(problems_without_a(with_volume("", ["a", "b", "c"], Some(csi_driver(name, false)), cephfs)).is_empty());
 }
 
 #[test]
@@ -70,7 +87,7 @@ fn a_node_that_has_only_lost_its_label_has_not_lost_its_volumes() {
         let mut cluster = with_volume("classes: {disks: {local: true}}", values, None, |it| it);
         cluster.delete(NODES, "a");
         cluster.put(node("a"));
-        assert!(cluster.problems().is_empty(), "{values:?}");
+        assert_eq!(cluster.problems(), UNREACHABLE, "{values:?}");
         assert!(cluster.reasons(&replica("db")).is_empty(), "{values:?}");
     }
 }
@@ -83,7 +100,7 @@ fn evidence_that_comes_later_is_taken() {
     cluster.delete(NODES, "c");
     assert_eq!(cluster.verdict(&sibling), "anti-affinity ok");
     cluster.delete(NODES, "a");
-    assert!(cluster.problems().is_empty());
+    assert_eq!(cluster.problems(), UNREACHABLE);
     cluster.put(csi_driver(DRIVER, false));
     assert_eq!(cluster.problems(), LOST);
 }

@@ -226,6 +226,13 @@ fn appended_classes_keep_their_own_topologies() {
         };
         assert_eq!(["one", "two"].map(node_for), expected, "{dump}");
     }
+    let slips = ["reclaimPolicy: Retain\nreclaimPolicy: Delete\n", "metadata: {name: one}\n"];
+    let late_version =
+        written("one").replace("apiVersion: storage.k8s.io/v1\n", "") + "apiVersion: storage.k8s.io/v1\n";
+    for class in slips.map(|slip| written("one") + slip).into_iter().chain([late_version]) {
+        let answer = from_dump("fit --class one --size 1Gi -o json", class + &topologies("node-a") + &example).json();
+        assert_eq!(answer["placements"][0]["node"], "node-a");
+    }
     let either = sorted_class("one", "", false) + &sorted_class("two", "node-b", true) + &example;
     assert_has(&from_dump("pools", either).error(), "line 9: allowedTopologies could belong to the class above or");
 }
@@ -260,6 +267,12 @@ fn an_empty_list_stands_for_a_kind_unless_the_objects_show_that_there_is_some() 
     }
     assert_has(&from_dump(QUESTION, waiting + &empty).exits(1), "data-db-1 has not been seen");
     from_dump("drain-check node-a", format!("{bare}---\nkind: Pod\nmetadata: {{name: web}}\n")).exits(0);
+
+    let classless = only(&["Node", "PersistentVolume", "PersistentVolumeClaim", "Pod"]) + &empty;
+    assert_has(&from_dump("doctor", classless).error(), "the dump has no storageclasses;");
+    let kept =
+        "---\nkind: PersistentVolume\nmetadata: {name: a}\nspec: {claimRef: {name: b}}\nstatus: {phase: Available}\n";
+    from_dump("drain-check node-a", format!("{bare}{empty}{kept}")).exits(0);
 
     for (kept, lacking) in
         [("PersistentVolume", "persistentvolumeclaims"), ("PersistentVolumeClaim", "persistentvolumes")]

@@ -93,7 +93,7 @@ groups:
           severity: warning
         annotations:
           summary: Berth's certificate expires within 14 days.
-          description: Renew its Secret or, if Berth made the certificate itself, restart its pod.
+          description: Renew its Secret or, if Berth made the certificate itself, delete the pod.
 
       - alert: BerthCertificateRejected
         expr: increase(berth_certificate_reload_failures_total[1h]) > 0

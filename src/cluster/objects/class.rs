@@ -70,7 +70,7 @@ impl Manifest for ClassManifest {
             topologies: (!self.allowed_topologies.is_empty()).then(|| terms.collect()),
             layout,
             store,
-            known_local: drivers::is_known_local(&self.provisioner),
+            known_local: drivers::locality_of(&self.provisioner) == Some(true),
         })
     }
 

@@ -31,6 +31,10 @@ struct Spec {
     csi: Option<Csi>,
     local: Option<Present>,
     host_path: Option<Present>,
+    #[serde(alias = "awsElasticBlockStore", alias = "azureDisk", alias = "azureFile", alias = "cephfs")]
+    #[serde(alias = "cinder", alias = "fc", alias = "flexVolume", alias = "gcePersistentDisk", alias = "glusterfs")]
+    #[serde(alias = "iscsi", alias = "portworxVolume", alias = "rbd", alias = "vsphereVolume", rename = "nfs")]
+    network: Option<Present>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -83,11 +87,12 @@ impl Manifest for VolumeManifest {
         let backing = match &spec.csi {
             Some(csi) => Backing::Csi {
                 driver: (&csi.driver).into(),
-                known_local: drivers::is_known_local(&csi.driver),
+                known_local: drivers::locality_of(&csi.driver),
                 handle: Uid::from(&*csi.volume_handle),
                 pool: csi.pool_taken().map(|(_, pool)| pool),
             },
             None if spec.local.is_some() || spec.host_path.is_some() => Backing::Path,
+            None if spec.network.is_some() => Backing::Network,
             None => Backing::Unstated,
         };
         let modes = shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref());
@@ -100,7 +105,11 @@ impl Manifest for VolumeManifest {
             site: spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelector::reduce),
             claim_uid: claim.and_then(|it| it.uid.as_deref()).filter(|uid| !uid.is_empty()).map(Uid::from),
             claim: claim.map(|it| Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name)),
-            released: self.status.as_ref().is_some_and(|status| matches!(&*status.phase, "Released" | "Failed")),
+            phase: match self.status.as_ref().map(|status| &*status.phase) {
+                Some("Available") => VolumePhase::Available,
+                Some("Released" | "Failed") => VolumePhase::Released,
+                _ => VolumePhase::Bound,
+            },
             retained: spec.persistent_volume_reclaim_policy.as_deref() != Some("Delete"),
             terminating: meta.deletion_timestamp.is_some(),
             labels: meta.labels(),

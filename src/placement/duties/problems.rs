@@ -21,12 +21,19 @@ pub enum Trouble {
     ImpossibleGrowth,
     PodlessPin,
     Stranded,
+    Unreachable,
     DriverRefused,
 }
 
 impl Trouble {
-    pub const ALL: [Self; 5] =
-        [Self::ImpossiblePin, Self::ImpossibleGrowth, Self::PodlessPin, Self::Stranded, Self::DriverRefused];
+    pub const ALL: [Self; 6] = [
+        Self::ImpossiblePin,
+        Self::ImpossibleGrowth,
+        Self::PodlessPin,
+        Self::Stranded,
+        Self::Unreachable,
+        Self::DriverRefused,
+    ];
 
     /// Also the reason of its Kubernetes event.
     pub fn code(self) -> &'static str {
@@ -35,6 +42,7 @@ impl Trouble {
             Self::ImpossibleGrowth => "GrowthCanNeverFit",
             Self::PodlessPin => "PinnedWithoutPod",
             Self::Stranded => "NodeGone",
+            Self::Unreachable => "VolumeUnreachable",
             Self::DriverRefused => "DriverRefused",
         }
     }
@@ -69,7 +77,7 @@ impl State {
             let claim = self.claim_behind(charge.payer).map(|entry| entry.claim.key.clone());
             let holder =
                 claim.as_ref().map(Key::to_string).or(volume.map(|it| format!("pv/{}", it.name))).unwrap_or_default();
-            let released = volume.is_some_and(|volume| volume.released);
+            let released = volume.is_some_and(|volume| volume.is_released());
             (charge.parts(pool.room, pool.tallied_at)).map(move |(purpose, bytes)| Share {
                 holder: holder.clone(),
                 claim: claim.clone(),
@@ -112,6 +120,11 @@ impl State {
         if let Some(lost) = self.lost_volume(claim) {
             let message = "Its volume is on a node that is gone.".into();
             return Some(ClaimProblem::new(claim, Trouble::Stranded, message, lost.advice()));
+        }
+        if let Some(site) = self.site_of(claim).filter(|_| self.class_of(claim).is_some_and(ClassEntry::is_managed)) {
+            let message = format!("No node has {site}, which its volume needs. Its data may be intact.");
+            let fix = "Bring back such a node or its label, or have the driver move the volume.";
+            return Some(ClaimProblem::new(claim, Trouble::Unreachable, message, fix));
         }
         let node = claim.selected.as_ref().filter(|_| !self.is_placed(claim))?;
         self.class_of(claim).filter(|class| class.is_managed() && self.locality_of(class) >= Locality::Tied)?;

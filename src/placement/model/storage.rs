@@ -103,7 +103,7 @@ pub struct Volume {
     pub claim: Option<Key>,
     /// Absent while the volume is only kept for a claim by name.
     pub claim_uid: Option<Uid>,
-    pub released: bool,
+    pub phase: VolumePhase,
     /// The reclaim policy is not `Delete`.
     pub retained: bool,
     pub terminating: bool,
@@ -111,18 +111,29 @@ pub struct Volume {
     pub shape: Shared<Shape>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum VolumePhase {
+    Available,
+    /// Or not stated.
+    Bound,
+    /// Or Failed.
+    Released,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Backing {
     /// `pool` is the one that the driver says it took.
     Csi {
         driver: Name,
-        /// The driver is known to make volumes on a node's own disks.
-        known_local: bool,
+        /// Whether the driver makes volumes on a node's own disks, if Berth knows it.
+        known_local: Option<bool>,
         handle: Uid,
         pool: Option<Name>,
     },
     /// A path on the node, which takes nothing from any pool.
     Path,
+    /// A built-in network source, such as NFS or iSCSI.
+    Network,
     Unstated,
 }
 
@@ -141,8 +152,12 @@ impl Volume {
             && (modes.is_empty() || spec.shape.access_modes.iter().all(|mode| modes.contains(mode)))
     }
 
+    pub fn is_released(&self) -> bool {
+        self.phase == VolumePhase::Released
+    }
+
     pub fn is_available(&self) -> bool {
-        self.claim.is_none() && !self.released && !self.terminating
+        self.claim.is_none() && !self.is_released() && !self.terminating
     }
 }
 

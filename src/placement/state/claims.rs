@@ -154,7 +154,7 @@ impl State {
 
     /// The PV controller binds such a volume at once, whatever its class and labels.
     fn volume_kept_for(&self, claim: &Claim) -> Option<VolumeId> {
-        let is_usable = |volume: &Volume| !volume.released && !volume.terminating && volume.suits(&claim.spec);
+        let is_usable = |volume: &Volume| !volume.is_released() && !volume.terminating && volume.suits(&claim.spec);
         let kept =
             self.volumes_kept_for.get(&claim.key)?.iter().filter_map(|id| Some((*id, &self.volumes.get(*id)?.volume)));
         kept.filter(|(_, volume)| is_usable(volume)).min_by_key(|(_, volume)| &volume.name).map(|(id, _)| id)

@@ -66,15 +66,15 @@ impl State {
         let class = volume.class.as_ref().and_then(|name| self.classes.get(name));
         let configured = volume.class.as_ref().and_then(|name| self.policies.of(name).local);
         let Some(site) = volume.site.as_ref().filter(|site| site.is_narrow()) else { return Locality::Unproved };
-        if configured == Some(false) || matches!(reach, Reach::Several(_)) {
-            return Locality::Unproved;
-        }
         let (known_local, driver) = match &volume.backing {
             Backing::Csi { driver, known_local, .. } => (*known_local, self.csi_driver(driver)),
-            Backing::Path => (false, None),
-            Backing::Unstated => (class.is_some_and(|it| it.class.known_local), None),
+            Backing::Network => (Some(false), None),
+            Backing::Path | Backing::Unstated => (class.is_some_and(|it| it.class.known_local).then_some(true), None),
         };
-        let vouched_for = known_local || configured == Some(true);
+        if configured.or(known_local) == Some(false) || matches!(reach, Reach::Several(_)) {
+            return Locality::Unproved;
+        }
+        let vouched_for = configured.or(known_local) == Some(true);
         let by_name = self.node_keys.name_the_nodes_of(site);
         let is_path = volume.backing == Backing::Path;
         let on_own_disks = vouched_for || (by_name && (is_path || driver.is_some_and(|it| !it.attaches)));

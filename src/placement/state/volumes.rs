@@ -146,7 +146,8 @@ impl State {
     pub(in crate::placement) fn claim_of(&self, volume: &Volume) -> Option<ClaimId> {
         let id = self.claim_named_by(volume)?;
         let claim = &self.claims.get(id)?.claim;
-        let named = !volume.released && self.volume_of(claim).is_some_and(|(_, own)| own.volume.name == volume.name);
+        let named =
+            !volume.is_released() && self.volume_of(claim).is_some_and(|(_, own)| own.volume.name == volume.name);
         (volume.claim_uid == Some(claim.uid) || named).then_some(id)
     }
 
@@ -211,7 +212,7 @@ impl State {
                 moves_figure: class.provisioning() == Provisioning::Thick,
                 retained: volume.retained,
                 ephemeral: claim.is_some_and(|it| it.claim.owner.is_some()),
-                doomed: volume.released && !volume.retained,
+                doomed: volume.is_released() && !volume.retained,
                 leaving_since: leaving.map(|(_, since)| since),
                 sure: 0,
             };
@@ -233,7 +234,7 @@ impl State {
     fn exit_of(&self, volume: &Volume, claim: Option<&Claim>) -> Option<Exit> {
         match claim {
             _ if volume.retained => None,
-            _ if volume.released => Some(Exit::Abandoned),
+            _ if volume.is_released() => Some(Exit::Abandoned),
             None => volume.claim_uid.map(|_| Exit::Abandoned),
             Some(claim) => {
                 let users = self.users_of(&claim.key).map(|pod| pod.terminating);
@@ -250,7 +251,7 @@ impl State {
             _ if class.provisioning() == Provisioning::Sparse => return PoolIds::new(),
             Backing::Csi { driver, pool, .. } if *driver == class.class.provisioner => pool.as_ref(),
             Backing::Unstated => None,
-            Backing::Csi { .. } | Backing::Path => return PoolIds::new(),
+            Backing::Csi { .. } | Backing::Path | Backing::Network => return PoolIds::new(),
         };
         match entry.reach {
             Reach::One(node) | Reach::Several(node) => {
