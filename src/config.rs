@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::input::{self, Entry, Error, Tree};
 use crate::manifest::Flag;
-use crate::placement::{Headroom, Policies, Policy, Ratio};
+use crate::placement::model::{Headroom, Policies, Policy, Ratio};
 use crate::text::{abridge, suggestion};
 
 type Setter = fn(&mut Policy, &str) -> Result<(), String>;

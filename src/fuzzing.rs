@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::answers::{Question, doctor, drain, explain, fit, pools};
 use crate::cluster::Cluster;
-use crate::placement::{Candidate, Key, Policies, Record, Request};
+use crate::placement::judge::{Candidate, Request, scores};
+use crate::placement::model::{Key, Policies, Record};
 use crate::server::wire::{self, NodesRequest, PreemptRequest};
 use crate::{config, input, quantity};
 
@@ -37,8 +38,8 @@ pub fn request(data: &[u8]) {
             assert!(filtered.refusals.is_empty() || filtered.refusals.len() == asked.names.len());
             assert_is_json(&wire::filter_reply(&asked, &filtered, &buffer));
         }
-        let nodes: Vec<_> = asked.names.iter().map(|name| state.node_id(&name.0)).collect();
-        let scores = state.scores(&asked.pod, &nodes, now).unwrap_or_default();
+        let nodes: Vec<_> = asked.names.iter().map(|name| state.index().nodes().id(&name.0)).collect();
+        let scores = scores(state.facts(now), &asked.pod, &nodes).unwrap_or_default();
         assert!(scores.iter().all(|score| *score <= 10));
         assert_is_json(&wire::prioritize_reply(&asked, &scores));
     }
@@ -105,13 +106,13 @@ fn assert_is_json(reply: &[Bytes]) {
     serde_json::from_slice::<IgnoredAny>(&reply.concat()).expect("a reply is JSON");
 }
 
-/// Asks every question, filters pods as the scheduler would, and looks for duties.
+/// Asks every question, filters pods as the scheduler would, and looks for effects.
 fn exercise(cluster: &Cluster) {
     let (pods, nodes, classes): (Vec<_>, Vec<_>, Vec<_>) = cluster.with(|state, _| {
         (
-            state.pods.values().take(MOST_ASKED).cloned().collect(),
-            state.nodes.values().take(MOST_ASKED).map(|entry| entry.node.name.to_string()).collect(),
-            state.classes.keys().take(MOST_ASKED).cloned().collect(),
+            state.index().pods().values().take(MOST_ASKED).cloned().collect(),
+            state.index().nodes().values().take(MOST_ASKED).map(|entry| entry.node.name.to_string()).collect(),
+            state.index().classes().keys().take(MOST_ASKED).cloned().collect(),
         )
     });
     ask::<pools::Pools>(cluster, json!({"claims": true}));
@@ -128,7 +129,7 @@ fn exercise(cluster: &Cluster) {
         let request = Request { pod, arrived: Default::default(), dry_run: false };
         cluster.with(|state, now| state.filter(request, &nodes, now));
     }
-    cluster.with(|state, now| state.duties(now));
+    cluster.with(|state, now| state.effects(now));
 }
 
 fn ask<Q: Question + DeserializeOwned>(cluster: &Cluster, question: Value) {

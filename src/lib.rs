@@ -18,6 +18,7 @@ mod quantity;
 mod server;
 #[cfg(test)]
 mod simulation;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::placement::Kind;
+use crate::placement::model::Kind;
 
 type Label = (&'static str, &'static str);
 
@@ -51,7 +51,7 @@ impl Default for Metrics {
         for (kind, outcome) in itertools::iproduct!(["record", "wake", "bind", "event"], ["ok", "conflict", "error"]) {
             drop(metrics.writes.get_or_create(&[("kind", kind), ("outcome", outcome)]));
         }
-        for kind in crate::placement::kinds::ESSENTIAL {
+        for kind in crate::placement::model::kinds::ESSENTIAL {
             drop(metrics.relists.get_or_create(&[("kind", kind)]));
         }
         metrics.refused("no-space", 0);

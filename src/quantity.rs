@@ -71,7 +71,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::placement::testing::seeded;
+    use crate::tests::seeded;
 
     #[test]
     fn reads_every_spelling_exactly() {

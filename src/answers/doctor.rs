@@ -8,8 +8,13 @@ use super::exclusion::SchedulerChecks;
 use super::explain::advice;
 use super::{Question, Unanswerable, is_about, nodes_by_name};
 use crate::cluster::Cluster;
-use crate::placement::*;
+use crate::placement::effects::REASON_PREFIX;
+use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
+use crate::placement::judge::{Facts, Inquiry, Opening};
+use crate::placement::model::{Bytes, CAPACITY_OBJECTS, Cause, Key, Name, Record, kinds};
+use crate::placement::reservations::Reservation;
 use crate::quantity::human;
+use crate::survey::{ClaimProblem, claim_problems, clashes, classes_of, standings};
 use crate::text::in_url;
 
 const CHART_SCHEDULER: &str = "berth";
@@ -38,7 +43,7 @@ pub struct Finding {
     pub fix: String,
 }
 
-type Check<'a> = &'a dyn Fn(&State, Time) -> Vec<Finding>;
+type Check<'a> = &'a dyn Fn(Facts<'_>) -> Vec<Finding>;
 
 fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl ToString) -> Finding {
     Finding { code: code.into(), subject: subject.to_string(), problem: problem.to_string(), fix: fix.to_string() }
@@ -53,7 +58,7 @@ impl Question for Doctor {
 
     fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
         let denied = cluster.denied();
-        let stale = cluster.with(|state, now| state.unready(now));
+        let stale = cluster.read(|facts| facts.index.unready(facts.now));
         let is_blind = stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind));
         let grant = format!(
             "Grant the right in all namespaces, as the chart's ClusterRole does.{}",
@@ -72,10 +77,10 @@ impl Question for Doctor {
         if !is_blind {
             // The lock is taken for one check at a time.
             let checks: [Check<'_>; 6] =
-                [&classes, &nodes_without_figures, &claims, &shared_domains, &unreadable_objects, &|state, _| {
-                    self.bypassing_pods(state)
+                [&classes, &nodes_without_figures, &claims, &shared_domains, &unreadable_objects, &|facts| {
+                    self.bypassing_pods(facts.index)
                 }];
-            findings.extend(checks.into_iter().flat_map(|check| cluster.with(|state, now| check(state, now))));
+            findings.extend(checks.into_iter().flat_map(|check| cluster.read(check)));
             findings.extend(stuck_pods(cluster));
         }
         Ok(Diagnosis { healthy: findings.is_empty(), findings })
@@ -89,13 +94,13 @@ impl Question for Doctor {
     }
 }
 
-fn is_local(state: &State, class: &ClassEntry) -> bool {
-    !class.policy.ignored && state.locality_of(class) == Locality::Local
+fn is_local(index: &Index, class: &ClassEntry) -> bool {
+    !class.policy.ignored && index.locality_of(class) == Locality::Local
 }
 
-fn classes(state: &State, _: Time) -> Vec<Finding> {
+fn classes(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let local = state.classes.values().filter(|entry| is_local(state, entry));
+    let local = index.classes().values().filter(|entry| is_local(index, entry));
     findings.extend(local.filter(|entry| !entry.class.waits_for_pod).map(|entry| {
         finding(
             "ImmediateBinding",
@@ -104,18 +109,18 @@ fn classes(state: &State, _: Time) -> Vec<Finding> {
             "Create the class again with volumeBindingMode: WaitForFirstConsumer.",
         )
     }));
-    let sourceless = state.classes.values().filter(|entry| entry.is_managed() && !entry.metered);
+    let sourceless = index.classes().values().filter(|entry| entry.is_managed() && !entry.is_metered());
     findings.extend(sourceless.filter_map(|entry| Some((entry, entry.class.layout.as_ref()?.kind))).map(
         |(entry, kind)| {
             let problem = format!("The cluster serves no {kind}, so space is not checked.");
             finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs.")
         },
     ));
-    for (driver, _) in state.csi_drivers.iter().filter(|(_, driver)| driver.checks_capacity) {
-        let its_classes: Vec<_> = (state.classes.values())
-            .filter(|entry| entry.class.provisioner == *driver && entry.metered && state.concerns_berth(entry))
+    for driver in index.drivers_that_check_capacity() {
+        let its_classes: Vec<_> = (index.classes().values())
+            .filter(|entry| entry.class.provisioner == *driver && entry.is_metered() && entry.concerns_berth())
             .collect();
-        let problem = match its_classes.iter().find(|entry| !entry.has_capacity_objects) {
+        let problem = match its_classes.iter().find(|entry| !entry.evidence.has_capacity_objects) {
             _ if its_classes.is_empty() => continue,
             Some(entry) => format!("The scheduler's own capacity check is on, but class {} has no CSIStorageCapacity, so it refuses every node.", entry.class.name),
             None => "The scheduler's own capacity check is on. For pods that go through Berth it is redundant, and slow on many nodes.".into(),
@@ -123,8 +128,8 @@ fn classes(state: &State, _: Time) -> Vec<Finding> {
         let fix = "Once all of these pods go through Berth, set spec.storageCapacity to false on the CSIDriver.";
         findings.push(finding("BuiltInCheck", format!("CSIDriver {driver}"), problem, fix));
     }
-    findings.extend(state.policies.classes.keys().filter(|name| !state.classes.contains_key(*name)).map(|name| {
-        let hint = crate::text::suggestion(name, state.classes.keys().map(|name| &**name));
+    findings.extend(index.policies().classes.keys().filter(|name| !index.classes().contains_key(*name)).map(|name| {
+        let hint = crate::text::suggestion(name, index.classes().keys().map(|name| &**name));
         finding(
             "UnknownClass",
             format!("class {name}"),
@@ -136,22 +141,22 @@ fn classes(state: &State, _: Time) -> Vec<Finding> {
 }
 
 /// A node that has another pool of the same driver is taken to lack this one on purpose, unless all nodes lack it.
-fn nodes_without_figures(state: &State, _: Time) -> Vec<Finding> {
+fn nodes_without_figures(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let control_plane = Name::from("node-role.kubernetes.io/control-plane");
-    let nodes = nodes_by_name(state);
+    let nodes = nodes_by_name(index);
     let check = |class: &ClassEntry| {
-        let has_figure = |id: &u32| state.pools.get(*id).is_some_and(|pool| pool.figure.is_some());
+        let has_figure = |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some());
         let source = class.class.layout.as_ref().map_or(&*CAPACITY_OBJECTS, |layout| &layout.source);
         let runs_driver = |node: &NodeEntry| {
             node.pools
                 .iter()
-                .filter_map(|id| state.pools.get(*id))
-                .any(|it| it.key.source == *source && it.figure.is_some())
+                .filter_map(|id| index.pools().get(*id))
+                .any(|it| it.key.source == *source && it.figure().is_some())
         };
         let (with, without): (Vec<_>, Vec<_>) = nodes
             .iter()
             .map(|(_, node)| *node)
-            .partition(|node| state.pools_for(class, node, None).iter().any(has_figure));
+            .partition(|node| node.pools_for(&class.class.name).iter().any(has_figure));
         let expected = |entry: &&&NodeEntry| {
             class.class.allows(&entry.node)
                 && (with.is_empty() || !(runs_driver(entry) || entry.node.labels.get(&control_plane).is_some()))
@@ -169,22 +174,22 @@ fn nodes_without_figures(state: &State, _: Time) -> Vec<Finding> {
         })
     };
     let needs_figures =
-        |class: &&ClassEntry| class.metered && class.is_managed() && state.locality_of(class) >= Locality::Tied;
-    state.classes.values().filter(needs_figures).filter_map(check).collect()
+        |class: &&ClassEntry| class.is_metered() && class.is_managed() && index.locality_of(class) >= Locality::Tied;
+    index.classes().values().filter(needs_figures).filter_map(check).collect()
 }
 
-fn claims(state: &State, _: Time) -> Vec<Finding> {
+fn claims(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let mut largest = BTreeMap::<&Name, Bytes>::new();
-    for standing in state.standings() {
-        for class in state.classes_of(standing.id) {
+    for standing in standings(facts) {
+        for class in classes_of(facts, standing.id) {
             let size = largest.entry(&class.class.name).or_default();
             *size = standing.size.max(*size);
         }
     }
     let impossible = |ClaimEntry { claim, .. }: &ClaimEntry| {
-        let class = state
+        let class = index
             .class_of(claim)
-            .filter(|class| state.concerns_berth(class) && !state.is_placed(claim) && claim.selected.is_none())?;
+            .filter(|class| class.concerns_berth() && !index.is_placed(claim) && claim.selected.is_none())?;
         let (size, cost) =
             (*largest.get(&class.class.name)?, Bytes::from(class.cost(claim.spec.bytes, claim.spec.shape.block)));
         let message = format!(
@@ -195,26 +200,25 @@ fn claims(state: &State, _: Time) -> Vec<Finding> {
         );
         (cost > size).then(|| ClaimProblem::too_large(claim, message))
     };
-    let mut all = state.claim_problems();
-    all.extend(state.claims.values().filter_map(impossible));
+    let mut all = claim_problems(facts);
+    all.extend(index.claims().values().filter_map(impossible));
     all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
     all.into_iter().map(|it| finding(it.trouble.code(), format!("claim {}", it.claim), it.message, it.fix)).collect()
 }
 
-fn shared_domains(state: &State, now: Time) -> Vec<Finding> {
-    let describe = |(one, other, key): (&StandIn, &StandIn, &Name)| {
-        let domain = state.nodes.get(one.node)?.node.labels.get(key)?;
+fn shared_domains(facts: Facts<'_>) -> Vec<Finding> {
+    let describe = |(one, other, key): (&Reservation, &Reservation, &Name)| {
+        let domain = facts.index.nodes().get(one.node()?)?.node.labels.get(key)?;
         let mut pair = [one, other];
         pair.sort_by_key(|it| &it.claim);
-        let [a, b] = pair.map(|it| it.claim.sibling(&it.pod.name));
+        let [a, b] = pair.map(Reservation::pod_key);
         let problem = format!(
             "Their claims {} and {} both have {key}={domain}, so only one of them can run.",
             pair[0].claim, pair[1].claim
         );
         Some(finding("ReplicasShareNode", format!("pods {a} and {b}"), problem, advice::ON_RIVALS))
     };
-    state
-        .clashes(now)
+    clashes(facts)
         .into_iter()
         .filter_map(describe)
         .sorted_by(|a, b| a.subject.cmp(&b.subject))
@@ -224,22 +228,23 @@ fn shared_domains(state: &State, now: Time) -> Vec<Finding> {
 
 /// Pods that no node would take even once all open offers have closed. It takes the lock for one pod at a time.
 fn stuck_pods(cluster: &Cluster) -> Option<Finding> {
-    let waiting = cluster.with(|state, _| {
-        let waiting = state.pods.values().filter(|pod| pod.awaits_node() && !pod.claims.is_empty());
+    let waiting = cluster.read(|Facts { index, .. }| {
+        let waiting = index.pods().values().filter(|pod| pod.awaits_node() && !pod.claims.is_empty());
         waiting.map(|pod| pod.key.clone()).collect::<Vec<_>>()
     });
     let is_stuck = |key: &Key| {
         let (state, now) = cluster.lock();
-        let Some(pod) = state.pods.find(key) else { return false };
-        let inquiry = match state.inquire(pod, now) {
+        let facts @ Facts { index, .. } = state.facts(now);
+        let Some(pod) = index.pods().find(key) else { return false };
+        let inquiry = match Inquiry::open(facts, pod) {
             Opening::Ready(inquiry) => Some(inquiry),
             Opening::NotLocal => None,
             Opening::Undecided(_) => return false,
         };
-        let checks = SchedulerChecks::new(&state, pod, inquiry.as_ref().map_or(&[], |it| it.needs()));
+        let checks = SchedulerChecks::new(index, pod, inquiry.as_ref().map_or(&[], |it| &it.space.needs));
         let is_refused = |id| inquiry.as_ref().is_some_and(|it| it.judge(id).is_err_and(|it| !it.is_provisional()));
-        let mut open = state.nodes.iter().filter(|(_, entry)| checks.allow(&entry.node)).peekable();
-        (open.peek().is_some() || state.nodes.values().any(|entry| checks.blame_volumes(&entry.node)))
+        let mut open = index.nodes().iter().filter(|(_, entry)| checks.allow(&entry.node)).peekable();
+        (open.peek().is_some() || index.nodes().values().any(|entry| checks.blame_volumes(&entry.node)))
             && open.all(|(id, _)| is_refused(id))
     };
     let stuck: Vec<_> = waiting.into_iter().sorted().filter(is_stuck).collect();
@@ -247,26 +252,25 @@ fn stuck_pods(cluster: &Cluster) -> Option<Finding> {
     Some(finding("PodFitsNowhere", "pending pods", format!("No node suits the volumes of {}.", some_of(&stuck)), fix))
 }
 
-fn unreadable_objects(state: &State, _: Time) -> Vec<Finding> {
+fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let fix = "Correct the object; `berth serve --log-level debug` names the field.";
-    state
-        .unreadable
-        .keys()
+    index
+        .unreadable()
         .map(|(kind, key)| finding("Unreadable", format!("{kind} {key}"), "Berth cannot decode it.", fix))
         .collect()
 }
 
 impl Doctor {
-    fn bypassing_pods(&self, state: &State) -> Vec<Finding> {
+    fn bypassing_pods(&self, index: &Index) -> Vec<Finding> {
         let mut through_berth: BTreeSet<&str> =
             [CHART_SCHEDULER].into_iter().chain(self.scheduler.as_deref()).collect();
-        let local = state.classes.values().filter(|class| class.is_managed() && is_local(state, class));
+        let local = index.classes().values().filter(|class| class.is_managed() && is_local(index, class));
         let local: BTreeSet<_> = local.map(|entry| &entry.class.name).collect();
         let mut by_scheduler = BTreeMap::<&str, Vec<&Key>>::new();
-        for pod in state.pods.values().filter(|pod| pod.is_active()) {
-            let claims = || pod.claim_keys().filter_map(|key| state.claims.find(&key));
+        for pod in index.pods().values().filter(|pod| pod.is_active()) {
+            let claims = || index.claims_of(pod);
             let is_local =
-                |entry: &ClaimEntry| state.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
+                |entry: &ClaimEntry| index.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
             let placed_by_berth = |record: &Record| {
                 record.reason == Cause::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid)
             };

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::exclusion::SchedulerChecks;
 use super::{Question, Unanswerable, clamp, node_named, nodes_by_name, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
-use crate::placement::*;
+use crate::placement::index::{ClaimEntry, NodeId};
+use crate::placement::judge::{Facts, Inquiry, Opening};
+use crate::placement::model::{Bytes, ClaimUse, Key, Occupant, Pod, Rules, Shared, kinds};
 use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize)]
@@ -48,22 +50,23 @@ impl Question for DrainCheck {
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::CLAIMS)?;
         let (node, tied) =
-            cluster.with(|state, _| node_named(state, &self.node).map(|node| (node, tied_to(state, node))))?;
+            cluster.read(|facts| node_named(facts.index, &self.node).map(|node| (node, tied_to(facts, node))))?;
         let mut supposed = Vec::new();
         let rebuild = |(pod, mut row): (Pod, TiedPod)| {
             let (state, now) = cluster.lock();
-            let Opening::Ready(inquiry) = state.inquire_afresh(&pod, &supposed, now) else {
+            let facts @ Facts { index, .. } = state.facts(now);
+            let Opening::Ready(inquiry) = Inquiry::afresh(facts, &pod, &supposed) else {
                 row.reason = Some("its claims have changed, or cannot be read".into());
                 return row;
             };
-            let checks = SchedulerChecks::new(&state, &pod, inquiry.needs());
-            let others = nodes_by_name(&state)
+            let checks = SchedulerChecks::new(index, &pod, &inquiry.space.needs);
+            let others = nodes_by_name(index)
                 .into_iter()
                 .filter(|(id, entry)| *id != node && checks.exclusion(&entry.node).is_none());
             let others: Vec<_> = others.map(|(id, _)| id).collect();
             if let Some(best) = inquiry.best_for_space(others.iter().copied()) {
-                row.rebuild_on = state.nodes.get(best).map(|entry| entry.node.name.to_string());
-                let unchecked = inquiry.needs().iter().find(|need| !need.class.metered);
+                row.rebuild_on = index.nodes().get(best).map(|entry| entry.node.name.to_string());
+                let unchecked = inquiry.space.needs.iter().find(|need| !need.class.is_metered());
                 row.reason = unchecked
                     .map(|need| format!("class {} has no figure, so space was not checked", need.class.class.name));
                 supposed.push(inquiry.suppose(best));
@@ -92,33 +95,34 @@ impl Question for DrainCheck {
 }
 
 /// The claims on a node, grouped by their pod, each group with a pod that asks for just those claims.
-fn tied_to(state: &State, node: NodeId) -> Vec<(Pod, TiedPod)> {
-    let mut groups = BTreeMap::<_, Vec<&ClaimEntry>>::new();
-    for entry in state.claims.values().filter(|entry| entry.home == Some(node) && !entry.claim.terminating) {
-        let key =
-            entry.occupant.as_ref().map_or_else(|| entry.claim.key.clone(), |pod| entry.claim.key.sibling(&pod.name));
-        groups.entry((key, entry.occupant.is_some())).or_default().push(entry);
+fn tied_to(Facts { index, reservations, .. }: Facts<'_>, node: NodeId) -> Vec<(Pod, TiedPod)> {
+    let mut groups = BTreeMap::<_, (Option<Shared<Occupant>>, Vec<&ClaimEntry>)>::new();
+    for (id, entry) in index.claims().iter().filter(|(_, it)| it.home() == Some(node) && !it.claim.terminating) {
+        let occupant = reservations.tenancy(id).occupant;
+        let key = occupant.as_ref().map_or_else(|| entry.claim.key.clone(), |pod| entry.claim.key.sibling(&pod.name));
+        groups.entry((key, occupant.is_some())).or_insert((occupant, Vec::new())).1.push(entry);
     }
-    let describe = |((key, has_pod), claims): ((Key, bool), Vec<&ClaimEntry>)| {
-        let present = state.pods.find(&key).filter(|_| has_pod);
-        let mut pod = present.cloned().unwrap_or_else(|| Pod::new(key.clone()));
-        if let Some(absent) = claims.first().and_then(|entry| entry.occupant.clone()).filter(|_| present.is_none()) {
-            (pod.uid, pod.labels) = (absent.uid, absent.labels.clone());
-            pod.rules = Shared::new(Rules { anti_affinity: absent.anti_affinity.clone(), ..Rules::default() });
-        }
-        // A rebuild should evict nobody.
-        pod.may_preempt = false;
-        pod.claims =
-            claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None }).collect();
-        let row = TiedPod {
-            pod: has_pod.then(|| key.to_string()),
-            present: present.is_some(),
-            claims: claims.iter().map(|entry| entry.claim.key.to_string()).sorted().collect(),
-            bytes: clamp(claims.iter().map(|entry| Bytes::from(entry.claim.spec.bytes)).sum()),
-            rebuild_on: None,
-            reason: None,
+    let describe =
+        |((key, has_pod), (occupant, claims)): ((Key, bool), (Option<Shared<Occupant>>, Vec<&ClaimEntry>))| {
+            let present = index.pods().find(&key).filter(|_| has_pod);
+            let mut pod = present.cloned().unwrap_or_else(|| Pod::new(key.clone()));
+            if let Some(absent) = occupant.filter(|_| present.is_none()) {
+                (pod.uid, pod.labels) = (absent.uid, absent.labels.clone());
+                pod.rules = Shared::new(Rules { anti_affinity: absent.anti_affinity.clone(), ..Rules::default() });
+            }
+            // A rebuild should evict nobody.
+            pod.may_preempt = false;
+            pod.claims =
+                claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None }).collect();
+            let row = TiedPod {
+                pod: has_pod.then(|| key.to_string()),
+                present: present.is_some(),
+                claims: claims.iter().map(|entry| entry.claim.key.to_string()).sorted().collect(),
+                bytes: clamp(claims.iter().map(|entry| Bytes::from(entry.claim.spec.bytes)).sum()),
+                rebuild_on: None,
+                reason: None,
+            };
+            (pod, row)
         };
-        (pod, row)
-    };
     groups.into_iter().map(describe).sorted_by_key(|(_, row)| std::cmp::Reverse(row.bytes)).collect()
 }

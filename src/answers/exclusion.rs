@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::placement::{Class, Key, Name, Need, Node, Pod, Site, State, Taint};
+use crate::placement::index::Index;
+use crate::placement::judge::{Need, repelling_keys};
+use crate::placement::model::{Class, Key, Name, Node, Pod, Site, Taint};
 
 /// Why the scheduler would keep a pod off a node.
 pub enum Exclusion<'a> {
@@ -42,14 +44,14 @@ pub struct SchedulerChecks<'a> {
 }
 
 impl<'a> SchedulerChecks<'a> {
-    pub fn new(state: &'a State, pod: &'a Pod, needs: &[Need<'a>]) -> Self {
-        let claims = || pod.claim_keys().filter_map(|key| state.claims.find(&key));
-        let untied = claims().filter(|entry| entry.home.is_none() && state.lost_volume(&entry.claim).is_none());
+    pub fn new(index: &'a Index, pod: &'a Pod, needs: &[Need<'a>]) -> Self {
+        let claims = || index.claims_of(pod);
+        let untied = claims().filter(|entry| entry.home().is_none() && index.lost_volume(&entry.claim).is_none());
         let confining: Vec<_> =
-            untied.filter_map(|it| Some((it.claim.key.name.clone(), state.site_of(&it.claim)?))).collect();
+            untied.filter_map(|it| Some((it.claim.key.name.clone(), index.site_of(&it.claim)?))).collect();
         // Berth's own verdict has the rules for a pod that is free to go anywhere.
-        let is_confined = !confining.is_empty() || claims().any(|entry| entry.home.is_some());
-        let rivals = if is_confined { rivals(state, pod) } else { Vec::new() };
+        let is_confined = !confining.is_empty() || claims().any(|entry| entry.home().is_some());
+        let rivals = if is_confined { rivals(index, pod) } else { Vec::new() };
         Self { pod, classes: needs.iter().map(|need| &need.class.class).collect(), confining, rivals }
     }
 
@@ -83,14 +85,14 @@ impl<'a> SchedulerChecks<'a> {
     }
 }
 
-fn rivals<'a>(state: &'a State, pod: &'a Pod) -> Vec<Rival<'a>> {
+fn rivals<'a>(index: &'a Index, pod: &'a Pod) -> Vec<Rival<'a>> {
     let stays =
         |other: &&Pod| other.is_active() && other.uid != pod.uid && !(pod.may_preempt && pod.priority > other.priority);
     let against = |other: &'a Pod| {
-        state.repelling_keys(pod, other).filter_map(move |topology_key| {
-            let domain = state.nodes.find(other.node.as_ref()?)?.node.labels.get(topology_key)?;
+        repelling_keys(index, pod, other).filter_map(move |topology_key| {
+            let domain = index.nodes().find(other.node.as_ref()?)?.node.labels.get(topology_key)?;
             Some(Rival { pod: &other.key, topology_key, domain })
         })
     };
-    state.pods.values().filter(stays).flat_map(against).collect()
+    index.pods().values().filter(stays).flat_map(against).collect()
 }

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Question, Unanswerable, clamp, largest_below, nodes_by_name, not_found, require_fresh};
 use crate::cluster::Cluster;
-use crate::placement::*;
+use crate::placement::index::{ClassEntry, Index};
+use crate::placement::judge::{Facts, Inquiry, Opening, Outlook};
+use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Pod, Rules, Selector, Shared, Term};
 use crate::text::in_url;
 
 const MAX_REPLICAS: usize = 256;
@@ -67,7 +69,7 @@ impl Question for Fit {
             return Err(Unanswerable::Invalid(format!("size must be above 0, and replicas from 1 to {MAX_REPLICAS}")));
         }
         require_fresh(cluster)?;
-        let bytes = cluster.with(|state, _| self.check(state).map(|class| class.round(size, false)))?;
+        let bytes = cluster.read(|Facts { index, .. }| self.check(index).map(|class| class.round(size, false)))?;
         let (placements, refusals) = self.place(cluster, size, replicas);
         let fits = placements.len() == replicas;
         let largest_bytes =
@@ -87,23 +89,23 @@ impl Question for Fit {
 }
 
 impl Fit {
-    fn check<'a>(&self, state: &'a State) -> Result<&'a ClassEntry, Unanswerable> {
+    fn check<'a>(&self, index: &'a Index) -> Result<&'a ClassEntry, Unanswerable> {
         if let Some(key) = self
             .apart
             .as_deref()
             .map(Name::from)
-            .filter(|key| state.nodes.values().all(|it| it.node.labels.get(key).is_none()))
+            .filter(|key| index.nodes().values().all(|it| it.node.labels.get(key).is_none()))
         {
             return Err(not_found(
                 "the node label",
                 &key,
-                state.nodes.values().take(100).flat_map(|it| it.node.labels.iter()).map(|(key, _)| &**key),
+                index.nodes().values().take(100).flat_map(|it| it.node.labels.iter()).map(|(key, _)| &**key),
             ));
         }
-        let class = state.classes.get(&Name::from(&*self.class));
-        let class = class.ok_or_else(|| not_found("class", &self.class, state.classes.keys().map(|name| &**name)))?;
+        let class = index.classes().get(&Name::from(&*self.class));
+        let class = class.ok_or_else(|| not_found("class", &self.class, index.classes().keys().map(|name| &**name)))?;
         let why_not = match class {
-            ClassEntry { metered: false, .. } => "has no capacity figure",
+            class if !class.is_metered() => "has no capacity figure",
             class if class.policy.ignored => "is ignored by the configuration",
             class if class.policy.local == Some(false) => "is not local, by the configuration",
             class if !class.class.waits_for_pod => "binds immediately, before any scheduler is asked",
@@ -117,8 +119,9 @@ impl Fit {
         let (mut supposed, mut placements, mut refusals) = (Vec::new(), Vec::new(), BTreeMap::new());
         for replica in 0..replicas {
             let (pod, (state, now)) = (self.replica(replica, size), cluster.lock());
-            let Opening::Ready(inquiry) = state.inquire_afresh(&pod, &supposed, now) else { break };
-            let Some(class) = inquiry.needs().first().map(|need| need.class) else { break };
+            let facts @ Facts { index, .. } = state.facts(now);
+            let Opening::Ready(inquiry) = Inquiry::afresh(facts, &pod, &supposed) else { break };
+            let Some(class) = inquiry.space.needs.first().map(|need| need.class) else { break };
             let apart = self.apart.as_deref().map(Name::from);
             let usable = |node: &Node| {
                 !node.cordoned
@@ -126,17 +129,20 @@ impl Fit {
                     && apart.as_ref().is_none_or(|key| node.labels.get(key).is_some())
             };
             let nodes: Vec<_> =
-                nodes_by_name(&state).into_iter().filter(|(_, entry)| usable(&entry.node)).map(|(id, _)| id).collect();
+                nodes_by_name(index).into_iter().filter(|(_, entry)| usable(&entry.node)).map(|(id, _)| id).collect();
             let Some((best, entry)) =
-                inquiry.best_for_space(nodes.iter().copied()).and_then(|id| Some((id, state.nodes.get(id)?)))
+                inquiry.best_for_space(nodes.iter().copied()).and_then(|id| Some((id, index.nodes().get(id)?)))
             else {
                 for refusal in nodes.iter().filter_map(|id| inquiry.judge(*id).err()) {
                     *refusals.entry(refusal.code().to_owned()).or_default() += 1;
                 }
                 break;
             };
-            let available =
-                state.pools_for(class, entry, None).into_iter().map(|pool| inquiry.available(pool, class)).max();
+            let available = entry
+                .pools_for(&class.class.name)
+                .iter()
+                .map(|pool| inquiry.space.available(*pool, class, Outlook::Now))
+                .max();
             placements
                 .push(Placement { node: entry.node.name.to_string(), available_bytes: clamp(available.unwrap_or(0)) });
             supposed.push(inquiry.suppose(best));

@@ -14,7 +14,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
-use crate::placement::{Kind, NodeId, State};
+use crate::placement::index::{Index, NodeEntry, NodeId};
+use crate::placement::model::{Bytes, Kind};
 use crate::text::{abridge, suggestion};
 
 pub trait Question: Send + 'static {
@@ -37,7 +38,7 @@ pub enum Unanswerable {
 }
 
 fn require_fresh(cluster: &Cluster) -> Result<(), Unanswerable> {
-    let stale = cluster.with(|state, now| state.unready(now));
+    let stale = cluster.read(|facts| facts.index.unready(facts.now));
     if stale.is_empty() {
         return Ok(());
     }
@@ -59,12 +60,12 @@ fn not_found<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str
     Unanswerable::NotFound(format!("{what} {:?} was not found{}", abridge(name, 253), suggestion(name, known)))
 }
 
-fn node_named(state: &State, name: &str) -> Result<NodeId, Unanswerable> {
-    state.node_id(name).ok_or_else(|| not_found("node", name, state.nodes.values().map(|entry| &*entry.node.name)))
+fn node_named(index: &Index, name: &str) -> Result<NodeId, Unanswerable> {
+    index.nodes().id(name).ok_or_else(|| not_found("node", name, index.nodes().values().map(|entry| &*entry.node.name)))
 }
 
-fn nodes_by_name(state: &State) -> Vec<(NodeId, &crate::placement::NodeEntry)> {
-    let mut nodes: Vec<_> = state.nodes.iter().collect();
+fn nodes_by_name(index: &Index) -> Vec<(NodeId, &NodeEntry)> {
+    let mut nodes: Vec<_> = index.nodes().iter().collect();
     nodes.sort_by_key(|(_, entry)| &entry.node.name);
     nodes
 }
@@ -80,7 +81,7 @@ fn largest_below(mut too_large: u64, fits: impl Fn(u64) -> bool) -> u64 {
 }
 
 /// JSON numbers for sizes: never negative, and within 64 bits.
-fn clamp(bytes: crate::placement::Bytes) -> u64 {
+fn clamp(bytes: Bytes) -> u64 {
     u64::try_from(bytes.max(0)).unwrap_or(u64::MAX)
 }
 

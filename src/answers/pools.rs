@@ -3,7 +3,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Question, Unanswerable, clamp, node_named, require_fresh};
 use crate::cluster::Cluster;
-use crate::placement::{Pool, Purpose, State};
+use crate::placement::capacity::{Allocation, Purpose};
+use crate::placement::index::PoolId;
+use crate::placement::judge::Facts;
+use crate::placement::model::Volume;
+use crate::survey::{classes_of, offers_on, standings};
 use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize, JsonSchema)]
@@ -61,10 +65,12 @@ impl Holder {
 }
 
 /// Largest first. `promised` adds what offers and nominations hold.
-pub(super) fn holders(state: &State, pool: &Pool, promised: impl Iterator<Item = Holder>) -> Vec<Holder> {
-    let charged = state.same_store(pool).flat_map(|pool| state.shares(pool)).map(|share| {
-        let kind = match share.purpose {
-            Purpose::Volume if share.released => "released",
+pub(super) fn holders(facts: Facts<'_>, pool: PoolId, promised: impl Iterator<Item = Holder>) -> Vec<Holder> {
+    let parts = facts.capacity.same_store(pool).flat_map(|(_, pool)| pool.parts());
+    let allocated = parts.map(|(Allocation { payer, .. }, purpose, bytes)| {
+        let volume = payer.volume(facts.index);
+        let kind = match purpose {
+            Purpose::Volume if volume.is_some_and(Volume::is_released) => "released",
             Purpose::Volume => "volume",
             Purpose::Growth => "growth",
             Purpose::Pin => "pinned",
@@ -72,9 +78,14 @@ pub(super) fn holders(state: &State, pool: &Pool, promised: impl Iterator<Item =
             Purpose::ImpossiblePin => "impossible-pin",
             Purpose::PodlessPin => "podless-pin",
         };
-        Holder { claim: share.holder, bytes: share.bytes, kind: kind.into() }
+        let claim = payer.claim(facts.index).map(|it| it.claim.key.to_string());
+        Holder {
+            claim: claim.or(volume.map(|it| format!("pv/{}", it.name))).unwrap_or_default(),
+            bytes,
+            kind: kind.into(),
+        }
     });
-    let mut holders: Vec<_> = charged.chain(promised).collect();
+    let mut holders: Vec<_> = allocated.chain(promised).collect();
     holders.sort_by(|a, b| (b.bytes, &a.claim).cmp(&(a.bytes, &b.claim)));
     holders
 }
@@ -84,27 +95,28 @@ impl Question for Pools {
 
     fn answer(&self, cluster: &Cluster) -> Result<PoolList, Unanswerable> {
         require_fresh(cluster)?;
-        let (state, _) = cluster.lock();
+        let (state, now) = cluster.lock();
+        let facts @ Facts { index, .. } = state.facts(now);
         let node =
-            self.node.as_deref().map(|name| node_named(&state, name)).transpose()?.and_then(|id| state.nodes.get(id));
-        let wanted = state.standings().filter(|it| node.is_none_or(|node| node.pools.contains(&it.id)));
+            self.node.as_deref().map(|name| node_named(index, name)).transpose()?.and_then(|id| index.nodes().get(id));
+        let wanted = standings(facts).filter(|it| node.is_none_or(|node| node.pools.contains(&it.id)));
         let rows = wanted.map(|it| {
-            let offered = state.offers_on(it.id).map(|(claim, bytes)| Holder {
-                claim: claim.to_string(),
-                bytes,
+            let offered = offers_on(facts, it.id).map(|hold| Holder {
+                claim: hold.claim.to_string(),
+                bytes: hold.bytes,
                 kind: "offered".into(),
             });
             PoolRow {
                 node: it.place.to_string(),
-                pool: it.pool.key.name.to_string(),
-                source: it.pool.key.source.to_string(),
-                classes: state.classes_of(it.id).map(|entry| entry.class.name.to_string()).collect(),
+                pool: it.key.name.to_string(),
+                source: it.key.source.to_string(),
+                classes: classes_of(facts, it.id).map(|entry| entry.class.name.to_string()).collect(),
                 size_bytes: clamp(it.size),
                 reported_free_bytes: clamp(it.free),
                 committed_bytes: clamp(it.committed),
                 offered_bytes: clamp(it.offered),
                 available_bytes: clamp(it.available),
-                claims: self.claims.then(|| holders(&state, it.pool, offered)),
+                claims: self.claims.then(|| holders(facts, it.id, offered)),
             }
         });
         let mut pools: Vec<_> = rows.collect();

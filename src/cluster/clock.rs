@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use crate::placement::Time;
+use crate::placement::model::Time;
 
 /// Wall-clock time at the start, and monotonic from then on: a step of the system clock must not age a volume.
 pub struct Clock {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::placement::{Class, Key, Kind, Name, Object, Set, VolumePhase, kinds};
+use crate::placement::model::{Class, Key, Kind, Name, Object, Set, VolumePhase, kinds};
 
 pub struct Contents<'a> {
     pub objects: &'a [(&'a Key, &'a Object)],

@@ -12,7 +12,8 @@ use super::snapshot::Header;
 use super::{Clock, Cluster, Store, resources};
 use crate::input::{self, Item};
 use crate::manifest::{Decoded, Resource, Text};
-use crate::placement::*;
+use crate::placement::index::View;
+use crate::placement::model::{Key, Kind, Labels, NAMESPACE_NAME, Object, Policies, Time, kinds};
 
 /// The objects of the kinds that Berth reads.
 #[derive(Default)]

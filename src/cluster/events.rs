@@ -8,7 +8,8 @@ use serde_json::json;
 use tracing::warn;
 
 use super::{Api, Cluster};
-use crate::placement::{ClaimProblem, Map, Time, Trouble, Uid};
+use crate::placement::model::{Map, Time, Uid};
+use crate::survey::{ClaimProblem, Trouble, claim_problems};
 use crate::text::inert;
 
 const ROUND: Duration = Duration::from_secs(2);
@@ -24,7 +25,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
         tokio::time::sleep(ROUND).await;
         let now = cluster.now();
         let mut problems =
-            cluster.with(|state, now| if state.unready(now).is_empty() { state.claim_problems() } else { Vec::new() });
+            cluster.read(|facts| if facts.index.unready(now).is_empty() { claim_problems(facts) } else { Vec::new() });
         quiet_until.retain(|_, until| now < *until);
         problems.retain(|problem| !quiet_until.contains_key(&(problem.uid, problem.trouble)));
         for problem in problems.iter().take(PER_ROUND) {

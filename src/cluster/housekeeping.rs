@@ -1,20 +1,22 @@
-//! Everything that the passing of time calls for: duties, the review of refused pods, and the audit.
+//! Everything that the passing of time calls for: effects, the review of refused pods, and the audit.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use serde_json::json;
 use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
 use super::Cluster;
-use crate::placement::Duty;
+use crate::placement::effects::Effect;
 
+const NO_SUCH_NODE: &str = "berth-retry.invalid";
 const TICK: Duration = Duration::from_millis(100);
 /// Of each tick, so that many refused pods slow their own review and not the scheduler.
 const REVIEW_TIME: Duration = Duration::from_millis(10);
-/// Slots a tick: 150,000 pods are audited in about 13 minutes.
-const AUDIT_BATCH: u32 = 20;
+/// Slots a tick: 150,000 claims are audited in about 13 minutes.
+const AUDIT_BATCH: usize = 20;
 
 pub async fn run(cluster: Arc<Cluster>) {
     let mut ticks = tokio::time::interval(TICK);
@@ -24,8 +26,8 @@ pub async fn run(cluster: Arc<Cluster>) {
             _ = ticks.tick() => tick(&cluster).await,
             () = cluster.work.notified() => {}
         }
-        for duty in cluster.with(|state, now| state.duties(now)) {
-            tokio::spawn(carry_out(cluster.clone(), duty));
+        for effect in cluster.with(|state, now| state.effects(now)) {
+            tokio::spawn(carry_out(cluster.clone(), effect));
         }
     }
 }
@@ -60,17 +62,21 @@ async fn tick(cluster: &Cluster) {
     *cluster.heartbeat.lock() = cluster.now();
 }
 
-async fn carry_out(cluster: Arc<Cluster>, duty: Duty) {
-    match duty {
-        Duty::CheckOffer(offer, claims) => {
+async fn carry_out(cluster: Arc<Cluster>, effect: Effect) {
+    match effect {
+        Effect::ReadOffer(offer, claims) => {
             let began = cluster.now();
             let reads = join_all(claims.into_iter().map(|claim| cluster.read_claim(claim))).await;
-            let sightings = reads.into_iter().collect::<Result<Vec<_>, _>>().ok();
-            cluster.with(|state, now| state.offer_checked(offer, began, sightings.as_deref(), now));
+            let reads = reads.into_iter().collect::<Result<Vec<_>, _>>().ok();
+            cluster.with(|state, now| state.offer_read(offer, began, reads.as_deref(), now));
             cluster.changed.notify_waiters();
         }
-        Duty::Record(write) => cluster.write_record(write).await,
-        Duty::Wake(wake) => cluster.wake(wake).await,
-        Duty::Nudge(nudge) => cluster.nudge(nudge).await,
+        Effect::Record(write) => cluster.write_record(write).await,
+        Effect::WakeClaim(wake) => cluster.wake_claim(wake).await,
+        Effect::WakePod(wake) => cluster.wake_pod(wake, &[json!({})]).await,
+        Effect::Renominate(wake) => {
+            let steps = [json!({"nominatedNodeName": NO_SUCH_NODE}), json!({"nominatedNodeName": null})];
+            cluster.wake_pod(wake, &steps).await;
+        }
     }
 }

@@ -10,7 +10,8 @@ use super::api::{Api, Error};
 use super::objects::ClaimManifest;
 use super::{Cluster, Store, resources};
 use crate::manifest::{Decoded, Meta, Resource, Text, or_default};
-use crate::placement::*;
+use crate::placement::index::{Listed, View};
+use crate::placement::model::{Kind, Object, Time, kinds};
 use crate::text::in_url;
 
 const PAGE_SIZE: usize = 100;
@@ -106,7 +107,7 @@ impl Cluster {
 
     pub(super) fn mark_absent(&self, kind: Kind) {
         let (mut state, now) = self.lock();
-        if state.views.get(kind) != View::Absent {
+        if state.index().views().get(kind) != View::Absent {
             state.set_view(kind, View::Absent, now);
             state.retain(kind, Listed::default(), now);
         }

@@ -26,7 +26,10 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::metrics::Metrics;
-use crate::placement::*;
+use crate::placement::State;
+use crate::placement::index::View;
+use crate::placement::judge::Facts;
+use crate::placement::model::{Kind, Policies, Time};
 
 pub struct Cluster {
     pub metrics: Metrics,
@@ -35,7 +38,7 @@ pub struct Cluster {
     state: Mutex<State>,
     clock: Clock,
     store: Store,
-    /// Fires when a duty may have fallen due.
+    /// Fires when an effect may have fallen due.
     work: Notify,
     /// Fires when the watch of claims has missed something.
     relist_claims: Notify,
@@ -66,7 +69,7 @@ impl Cluster {
         cluster
     }
 
-    /// Starts the tasks that keep the view current and carry out duties. None of them ever ends.
+    /// Starts the tasks that keep the view current and carry out effects. None of them ever ends.
     pub async fn run(self: &Arc<Self>) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         tasks.spawn(housekeeping::run(self.clone()));
@@ -92,11 +95,15 @@ impl Cluster {
         action(&mut state, now)
     }
 
+    pub fn read<T>(&self, look: impl FnOnce(Facts<'_>) -> T) -> T {
+        self.with(|state, now| look(state.facts(now)))
+    }
+
     pub fn now(&self) -> Time {
         self.clock.now()
     }
 
-    /// Has duties looked at now, rather than at the next tick.
+    /// Has effects looked at now, rather than at the next tick.
     pub fn hurry(&self) {
         self.work.notify_one();
     }

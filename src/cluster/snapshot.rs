@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::api::Error;
 use super::listing::{for_each_page, is_unserved};
 use super::{Cluster, Store, resources};
-use crate::placement::{Time, kinds};
+use crate::placement::model::{Time, kinds};
 
 const KIND: &str = "BerthSnapshot";
 const VERSION: u32 = 1;

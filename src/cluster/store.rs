@@ -13,11 +13,12 @@ use super::api::{Api, Error};
 use super::objects::{ClaimManifest, PodManifest, RECORD_ANNOTATION};
 use super::{Cluster, Dump};
 use crate::manifest::Meta;
-use crate::placement::*;
+use crate::placement::effects::{RecordWrite, Wake};
+use crate::placement::index::{ClaimRead, Found};
+use crate::placement::model::{Claim, Key, Name, Object, Pod, Uid, kinds};
 use crate::text::in_url;
 
 const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
-const NO_SUCH_NODE: &str = "berth-retry.invalid";
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 /// These three keep a bind within the scheduler's five seconds.
 const RECORDS_BEFORE_BIND: Duration = Duration::from_millis(900);
@@ -54,19 +55,20 @@ impl Cluster {
         if pod.claims.is_empty() || matches!(self.store, Store::Memory(_)) {
             return;
         }
-        let claims = self.with(|state, _| state.claims_to_confirm(pod));
+        let claims = self.with(|state, _| state.index().claims_to_confirm(pod));
         let confirm = async |(claim, expected): (Key, _)| {
-            if let Ok(sighting) = self.read_claim(claim).await {
-                self.with(|state, now| state.confirm(sighting, expected, now));
+            if let Ok(read) = self.read_claim(claim).await {
+                self.with(|state, now| state.confirm(read, expected, now));
             }
         };
         join_all(claims.into_iter().take(MAX_READS).map(confirm)).await;
     }
 
-    pub(super) async fn read_claim(&self, claim: Key) -> Result<Sighting, Error> {
+    pub(super) async fn read_claim(&self, claim: Key) -> Result<ClaimRead, Error> {
         let Store::Api(api) = &self.store else {
-            let found = self.with(|state, _| state.claims.find(&claim).map(|entry| Found::from(&entry.claim)));
-            return Ok(Sighting { claim, found });
+            let found =
+                self.with(|state, _| state.index().claims().find(&claim).map(|entry| Found::from(&entry.claim)));
+            return Ok(ClaimRead { claim, found });
         };
         let result = api.get(&path_of(kinds::CLAIMS, &claim), READ_DEADLINE).await;
         self.note_access("get", kinds::CLAIMS, &result);
@@ -78,12 +80,14 @@ impl Cluster {
             Err(error) if error.code() == Some(404) => None,
             Err(error) => return Err(error),
         };
-        Ok(Sighting { claim, found })
+        Ok(ClaimRead { claim, found })
     }
 
     pub(super) async fn write_record(self: Arc<Self>, write: RecordWrite) {
         let version = match &self.store {
-            Store::Memory(_) => self.with(|state, _| state.claims.find(&write.claim).map(|entry| entry.claim.version)),
+            Store::Memory(_) => {
+                self.with(|state, _| state.index().claims().find(&write.claim).map(|entry| entry.claim.version))
+            }
             Store::Api(api) => {
                 let annotations = json!({RECORD_ANNOTATION: write.record.to_json()});
                 let patch = json!({"metadata": guarded(write.record.claim_uid, write.if_version, annotations)});
@@ -95,7 +99,7 @@ impl Cluster {
         self.hurry();
     }
 
-    pub(super) async fn wake(&self, Wake { claim, uid, if_version }: Wake) {
+    pub(super) async fn wake_claim(&self, Wake { object: claim, uid, if_version }: Wake) {
         let written = match &self.store {
             Store::Memory(_) => true,
             Store::Api(api) => {
@@ -103,21 +107,17 @@ impl Cluster {
                 self.patch(api, "wake", kinds::CLAIMS, &claim, &patch).await.is_some()
             }
         };
-        self.with(|state, now| state.wake_ended(written, now));
+        self.with(|state, now| state.claim_woken(written, now));
     }
 
     /// The status subresource takes annotations too, and needs no right to change what a pod runs.
-    pub(super) async fn nudge(&self, Nudge { pod, uid, renominate_at }: Nudge) {
+    pub(super) async fn wake_pod(&self, Wake { object: pod, uid, mut if_version }: Wake, statuses: &[Value]) {
         let Store::Api(api) = &self.store else { return };
         let annotations = json!({RETRY_ANNOTATION: self.now()});
-        let write = async |version, status: Value| {
-            let patch = json!({"metadata": guarded(uid, version, annotations.clone()), "status": status});
-            self.patch(api, "wake", "pods/status", &pod, &patch).await
-        };
-        if renominate_at.is_none() {
-            write(None, json!({})).await;
-        } else if let Some(version) = write(renominate_at, json!({"nominatedNodeName": NO_SUCH_NODE})).await {
-            write(Some(version), json!({"nominatedNodeName": null})).await;
+        for status in statuses {
+            let patch = json!({"metadata": guarded(uid, if_version, annotations.clone()), "status": status});
+            let Some(version) = self.patch(api, "wake", "pods/status", &pod, &patch).await else { return };
+            if_version = Some(version);
         }
     }
 
@@ -163,7 +163,7 @@ impl Cluster {
 
     /// Safe to repeat. A record that fails or is slow never fails the bind.
     pub async fn bind(self: Arc<Self>, binding: Binding) -> Result<(), String> {
-        let claims = self.with(|state, _| state.binding(&binding.pod, binding.uid.as_str().into(), &binding.node));
+        let claims = self.with(|state, _| state.bind(&binding.pod, binding.uid.as_str().into(), &binding.node));
         self.changed.notify_waiters();
         let Store::Api(api) = &self.store else { return self.bind_in_memory(&binding) };
         let _slow = tokio::time::timeout(RECORDS_BEFORE_BIND, self.write_records_of(&claims)).await;
@@ -208,7 +208,12 @@ impl Cluster {
     /// Also pins the pod's claims, as the scheduler and the PV controller would have done before.
     fn bind_in_memory(&self, Binding { pod: key, uid, node }: &Binding) -> Result<(), String> {
         let (mut state, now) = self.lock();
-        let pod = state.pod(key).map(std::borrow::Cow::into_owned).ok_or_else(|| format!("pod {key} was not found"))?;
+        let pod = state
+            .index()
+            .pods()
+            .any(key)
+            .map(std::borrow::Cow::into_owned)
+            .ok_or_else(|| format!("pod {key} was not found"))?;
         if pod.uid != uid.as_str().into() && pod.uid != Uid::derived(key) {
             return Err(format!("pod {key} has another UID"));
         }
@@ -219,7 +224,7 @@ impl Cluster {
         let unplaced = |claim: &Claim| claim.selected.is_none() && claim.volume.is_none();
         for claim in pod
             .claim_keys()
-            .filter_map(|key| Some(state.claims.find(&key)?.claim.clone()))
+            .filter_map(|key| Some(state.index().claims().find(&key)?.claim.clone()))
             .filter(unplaced)
             .collect::<Vec<_>>()
         {

@@ -16,7 +16,8 @@ use super::Cluster;
 use super::api::{Api, Error};
 use super::listing::{decode_leniently, is_unserved};
 use crate::manifest::{Decoded, Resource, Text};
-use crate::placement::{Object, View, kinds};
+use crate::placement::index::View;
+use crate::placement::model::{Object, kinds};
 
 const WATCH: Duration = Duration::from_secs(5);
 /// After a list or a failure. It also lets pins land that the scheduler was writing when the last Berth died.
@@ -71,13 +72,14 @@ impl Watcher {
         // An absent source stays so while it is only being asked for, and turns stale with its first object.
         let appeared = |_| {
             let (mut state, now) = self.cluster.lock();
-            if state.views.get(kind) == View::Absent {
+            if state.index().views().get(kind) == View::Absent {
                 info!(kind, "the cluster now serves a source");
                 state.set_view(kind, View::Stale, now);
             }
         };
-        let again =
-            self.cluster.with(|state, _| state.views.get(kind) != View::Absent && state.views.was_ever_whole(kind));
+        let again = self.cluster.with(|state, _| {
+            state.index().views().get(kind) != View::Absent && state.index().views().was_ever_whole(kind)
+        });
         self.version = Some(self.cluster.list(&self.for_lists, self.resource, &appeared).await?);
         self.caught_up = false;
         self.cluster.set_view(kind, View::Listed);
@@ -200,7 +202,7 @@ impl Watcher {
             self.version = None;
         }
         // A source that was absent is not made any less so by an outage.
-        if self.cluster.with(|state, _| state.views.get(kind) == View::Absent) {
+        if self.cluster.with(|state, _| state.index().views().get(kind) == View::Absent) {
             return DISCOVERY;
         }
         self.cluster.set_view(kind, View::Stale);

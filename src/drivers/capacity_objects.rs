@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Driver;
+use super::driver::Driver;
 use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Resource, Text};
-use crate::placement::*;
+use crate::placement::model::{CAPACITY_OBJECTS, Figure, Key, Object, PoolKey, Report, Role, kinds};
 
 /// A poll every minute, on top of the driver's own and a queue that drains at one write a second.
 const LAG: Duration = Duration::from_secs(150);

@@ -1,10 +1,13 @@
 //! OpenEBS LVM LocalPV publishes each node's volume groups in an LVMNode.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, EXTENT, OPENEBS_LAG, OPENEBS_ROUNDING, Parameters};
+use super::allocator::{ByName, EXTENT, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice, Rounding};
+use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
-use crate::placement::*;
+use crate::placement::model::{Allocator, Figure, Key, Kind, Layout, Name, Object, PoolKey, Provisioning, Report, Role, Site};
 
 const PROVISIONER: &str = "local.csi.openebs.io";
 const SOURCE: &str = "openebs-lvm";
@@ -36,18 +39,44 @@ impl Driver for Source {
             None => PoolChoice::matching(parameters.get_in_any_case("vgpattern").unwrap_or("")),
         };
         let thin = parameters.get_in_any_case("thinProvision") == Some("yes");
+        let groups = ByName { pools, rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING } };
         Some(Layout {
             source: SOURCE.into(),
             kind: KIND,
-            pools,
             provisioning: if thin { Provisioning::Thin } else { Provisioning::Thick },
-            rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING },
+            allocator: if thin { Arc::new(InThinPool(groups)) } else { Arc::new(groups) },
             restores_in_place: true,
         })
     }
 
     fn pool_taken(&self, attributes: &TextMap) -> Option<(&'static str, Name)> {
         Some((GROUP_ATTRIBUTE, attributes.get(GROUP_ATTRIBUTE)?.into()))
+    }
+}
+
+/// The driver skips its space check for thin volumes, so they go to the fullest group that can take one at all.
+#[derive(Debug)]
+struct InThinPool(ByName);
+
+impl Allocator for InThinPool {
+    fn allows(&self, pool: &Name) -> bool {
+        self.0.allows(pool)
+    }
+
+    fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
+        let thin_pool = |group: &Name| allowed.iter().position(|(_, it)| it.role == Role::ThinIn(group.clone()));
+        let is_useless = |name, it: &Figure| it.read_only || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none());
+        let groups = allowed.iter().enumerate().filter(|(_, (_, figure))| !figure.is_thin());
+        let fullest = groups.min_by_key(|(_, (name, figure))| (is_useless(name, figure), figure.free, *name));
+        fullest.map(|(group, (name, _))| thin_pool(name).unwrap_or(group)).into_iter().collect()
+    }
+
+    fn volume_size(&self, requested: u64, block: bool) -> u64 {
+        self.0.volume_size(requested, block)
+    }
+
+    fn footprint(&self, size: u64) -> u64 {
+        self.0.footprint(size)
     }
 }
 

@@ -1,10 +1,13 @@
 //! OpenEBS ZFS LocalPV publishes each node's pools in a ZFSNode.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, OPENEBS_LAG, OPENEBS_ROUNDING, Parameters};
+use super::allocator::{ByName, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice};
+use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
-use crate::placement::*;
+use crate::placement::model::{Figure, Key, Kind, Layout, Name, Object, PoolKey, Provisioning, Report, Site};
 
 const PROVISIONER: &str = "zfs.csi.openebs.io";
 const SOURCE: &str = "openebs-zfs";
@@ -46,9 +49,8 @@ impl Driver for Source {
         Some(Layout {
             source: SOURCE.into(),
             kind: KIND,
-            pools,
             provisioning: if thin { Provisioning::Sparse } else { Provisioning::Thick },
-            rounding: OPENEBS_ROUNDING,
+            allocator: Arc::new(ByName { pools, rounding: OPENEBS_ROUNDING }),
             restores_in_place: true,
         })
     }

@@ -2,7 +2,7 @@
 //!
 //! Any other class is judged by its volumes and its CSIDriver. Knowing these covers their first claims too.
 
-use super::Driver;
+use super::driver::Driver;
 
 const PROVISIONERS: [&str; 5] = [
     "directpv-min-io",

@@ -1,12 +1,14 @@
 //! TopoLVM publishes each device class's free bytes as a node annotation.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, EXTENT, MI, Parameters};
+use super::allocator::{ByName, EXTENT, MI, PoolChoice, Rounding};
+use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Resource, Text, or_default};
-use crate::placement::*;
+use crate::placement::model::{Figure, Key, Layout, Lineage, Object, PoolKey, Provisioning, Report, Role, Site, Uid, kinds};
 
 /// Each provisioner name is also the domain of its annotations and parameters. The second is the legacy one.
 const FLAVOURS: [(&str, &str); 2] = [("topolvm.io", "topolvm"), ("topolvm.cybozu.com", "topolvm-legacy")];
@@ -40,19 +42,14 @@ impl Driver for Source {
                 Some("xfs") => 300 * MI,
                 _ => 0,
             };
+        let pools = PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into());
+        let rounding = Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT, extent: EXTENT };
         Some(Layout {
             source: source.into(),
             kind: kinds::NODES,
-            pools: PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into()),
             // A thin device class's figure has its overprovisioning ratio applied already, and falls by whole volumes.
             provisioning: Provisioning::Thick,
-            rounding: Rounding {
-                least_block: 8 * MI,
-                least_filesystem,
-                step: EXTENT,
-                large_step: EXTENT,
-                extent: EXTENT,
-            },
+            allocator: Arc::new(ByName { pools, rounding }),
             restores_in_place: true,
         })
     }

@@ -5,7 +5,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Text, TextMap, is_default, or_default};
-use crate::placement::{Key, Labels, Name, Owner, Time, Uid};
+use crate::placement::model::{Key, Labels, Name, Owner, Time, Uid};
 
 /// Other annotations can be large or confidential, and are never kept.
 const READ_ANNOTATIONS: [&str; 8] = [

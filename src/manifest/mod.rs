@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::placement::{Key, Kind, Object};
+use crate::placement::model::{Key, Kind, Object};
 
 pub trait Manifest: DeserializeOwned + Serialize {
     fn meta(&self) -> &Meta;

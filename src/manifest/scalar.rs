@@ -6,7 +6,7 @@ use compact_str::{CompactString, ToCompactString};
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::placement::Name;
+use crate::placement::model::Name;
 
 /// Any scalar, as text: people leave the quotes off `version: 2`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Text, TextMap, is_default, or_default};
-use crate::placement::{NODE_NAME, Name, Operator, Requirement, Selector, Site};
+use crate::placement::model::{NODE_NAME, Name, Operator, Requirement, Selector, Site};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

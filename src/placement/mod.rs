@@ -1,17 +1,15 @@
 //! The decision core: one pure function of state, request and time. It does no I/O and reads no clock.
+//!
+//! Each part owns its data, and uses only those before it: `model`, `store`, `index`, `reservations`, `capacity`,
+//! `judge`, `effects`. [`State`] holds them together, and is the only way to change any.
 
-mod decide;
-mod duties;
-mod ledger;
-mod model;
+pub mod capacity;
+pub mod effects;
+pub mod index;
+pub mod judge;
+pub mod model;
+pub mod reservations;
 mod state;
-#[cfg(test)]
-pub mod testing;
+mod store;
 
-pub use decide::*;
-pub use duties::*;
-pub use ledger::{Bytes, Pool, Purpose};
-pub use model::*;
-pub use state::{
-    ClaimEntry, ClassEntry, Kind, Listed, Locality, NodeEntry, NodeId, Object, Presence, StandIn, State, View, kinds,
-};
+pub use state::State;

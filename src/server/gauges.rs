@@ -8,7 +8,10 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use crate::cluster::Cluster;
-use crate::placement::{Bytes, Name, State, Trouble, View};
+use crate::placement::index::View;
+use crate::placement::judge::Facts;
+use crate::placement::model::{Bytes, Name};
+use crate::survey::{Trouble, claim_problems, standings};
 use crate::text::inert;
 
 const POOL_GAUGES: [(&str, &str); 5] = [
@@ -28,9 +31,9 @@ impl fmt::Debug for Gauges {
 }
 
 /// Each pool's node, name and source, with its figures in the order of [`POOL_GAUGES`].
-fn pools(state: &State) -> Vec<([Name; 3], [Bytes; 5])> {
-    let rows = state.standings().map(|it| {
-        let (key, figures) = (&it.pool.key, [it.size, it.free, it.committed, it.offered, it.available]);
+fn pools(facts: Facts<'_>) -> Vec<([Name; 3], [Bytes; 5])> {
+    let rows = standings(facts).map(|it| {
+        let (key, figures) = (it.key, [it.size, it.free, it.committed, it.offered, it.available]);
         ([it.place, key.name.clone(), key.source.clone()], figures)
     });
     rows.collect()
@@ -40,26 +43,36 @@ impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         // Copied out first: encoding takes far longer than a request should wait for the lock.
         let (state, now) = self.0.lock();
+        let facts = state.facts(now);
         let plain = [
-            ("ready", "Whether every needed view is fresh", usize::from(state.unready(now).is_empty())),
-            ("offers_open", "Pods that were let through and whose claims are not all placed", state.open_offers()),
+            ("ready", "Whether every needed view is fresh", usize::from(state.index().unready(now).is_empty())),
+            (
+                "offers_open",
+                "Pods that were let through and whose claims are not all placed",
+                facts.reservations.offers().count(),
+            ),
             ("waiting_pods", "Refused pods that Berth will wake", state.waiting_pods()),
             ("records_due", "Claims whose record has yet to be written", state.records_due()),
         ];
         let view = |(kind, confirmed)| {
-            let unreadable = state.unreadable.keys().filter(|(own, _)| *own == kind).count();
+            let unreadable = state.index().unreadable().filter(|(own, _)| *own == kind).count();
             (
                 kind,
                 [
-                    u8::from(state.views.is_fresh(kind, now)).into(),
+                    u8::from(state.index().views().is_fresh(kind, now)).into(),
                     now.since(confirmed).as_secs_f64(),
                     unreadable as f64,
                 ],
             )
         };
-        let views: Vec<(_, [f64; 3])> =
-            state.views.iter().filter(|(kind, _)| state.views.get(kind) != View::Absent).map(view).collect();
-        let (mut pools, problems, refusals) = (pools(&state), state.claim_problems(), state.driver_refusals);
+        let views: Vec<(_, [f64; 3])> = state
+            .index()
+            .views()
+            .iter()
+            .filter(|(kind, _)| state.index().views().get(kind) != View::Absent)
+            .map(view)
+            .collect();
+        let (mut pools, problems, refusals) = (pools(facts), claim_problems(facts), facts.capacity.driver_refusals());
         drop(state);
         // Overlapping segments could give two pools the same labels, and Prometheus refuses a repeated series.
         pools.sort_by(|a, b| a.0.cmp(&b.0));

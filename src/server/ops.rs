@@ -35,7 +35,7 @@ async fn health(State(cluster): State<Arc<Cluster>>) -> (StatusCode, &'static st
 }
 
 async fn readiness(State(cluster): State<Arc<Cluster>>) -> (StatusCode, String) {
-    match cluster.with(|state, now| state.unready(now)) {
+    match cluster.with(|state, now| state.index().unready(now)) {
         stale if stale.is_empty() => (StatusCode::OK, "ok\n".into()),
         stale => (StatusCode::SERVICE_UNAVAILABLE, format!("the view is stale for: {}\n", stale.join(", "))),
     }

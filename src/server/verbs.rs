@@ -16,7 +16,9 @@ use super::body::{Budget, Received};
 use super::reply::{Failure, json};
 use super::wire::{self, NodesRequest, PreemptRequest, Reply};
 use crate::cluster::Cluster;
-use crate::placement::{self, Candidate, Filtered, Pod, Request, Time};
+use crate::placement::judge::{Candidate, Facts, Filtered, Request, scores};
+use crate::placement::model::{Pod, Time};
+use crate::placement::{self};
 
 /// An offer can also grow old, or close for a reason that wakes nobody.
 const POLL: Duration = Duration::from_millis(25);
@@ -105,9 +107,8 @@ pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Cal
     let reply = async {
         let body = context.read(caller, body).await?;
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
-        let score =
-            |state: &mut placement::State, now| state.scores(&request.pod, &state.node_ids(&request.names), now);
-        let mut scores = if request.pod.claims.is_empty() { None } else { context.cluster.with(score) };
+        let score = |facts: Facts<'_>| scores(facts, &request.pod, &facts.index.nodes().ids(&request.names));
+        let mut scores = if request.pod.claims.is_empty() { None } else { context.cluster.read(score) };
         scores.take_if(|scores| caller == Caller::Scheduler && scores.len() > MOST_TIED && scores.iter().all_equal());
         Ok(wire::prioritize_reply(&request, &scores.unwrap_or_default()))
     };

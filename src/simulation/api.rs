@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::world::{World, note};
-use crate::placement::*;
+use crate::placement::index::{Listed, View};
+use crate::placement::model::{Claim, Key, Kind, Name, Object, Pod, Time, Volume, kinds};
 
 pub const LVM_NODES: Kind = "lvmnodes";
 pub const WATCHED: [Kind; 8] = [

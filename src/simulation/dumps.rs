@@ -16,7 +16,9 @@ use crate::answers::doctor::Doctor;
 use crate::answers::drain::DrainCheck;
 use crate::answers::explain::Explain;
 use crate::cluster::{Cluster, Dump};
-use crate::placement::*;
+use crate::placement::model::{
+    Backing, CsiDriver, Key, Name, Object, Operator, Requirement, Selector, Site, Volume, kinds,
+};
 
 const NODE_KEY: &str = "driver/node";
 const RACK: &str = "driver/rack";

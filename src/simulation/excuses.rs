@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::api::LONGEST_DELAY;
 use super::users::Workload;
 use super::world::World;
-use crate::placement::Time;
+use crate::placement::model::Time;
 
 /// For a Berth that sees the cluster to write a record that is owed, late events and a conflict included.
 const TIME_TO_RECORD: Duration = Duration::from_secs(6);

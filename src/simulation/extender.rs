@@ -4,7 +4,10 @@ use super::api::WATCHED;
 use super::excuses::Outages;
 use super::oracle::Broken;
 use super::world::{ABSENT_POD_HOLD, Ablation, World, note};
-use crate::placement::*;
+use crate::placement::State;
+use crate::placement::effects::{Effect, RecordWrite, Wake};
+use crate::placement::index::{ClaimRead, Found, View};
+use crate::placement::model::{Claim, Key, Kind, Object, Pod, Policies, Policy, Ratio, Shared, Time, Uid, kinds};
 
 #[derive(Default)]
 pub struct Extender {
@@ -63,7 +66,7 @@ impl World {
         if state.audit(1, now) > 0 || state.claims_need_relist(now) {
             self.fail(Broken::Drift, "the audit found a difference".into());
         }
-        self.do_duties();
+        self.do_effects();
         // Nothing is timed finely once the cluster has gone quiet.
         let quiet = now.since(self.api.last_write).as_secs() >= 5;
         self.in_this_life(if quiet { 900..1000 } else { 100..300 }, Self::tick);
@@ -83,45 +86,45 @@ impl World {
             None => state.remove(kind, &key, self.now),
         }
         if kind == kinds::CLAIMS {
-            self.do_duties();
+            self.do_effects();
         }
     }
 
-    fn sighting(&self, claim: Key) -> Sighting {
-        Sighting { found: self.api.claim(&claim).map(Found::from), claim }
+    fn read_claim(&self, claim: Key) -> ClaimRead {
+        ClaimRead { found: self.api.claim(&claim).map(Found::from), claim }
     }
 
     pub fn confirm_claims(&mut self, pod: &Pod) {
         for (claim, expected) in
-            self.extender.state.iter().flat_map(|state| state.claims_to_confirm(pod)).collect::<Vec<_>>()
+            self.extender.state.iter().flat_map(|state| state.index().claims_to_confirm(pod)).collect::<Vec<_>>()
         {
-            let sighting = self.sighting(claim);
-            self.extender.state.as_mut().unwrap().confirm(sighting, expected, self.now);
+            let read = self.read_claim(claim);
+            self.extender.state.as_mut().unwrap().confirm(read, expected, self.now);
         }
     }
 
-    pub fn do_duties(&mut self) {
+    pub fn do_effects(&mut self) {
         let began = self.now;
-        for duty in self.extender.state.as_mut().map(|state| state.duties(began)).unwrap_or_default() {
-            self.in_this_life(1..20, move |world| world.carry_out(duty, began));
+        for effect in self.extender.state.as_mut().map(|state| state.effects(began)).unwrap_or_default() {
+            self.in_this_life(1..20, move |world| world.carry_out(effect, began));
         }
     }
 
-    fn carry_out(&mut self, duty: Duty, began: Time) {
+    fn carry_out(&mut self, effect: Effect, began: Time) {
         let now = self.now;
-        match duty {
-            Duty::CheckOffer(offer, claims) => {
-                let sightings: Vec<_> = claims.into_iter().map(|claim| self.sighting(claim)).collect();
-                self.extender.state.as_mut().unwrap().offer_checked(offer, began, Some(&sightings), now);
+        match effect {
+            Effect::ReadOffer(offer, claims) => {
+                let reads: Vec<_> = claims.into_iter().map(|claim| self.read_claim(claim)).collect();
+                self.extender.state.as_mut().unwrap().offer_read(offer, began, Some(&reads), now);
             }
-            Duty::Record(write) => self.write_record(write),
-            Duty::Wake(Wake { claim, uid, if_version }) => {
+            Effect::Record(write) => self.write_record(write),
+            Effect::WakeClaim(Wake { object: claim, uid, if_version }) => {
                 note!(self, "berth wakes through {claim}");
                 let written = self.patch_claim(&claim, uid, if_version, |_| {}).is_some();
-                self.extender.state.as_mut().unwrap().wake_ended(written, now);
+                self.extender.state.as_mut().unwrap().claim_woken(written, now);
                 self.retry_pods(|_, waiting| written && waiting.refused_by_filter);
             }
-            Duty::Nudge(Nudge { pod, .. }) => {
+            Effect::WakePod(Wake { object: pod, .. }) | Effect::Renominate(Wake { object: pod, .. }) => {
                 note!(self, "berth nudges {pod}");
                 self.retry_pods(|key, _| *key == pod);
             }

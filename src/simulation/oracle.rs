@@ -9,8 +9,9 @@ use super::excuses::Excuse;
 use super::storage::{Storage, ZONE};
 use super::users::{APP, Workload};
 use super::world::{ABSENT_POD_HOLD, World};
-use crate::placement::testing::REMEMBERED;
-use crate::placement::*;
+use crate::placement::judge::{Inquiry, Opening};
+use crate::placement::model::durations::SCHEDULER_MEMORY;
+use crate::placement::model::{Claim, Name, Pod, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Broken {
@@ -118,7 +119,7 @@ impl World {
         if self.api.pod(&workload.pod.key).is_some_and(|pod| self.placed_on(pod).is_some()) {
             return None;
         }
-        (began <= workload.chosen_at + REMEMBERED)
+        (began <= workload.chosen_at + SCHEDULER_MEMORY)
             .then_some(Excuse::JustChosen)
             .or((began <= workload.returned_at + LONGEST_DELAY).then_some(Excuse::JustReturned))
             .or(self.may_be_unrecorded(workload).then_some(Excuse::Unrecorded))
@@ -191,8 +192,10 @@ impl World {
                     return false;
                 }
                 let state = self.extender.state.as_ref().unwrap();
-                let verdict = match state.inquire(pod, self.now) {
-                    Opening::Ready(inquiry) => state.node_id(&format!("n{machine}")).map(|node| inquiry.judge(node)),
+                let verdict = match Inquiry::open(state.facts(self.now), pod) {
+                    Opening::Ready(inquiry) => {
+                        state.index().nodes().id(&format!("n{machine}")).map(|node| inquiry.judge(node))
+                    }
                     _ => None,
                 };
                 self.fail(Broken::Forgotten, format!("{} fits on n{machine}, where Berth says {verdict:?}", pod.key));
@@ -201,9 +204,9 @@ impl World {
         self.tally.left_waiting += waiting.len() as u64;
         let state = self.extender.state.as_mut().unwrap();
         let leftovers = [
-            state.audit(u32::MAX, self.now),
-            state.audit(u32::MAX, self.now),
-            state.open_offers() as u64,
+            state.audit(usize::MAX, self.now),
+            state.audit(usize::MAX, self.now),
+            state.facts(self.now).reservations.offers().count() as u64,
             state.records_due() as u64,
         ];
         if leftovers != [0; 4] {

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 
 use super::world::{Ablation, World, note};
-use crate::placement::*;
+use crate::placement::State;
+use crate::placement::judge::{Candidate, Request};
+use crate::placement::model::{Key, Pod, Time, Uid};
 
 pub struct Waiting {
     pub refused_by_filter: bool,
@@ -122,7 +124,7 @@ impl World {
             Request { pod: &pod, arrived: attempt.arrived, dry_run: self.ablation == Some(Ablation::Offers) },
             now,
         );
-        self.do_duties();
+        self.do_effects();
         Ok(answer)
     }
 
@@ -268,7 +270,7 @@ impl World {
             return self.carry_on(200..1000, move |world| world.await_volumes(pod, machine));
         }
         let Some(state) = &mut self.extender.state else { return self.fail_attempt(&pod, "the extender is down") };
-        let claims = state.binding(&pod.key, pod.uid, &node);
+        let claims = state.bind(&pod.key, pod.uid, &node);
         state.start_records_for_bind(&claims, self.now).0.into_iter().for_each(|write| self.write_record(write));
         note!(self, "{} is bound to {node}", pod.key);
         self.edit_pod(&pod.key, |pod| (pod.node, pod.pending) = (Some(node), None));

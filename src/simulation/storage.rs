@@ -1,13 +1,17 @@
 //! The disks with their true free space, the driver that reports it late, and the provisioner.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::api::{LONGEST_DELAY, LVM_NODES};
 use super::excuses::Excuse;
 use super::oracle::Broken;
 use super::world::{GI, LAG, World, note};
-use crate::placement::*;
+use crate::placement::model::{
+    Allocator, Backing, CAPACITY_OBJECTS, Claim, ClaimSpec, Class, Figure, Key, Labels, Layout, NODE_NAME, Name, Node,
+    Object, PoolKey, Provisioning, Report, Role, Shared, Site, Time, Uid, Volume, VolumePhase, kinds,
+};
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -153,23 +157,43 @@ impl Storage {
     }
 
     fn layout(&self, class: &str) -> Option<Layout> {
-        let (kind, pools) = match (self.flavour, class) {
+        let (kind, pools): (_, &[_]) = match (self.flavour, class) {
             (Flavour::CapacityObjects, _) => return None,
-            (Flavour::Annotations, "a") => (kinds::NODES, PoolChoice::Named("d0".into())),
-            (Flavour::Annotations, "b") => (kinds::NODES, PoolChoice::Named("alias".into())),
-            (Flavour::Annotations, _) => (kinds::NODES, PoolChoice::Named("d1".into())),
-            (Flavour::Groups, "a") => (LVM_NODES, EITHER_GROUP.clone()),
-            (Flavour::Groups, "b") => (LVM_NODES, PoolChoice::Named("d1".into())),
-            (Flavour::Groups, _) => (LVM_NODES, PoolChoice::Named("d2".into())),
+            (Flavour::Annotations, "a") => (kinds::NODES, &["d0"]),
+            (Flavour::Annotations, "b") => (kinds::NODES, &["alias"]),
+            (Flavour::Annotations, _) => (kinds::NODES, &["d1"]),
+            (Flavour::Groups, "a") => (LVM_NODES, &["d0", "d1"]),
+            (Flavour::Groups, "b") => (LVM_NODES, &["d1"]),
+            (Flavour::Groups, _) => (LVM_NODES, &["d2"]),
         };
-        let provisioning =
-            if (self.flavour, class) == (Flavour::Groups, "c") { Provisioning::Thin } else { Provisioning::Thick };
-        let rounding = Rounding { least_block: 0, least_filesystem: 0, step: 1, large_step: 1, extent: 1 };
-        Some(Layout { source: DRIVER.into(), kind, pools, provisioning, rounding, restores_in_place: false })
+        let provisioning = if pools == ["d2"] { Provisioning::Thin } else { Provisioning::Thick };
+        Some(Layout {
+            source: DRIVER.into(),
+            kind,
+            provisioning,
+            restores_in_place: false,
+            allocator: Arc::new(Among(pools)),
+        })
     }
 }
 
-static EITHER_GROUP: std::sync::LazyLock<PoolChoice> = std::sync::LazyLock::new(|| PoolChoice::matching("d[01]"));
+/// Makes volumes of the size that is asked for, in one of these groups or in its thin pool.
+#[derive(Debug)]
+struct Among(&'static [&'static str]);
+
+impl Allocator for Among {
+    fn allows(&self, pool: &Name) -> bool {
+        self.0.contains(&&**pool)
+    }
+
+    fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
+        allowed.iter().position(|(_, it)| it.is_thin()).map_or_else(|| (0..allowed.len()).collect(), |thin| vec![thin])
+    }
+
+    fn volume_size(&self, requested: u64, _: bool) -> u64 {
+        requested
+    }
+}
 
 impl World {
     pub fn install_storage(&mut self) {

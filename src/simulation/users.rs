@@ -7,7 +7,10 @@ use super::api::{LONGEST_DELAY, WATCHED};
 use super::excuses::Excuse;
 use super::storage::{CLASSES, HOSTNAME, ZONE};
 use super::world::{ABSENT_POD_HOLD, GI, World, note};
-use crate::placement::*;
+use crate::placement::model::{
+    Claim, ClaimSpec, ClaimUse, Key, Name, Object, Owner, Pod, Requirement, Rules, Selector, Shared, Spread, Term,
+    Time, Uid, kinds,
+};
 
 pub const APP: &str = "app";
 

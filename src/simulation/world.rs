@@ -11,7 +11,7 @@ use super::oracle::{Broken, Fault};
 use super::scheduler::Scheduler;
 use super::storage::Storage;
 use super::users::Users;
-use crate::placement::Time;
+use crate::placement::model::Time;
 
 pub const GI: u64 = 1 << 30;
 pub const LAG: Duration = Duration::from_secs(10);

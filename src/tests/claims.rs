@@ -21,7 +21,7 @@ fn pods_without_local_claims_pass_everywhere_and_cause_no_writes() {
         assert_eq!(cluster.filter(&pod), "ok");
         assert!(cluster.scores(&pod).is_empty());
     }
-    assert_eq!(cluster.state.open_offers(), 0);
+    assert_eq!(cluster.open_offers(), 0);
     cluster.wait(10);
     assert!(cluster.writes.is_empty(), "{:?}", cluster.writes);
 }

@@ -8,7 +8,12 @@ use serde_json::{Value, json};
 
 use super::builders::*;
 use crate::cluster::resources;
-use crate::placement::*;
+use crate::placement::State;
+use crate::placement::effects::{Effect, Wake};
+use crate::placement::index::{ClaimRead, Found, Listed, View};
+use crate::placement::judge::{Candidate, Facts, Refusal, Request};
+use crate::placement::model::{Key, Kind, Object, Pod, Time, Uid, kinds};
+use crate::survey::{claim_problems, classes_of, standings};
 
 pub const CURRENT: View = View::Current { until: Time::NEVER };
 pub const NODE_NAMES: [&str; 4] = ["a", "b", "c", "d"];
@@ -79,7 +84,7 @@ impl Cluster {
 
     /// The list of the `slow` kind does not end until [`Self::list`] is called.
     pub fn restart_without(&mut self, slow: Option<Kind>) {
-        self.state = State::new(self.state.policies.clone());
+        self.state = State::new(self.state.index().policies().clone());
         resources().for_each(|resource| self.set_view(resource.kind, View::Unlisted));
         let prompt = || resources().map(|resource| resource.kind).filter(|kind| Some(*kind) != slow);
         prompt().for_each(|kind| self.deliver_list(kind));
@@ -92,7 +97,7 @@ impl Cluster {
     }
 
     fn deliver_list(&mut self, kind: Kind) {
-        let mut listed = crate::placement::Listed::default();
+        let mut listed = Listed::default();
         for (_, key, object) in self.objects.iter().filter(|((own, _), _)| *own == kind).map(|(_, json)| decode(json)) {
             listed.insert(&key);
             self.state.put(kind, key, object, self.now);
@@ -116,18 +121,18 @@ impl Cluster {
     pub fn tick(&mut self) {
         self.now = self.now + TICK;
         while self.state.review_next_waiter(self.now) {}
-        for duty in self.state.duties(self.now) {
-            self.carry_out(duty);
+        for effect in self.state.effects(self.now) {
+            self.carry_out(effect);
         }
     }
 
-    fn carry_out(&mut self, duty: Duty) {
-        match duty {
-            Duty::CheckOffer(offer, claims) => {
-                let sightings = Vec::from_iter(claims.into_iter().map(|claim| self.sighting(claim)));
-                self.state.offer_checked(offer, self.now, Some(&sightings), self.now);
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::ReadOffer(offer, claims) => {
+                let reads = Vec::from_iter(claims.into_iter().map(|claim| self.read_claim(claim)));
+                self.state.offer_read(offer, self.now, Some(&reads), self.now);
             }
-            Duty::Record(write) => {
+            Effect::Record(write) => {
                 self.writes.push(format!("record {}", write.claim.name));
                 let allowed = !(self.rejects)(&write.claim);
                 if allowed {
@@ -137,25 +142,25 @@ impl Cluster {
                 }
                 self.state.record_written(write, allowed.then_some(self.version), self.now);
             }
-            Duty::Wake(Wake { claim, .. }) => {
+            Effect::WakeClaim(Wake { object: claim, .. }) => {
                 self.writes.push(format!("wake {}", claim.name));
-                self.state.wake_ended(!(self.rejects)(&claim), self.now);
+                self.state.claim_woken(!(self.rejects)(&claim), self.now);
             }
-            Duty::Nudge(Nudge { pod, renominate_at: None, .. }) => self.writes.push(format!("nudge {}", pod.name)),
-            Duty::Nudge(Nudge { pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
+            Effect::WakePod(Wake { object: pod, .. }) => self.writes.push(format!("nudge {}", pod.name)),
+            Effect::Renominate(Wake { object: pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
         }
     }
 
-    fn sighting(&self, claim: Key) -> Sighting {
+    fn read_claim(&self, claim: Key) -> ClaimRead {
         let found = match self.objects.get(&(kinds::CLAIMS, claim.clone())).map(decode) {
             Some((_, _, Object::Claim(found))) => Some(Found::from(&found)),
             _ => None,
         };
-        Sighting { claim, found }
+        ClaimRead { claim, found }
     }
 
     fn audit(&mut self) {
-        assert_eq!(self.state.audit(u32::MAX, self.now), 0, "derived state differs from the objects");
+        assert_eq!(self.state.audit(usize::MAX, self.now), 0, "derived state differs from the objects");
     }
 }
 
@@ -263,9 +268,9 @@ impl Cluster {
 
     /// The scheduler's own call. Time passes if the core wants to wait.
     pub fn filter(&mut self, pod: &Json) -> String {
-        for (claim, expected) in self.state.claims_to_confirm(&as_pod(pod)) {
-            let sighting = self.sighting(claim);
-            self.state.confirm(sighting, expected, self.now);
+        for (claim, expected) in self.state.index().claims_to_confirm(&as_pod(pod)) {
+            let read = self.read_claim(claim);
+            self.state.confirm(read, expected, self.now);
         }
         self.verdict_of(pod, false)
     }
@@ -290,7 +295,8 @@ impl Cluster {
     }
 
     pub fn scores(&self, pod: &Json) -> Vec<u8> {
-        self.state.scores(&as_pod(pod), &self.state.node_ids(&self.node_names()), self.now).unwrap_or_default()
+        crate::placement::judge::scores(self.facts(), &as_pod(pod), &self.state.index().nodes().ids(&self.node_names()))
+            .unwrap_or_default()
     }
 
     /// The largest claim of the class that a node is passed for, in whole GiB.
@@ -305,14 +311,21 @@ impl Cluster {
 
     /// Each pool that people are shown: its name, its size in GiB and its classes.
     pub fn pools(&self) -> Vec<String> {
-        let classes = |id| self.state.classes_of(id).map(|entry| &entry.class.name).join(",");
-        let rows =
-            self.state.standings().map(|it| format!("{} {} {}", it.pool.key.name, it.size >> 30, classes(it.id)));
+        let classes = |id| classes_of(self.facts(), id).map(|entry| &entry.class.name).join(",");
+        let rows = standings(self.facts()).map(|it| format!("{} {} {}", it.key.name, it.size >> 30, classes(it.id)));
         rows.sorted().collect()
     }
 
+    pub fn facts(&self) -> Facts<'_> {
+        self.state.facts(self.now)
+    }
+
+    pub fn open_offers(&self) -> usize {
+        self.facts().reservations.offers().count()
+    }
+
     pub fn problems(&self) -> Vec<String> {
-        self.state.claim_problems().iter().map(|it| format!("{} {}", it.trouble.code(), it.claim.name)).collect()
+        claim_problems(self.facts()).iter().map(|it| format!("{} {}", it.trouble.code(), it.claim.name)).collect()
     }
 
     /// Null if the claim has none.

@@ -29,4 +29,10 @@ use builders::*;
 use harness::*;
 use serde_json::{Value, json};
 
-use crate::placement::kinds::*;
+use crate::placement::model::kinds::*;
+
+/// The same quick run every time.
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

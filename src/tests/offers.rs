@@ -1,7 +1,7 @@
 //! A pod's bytes are held on every passed node until the scheduler's choice is seen.
 
 use super::*;
-use crate::placement::Duty;
+use crate::placement::effects::Effect;
 
 /// `db` has been offered 60Gi on both nodes.
 fn offered(db: Json) -> (Cluster, Json) {
@@ -22,7 +22,7 @@ fn an_offer_holds_every_passed_node_until_the_pin() {
     let next = cluster.submit(pod("next"), "fast", 60);
     assert_eq!(cluster.filter(&next), "on-offer on-offer");
     cluster.pin("db-data", "a");
-    assert_eq!(cluster.state.open_offers(), 0);
+    assert_eq!(cluster.open_offers(), 0);
     assert_eq!(cluster.filter(&next), "no-space ok");
 }
 
@@ -101,9 +101,9 @@ fn an_offer_outlasts_its_time_for_a_pin_that_the_watch_has_not_shown() {
 #[test]
 fn an_offer_stays_while_its_claims_cannot_be_read() {
     let (mut cluster, _) = offered(pod("db"));
-    cluster.now = cluster.now + crate::placement::testing::OFFER_LIFE;
-    let [Duty::CheckOffer(offer, _)] = cluster.state.duties(cluster.now)[..] else { panic!("no check is due") };
-    cluster.state.offer_checked(offer, cluster.now, None, cluster.now);
+    cluster.now = cluster.now + crate::placement::model::durations::OFFER_LIFE;
+    let [Effect::ReadOffer(offer, _)] = cluster.state.effects(cluster.now)[..] else { panic!("no check is due") };
+    cluster.state.offer_read(offer, cluster.now, None, cluster.now);
     assert_eq!(rooms(&mut cluster), [40, 40]);
     cluster.wait(3);
     assert_eq!(rooms(&mut cluster), [100, 100]);

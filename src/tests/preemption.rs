@@ -64,7 +64,7 @@ fn a_stand_in_that_would_stay_makes_eviction_useless() {
 fn a_provisional_refusal_anywhere_evicts_nobody() {
     let causes: [(Step, &str); 3] = [
         (|it| drop(it.filter(&scratch("other", 15))), "on-offer on-offer"),
-        (|it| it.set_view(VOLUMES, crate::placement::View::Stale), "undecided undecided"),
+        (|it| it.set_view(VOLUMES, crate::placement::index::View::Stale), "undecided undecided"),
         (
             |it| {
                 it.place(pod("brief"), "fast", 15, "b");

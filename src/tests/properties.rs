@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
-use crate::placement::testing::seeded;
+use crate::tests::seeded;
 
 type Word = &'static str;
 /// The zone of each node, if it has one.

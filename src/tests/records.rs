@@ -45,7 +45,7 @@ fn a_version_1_record_gives_the_size_the_labels_the_priority_and_the_rules() {
 #[test]
 fn four_fields_make_a_record() {
     let text = json!({"version": 1, "claimUid": UID, "node": "a", "bytes": 7}).to_string();
-    assert_eq!(crate::placement::Record::parse(&text, UID.into()).unwrap().bytes, 7);
+    assert_eq!(crate::placement::model::Record::parse(&text, UID.into()).unwrap().bytes, 7);
 }
 
 #[test]
@@ -283,6 +283,6 @@ fn the_first_releases_records_are_read_whole() {
         Vec::from_iter(claims.filter_map(|it| Some((it["uid"].as_str()?, it["annotations"][RECORD].as_str()?))));
     assert_eq!(records.len(), 4);
     for (uid, text) in records {
-        assert_eq!(crate::placement::Record::parse(text, uid.into()).unwrap().to_json(), text);
+        assert_eq!(crate::placement::model::Record::parse(text, uid.into()).unwrap().to_json(), text);
     }
 }

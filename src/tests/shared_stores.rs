@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::placement::testing::seeded;
+use crate::tests::seeded;
 
 const CLASS_NAMES: [&str; 2] = ["one", "two"];
 const SIZE: u64 = 200;

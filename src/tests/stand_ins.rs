@@ -134,6 +134,6 @@ fn a_pod_that_is_leaving_at_start_up_is_derived_in_one_pass() {
     cluster.wait(5);
     cluster.put_unseen(cluster.get(PODS, "one").terminating().phase("Failed"));
     cluster.restart();
-    assert_eq!(cluster.state.audit(u32::MAX, cluster.now), 0);
+    assert_eq!(cluster.state.audit(usize::MAX, cluster.now), 0);
     assert_eq!(cluster.verdict(&two), BARRED);
 }

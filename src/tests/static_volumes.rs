@@ -10,7 +10,7 @@ fn rules_follow_a_static_volume_from_the_moment_it_is_chosen() {
     let [one, two] = ["one", "two"].map(|name| cluster.submit(replica(name), "disks", 10));
     assert_eq!(cluster.filter(&one), "ok ok");
     cluster.edit(VOLUMES, "a", |it| it.spec(json!({"claimRef": {"name": "one-data"}})));
-    assert_eq!(cluster.state.open_offers(), 0);
+    assert_eq!(cluster.open_offers(), 0);
     assert_eq!(cluster.verdict(&two), "anti-affinity ok");
     cluster.edit(CLAIMS, "one-data", |it| it.spec(json!({"volumeName": "a"})));
     cluster.delete(PODS, "one");

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::*;
-use crate::placement::{Kind, Object, Uid, View};
+use crate::placement::index::View;
+use crate::placement::model::{Kind, Object, Uid};
 
 fn spoil(cluster: &mut Cluster, kind: Kind, name: &str, node: Option<&str>) {
     let key = key(kind, name);
@@ -17,9 +18,9 @@ fn a_stale_view_stops_only_pods_that_need_space() {
         let mut cluster = Cluster::topolvm(&[100]);
         cluster.run(pod("db"), "fast", 10, "a");
         cluster.set_view(kind, View::Current { until: cluster.now + Duration::from_secs(10) });
-        assert!(cluster.state.unready(cluster.now).is_empty());
+        assert!(cluster.state.index().unready(cluster.now).is_empty());
         cluster.wait(10);
-        assert_eq!(cluster.state.unready(cluster.now), [kind]);
+        assert_eq!(cluster.state.index().unready(cluster.now), [kind]);
         assert_eq!(
             cluster.reasons(&asking(&[("fast", 1)])),
             [format!("cannot decide yet: the view of {kind} is stale")]
@@ -41,7 +42,7 @@ fn a_stale_source_stops_only_its_own_classes() {
 fn a_source_may_be_installed_and_removed() {
     let mut cluster = Cluster::new("", [node("a"), class("lvm", "local.csi.openebs.io", json!({}))]);
     cluster.set_view("lvmnodes", View::Absent);
-    assert!(cluster.state.unready(cluster.now).is_empty());
+    assert!(cluster.state.index().unready(cluster.now).is_empty());
     cluster.place(pod("db"), "lvm", 40, "a");
     assert_eq!(cluster.verdict(&asking(&[("lvm", 500)])), "ok");
     cluster.put_unseen(lvm_node("a", &[group("data", 100, 100)]));
@@ -74,7 +75,7 @@ fn a_relist_notices_what_was_deleted_or_made_again_meanwhile() {
     cluster.list(CLAIMS);
     cluster.wait(60);
     assert_eq!(cluster.verdict(&replica("two")), "ok ok");
-    assert_eq!(cluster.state.driver_refusals, 0);
+    assert_eq!(cluster.facts().capacity.driver_refusals(), 0);
 }
 
 #[test]

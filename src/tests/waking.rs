@@ -1,7 +1,8 @@
 //! Whatever frees a refused pod, it is tried again within seconds, and otherwise nothing is written.
 
 use super::*;
-use crate::placement::{REASON_PREFIX, View};
+use crate::placement::effects::REASON_PREFIX;
+use crate::placement::index::View;
 
 /// The wakes and nudges of the next few seconds.
 fn wakes(cluster: &mut Cluster, seconds: u64) -> Vec<String> {

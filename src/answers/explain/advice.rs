@@ -5,8 +5,11 @@ use itertools::Itertools;
 use super::{NodeVerdict, PoolView};
 use crate::answers::exclusion::SchedulerChecks;
 use crate::answers::largest_below;
-use crate::placement::{Doubt, Inquiry, Pod, State};
+use crate::placement::index::Index;
+use crate::placement::judge::{Doubt, Inquiry};
+use crate::placement::model::Pod;
 use crate::quantity::{exact, human};
+use crate::survey::advice_on_loss;
 
 const MOST_OF_A_KIND: usize = 3;
 
@@ -26,9 +29,9 @@ pub fn on_doubt(doubt: &Doubt) -> String {
     }
 }
 
-pub fn on_lost_volumes(state: &State, pod: &Pod) -> Vec<String> {
-    let claims = pod.claim_keys().unique().filter_map(|key| state.claims.find(&key));
-    claims.filter_map(|entry| Some(state.lost_volume(&entry.claim)?.advice())).collect()
+pub fn on_lost_volumes(index: &Index, pod: &Pod) -> Vec<String> {
+    let claims = pod.claim_keys().unique().filter_map(|key| index.claims().find(&key));
+    claims.filter_map(|entry| index.lost_volume(&entry.claim).map(advice_on_loss)).collect()
 }
 
 pub fn on_confinement(checks: &SchedulerChecks<'_>) -> Vec<String> {
@@ -65,7 +68,7 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict], within_reach: imp
             .map(|key| format!("Add a node with room and a new value of {key}, or relax the pod's rule.")),
     );
 
-    let sourceless = inquiry.ties().iter().filter(|tie| tie.node.is_none() && tie.by_origin);
+    let sourceless = inquiry.ties.iter().filter(|tie| tie.node.is_none() && tie.by_origin);
     advice.extend(sourceless.map(|tie| format!("Bring back the node that has the source of claim {}.", tie.claim)));
     let excluded = all
         .iter()
@@ -96,7 +99,7 @@ pub fn on_refusals(inquiry: &Inquiry<'_>, all: &[NodeVerdict], within_reach: imp
 
 /// For a pod with one new claim, a round size that fits after the driver's rounding and the class's multiplier.
 fn largest_request(inquiry: &Inquiry<'_>, pool: &PoolView) -> Option<u64> {
-    let [need] = inquiry.needs() else { return None };
+    let [need] = &inquiry.space.needs[..] else { return None };
     let fits = |bytes| need.class.cost(bytes, need.spec.shape.block) <= pool.available_bytes;
     let largest = largest_below(need.spec.bytes, fits);
     let unit = if largest >= 10 << 30 { 1 << 30 } else { 1 << 20 };

@@ -8,7 +8,11 @@ use super::exclusion::SchedulerChecks;
 use super::pools::{Holder, holders};
 use super::{Question, Unanswerable, clamp, nodes_by_name, not_found, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
-use crate::placement::*;
+use crate::placement::effects::REASON_PREFIX;
+use crate::placement::index::{ClaimEntry, Index, NodeEntry, NodeId, PoolId};
+use crate::placement::judge::{Facts, Inquiry, Need, Opening, Outlook};
+use crate::placement::model::{Bytes, Key, Name, Pod, kinds};
+use crate::placement::reservations::{Phase, Reservation};
 use crate::quantity::human;
 use crate::text::in_url;
 
@@ -98,24 +102,25 @@ impl Question for Explain {
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::PODS)?;
         let (state, now) = cluster.lock();
-        let pod = &*state.pod(&Key::new(&*self.namespace, &*self.pod)).ok_or_else(|| self.missing(&state))?;
+        let facts @ Facts { index, .. } = state.facts(now);
+        let pod = &*index.pods().any(&Key::new(&*self.namespace, &*self.pod)).ok_or_else(|| self.missing(facts))?;
         let mut explanation = Explanation {
             pod: pod.key.to_string(),
             fits: true,
             node: pod.node.as_deref().map(str::to_owned),
-            claims: placed_claims(&state, pod),
+            claims: placed_claims(index, pod),
             scheduler_message: pod.failure().map(str::to_owned),
             ..Explanation::default()
         };
-        explanation.summary = match (&pod.node, state.inquire(pod, now)) {
+        explanation.summary = match (&pod.node, Inquiry::open(facts, pod)) {
             (Some(node), _) => why_there(node, &explanation.claims),
-            (None, Opening::NotLocal) => explain_without_local_claims(&state, pod, &mut explanation),
+            (None, Opening::NotLocal) => explain_without_local_claims(index, pod, &mut explanation),
             (None, Opening::Undecided(doubt)) => {
                 explanation.fits = false;
                 explanation.advice.push(advice::on_doubt(&doubt));
                 format!("is refused everywhere: {doubt}")
             }
-            (None, Opening::Ready(inquiry)) => explain_pending(&state, pod, &inquiry, &mut explanation),
+            (None, Opening::Ready(inquiry)) => explain_pending(facts, pod, &inquiry, &mut explanation),
         };
         Ok(explanation)
     }
@@ -126,33 +131,34 @@ impl Question for Explain {
 }
 
 impl Explain {
-    fn missing(&self, state: &State) -> Unanswerable {
-        let left_behind = |entry: &ClaimEntry| {
-            let is_its = *entry.claim.key.namespace == self.namespace && *entry.occupant.as_ref()?.name == self.pod;
-            let node = &state.nodes.get(entry.home.filter(|_| is_its)?)?.node.name;
+    fn missing(&self, Facts { index, reservations, .. }: Facts<'_>) -> Unanswerable {
+        let left_behind = |(id, entry): (_, &ClaimEntry)| {
+            let is_its =
+                *entry.claim.key.namespace == self.namespace && *reservations.tenancy(id).occupant?.name == self.pod;
+            let node = &index.home_of(entry).filter(|_| is_its)?.name;
             Some(format!("{} on {node}", entry.claim.key.name))
         };
-        let claims = state.claims.values().filter_map(left_behind).sorted().join(" and claim ");
+        let claims = index.claims().iter().filter_map(left_behind).sorted().join(" and claim ");
         if !claims.is_empty() {
             return Unanswerable::NotFound(format!("pod {:?} is absent, but has left claim {claims}", self.pod));
         }
-        match state.pods.values().find(|pod| *pod.key.name == self.pod) {
+        match index.pods().values().find(|pod| *pod.key.name == self.pod) {
             Some(other) => Unanswerable::NotFound(format!(
                 "pod {:?} was not found in namespace {:?}, but there is one in {:?}",
                 self.pod, self.namespace, other.key.namespace
             )),
             None => {
-                let neighbours = state.pods.values().filter(|pod| *pod.key.namespace == self.namespace);
+                let neighbours = index.pods().values().filter(|pod| *pod.key.namespace == self.namespace);
                 not_found("pod", &self.pod, neighbours.take(10_000).map(|pod| &*pod.key.name))
             }
         }
     }
 }
 
-fn placed_claims(state: &State, pod: &Pod) -> Vec<ClaimRow> {
+fn placed_claims(index: &Index, pod: &Pod) -> Vec<ClaimRow> {
     let row = |key: Key| {
-        let entry = state.claims.find(&key)?;
-        let (node, class) = (state.nodes.get(entry.home?)?, state.class_of(&entry.claim)?);
+        let entry = index.claims().find(&key)?;
+        let (node, class) = (index.nodes().get(entry.home()?)?, index.class_of(&entry.claim)?);
         Some(ClaimRow {
             claim: key.name.to_string(),
             class: class.class.name.to_string(),
@@ -175,8 +181,8 @@ fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
 }
 
 /// Berth passes such a pod everywhere, but a network volume may still leave it no node.
-fn explain_without_local_claims(state: &State, pod: &Pod, explanation: &mut Explanation) -> String {
-    let (checks, nodes) = (SchedulerChecks::new(state, pod, &[]), || state.nodes.values().map(|entry| &entry.node));
+fn explain_without_local_claims(index: &Index, pod: &Pod, explanation: &mut Explanation) -> String {
+    let (checks, nodes) = (SchedulerChecks::new(index, pod, &[]), || index.nodes().values().map(|entry| &entry.node));
     if nodes().any(|node| checks.allow(node)) || !nodes().any(|node| checks.blame_volumes(node)) {
         return "has no local claim, so the cause is not Berth's: it passes every node".into();
     }
@@ -192,16 +198,21 @@ fn explain_without_local_claims(state: &State, pod: &Pod, explanation: &mut Expl
 }
 
 /// Fills in the nodes and the advice, and returns the summary.
-fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation: &mut Explanation) -> String {
-    explanation.claims.extend(inquiry.needs().iter().map(|need| ClaimRow {
+fn explain_pending(
+    facts @ Facts { index, .. }: Facts<'_>,
+    pod: &Pod,
+    inquiry: &Inquiry<'_>,
+    explanation: &mut Explanation,
+) -> String {
+    explanation.claims.extend(inquiry.space.needs.iter().map(|need| ClaimRow {
         claim: need.claim.name.to_string(),
         class: need.class.class.name.to_string(),
         bytes: need.bytes(),
         node: None,
         recorded: None,
     }));
-    let (checks, nodes) = (SchedulerChecks::new(state, pod, inquiry.needs()), nodes_by_name(state));
-    explanation.nodes = nodes.iter().map(|node| verdict(state, &checks, inquiry, *node)).collect();
+    let (checks, nodes) = (SchedulerChecks::new(index, pod, &inquiry.space.needs), nodes_by_name(index));
+    explanation.nodes = nodes.iter().map(|node| verdict(facts, &checks, inquiry, *node)).collect();
     let eligible: Vec<_> = explanation.nodes.iter().filter(|it| it.excluded_by_scheduler.is_none()).collect();
     let (passed, all) = (eligible.iter().filter(|it| it.fits).count(), explanation.nodes.len());
     let blames_volumes = nodes.iter().any(|(_, entry)| checks.blame_volumes(&entry.node));
@@ -210,15 +221,15 @@ fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation:
     }
     if passed == 0 {
         explanation.fits = false;
-        let mut suitable = nodes.iter().filter(|(id, _)| inquiry.judge(*id).is_ok() && !inquiry.ties().is_empty());
+        let mut suitable = nodes.iter().filter(|(id, _)| inquiry.judge(*id).is_ok() && !inquiry.ties.is_empty());
         if let Some(rival) = suitable.find_map(|(_, entry)| checks.rival_near(&entry.node)) {
             let (rival, key) = (rival.pod, rival.topology_key);
             explanation.advice.push(advice::ON_RIVALS.into());
             return format!("cannot run: it must stay apart from pod {rival}, but their volumes have the same {key}");
         }
-        explanation.advice = advice::on_lost_volumes(state, pod);
+        explanation.advice = advice::on_lost_volumes(index, pod);
         let within_reach =
-            |name: &str| state.nodes.find(&name.into()).is_some_and(|it| checks.unreachable_from(&it.node).is_none());
+            |name: &str| index.nodes().find(name).is_some_and(|it| checks.unreachable_from(&it.node).is_none());
         explanation.advice.extend(advice::on_refusals(inquiry, &explanation.nodes, within_reach));
         explanation.advice.extend(advice::on_confinement(&checks).into_iter().filter(|_| blames_volumes));
         return format!("fits on 0 of {all} nodes");
@@ -235,7 +246,7 @@ fn explain_pending(state: &State, pod: &Pod, inquiry: &Inquiry<'_>, explanation:
 }
 
 fn verdict(
-    state: &State,
+    facts: Facts<'_>,
     checks: &SchedulerChecks<'_>,
     inquiry: &Inquiry<'_>,
     (id, entry): (NodeId, &NodeEntry),
@@ -244,36 +255,37 @@ fn verdict(
     // Filter passes a pod to the node that holds its volumes, so it is the scheduler that refuses.
     let rival = checks.rival_near(&entry.node).filter(|_| refusal.is_none());
     let rival = rival.map(|rival| format!("pod anti-affinity with {}", rival.pod));
-    let drawn_on = inquiry
-        .needs()
+    let space = &inquiry.space;
+    let drawn_on = space
+        .needs
         .iter()
-        .flat_map(|need| state.pools_for(need.class, entry, None).into_iter().map(move |pool| (pool, need)));
-    let view = |(id, needs): (u32, Vec<&Need<'_>>)| {
-        let pool = state.pools.get(id)?;
-        let promised = inquiry.promised(id).map(|(claim, bytes, nominated)| Holder {
-            claim: claim.to_string(),
-            bytes,
-            kind: if nominated { "nominated" } else { "offered" }.into(),
+        .flat_map(|need| entry.pools_for(&need.class.class.name).iter().map(move |pool| (*pool, need)));
+    let view = |(id, needs): (PoolId, Vec<&Need<'_>>)| {
+        let pool = facts.capacity.pool(id)?;
+        let promised = space.holds.list.iter().filter(|(_, hold)| hold.pools.contains(id)).map(|(gone, hold)| Holder {
+            claim: hold.claim.to_string(),
+            bytes: hold.bytes,
+            kind: if *gone == Outlook::WithoutNominations { "nominated" } else { "offered" }.into(),
         });
         Some(PoolView {
-            pool: pool.key.name.to_string(),
+            pool: facts.index.pools().get(id)?.key.name.to_string(),
             need_bytes: clamp(needs.iter().map(|need| Bytes::from(need.cost)).sum()),
             size_bytes: clamp(pool.balance.size),
             reported_free_bytes: pool.free()?,
-            available_bytes: clamp(needs.iter().map(|need| inquiry.available(id, need.class)).min()?),
-            held_by: holders(state, pool, promised),
+            available_bytes: clamp(needs.iter().map(|need| space.available(id, need.class, Outlook::Now)).min()?),
+            held_by: holders(facts, id, promised),
         })
     };
-    let bar = |(key, stand_in): (&Name, &StandIn)| {
-        let (pod_state, held_until) = match stand_in.presence {
-            Presence::Bound => ("bound", None),
-            Presence::Unbound { .. } => ("not bound", None),
-            Presence::Absent { held_until } => ("absent", Some(held_until.to_string())),
+    let bar = |(key, neighbour): (&Name, &Reservation)| {
+        let (pod_state, held_until) = match neighbour.phase {
+            Phase::Bound(_) => ("bound", None),
+            Phase::Absent(_) => ("absent", Some(neighbour.until.to_string())),
+            _ => ("not bound", None),
         };
         Some(Bar {
-            pod: stand_in.claim.sibling(&stand_in.pod.name).to_string(),
-            claim: stand_in.claim.to_string(),
-            node: state.nodes.get(stand_in.node)?.node.name.to_string(),
+            pod: neighbour.pod_key().to_string(),
+            claim: neighbour.claim.to_string(),
+            node: facts.index.nodes().get(neighbour.node()?)?.node.name.to_string(),
             topology_key: key.to_string(),
             pod_state: pod_state.into(),
             held_until,
@@ -285,7 +297,7 @@ fn verdict(
         code: refusal.map(|refusal| refusal.code().into()),
         reason: refusal.map(|refusal| inquiry.reason(refusal)),
         pools: drawn_on.into_group_map().into_iter().filter_map(view).sorted_by(|a, b| a.pool.cmp(&b.pool)).collect(),
-        barred_by: inquiry.barred_by(&entry.node).or_else(|| inquiry.crowded_by(&entry.node)).and_then(bar),
+        barred_by: inquiry.barred_by(&entry.node).and_then(bar),
         excluded_by_scheduler: checks.exclusion(&entry.node).map(|cause| cause.to_string()).or(rival),
     }
 }

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Text, or_default};
-use crate::placement::*;
+use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Shape, Shared};
 
 pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";

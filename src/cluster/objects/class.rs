@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::drivers::{self, Parameters};
 use crate::manifest::{Flag, Manifest, Meta, Text, TextMap, is_default, or_default};
-use crate::placement::*;
+use crate::placement::model::{Class, CsiDriver, Key, Layout, Name, Object, Operator, Requirement};
 
 const DEFAULT_MARKS: [&str; 2] =
     ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];

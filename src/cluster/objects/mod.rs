@@ -12,21 +12,21 @@ pub use pod::PodManifest;
 
 use crate::drivers;
 use crate::manifest::Resource;
-use crate::placement::kinds::*;
+use crate::placement::model::kinds;
 
 const STORAGE: &str = "storage.k8s.io/v1";
 const SNAPSHOT: &str = "snapshot.storage.k8s.io/v1";
 
 static BUILT_IN: [Resource; 9] = [
-    Resource::global::<node::NodeManifest>(NODES, "v1", "Node"),
-    Resource::global::<node::NamespaceManifest>(NAMESPACES, "v1", "Namespace"),
-    Resource::global::<class::ClassManifest>(CLASSES, STORAGE, "StorageClass"),
-    Resource::global::<class::DriverManifest>(CSI_DRIVERS, STORAGE, "CSIDriver"),
-    Resource::global::<volume::VolumeManifest>(VOLUMES, "v1", "PersistentVolume"),
-    Resource::namespaced::<ClaimManifest>(CLAIMS, "v1", "PersistentVolumeClaim"),
-    Resource::namespaced::<PodManifest>(PODS, "v1", "Pod"),
-    Resource::namespaced::<snapshot::SnapshotManifest>(SNAPSHOTS, SNAPSHOT, "VolumeSnapshot"),
-    Resource::global::<snapshot::ContentManifest>(SNAPSHOT_CONTENTS, SNAPSHOT, "VolumeSnapshotContent"),
+    Resource::global::<node::NodeManifest>(kinds::NODES, "v1", "Node"),
+    Resource::global::<node::NamespaceManifest>(kinds::NAMESPACES, "v1", "Namespace"),
+    Resource::global::<class::ClassManifest>(kinds::CLASSES, STORAGE, "StorageClass"),
+    Resource::global::<class::DriverManifest>(kinds::CSI_DRIVERS, STORAGE, "CSIDriver"),
+    Resource::global::<volume::VolumeManifest>(kinds::VOLUMES, "v1", "PersistentVolume"),
+    Resource::namespaced::<ClaimManifest>(kinds::CLAIMS, "v1", "PersistentVolumeClaim"),
+    Resource::namespaced::<PodManifest>(kinds::PODS, "v1", "Pod"),
+    Resource::namespaced::<snapshot::SnapshotManifest>(kinds::SNAPSHOTS, SNAPSHOT, "VolumeSnapshot"),
+    Resource::global::<snapshot::ContentManifest>(kinds::SNAPSHOT_CONTENTS, SNAPSHOT, "VolumeSnapshotContent"),
 ];
 
 /// Every kind that Berth reads.

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::drivers;
 use crate::manifest::{Flag, Manifest, Meta, Text, is_default, or_default};
-use crate::placement::*;
+use crate::placement::model::{Key, NAMESPACE_NAME, NODE_NAME, Name, Node, Object, Taint};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -2,7 +2,9 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::{ClaimManifest, non_empty};
 use crate::manifest::{Integer, LabelSelector, Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default};
-use crate::placement::*;
+use crate::placement::model::{
+    ClaimUse, Key, Name, Object, Operator, Pending, Pod, Requirement, Rules, Selector, Shared, Spread, Term, Toleration,
+};
 
 const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
 const MAX_MESSAGE: usize = 2048;

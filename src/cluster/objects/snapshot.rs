@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::non_empty;
 use crate::manifest::{Manifest, Meta, Text, or_default};
-use crate::placement::*;
+use crate::placement::model::{Key, Lineage, Object, Uid};
 
 /// A VolumeSnapshot and its content have the same outline, and each leaves the other's fields absent.
 #[derive(Default, Serialize, Deserialize)]

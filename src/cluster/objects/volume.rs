@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::claim::{Status, Storage, class_name, shape};
 use crate::drivers;
 use crate::manifest::{Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default};
-use crate::placement::*;
+use crate::placement::model::{Backing, Key, Name, Object, Shared, Uid, Volume, VolumePhase};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

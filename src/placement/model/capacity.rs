@@ -1,10 +1,15 @@
-use std::sync::LazyLock;
+use std::fmt::Debug;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use regex::Regex;
+use itertools::Itertools;
 
-use super::{Name, Site};
-use crate::placement::Kind;
+use super::kind::Kind;
+use super::labels::Site;
+use super::names::Name;
+
+/// Wide enough that no sum of 64-bit sizes overflows, and signed because a pool can be overdrawn.
+pub type Bytes = i128;
 
 /// The source of every pool that is read from CSIStorageCapacity. Such a pool is named after its class.
 pub static CAPACITY_OBJECTS: LazyLock<Name> = LazyLock::new(|| "csi".into());
@@ -41,6 +46,10 @@ impl Figure {
     pub fn new(free: u64, lag: Duration) -> Self {
         Self { free, lag, size: None, largest_volume: None, slots: None, read_only: false, role: Role::Own }
     }
+
+    pub fn is_thin(&self) -> bool {
+        matches!(self.role, Role::ThinIn(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,48 +65,46 @@ pub enum Role {
 }
 
 /// How a class draws on its driver's pools.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     pub source: Name,
     /// The kind of object that carries the source's figures.
     pub kind: Kind,
-    pub pools: PoolChoice,
     pub provisioning: Provisioning,
-    pub rounding: Rounding,
     /// A clone or a restore can be made only on its source's node.
     pub restores_in_place: bool,
+    pub allocator: Arc<dyn Allocator>,
 }
 
-#[derive(Clone, Debug)]
-pub enum PoolChoice {
-    Named(Name),
-    /// The driver takes the matching pool with the least free space that fits.
-    Matching(Regex),
-    /// The class's parameters are such that the driver finds no pool.
-    Nothing,
-}
-
-impl PoolChoice {
-    pub fn matching(pattern: &str) -> Self {
-        Regex::new(pattern).map_or(Self::Nothing, Self::Matching)
-    }
-
-    pub fn admits(&self, pool: &Name) -> bool {
-        match self {
-            Self::Named(name) => name == pool,
-            Self::Matching(pattern) => pattern.is_match(pool),
-            Self::Nothing => false,
-        }
-    }
-}
-
-impl PartialEq for PoolChoice {
+/// An allocator is plain data, so what it prints is all there is to it.
+impl PartialEq for Layout {
     fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Named(a), Self::Named(b)) => a == b,
-            (Self::Matching(a), Self::Matching(b)) => a.as_str() == b.as_str(),
-            (a, b) => matches!((a, b), (Self::Nothing, Self::Nothing)),
-        }
+        format!("{self:?}") == format!("{other:?}")
+    }
+}
+
+/// Where a driver puts the volumes of one class, and how large it makes them.
+pub trait Allocator: Debug + Send + Sync {
+    /// Whether the class's parameters allow a pool, and the thin pools inside it.
+    fn allows(&self, pool: &Name) -> bool;
+
+    /// Whether they name the one pool that every volume goes to.
+    fn names_one_pool(&self) -> bool {
+        false
+    }
+
+    /// The positions of those of a node's allowed pools that a new volume may go to. If there are several, the driver
+    /// takes the one with the least free space that fits.
+    fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
+        allowed.iter().positions(|(_, figure)| !figure.is_thin()).collect()
+    }
+
+    /// The size of the volume that is made for a request.
+    fn volume_size(&self, requested: u64, block: bool) -> u64;
+
+    /// What a volume of that size takes from a pool.
+    fn footprint(&self, size: u64) -> u64 {
+        size
     }
 }
 
@@ -109,23 +116,4 @@ pub enum Provisioning {
     Thin,
     /// Volumes reserve nothing, so only the figure counts.
     Sparse,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rounding {
-    pub least_block: u64,
-    pub least_filesystem: u64,
-    pub step: u64,
-    /// Sizes above this step go up in it instead.
-    pub large_step: u64,
-    /// The pool hands out space in these units, whatever size the volume shows.
-    pub extent: u64,
-}
-
-impl Rounding {
-    pub fn apply(&self, bytes: u64, block: bool) -> u64 {
-        let bytes = bytes.max(if block { self.least_block } else { self.least_filesystem });
-        let step = if bytes > self.large_step { self.large_step } else { self.step };
-        bytes.checked_next_multiple_of(step).unwrap_or(bytes)
-    }
 }

@@ -2,7 +2,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Name, Shared};
+use super::names::{Name, Shared};
 
 /// A node's name is filed among its labels under this key, so that `matchFields` is one more requirement.
 pub static NODE_NAME: LazyLock<Name> = LazyLock::new(|| "(metadata.name)".into());
@@ -97,6 +97,11 @@ impl Selector {
     pub fn requirements(&self) -> &[Requirement] {
         &self.0
     }
+
+    /// The requirements that list the allowed values.
+    pub fn lists(&self) -> impl Iterator<Item = &Requirement> {
+        self.0.iter().filter(|it| it.operator == Operator::In)
+    }
 }
 
 impl FromIterator<Requirement> for Selector {
@@ -143,8 +148,7 @@ impl Site {
 
     /// Whether every term has such a list that passes the test.
     pub fn always_lists(&self, test: impl Fn(&Requirement) -> bool) -> bool {
-        let lists =
-            |term: &Selector| term.0.iter().any(|it| it.operator == Operator::In && !it.is_regional() && test(it));
+        let lists = |term: &Selector| term.lists().any(|it| !it.is_regional() && test(it));
         !self.terms().is_empty() && self.terms().iter().all(lists)
     }
 }

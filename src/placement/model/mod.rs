@@ -1,19 +1,24 @@
 //! Cluster objects, reduced to what a decision needs.
 
 mod capacity;
+pub mod durations;
+mod kind;
 mod labels;
 mod names;
+mod object;
 mod pod;
 mod policy;
 mod record;
 mod storage;
 mod time;
 
-pub use capacity::*;
-pub use labels::*;
-pub use names::*;
-pub use pod::*;
-pub use policy::*;
-pub use record::*;
-pub use storage::*;
-pub use time::*;
+pub use capacity::{Allocator, Bytes, CAPACITY_OBJECTS, Figure, Layout, PoolKey, Provisioning, Report, Role};
+pub use kind::{Kind, kinds};
+pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, Operator, Requirement, Selector, Site};
+pub use names::{Key, Map, Name, Set, Shared, Uid};
+pub use object::Object;
+pub use pod::{ClaimUse, Node, Occupant, Pending, Pod, Rules, Spread, Taint, Term, Toleration};
+pub use policy::{Headroom, Policies, Policy, Ratio};
+pub use record::{Cause, Record};
+pub use storage::{Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Shape, Volume, VolumePhase};
+pub use time::Time;

@@ -1,6 +1,8 @@
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimSpec, Key, Labels, Name, Operator, Selector, Shared, Site, Uid};
+use super::labels::{Labels, Operator, Selector, Site};
+use super::names::{Key, Name, Shared, Uid};
+use super::storage::ClaimSpec;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {

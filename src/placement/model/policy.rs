@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Name;
+use super::durations::ABSENT_POD_HOLD;
+use super::names::Name;
 
 /// The operator's settings for every class.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,7 +44,7 @@ impl Default for Policy {
             multiplier: Ratio::ONE,
             pool: None,
             lag: None,
-            absent_pod_hold: Duration::from_secs(15 * 60),
+            absent_pod_hold: ABSENT_POD_HOLD,
             ignored: false,
             restores_in_place: None,
             local: None,

@@ -1,16 +1,16 @@
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Occupant, Shared, Time, Uid};
+use super::durations::CLOCK_SKEW;
+use super::names::{Name, Shared, Uid};
+use super::pod::Occupant;
+use super::time::Time;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 16 << 10;
 /// Bounds the work that one record can add to a decision.
 const MAX_TERMS: usize = 32;
-/// A record may come from a Berth whose clock is this far ahead.
-const CLOCK_SKEW: Duration = Duration::from_secs(10);
 
 /// The annotation `berth.scheduler/placement`. Tenants can edit it, so nothing in it is trusted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

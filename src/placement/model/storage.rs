@@ -1,4 +1,9 @@
-use super::{Key, Labels, Layout, Name, Node, Record, Selector, Shared, Site, Time, Uid};
+use super::capacity::Layout;
+use super::labels::{Labels, Selector, Site};
+use super::names::{Key, Name, Shared, Uid};
+use super::pod::Node;
+use super::record::Record;
+use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Class {

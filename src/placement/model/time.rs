@@ -66,6 +66,3 @@ impl From<Time> for Timestamp {
         Self::UNIX_EPOCH.checked_add(time.since(Time::LONG_AGO)).unwrap_or(Self::MAX)
     }
 }
-
-/// The most by which one kind's watch can trail another's before its view is declared stale.
-pub const VIEW_SKEW: Duration = Duration::from_secs(15);

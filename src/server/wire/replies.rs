@@ -8,7 +8,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{NodesRequest, Victims};
-use crate::placement::{Filtered, REASON_PREFIX};
+use crate::placement::effects::REASON_PREFIX;
+use crate::placement::judge::Filtered;
 
 fn push_string(out: &mut Vec<u8>, text: &str) {
     // Without an early exit the test is vectorized, and names never need escaping.

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 use super::lenient::{AnyCase, Entries, Items, List, Str, check_depth, name_of};
 use crate::cluster::{Binding, PodManifest};
 use crate::manifest::{Manifest, from_json};
-use crate::placement::{Key, Pod};
+use crate::placement::model::{Key, Pod};
 
 /// Above what etcd stores.
 const MAX_POD: usize = 4 << 20;

@@ -1,0 +1,72 @@
+//! The usual way to allocate: in a pool that is chosen by its name, in steps of a fixed size.
+
+use std::time::Duration;
+
+use regex::Regex;
+
+use crate::placement::model::{Allocator, Name};
+
+pub const MI: u64 = 1 << 20;
+/// LVM's default.
+pub const EXTENT: u64 = 4 * MI;
+
+/// Whole MiB up to 1Gi, and whole GiB above.
+pub const OPENEBS_ROUNDING: Rounding =
+    Rounding { least_block: 0, least_filesystem: 0, step: MI, large_step: 1 << 30, extent: 1 };
+/// The node agents poll once a minute.
+pub const OPENEBS_LAG: Duration = Duration::from_secs(90);
+
+#[derive(Debug)]
+pub enum PoolChoice {
+    Named(Name),
+    Matching(Regex),
+    /// The class's parameters are such that the driver finds no pool.
+    Nothing,
+}
+
+impl PoolChoice {
+    pub fn matching(pattern: &str) -> Self {
+        Regex::new(pattern).map_or(Self::Nothing, Self::Matching)
+    }
+}
+
+#[derive(Debug)]
+pub struct Rounding {
+    pub least_block: u64,
+    pub least_filesystem: u64,
+    pub step: u64,
+    /// Sizes above this step go up in it instead.
+    pub large_step: u64,
+    /// The pool hands out space in these units, whatever size the volume shows.
+    pub extent: u64,
+}
+
+#[derive(Debug)]
+pub struct ByName {
+    pub pools: PoolChoice,
+    pub rounding: Rounding,
+}
+
+impl Allocator for ByName {
+    fn allows(&self, pool: &Name) -> bool {
+        match &self.pools {
+            PoolChoice::Named(name) => name == pool,
+            PoolChoice::Matching(pattern) => pattern.is_match(pool),
+            PoolChoice::Nothing => false,
+        }
+    }
+
+    fn names_one_pool(&self) -> bool {
+        matches!(self.pools, PoolChoice::Named(_))
+    }
+
+    fn volume_size(&self, requested: u64, block: bool) -> u64 {
+        let Rounding { least_block, least_filesystem, step, large_step, .. } = self.rounding;
+        let bytes = requested.max(if block { least_block } else { least_filesystem });
+        bytes.checked_next_multiple_of(if bytes > large_step { large_step } else { step }).unwrap_or(bytes)
+    }
+
+    fn footprint(&self, size: u64) -> u64 {
+        size.checked_next_multiple_of(self.rounding.extent).unwrap_or(size)
+    }
+}

@@ -1,0 +1,63 @@
+use super::allocation::Totals;
+use crate::placement::model::durations::VIEW_SKEW;
+use crate::placement::model::{Bytes, Time};
+
+/// The size of a pool that is Kubernetes' to use, inferred from a figure of free bytes that has no timestamp.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub size: Bytes,
+    /// How much of `size` is a recent rise. The figure can rise for an erased volume before the volume's own watch
+    /// says so, which looks just like a grown disk; such a rise is taken back when the news arrives.
+    unproven: Bytes,
+    proven_at: Time,
+}
+
+/// What the figure and the objects allow the size to be.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    pub lower: Bytes,
+    pub upper: Bytes,
+}
+
+impl Bounds {
+    /// `in_flight` is what may be in the figure without having a volume yet.
+    pub fn new(free: Bytes, totals: &Totals, in_flight: Bytes, published: Option<u64>) -> Self {
+        let cap = published.map_or(Bytes::MAX, |size| free.max(size.into()));
+        Self { lower: cap.min(free + totals.sure), upper: cap.min(free + totals.volumes + totals.erased + in_flight) }
+    }
+}
+
+impl Estimate {
+    /// Starts from a recorded size, or else at the lower bound.
+    pub fn start(recorded: Option<u64>, free: Bytes, bounds: Bounds, now: Time) -> Self {
+        let size = recorded.map_or(free, Bytes::from).min(bounds.upper);
+        let mut estimate = Self { size, unproven: 0, proven_at: now };
+        estimate.clamp(bounds, now);
+        estimate
+    }
+
+    /// Accounts for volumes that have left since the last clamp.
+    pub fn release(&mut self, totals: &Totals) {
+        let mistaken = self.unproven.min(totals.departures.doomed);
+        self.unproven -= mistaken;
+        self.size -= mistaken + totals.departures.disowned;
+    }
+
+    /// Returns whether the size had to fall, which means that something unknown took space.
+    pub fn clamp(&mut self, bounds: Bounds, now: Time) -> bool {
+        if now >= self.proven_at {
+            self.unproven = 0;
+        }
+        let before = self.size;
+        self.size = before.min(bounds.upper).max(bounds.lower);
+        self.unproven = (self.unproven + self.size - before).max(0);
+        if self.size > before {
+            self.proven_at = now + VIEW_SKEW;
+        }
+        self.size < before
+    }
+
+    pub fn next_change(&self) -> Option<Time> {
+        (self.unproven > 0).then_some(self.proven_at)
+    }
+}

@@ -1,0 +1,90 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::allocation::Payer;
+use super::balance::{Pool, Summary};
+use crate::placement::index::{PoolEntry, PoolId, PoolIds};
+use crate::placement::model::{Bytes, Map, Time};
+use crate::placement::store::{Column, Timers};
+
+/// Whether two figures describe one store.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sharing {
+    /// The operator or the classes' parameters say that they are one store.
+    Configured,
+    Suspected {
+        /// One figure has been seen to follow the other's claims.
+        followed: bool,
+        differing_since: Option<Time>,
+    },
+    /// They count as two, but have differed for less than a lag, so one figure may only be late.
+    Doubted {
+        since: Time,
+        /// What the store would hold if they are one after all.
+        size: Bytes,
+    },
+    Apart,
+}
+
+#[derive(Default)]
+pub struct Capacity {
+    pub(super) pools: Column<PoolEntry, Pool>,
+    pub(super) summaries: Column<PoolEntry, Summary>,
+    /// The pools that each payer has an allocation in, the expected one first.
+    pub(super) allocated: Map<Payer, PoolIds>,
+    /// By both orders of each pair.
+    pub(super) sharing: BTreeMap<(PoolId, PoolId), Sharing>,
+    pub(super) dirty: BTreeSet<PoolId>,
+    /// Dirty, but not to be measured until the views that they depend on are whole.
+    pub(super) frozen: BTreeSet<PoolId>,
+    pub(super) timers: Timers<PoolId>,
+    pub(super) driver_refusals: u64,
+}
+
+impl Capacity {
+    pub fn pool(&self, id: PoolId) -> Option<&Pool> {
+        self.pools.get(id)
+    }
+
+    pub fn pools<'a>(&'a self, ids: impl IntoIterator<Item = &'a PoolId>) -> impl Iterator<Item = (PoolId, &'a Pool)> {
+        ids.into_iter().filter_map(|id| Some((*id, self.pools.get(*id)?)))
+    }
+
+    #[inline]
+    pub fn summary(&self, id: PoolId) -> Option<&Summary> {
+        self.summaries.get(id)
+    }
+
+    pub fn pools_of(&self, payer: Payer) -> &[PoolId] {
+        self.allocated.get(&payer).map_or(&[], |pools| pools)
+    }
+
+    pub fn driver_refusals(&self) -> u64 {
+        self.driver_refusals
+    }
+
+    /// The pool, and its twins if they are surely the same store.
+    pub fn same_store(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
+        let is_sure = self.pool(id).is_some_and(|pool| pool.balance.surely_shared);
+        self.with_twins(id).take(if is_sure { usize::MAX } else { 1 })
+    }
+
+    pub(super) fn with_twins(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
+        self.pool(id).into_iter().flat_map(move |pool| std::iter::once((id, pool)).chain(self.pools(&pool.twins)))
+    }
+
+    /// Replaces the size estimate with "free minus pins", to show that the estimate is needed.
+    #[cfg(test)]
+    pub fn forget_estimate(&mut self, id: PoolId) {
+        self.summaries.remove(id);
+        self.pools
+            .get_mut(id)
+            .into_iter()
+            .for_each(|it| it.balance.spare = i128::from(it.free().unwrap_or(0)) - it.totals.pins);
+    }
+
+    pub(super) fn edit(&mut self, ids: &[PoolId], mut change: impl FnMut(&mut Pool)) {
+        for id in ids {
+            self.dirty.extend(self.pools.get_mut(*id).map(&mut change).map(|()| *id));
+        }
+    }
+}

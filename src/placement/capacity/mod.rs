@@ -1,0 +1,16 @@
+//! Pools: what is allocated in them, how large they are, and how much is spare.
+
+mod allocate;
+mod allocation;
+mod balance;
+mod estimate;
+mod ledger;
+mod ledgers;
+mod measure;
+mod recorded;
+mod twins;
+
+pub use allocation::{Allocation, Payer, Purpose, Stage};
+pub use balance::Pool;
+pub use ledger::DriverRefusal;
+pub use ledgers::Capacity;

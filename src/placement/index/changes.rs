@@ -1,0 +1,36 @@
+use std::collections::BTreeSet;
+
+use super::nodes::NodeId;
+use super::pools::PoolId;
+use super::storage::{ClaimId, VolumeId};
+use crate::placement::model::{Claim, Key, Pod, Time, Uid};
+use crate::placement::store::Id;
+
+/// What the other parts must catch up with, in this order.
+#[derive(Default)]
+pub struct Changes {
+    pub events: Vec<Event>,
+    /// Whatever follows from these must be derived afresh.
+    pub claims: BTreeSet<ClaimId>,
+    pub volumes: BTreeSet<VolumeId>,
+    /// How many of them the index now places otherwise.
+    pub moved: u64,
+}
+
+pub enum Event {
+    /// Every essential kind has been listed once.
+    Started,
+    /// A pool's figure may have changed.
+    Pool(PoolId),
+    Pod(Id<Pod>),
+    PodGone(Key, Uid),
+    Pinned(ClaimId),
+    /// The provisioner takes a claim's node away when the driver has no room for it after all.
+    Unpinned {
+        claim: ClaimId,
+        node: NodeId,
+        pinned_at: Option<Time>,
+    },
+    ClaimGone(ClaimId, Box<Claim>),
+    VolumeGone(VolumeId),
+}

@@ -1,0 +1,90 @@
+use std::time::Duration;
+
+use super::pools::{PoolEntry, PoolId, PoolIds};
+use crate::placement::model::durations::LONGEST_LAG;
+use crate::placement::model::{Class, Figure, Layout, Name, Policy, Provisioning};
+
+pub struct ClassEntry {
+    pub class: Class,
+    pub policy: Policy,
+    pub evidence: Evidence,
+}
+
+/// What other objects show of a class.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Evidence {
+    /// It has a source of capacity figures.
+    pub metered: bool,
+    pub has_capacity_objects: bool,
+    pub has_tied_volumes: bool,
+}
+
+impl ClassEntry {
+    pub fn is_managed(&self) -> bool {
+        self.class.waits_for_pod && !self.policy.ignored
+    }
+
+    pub fn is_metered(&self) -> bool {
+        self.evidence.metered
+    }
+
+    /// Whether its new volumes are Berth's business: it has figures to check, or rules follow its volumes.
+    pub fn concerns_berth(&self) -> bool {
+        let by_evidence = self.is_metered() || self.class.known_local || self.evidence.has_tied_volumes;
+        self.is_managed() && self.policy.local.unwrap_or(by_evidence)
+    }
+
+    /// Whether its volumes are counted in pools.
+    pub fn allocates(&self) -> bool {
+        self.is_metered() && self.provisioning() != Provisioning::Sparse
+    }
+
+    pub fn provisioning(&self) -> Provisioning {
+        self.class.layout.as_ref().map_or(Provisioning::Thick, |layout| layout.provisioning)
+    }
+
+    /// The size of the volume that the driver makes for a request.
+    pub fn round(&self, bytes: u64, block: bool) -> u64 {
+        self.class.layout.as_ref().map_or(bytes, |layout| layout.allocator.volume_size(bytes, block))
+    }
+
+    /// What a request takes from a pool.
+    pub fn cost(&self, bytes: u64, block: bool) -> u64 {
+        let size = self.round(bytes, block);
+        let footprint = self.class.layout.as_ref().map_or(size, |layout| layout.allocator.footprint(size));
+        let bytes = self.policy.multiplier.times(footprint.into());
+        let thick = self.provisioning() == Provisioning::Thick;
+        u64::try_from(if thick { bytes } else { self.policy.thin_overcommit.divide(bytes) }).unwrap_or(u64::MAX)
+    }
+
+    pub fn lag(&self, figure: Option<&Figure>) -> Duration {
+        self.policy.lag.or(figure.map(|figure| figure.lag)).unwrap_or(LONGEST_LAG)
+    }
+
+    pub fn restores_in_place(&self) -> bool {
+        let by_driver = self.class.layout.as_ref().is_some_and(|layout| layout.restores_in_place);
+        self.policy.restores_in_place.unwrap_or(by_driver)
+    }
+
+    /// Whether its parameters allow a pool, of the driver's own source or of capacity objects.
+    pub fn allows(&self, pool: &PoolEntry) -> bool {
+        let by_driver = |layout: &Layout| layout.source == pool.key.source && layout.allocator.allows(pool.group());
+        pool.class().map_or_else(|| self.class.layout.as_ref().is_some_and(by_driver), |it| *it == self.class.name)
+    }
+
+    /// Which of a node's pools a volume may be in. `taken` is the one that the driver says it chose.
+    pub(super) fn choose(&self, pools: &[(PoolId, &PoolEntry)], taken: Option<&Name>) -> PoolIds {
+        let layout = self.class.layout.as_ref();
+        let own = pools.iter().filter(|(_, pool)| layout.is_some_and(|layout| layout.source == pool.key.source));
+        let mut own = own.filter_map(|(id, pool)| Some((*id, *pool, pool.figure()?))).peekable();
+        let Some(layout) = layout.filter(|_| own.peek().is_some()) else {
+            // Overlapping segments describe the same disk, so only one counts. Without a figure it keeps its volumes.
+            let allowed = pools.iter().filter(|(_, pool)| self.allows(pool));
+            return allowed.min_by_key(|(_, pool)| pool.figure().is_none()).map(|(id, _)| *id).into_iter().collect();
+        };
+        let allowed = own.filter(|(_, pool, _)| taken.map_or_else(|| self.allows(pool), |it| it == pool.group()));
+        let (ids, allowed): (PoolIds, Vec<_>) =
+            allowed.map(|(id, pool, figure)| (id, (&pool.key.name, figure))).unzip();
+        layout.allocator.pick(&allowed).into_iter().filter_map(|position| ids.get(position).copied()).collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! Whether a volume's data is on one node's own disks. No single sign settles it, and without proof no volume is lost.
+
+use super::classes::ClassEntry;
+use super::nodes::Reach;
+use super::objects::Index;
+use super::storage::{Locality, VolumeEntry};
+use crate::placement::model::{Backing, Claim, Key, Name, Site, Volume};
+
+/// Proof that a volume's data was on a node that has left the cluster.
+pub struct LostVolume<'a> {
+    pub claim: &'a Key,
+    pub volume: &'a Name,
+    pub bytes: u64,
+}
+
+/// What a new volume requires of a node's figure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FigureRule {
+    /// A node without a figure is refused.
+    Required,
+    /// A node without a figure passes, as the volume may be made elsewhere.
+    IfReported,
+    /// So does one with a pool of no size at all.
+    UnlessDiskless,
+}
+
+impl Index {
+    pub(super) fn weigh_locality(&self, volume: &Volume, reach: Reach) -> Locality {
+        let class = self.class_of_volume(volume);
+        let configured = volume.class.as_ref().and_then(|name| self.policies.of(name).local);
+        let Some(site) = volume.site.as_ref().filter(|site| site.is_narrow()) else { return Locality::Unproved };
+        let (known_local, driver) = match &volume.backing {
+            Backing::Csi { driver, known_local, .. } => (*known_local, self.csi_driver(driver)),
+            Backing::Network => (Some(false), None),
+            Backing::Path | Backing::Unstated => (class.is_some_and(|it| it.class.known_local).then_some(true), None),
+        };
+        if configured.or(known_local) == Some(false) || matches!(reach, Reach::Several(_)) {
+            return Locality::Unproved;
+        }
+        let vouched_for = configured.or(known_local) == Some(true);
+        let by_name = self.names_nodes(site);
+        let is_path = volume.backing == Backing::Path;
+        let on_own_disks = vouched_for || (by_name && (is_path || driver.is_some_and(|it| !it.attaches)));
+        // Several nodes may have replicas, or may all mount one share.
+        let is_single = |key: &Name| vouched_for || self.nodes.is_node_key(key);
+        if on_own_disks && site.terms().len() == 1 && site.always_lists(|it| it.values.len() == 1 && is_single(&it.key))
+        {
+            Locality::Local
+        } else if vouched_for || by_name || is_path {
+            Locality::Tied
+        } else {
+            Locality::Unproved
+        }
+    }
+
+    /// What is known of the volumes that the class makes.
+    pub fn locality_of(&self, entry: &ClassEntry) -> Locality {
+        let name = &entry.class.name;
+        let tied = || self.volumes.tied_in(name);
+        let reports_by_node = || {
+            let mut pools = self.pools.of_class(name);
+            self.csi_driver(&entry.class.provisioner).is_some_and(|it| !it.attaches)
+                && pools.any(|pool| self.names_nodes(&pool.key.site))
+        };
+        match entry.policy.local {
+            Some(true) => Locality::Local,
+            Some(false) => Locality::Unproved,
+            None if entry.class.known_local || reports_by_node() => Locality::Local,
+            None if tied().any(|volume| volume.locality == Locality::Local) => Locality::Local,
+            None if tied().next().is_some() => Locality::Tied,
+            None => Locality::Unproved,
+        }
+    }
+
+    pub fn figure_rule(&self, entry: &ClassEntry) -> FigureRule {
+        match self.csi_driver(&entry.class.provisioner) {
+            _ if entry.evidence.has_tied_volumes || self.locality_of(entry) == Locality::Local => FigureRule::Required,
+            // The scheduler refuses a node without room for such a driver by itself.
+            Some(driver) if driver.checks_capacity => FigureRule::Required,
+            Some(driver) if driver.attaches => FigureRule::UnlessDiskless,
+            _ => FigureRule::IfReported,
+        }
+    }
+
+    pub fn lost_volume<'a>(&'a self, claim: &'a Claim) -> Option<LostVolume<'a>> {
+        let (_, entry) = self.volumes.of_claim(claim).filter(|(_, entry)| self.is_lost(entry, Some(claim)))?;
+        let lost = LostVolume { claim: &claim.key, volume: &entry.volume.name, bytes: entry.volume.bytes };
+        self.class_of(claim).is_some_and(ClassEntry::is_managed).then_some(lost)
+    }
+
+    /// A node that has only lost the driver's label, as when it registers again, still has its disks.
+    pub(super) fn is_lost(&self, entry: &VolumeEntry, claim: Option<&Claim>) -> bool {
+        let listed = entry.volume.site.iter().flat_map(Site::requirements).flat_map(|it| &it.values);
+        let noted = claim.into_iter().flat_map(|it| it.selected.iter().chain(it.record.as_ref().map(|it| &it.node)));
+        let is_unreachable = entry.locality == Locality::Local && entry.reach == Reach::Nowhere;
+        is_unreachable && !listed.chain(noted).any(|name| self.nodes.has_one_called(name))
+    }
+
+    fn names_nodes(&self, site: &Site) -> bool {
+        site.always_lists(|it| self.nodes.is_node_key(&it.key))
+    }
+}

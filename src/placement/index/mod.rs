@@ -1,0 +1,27 @@
+//! What exists in the cluster now, and look-ups over it.
+
+mod changes;
+mod classes;
+mod derive;
+mod locality;
+mod nodes;
+mod objects;
+mod origins;
+mod outdated;
+mod pods;
+mod pools;
+mod storage;
+mod update;
+mod views;
+
+pub use changes::{Changes, Event};
+pub use classes::ClassEntry;
+pub use locality::{FigureRule, LostVolume};
+pub use nodes::{NodeEntry, NodeId, NodeSet, Reach};
+pub use objects::Index;
+pub use origins::SourceNode;
+pub use outdated::{ClaimRead, Found};
+pub use pools::{PoolEntry, PoolId, PoolIds};
+pub use storage::{ClaimEntry, ClaimId, Locality, VolumeEntry, VolumeId};
+pub use update::Listed;
+pub use views::View;

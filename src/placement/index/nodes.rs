@@ -1,0 +1,133 @@
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+use compact_str::CompactString;
+
+use super::pools::{PoolId, PoolIds};
+use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Site};
+use crate::placement::store::{Entry, Id, IdSet, Table, Tag};
+
+static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".into());
+
+pub type NodeId = Id<NodeEntry>;
+pub type NodeSet = IdSet<NodeEntry>;
+
+pub struct NodeEntry {
+    pub node: Node,
+    /// The pools whose site contains the node.
+    pub pools: PoolIds,
+    /// For each class that has any, those of them that a new volume may go to.
+    pub(super) choices: Vec<(Name, PoolIds)>,
+    /// How many of the pools have a figure.
+    pub(super) reported: usize,
+}
+
+impl NodeEntry {
+    pub fn pools_for(&self, class: &Name) -> &[PoolId] {
+        self.choices.iter().find(|(own, _)| own == class).map_or(&[], |(_, pools)| pools)
+    }
+}
+
+impl Entry for NodeEntry {
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        Tag::of_labels(None, &self.node.labels)
+    }
+}
+
+/// The known nodes of a site.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    Nowhere,
+    One(NodeId),
+    /// Holds the first of them.
+    Several(NodeId),
+}
+
+#[derive(Default)]
+pub struct Nodes {
+    pub(super) table: Table<NodeEntry>,
+    /// By text, so that the thousands of names in a request need not be interned.
+    ids: Map<CompactString, NodeId>,
+    /// By label key, how many nodes have it, and how many of those have their own name as its value.
+    keys: Map<Name, (isize, isize)>,
+}
+
+impl Deref for Nodes {
+    type Target = Table<NodeEntry>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.table
+    }
+}
+
+impl Nodes {
+    pub fn id(&self, name: &str) -> Option<NodeId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn ids(&self, names: &[impl AsRef<str>]) -> Vec<Option<NodeId>> {
+        names.iter().map(|name| self.id(name.as_ref())).collect()
+    }
+
+    pub fn find(&self, name: &str) -> Option<&NodeEntry> {
+        self.get(self.id(name)?)
+    }
+
+    pub fn within(&self, site: &Site) -> impl Iterator<Item = NodeId> {
+        self.tagged_any(Tag::of_site(site)).filter(|(_, it)| site.contains(&it.node.labels)).map(|(id, _)| id)
+    }
+
+    pub fn labelled(&self, key: &Name, value: &Name) -> impl Iterator<Item = NodeId> {
+        let candidates = self.tagged(Tag::of_label(None, Some((key, value))));
+        candidates.filter(move |(_, it)| it.node.labels.get(key) == Some(value)).map(|(id, _)| id)
+    }
+
+    pub fn reach(&self, site: &Site) -> Reach {
+        let mut nodes = self.within(site);
+        match (nodes.next(), nodes.next()) {
+            (None, _) => Reach::Nowhere,
+            (Some(only), None) => Reach::One(only),
+            (Some(first), Some(_)) => Reach::Several(first),
+        }
+    }
+
+    pub(super) fn has_one_called(&self, name: &Name) -> bool {
+        self.id(name).is_some() || self.labelled(&HOSTNAME, name).next().is_some()
+    }
+
+    /// Whether a label names nodes. Unique values are not enough: a rack may have one node.
+    pub(super) fn is_node_key(&self, key: &Name) -> bool {
+        *key == *NODE_NAME || *key == *HOSTNAME || self.keys.get(key).is_some_and(|(all, named)| all == named)
+    }
+
+    /// `None` removes the node. Returns its former labels, which are empty if it is new.
+    pub(super) fn set(&mut self, name: &Name, node: Option<Node>) -> Labels {
+        let former = match (self.id(name), node) {
+            (Some(id), Some(node)) => self.table.edit(id, |entry| std::mem::replace(&mut entry.node, node)),
+            (None, Some(node)) => {
+                let id = self.table.insert(NodeEntry { node, pools: PoolIds::new(), choices: Vec::new(), reported: 0 });
+                self.ids.insert((**name).into(), id);
+                None
+            }
+            (_, None) => self.ids.remove(&**name).and_then(|id| self.table.remove(id)).map(|entry| entry.node),
+        };
+        former.map(|node| node.labels).unwrap_or_default()
+    }
+
+    /// Takes a node's change of labels, and returns the keys that started or stopped naming nodes.
+    pub(super) fn relabel(&mut self, old: &Labels, new: &Labels) -> Vec<Name> {
+        let before: Vec<_> = old.iter().chain(new.iter()).map(|(key, _)| (key, self.is_node_key(key))).collect();
+        for (labels, change) in [(old, -1), (new, 1)] {
+            let names = [labels.get(&NODE_NAME), labels.get(&HOSTNAME)];
+            for (key, value) in labels.iter() {
+                let (all, named) = self.keys.entry(key.clone()).or_default();
+                *all += change;
+                *named += if names.contains(&Some(value)) { change } else { 0 };
+                if *all == 0 {
+                    self.keys.remove(key);
+                }
+            }
+        }
+        before.into_iter().filter(|(key, was)| self.is_node_key(key) != *was).map(|(key, _)| key.clone()).collect()
+    }
+}

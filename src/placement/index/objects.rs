@@ -1,0 +1,225 @@
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::changes::Changes;
+use super::classes::ClassEntry;
+use super::nodes::{NodeId, Nodes, Reach};
+use super::outdated::Outdated;
+use super::pods::Pods;
+use super::pools::{PoolEntry, PoolIds};
+use super::storage::{ClaimEntry, ClaimId, VolumeEntry};
+use super::views::{View, Views};
+use crate::placement::model::{
+    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, NAMESPACE_NAME, Name, Node, Object, Pod,
+    Policies, PoolKey, Selector, Site, Time, Uid, Volume, kinds,
+};
+use crate::placement::store::Table;
+
+#[derive(Default)]
+pub struct Index {
+    pub(super) policies: Policies,
+    pub(super) views: Views,
+    pub(super) nodes: Nodes,
+    pub(super) pods: Pods,
+    pub(super) classes: BTreeMap<Name, ClassEntry>,
+    pub(super) claims: Table<ClaimEntry>,
+    pub(super) volumes: Table<VolumeEntry>,
+    pub(super) pools: Table<PoolEntry>,
+    /// Small objects that are kept as they come, and a marker for each one that could not be decoded.
+    pub(super) others: BTreeMap<Kind, BTreeMap<Key, Object>>,
+    pub(super) unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
+    pub(super) outdated: Outdated,
+    /// Nothing is derived until every essential kind has been listed once.
+    pub(super) started: bool,
+    pub(super) stale_nodes: BTreeSet<NodeId>,
+    pub(super) changes: Changes,
+}
+
+impl Index {
+    pub fn new(policies: Policies) -> Self {
+        Self { policies, ..Self::default() }
+    }
+
+    pub fn policies(&self) -> &Policies {
+        &self.policies
+    }
+
+    pub fn views(&self) -> &Views {
+        &self.views
+    }
+
+    pub fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
+    pub fn pods(&self) -> &Pods {
+        &self.pods
+    }
+
+    pub fn classes(&self) -> &BTreeMap<Name, ClassEntry> {
+        &self.classes
+    }
+
+    pub fn claims(&self) -> &Table<ClaimEntry> {
+        &self.claims
+    }
+
+    pub fn volumes(&self) -> &Table<VolumeEntry> {
+        &self.volumes
+    }
+
+    pub fn pools(&self) -> &Table<PoolEntry> {
+        &self.pools
+    }
+
+    pub fn outdated(&self) -> &Outdated {
+        &self.outdated
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.started
+    }
+
+    pub(super) fn other(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.others.get(kind)?.get(key)
+    }
+
+    pub(super) fn all_of(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
+        self.others.get(kind).into_iter().flatten()
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = (&Name, &Labels)> {
+        let all = self.all_of(kinds::NAMESPACES);
+        all.filter_map(|(key, it)| if let Object::Namespace(labels) = it { Some((&key.name, labels)) } else { None })
+    }
+
+    /// One that has not been seen has at least the label that the API server gives them all.
+    pub fn labels_of_namespace(&self, name: &Name) -> Labels {
+        match self.other(kinds::NAMESPACES, &Key::global(name.clone())) {
+            Some(Object::Namespace(labels)) => labels.clone(),
+            _ => Labels::from_iter([(NAMESPACE_NAME, name.clone())]),
+        }
+    }
+
+    pub fn csi_driver(&self, name: &Name) -> Option<CsiDriver> {
+        let found = self.other(kinds::CSI_DRIVERS, &Key::global(name.clone()));
+        if let Some(Object::Driver(driver)) = found { Some(*driver) } else { None }
+    }
+
+    pub fn drivers_that_check_capacity(&self) -> impl Iterator<Item = &Name> {
+        let all = self.all_of(kinds::CSI_DRIVERS);
+        all.filter(|(_, it)| matches!(it, Object::Driver(driver) if driver.checks_capacity)).map(|(key, _)| &key.name)
+    }
+
+    pub fn unreadable(&self) -> impl Iterator<Item = &(Kind, Key)> {
+        self.unreadable.keys()
+    }
+
+    /// Whether Berth's copy of a claim is known not to be the cluster's.
+    pub fn distrusts(&self, claim: &Key) -> bool {
+        self.outdated.contains(claim) || self.unreadable.contains_key(&(kinds::CLAIMS, claim.clone()))
+    }
+
+    /// The nodes with a pinned claim whose size cannot be read.
+    pub fn obscured_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.unreadable.iter().filter_map(|((_, claim), pinned)| {
+            let (uid, node) = pinned.as_ref()?;
+            self.nodes.id(node).filter(|_| self.volumes.naming(claim).all(|(_, it)| it.volume.claim_uid != Some(*uid)))
+        })
+    }
+
+    /// `None` stands for the default class.
+    pub fn class_named(&self, name: Option<&Name>) -> Option<&ClassEntry> {
+        let defaults = || self.classes.values().filter(|entry| entry.class.is_default);
+        name.map_or_else(|| defaults().min_by_key(|entry| Reverse(entry.class.created)), |name| self.classes.get(name))
+    }
+
+    pub fn class_of(&self, claim: &Claim) -> Option<&ClassEntry> {
+        match (&claim.spec.class, &claim.volume) {
+            (None, Some(volume)) => self.class_of_volume(&self.volumes.find(volume)?.volume),
+            (class, _) => self.class_named(class.as_ref()),
+        }
+    }
+
+    pub fn class_of_volume(&self, volume: &Volume) -> Option<&ClassEntry> {
+        self.classes.get(volume.class.as_ref()?)
+    }
+
+    pub fn claims_of<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a ClaimEntry> {
+        pod.claim_keys().filter_map(|key| self.claims.find(&key))
+    }
+
+    pub fn claim_of(&self, volume: &Volume) -> Option<(ClaimId, &ClaimEntry)> {
+        self.claims.candidate_for(volume).filter(|(_, ClaimEntry { claim, .. })| {
+            let is_its = || self.volumes.of_claim(claim).is_some_and(|(_, own)| own.volume.name == volume.name);
+            volume.claim_uid == Some(claim.uid) || (!volume.is_released() && is_its())
+        })
+    }
+
+    pub fn home_of(&self, entry: &ClaimEntry) -> Option<&Node> {
+        Some(&self.nodes.get(entry.home()?)?.node)
+    }
+
+    /// The nodes that can use the claim's volume, if it has one that says so.
+    pub fn site_of(&self, claim: &Claim) -> Option<&Site> {
+        self.volumes.of_claim(claim)?.1.volume.site.as_ref()
+    }
+
+    /// A pin to a node that is gone is about to be removed, and does not count.
+    pub fn is_placed(&self, claim: &Claim) -> bool {
+        let is_pinned = claim.selected.as_ref().is_some_and(|node| self.nodes.id(node).is_some());
+        claim.volume.is_some() || is_pinned || self.volumes.of_claim(claim).is_some()
+    }
+
+    /// The pools that a volume of a metered class may be in.
+    pub fn pools_holding(&self, entry: &VolumeEntry, class: &ClassEntry) -> PoolIds {
+        let taken = match &entry.volume.backing {
+            Backing::Csi { driver, pool, .. } if *driver == class.class.provisioner => pool.as_ref(),
+            Backing::Unstated => None,
+            Backing::Csi { .. } | Backing::Path | Backing::Network => return PoolIds::new(),
+        };
+        match entry.reach {
+            Reach::One(node) | Reach::Several(node) => {
+                let pools = self.nodes.get(node).into_iter().flat_map(|node| &node.pools);
+                class.choose(&Vec::from_iter(pools.filter_map(|id| Some((*id, self.pools.get(*id)?)))), taken)
+            }
+            // Without node affinity it can only be in a pool that every node shares.
+            Reach::Nowhere if entry.volume.site.is_none() => {
+                let (site, name) = (Site::from_iter([Selector::default()]), class.class.name.clone());
+                self.pools.id(&PoolKey { source: CAPACITY_OBJECTS.clone(), site, name }).into_iter().collect()
+            }
+            Reach::Nowhere => PoolIds::new(),
+        }
+    }
+
+    /// A kind that must be heard from before anything can be said about the class's space.
+    pub fn stale_source(&self, entry: &ClassEntry, now: Time) -> Option<Kind> {
+        let own = entry.class.layout.as_ref().map(|it| it.kind).filter(|kind| self.views.get(kind) != View::Absent);
+        let unknown = own.is_none() && !self.views.was_ever_whole(kinds::CAPACITIES);
+        let capacities = (entry.evidence.has_capacity_objects || unknown).then_some(kinds::CAPACITIES);
+        own.into_iter().chain(capacities).find(|kind| !self.views.is_fresh(kind, now))
+    }
+
+    /// The kinds that keep Berth from being ready.
+    pub fn unready(&self, now: Time) -> Vec<Kind> {
+        let of_classes = self.classes.values().filter_map(|entry| Some(entry.class.layout.as_ref()?.kind));
+        let needed: BTreeSet<Kind> =
+            kinds::ESSENTIAL.into_iter().chain([kinds::CAPACITIES]).chain(of_classes).collect();
+        let blocks = |kind: &Kind| {
+            self.views.get(kind) == View::Unlisted || (needed.contains(kind) && !self.views.is_fresh(kind, now))
+        };
+        self.views.iter().map(|(kind, _)| kind).filter(blocks).collect()
+    }
+
+    /// The claims to read before the pod is filtered, each with its UID as Berth has it.
+    pub fn claims_to_confirm(&self, pod: &Pod) -> Vec<(Key, Option<Uid>)> {
+        let to_confirm = |claim: &ClaimUse| {
+            let key = pod.key.sibling(&claim.name);
+            match self.claims.find(&key) {
+                Some(entry) => entry.home().is_some().then_some((key, Some(entry.claim.uid))),
+                None => (claim.template.is_none() && self.started).then_some((key, None)),
+            }
+        };
+        pod.claims.iter().filter_map(to_confirm).collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! Claims and volumes, and which belong together.
+
+use super::nodes::{NodeId, Reach};
+use crate::placement::model::{Claim, Key, Name, Record, Time, Volume};
+use crate::placement::store::{Entry, Id, Keyed, Table, Tag};
+
+pub type ClaimId = Id<ClaimEntry>;
+pub type VolumeId = Id<VolumeEntry>;
+
+const ADRIFT: &str = "adrift";
+const AVAILABLE: &str = "available";
+const TIED: &str = "tied";
+
+pub struct ClaimEntry {
+    pub claim: Claim,
+    pub whereabouts: Whereabouts,
+    /// When Berth saw it get its node, and when its request last grew, if it saw that happen.
+    pub pinned_at: Option<Time>,
+    pub grown_at: Option<Time>,
+    /// The resource version that Berth's last record gave it.
+    pub(super) recorded_version: u64,
+    pub(super) had_volume: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Whereabouts {
+    /// The node on which its volume is yet to be made.
+    pub pin: Option<NodeId>,
+    /// The node of its pin or volume, if that is Berth's business.
+    pub home: Option<NodeId>,
+    /// Its pin or its tied volume is on no known node.
+    pub adrift: bool,
+}
+
+impl ClaimEntry {
+    pub(super) fn new(claim: Claim) -> Self {
+        let whereabouts = Whereabouts::default();
+        Self { claim, whereabouts, pinned_at: None, grown_at: None, recorded_version: 0, had_volume: false }
+    }
+
+    pub fn home(&self) -> Option<NodeId> {
+        self.whereabouts.home
+    }
+
+    /// A record survives its claim's removal from a node, so it counts only while the claim has one.
+    pub fn record(&self) -> Option<&Record> {
+        let has_node = self.claim.selected.is_some() || self.claim.volume.is_some() || self.had_volume;
+        self.claim.record.as_deref().filter(|_| has_node)
+    }
+
+    /// The newest resource version that Berth knows of, or 0.
+    pub fn version(&self) -> u64 {
+        self.claim.version.max(self.recorded_version)
+    }
+}
+
+impl Entry for ClaimEntry {
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        let Claim { key, selected, volume, owner, .. } = &self.claim;
+        let names = volume.iter().chain(selected.as_ref().filter(|_| !self.had_volume)).map(Tag::of);
+        let others = [
+            Some(Tag::of(key)),
+            owner.as_ref().map(|it| Tag::of(it.uid)),
+            self.whereabouts.adrift.then(|| Tag::of(ADRIFT)),
+        ];
+        names.chain(others.into_iter().flatten())
+    }
+}
+
+impl Keyed for ClaimEntry {
+    type Key = Key;
+
+    fn key(&self) -> &Key {
+        &self.claim.key
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Locality {
+    /// Nothing shows that it belongs to a node.
+    Unproved,
+    /// Only certain nodes may use it, by their names. Its data may still be elsewhere.
+    Tied,
+    /// Its data is on one node's own disks.
+    Local,
+}
+
+pub struct VolumeEntry {
+    pub volume: Volume,
+    pub reach: Reach,
+    pub locality: Locality,
+    /// When it got its present size.
+    pub sized_at: Time,
+}
+
+impl VolumeEntry {
+    /// Whether only one node can use it, or none any more.
+    pub fn is_tied(&self) -> bool {
+        self.locality >= Locality::Tied
+    }
+
+    pub fn home(&self) -> Option<NodeId> {
+        if let (Reach::One(node), true) = (self.reach, self.is_tied()) { Some(node) } else { None }
+    }
+}
+
+impl Entry for VolumeEntry {
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        let Volume { name, class, claim, site, .. } = &self.volume;
+        let in_class = |role, applies: bool| class.as_ref().filter(|_| applies).map(|class| Tag::of((role, class)));
+        let own = [
+            Some(Tag::of(name)),
+            claim.as_ref().map(Tag::of),
+            in_class(AVAILABLE, self.volume.is_available()),
+            in_class(TIED, self.is_tied()),
+        ];
+        own.into_iter().flatten().chain(site.iter().flat_map(Tag::of_site))
+    }
+}
+
+impl Keyed for VolumeEntry {
+    type Key = Name;
+
+    fn key(&self) -> &Name {
+        &self.volume.name
+    }
+}
+
+impl Table<ClaimEntry> {
+    pub fn adrift(&self) -> impl Iterator<Item = &ClaimEntry> {
+        self.tagged(Tag::of(ADRIFT)).map(|(_, entry)| entry).filter(|entry| entry.whereabouts.adrift)
+    }
+
+    /// A claim that names the volume, whether or not the volume names it.
+    pub fn naming(&self, volume: &Name) -> Option<(ClaimId, &ClaimEntry)> {
+        self.tagged(Tag::of(volume)).find(|(_, entry)| entry.claim.volume.as_ref() == Some(volume))
+    }
+
+    /// The claim that may have the volume, whichever of the two names the other.
+    pub(super) fn candidate_for(&self, volume: &Volume) -> Option<(ClaimId, &ClaimEntry)> {
+        volume.claim.as_ref().map_or_else(|| self.naming(&volume.name), |key| self.entry(key))
+    }
+}
+
+impl Table<VolumeEntry> {
+    pub fn of_claim(&self, claim: &Claim) -> Option<(VolumeId, &VolumeEntry)> {
+        if let Some(name) = &claim.volume {
+            return self.entry(name);
+        }
+        // The PV controller binds a volume that is kept for a claim by name at once, whatever its class and labels.
+        let is_kept =
+            |it: &Volume| it.claim_uid.is_none() && !it.is_released() && !it.terminating && it.suits(&claim.spec);
+        let usable =
+            self.naming(&claim.key).filter(|(_, it)| it.volume.claim_uid == Some(claim.uid) || is_kept(&it.volume));
+        usable.min_by_key(|(_, it)| (it.volume.claim_uid.is_none(), &it.volume.name))
+    }
+
+    pub(super) fn naming<'a>(&'a self, claim: &Key) -> impl Iterator<Item = (VolumeId, &'a VolumeEntry)> {
+        self.tagged(Tag::of(claim)).filter(move |(_, entry)| entry.volume.claim.as_ref() == Some(claim))
+    }
+
+    pub fn available_in<'a>(&'a self, class: &Name) -> impl Iterator<Item = (VolumeId, &'a VolumeEntry)> {
+        self.in_class(AVAILABLE, class).filter(|(_, entry)| entry.volume.is_available())
+    }
+
+    pub(super) fn tied_in<'a>(&'a self, class: &Name) -> impl Iterator<Item = &'a VolumeEntry> {
+        self.in_class(TIED, class).map(|(_, entry)| entry).filter(|entry| entry.is_tied())
+    }
+
+    fn in_class<'a>(&'a self, role: &str, class: &Name) -> impl Iterator<Item = (VolumeId, &'a VolumeEntry)> {
+        self.tagged(Tag::of((role, class))).filter(move |(_, entry)| entry.volume.class.as_ref() == Some(class))
+    }
+}

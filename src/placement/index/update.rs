@@ -1,0 +1,281 @@
+//! Takes objects in and out, and notes what must be derived afresh for that.
+
+use super::changes::Event;
+use super::classes::{ClassEntry, Evidence};
+use super::nodes::Reach;
+use super::objects::Index;
+use super::outdated::{ClaimRead, Outdated};
+use super::pods::Fingerprint;
+use super::pools::{PoolEntry, PoolId};
+use super::storage::{ClaimEntry, ClaimId, Locality, VolumeEntry};
+use super::views::View;
+use crate::placement::model::durations::VIEW_SKEW;
+use crate::placement::model::{
+    Backing, Claim, Class, Figure, Key, Kind, Name, Node, Object, Pod, Record, Report, Site, Time, Uid, Volume, kinds,
+};
+use crate::placement::store::Tag;
+
+/// The objects that one list had. A hash set would take three times the memory while it grows.
+#[derive(Default)]
+pub struct Listed(Vec<Fingerprint>);
+
+impl Listed {
+    pub fn insert(&mut self, key: &Key) {
+        self.0.push(key.into());
+    }
+}
+
+impl Index {
+    pub fn put(&mut self, kind: Kind, key: Key, object: Object, now: Time) {
+        if !self.unreadable.is_empty() {
+            self.unreadable.remove(&(kind, key.clone()));
+        }
+        match object {
+            Object::Node(node, reports) => {
+                self.set_node(&key.name, Some(node));
+                self.set_reports(kind, &key, reports);
+            }
+            Object::Class(class) => self.set_class(key.name, Some(class)),
+            Object::Pod(pod) => self.set_pod(&key, Some(pod)),
+            Object::Claim(claim) => self.put_claim(claim, now),
+            Object::Volume(volume) => self.put_volume(volume, now),
+            Object::Reports(reports) => self.set_reports(kind, &key, reports),
+            Object::Namespace(_) | Object::Lineage(_) | Object::Driver(_) => self.set_other(kind, key, Some(object)),
+            // Its last good version stands, except for figures: an old one could pass for free space.
+            Object::Unreadable { pinned } => {
+                self.set_reports(kind, &key, Vec::new());
+                self.unreadable.insert((kind, key), pinned);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key) {
+        match kind {
+            kinds::NODES => self.set_node(&key.name, None),
+            kinds::CLASSES => self.set_class(key.name.clone(), None),
+            kinds::PODS => self.set_pod(key, None),
+            kinds::CLAIMS => self.remove_claim(key),
+            kinds::VOLUMES => self.remove_volume(&key.name),
+            _ => self.set_other(kind, key.clone(), None),
+        }
+        self.set_reports(kind, key, Vec::new());
+        self.unreadable.remove(&(kind, key.clone()));
+    }
+
+    /// Ends a list: objects that were deleted while nobody watched get no event of their own.
+    pub fn retain(&mut self, kind: Kind, Listed(mut listed): Listed) {
+        listed.sort_unstable();
+        let is_listed = |fingerprint| listed.binary_search(&fingerprint).is_ok();
+        let global = |name: &Name| Key::global(name.clone());
+        let own: Box<dyn Iterator<Item = Key>> = match kind {
+            kinds::NODES => Box::new(self.nodes.values().map(|it| global(&it.node.name))),
+            kinds::CLASSES => Box::new(self.classes.keys().map(global)),
+            kinds::PODS => Box::new(self.pods.values().map(|it| it.key.clone())),
+            kinds::CLAIMS => Box::new(self.claims.values().map(|it| it.claim.key.clone())),
+            kinds::VOLUMES => Box::new(self.volumes.values().map(|it| global(&it.volume.name))),
+            _ => Box::new(self.all_of(kind).map(|(key, _)| key.clone())),
+        };
+        let reporters = self.pools.values().filter(|it| it.kind == kind).flat_map(|it| &it.reports).map(|(key, _)| key);
+        let unreadable = self.unreadable.keys().filter(|(own, _)| *own == kind).map(|(_, key)| key);
+        let all = own.chain(reporters.chain(unreadable).cloned());
+        for key in std::collections::BTreeSet::from_iter(all.filter(|key| !is_listed(key.into()))) {
+            self.remove(kind, &key);
+        }
+        match kind {
+            kinds::CLAIMS => self.outdated = Outdated::default(),
+            kinds::PODS => {
+                self.pods.retain_claimless(is_listed).into_iter().for_each(|uid| self.touch_claims(Tag::of(uid)))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn set_view(&mut self, kind: Kind, view: View, now: Time) {
+        let was_absent = self.views.get(kind) == View::Absent;
+        self.views.set(kind, view, now);
+        if was_absent != (view == View::Absent) {
+            Vec::from_iter(self.classes.keys().cloned()).iter().for_each(|class| self.weigh_evidence(class));
+        }
+    }
+
+    /// Takes the result of reading a claim. `expected` is the UID that Berth had before.
+    pub fn confirm(&mut self, read: ClaimRead, expected: Option<Uid>, now: Time) {
+        let own = self.claims.find(&read.claim).map(|entry| &entry.claim);
+        self.outdated.compare(read, own, expected, now);
+    }
+
+    /// Berth's own record, before the watch shows it.
+    pub fn note_record(&mut self, id: ClaimId, record: Record, version: u64) {
+        self.claims.edit(id, |entry| {
+            if entry.claim.version <= version {
+                (entry.claim.record, entry.recorded_version) = (Some(Box::new(record)), version);
+            }
+        });
+    }
+
+    /// For a pool without a figure, once nothing is allocated in it.
+    pub fn drop_pool(&mut self, id: PoolId) {
+        if let Some(pool) = self.pools.remove(id) {
+            self.touch_site(&pool.key, true);
+        }
+    }
+
+    fn set_other(&mut self, kind: Kind, key: Key, object: Option<Object>) {
+        let (name, all) = (key.name.clone(), self.others.entry(kind).or_default());
+        match object {
+            Some(object) => all.insert(key, object),
+            None => all.remove(&key),
+        };
+        if kind == kinds::CSI_DRIVERS {
+            self.touch_volumes_where(|it| matches!(&it.backing, Backing::Csi { driver, .. } if *driver == name));
+        }
+    }
+
+    fn set_node(&mut self, name: &Name, node: Option<Node>) {
+        let new = node.as_ref().map(|node| node.labels.clone()).unwrap_or_default();
+        let old = self.nodes.set(name, node);
+        if old != new {
+            self.stale_nodes.extend(self.nodes.id(name));
+            let nominated =
+                self.pods.iter().take_while(|_| self.started).filter(|(_, it)| it.nominated() == Some(name));
+            self.changes.events.extend(nominated.map(|(id, _)| Event::Pod(id)));
+            [&old, &new].into_iter().for_each(|labels| self.touch_near(labels));
+            // One node's labels can change what a key says of every volume that has it.
+            for key in self.nodes.relabel(&old, &new) {
+                self.touch_volumes_where(|it| it.site.iter().flat_map(Site::requirements).any(|it| it.key == key));
+            }
+        }
+    }
+
+    fn set_class(&mut self, name: Name, class: Option<Class>) {
+        if self.classes.get(&name).map(|entry| &entry.class) == class.as_ref() {
+            return;
+        }
+        let policy = self.policies.of(&name).clone();
+        match class {
+            Some(class) => {
+                self.classes.insert(name.clone(), ClassEntry { class, policy, evidence: Evidence::default() })
+            }
+            None => self.classes.remove(&name),
+        };
+        self.weigh_evidence(&name);
+        self.touch_class(&name);
+        self.stale_nodes.extend(self.nodes.iter().map(|(id, _)| id));
+        let allowed = self.pools.iter().filter(|(_, pool)| self.classes.get(&name).is_some_and(|it| it.allows(pool)));
+        self.changes.events.extend(allowed.map(|(id, _)| Event::Pool(id)));
+    }
+
+    fn set_reports(&mut self, kind: Kind, from: &Key, reports: Vec<Report>) {
+        let mut withdrawn = self.pools.reported_by(kind, from);
+        for Report { pool: key, figure } in reports {
+            let id =
+                self.pools.id(&key).unwrap_or_else(|| self.pools.insert(PoolEntry { key, kind, reports: Vec::new() }));
+            withdrawn.retain(|other| *other != id);
+            self.set_figure(id, from, Some(figure));
+        }
+        withdrawn.into_iter().for_each(|id| self.set_figure(id, from, None));
+    }
+
+    fn set_figure(&mut self, id: PoolId, from: &Key, figure: Option<Figure>) {
+        let change = self.pools.edit(id, |pool| {
+            let before = pool.figure().cloned();
+            pool.reports.retain(|(source, _)| source != from);
+            pool.reports.reserve_exact(1);
+            pool.reports.extend(figure.map(|figure| (from.clone(), figure)));
+            (before.as_ref() != pool.figure()).then(|| (pool.key.clone(), before.is_some() != pool.figure().is_some()))
+        });
+        if let Some((key, came_or_went)) = change.flatten() {
+            self.changes.events.push(Event::Pool(id));
+            self.touch_site(&key, came_or_went);
+        }
+    }
+
+    fn set_pod(&mut self, key: &Key, pod: Option<Pod>) {
+        if pod.is_some() && self.pods.find(key) == pod.as_ref() {
+            return;
+        }
+        let old = self.pods.take(key);
+        for version in old.iter().chain(&pod) {
+            self.touch_claims(Tag::of(version.uid));
+            version.claim_keys().for_each(|claim| self.touch_claims(Tag::of(claim)));
+        }
+        let uid = pod.as_ref().map(|pod| pod.uid);
+        let id = pod.and_then(|pod| self.pods.insert(pod));
+        let gone = old.filter(|old| Some(old.uid) != uid || (id.is_none() && old.node.is_none()));
+        self.changes
+            .events
+            .extend(gone.map(|old| Event::PodGone(old.key, old.uid)).into_iter().chain(id.map(Event::Pod)));
+    }
+
+    fn put_claim(&mut self, mut claim: Claim, now: Time) {
+        claim.record.take_if(|record| record.is_postdated(now));
+        if self.claims.find(&claim.key).is_some_and(|old| old.claim.uid != claim.uid) {
+            self.remove_claim(&claim.key);
+        }
+        self.outdated.resolve(&claim.key, Some(&claim));
+        let Some(id) = self.claims.id(&claim.key) else {
+            self.changes.claims.insert(self.claims.insert(ClaimEntry::new(claim)));
+            return;
+        };
+        let watching = self.views.is_fresh(kinds::CLAIMS, now);
+        let unpinned = self.claims.edit(id, |entry| {
+            if (1..entry.recorded_version).contains(&claim.version) {
+                claim.record = entry.claim.record.take();
+            }
+            if claim.spec.bytes > entry.claim.spec.bytes && watching {
+                // The figure may have answered the request before this watch showed it.
+                entry.grown_at = Some(now - VIEW_SKEW);
+            }
+            let is_unpinned = claim.selected != entry.claim.selected && claim.volume.is_none();
+            entry.claim = claim;
+            let node = entry.whereabouts.pin.take_if(|_| is_unpinned)?;
+            Some(Event::Unpinned { claim: id, node, pinned_at: entry.pinned_at.take() })
+        });
+        self.changes.events.extend(unpinned.flatten());
+        self.changes.claims.insert(id);
+    }
+
+    fn remove_claim(&mut self, key: &Key) {
+        self.outdated.resolve(key, None);
+        if let Some((id, entry)) = self.claims.id(key).and_then(|id| Some((id, self.claims.remove(id)?))) {
+            self.changes.volumes.extend(self.volumes.of_claim(&entry.claim).map(|(id, _)| id));
+            self.changes.events.push(Event::ClaimGone(id, Box::new(entry.claim)));
+        }
+    }
+
+    fn put_volume(&mut self, volume: Volume, now: Time) {
+        let id = match self.volumes.entry(&volume.name) {
+            Some((_, old)) if old.volume == volume => return,
+            Some((id, _)) => {
+                let former = self.volumes.edit(id, |entry| {
+                    entry.sized_at = if volume.bytes > entry.volume.bytes { now } else { entry.sized_at };
+                    std::mem::replace(&mut entry.volume, volume)
+                });
+                former.iter().for_each(|former| self.touch_what_had(former));
+                id
+            }
+            None => {
+                let sized_at = match volume.claim {
+                    // Nobody provisioned it for a claim, so its bytes were on the disk before it.
+                    None => Time::LONG_AGO,
+                    Some(_) if self.views.is_fresh(kinds::VOLUMES, now) => now,
+                    Some(_) => volume.created.min(now),
+                };
+                self.volumes.insert(VolumeEntry {
+                    volume,
+                    reach: Reach::Nowhere,
+                    locality: Locality::Unproved,
+                    sized_at,
+                })
+            }
+        };
+        self.changes.volumes.insert(id);
+    }
+
+    fn remove_volume(&mut self, name: &Name) {
+        if let Some((id, entry)) = self.volumes.id(name).and_then(|id| Some((id, self.volumes.remove(id)?))) {
+            self.changes.events.push(Event::VolumeGone(id));
+            self.touch_what_had(&entry.volume);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+use std::collections::BTreeMap;
+
+use crate::placement::model::{Kind, Time, kinds};
+
+/// How far Berth's copy of one kind can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum View {
+    Unlisted,
+    /// Whole, but not yet shown to follow changes.
+    Listed,
+    Current {
+        until: Time,
+    },
+    Stale,
+    /// The cluster does not serve the kind.
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Watch {
+    view: View,
+    ever_whole: bool,
+    confirmed_at: Time,
+}
+
+/// A kind that was never mentioned is absent.
+#[derive(Debug)]
+pub struct Views(BTreeMap<Kind, Watch>);
+
+impl Default for Views {
+    fn default() -> Self {
+        let entry = Watch { view: View::Unlisted, ever_whole: false, confirmed_at: Time::LONG_AGO };
+        Self(kinds::ESSENTIAL.into_iter().map(|kind| (kind, entry)).collect())
+    }
+}
+
+impl Views {
+    pub(super) fn set(&mut self, kind: Kind, view: View, now: Time) {
+        let entry = self.0.entry(kind).or_insert(Watch { view, ever_whole: false, confirmed_at: now });
+        entry.view = view;
+        if !matches!(view, View::Unlisted | View::Stale) {
+            entry.ever_whole = true;
+            entry.confirmed_at = now;
+        } else if entry.confirmed_at == Time::LONG_AGO {
+            entry.confirmed_at = now;
+        }
+    }
+
+    pub fn get(&self, kind: Kind) -> View {
+        self.0.get(kind).map_or(View::Absent, |entry| entry.view)
+    }
+
+    pub fn is_fresh(&self, kind: Kind, now: Time) -> bool {
+        match self.get(kind) {
+            View::Current { until } => now < until,
+            view => view == View::Absent,
+        }
+    }
+
+    /// Good enough to measure pools by, though not yet to decide by.
+    pub fn is_whole(&self, kind: Kind, now: Time) -> bool {
+        self.get(kind) == View::Listed || self.is_fresh(kind, now)
+    }
+
+    pub fn stale_essential(&self, now: Time) -> Option<Kind> {
+        kinds::ESSENTIAL.into_iter().find(|kind| !self.is_fresh(kind, now))
+    }
+
+    pub fn essentials_are_whole(&self, now: Time) -> bool {
+        kinds::ESSENTIAL.iter().all(|kind| self.is_whole(kind, now))
+    }
+
+    pub fn was_ever_whole(&self, kind: Kind) -> bool {
+        self.0.get(kind).is_none_or(|entry| entry.ever_whole)
+    }
+
+    /// Each kind, with the time at which it was last known to be right.
+    pub fn iter(&self) -> impl Iterator<Item = (Kind, Time)> {
+        self.0.iter().map(|(kind, entry)| (*kind, entry.confirmed_at))
+    }
+}

@@ -1,0 +1,94 @@
+//! Pod anti-affinity against neighbours, in both directions.
+
+use std::collections::BTreeSet;
+
+use super::neighbours::{Domains, Neighbours};
+use crate::placement::index::Index;
+use crate::placement::model::{Labels, Name, Node, Pod, Set, Term};
+use crate::placement::reservations::{Phase, Reservation};
+
+impl<'a> Neighbours<'a> {
+    /// For each domain that the pod must keep out of, the first neighbour that is the cause.
+    pub fn bars(&self, pod: &'a Pod) -> Domains<&'a Reservation> {
+        let mut bars = Domains::default();
+        self.for_each_conflict(
+            pod,
+            |term| term.weight.is_none(),
+            |other, term, node| {
+                if other.binds(pod, self.facts.now) {
+                    bars.update(&term.topology_key, node, || other, |_| {});
+                }
+            },
+        );
+        bars
+    }
+
+    /// Adds the weights of preferred terms, and of required ones that no longer bind. Bound pods are left to the scheduler.
+    pub fn add_aversions(&self, pod: &'a Pod, penalties: &mut Domains<u64>) {
+        const OF_REQUIRED_TERM: u8 = 100;
+        let mut counted = Set::default();
+        self.for_each_conflict(
+            pod,
+            |_| true,
+            |other, term, node| {
+                if !matches!(other.phase, Phase::Bound(_))
+                    && !other.is_own(pod)
+                    && counted.insert((other.pod.uid, std::ptr::from_ref(term)))
+                {
+                    penalties.update(
+                        &term.topology_key,
+                        node,
+                        || 0,
+                        |sum| *sum += u64::from(term.weight.unwrap_or(OF_REQUIRED_TERM)),
+                    );
+                }
+            },
+        );
+    }
+
+    fn for_each_conflict(
+        &self,
+        pod: &'a Pod,
+        wanted: fn(&&Term) -> bool,
+        mut visit: impl FnMut(&'a Reservation, &Term, &Node),
+    ) {
+        let (index, home) = (self.facts.index, &pod.key.namespace);
+        let mut visit = |other, term| self.node_of(other).into_iter().for_each(|node| visit(other, term, node));
+        for term in pod.rules.anti_affinity.iter().filter(wanted) {
+            let selected =
+                namespaces_of(index, term, home).into_iter().flat_map(|it| self.selected_by(it, &term.selector));
+            selected.for_each(|other| visit(other, term));
+        }
+        for other in self.facts.reservations.stand_ins_wary_of(pod).chain(self.settled.iter().copied()) {
+            let terms = other.pod.anti_affinity.iter().filter(wanted).filter(|_| other.reaches(home));
+            terms
+                .filter(|term| selects(index, term, &other.claim.namespace, home, &pod.labels))
+                .for_each(|term| visit(other, term));
+        }
+    }
+}
+
+/// The topology keys of the required terms by which either pod selects the other.
+pub fn repelling_keys<'a>(index: &'a Index, a: &'a Pod, b: &'a Pod) -> impl Iterator<Item = &'a Name> {
+    [(a, b), (b, a)].into_iter().flat_map(move |(owner, other)| {
+        let required = owner.rules.anti_affinity.iter().filter(|term| term.weight.is_none());
+        let selecting =
+            required.filter(|term| selects(index, term, &owner.key.namespace, &other.key.namespace, &other.labels));
+        selecting.map(|term| &term.topology_key)
+    })
+}
+
+/// Whether a term of a pod in the namespace `owner` selects a pod.
+pub fn selects(index: &Index, term: &Term, owner: &Name, namespace: &Name, labels: &Labels) -> bool {
+    let by_selector =
+        || term.namespace_selector.as_ref().is_some_and(|it| it.matches(&index.labels_of_namespace(namespace)));
+    let covered =
+        if term.stays_at_home() { owner == namespace } else { term.namespaces.contains(namespace) || by_selector() };
+    covered && term.selector.matches(labels)
+}
+
+fn namespaces_of<'a>(index: &'a Index, term: &'a Term, owner: &'a Name) -> BTreeSet<&'a Name> {
+    let selected =
+        term.namespace_selector.iter().flat_map(|it| index.namespaces().filter(|(_, labels)| it.matches(labels)));
+    term.namespaces.iter().chain(selected.map(|(name, _)| name)).chain(term.stays_at_home().then_some(owner)).collect()
+}

@@ -1,0 +1,13 @@
+use crate::placement::capacity::Capacity;
+use crate::placement::index::Index;
+use crate::placement::model::Time;
+use crate::placement::reservations::Reservations;
+
+/// All that a judgement may go by.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub index: &'a Index,
+    pub reservations: &'a Reservations,
+    pub capacity: &'a Capacity,
+    pub now: Time,
+}

@@ -1,0 +1,170 @@
+//! One pod's question, prepared once and then put to each node. Every verb and every explanation goes through here.
+
+use itertools::Itertools;
+
+use super::demand::{Demand, Doubt, Tie};
+use super::facts::Facts;
+use super::holds::{Holds, Outlook};
+use super::neighbours::{Domains, Neighbours};
+use super::promises::Promises;
+use super::refusal::Refusal;
+use super::scores::first_best;
+use super::space::{Space, Takes, add_takes};
+use super::spread::SpreadCheck;
+use crate::placement::index::{NodeId, NodeSet};
+use crate::placement::model::{Name, Node, Pod, Time, Uid};
+use crate::placement::reservations::{Offer, Phase, Reservation};
+use crate::quantity::human;
+
+pub enum Opening<'a> {
+    /// The pod has no local claim, and passes everywhere.
+    NotLocal,
+    Undecided(Doubt),
+    Ready(Box<Inquiry<'a>>),
+}
+
+pub struct Inquiry<'a> {
+    pub space: Space<'a>,
+    pub ties: Vec<Tie>,
+    pub(super) facts: Facts<'a>,
+    pub(super) pod: &'a Pod,
+    pub(super) at_home: bool,
+    pub(super) spreads: Vec<SpreadCheck<'a>>,
+    bars: Domains<&'a Reservation>,
+    barred: NodeSet,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn open(facts: Facts<'a>, pod: &'a Pod) -> Opening<'a> {
+        Self::prepare(facts, pod, false, &[])
+    }
+
+    /// Asks as if all of the pod's local volumes had yet to be made, and the supposed placements had happened.
+    pub fn afresh(facts: Facts<'a>, pod: &'a Pod, supposed: &'a [Reservation]) -> Opening<'a> {
+        Self::prepare(facts, pod, true, supposed)
+    }
+
+    fn prepare(facts: Facts<'a>, pod: &'a Pod, afresh: bool, supposed: &'a [Reservation]) -> Opening<'a> {
+        let Demand { needs, ties, at_home } = match Demand::of(facts, pod, afresh) {
+            Ok(demand) if demand.needs.is_empty() && demand.ties.is_empty() => return Opening::NotLocal,
+            Ok(demand) => demand,
+            Err(doubt) => return Opening::Undecided(doubt),
+        };
+        let mut promises =
+            if needs.is_empty() { Promises::default() } else { Promises::against(facts, pod, at_home, true) };
+        let holds = supposed.iter().filter_map(Reservation::offer).flat_map(|offer| &offer.holds);
+        promises.add(Outlook::WithoutNominations, holds.cloned(), pod);
+        let neighbours = Neighbours { facts, settled: promises.settled.into_iter().chain(supposed).collect() };
+        let (bars, spreads) =
+            if at_home { Default::default() } else { (neighbours.bars(pod), neighbours.spread_checks(pod)) };
+        let nodes = facts.index.nodes();
+        let barred = nodes.set_of(Domains::labels(&bars).flat_map(|(key, value)| nodes.labelled(key, value)));
+        let space = Space::new(facts, needs, Holds::new(promises.holds));
+        Opening::Ready(Box::new(Self { space, ties, facts, pod, at_home, spreads, bars, barred }))
+    }
+
+    pub fn judge(&self, node: NodeId) -> Result<(), Refusal> {
+        self.judge_evicting(node, &[])
+    }
+
+    pub fn judge_evicting(&self, node: NodeId, victims: &[Uid]) -> Result<(), Refusal> {
+        self.judge_taking(node, victims, &mut Takes::new())
+    }
+
+    pub(super) fn judge_taking(&self, id: NodeId, victims: &[Uid], takes: &mut Takes) -> Result<(), Refusal> {
+        let entry = self.facts.index.nodes().get(id).ok_or(Refusal::UnknownNode)?;
+        if let Some(position) = self.ties.iter().position(|tie| tie.node.as_ref().is_none_or(|(home, _)| *home != id)) {
+            return Err(Refusal::Tied(position));
+        }
+        if self.barred.contains(id) {
+            return Err(Refusal::AntiAffinity);
+        }
+        if let Some(check) = self.spreads.iter().find(|check| !check.allows(&entry.node, victims)) {
+            return Err(Refusal::Spread(check.position));
+        }
+        self.space.judge((id, entry), victims, takes)
+    }
+
+    /// The topology key of the rule that keeps the pod from a node, and a neighbour that is the cause.
+    pub fn barred_by<'b>(&'b self, node: &'b Node) -> Option<(&'b Name, &'b Reservation)> {
+        self.bars.around(node).next().map(|(key, it)| (key, *it)).or_else(|| {
+            let check = self.spreads.iter().find(|check| !check.allows(node, &[]))?;
+            Some((&check.constraint.topology_key, check.example_near(node)?))
+        })
+    }
+
+    /// Of the nodes that pass.
+    pub fn best_for_space(&self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+        let mut takes = Takes::new();
+        let score = |id| Some((id, self.space.score((id, self.facts.index.nodes().get(id)?), &mut takes)?));
+        first_best(nodes.filter(|id| self.judge(*id).is_ok()).filter_map(score))
+    }
+
+    /// A placement that has not happened, for asking what would fit after it.
+    pub fn suppose(&self, node: NodeId) -> Reservation {
+        Reservation::in_flight(self.pod, Phase::Chosen(node, self.offer_of(node)), Time::NEVER)
+    }
+
+    pub(super) fn empty_offer(&self) -> Box<Offer> {
+        Offer::new(self.pod, self.facts.index.nodes().set_of([]), self.space.empty_holds(), self.facts.now)
+    }
+
+    /// Adds the node to the offer if it passes.
+    #[inline]
+    pub(super) fn offer(
+        &self,
+        offer: &mut Offer,
+        node: NodeId,
+        victims: &[Uid],
+        takes: &mut Takes,
+    ) -> Result<(), Refusal> {
+        self.judge_taking(node, victims, takes)?;
+        add_takes(&mut offer.holds, takes);
+        offer.nodes.insert(node);
+        Ok(())
+    }
+
+    pub(super) fn offer_of(&self, node: NodeId) -> Box<Offer> {
+        let mut offer = self.empty_offer();
+        let _refused = self.offer(&mut offer, node, &[], &mut Takes::new());
+        offer
+    }
+
+    /// The scheduler groups reasons by their text, so this names the pod's need and never a node's own figures.
+    pub fn reason(&self, refusal: Refusal) -> String {
+        let needs = &self.space.needs;
+        let claim = |position: usize| needs.get(position).map_or("", |need| &need.claim.name);
+        let class = |position: usize| needs.get(position).map_or("", |need| &need.class.class.name);
+        let wanted = || {
+            let sizes = needs.iter().filter(|need| need.class.is_metered()).map(|need| {
+                format!("{} of class {} (claim {})", human(need.bytes().into()), need.class.class.name, need.claim.name)
+            });
+            let at_source = self.ties.iter().any(|tie| tie.by_origin);
+            format!("{}{}", { sizes }.join(" plus "), if at_source { " on the node that holds the source" } else { "" })
+        };
+        match refusal {
+            Refusal::Undecided => "cannot decide yet".into(),
+            Refusal::UnknownNode => "the node is not known".into(),
+            Refusal::Tied(position) => self.ties.get(position).map(ToString::to_string).unwrap_or_default(),
+            Refusal::NoFigure(position) => format!("no usable capacity is reported for class {}", class(position)),
+            Refusal::TooLarge(position) => {
+                format!("claim {} is above the driver's maximum volume size", claim(position))
+            }
+            Refusal::DriverRefused(position) => {
+                format!("the driver has refused as much as claim {} needs, for lack of space", claim(position))
+            }
+            Refusal::NoSlots => format!("the volume limit leaves no room for {}", wanted()),
+            Refusal::NoSpace => format!("not enough free space for {}", wanted()),
+            Refusal::Reserved => format!("the space for {} is kept for a nominated pod", wanted()),
+            Refusal::Offered { .. } => format!("the space for {} is on offer to another pod", wanted()),
+            Refusal::Freeing => format!("the space for {} is still being freed", wanted()),
+            Refusal::AntiAffinity => "pod anti-affinity with a pod whose volume is here".into(),
+            Refusal::Spread(position) => {
+                let key = self.pod.rules.spread.get(position).map_or("", |spread| &spread.topology_key);
+                format!("topology spread over {key}, counting pods by their volumes")
+            }
+            Refusal::Unlocated => "cannot decide yet: a related pod's node is not known yet".into(),
+            Refusal::NotChosen => "another node was chosen for this member of a gang".into(),
+        }
+    }
+}

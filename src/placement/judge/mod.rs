@@ -1,0 +1,26 @@
+//! Whether a pod may go to a node, and if not, why. It keeps no state.
+
+mod anti_affinity;
+mod demand;
+mod facts;
+mod holds;
+mod inquiry;
+mod neighbours;
+mod node_order;
+mod packing;
+mod promises;
+mod refusal;
+mod scores;
+mod space;
+mod spread;
+mod verbs;
+
+pub use anti_affinity::{repelling_keys, selects};
+pub use demand::{Doubt, Need};
+pub use facts::Facts;
+pub use holds::{Holds, Outlook};
+pub use inquiry::{Inquiry, Opening};
+pub use refusal::Refusal;
+pub use scores::scores;
+pub use space::Space;
+pub use verbs::{Candidate, Filtered, Preempted, Request, VictimUids, Wait, filter, preempt};

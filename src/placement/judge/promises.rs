@@ -1,0 +1,82 @@
+//! Which reservations in flight count against a pod, and what they hold.
+
+use super::demand::Demand;
+use super::facts::Facts;
+use super::holds::{Holds, Outlook};
+use super::space::{Space, Takes, add_takes};
+use crate::placement::index::NodeId;
+use crate::placement::model::{Map, Pod, Uid};
+use crate::placement::reservations::{Hold, Phase, Reservation};
+
+#[derive(Default)]
+pub(super) struct Promises<'a> {
+    /// Each with the first outlook under which it is gone.
+    pub holds: Vec<(Outlook, Hold)>,
+    /// Of pods whose node is settled although no claim shows it yet.
+    pub settled: Vec<&'a Reservation>,
+}
+
+impl<'a> Promises<'a> {
+    /// `wide` includes offers that span several nodes. They weigh on all alike, so scores leave them out.
+    pub fn against(facts: Facts<'a>, pod: &Pod, at_home: bool, wide: bool) -> Self {
+        let (mut promises, index) = (Self::default(), facts.index);
+        let mut others = Vec::from_iter(facts.reservations.in_flight().map(|(_, it)| it));
+        let awaited = others.iter().find(|it| it.pod.uid == pod.uid && matches!(it.phase, Phase::AwaitingSpace(_)));
+        let own_node = pod.nominated().and_then(|name| index.nodes().id(name)).or(awaited.and_then(|it| it.node()));
+        others.retain(|it| it.pod.uid != pod.uid);
+        // A pod's bytes are held once on a node: by an offer, or else by a nomination.
+        others.sort_by_key(|it| (it.offer().is_none(), matches!(it.phase, Phase::HalfPlaced(_))));
+        let mut counted = Map::<Uid, Vec<&Reservation>>::default();
+        for other in others {
+            let earlier = counted.entry(other.pod.uid).or_default();
+            if let Some(offer) = other.offer() {
+                let gone =
+                    if other.is_closing(facts.now) { Outlook::AfterClosingOffers } else { Outlook::AfterAllOffers };
+                promises.add(gone, offer.holds.iter().filter(|_| wide || offer.nodes.count() == 1).cloned(), pod);
+                promises.settled.extend(other.node().map(|_| other));
+                earlier.push(other);
+                continue;
+            }
+            let current = index.pods().find(&other.pod_key()).filter(|it| it.uid == other.pod.uid);
+            let Some((current, node)) = current.zip(other.node()) else { continue };
+            // Two equals that are nominated to one node must not wait for each other: the first by name goes first.
+            let yields = current.priority == pod.priority && own_node == Some(node) && current.key > pod.key;
+            let (counts, gone) = match other.phase {
+                // Nor must two pods that can each go nowhere else.
+                Phase::HalfPlaced(_) => (!at_home, Outlook::AfterAllOffers),
+                Phase::AwaitingSpace(_) if current.nominated().is_some() => continue,
+                _ => (current.priority >= pod.priority && !yields, Outlook::WithoutNominations),
+            };
+            let is_nominee = gone == Outlook::WithoutNominations;
+            let Some(holds) = counts.then(|| holds_if_hopeful(facts, current, node, is_nominee)).flatten() else {
+                continue;
+            };
+            if earlier.iter().all(|it| it.offer().is_some_and(|offer| !offer.nodes.contains(node))) {
+                promises.add(gone, holds, pod);
+            }
+            promises.settled.extend(is_nominee.then_some(other));
+            earlier.push(other);
+        }
+        promises
+    }
+
+    /// Leaves out claims that the asking pod shares.
+    pub fn add(&mut self, gone: Outlook, holds: impl IntoIterator<Item = Hold>, asking: &Pod) {
+        self.holds.extend(holds.into_iter().filter(|hold| !asking.uses(&hold.claim)).map(|hold| (gone, hold)));
+    }
+}
+
+/// What a pod needs on a node, unless it has no hope of fitting there.
+fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicting: bool) -> Option<Vec<Hold>> {
+    let needs = Demand::of(facts, pod, false).ok().filter(|demand| !demand.needs.is_empty())?.needs;
+    let (space, entry) = (Space::new(facts, needs, Holds::default()), facts.index.nodes().get(node)?);
+    let allocations = facts.capacity.pools(&entry.pools).flat_map(|(_, pool)| &pool.allocations);
+    let users = allocations
+        .filter_map(|it| it.payer.claim(facts.index))
+        .flat_map(|it| facts.index.pods().users_of(&it.claim.key));
+    let leaving = Vec::from_iter(users.filter(|user| evicting && user.terminating).map(|it| it.uid));
+    let (mut holds, mut takes) = (space.empty_holds(), Takes::new());
+    space.fit((node, entry), Outlook::AfterFreeing, &leaving, &mut takes).ok()?;
+    add_takes(&mut holds, &takes);
+    Some(holds)
+}

@@ -1,0 +1,42 @@
+//! How well a pod would sit on each node.
+
+use super::demand::Demand;
+use super::facts::Facts;
+use super::holds::Holds;
+use super::neighbours::{Domains, Neighbours};
+use super::node_order::in_memory_order;
+use super::promises::Promises;
+use super::space::{Space, Takes};
+use crate::placement::index::NodeId;
+use crate::placement::model::Pod;
+
+/// Where the pod's rules prefer some nodes, they get this much of the scale and space gets the rest.
+const FOR_RULES: u64 = 7;
+
+/// From 0 to 10 for each node, or `None` for a pod that has no new local volume to place.
+pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<Vec<u8>> {
+    let demand = Demand::of(facts, pod, false).ok().filter(|demand| !demand.needs.is_empty())?;
+    let Promises { holds, settled } = Promises::against(facts, pod, demand.at_home, false);
+    let (neighbours, mut penalties) = (Neighbours { facts, settled }, Domains::default());
+    neighbours.add_aversions(pod, &mut penalties);
+    neighbours.add_crowding(pod, &mut penalties);
+    let (space, mut takes) = (Space::new(facts, demand.needs, Holds::new(holds)), Takes::new());
+    let mut ratings = vec![None; nodes.len()];
+    for (position, id) in in_memory_order(nodes) {
+        let entry = facts.index.nodes().get(id)?;
+        let penalty: u64 = penalties.around(&entry.node).map(|(_, weight)| weight).sum();
+        *ratings.get_mut(position)? = space.score((id, entry), &mut takes).map(|score| (score, penalty));
+    }
+    let all_penalties = || ratings.iter().flatten().map(|(_, penalty)| *penalty);
+    let (least, most) = (all_penalties().min().unwrap_or(0), all_penalties().max().unwrap_or(0));
+    let combine = |(space, penalty): (u8, u64)| match ((most - penalty) * FOR_RULES).checked_div(most - least) {
+        Some(rules) => (rules + (u64::from(space) * (10 - FOR_RULES) + 5) / 10) as u8,
+        None => space,
+    };
+    Some(ratings.iter().map(|rating| rating.map_or(0, combine)).collect())
+}
+
+/// The first of the nodes with the highest score.
+pub(super) fn first_best(scored: impl Iterator<Item = (NodeId, u8)>) -> Option<NodeId> {
+    scored.min_by_key(|(_, score)| std::cmp::Reverse(*score)).map(|(id, _)| id)
+}

@@ -1,0 +1,321 @@
+//! Whether all of a pod's new volumes fit on a node together.
+
+use std::cell::Cell;
+
+use smallvec::SmallVec;
+
+use super::demand::Need;
+use super::facts::Facts;
+use super::holds::{Holds, Outlook};
+use super::packing::{self, Bin, Item};
+use super::refusal::Refusal;
+use crate::placement::capacity::{Pool, Purpose, Stage};
+use crate::placement::index::{
+    ClaimEntry, ClassEntry, FigureRule, Index, NodeEntry, NodeId, PoolId, PoolIds, Reach, VolumeEntry, VolumeId,
+};
+use crate::placement::model::{Bytes, Map, Provisioning, Uid, Volume};
+use crate::placement::reservations::Hold;
+
+/// What one need would take on a node: an existing volume, bytes in one of some pools, or nothing.
+#[derive(Default)]
+pub(super) struct Take {
+    pub volume: Option<VolumeId>,
+    pub pools: PoolIds,
+}
+
+pub(super) type Takes = SmallVec<[Take; 4]>;
+type NodeRef<'a> = (NodeId, &'a NodeEntry);
+
+#[inline]
+pub(super) fn add_takes(holds: &mut [Hold], takes: &Takes) {
+    for (hold, take) in holds.iter_mut().zip(takes) {
+        hold.volumes.extend(take.volume);
+        hold.floating |= take.pools.len() > 1;
+        take.pools.iter().for_each(|pool| hold.pools.insert(*pool));
+    }
+}
+
+/// The available volumes that satisfy one need, by their only node if they have one.
+type Spares<'a> = Map<Option<NodeId>, Vec<(VolumeId, &'a Volume)>>;
+
+/// What a pool's summary says of a pod whose needs are all alike.
+struct Outcome {
+    pool: PoolId,
+    /// After the pod's needs, and all that is held.
+    left: Bytes,
+    size: Bytes,
+    /// No offer or deletion could make room.
+    hopeless: bool,
+}
+
+pub struct Space<'a> {
+    facts: Facts<'a>,
+    pub needs: Vec<Need<'a>>,
+    pub holds: Holds,
+    spares: Vec<Spares<'a>>,
+    obscured: Vec<NodeId>,
+    /// The class and sum of the needs, if they are thick volumes of one class and nothing else complicates them.
+    plain: Option<(&'a ClassEntry, Bytes)>,
+    search_budget: Cell<u32>,
+}
+
+impl<'a> Space<'a> {
+    pub fn new(facts: Facts<'a>, needs: Vec<Need<'a>>, holds: Holds) -> Self {
+        let spares = Vec::from_iter(needs.iter().map(|need| spares_for(facts.index, need)));
+        let obscured = Vec::from_iter(facts.index.obscured_nodes());
+        let is_plain = |class: &&ClassEntry| {
+            let is_alike =
+                |need: &Need<'_>| std::ptr::eq(need.class, *class) && need.figure_rule != FigureRule::UnlessDiskless;
+            let is_thick = class.is_metered() && class.provisioning() == Provisioning::Thick;
+            is_thick && needs.iter().all(is_alike) && spares.iter().all(Spares::is_empty) && obscured.is_empty()
+        };
+        let class = needs.first().map(|need| need.class).filter(is_plain);
+        let plain = class.map(|class| (class, needs.iter().map(|need| Bytes::from(need.cost)).sum()));
+        Self { facts, needs, holds, spares, obscured, plain, search_budget: Cell::new(packing::BUDGET) }
+    }
+
+    pub(super) fn empty_holds(&self) -> Vec<Hold> {
+        let hold = |need: &Need<'_>| {
+            let (bytes, pools) =
+                (if need.class.allocates() { need.cost } else { 0 }, self.facts.index.pools().set_of([]));
+            Hold { claim: need.claim.clone(), uid: need.uid, bytes, pools, volumes: Vec::new(), floating: false }
+        };
+        self.needs.iter().map(hold).collect()
+    }
+
+    /// The common case. It agrees with [`Self::fit`], or says nothing.
+    #[inline]
+    fn by_summary(&self, node: &NodeEntry) -> Option<Outcome> {
+        let (class, bytes) = self.plain?;
+        let &[pool] = node.pools_for(&class.class.name) else { return None };
+        let held = |pool| self.holds.on(self.facts.index, pool, Outlook::Now);
+        let (summary, own) = (self.facts.capacity.summary(pool)?, Some(held(pool)).filter(|it| !it.floating)?);
+        let held = Bytes::from(own.bytes) + summary.twin.map_or(0, |twin| held(twin).bytes.into());
+        let wanted = bytes + class.policy.headroom.of(summary.size.into());
+        let (left, hopeless) = (Bytes::from(summary.spare) - held - wanted, Bytes::from(summary.expected) < wanted);
+        Some(Outcome { pool, left, size: summary.size.into(), hopeless })
+    }
+
+    /// On a pass, `takes` says what each need would take.
+    pub(super) fn judge(&self, node: NodeRef<'_>, victims: &[Uid], takes: &mut Takes) -> Result<(), Refusal> {
+        match self.by_summary(node.1) {
+            Some(Outcome { pool, left: 0.., .. }) => {
+                takes.clear();
+                self.needs.iter().for_each(|_| takes.push(Take { volume: None, pools: smallvec::smallvec![pool] }));
+                return Ok(());
+            }
+            Some(Outcome { hopeless: true, .. }) if victims.is_empty() => return Err(Refusal::NoSpace),
+            _ => {}
+        }
+        let Err(refusal) = self.fit(node, Outlook::Now, victims, takes) else { return Ok(()) };
+        let mut fits = |outlook| self.fit(node, outlook, victims, takes).is_ok();
+        let hopes = [
+            (Outlook::AfterClosingOffers, Refusal::Offered { closing: true }),
+            (Outlook::AfterAllOffers, Refusal::Offered { closing: false }),
+            (Outlook::AfterFreeing, Refusal::Freeing),
+        ];
+        fits(Outlook::WithoutNominations).then_some(()).ok_or(refusal)?;
+        Err(hopes.into_iter().find(|(outlook, _)| fits(*outlook)).map_or(Refusal::Reserved, |(_, refusal)| refusal))
+    }
+
+    pub(super) fn fit(
+        &self,
+        node: NodeRef<'_>,
+        outlook: Outlook,
+        victims: &[Uid],
+        takes: &mut Takes,
+    ) -> Result<(), Refusal> {
+        takes.clear();
+        for position in 0..self.needs.len() {
+            let take = self.take(position, node, outlook, takes)?;
+            takes.push(take);
+        }
+        let paying = || self.needs.iter().zip(takes.iter()).enumerate().filter(|(_, (_, take))| !take.pools.is_empty());
+        let held = |id, outlook| self.holds.on(self.facts.index, id, outlook);
+        let mut driver_picks = false;
+        for (position, (need, take)) in paying() {
+            let only = self.facts.capacity.pools(&take.pools).next().filter(|_| take.pools.len() == 1);
+            let Some((id, pool)) =
+                only.filter(|(id, it)| !it.balance.has_floating_pins && !held(*id, Outlook::Now).floating)
+            else {
+                driver_picks = true;
+                continue;
+            };
+            let together =
+                paying().filter(|(_, (_, other))| other.pools.iter().any(|it| *it == id || pool.twins.contains(it)));
+            let (bytes, count) =
+                together.fold((0, 0), |sum, (_, (need, _))| (sum.0 + Bytes::from(need.cost), sum.1 + 1));
+            if self.available(id, need.class, outlook) + self.freed_by(victims, id, outlook) < bytes {
+                return Err(Refusal::NoSpace);
+            }
+            if pool.has_refused(&need.claim, &need.class.class.name, bytes.try_into().unwrap_or(u64::MAX)) {
+                return Err(Refusal::DriverRefused(position));
+            }
+            if pool.balance.slots.is_some_and(|slots| slots < count + held(id, outlook).volumes) {
+                return Err(Refusal::NoSlots);
+            }
+        }
+        if driver_picks && !self.fits_whatever_the_driver_picks(node.1, outlook, victims, takes) {
+            return Err(Refusal::NoSpace);
+        }
+        if self.obscured.contains(&node.0) && paying().next().is_some() { Err(Refusal::Undecided) } else { Ok(()) }
+    }
+
+    fn take(
+        &self,
+        position: usize,
+        (id, node): NodeRef<'_>,
+        outlook: Outlook,
+        earlier: &Takes,
+    ) -> Result<Take, Refusal> {
+        let Some(need) = self.needs.get(position).filter(|need| need.class.is_metered()) else {
+            return Ok(Take::default());
+        };
+        let spares =
+            self.spares.get(position).into_iter().flat_map(|it| [it.get(&Some(id)), it.get(&None)]).flatten().flatten();
+        let usable = spares.filter(|(id, volume)| {
+            let is_free = !self.holds.keep(*id, outlook) && earlier.iter().all(|take| take.volume != Some(*id));
+            is_free && volume.site.as_ref().is_none_or(|site| site.contains(&node.node.labels))
+        });
+        if let Some((volume, _)) = usable.min_by_key(|(_, volume)| volume.bytes) {
+            return Ok(Take { volume: Some(*volume), pools: PoolIds::new() });
+        }
+        let pools =
+            || self.facts.capacity.pools(node.pools_for(&need.class.class.name)).filter(|(_, it)| it.figure.is_some());
+        let is_made_elsewhere = match need.figure_rule {
+            FigureRule::Required => false,
+            FigureRule::IfReported => pools().next().is_none(),
+            FigureRule::UnlessDiskless => {
+                pools().all(|(_, pool)| pool.free() == Some(0) && pool.totals.committed() == 0)
+            }
+        };
+        let (mut take, mut refusal) = (Take::default(), Refusal::NoFigure(position));
+        for (id, pool) in pools().filter(|_| !is_made_elsewhere) {
+            let Some(figure) = pool.measured().filter(|figure| !figure.read_only) else { continue };
+            if figure.largest_volume.is_some_and(|largest| need.bytes() > largest) {
+                refusal = if need.cost > figure.free { Refusal::NoSpace } else { Refusal::TooLarge(position) };
+            } else if figure.slots == Some(0) {
+                refusal = Refusal::NoSlots;
+            } else if pool.has_refused(&need.claim, &need.class.class.name, need.cost) {
+                refusal = Refusal::DriverRefused(position);
+            } else {
+                take.pools.push(id);
+            }
+        }
+        if take.pools.is_empty() && !is_made_elsewhere { Err(refusal) } else { Ok(take) }
+    }
+
+    /// What a claim of the class may take from a pool.
+    pub fn available(&self, id: PoolId, class: &ClassEntry, outlook: Outlook) -> Bytes {
+        let Some(pool) = self.facts.capacity.pool(id) else { return 0 };
+        spare(pool, outlook) - self.held(id, outlook) - class.policy.headroom.of(pool.balance.size)
+    }
+
+    pub fn held(&self, id: PoolId, outlook: Outlook) -> Bytes {
+        let twins = self.facts.capacity.pool(id).into_iter().flat_map(|pool| &pool.twins);
+        twins.chain([&id]).map(|id| Bytes::from(self.holds.on(self.facts.index, *id, outlook).bytes)).sum()
+    }
+
+    /// Evicting a pod frees the volumes of the claims that it owns, and no others.
+    fn freed_by(&self, victims: &[Uid], id: PoolId, outlook: Outlook) -> Bytes {
+        let Facts { index, capacity, .. } = self.facts;
+        let goes = |ClaimEntry { claim, .. }: &ClaimEntry| {
+            claim.owner.as_ref().is_some_and(|owner| victims.contains(&owner.uid))
+                && index.pods().users_of(&claim.key).all(|pod| victims.contains(&pod.uid))
+        };
+        let freed_in = |(_, pool): (_, &Pool)| -> Bytes {
+            let erasable = pool.allocations.iter().filter(|it| {
+                let is_counted = outlook >= Outlook::AfterFreeing && it.is_leaving(pool.tallied_at);
+                it.volume().is_some_and(|volume| volume.ephemeral && !volume.retained) && !is_counted
+            });
+            erasable.filter(|it| it.payer.claim(index).is_some_and(goes)).map(|it| Bytes::from(it.bytes)).sum()
+        };
+        if victims.is_empty() { 0 } else { capacity.same_store(id).map(freed_in).sum() }
+    }
+
+    /// Where the driver chooses among pools, the outcome depends on the order in which it takes the waiting claims.
+    fn fits_whatever_the_driver_picks(
+        &self,
+        node: &NodeEntry,
+        outlook: Outlook,
+        victims: &[Uid],
+        takes: &Takes,
+    ) -> bool {
+        let capacity = self.facts.capacity;
+        let pins =
+            capacity.pools(&node.pools).flat_map(|(_, pool)| pool.parts()).filter(|(_, it, _)| *it == Purpose::Pin);
+        let pins = pins.map(|(it, _, bytes)| Item::theirs(bytes, capacity.pools_of(it.payer).into()));
+        let here = |hold: &Hold| {
+            Item::theirs(hold.bytes, node.pools.iter().copied().filter(|id| hold.pools.contains(*id)).collect())
+        };
+        let mut items = Vec::from_iter(pins.chain(self.holds.under(outlook).map(here)));
+        // Other pods' claims land before any victim has gone, so the room that it leaves cannot draw them away.
+        let victims = if items.iter().any(Item::has_choice) { &[] } else { victims };
+        let bin = |(id, pool): (PoolId, &Pool)| {
+            let figure = pool.figure.as_ref().filter(|figure| !figure.read_only)?;
+            let unpinned = spare(pool, outlook) + self.freed_by(victims, id, outlook) + pool.totals.pins;
+            let free = if outlook < Outlook::AfterFreeing && victims.is_empty() {
+                unpinned.min(figure.free.into())
+            } else {
+                unpinned
+            };
+            let pins = pool.allocations.iter().filter(|it| matches!(it.stage, Stage::Pinned { .. })).count() as u32;
+            let slots = figure.slots.zip(pool.balance.slots).map(|(published, left)| published.min(left + pins));
+            Some(Bin {
+                id,
+                free,
+                most: free.max(Bytes::from(figure.free) + pool.totals.leaving + pool.totals.erased),
+                slots,
+            })
+        };
+        for (need, take) in self.needs.iter().zip(takes).filter(|(_, take)| !take.pools.is_empty()) {
+            let headroom =
+                capacity.pools(&take.pools).map(|(_, pool)| need.class.policy.headroom.of(pool.balance.size));
+            items.push(Item::ours(need.cost, take.pools.clone(), headroom.collect()));
+        }
+        packing::always_fits(capacity.pools(&node.pools).filter_map(bin).collect(), items, &self.search_budget)
+    }
+
+    /// The least share of a pool that is left afterwards, in tenths; for a class that packs, the share that is used.
+    pub(super) fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<u8> {
+        match self.by_summary(node.1).zip(self.plain) {
+            Some((Outcome { left: left @ 0.., size, .. }, (class, _))) => return Some(rate(left, size, class)),
+            Some((Outcome { hopeless: true, .. }, _)) => return None,
+            _ => self.fit(node, Outlook::AfterAllOffers, &[], takes).ok()?,
+        }
+        let paying = || self.needs.iter().zip(takes.iter());
+        let score_of = |(need, take): (&Need<'_>, &Take)| {
+            let taken: Bytes =
+                paying().filter(|(_, other)| other.pools == take.pools).map(|(it, _)| Bytes::from(it.cost)).sum();
+            let pools = self.facts.capacity.pools(&take.pools);
+            let afterwards =
+                pools.map(|(id, pool)| (self.available(id, need.class, Outlook::Now) - taken, pool.balance.size));
+            afterwards.min_by_key(|(left, _)| (*left < 0, left.abs())).map(|(left, size)| rate(left, size, need.class))
+        };
+        // An existing volume costs no space, and nothing beats that.
+        let without_pools = if takes.iter().any(|it| it.volume.is_some()) { 10 } else { 0 };
+        Some(paying().filter_map(score_of).min().unwrap_or(without_pools))
+    }
+}
+
+fn spare(pool: &Pool, outlook: Outlook) -> Bytes {
+    if outlook >= Outlook::AfterFreeing { pool.balance.expected } else { pool.balance.spare }
+}
+
+fn rate(left: Bytes, size: Bytes, class: &ClassEntry) -> u8 {
+    let [left, size] = [left.max(0), size.max(1)].map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX) as f64);
+    let tenths = (left * 10.0 / size + 0.5).min(10.0) as u8;
+    if class.policy.packs { 10 - tenths } else { tenths }
+}
+
+fn spares_for<'a>(index: &'a Index, need: &Need<'_>) -> Spares<'a> {
+    let mut spares = Spares::default();
+    for (id, VolumeEntry { volume, reach, .. }) in
+        index.volumes().available_in(&need.class.class.name).take_while(|_| need.class.is_metered())
+    {
+        if volume.satisfies(need.spec) && index.claims().naming(&volume.name).is_none() {
+            spares.entry(if let Reach::One(node) = reach { Some(*node) } else { None }).or_default().push((id, volume));
+        }
+    }
+    spares
+}

@@ -1,0 +1,97 @@
+//! Every duration that the core decides by, with its reason. A source's own lag is in its driver's file.
+
+use std::time::Duration;
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+// Watches and clocks
+
+/// The most by which one kind's watch can trail another's before its view is declared stale.
+pub const VIEW_SKEW: Duration = seconds(15);
+/// A record may come from a Berth whose clock is this far ahead.
+pub const CLOCK_SKEW: Duration = seconds(10);
+
+// Requests
+
+/// The scheduler gives up after 5 s, and every other pod waits behind this one.
+pub const MAX_WAIT: Duration = millis(1500);
+/// The scheduler's watch is often a moment ahead of Berth's.
+pub const MAX_WAIT_FOR_WATCH: Duration = millis(300);
+
+// Reservations
+
+/// A scheduler that has chosen a node pins all of the pod's claims well within this time.
+pub const OFFER_LIFE: Duration = seconds(30);
+/// The scheduler's longest wait for a gang.
+pub const GANG_OFFER_LIFE: Duration = seconds(15 * 60);
+/// An offer from preempt only bridges the time until the nomination is seen.
+pub const PREEMPTION_OFFER_LIFE: Duration = seconds(3);
+/// Most offers close within this time, so filter waits for a younger one.
+pub const YOUNG_OFFER: Duration = seconds(1);
+/// The scheduler may still be pinning a pod's claims for a moment after the pod has gone or failed.
+pub const LATE_PIN: Duration = millis(700);
+/// After its pod has gone, how long the watch may take to show an ephemeral claim that came and went.
+pub const UNSEEN_CLAIM: Duration = seconds(5);
+/// Between reads of the claims of an offer that is over, which spares the API server.
+pub const REREAD: Duration = seconds(2);
+/// No scheduler restarts this fast, so for this long it still counts a pod that it has placed.
+pub const SCHEDULER_MEMORY: Duration = millis(250);
+/// The default of `absentPodHold`: enough for a node's reboot.
+pub const ABSENT_POD_HOLD: Duration = seconds(15 * 60);
+
+// Pools
+
+/// The longest of any source: for a pool that has lost its figure, and for a nominated pod's wait for erased space.
+pub const LONGEST_LAG: Duration = seconds(150);
+/// The provisioner goes on with a claim that has been deleted. With its default timeout and backoff, its fifth try
+/// starts within this time. Real drivers took up to 23 s.
+pub const LATE_VOLUME: Duration = seconds(60);
+/// How soon a pool is measured again when only open offers kept its size from falling.
+pub const REMEASURE: Duration = millis(500);
+/// The provisioner updates a segment's capacity objects one after the other, so twins differ for a moment.
+pub const STAGGER: Duration = seconds(5);
+/// The provisioner measures again after a refusal, and no second try should overtake that figure.
+pub const SHORTEST_REFUSAL: Duration = seconds(5);
+/// Foreign use can end without the figure ever moving, so a refused claim is tried again in the end.
+pub const LONGEST_REFUSAL: Duration = seconds(15 * 60);
+
+// Records
+
+/// Bind usually comes within this time, and writes the record then. A write to a pending claim is best avoided, as it
+/// makes the provisioner try again.
+pub const UNTIL_BIND: Duration = seconds(2);
+/// While pods are let through closer together than this, a write before bind would slow the scheduler down.
+pub const LULL: Duration = millis(500);
+/// So it waits for a lull, for the volume or for bind, but no longer than this.
+pub const THROUGH_BURST: Duration = seconds(30);
+/// Lets the Berth that placed a claim write first.
+pub const UNTIL_PEER: Duration = seconds(3);
+/// A claim is often deleted right after its pod, and then needs no new record.
+pub const UNTIL_SETTLED: Duration = millis(500);
+/// Records that nothing waits for, as when Berth is first installed, go out no faster than one in this time.
+pub const BETWEEN_RECORDS: Duration = millis(5);
+/// Doubles with each write to one claim in a row, as when they fail or somebody undoes them.
+pub const REWRITE_BACKOFF: Duration = millis(100);
+/// A claim that has been left alone for this long starts that backoff afresh.
+pub const BACKOFF_RESET: Duration = seconds(10);
+
+// Waking
+
+/// Between reviews of one refused pod, each of which judges all of its nodes.
+pub const BETWEEN_REVIEWS: Duration = millis(400);
+/// Whatever freed the pod has often woken the scheduler too, and a write in mid-attempt would fail that attempt.
+pub const CLAIM_WAKE_DELAY: Duration = millis(500);
+/// Each write to a claim makes the scheduler retry all refused pods.
+pub const BETWEEN_CLAIM_WAKES: Duration = seconds(1);
+/// A pod that the claim's change has brought back is filtered again within this time.
+pub const POD_WAKE_DELAY: Duration = seconds(3);
+/// Paces the writes to pods, of which thousands may be due at once.
+pub const BETWEEN_POD_WAKES: Duration = millis(50);
+/// A refused pod that the watch has not shown by now was never in the cluster.
+pub const UNSEEN_POD: Duration = seconds(60);

@@ -1,0 +1,20 @@
+/// A kind of object, named by its resource.
+pub type Kind = &'static str;
+
+pub mod kinds {
+    use super::Kind;
+
+    pub const NODES: Kind = "nodes";
+    pub const NAMESPACES: Kind = "namespaces";
+    pub const CLASSES: Kind = "storageclasses";
+    pub const PODS: Kind = "pods";
+    pub const CLAIMS: Kind = "persistentvolumeclaims";
+    pub const VOLUMES: Kind = "persistentvolumes";
+    pub const CSI_DRIVERS: Kind = "csidrivers";
+    pub const CAPACITIES: Kind = "csistoragecapacities";
+    pub const SNAPSHOTS: Kind = "volumesnapshots";
+    pub const SNAPSHOT_CONTENTS: Kind = "volumesnapshotcontents";
+
+    /// Without these, no decision about a local claim can be made.
+    pub const ESSENTIAL: [Kind; 6] = [NODES, NAMESPACES, CLASSES, PODS, CLAIMS, VOLUMES];
+}

@@ -1,0 +1,23 @@
+use super::capacity::Report;
+use super::labels::Labels;
+use super::names::{Name, Uid};
+use super::pod::{Node, Pod};
+use super::storage::{Claim, Class, CsiDriver, Lineage, Volume};
+
+/// What is kept of one object of the API.
+#[derive(Clone, Debug)]
+pub enum Object {
+    Node(Node, Vec<Report>),
+    Namespace(Labels),
+    Class(Class),
+    Pod(Pod),
+    Claim(Claim),
+    Volume(Volume),
+    Reports(Vec<Report>),
+    Lineage(Lineage),
+    Driver(CsiDriver),
+    /// It could not be decoded. For a claim, `pinned` is its UID and selected node.
+    Unreadable {
+        pinned: Option<(Uid, Name)>,
+    },
+}

@@ -1,0 +1,115 @@
+use super::offer::Offer;
+use super::reservation::{Lookup, Phase, Reservation, ReservationId};
+use super::tenancy::Tenancy;
+use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, PoolId};
+use crate::placement::model::durations::{GANG_OFFER_LIFE, LONGEST_LAG, OFFER_LIFE, PREEMPTION_OFFER_LIFE};
+use crate::placement::model::{Bytes, Name, Pod, Selector, Time, Uid};
+use crate::placement::store::{Column, Table, Tag, Timers};
+
+const MAX_OFFERS: usize = 4096;
+
+#[derive(Default)]
+pub struct Reservations {
+    pub(super) all: Table<Reservation>,
+    pub(super) tenancies: Column<ClaimEntry, Tenancy>,
+    pub(super) unheard: Timers<ClaimId>,
+}
+
+impl Reservations {
+    pub fn in_flight(&self) -> impl Iterator<Item = (ReservationId, &Reservation)> {
+        self.all.tagged(Tag::of(Lookup::InFlight)).filter(|(_, it)| !it.is_stand_in())
+    }
+
+    pub fn offers(&self) -> impl Iterator<Item = &Offer> {
+        self.in_flight().filter_map(|(_, it)| it.offer())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.offers().nth(MAX_OFFERS - 1).is_some()
+    }
+
+    /// The bytes that may have been pinned to a pool without Berth having heard.
+    pub fn offered_in(&self, pool: PoolId) -> Bytes {
+        let offers = self.in_flight().filter(|(_, it)| !matches!(it.phase, Phase::Preempting(_)));
+        let holds = offers.filter_map(|(_, it)| it.offer()).flat_map(|offer| &offer.holds);
+        holds.filter(|hold| hold.pools.contains(pool)).map(|hold| Bytes::from(hold.bytes)).sum()
+    }
+
+    pub fn stand_ins(&self) -> impl Iterator<Item = &Reservation> {
+        self.all.values().filter(|it| it.is_stand_in())
+    }
+
+    pub fn stand_ins_selected_by(&self, namespace: &Name, selector: &Selector) -> impl Iterator<Item = &Reservation> {
+        self.all.selected_by(namespace, selector)
+    }
+
+    /// A superset of the stand-ins with a term that selects the pod.
+    pub fn stand_ins_wary_of<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a Reservation> + use<'a> {
+        let tags = [Some(&pod.key.namespace), None].into_iter().flat_map(|scope| Tag::of_labels(scope, &pod.labels));
+        let found = self.all.tagged_any(tags.map(|tag| Tag::of(Lookup::Selecting(tag))));
+        found.map(|(_, it)| it).filter(|it| it.is_stand_in())
+    }
+
+    pub fn tenancy(&self, claim: ClaimId) -> Tenancy {
+        self.tenancies.get(claim).cloned().unwrap_or_default()
+    }
+
+    /// A gang's member must have been passed one node only.
+    pub fn offer(&mut self, index: &Index, offer: Box<Offer>) {
+        let only = index.nodes().members(&offer.nodes).next().filter(|_| offer.pod.is_in_gang());
+        let until = offer.made + if only.is_some() { GANG_OFFER_LIFE } else { OFFER_LIFE };
+        let mut reservation = Reservation::in_flight(&offer.pod.clone(), Phase::Offered(offer), until);
+        only.into_iter().for_each(|node| reservation.choose(index, node));
+        reservation.end_by(until);
+        self.all.insert(reservation);
+    }
+
+    pub fn offer_for_preemption(&mut self, offer: Box<Offer>) {
+        let (pod, now) = (offer.pod.clone(), offer.made);
+        self.supersede(pod.uid, now);
+        self.all.insert(Reservation::in_flight(&pod, Phase::Preempting(offer), now + PREEMPTION_OFFER_LIFE));
+    }
+
+    /// A new attempt at the pod shows that the earlier ones are over.
+    pub fn supersede(&mut self, pod: Uid, now: Time) {
+        self.retain_of(pod, |it| {
+            it.end_by(if it.offer().is_some() { now } else { Time::NEVER });
+            !matches!(it.phase, Phase::Preempting(_))
+        });
+    }
+
+    /// Takes filter's answer. `may_free` says whether it has passed no node, and refused this one only provisionally.
+    pub fn await_space(&mut self, index: &Index, pod: &Pod, may_free: impl Fn(NodeId) -> bool, now: Time) {
+        let mut nominated = pod.nominated().and_then(|name| index.nodes().id(name));
+        self.retain_of(pod.uid, |it| {
+            let Phase::AwaitingSpace(node) = it.phase else { return true };
+            nominated = None;
+            may_free(node)
+        });
+        if let Some(node) = nominated.filter(|node| may_free(*node)) {
+            self.all.insert(Reservation::in_flight(pod, Phase::AwaitingSpace(node), now + LONGEST_LAG));
+        }
+    }
+
+    pub fn bind(&mut self, index: &Index, pod: Uid, node: NodeId) {
+        self.retain_of(pod, |it| {
+            if it.offer().is_some_and(|offer| offer.nodes.contains(node)) {
+                it.choose(index, node);
+            }
+            true
+        });
+    }
+
+    /// Edits the pod's reservations that are in flight, and keeps those that pass.
+    pub(super) fn retain_of(&mut self, pod: Uid, mut keep: impl FnMut(&mut Reservation) -> bool) {
+        self.retain(Lookup::InFlightFor(pod), |it| it.is_stand_in() || it.pod.uid != pod || keep(it));
+    }
+
+    pub(super) fn retain(&mut self, lookup: Lookup<'_>, mut keep: impl FnMut(&mut Reservation) -> bool) {
+        for id in Vec::from_iter(self.all.tagged(Tag::of(lookup)).map(|(id, _)| id)) {
+            if self.all.edit(id, &mut keep) == Some(false) {
+                self.all.remove(id);
+            }
+        }
+    }
+}

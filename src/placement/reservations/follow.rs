@@ -1,0 +1,145 @@
+//! Moves reservations on as pods and claims change.
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use super::book::Reservations;
+use super::reservation::{Lookup, Phase, Reservation};
+use super::tenancy::present_users;
+use crate::placement::index::{ClaimEntry, ClaimId, Event, Index};
+use crate::placement::model::durations::{LATE_PIN, OFFER_LIFE, UNSEEN_CLAIM};
+use crate::placement::model::{Key, Map, Name, Pod, Term, Time, Uid};
+
+impl Reservations {
+    pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
+        match event {
+            Event::Pod(id) => index.pods().get(*id).into_iter().for_each(|pod| self.follow_pod(index, pod, now)),
+            Event::PodGone(_, uid) => self.retain_of(*uid, |it| {
+                it.end_by(now + LATE_PIN);
+                it.offer_mut().map(|offer| offer.unseen_until = now + UNSEEN_CLAIM).is_some()
+            }),
+            Event::Pinned(id) => {
+                // Time without a pod counts only from when the claim has its node.
+                self.tenancies.get_mut(*id).into_iter().for_each(|tenancy| tenancy.absent_since = None);
+                let users = index.claims().get(*id).into_iter().flat_map(|it| index.pods().users_of(&it.claim.key));
+                users.for_each(|pod| self.follow_half_placed(index, pod, Some(now + OFFER_LIFE)));
+            }
+            Event::Unpinned { claim, .. } => {
+                self.tenancies.get_mut(*claim).into_iter().for_each(|it| it.offered_at = None)
+            }
+            Event::ClaimGone(id, claim) => {
+                self.release(index, claim, None);
+                self.set_stand_ins(&claim.key, Vec::new());
+                self.tenancies.remove(*id);
+            }
+            Event::Started | Event::Pool(_) | Event::VolumeGone(_) => {}
+        }
+    }
+
+    fn follow_pod(&mut self, index: &Index, pod: &Pod, now: Time) {
+        let of_spread = pod.rules.spread.iter().filter_map(|constraint| constraint.selector.as_ref());
+        self.all.prepare_for(pod.rules.anti_affinity.iter().map(|term| &term.selector).chain(of_spread));
+        let id_of = |name: Option<&Name>| index.nodes().id(name?);
+        let (bound, nominated) = (id_of(pod.node.as_ref()), id_of(pod.nominated()));
+        let version = |pod: &Pod| pod.pending.as_ref().map_or(0, |pending| pending.version);
+        self.retain_of(pod.uid, |it| {
+            let Some(offer) = it.offer_mut() else {
+                return pod.awaits_node() && !matches!(it.phase, Phase::Nominated(_));
+            };
+            if (1..=version(&offer.pod)).contains(&version(pod)) {
+                return true;
+            }
+            let has_failed = !pod.is_active() || (pod.failure().is_some() && pod.failure() != offer.pod.failure());
+            let nominated =
+                nominated.filter(|node| offer.pod.nominated() != pod.nominated() && offer.nodes.contains(*node));
+            nominated.into_iter().for_each(|node| offer.narrow(index, node));
+            match bound {
+                Some(node) => it.choose(index, node),
+                None if has_failed => it.end_by(now + LATE_PIN),
+                None => {}
+            }
+            // The nomination holds the space from here on.
+            nominated.is_none() || !matches!(it.phase, Phase::Preempting(_))
+        });
+        if let Some(node) = nominated.filter(|_| pod.awaits_node() && !pod.claims.is_empty()) {
+            self.all.insert(Reservation::in_flight(pod, Phase::Nominated(node), Time::NEVER));
+        }
+    }
+
+    /// `until` is given when one of its claims has just been pinned.
+    fn follow_half_placed(&mut self, index: &Index, pod: &Pod, mut until: Option<Time>) {
+        if pod.claims.len() < 2 {
+            return;
+        }
+        self.retain_of(pod.uid, |it| {
+            until = if let Phase::HalfPlaced(_) = it.phase { Some(it.until) } else { until };
+            !matches!(it.phase, Phase::HalfPlaced(_))
+        });
+        if let Some(until) =
+            until.filter(|_| pod.awaits_node() && index.claims_of(pod).any(|it| !index.is_placed(&it.claim)))
+            && let Some(node) = index.claims_of(pod).find_map(ClaimEntry::home)
+        {
+            self.all.insert(Reservation::in_flight(pod, Phase::HalfPlaced(node), until));
+        }
+    }
+
+    /// Returns whether the claim's stand-ins changed.
+    pub fn follow_claim(&mut self, index: &Index, id: ClaimId, now: Time) -> bool {
+        let Some(entry @ ClaimEntry { claim, whereabouts, .. }) = index.claims().get(id) else { return false };
+        let mut tenancy = self.tenancy(id);
+        if index.is_placed(claim)
+            && let Some((made, pod)) = self.release(index, claim, whereabouts.home.or(whereabouts.pin))
+        {
+            // The pod's own watch may be behind, and must not leave the claim without its rules.
+            (tenancy.offered_at, tenancy.occupant, tenancy.absent_since) = (Some(made), Some(pod), None);
+        }
+        tenancy.follow(index, entry, now);
+        tenancy.unheard_until(now).into_iter().for_each(|at| self.unheard.add(id, at));
+        index.pods().users_of(&claim.key).for_each(|pod| self.follow_half_placed(index, pod, None));
+
+        let mut wanted = Vec::new();
+        if let Some(node) = entry.home().filter(|_| !claim.terminating) {
+            let stand_in = |pod, phase, until| Reservation {
+                pod,
+                claim: claim.key.clone(),
+                phase,
+                until,
+                selects: SmallVec::new(),
+            };
+            for pod in present_users(index, &claim.key, tenancy.occupant.as_ref().map(|it| it.uid)) {
+                let is_bound = pod.node.is_some() && pod.is_active();
+                let phase = if is_bound { Phase::Bound(node) } else { Phase::Unbound(node, tenancy.offered_at) };
+                wanted.push(stand_in(pod.occupant(), phase, Time::NEVER));
+            }
+            if let (Some(pod), Some(since), Some(class)) =
+                (&tenancy.occupant, tenancy.absent_since, index.class_of(claim))
+            {
+                wanted.push(stand_in(pod.clone(), Phase::Absent(node), since + class.policy.absent_pod_hold));
+            }
+        }
+        self.tenancies.insert(id, tenancy);
+        self.set_stand_ins(&claim.key, wanted)
+    }
+
+    fn set_stand_ins(&mut self, claim: &Key, wanted: Vec<Reservation>) -> bool {
+        let mut missing: Map<Uid, Reservation> = wanted.iter().map(|it| (it.pod.uid, it.clone())).collect();
+        let mut changed = false;
+        self.retain(Lookup::StandIn(claim), |it| {
+            let is_same = |new: &Reservation| (&new.pod, &new.phase, new.until) == (&it.pod, &it.phase, it.until);
+            let is_its = it.is_stand_in() && it.claim == *claim;
+            let stays =
+                !is_its || (missing.get(&it.pod.uid).is_some_and(is_same) && missing.remove(&it.pod.uid).is_some());
+            changed |= !stays;
+            stays
+        });
+        for mut stand_in in wanted.into_iter().filter(|it| missing.contains_key(&it.pod.uid)) {
+            let selected = |term: &Term| {
+                let is_at_home = term.stays_at_home() || matches!(stand_in.phase, Phase::Absent(_));
+                self.all.rarest(is_at_home.then_some(&claim.namespace), term.selector.lists())
+            };
+            stand_in.selects = stand_in.pod.anti_affinity.iter().flat_map(selected).unique().collect();
+            self.all.insert(stand_in);
+        }
+        changed || !missing.is_empty()
+    }
+}

@@ -1,0 +1,12 @@
+//! Everything that is held for a pod: where, for whom and until when.
+
+mod book;
+mod closing;
+mod follow;
+mod offer;
+mod reservation;
+mod tenancy;
+
+pub use book::Reservations;
+pub use offer::{Hold, Offer};
+pub use reservation::{Phase, Reservation, ReservationId};

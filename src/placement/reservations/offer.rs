@@ -1,0 +1,65 @@
+use crate::placement::index::{Index, NodeId, NodeSet, PoolEntry, VolumeId};
+use crate::placement::model::durations::YOUNG_OFFER;
+use crate::placement::model::{Claim, Key, Pod, Time, Uid};
+use crate::placement::store::IdSet;
+
+/// What one claim would take on any of an offer's nodes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hold {
+    pub claim: Key,
+    /// Absent for an ephemeral claim that has not been seen yet.
+    pub uid: Option<Uid>,
+    pub bytes: u64,
+    pub pools: IdSet<PoolEntry>,
+    /// Existing volumes that the claim would take instead of bytes.
+    pub volumes: Vec<VolumeId>,
+    /// On some node the driver has a choice of pools.
+    pub floating: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub pod: Pod,
+    pub made: Time,
+    pub nodes: NodeSet,
+    pub holds: Vec<Hold>,
+    /// When the last finished read of its claims began.
+    pub last_read: Option<Time>,
+    /// Absent while a read is under way.
+    pub(super) next_read: Option<Time>,
+    /// Its pod has been deleted, and until then an ephemeral claim may have come and gone without the watch showing it.
+    pub(super) unseen_until: Time,
+}
+
+impl Offer {
+    pub fn new(pod: &Pod, nodes: NodeSet, holds: Vec<Hold>, made: Time) -> Box<Self> {
+        let (next_read, unseen_until) = (Some(Time::NEVER), Time::LONG_AGO);
+        Box::new(Self { pod: pod.clone(), made, nodes, holds, last_read: None, next_read, unseen_until })
+    }
+
+    pub fn holds_something(&self) -> bool {
+        self.nodes.count() > 0 && !self.holds.is_empty()
+    }
+
+    pub fn is_young(&self, now: Time) -> bool {
+        now < self.made + YOUNG_OFFER
+    }
+
+    pub(super) fn read_by(&mut self, at: Time) {
+        self.next_read = self.next_read.map(|due| due.min(at));
+    }
+
+    pub(super) fn narrow(&mut self, index: &Index, node: NodeId) {
+        self.nodes = index.nodes().set_of([node]);
+        for hold in &mut self.holds {
+            let pools = index.nodes().get(node).into_iter().flat_map(|entry| &entry.pools);
+            hold.pools = index.pools().set_of(pools.copied().filter(|pool| hold.pools.contains(*pool)));
+        }
+    }
+
+    /// Returns whether it held anything for the claim.
+    pub(super) fn release(&mut self, claim: &Claim) -> bool {
+        let is_it = |hold: &mut Hold| hold.uid.map_or(claim.is_owned_by(self.pod.uid), |uid| uid == claim.uid);
+        self.holds.extract_if(.., |hold| hold.claim == claim.key && is_it(hold)).count() > 0
+    }
+}

@@ -1,0 +1,140 @@
+use smallvec::SmallVec;
+
+use super::offer::Offer;
+use crate::placement::index::{Index, NodeId};
+use crate::placement::model::durations::LATE_PIN;
+use crate::placement::model::{Key, Labels, Name, Occupant, Pod, Shared, Time, Uid};
+use crate::placement::store::{Entry, Id, Tag};
+
+pub type ReservationId = Id<Reservation>;
+
+/// A place that is held for a pod, somewhere, until some moment.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    pub pod: Shared<Occupant>,
+    /// The claim that stands in for the pod, or while it is in flight, its first.
+    pub claim: Key,
+    pub phase: Phase,
+    pub until: Time,
+    /// Any pod that one of its terms selects has one of these.
+    pub(super) selects: SmallVec<[Tag; 4]>,
+}
+
+/// In the order of a pod's life. Up to `HalfPlaced` it is in flight, and holds bytes that no pool counts yet. From then
+/// on a claim that has its node stands in for the pod, and holds its rules.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    /// Preempt has accepted some nodes, and the nomination to one of them has not been seen yet.
+    Preempting(Box<Offer>),
+    Nominated(NodeId),
+    /// The scheduler drops a nomination when filter refuses the node, even while the victims' space is on its way.
+    AwaitingSpace(NodeId),
+    /// Filter has passed some nodes. The scheduler does not say which it chooses, so bytes are held on them all.
+    Offered(Box<Offer>),
+    Chosen(NodeId, Box<Offer>),
+    /// Some of its claims have just been pinned and others have not, so it can go nowhere else.
+    HalfPlaced(NodeId),
+    /// The pod has no node yet, or is terminating. The time is when this Berth let it through.
+    Unbound(NodeId, Option<Time>),
+    Bound(NodeId),
+    /// The pod is gone. Once the time is up, its rules are only a preference.
+    Absent(NodeId),
+}
+
+impl Reservation {
+    pub fn in_flight(pod: &Pod, phase: Phase, until: Time) -> Self {
+        let claim = pod.claim_keys().next().unwrap_or_else(|| pod.key.clone());
+        Self { pod: pod.occupant(), claim, phase, until, selects: SmallVec::new() }
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        matches!(self.phase, Phase::Unbound(..) | Phase::Bound(_) | Phase::Absent(_))
+    }
+
+    pub fn pod_key(&self) -> Key {
+        self.claim.sibling(&self.pod.name)
+    }
+
+    pub fn node(&self) -> Option<NodeId> {
+        match self.phase {
+            Phase::Preempting(_) | Phase::Offered(_) => None,
+            Phase::Nominated(node) | Phase::AwaitingSpace(node) | Phase::Chosen(node, _) => Some(node),
+            Phase::HalfPlaced(node) | Phase::Unbound(node, _) | Phase::Bound(node) | Phase::Absent(node) => Some(node),
+        }
+    }
+
+    pub fn offer(&self) -> Option<&Offer> {
+        match &self.phase {
+            Phase::Preempting(offer) | Phase::Offered(offer) | Phase::Chosen(_, offer) => Some(offer),
+            _ => None,
+        }
+    }
+
+    pub(super) fn offer_mut(&mut self) -> Option<&mut Offer> {
+        match &mut self.phase {
+            Phase::Preempting(offer) | Phase::Offered(offer) | Phase::Chosen(_, offer) => Some(offer),
+            _ => None,
+        }
+    }
+
+    /// Whether it is an offer that should be over, or have its node, within a second.
+    pub fn is_closing(&self, now: Time) -> bool {
+        let about_to_end = self.until <= now + LATE_PIN && now < self.until + LATE_PIN;
+        self.node().is_none() && (about_to_end || self.offer().is_some_and(|offer| offer.is_young(now)))
+    }
+
+    /// A pod that is gone is known only from what its tenant could have written, so it reaches no other namespace.
+    pub fn reaches(&self, namespace: &Name) -> bool {
+        !matches!(self.phase, Phase::Absent(_)) || self.claim.namespace == *namespace
+    }
+
+    pub fn is_own(&self, pod: &Pod) -> bool {
+        self.pod.uid == pod.uid || pod.uses(&self.claim)
+    }
+
+    /// Its rules are a fact, never a lock: they yield to a pod that could preempt, and to time.
+    pub fn binds(&self, pod: &Pod, now: Time) -> bool {
+        let priority = if self.reaches(&pod.key.namespace) { self.pod.priority } else { self.pod.priority.min(0) };
+        let outranked = pod.may_preempt && pod.priority > priority;
+        !(self.is_own(pod) || outranked || (self.is_stand_in() && now >= self.until))
+    }
+
+    /// Moves an offer on to the node that the scheduler is known to have chosen.
+    pub(super) fn choose(&mut self, index: &Index, node: NodeId) {
+        if let Some(mut offer) = self.offer().cloned() {
+            offer.narrow(index, node);
+            offer.read_by(self.until);
+            self.phase = Phase::Chosen(node, Box::new(offer));
+        }
+    }
+
+    pub(super) fn end_by(&mut self, at: Time) {
+        self.until = self.until.min(at);
+        self.offer_mut().into_iter().for_each(|offer| offer.read_by(at));
+    }
+}
+
+/// What a reservation is found by, besides its labels.
+#[derive(Hash)]
+pub(super) enum Lookup<'a> {
+    InFlight,
+    InFlightFor(Uid),
+    Holding(&'a Key),
+    StandIn(&'a Key),
+    Selecting(Tag),
+}
+
+impl Entry for Reservation {
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        let own = match self.is_stand_in() {
+            true => [Some(Lookup::StandIn(&self.claim)), None],
+            false => [Some(Lookup::InFlight), Some(Lookup::InFlightFor(self.pod.uid))],
+        };
+        let held = self.offer().into_iter().flat_map(|offer| &offer.holds).map(|hold| Lookup::Holding(&hold.claim));
+        own.into_iter().flatten().chain(held).chain(self.selects.iter().copied().map(Lookup::Selecting)).map(Tag::of)
+    }
+
+    fn labels(&self) -> Option<(&Name, &Labels)> {
+        self.is_stand_in().then_some((&self.claim.namespace, &self.pod.labels))
+    }
+}

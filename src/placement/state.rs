@@ -1,0 +1,236 @@
+//! Passes each change, request and moment through the parts, in their order.
+
+use crate::placement::capacity::Capacity;
+use crate::placement::effects::{Effect, RecordWrite, Records, Waiters};
+use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, View};
+use crate::placement::judge::{self, Candidate, Facts, Filtered, Preempted, Request, Wait};
+use crate::placement::model::{Key, Kind, Object, Pod, Policies, Time, Uid, kinds};
+use crate::placement::reservations::{ReservationId, Reservations};
+
+#[derive(Default)]
+pub struct State {
+    index: Index,
+    reservations: Reservations,
+    capacity: Capacity,
+    records: Records,
+    waiters: Waiters,
+    audit_cursor: usize,
+}
+
+/// The parts that are read, borrowed apart from those that are changed.
+macro_rules! facts {
+    ($state:ident, $now:ident) => {
+        Facts { index: &$state.index, reservations: &$state.reservations, capacity: &$state.capacity, now: $now }
+    };
+}
+
+/// What the watches and the clock bring.
+impl State {
+    pub fn new(policies: Policies) -> Self {
+        Self { index: Index::new(policies), ..Self::default() }
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn facts(&self, now: Time) -> Facts<'_> {
+        facts!(self, now)
+    }
+
+    pub fn put(&mut self, kind: Kind, key: Key, object: Object, now: Time) {
+        self.index.put(kind, key, object, now);
+        self.follow(now);
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key, now: Time) {
+        self.index.remove(kind, key);
+        self.follow(now);
+    }
+
+    pub fn retain(&mut self, kind: Kind, listed: Listed, now: Time) {
+        self.index.retain(kind, listed);
+        self.follow(now);
+    }
+
+    pub fn set_view(&mut self, kind: Kind, view: View, now: Time) {
+        self.index.set_view(kind, view, now);
+        self.capacity.thaw();
+        self.follow(now);
+    }
+
+    /// `expected` is the UID that Berth had before the claim was read.
+    pub fn confirm(&mut self, read: ClaimRead, expected: Option<Uid>, now: Time) {
+        self.index.confirm(read, expected, now);
+    }
+
+    /// Whether the watch of claims has missed something for good. If so it counts as stale until it is listed again.
+    pub fn claims_need_relist(&mut self, now: Time) -> bool {
+        let missed = self.index.outdated().is_overdue(now) && self.index.views().is_fresh(kinds::CLAIMS, now);
+        if missed {
+            self.set_view(kinds::CLAIMS, View::Stale, now);
+        }
+        missed
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        self.reservations.advance(now).into_iter().for_each(|claim| self.index.touch_claim(claim));
+        self.follow(now);
+    }
+
+    /// Derives the next `count` slots of every table afresh, and returns how many needed repair.
+    pub fn audit(&mut self, count: usize, now: Time) -> u64 {
+        self.advance(now);
+        let end = self.audit_cursor.saturating_add(count);
+        let slots = self.index.touch_slots(self.audit_cursor..end);
+        self.audit_cursor = if end < slots { end } else { 0 };
+        self.follow(now)
+    }
+
+    /// Has every part catch up with the index, and returns how much of what they derive has changed.
+    fn follow(&mut self, now: Time) -> u64 {
+        let Self { index, reservations, capacity, .. } = self;
+        let Changes { events, claims, mut volumes, mut moved } = index.take_changes(now);
+        for event in &events {
+            capacity.follow(index, reservations, event, now);
+            reservations.follow(index, event, now);
+        }
+        for event in events.iter().filter(|_| !claims.is_empty()) {
+            if let Event::Pool(id) = event {
+                capacity.measure_before_pins_move(index, reservations, *id, now);
+            }
+        }
+        for &id in &claims {
+            moved +=
+                u64::from(reservations.follow_claim(index, id, now) | capacity.follow_claim(index, reservations, id));
+            volumes.extend(index.claims().get(id).and_then(|it| Some(index.volumes().of_claim(&it.claim)?.0)));
+        }
+        moved +=
+            volumes.into_iter().map(|id| u64::from(capacity.follow_volume(index, reservations, id, now))).sum::<u64>();
+        let unused = capacity.measure(index, reservations, now);
+        for event in &events {
+            self.records.follow(facts!(self, now), event);
+            self.waiters.follow(&self.index, event, now);
+        }
+        claims.into_iter().for_each(|id| self.records.review(facts!(self, now), id));
+        unused.iter().for_each(|pool| self.index.drop_pool(*pool));
+        moved + if unused.is_empty() { 0 } else { self.follow(now) }
+    }
+}
+
+/// The scheduler's calls. `None` means that the answer may soon be better: ask again after a change, or a moment.
+impl State {
+    pub fn filter(&mut self, request: Request<'_>, names: &[impl AsRef<str>], now: Time) -> Option<Filtered> {
+        let pod = request.pod;
+        self.advance(now);
+        if !request.dry_run {
+            self.reservations.supersede(pod.uid, now);
+        }
+        let nodes = if pod.claims.is_empty() { Vec::new() } else { self.index.nodes().ids(names) };
+        let answer = judge::filter(facts!(self, now), request, &nodes);
+        let (filtered, offer) = answer
+            .map_err(|Wait(unread)| unread.into_iter().for_each(|id| self.reservations.read_now(id, now)))
+            .ok()?;
+        if !request.dry_run {
+            if let Some(offer) = offer {
+                self.reservations.offer(&self.index, offer);
+                self.records.note_offer(now);
+            }
+            self.waiters.filtered(&self.index, pod, &nodes, &filtered.refusals, now);
+            let provisional = self.waiters.refused_provisionally(pod);
+            self.reservations.await_space(
+                &self.index,
+                pod,
+                |node| provisional.is_some_and(|it| it.contains(node)),
+                now,
+            );
+        }
+        Some(filtered)
+    }
+
+    /// Says for each candidate whether evicting its victims would let the pod in.
+    pub fn preempt(&mut self, request: Request<'_>, candidates: &[Candidate<'_>], now: Time) -> Option<Vec<bool>> {
+        self.advance(now);
+        let nodes = Vec::from_iter(
+            candidates.iter().map(|it| self.index.nodes().id(it.node).filter(|_| !it.victims.is_empty())),
+        );
+        let provisional =
+            self.waiters.refused_provisionally(request.pod).into_iter().flat_map(|it| self.index.nodes().members(it));
+        let Preempted { useful, deferred, offer } =
+            judge::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?;
+        if !request.dry_run {
+            offer.into_iter().for_each(|offer| self.reservations.offer_for_preemption(offer));
+            let refused = candidates.iter().zip(nodes).take(if useful.contains(&true) { 0 } else { usize::MAX });
+            let refused = refused.filter_map(|(it, id)| Some((id?, it.victims.clone()))).collect();
+            self.waiters.preempted(&self.index, request.pod, refused, deferred, now);
+        }
+        Some(useful)
+    }
+
+    /// Notes the scheduler's choice, and returns the pod's claims, whose records should be written first.
+    pub fn bind(&mut self, pod: &Key, uid: Uid, node: &str) -> Vec<Key> {
+        self.index.nodes().id(node).into_iter().for_each(|node| self.reservations.bind(&self.index, uid, node));
+        self.index.pods().find(pod).filter(|pod| pod.uid == uid).into_iter().flat_map(Pod::claim_keys).collect()
+    }
+}
+
+/// Effects, and their results.
+impl State {
+    pub fn effects(&mut self, now: Time) -> Vec<Effect> {
+        self.advance(now);
+        let reads = self.reservations.start_reads(now);
+        let mut effects = Vec::from_iter(reads.into_iter().map(|(offer, claims)| Effect::ReadOffer(offer, claims)));
+        if self.index.views().stale_essential(now).is_none() {
+            effects.extend(self.records.start_due(facts!(self, now)).into_iter().map(Effect::Record));
+            effects.extend(self.waiters.wake_claim(&self.index, now));
+            effects.extend(self.waiters.wake_pod(&self.index, now));
+        }
+        effects
+    }
+
+    /// `reads` is `None` if one failed.
+    pub fn offer_read(&mut self, offer: ReservationId, began: Time, reads: Option<&[ClaimRead]>, now: Time) {
+        self.reservations.end_read(&self.index, offer, began, reads, now);
+    }
+
+    /// Also says whether another write of one is under way.
+    pub fn start_records_for_bind(&mut self, claims: &[Key], now: Time) -> (Vec<RecordWrite>, bool) {
+        self.records.start_for_bind(facts!(self, now), claims)
+    }
+
+    /// `version` is the claim's after the write, or `None` if the write failed.
+    pub fn record_written(&mut self, write: RecordWrite, version: Option<u64>, now: Time) {
+        let Some(id) = self.records.end(&self.index, &write, now) else { return };
+        if let Some(version) = version {
+            self.index.note_record(id, write.record, version);
+        }
+        self.records.review(facts!(self, now), id);
+    }
+
+    /// For a process that is about to end.
+    pub fn hasten_records(&mut self) {
+        self.records.end_waiting(Time::NEVER);
+    }
+
+    pub fn records_due(&self) -> usize {
+        self.records.count_due()
+    }
+
+    /// Returns false if no refused pod is up for review.
+    pub fn review_next_waiter(&mut self, now: Time) -> bool {
+        self.waiters.review_next(facts!(self, now))
+    }
+
+    pub fn claim_woken(&mut self, written: bool, now: Time) {
+        self.waiters.claim_woken(written, now);
+    }
+
+    pub fn waiting_pods(&self) -> usize {
+        self.waiters.count()
+    }
+
+    #[cfg(test)]
+    pub fn forget_estimates(&mut self) {
+        self.index.pools().iter().for_each(|(id, _)| self.capacity.forget_estimate(id));
+    }
+}

@@ -1,0 +1,54 @@
+use std::marker::PhantomData;
+use std::num::NonZeroU32;
+
+use derive_where::derive_where;
+use fixedbitset::FixedBitSet;
+
+/// Names one value of a table, and none once that has been removed.
+///
+/// `slotmap` would do but for sets: its own take 32 times the memory of an [`IdSet`], of which each of 20,000 refused
+/// pods has one over 5,000 nodes.
+#[derive_where(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id<V> {
+    pub(super) slot: u32,
+    /// Counts the table's insertions.
+    pub(super) birth: NonZeroU32,
+    pub(super) of: PhantomData<fn() -> V>,
+}
+
+impl<V> Id<V> {
+    /// A small number for a dense array. A later value may get the same.
+    pub fn slot(self) -> usize {
+        self.slot as usize
+    }
+}
+
+/// Some of the values that a table had when the set was made. It never contains a later one.
+#[derive_where(Clone, Debug, PartialEq)]
+pub struct IdSet<V> {
+    pub(super) slots: FixedBitSet,
+    pub(super) last_birth: u32,
+    pub(super) of: PhantomData<fn() -> V>,
+}
+
+impl<V> IdSet<V> {
+    pub fn insert(&mut self, id: Id<V>) {
+        self.slots.grow_and_insert(id.slot());
+    }
+
+    pub fn contains(&self, id: Id<V>) -> bool {
+        self.slots.contains(id.slot()) && !self.predates(id)
+    }
+
+    pub fn predates(&self, id: Id<V>) -> bool {
+        self.last_birth < id.birth.get()
+    }
+
+    pub fn is_subset(&self, other: &Self) -> bool {
+        self.slots.is_subset(&other.slots)
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.count_ones(..)
+    }
+}

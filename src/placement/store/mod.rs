@@ -1,0 +1,11 @@
+//! The containers that the other parts keep their data in.
+
+mod column;
+mod id;
+mod table;
+mod timers;
+
+pub use column::Column;
+pub use id::{Id, IdSet};
+pub use table::{Entry, Keyed, Table, Tag};
+pub use timers::Timers;

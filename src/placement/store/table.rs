@@ -1,0 +1,218 @@
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
+use std::num::NonZeroU32;
+
+use derive_where::derive_where;
+use fixedbitset::FixedBitSet;
+use foldhash::fast::FixedState;
+use itertools::{Either, Itertools};
+use slab::Slab;
+
+use super::id::{Id, IdSet};
+use crate::placement::model::{Labels, Name, Requirement, Selector, Site};
+
+/// Each new label key costs one pass over a table.
+const MAX_LABEL_KEYS: usize = 64;
+
+/// The hash of something that a value is found by. A collision only adds a candidate, so every look-up tests its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag(u32);
+
+impl Tag {
+    pub fn of(value: impl Hash) -> Self {
+        Self(FixedState::default().hash_one(value) as u32)
+    }
+
+    /// A label in a namespace or in any; or without a label, that scope itself.
+    pub fn of_label(namespace: Option<&Name>, label: Option<(&Name, &Name)>) -> Self {
+        Self::of((namespace, label))
+    }
+
+    pub fn of_labels<'a>(namespace: Option<&'a Name>, labels: &'a Labels) -> impl Iterator<Item = Self> {
+        labels.iter().map(Some).chain([None]).map(move |label| Self::of_label(namespace, label))
+    }
+
+    /// Whatever meets an `In` requirement has one of these.
+    fn of_values(namespace: Option<&Name>, requirement: &Requirement) -> Vec<Self> {
+        requirement.values.iter().map(|value| Self::of_label(namespace, Some((&requirement.key, value)))).collect()
+    }
+
+    /// Every node in the site has one of these.
+    pub fn of_site(site: &Site) -> impl Iterator<Item = Self> {
+        site.terms().iter().flat_map(|term| {
+            let narrowest = term.lists().min_by_key(|it| it.is_regional());
+            narrowest.map_or_else(|| vec![Self::of_label(None, None)], |it| Self::of_values(None, it))
+        })
+    }
+}
+
+pub trait Entry {
+    fn tags(&self) -> impl Iterator<Item = Tag>;
+
+    /// The namespace and labels by which selectors find it.
+    fn labels(&self) -> Option<(&Name, &Labels)> {
+        None
+    }
+}
+
+/// An entry whose tags include that of its key.
+pub trait Keyed: Entry {
+    type Key: Eq + Hash;
+
+    fn key(&self) -> &Self::Key;
+}
+
+/// Values that are found by id, tag or selector. It keeps its one index in step with them, so no look-up can drift.
+#[derive_where(Default)]
+pub struct Table<V> {
+    values: Slab<V>,
+    /// By slot, and apart from the values so that an id is checked without touching them.
+    births: Vec<Option<NonZeroU32>>,
+    last_birth: u32,
+    index: BTreeSet<(Tag, u32)>,
+    /// The label keys that selectors have used, and `None` for the namespace alone. Others are left out to save memory.
+    label_keys: Vec<Option<Name>>,
+}
+
+fn tags_of<'a, V: Entry>(value: &'a V, keys: &'a [Option<Name>]) -> impl Iterator<Item = Tag> {
+    let of_labels = value.labels().into_iter().flat_map(move |(namespace, labels)| {
+        keys.iter().filter_map(move |key| match key {
+            Some(key) => Some(Tag::of_label(Some(namespace), Some((key, labels.get(key)?)))),
+            None => Some(Tag::of_label(Some(namespace), None)),
+        })
+    });
+    value.tags().chain(of_labels)
+}
+
+impl<V: Entry> Table<V> {
+    pub fn get(&self, id: Id<V>) -> Option<&V> {
+        self.values.get(id.slot()).filter(|_| self.id_at(id.slot()) == Some(id))
+    }
+
+    pub fn id_at(&self, slot: usize) -> Option<Id<V>> {
+        Some(Id { slot: slot as u32, birth: (*self.births.get(slot)?)?, of: PhantomData })
+    }
+
+    fn at(&self, slot: usize) -> Option<(Id<V>, &V)> {
+        self.id_at(slot).zip(self.values.get(slot))
+    }
+
+    /// Above every slot in use.
+    pub fn slots(&self) -> usize {
+        self.births.len()
+    }
+
+    /// In the order of slots, which depends only on the order of past calls.
+    pub fn iter(&self) -> impl Iterator<Item = (Id<V>, &V)> {
+        (0..self.slots()).filter_map(|slot| self.at(slot))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.values.iter().map(|(_, value)| value)
+    }
+
+    pub fn set_of(&self, ids: impl IntoIterator<Item = Id<V>>) -> IdSet<V> {
+        let slots = FixedBitSet::with_capacity(self.slots());
+        let mut set = IdSet { slots, last_birth: self.last_birth, of: PhantomData };
+        ids.into_iter().for_each(|id| set.insert(id));
+        set
+    }
+
+    pub fn members(&self, set: &IdSet<V>) -> impl Iterator<Item = Id<V>> {
+        set.slots.ones().filter_map(|slot| self.id_at(slot)).filter(|id| !set.predates(*id))
+    }
+
+    pub fn tagged(&self, tag: Tag) -> impl Iterator<Item = (Id<V>, &V)> {
+        self.index.range((tag, 0)..=(tag, u32::MAX)).filter_map(|(_, slot)| self.at(*slot as usize))
+    }
+
+    /// Each value once, in the order of slots.
+    pub fn tagged_any(&self, tags: impl IntoIterator<Item = Tag>) -> std::vec::IntoIter<(Id<V>, &V)> {
+        let mut found = tags.into_iter().flat_map(|tag| self.tagged(tag)).collect_vec();
+        found.sort_unstable_by_key(|(id, _)| *id);
+        found.dedup_by_key(|(id, _)| *id);
+        found.into_iter()
+    }
+
+    pub fn selected_by(&self, namespace: &Name, selector: &Selector) -> impl Iterator<Item = &V> {
+        let is_indexed = |key: Option<&Name>| self.label_keys.iter().any(|own| own.as_ref() == key);
+        let mut lists = selector.lists().filter(|it| is_indexed(Some(&it.key))).peekable();
+        let candidates = match lists.peek().is_some() || is_indexed(None) {
+            true => Either::Left(self.tagged_any(self.rarest(Some(namespace), lists))),
+            false => Either::Right(self.iter()),
+        };
+        let matches = move |(own, labels): (&Name, &Labels)| own == namespace && selector.matches(labels);
+        candidates.map(|(_, value)| value).filter(move |value| value.labels().is_some_and(matches))
+    }
+
+    /// Tags of which whatever meets all of these `In` requirements has one, chosen to be rare in this table.
+    pub fn rarest<'a>(&self, namespace: Option<&Name>, lists: impl Iterator<Item = &'a Requirement>) -> Vec<Tag> {
+        // Counting further would cost more than a poor choice does.
+        const ENOUGH: usize = 64;
+        let count = |tags: &Vec<Tag>| tags.iter().flat_map(|tag| self.tagged(*tag)).take(ENOUGH).count();
+        let rarest = lists.map(|list| Tag::of_values(namespace, list)).min_by_key(count);
+        rarest.unwrap_or_else(|| vec![Tag::of_label(namespace, None)])
+    }
+
+    /// Starts to index the labels that these select by.
+    pub fn prepare_for<'a>(&mut self, selectors: impl Iterator<Item = &'a Selector>) {
+        let known = self.label_keys.len();
+        for selector in selectors {
+            let keys = selector.lists().map(|it| Some(it.key.clone())).pad_using(1, |_| None);
+            for key in keys {
+                if self.label_keys.len() < MAX_LABEL_KEYS && !self.label_keys.contains(&key) {
+                    self.label_keys.push(key);
+                }
+            }
+        }
+        for (slot, value) in self.values.iter().take(if self.label_keys.len() > known { usize::MAX } else { 0 }) {
+            self.index.extend(tags_of(value, &self.label_keys).map(|tag| (tag, slot as u32)));
+        }
+    }
+
+    pub fn insert(&mut self, value: V) -> Id<V> {
+        let birth = NonZeroU32::new(self.last_birth.wrapping_add(1)).unwrap_or(NonZeroU32::MIN);
+        let slot = self.values.vacant_key();
+        self.index.extend(tags_of(&value, &self.label_keys).map(|tag| (tag, slot as u32)));
+        self.values.insert(value);
+        match self.births.get_mut(slot) {
+            Some(reused) => *reused = Some(birth),
+            None => self.births.push(Some(birth)),
+        }
+        self.last_birth = birth.get();
+        Id { slot: slot as u32, birth, of: PhantomData }
+    }
+
+    pub fn edit<T>(&mut self, id: Id<V>, change: impl FnOnce(&mut V) -> T) -> Option<T> {
+        let before: smallvec::SmallVec<[Tag; 8]> = tags_of(self.get(id)?, &self.label_keys).collect();
+        let value = self.values.get_mut(id.slot())?;
+        let result = change(value);
+        if !tags_of(value, &self.label_keys).eq(before.iter().copied()) {
+            before.into_iter().for_each(|tag| _ = self.index.remove(&(tag, id.slot)));
+            self.index.extend(tags_of(value, &self.label_keys).map(|tag| (tag, id.slot)));
+        }
+        Some(result)
+    }
+
+    pub fn remove(&mut self, id: Id<V>) -> Option<V> {
+        self.births.get_mut(id.slot())?.take_if(|birth| *birth == id.birth)?;
+        let value = self.values.try_remove(id.slot())?;
+        tags_of(&value, &self.label_keys).for_each(|tag| _ = self.index.remove(&(tag, id.slot)));
+        Some(value)
+    }
+}
+
+impl<V: Keyed> Table<V> {
+    pub fn entry(&self, key: &V::Key) -> Option<(Id<V>, &V)> {
+        self.tagged(Tag::of(key)).find(|(_, value)| value.key() == key)
+    }
+
+    pub fn id(&self, key: &V::Key) -> Option<Id<V>> {
+        self.entry(key).map(|(id, _)| id)
+    }
+
+    pub fn find(&self, key: &V::Key) -> Option<&V> {
+        self.entry(key).map(|(_, value)| value)
+    }
+}

@@ -1,0 +1,30 @@
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use derive_where::derive_where;
+use priority_queue::PriorityQueue;
+
+use crate::placement::model::Time;
+
+/// Things that fall due, each at most once.
+#[derive_where(Default)]
+pub struct Timers<K: Hash + Eq>(PriorityQueue<K, Reverse<Time>>);
+
+impl<K: Hash + Eq> Timers<K> {
+    /// An earlier time for the same key stands.
+    pub fn add(&mut self, key: K, at: Time) {
+        self.0.push_increase(key, Reverse(at));
+    }
+
+    pub fn remove(&mut self, key: &K) {
+        self.0.remove(key);
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<K> {
+        self.0.pop_if(|_, Reverse(at)| *at <= now).map(|(key, _)| key)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+}

@@ -1,0 +1,128 @@
+//! The claims that an operator must act on.
+
+use itertools::Itertools;
+
+use crate::placement::capacity::{DriverRefusal, Purpose};
+use crate::placement::index::{ClassEntry, Index, Locality, LostVolume};
+use crate::placement::judge::Facts;
+use crate::placement::model::{Bytes, Claim, Key, Name, Time, Uid};
+use crate::quantity::human;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Trouble {
+    ImpossiblePin,
+    ImpossibleGrowth,
+    PodlessPin,
+    Stranded,
+    Unreachable,
+    DriverRefused,
+}
+
+impl Trouble {
+    pub const ALL: [Self; 6] = [
+        Self::ImpossiblePin,
+        Self::ImpossibleGrowth,
+        Self::PodlessPin,
+        Self::Stranded,
+        Self::Unreachable,
+        Self::DriverRefused,
+    ];
+
+    /// Also the reason of its Kubernetes event.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::ImpossiblePin => "ClaimCanNeverFit",
+            Self::ImpossibleGrowth => "GrowthCanNeverFit",
+            Self::PodlessPin => "PinnedWithoutPod",
+            Self::Stranded => "NodeGone",
+            Self::Unreachable => "VolumeUnreachable",
+            Self::DriverRefused => "DriverRefused",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ClaimProblem {
+    pub claim: Key,
+    pub uid: Uid,
+    pub trouble: Trouble,
+    pub message: String,
+    pub fix: String,
+}
+
+impl ClaimProblem {
+    fn new(claim: &Claim, trouble: Trouble, message: String, fix: impl Into<String>) -> Self {
+        Self { claim: claim.key.clone(), uid: claim.uid, trouble, message, fix: fix.into() }
+    }
+
+    /// For a claim that has no volume yet.
+    pub fn too_large(claim: &Claim, message: String) -> Self {
+        let fix = "Give the pod a new claim of a size that fits, or add a larger disk.";
+        Self::new(claim, Trouble::ImpossiblePin, message, fix)
+    }
+}
+
+/// The only advice that destroys data, so it takes proof that the data is lost already.
+pub fn advice_on_loss(LostVolume { claim, volume, bytes }: LostVolume<'_>) -> String {
+    format!(
+        "Bring the node back. If its disks will never return, delete claim {claim} and then its pod. All data in volume \
+         {volume} ({}) is then lost, and the pod starts with an empty one on a node that has room.",
+        human(bytes.into())
+    )
+}
+
+pub fn claim_problems(Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
+    let pools = || index.pools().iter().filter_map(|(id, entry)| Some((&entry.key.name, capacity.pool(id)?)));
+    let with_void_parts = pools().filter(|(_, pool)| pool.has_void_parts && pool.figure.is_some());
+    let void = with_void_parts.flat_map(|(name, pool)| {
+        pool.parts().filter_map(|(it, purpose, _)| void_part(&it.payer.claim(index)?.claim, purpose, name, pool.room))
+    });
+    let adrift =
+        index.claims().adrift().filter(|it| !it.claim.terminating).filter_map(|it| stranding(index, &it.claim));
+    let refusals = pools().flat_map(|(_, pool)| &pool.refusals).unique_by(|refusal| &refusal.claim);
+    void.chain(adrift).chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now))).collect()
+}
+
+fn void_part(claim: &Claim, purpose: Purpose, pool: &Name, room: Bytes) -> Option<ClaimProblem> {
+    let [asked, room] = [claim.spec.bytes.into(), room].map(human);
+    let too_large = format!("It asks for {asked}, but the whole of pool {pool} holds {room}.");
+    match purpose {
+        Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),
+        Purpose::ImpossibleGrowth => {
+            let fix = "Lower the claim's request, or grow the disk.";
+            Some(ClaimProblem::new(claim, Trouble::ImpossibleGrowth, too_large, fix))
+        }
+        Purpose::PodlessPin => {
+            let message = format!("It has a node but neither a volume nor a pod, so its {asked} are not held.");
+            let fix = "Check the driver's logs for why it made no volume.";
+            Some(ClaimProblem::new(claim, Trouble::PodlessPin, message, fix))
+        }
+        Purpose::Volume | Purpose::Growth | Purpose::Pin => None,
+    }
+}
+
+fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
+    if let Some(lost) = index.lost_volume(claim) {
+        let message = "Its volume is on a node that is gone.".into();
+        return Some(ClaimProblem::new(claim, Trouble::Stranded, message, advice_on_loss(lost)));
+    }
+    if let Some(site) = index.site_of(claim).filter(|_| index.class_of(claim).is_some_and(ClassEntry::is_managed)) {
+        let message = format!("No node has {site}, which its volume needs. Its data may be intact.");
+        let fix = "Bring back such a node or its label, or have the driver move the volume.";
+        return Some(ClaimProblem::new(claim, Trouble::Unreachable, message, fix));
+    }
+    let node = claim.selected.as_ref().filter(|_| !index.is_placed(claim))?;
+    index.class_of(claim).filter(|class| class.is_managed() && index.locality_of(class) >= Locality::Tied)?;
+    let fix = "It has no volume yet. Take the annotation volume.kubernetes.io/selected-node off it, so that the \
+                   scheduler chooses again.";
+    Some(ClaimProblem::new(claim, Trouble::Stranded, format!("It is pinned to node {node}, which is gone."), fix))
+}
+
+/// A refusal may outlast its claim's wait, and is then no longer that claim's problem.
+fn refused_claim(index: &Index, refusal: &DriverRefusal, now: Time) -> Option<ClaimProblem> {
+    let claim = &index.claims().find(&refusal.claim)?.claim;
+    let message = format!("The driver refused it on node {}, although the figures said that it fitted.", refusal.node);
+    let fix = "Look for use of the pool that bypasses Berth, and check the class's lag and multiplier.";
+    (now < refusal.news_until || claim.volume.is_none())
+        .then(|| ClaimProblem::new(claim, Trouble::DriverRefused, message, fix))
+}

@@ -1,0 +1,78 @@
+//! Each pool's figures, from the same arithmetic as a decision.
+
+use crate::placement::index::{ClassEntry, NodeEntry, PoolEntry, PoolId, Reach};
+use crate::placement::judge::{Facts, Holds, Outlook, Space};
+use crate::placement::model::{Bytes, Name, PoolKey, Role};
+use crate::placement::reservations::Hold;
+
+pub struct Standing<'a> {
+    pub id: PoolId,
+    pub key: &'a PoolKey,
+    /// Its node, or the selector of a segment that has several.
+    pub place: Name,
+    pub size: Bytes,
+    pub free: Bytes,
+    pub committed: Bytes,
+    pub offered: Bytes,
+    /// For the class with the least headroom, and never below zero.
+    pub available: Bytes,
+}
+
+/// Each store that has a figure, once.
+pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
+    let Facts { index, reservations, capacity, .. } = facts;
+    let holds =
+        reservations.offers().flat_map(|offer| &offer.holds).map(|hold| (Outlook::AfterAllOffers, hold.clone()));
+    let space = Space::new(facts, Vec::new(), Holds::new(holds.collect()));
+    index.pools().iter().filter_map(move |(id, PoolEntry { key, .. })| {
+        let pool = capacity.pool(id)?;
+        let figure = pool.measured()?;
+        let (place, node) = match index.nodes().reach(&key.site) {
+            Reach::Nowhere => return None,
+            Reach::One(node) => (index.nodes().get(node)?.node.name.clone(), node),
+            Reach::Several(first) => (key.site.to_string().as_str().into(), first),
+        };
+        if repeats_another(facts, id, index.nodes().get(node)?)? {
+            return None;
+        }
+        let offered = space.held(id, Outlook::Now);
+        let by_class = classes_of(facts, id).map(|class| space.available(id, class, Outlook::Now)).max();
+        let available = if figure.read_only { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
+        let committed = capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum();
+        Some(Standing {
+            id,
+            key,
+            place,
+            size: pool.balance.size,
+            free: figure.free.into(),
+            committed,
+            offered,
+            available,
+        })
+    })
+}
+
+fn repeats_another(facts: Facts<'_>, id: PoolId, node: &NodeEntry) -> Option<bool> {
+    let (entry, store) = (facts.index.pools().get(id)?, facts.capacity.same_store(id));
+    let is_alias = |entry: &PoolEntry| entry.figure().is_none_or(|figure| figure.role == Role::Alias);
+    let has_own_source = |it: &ClassEntry| it.class.layout.is_some() && !node.pools_for(&it.class.name).contains(&id);
+    let speaker =
+        store.filter_map(|(id, _)| facts.index.pools().get(id)).min_by_key(|it| (is_alias(it), &it.key.name))?;
+    Some(
+        speaker.key != entry.key
+            || (is_alias(entry) && classes_of(facts, id).next().is_none())
+            || entry.class().and_then(|class| facts.index.classes().get(class)).is_some_and(has_own_source),
+    )
+}
+
+/// The holds of offers in a pool's store.
+pub fn offers_on(facts: Facts<'_>, pool: PoolId) -> impl Iterator<Item = &Hold> {
+    let holds = facts.reservations.offers().flat_map(|offer| &offer.holds);
+    holds.filter(move |hold| facts.capacity.same_store(pool).any(|(id, _)| hold.pools.contains(id)))
+}
+
+/// The classes that draw on a pool's store.
+pub fn classes_of(facts: Facts<'_>, pool: PoolId) -> impl Iterator<Item = &ClassEntry> {
+    let store = move || facts.capacity.same_store(pool).filter_map(move |(id, _)| facts.index.pools().get(id));
+    facts.index.classes().values().filter(move |class| store().any(|pool| class.allows(pool)))
+}
