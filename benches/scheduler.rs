@@ -34,13 +34,14 @@ use support::api::{CLAIMS, PODS, VOLUMES, annotation, name_of};
 use support::berth::{Berth, extender_entry};
 use support::control_plane::ControlPlane;
 use support::driver::{Driver, Settings, Source};
+use support::kit::objects::{HOSTNAME, SELECTED_NODE, ZONE};
 use support::process::Process;
 use support::rights::Account;
 use support::scheduler;
 use support::statistics::median;
 use support::wait::{poll, wait_until};
 use support::watch::Watch;
-use support::workload::{CLASS, HOSTNAME, Node, Pod, SELECTED_NODE, ZONE};
+use support::workload::{CLASS, Pod, ready_node};
 
 const VOLUME_GI: u64 = 10;
 const ZONES: usize = 3;
@@ -172,7 +173,7 @@ impl Bench {
             VOLUME_GI * if options.workload == Workload::NearlyFull { volumes_a_node } else { 100 * volumes_a_node };
         in_parallel(options.nodes, |index| {
             let name = format!("n{index}");
-            let mut node = Node::new(&name).label(ZONE, &format!("zone-{}", index % ZONES));
+            let mut node = ready_node(&name).label(ZONE, &format!("zone-{}", index % ZONES));
             node.0["status"]["images"] = images();
             driver.add(node, &[disk]);
             if options.subjects.contains(&Subject::BuiltIn) {

@@ -17,11 +17,12 @@ use itertools::Itertools;
 
 use support::audit::Audit;
 use support::driver::Source;
+use support::kit::objects::HOSTNAME;
 use support::proxy::Fault;
 use support::stage::{Setup, Stage};
 use support::statistics::median;
 use support::wait::{PATIENCE, poll};
-use support::workload::{HOSTNAME, Pod};
+use support::workload::Pod;
 
 const DISKS: [u64; 8] = [60, 80, 100, 100, 120, 120, 140, 160];
 /// This many pods ask for a little more than the disks hold, so some always wait.

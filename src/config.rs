@@ -3,10 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::Value;
+use serde_saphyr::Spanned;
+use serde_with::{As, Map, Same};
 
-use crate::input::{self, Entry, Error, Tree};
-use crate::manifest::Flag;
+use crate::input::{self, Dialect, Error};
+use crate::manifest::{Flag, Text};
 use crate::placement::model::{Headroom, Policies, Policy, Ratio};
 use crate::text::{abridge, suggestion};
 
@@ -33,35 +36,42 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Policies> {
     parse(&input::read_text(path, input::MAX_CONFIG)?).map_err(|error| error.in_file(path))
 }
 
+/// A map's keys in their order, each with its line.
+#[derive(Deserialize)]
+#[serde(transparent, bound = "T: Deserialize<'de>")]
+struct Entries<T>(#[serde(with = "As::<Map<Same, Same>>")] Vec<(Spanned<Text>, T)>);
+
+#[derive(Deserialize)]
+struct Sections {
+    classes: Option<Entries<Option<Entries<Value>>>>,
+}
+
 pub fn parse(text: &str) -> Result<Policies, Error> {
-    let documents: Vec<Tree> = serde_saphyr::from_multiple_with_options(text, input::Dialect::Config.options())
-        .map_err(|error| input::yaml_error(&error, 1))?;
-    let top: Vec<&Entry> = documents
-        .iter()
-        .map(|it| it.entries("the file", 1))
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .flatten()
-        .collect();
-    let (classes, defaults): (Vec<&Entry>, Vec<&Entry>) = top.into_iter().partition(|entry| entry.key == "classes");
+    // Once the syntax has passed, only the shape can be at fault.
+    let documents: Vec<Value> = Dialect::Config.parse(text)?;
+    let not_a_map = |path: &str, error| Error { message: format!("{path} must be a map of keys to values"), ..error };
+    let tops: Vec<Entries<Value>> = Dialect::Config.parse(text).map_err(|error| not_a_map("the file", error))?;
     let mut policies = Policies::default();
-    for entry in defaults {
-        if matches!(&*entry.key, "pool" | "local") {
-            let message = format!("{}: this belongs to a class, under `classes`", entry.key);
-            return Err(Error { line: entry.line, message });
-        }
-        apply(entry, &mut policies.default, "")?;
+    for (key, value) in tops.iter().flat_map(|top| &top.0).filter(|(key, _)| &*key.value != "classes") {
+        apply(key, value, &mut policies.default, "")?;
     }
-    for section in classes {
-        for class in section.value.entries("classes", section.line)? {
-            let (mut policy, path) = (policies.default.clone(), format!("classes.{}", abridge(&class.key, 253)));
-            for entry in class.value.entries(&path, class.line)? {
-                apply(entry, &mut policy, &format!("{path}."))?;
-            }
-            policies.classes.insert(class.key.as_str().into(), policy);
+    let sections: Vec<Sections> = Dialect::Config.parse(text).map_err(|error| {
+        let mut classes = documents.iter().filter_map(|it| it.get("classes")?.as_object()).flatten();
+        let odd = classes.find(|(_, settings)| !settings.is_object() && !settings.is_null());
+        not_a_map(&odd.map_or("classes".into(), |(class, _)| path_of(class)), error)
+    })?;
+    for (class, settings) in sections.into_iter().filter_map(|it| it.classes).flat_map(|it| it.0) {
+        let (mut policy, prefix) = (policies.default.clone(), path_of(&class.value) + ".");
+        for (key, value) in settings.iter().flat_map(|it| &it.0) {
+            apply(key, value, &mut policy, &prefix)?;
         }
+        policies.classes.insert((&class.value).into(), policy);
     }
     Ok(policies)
+}
+
+fn path_of(class: &str) -> String {
+    format!("classes.{}", abridge(class, 253))
 }
 
 fn headroom(text: &str) -> Result<Headroom, String> {
@@ -105,21 +115,24 @@ fn lag(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "no driver reports without delay; give 1s or more".into())
 }
 
-fn apply(entry: &Entry, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
-    let fail =
-        |why: String| Error { line: entry.line, message: format!("{prefix}{}: {why}", abridge(&entry.key, 100)) };
-    let Some((_, set)) = SETTINGS.iter().find(|(name, _)| *name == entry.key) else {
+fn apply(key: &Spanned<Text>, value: &Value, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
+    let (line, key) = (key.referenced.line() as usize, &*key.value);
+    let fail = |why: String| Error { line, message: format!("{prefix}{}: {why}", abridge(key, 100)) };
+    if prefix.is_empty() && matches!(key, "pool" | "local") {
+        return Err(fail("this belongs to a class, under `classes`".into()));
+    }
+    let Some((_, set)) = SETTINGS.iter().find(|(name, _)| *name == key) else {
         let known = || SETTINGS.iter().map(|(name, _)| *name).chain(prefix.is_empty().then_some("classes"));
-        let hint = Some(suggestion(&entry.key, known())).filter(|hint| !hint.is_empty());
+        let hint = Some(suggestion(key, known())).filter(|hint| !hint.is_empty());
         return Err(fail(format!(
             "unknown key{}",
             hint.unwrap_or_else(|| format!("; the keys are {}", Vec::from_iter(known()).join(", ")))
         )));
     };
-    match &entry.value {
-        Tree::Other(Value::Null) => Ok(()),
-        Tree::Other(Value::String(text)) => set(policy, abridge(text.trim(), 253).as_str()).map_err(fail),
-        Tree::Other(scalar @ (Value::Number(_) | Value::Bool(_))) => set(policy, &scalar.to_string()).map_err(fail),
+    match value {
+        Value::Null => Ok(()),
+        Value::String(text) => set(policy, abridge(text.trim(), 253).as_str()).map_err(fail),
+        Value::Number(_) | Value::Bool(_) => set(policy, &value.to_string()).map_err(fail),
         _ => Err(fail("must be a single value".into())),
     }
 }
@@ -159,6 +172,9 @@ mod tests {
             ("headroom: 100%", "line 1: headroom: \"100%\" is not a share from 0% to below 100%"),
             ("ignore: [a]", "line 1: ignore: must be a single value"),
             ("classes: [a]", "line 1: classes must be a map of keys to values"),
+            ("classes:\n  fast: {}\n  slow: 5", "line 3: classes.slow must be a map of keys to values"),
+            ("- lag", "line 1: the file must be a map of keys to values"),
+            ("lag: 1s\npool: a", "line 2: pool: this belongs to a class, under `classes`"),
         ] {
             assert_eq!(parse(text).unwrap_err().to_string(), expected);
         }

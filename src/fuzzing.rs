@@ -82,7 +82,7 @@ pub fn record(data: &[u8]) {
 
 /// A file for `--from`. What opens is asked every question, and its snapshot must open too.
 pub fn dump(data: &[u8]) {
-    let Ok(text) = input::decode(data.into()) else { return };
+    let Ok(text) = input::decode(data) else { return };
     let Ok(cluster) = Cluster::from_text(&text, Policies::default()) else { return };
     exercise(&cluster);
     Cluster::from_text(&snapshot_of(&cluster), Policies::default()).expect("a snapshot opens");
@@ -90,7 +90,7 @@ pub fn dump(data: &[u8]) {
 
 /// A file for `--config`. What parses is applied to the example.
 pub fn config(data: &[u8]) {
-    let Ok(policies) = input::decode(data.into()).and_then(|text| config::parse(&text)) else { return };
+    let Ok(policies) = input::decode(data).and_then(|text| config::parse(&text)) else { return };
     exercise(&example(policies));
 }
 

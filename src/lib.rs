@@ -16,8 +16,6 @@ mod metrics;
 mod placement;
 mod quantity;
 mod server;
-#[cfg(test)]
-mod simulation;
 mod survey;
 #[cfg(test)]
 mod tests;

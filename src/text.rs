@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use itertools::Itertools;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// Control characters, line breaks among them, and those that reverse the direction of text.
 fn is_active(c: char) -> bool {
@@ -28,7 +29,8 @@ pub fn inert_json(json: &str) -> Cow<'_, str> {
 
 /// For a path segment or a query value.
 pub fn in_url(text: &str) -> String {
-    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 pub fn pretty_json(value: &impl serde::Serialize) -> String {

@@ -94,35 +94,37 @@ impl Question for DrainCheck {
     }
 }
 
+/// Claims, and the pod that they stand in for.
+type Group<'a> = (Option<Shared<Occupant>>, Vec<&'a ClaimEntry>);
+
 /// The claims on a node, grouped by their pod, each group with a pod that asks for just those claims.
 fn tied_to(Facts { index, reservations, .. }: Facts<'_>, node: NodeId) -> Vec<(Pod, TiedPod)> {
-    let mut groups = BTreeMap::<_, (Option<Shared<Occupant>>, Vec<&ClaimEntry>)>::new();
+    let mut groups = BTreeMap::<_, Group<'_>>::new();
     for (id, entry) in index.claims().iter().filter(|(_, it)| it.home() == Some(node) && !it.claim.terminating) {
         let occupant = reservations.tenancy(id).occupant;
         let key = occupant.as_ref().map_or_else(|| entry.claim.key.clone(), |pod| entry.claim.key.sibling(&pod.name));
         groups.entry((key, occupant.is_some())).or_insert((occupant, Vec::new())).1.push(entry);
     }
-    let describe =
-        |((key, has_pod), (occupant, claims)): ((Key, bool), (Option<Shared<Occupant>>, Vec<&ClaimEntry>))| {
-            let present = index.pods().find(&key).filter(|_| has_pod);
-            let mut pod = present.cloned().unwrap_or_else(|| Pod::new(key.clone()));
-            if let Some(absent) = occupant.filter(|_| present.is_none()) {
-                (pod.uid, pod.labels) = (absent.uid, absent.labels.clone());
-                pod.rules = Shared::new(Rules { anti_affinity: absent.anti_affinity.clone(), ..Rules::default() });
-            }
-            // A rebuild should evict nobody.
-            pod.may_preempt = false;
-            pod.claims =
-                claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None }).collect();
-            let row = TiedPod {
-                pod: has_pod.then(|| key.to_string()),
-                present: present.is_some(),
-                claims: claims.iter().map(|entry| entry.claim.key.to_string()).sorted().collect(),
-                bytes: clamp(claims.iter().map(|entry| Bytes::from(entry.claim.spec.bytes)).sum()),
-                rebuild_on: None,
-                reason: None,
-            };
-            (pod, row)
+    let describe = |((key, has_pod), (occupant, claims)): ((Key, bool), Group<'_>)| {
+        let present = index.pods().find(&key).filter(|_| has_pod);
+        let mut pod = present.cloned().unwrap_or_else(|| Pod::new(key.clone()));
+        if let Some(absent) = occupant.filter(|_| present.is_none()) {
+            (pod.uid, pod.labels) = (absent.uid, absent.labels.clone());
+            pod.rules = Shared::new(Rules { anti_affinity: absent.anti_affinity.clone(), ..Rules::default() });
+        }
+        // A rebuild should evict nobody.
+        pod.may_preempt = false;
+        pod.claims =
+            claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None }).collect();
+        let row = TiedPod {
+            pod: has_pod.then(|| key.to_string()),
+            present: present.is_some(),
+            claims: claims.iter().map(|entry| entry.claim.key.to_string()).sorted().collect(),
+            bytes: clamp(claims.iter().map(|entry| Bytes::from(entry.claim.spec.bytes)).sum()),
+            rebuild_on: None,
+            reason: None,
         };
+        (pod, row)
+    };
     groups.into_iter().map(describe).sorted_by_key(|(_, row)| std::cmp::Reverse(row.bytes)).collect()
 }

@@ -117,12 +117,7 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str, deadline: Duration) -> Result<String, Error> {
-        self.get_into(String::new(), path, deadline).await
-    }
-
-    /// Like [`Self::get`], but in the memory of an earlier reply.
-    pub async fn get_into(&self, spent: String, path: &str, deadline: Duration) -> Result<String, Error> {
-        self.within(deadline, async { text_of(self.open(Method::GET, path, None).await?, spent).await }).await
+        self.call(Method::GET, path, None, deadline).await
     }
 
     /// A PATCH is a JSON merge patch.
@@ -133,7 +128,22 @@ impl Api {
         body: Option<&Value>,
         deadline: Duration,
     ) -> Result<String, Error> {
-        self.within(deadline, async { text_of(self.open(method, path, body).await?, String::new()).await }).await
+        self.call_into(String::new(), method, path, body, deadline).await
+    }
+
+    /// The reply goes in the memory of an earlier one.
+    pub async fn call_into(
+        &self,
+        spent: String,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        deadline: Duration,
+    ) -> Result<String, Error> {
+        let bytes = self
+            .within(deadline, async { read(self.open(method, path, body).await?, spent.into_bytes()).await })
+            .await?;
+        String::from_utf8(bytes).map_err(|error| Error::transport(&error))
     }
 
     /// Returns the body of a successful reply, unread. The caller sets the deadline, with [`Self::within`].
@@ -183,10 +193,6 @@ impl Api {
             }
         });
     }
-}
-
-async fn text_of(body: Body, spent: String) -> Result<String, Error> {
-    String::from_utf8(read(body, spent.into_bytes()).await?).map_err(|error| Error::transport(&error))
 }
 
 async fn read(body: Body, mut bytes: Vec<u8>) -> Result<Vec<u8>, Error> {

@@ -1,4 +1,6 @@
 //! Kubernetes events on the claims that an operator must act on.
+//!
+//! kube's `Recorder` writes to `events.k8s.io`, which a ClusterRole that was made for 0.1.0 does not allow.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -37,7 +37,8 @@ struct PageMeta {
 pub async fn for_each_page(api: &Api, resource: &Resource, mut take: impl FnMut(&[&RawValue])) -> Result<Text, Error> {
     let (mut next, mut text) = (String::new(), String::new());
     loop {
-        text = api.get_into(text, &format!("{}?limit={PAGE_SIZE}{next}", resource.path()), PAGE_DEADLINE).await?;
+        let path = format!("{}?limit={PAGE_SIZE}{next}", resource.path());
+        text = api.call_into(text, http::Method::GET, &path, None, PAGE_DEADLINE).await?;
         let page: Page<'_> =
             serde_json::from_str(&text).map_err(|_| Error::Transport("a list is not valid JSON".into()))?;
         take(&page.items);

@@ -2,7 +2,6 @@
 
 mod boundary;
 mod documents;
-mod tree;
 mod yaml;
 
 use std::io::Read;
@@ -10,9 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use documents::{Item, documents};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-pub use tree::{Entry, Tree};
-pub use yaml::{Dialect, yaml_error};
+pub use yaml::Dialect;
 
 pub const MAX_DUMP: u64 = 1 << 30;
 pub const MAX_CONFIG: u64 = 1 << 20;
@@ -58,22 +55,12 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     };
     source.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() as u64 <= limit, too_large());
-    decode(bytes).map_err(|error| error.in_file(path))
+    decode(&bytes).map_err(|error| error.in_file(path))
 }
 
 /// To UTF-8 with plain line feeds and no byte-order marks, of which appending files leaves some in the middle.
-pub fn decode(bytes: Vec<u8>) -> Result<String, Error> {
-    let encoding = match (Encoding::for_bom(&bytes), bytes.first_chunk()) {
-        (Some((encoding, _)), _) => encoding,
-        (None, Some([1..=255, 0])) => UTF_16LE,
-        (None, Some([0, 1..=255])) => UTF_16BE,
-        (None, _) => UTF_8,
-    };
-    let mut text = match encoding == UTF_8 {
-        // Names are ASCII, so a stray Windows-1252 letter in a comment does no harm.
-        true => String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
-        false => encoding.decode(&bytes).0.into_owned(),
-    };
+pub fn decode(bytes: &[u8]) -> Result<String, Error> {
+    let mut text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
     // Web pages and chats turn spaces into no-break ones, which YAML would take for part of a key.
     if text.contains(['\r', '\u{feff}', '\u{a0}']) {
         text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "").replace('\u{a0}', " ");
@@ -81,7 +68,7 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, Error> {
     match text.split_once('\0') {
         Some((before, _)) => Err(Error {
             line: before.matches('\n').count() + 1,
-            message: "this is not text, or it mixes UTF-8 and UTF-16".into(),
+            message: "this is not text, or it is UTF-16 in a file that does not start with a byte-order mark".into(),
         }),
         None => Ok(text),
     }
@@ -90,8 +77,7 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, Error> {
 /// One YAML or JSON document. It is `null` if the file is empty.
 pub fn read_document(path: &Path, dialect: Dialect) -> Result<serde_json::Value> {
     let text = read_text(path, MAX_CONFIG)?;
-    let documents: Vec<_> = serde_saphyr::from_multiple_with_options(&text, dialect.options())
-        .map_err(|error| yaml_error(&error, 1).in_file(path))?;
+    let documents = dialect.parse(&text).map_err(|error| error.in_file(path))?;
     ensure!(documents.len() <= 1, "{} has {} documents, but must have one", name_of(path), documents.len());
     Ok(documents.into_iter().next().unwrap_or_default())
 }

@@ -1,5 +1,6 @@
 //! How each kind of YAML file is parsed.
 
+use serde::de::DeserializeOwned;
 use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{Error, without_position};
@@ -16,6 +17,11 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    /// Every document in the text.
+    pub fn parse<T: DeserializeOwned>(self, text: &str) -> Result<Vec<T>, Error> {
+        serde_saphyr::from_multiple_with_options(text, self.options()).map_err(|error| yaml_error(&error, 1))
+    }
+
     /// The file's size is the only bound on a dump's, but depth and the expansion of aliases keep the parser's limits.
     pub fn options(self) -> serde_saphyr::Options {
         serde_saphyr::options! {

@@ -126,24 +126,24 @@ impl State {
         if !request.dry_run {
             self.reservations.supersede(pod.uid, now);
         }
-        let nodes = if pod.claims.is_empty() { Vec::new() } else { self.index.nodes().ids(names) };
-        let answer = judge::filter(facts!(self, now), request, &nodes);
-        let (filtered, offer) = answer
-            .map_err(|Wait(unread)| unread.into_iter().for_each(|id| self.reservations.read_now(id, now)))
-            .ok()?;
+        // A pod that is none of Berth's business is spared the look-up of thousands of names.
+        let nodes = std::cell::LazyCell::new(|| self.index.nodes().ids(names));
+        let (filtered, offer) = match judge::filter(facts!(self, now), request, || &nodes) {
+            Ok(answer) => answer,
+            Err(Wait(unread)) => {
+                unread.into_iter().for_each(|id| self.reservations.read_now(id, now));
+                return None;
+            }
+        };
         if !request.dry_run {
             if let Some(offer) = offer {
                 self.reservations.offer(&self.index, offer);
                 self.records.note_offer(now);
             }
-            self.waiters.filtered(&self.index, pod, &nodes, &filtered.refusals, now);
+            let nodes = if filtered.refusals.is_empty() { &[] } else { &nodes[..] };
+            self.waiters.filtered(&self.index, pod, nodes, &filtered.refusals, now);
             let provisional = self.waiters.refused_provisionally(pod);
-            self.reservations.await_space(
-                &self.index,
-                pod,
-                |node| provisional.is_some_and(|it| it.contains(node)),
-                now,
-            );
+            self.reservations.await_space(&self.index, pod, provisional, now);
         }
         Some(filtered)
     }
@@ -151,15 +151,19 @@ impl State {
     /// Says for each candidate whether evicting its victims would let the pod in.
     pub fn preempt(&mut self, request: Request<'_>, candidates: &[Candidate<'_>], now: Time) -> Option<Vec<bool>> {
         self.advance(now);
-        let nodes = Vec::from_iter(
-            candidates.iter().map(|it| self.index.nodes().id(it.node).filter(|_| !it.victims.is_empty())),
-        );
+        let node_of = |it: &Candidate<'_>| self.index.nodes().id(it.node).filter(|_| !it.victims.is_empty());
+        let nodes = Vec::from_iter(candidates.iter().map(node_of));
         let provisional =
             self.waiters.refused_provisionally(request.pod).into_iter().flat_map(|it| self.index.nodes().members(it));
         let Preempted { useful, deferred, offer } =
             judge::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?;
         if !request.dry_run {
-            offer.into_iter().for_each(|offer| self.reservations.offer_for_preemption(offer));
+            if self.waiters.refused_provisionally(request.pod).is_none() {
+                self.reservations.await_space(&self.index, request.pod, None, now);
+            }
+            if let Some(offer) = offer {
+                self.reservations.offer_for_preemption(offer);
+            }
             let refused = candidates.iter().zip(nodes).take(if useful.contains(&true) { 0 } else { usize::MAX });
             let refused = refused.filter_map(|(it, id)| Some((id?, it.victims.clone()))).collect();
             self.waiters.preempted(&self.index, request.pod, refused, deferred, now);
@@ -169,7 +173,9 @@ impl State {
 
     /// Notes the scheduler's choice, and returns the pod's claims, whose records should be written first.
     pub fn bind(&mut self, pod: &Key, uid: Uid, node: &str) -> Vec<Key> {
-        self.index.nodes().id(node).into_iter().for_each(|node| self.reservations.bind(&self.index, uid, node));
+        if let Some(node) = self.index.nodes().id(node) {
+            self.reservations.bind(&self.index, uid, node);
+        }
         self.index.pods().find(pod).filter(|pod| pod.uid == uid).into_iter().flat_map(Pod::claim_keys).collect()
     }
 }

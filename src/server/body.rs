@@ -85,12 +85,12 @@ impl Budget {
             share.merge(self.reserve(share.num_permits(), bytes.len() + data.len())?);
             bytes.extend_from_slice(data);
         }
-        // A file that PowerShell or Notepad saved may be posted as it is.
-        let is_plain = matches!(bytes.first_chunk(), Some([b'{', 1..=255]));
+        // A file that PowerShell or Notepad saved may be posted as it is. The scheduler's 40 MB are spared that copy.
+        let is_plain = bytes.starts_with(b"{");
         let text = match is_plain {
             true => String::from_utf8(bytes)
                 .map_err(|error| Failure::bad_request(format!("the body is not UTF-8: {error}")))?,
-            false => crate::input::decode(bytes)
+            false => crate::input::decode(&bytes)
                 .map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?,
         };
         Ok(Received(Arc::new(Held { text, budget: self.clone(), _share: share })))
@@ -112,5 +112,24 @@ impl Budget {
         }
         let busy = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once; try again");
         self.bytes.clone().try_acquire_many_owned(total.saturating_sub(held) as u32).map_err(busy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_spent_buffer_is_reused_only_by_a_request_of_about_its_size() {
+        let budget = Arc::new(Budget::default());
+        let capacity_for = async |mebibytes: usize| {
+            let received = budget.read(Body::from("{".repeat(mebibytes << 20))).await.ok().unwrap();
+            received.0.text.capacity() >> 20
+        };
+        assert_eq!(capacity_for(10).await, 10);
+        assert_eq!(capacity_for(9).await, 10);
+        assert_eq!(capacity_for(2).await, 2);
+        assert_eq!(capacity_for(48).await, 48);
+        assert_eq!(budget.spare.lock().capacity() >> 20, 2, "a buffer above the bound is not kept");
     }
 }

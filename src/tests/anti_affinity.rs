@@ -16,7 +16,7 @@ fn verdict(placed: Json, incoming: Json) -> String {
 
 /// Whether the term keeps its owner and the other pod apart. It must not matter which of them came first.
 fn repels(owner: Json, fields: Value, other: Json) -> bool {
-    let owner = owner.avoiding(merged(term(HOST, "db"), fields));
+    let owner = owner.avoiding(merged(term(HOSTNAME, "db"), fields));
     let first = verdict(owner.clone(), other.clone());
     assert_eq!(first, verdict(other, owner));
     first == "anti-affinity ok ok ok"
@@ -69,7 +69,7 @@ fn a_value_that_the_api_server_has_merged_outlasts_a_relabelling() {
 
 #[test]
 fn a_preferred_term_only_lowers_the_score_and_leaves_bound_pods_to_the_scheduler() {
-    let preferred = json!([{"weight": 10, "podAffinityTerm": term(HOST, "db")}]);
+    let preferred = json!([{"weight": 10, "podAffinityTerm": term(HOSTNAME, "db")}]);
     let affinity = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}});
     let shy = |name| pod(name).label("app", "db").spec(json!({"affinity": affinity}));
     let mut cluster = Cluster::topolvm(&[1000, 20]);

@@ -5,7 +5,7 @@ use super::*;
 const DRIVER: &str = "csi.example.com";
 
 fn figure(class: &str, gib: u64) -> Json {
-    capacity(class, class, (HOST, "a"), gib)
+    capacity(class, class, (HOSTNAME, "a"), gib)
 }
 
 /// Node `a`, and the classes `one` and `two` of one driver with these figures.
@@ -25,15 +25,28 @@ fn the_maximum_volume_size_limits_each_claim_and_not_their_sum() {
     assert_eq!(cluster.verdict(&asking(&[("one", 31)])), "volume-too-large");
     assert_eq!(cluster.verdict(&asking(&[("one", 30); 3])), "ok");
     assert_eq!(cluster.verdict(&asking(&[("one", 30); 4])), "no-space");
-    cluster.put(figure("one", 0).with(json!({"capacity": null, "maximumVolumeSize": "30Gi"})));
+}
+
+#[test]
+fn a_maximum_volume_size_without_a_capacity_is_both_the_figure_and_a_limit() {
+    let mut cluster = two_classes("", [0, 0]);
+    let only_maximum = |size| figure("one", 0).with(json!({"capacity": null, "maximumVolumeSize": size}));
+    cluster.put(only_maximum("30Gi"));
     assert_eq!(cluster.room("one", "a"), 30);
+    assert_eq!(cluster.verdict(&asking(&[("one", 16); 2])), "no-space");
+
+    cluster.run(pod("db"), "one", 10, "a");
+    cluster.wait(200);
+    cluster.delete(PODS, "db");
+    cluster.delete(CLAIMS, "db-data");
+    assert_eq!(cluster.verdict(&asking(&[("one", 35)])), "no-space", "freed space does not lift the limit");
 }
 
 #[test]
 fn duplicates_are_never_added_up() {
     let mut cluster = two_classes("", [100, 0]);
     cluster.place(pod("db"), "one", 40, "a");
-    cluster.put(capacity("duplicate", "one", (HOST, "a"), 100));
+    cluster.put(capacity("duplicate", "one", (HOSTNAME, "a"), 100));
     assert_eq!(cluster.room("one", "a"), 60);
     cluster.delete(CAPACITIES, "one");
     assert_eq!(cluster.room("one", "a"), 60);
@@ -121,7 +134,7 @@ fn a_drivers_own_source_wins_where_it_has_a_figure() {
     let mut cluster = Cluster::topolvm(&[50, 50]);
     cluster.put(node("c"));
     for (name, gib) in [("a", 10), ("b", 100), ("c", 30)] {
-        cluster.put(capacity(name, "fast", (HOST, name), gib));
+        cluster.put(capacity(name, "fast", (HOSTNAME, name), gib));
     }
     assert_eq!(["a", "b", "c"].map(|node| cluster.room("fast", node)), [50, 50, 30]);
 }

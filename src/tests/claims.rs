@@ -118,8 +118,8 @@ fn an_earlier_pods_ephemeral_claim_is_not_the_new_pods() {
 #[test]
 fn a_nodes_name_need_not_be_its_hostname() {
     let mut cluster = Cluster::topolvm(&[100, 100]);
-    cluster.edit(NODES, "a", |it| it.label(HOST, "b"));
-    cluster.edit(NODES, "b", |it| it.label(HOST, "a"));
+    cluster.edit(NODES, "a", |it| it.label(HOSTNAME, "b"));
+    cluster.edit(NODES, "b", |it| it.label(HOSTNAME, "a"));
     cluster.run(replica("one"), "fast", 40, "a");
     assert_eq!([cluster.room("fast", "a"), cluster.room("fast", "b")], [60, 100]);
     let two = cluster.submit(replica("two"), "fast", 1);

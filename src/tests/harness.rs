@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::builders::*;
+use super::kit::objects::*;
 use crate::cluster::resources;
 use crate::placement::State;
 use crate::placement::effects::{Effect, Wake};
@@ -26,6 +26,8 @@ pub struct Cluster {
     pub now: Time,
     /// Each write that the core has asked for, such as `record db-data`, `wake db-data` or `nudge db`.
     pub writes: Vec<String>,
+    /// How often the core has asked for an offer's claims to be read.
+    pub reads: usize,
     /// Whether the API server rejects writes to a claim.
     pub rejects: fn(&Key) -> bool,
     objects: BTreeMap<(Kind, Key), Json>,
@@ -45,7 +47,7 @@ fn decode(Json(json): &Json) -> (Kind, Key, Object) {
     (resource.kind, decoded.key, decoded.object)
 }
 
-fn as_pod(json: &Json) -> Pod {
+pub fn as_pod(json: &Json) -> Pod {
     let (_, _, Object::Pod(pod)) = decode(json) else { panic!("not a pod: {json:?}") };
     pod
 }
@@ -58,6 +60,7 @@ impl Cluster {
             state: State::new(crate::config::parse(config).unwrap()),
             now: "2030-01-01T00:00:00Z".parse::<jiff::Timestamp>().unwrap().into(),
             writes: Vec::new(),
+            reads: 0,
             rejects: |_| false,
             objects: BTreeMap::new(),
             version: 0,
@@ -129,6 +132,7 @@ impl Cluster {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::ReadOffer(offer, claims) => {
+                self.reads += 1;
                 let reads = Vec::from_iter(claims.into_iter().map(|claim| self.read_claim(claim)));
                 self.state.offer_read(offer, self.now, Some(&reads), self.now);
             }
@@ -239,15 +243,11 @@ impl Cluster {
     pub fn volume_for(&self, claim: &Json) -> Json {
         let (meta, spec) = (&claim.0["metadata"], &claim.0["spec"]);
         let uid = meta.get("uid").cloned().unwrap_or_else(|| json!(Uid::derived(&key(kinds::CLAIMS, &claim.name()))));
-        let (name, class) =
-            (format!("pv-{}", meta["name"].as_str().unwrap()), spec["storageClassName"].as_str().unwrap());
+        let class = self.get(kinds::CLASSES, spec["storageClassName"].as_str().unwrap());
         let node = self.get(kinds::NODES, meta["annotations"][SELECTED_NODE].as_str().unwrap());
-        volume(&name, class, 0, node.0["metadata"]["labels"][HOST].as_str().unwrap()).spec(json!({
-            "capacity": spec["resources"]["requests"],
-            "claimRef": {"namespace": meta["namespace"], "name": meta["name"], "uid": uid},
-            "csi": {"driver": self.get(kinds::CLASSES, class).0["provisioner"], "volumeHandle": name},
-            "persistentVolumeReclaimPolicy": "Delete",
-        }))
+        let [name, driver, host] = [&meta["name"], &class.0["provisioner"], &node.0["metadata"]["labels"][HOSTNAME]]
+            .map(|it| it.as_str().unwrap());
+        volume_for(&format!("pv-{name}"), &claim.clone().meta(json!({"uid": uid})).0, driver, (HOSTNAME, host))
     }
 
     /// Leaves the pod bound, with a volume.

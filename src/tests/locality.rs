@@ -43,7 +43,7 @@ fn a_path_is_local_only_if_it_names_one_node() {
     let path = |it: Json| it.spec(json!({"csi": null, "local": {"path": "/mnt"}}));
     assert_eq!(problems_without_a(with_volume("", ["a", "b", "c"], None, path)), LOST);
     assert_eq!(problems_without_a(with_volume("", ["r1", "r2", "r3"], None, path)), UNREACHABLE);
-    let term = json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": ["a", "z"]}]});
+    let term = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["a", "z"]}]});
     let share = |it| path(it).spec(json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}));
     assert_eq!(problems_without_a(with_volume("", ["a", "b", "c"], None, share)), UNREACHABLE);
 }
@@ -114,7 +114,7 @@ fn without_proof_a_class_bars_no_node_for_want_of_a_figure() {
         (Some(csi_driver(DRIVER, false)), "no-space no-space no-figure"),
         (Some(checked), "no-space no-space no-figure"),
     ] {
-        let figures = [("a", 5), ("b", 0)].map(|(name, gib)| capacity(name, "disks", (HOST, name), gib));
+        let figures = [("a", 5), ("b", 0)].map(|(name, gib)| capacity(name, "disks", (HOSTNAME, name), gib));
         let others = [node("a"), node("b"), node("c"), class("disks", DRIVER, json!({}))];
         let mut cluster = Cluster::new("", figures.into_iter().chain(others).chain(driver));
         assert_eq!(cluster.verdict(&asking(&[("disks", 10)])), expected);

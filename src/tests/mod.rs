@@ -1,7 +1,8 @@
 //! Tests of the decision core. Kubernetes JSON goes through the real decoders, and time is virtual.
 
-mod builders;
 mod harness;
+#[path = "../../tests/kit/mod.rs"]
+mod kit;
 
 mod anti_affinity;
 mod capacity_objects;
@@ -17,6 +18,7 @@ mod properties;
 mod records;
 mod settings;
 mod shared_stores;
+mod simulation;
 mod space;
 mod spread;
 mod stand_ins;
@@ -25,8 +27,8 @@ mod topolvm;
 mod views;
 mod waking;
 
-use builders::*;
 use harness::*;
+use kit::objects::*;
 use serde_json::{Value, json};
 
 use crate::placement::model::kinds::*;

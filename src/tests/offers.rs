@@ -96,6 +96,7 @@ fn an_offer_outlasts_its_time_for_a_pin_that_the_watch_has_not_shown() {
     cluster.put_unseen(cluster.get(CLAIMS, "db-data").pinned_to("a"));
     cluster.wait(60);
     assert_eq!(rooms(&mut cluster), [40, 100]);
+    assert_eq!(cluster.reads, 16, "once when it ends, and every 2 s from then on");
 }
 
 #[test]
@@ -143,7 +144,7 @@ fn a_replica_whose_pin_is_not_seen_yet_is_looked_up() {
 
 #[test]
 fn a_gangs_members_keep_apart_if_they_prefer_to() {
-    let apart = json!([{"weight": 100, "podAffinityTerm": term(HOST, "db")}]);
+    let apart = json!([{"weight": 100, "podAffinityTerm": term(HOSTNAME, "db")}]);
     let rule = json!({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}}});
     let member = |name| pod(name).label("app", "db").label("scheduling.x-k8s.io/pod-group", "team").spec(rule.clone());
     let mut cluster = Cluster::topolvm(&[100, 100]);
@@ -154,7 +155,7 @@ fn a_gangs_members_keep_apart_if_they_prefer_to() {
 
 #[test]
 fn a_gangs_members_do_not_wait_for_each_other_to_spread() {
-    let rule = json!({"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "DoNotSchedule",
+    let rule = json!({"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule",
         "labelSelector": {"matchLabels": {"app": "db"}}});
     let mut cluster = Cluster::topolvm(&[100, 100]);
     for (name, verdict) in [("one", "ok gang"), ("two", "spread ok"), ("three", "ok gang")] {

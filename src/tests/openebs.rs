@@ -39,7 +39,7 @@ fn sizes_go_up_to_whole_mib_and_above_one_gib_to_whole_gib_and_lvm_takes_whole_e
 #[test]
 fn a_burst_is_counted_exactly_while_both_figures_are_late() {
     let mut cluster = lvm("", json!({"volgroup": "data"}), &[group("data", 100, 100)]);
-    cluster.put(capacity("a", "lvm", (HOST, "a"), 100));
+    cluster.put(capacity("a", "lvm", (HOSTNAME, "a"), 100));
     cluster.put(pod("small"));
     cluster.put(claim("small-data", "lvm", 0).requesting("50Mi").pinned_to("a"));
     cluster.provision("small-data");
@@ -47,7 +47,7 @@ fn a_burst_is_counted_exactly_while_both_figures_are_late() {
     let free = 40 * GI - 52 * MI;
     let reports = [
         lvm_node("a", &[json!({"name": "data", "size": "100Gi", "free": free})]),
-        capacity("a", "lvm", (HOST, "a"), 39),
+        capacity("a", "lvm", (HOSTNAME, "a"), 39),
     ];
     for report in reports {
         cluster.wait(55);

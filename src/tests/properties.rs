@@ -48,7 +48,7 @@ impl Rule {
     }
 
     fn domain(&self, zones: &Zones, node: usize) -> Option<Word> {
-        if self.key == HOST { Some(NODE_NAMES[node]) } else { zones[node] }
+        if self.key == HOSTNAME { Some(NODE_NAMES[node]) } else { zones[node] }
     }
 }
 
@@ -68,7 +68,7 @@ fn zones() -> impl Strategy<Value = Zones> {
 
 fn rule() -> impl Strategy<Value = Rule> {
     let operators = &["In", "In", "NotIn", "Exists", "DoesNotExist"][..];
-    (select(&[HOST, ZONE][..]), select(operators), select(&["db", "web"][..]), any::<bool>())
+    (select(&[HOSTNAME, ZONE][..]), select(operators), select(&["db", "web"][..]), any::<bool>())
         .prop_map(|(key, operator, app, everywhere)| Rule { key, operator, app, everywhere })
 }
 

@@ -36,7 +36,7 @@ fn a_version_1_record_gives_the_size_the_labels_the_priority_and_the_rules() {
     for record in [VERSION_1.into(), version_1_with(json!({"reason": "Novel", "novel": [1]}))] {
         let mut cluster = started_with("one-data", &record);
         assert_eq!(cluster.room("fast", "a"), 90);
-        assert_eq!(verdict_for(&mut cluster, pod("two").avoiding(term(HOST, "db"))), BARRED);
+        assert_eq!(verdict_for(&mut cluster, pod("two").avoiding(term(HOSTNAME, "db"))), BARRED);
         assert_eq!(verdict_for(&mut cluster, pod("two").label("app", "db").priority(5)), BARRED);
         assert_eq!(verdict_for(&mut cluster, replica("two").priority(6)), "ok ok");
     }
@@ -71,7 +71,7 @@ fn every_part_of_a_rule_survives_a_restart() {
     let expressions =
         json!([{"key": "role", "operator": "Exists"}, {"key": "app", "operator": "NotIn", "values": ["web"]}]);
     let term =
-        json!({"topologyKey": HOST, "labelSelector": {"matchExpressions": expressions}, "namespaceSelector": {}});
+        json!({"topologyKey": HOSTNAME, "labelSelector": {"matchExpressions": expressions}, "namespaceSelector": {}});
     let mut cluster = Cluster::topolvm(&[100, 100]);
     cluster.run(pod("one").avoiding(term), "fast", 10, "a");
     cluster.wait(5);
@@ -112,7 +112,7 @@ fn the_record_follows_a_claim_from_a_set_up_job_to_the_real_pod() {
     cluster.delete_unseen(PODS, "one");
     cluster.restart();
     assert_eq!(verdict_for(&mut cluster, replica("two")), BARRED);
-    assert_eq!(verdict_for(&mut cluster, pod("three").avoiding(term(HOST, "job"))), "ok ok");
+    assert_eq!(verdict_for(&mut cluster, pod("three").avoiding(term(HOSTNAME, "job"))), "ok ok");
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_pod_too_large_for_a_record_is_written_once() {
 
 #[test]
 fn an_unusable_record_is_ignored_and_replaced() {
-    let many_terms = vec![json!({"topologyKey": HOST, "selector": []}); 33];
+    let many_terms = vec![json!({"topologyKey": HOSTNAME, "selector": []}); 33];
     let patches = [
         json!({"version": 2}),
         json!({"claimUid": "another"}),
@@ -181,7 +181,8 @@ fn a_forged_size_stays_inside_the_clamp_and_counts_only_at_the_start() {
 
 #[test]
 fn forged_rules_reach_no_other_namespace() {
-    let everybody = json!({"topologyKey": HOST, "selector": [], "namespaces": ["default"], "namespaceSelector": []});
+    let everybody =
+        json!({"topologyKey": HOSTNAME, "selector": [], "namespaces": ["default"], "namespaceSelector": []});
     let mut cluster = started_with("rogue/data", &version_1_with(json!({"pod": {"antiAffinity": [everybody]}})));
     assert_eq!(verdict_for(&mut cluster, pod("rogue/own")), BARRED);
     assert_eq!(verdict_for(&mut cluster, replica("two")), "ok ok");
@@ -190,7 +191,7 @@ fn forged_rules_reach_no_other_namespace() {
 #[test]
 fn a_forged_priority_does_not_outrank_another_namespaces_pod() {
     let mut cluster = started_with("rogue/data", &version_1_with(json!({"pod": {"priority": i32::MAX}})));
-    let wary = pod("system").avoiding(merged(term(HOST, "db"), json!({"namespaceSelector": {}})));
+    let wary = pod("system").avoiding(merged(term(HOSTNAME, "db"), json!({"namespaceSelector": {}})));
     assert_eq!(verdict_for(&mut cluster, wary.priority(2_000_000_000)), "ok ok");
 }
 

@@ -60,7 +60,7 @@ fn each_source_has_its_own_lag_unless_one_is_configured() {
         cluster.put(class("lvm", "local.csi.openebs.io", json!({})));
         cluster.put(lvm_node("a", &[group("data", 100, 100)]));
         cluster.put(class("csi", "csi.example.com", json!({})));
-        cluster.put(capacity("a", "csi", (HOST, "a"), 100));
+        cluster.put(capacity("a", "csi", (HOSTNAME, "a"), 100));
         cluster.put(claim("podless", name, 40).pinned_to("a"));
         cluster.wait(lag - 1);
         assert_eq!(cluster.room(name, "a"), 60, "{name}");

@@ -12,7 +12,7 @@ const CLASS_NAMES: [&str; 2] = ["one", "two"];
 const SIZE: u64 = 200;
 
 fn figure(class: &str, gib: u64) -> Json {
-    capacity(class, class, (HOST, "a"), gib)
+    capacity(class, class, (HOSTNAME, "a"), gib)
 }
 
 fn store(provisioner: &str, kinds: [&str; 2]) -> Cluster {

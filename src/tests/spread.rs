@@ -3,7 +3,7 @@
 use super::*;
 
 fn member(name: &str, fields: Value) -> Json {
-    pod(name).label("app", "db").spreading(merged(term(HOST, "db"), fields))
+    pod(name).label("app", "db").spreading(merged(term(HOSTNAME, "db"), fields))
 }
 
 /// Three nodes, and an unbound member with its claim on each of `nodes`.

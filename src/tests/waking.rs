@@ -130,10 +130,11 @@ fn a_refused_preemption_is_remembered_after_a_refusal_by_filter_and_across_a_res
 #[test]
 fn a_restart_remembers_refused_pods_whichever_list_ends_last() {
     for slow in [PODS, CAPACITIES] {
-        let objects = [node("a"), class("csi", "csi.example.com", json!({})), capacity("a", "csi", (HOST, "a"), 10)];
+        let objects =
+            [node("a"), class("csi", "csi.example.com", json!({})), capacity("a", "csi", (HOSTNAME, "a"), 10)];
         let mut cluster = Cluster::new("", objects);
         refuse(&mut cluster, pod("db"), "csi", 50);
-        cluster.put_unseen(capacity("a", "csi", (HOST, "a"), 100));
+        cluster.put_unseen(capacity("a", "csi", (HOSTNAME, "a"), 100));
         cluster.restart_without(Some(slow));
         cluster.list(slow);
         assert_eq!(wakes(&mut cluster, 2), ["wake db-data"], "{slow} were listed last");

@@ -43,14 +43,13 @@ fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 /// The same text as Windows, PowerShell and web pages hand it over.
-fn as_saved(text: &str) -> [Vec<u8>; 7] {
+fn as_saved(text: &str) -> [Vec<u8>; 6] {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     [
         text.replace('\n', "\r\n").into(),
         format!("\u{feff}{text}").into(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
         [b"# caf\xe9\n", text.as_bytes()].concat(),
         text.replace(' ', "\u{a0}").into(),
     ]

@@ -8,9 +8,10 @@ use crate::run::{self, Outcome, assert_has, from_dump, shell};
 use crate::support::api::{CLAIMS, PODS, VOLUMES};
 use crate::support::berth::NO_ROOM;
 use crate::support::driver::Source;
+use crate::support::kit::objects::{HOSTNAME, claim};
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::{wait_for, wait_until};
-use crate::support::workload::{CLASS, HOSTNAME, Pod, claim};
+use crate::support::workload::{CLASS, Pod};
 
 const STATEFUL_SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
 
@@ -30,7 +31,7 @@ fn create_database(stage: &Stage) {
         "podManagementPolicy": "Parallel",
         "selector": {"matchLabels": {"app": "db"}},
         "template": template,
-        "volumeClaimTemplates": [claim("data", CLASS, 60)],
+        "volumeClaimTemplates": [claim("data", CLASS, 60).0],
     });
     stage.api.create(STATEFUL_SETS, &json!({"metadata": {"name": "db"}, "spec": spec}));
 }

@@ -2,9 +2,10 @@
 
 use crate::support::api::{CLAIMS, PODS, annotation};
 use crate::support::berth::NO_ROOM;
+use crate::support::kit::objects::SELECTED_NODE;
 use crate::support::stage::Stage;
 use crate::support::wait::wait_until;
-use crate::support::workload::{Pod, SELECTED_NODE, why_pending};
+use crate::support::workload::{Pod, why_pending};
 
 pub const VOLUME_GI: u64 = 20;
 /// Uneven, so that the scheduler's own even spread would overfill the small ones.

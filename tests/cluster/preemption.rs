@@ -8,13 +8,14 @@ use crate::support::api::PODS;
 use crate::support::berth::{NO_ROOM, RESERVED};
 use crate::support::control_plane::KUBERNETES_1_21;
 use crate::support::driver::Source;
+use crate::support::kit::objects::{Json, SELECTED_NODE};
 use crate::support::stage::{EARLY, Setup, Stage, URGENT};
 use crate::support::wait::{assert_stays, wait_until};
-use crate::support::workload::{Node, Pod, SELECTED_NODE, claim_annotation, node_of, placements};
+use crate::support::workload::{Pod, claim_annotation, node_of, placements, ready_node};
 
 /// A node with room for one `hog` or one `urgent` pod, but not both.
-fn small_node(name: &str) -> Node {
-    Node::new(name).cpu("4")
+fn small_node(name: &str) -> Json {
+    ready_node(name).with_cpus(4)
 }
 
 fn hog(node: &str) -> Pod {

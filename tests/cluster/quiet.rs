@@ -7,10 +7,11 @@ use serde_json::json;
 use crate::support::api::CLASSES;
 use crate::support::berth::NO_ROOM;
 use crate::support::driver::Source;
+use crate::support::kit::objects::HOSTNAME;
 use crate::support::proxy::Call;
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::{poll, wait_until};
-use crate::support::workload::{HOSTNAME, Pod};
+use crate::support::workload::Pod;
 
 /// Returns once Berth has seen every earlier change to the resource.
 fn wait_until_caught_up(stage: &Stage, resource: &str) {

@@ -5,9 +5,10 @@ use serde_json::json;
 use crate::support::api::{CLAIMS, uid_of};
 use crate::support::berth::{NO_ROOM, RECORD};
 use crate::support::driver::Source;
+use crate::support::kit::objects::GI;
 use crate::support::stage::Setup;
 use crate::support::wait::wait_until;
-use crate::support::workload::{GI, Pod, claim_annotation};
+use crate::support::workload::{Pod, claim_annotation};
 
 #[test]
 fn a_claim_gets_its_record_once_it_has_a_node_and_berth_reads_it_back() {
@@ -49,4 +50,21 @@ fn a_berth_that_is_stopped_first_writes_the_records_that_it_had_put_off() {
 
     assert!(stage.berth.process.terminate().success());
     assert!(claim_annotation(&stage.api, "db-0", RECORD).is_some());
+}
+
+#[test]
+fn a_berth_that_is_stopped_first_writes_a_record_that_was_due_at_a_fixed_time() {
+    let mut stage = Setup::new(Source::TopoLvm).disks(&[100]).start();
+    let pod = Pod::new("db").claim(1);
+    pod.create(&stage.api);
+    stage.placed("db");
+    let records_due = || stage.berth.metrics().value("berth_records_due", &[]);
+    wait_until("the first record", || stage.record("db-0")["pod"].is_object() && records_due() == Some(0.0));
+    pod.delete_pod(&stage.api);
+    wait_until("the record to be due, or written", || {
+        records_due() == Some(1.0) || stage.record("db-0")["absentSince"].is_string()
+    });
+
+    assert!(stage.berth.process.terminate().success());
+    assert!(stage.record("db-0")["absentSince"].is_string());
 }

@@ -8,9 +8,10 @@ use serde_json::json;
 use crate::support::api::CLAIMS;
 use crate::support::berth::{KEPT_APART, RECORD};
 use crate::support::driver::Source;
+use crate::support::kit::objects::{HOSTNAME, ZONE};
 use crate::support::stage::{EARLY, Setup, Stage};
 use crate::support::wait::{wait_for, wait_until};
-use crate::support::workload::{HOSTNAME, Node, Pod, ZONE};
+use crate::support::workload::{Pod, ready_node};
 
 fn replica(name: &str) -> Pod {
     Pod::new(name).apart("db", HOSTNAME).prefer("n0")
@@ -58,7 +59,7 @@ fn an_absent_replica_keeps_its_node_across_a_restart_of_berth() {
 
 #[test]
 fn an_absent_replica_still_counts_for_topology_spread() {
-    let in_zone = |name, zone| Node::new(name).label(ZONE, zone);
+    let in_zone = |name, zone| ready_node(name).label(ZONE, zone);
     let setup = Setup::new(Source::TopoLvm).node(in_zone("n0", "a"), &[100]).node(in_zone("n1", "a"), &[100]);
     let stage = setup.node(in_zone("n2", "b"), &[100]).start();
     let shard = |name| Pod::new(name).claim(10).spread("shards", ZONE).prefer("n0");

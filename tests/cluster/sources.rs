@@ -7,10 +7,11 @@ use serde_json::json;
 use crate::burst::{Burst, DISKS, VOLUME_GI};
 use crate::support::berth::RECORD;
 use crate::support::driver::{Driver, Settings, Source};
+use crate::support::kit::objects::GI;
 use crate::support::ports::Port;
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::wait_until;
-use crate::support::workload::{GI, Node, Pod, claim_annotation};
+use crate::support::workload::{Pod, claim_annotation, ready_node};
 
 /// Sources that refresh on a timer show nothing of a burst until it is over.
 fn reporting_late(source: Source) -> Settings {
@@ -34,7 +35,7 @@ fn burst_on_topolvm() {
 fn burst_on_openebs_lvm_never_adds_groups_up() {
     // Every group ends with 10Gi to spare, so each node's sum would promise one more volume.
     let add_node =
-        |setup: Setup, index: u64| setup.node(Node::new(&format!("n{index}")), &[30, (index + 2) * VOLUME_GI + 10]);
+        |setup: Setup, index: u64| setup.node(ready_node(&format!("n{index}")), &[30, (index + 2) * VOLUME_GI + 10]);
     play_burst((0..6).fold(Setup::new(reporting_late(Source::OpenEbsLvm)), add_node));
 }
 

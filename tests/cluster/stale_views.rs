@@ -7,10 +7,11 @@ use serde_json::json;
 use crate::burst::{Burst, VOLUME_GI};
 use crate::support::api::{CLAIMS, uid_of};
 use crate::support::driver::Source;
+use crate::support::kit::objects::{GI, HOSTNAME};
 use crate::support::proxy::{Call, Fault};
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::wait_until;
-use crate::support::workload::{GI, HOSTNAME, Pod};
+use crate::support::workload::Pod;
 
 #[test]
 fn one_kinds_watch_lags_behind_the_others() {

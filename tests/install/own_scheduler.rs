@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::rig::cluster::Cluster;
 use crate::support::api::{Api, CLAIMS, PODS, VOLUMES, annotation};
 use crate::support::berth::RECORD;
-use crate::support::workload::{CLASS, HOSTNAME, Pod, SELECTED_NODE, claim, node_of, placements, why_pending};
+use crate::support::kit::objects::{HOSTNAME, SELECTED_NODE, claim};
+use crate::support::workload::{CLASS, Pod, node_of, placements, why_pending};
 
 #[test]
 fn the_chart_installs_upgrades_and_uninstalls() {
@@ -125,7 +126,7 @@ fn database(replicas: u32) -> Value {
             "podManagementPolicy": "Parallel",
             "selector": {"matchLabels": {"app": "db"}},
             "template": template,
-            "volumeClaimTemplates": [claim("data", CLASS, 40)],
+            "volumeClaimTemplates": [claim("data", CLASS, 40).0],
         },
     })
 }

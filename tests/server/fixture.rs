@@ -3,21 +3,16 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::support::workload::{self, CLASS, GI, HOSTNAME, Node, Pod};
+use crate::support::kit::objects::{self, HOSTNAME, Json};
+use crate::support::workload::{CLASS, Pod, ready_node};
 
 /// Of the 10Gi claims here, `roomy` has space for all, `snug` for one and `full` for none.
 pub const NODES: [&str; 3] = ["roomy", "snug", "full"];
 
 /// The nodes, the pending pods `first` and `second` with a claim each, and the running pod `victim`.
 pub fn cluster() -> Vec<Value> {
-    let class = json!({
-        "metadata": {"name": CLASS},
-        "provisioner": "topolvm.io",
-        "parameters": {"topolvm.io/device-class": "ssd"},
-        "volumeBindingMode": "WaitForFirstConsumer",
-    });
     vec![
-        stored("storage.k8s.io/v1", "StorageClass", class),
+        stored(objects::class(CLASS, "topolvm.io", json!({"topolvm.io/device-class": "ssd"}))),
         node("roomy", 100),
         node("snug", 15),
         node("full", 1),
@@ -30,27 +25,25 @@ pub fn cluster() -> Vec<Value> {
 }
 
 pub fn node(name: &str, free_gibibytes: u64) -> Value {
-    let mut node = Node::new(name).label("topology.topolvm.io/node", name).0;
-    node["metadata"]["annotations"] = json!({"capacity.topolvm.io/ssd": (free_gibibytes * GI).to_string()});
-    stored("v1", "Node", node)
+    stored(ready_node(name).label("topology.topolvm.io/node", name).reporting("ssd", free_gibibytes))
 }
 
 /// A pending pod that uses `claim(name)`, and will not share a node with another pod labelled `app: NAME`.
 pub fn pod(name: &str) -> Value {
     let pod = Pod::new(name).existing_claim(&format!("data-{name}")).apart(name, HOSTNAME).spec("priority", 10);
-    namespaced("Pod", pod.manifest)
+    stored_pod(pod)
 }
 
 pub fn claim(pod: &str) -> Value {
-    namespaced("PersistentVolumeClaim", workload::claim(&format!("data-{pod}"), CLASS, 10))
+    stored(objects::claim(&format!("data-{pod}"), CLASS, 10))
 }
 
 pub fn pod_without_claims() -> Value {
-    namespaced("Pod", Pod::new("web").manifest)
+    stored_pod(Pod::new("web"))
 }
 
 pub fn victim() -> Value {
-    namespaced("Pod", Pod::new("victim").spec("nodeName", "roomy").manifest)
+    stored_pod(Pod::new("victim").spec("nodeName", "roomy"))
 }
 
 pub fn uid(object: &Value) -> &str {
@@ -78,16 +71,12 @@ pub fn binding() -> Value {
     json!({"PodName": "first", "PodNamespace": "default", "PodUID": uid(&pod("first")), "Node": "roomy"})
 }
 
-fn namespaced(kind: &str, mut object: Value) -> Value {
-    object["metadata"]["namespace"] = "default".into();
-    stored("v1", kind, object)
+fn stored_pod(pod: Pod) -> Value {
+    stored(objects::object("v1", "Pod", pod.name()).with(pod.manifest))
 }
 
 /// Adds what the API server would.
-fn stored(api_version: &str, kind: &str, mut object: Value) -> Value {
-    let identity = format!("{kind}/{}", object["metadata"]["name"]);
-    object["metadata"]["uid"] = json!(Uuid::new_v5(&Uuid::NAMESPACE_OID, identity.as_bytes()));
-    object["apiVersion"] = api_version.into();
-    object["kind"] = kind.into();
-    object
+fn stored(object: Json) -> Value {
+    let identity = format!("{}/{}", object.0["kind"], object.0["metadata"]["name"]);
+    object.meta(json!({"uid": Uuid::new_v5(&Uuid::NAMESPACE_OID, identity.as_bytes())})).0
 }

@@ -9,7 +9,8 @@ use crate::fixture::{self, NODES, by_name, pod, uid, usual_request};
 use crate::server::{Server, Setup, assert_refused};
 use crate::socket::Socket;
 use crate::support::berth::RECORD;
-use crate::support::workload::{GI, Pod, SELECTED_NODE};
+use crate::support::kit::objects::{GI, SELECTED_NODE};
+use crate::support::workload::Pod;
 
 const MI: usize = 1 << 20;
 const BODY_BYTES: usize = 128 * MI;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::fixture::{self, binding, by_name, pod, uid};
 use crate::server::{Server, Setup};
 use crate::support::berth::RECORD;
-use crate::support::workload::{GI, SELECTED_NODE};
+use crate::support::kit::objects::{GI, SELECTED_NODE};
 
 /// Would clear a terminal in two ways, ring it, and forge a line in a log or a series in a scrape.
 const HOSTILE: &str = "marker\u{1b}[2J\u{9b}2J\u{7}\r\nforged\"} 1\nforged \\";

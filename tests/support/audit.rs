@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::api::{Api, CLAIMS, annotation, name_of};
 use super::driver::Driver;
-use super::workload::{GI, Pod, SELECTED_NODE, placements, requested_bytes};
+use super::kit::objects::{GI, SELECTED_NODE};
+use super::workload::{Pod, placements, requested_bytes};
 
 pub struct Audit<'a> {
     /// Every pod whose claims should exist, also while the pod itself is away.

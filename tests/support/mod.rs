@@ -13,6 +13,8 @@ pub mod certificates;
 pub mod control_plane;
 pub mod driver;
 pub mod http;
+#[path = "../kit/mod.rs"]
+pub mod kit;
 pub mod metrics;
 pub mod ports;
 pub mod process;

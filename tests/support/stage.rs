@@ -8,12 +8,13 @@ use super::api::{Api, CLAIMS, PODS, items, name_of};
 use super::berth::{Berth, RECORD};
 use super::control_plane::{ControlPlane, default_version};
 use super::driver::{self, Driver};
+use super::kit::objects::{Json, SELECTED_NODE};
 use super::process::Process;
 use super::proxy::Proxy;
 use super::rights::Account;
 use super::scheduler;
 use super::wait::{wait_for, wait_until};
-use super::workload::{Node, SELECTED_NODE, claim_annotation, node_of, why_pending};
+use super::workload::{claim_annotation, node_of, ready_node, why_pending};
 
 /// A priority class that may preempt.
 pub const URGENT: &str = "urgent";
@@ -23,7 +24,7 @@ pub const EARLY: &str = "early";
 pub struct Setup {
     release: String,
     driver: driver::Settings,
-    nodes: Vec<(Node, Vec<u64>)>,
+    nodes: Vec<(Json, Vec<u64>)>,
     flags: Vec<String>,
     config: Option<String>,
     is_proxied: bool,
@@ -45,10 +46,10 @@ impl Setup {
         sizes
             .iter()
             .enumerate()
-            .fold(self, |setup, (index, size)| setup.node(Node::new(&format!("n{index}")), &[*size]))
+            .fold(self, |setup, (index, size)| setup.node(ready_node(&format!("n{index}")), &[*size]))
     }
 
-    pub fn node(mut self, node: Node, groups: &[u64]) -> Self {
+    pub fn node(mut self, node: Json, groups: &[u64]) -> Self {
         self.nodes.push((node, groups.to_vec()));
         self
     }

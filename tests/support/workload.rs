@@ -1,49 +1,17 @@
-//! Builders for nodes, pods and claims, and what became of them. Pods and claims are in the default namespace.
+//! Pods with their claims in a real cluster, and what became of them. They are in the default namespace.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::api::{Api, CLAIMS, NODES, PODS, annotation, name_of};
+use super::api::{Api, CLAIMS, PODS, annotation, name_of};
+use super::kit::objects::{self, GI, HOSTNAME, Json, claim, term};
 
-pub const GI: u64 = 1 << 30;
 /// The class that claims ask for and drivers serve, unless told otherwise.
 pub const CLASS: &str = "local";
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
-pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
-/// A ready node with room for many pods.
-#[derive(Clone)]
-pub struct Node(pub Value);
-
-impl Node {
-    pub fn new(name: &str) -> Self {
-        let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
-        Self(json!({
-            "metadata": {"name": name, "labels": {HOSTNAME: name}},
-            "status": {
-                "capacity": resources,
-                "allocatable": resources,
-                "conditions": [{"type": "Ready", "status": "True"}],
-            },
-        }))
-    }
-
-    pub fn cpu(mut self, cpu: &str) -> Self {
-        self.0["status"]["capacity"]["cpu"] = cpu.into();
-        self.0["status"]["allocatable"]["cpu"] = cpu.into();
-        self
-    }
-
-    pub fn label(mut self, key: &str, value: &str) -> Self {
-        self.0["metadata"]["labels"][key] = value.into();
-        self
-    }
-
-    pub fn create(&self, api: &Api) -> Value {
-        api.create(NODES, &self.0)
-    }
+pub fn ready_node(name: &str) -> Json {
+    objects::node(name).with_cpus(64)
 }
 
 /// A pod and its claims, which are named `POD-0`, `POD-1` and so on. It is gone as soon as it is deleted.
@@ -95,7 +63,7 @@ impl Pod {
 
     pub fn claim_of(mut self, class: &str, gibibytes: u64) -> Self {
         let name = format!("{}-{}", self.name(), self.volumes().len());
-        self.claims.push(claim(&name, class, gibibytes));
+        self.claims.push(claim(&name, class, gibibytes).0);
         self.existing_claim(&name)
     }
 
@@ -106,12 +74,14 @@ impl Pod {
 
     /// Adds a generic ephemeral volume, whose claim the controller manager creates.
     pub fn ephemeral(self, gibibytes: u64) -> Self {
-        self.volume("ephemeral", json!({"volumeClaimTemplate": {"spec": claim_spec(CLASS, gibibytes)}}))
+        self.volume(
+            "ephemeral",
+            json!({"volumeClaimTemplate": {"spec": claim("template", CLASS, gibibytes).0["spec"]}}),
+        )
     }
 
-    pub fn label(mut self, key: &str, value: &str) -> Self {
-        self.manifest["metadata"]["labels"][key] = value.into();
-        self
+    pub fn label(self, key: &str, value: &str) -> Self {
+        self.edit(|pod| pod.label(key, value))
     }
 
     pub fn cpu(mut self, cpu: &str) -> Self {
@@ -126,22 +96,13 @@ impl Pod {
     }
 
     /// Labels the pod `app`, and requires that no two pods of that app share a value of `topology_key`.
-    pub fn apart(mut self, app: &str, topology_key: &str) -> Self {
-        let term = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": topology_key});
-        self.manifest["spec"]["affinity"]["podAntiAffinity"] =
-            json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
-        self.label("app", app)
+    pub fn apart(self, app: &str, topology_key: &str) -> Self {
+        self.edit(|pod| pod.label("app", app).avoiding(term(topology_key, app)))
     }
 
     /// Labels the pod `app`, and requires that app to be spread over `topology_key` with a skew of at most one.
     pub fn spread(self, app: &str, topology_key: &str) -> Self {
-        let constraint = json!({
-            "maxSkew": 1,
-            "topologyKey": topology_key,
-            "whenUnsatisfiable": "DoNotSchedule",
-            "labelSelector": {"matchLabels": {"app": app}},
-        });
-        self.spec("topologySpreadConstraints", json!([constraint])).label("app", app)
+        self.edit(|pod| pod.label("app", app).spreading(term(topology_key, app)))
     }
 
     /// Prefers `node` as strongly as a pod can.
@@ -181,6 +142,10 @@ impl Pod {
         api.delete(&format!("{PODS}/{}?gracePeriodSeconds=0", self.name()));
     }
 
+    fn edit(self, change: impl FnOnce(Json) -> Json) -> Self {
+        Self { manifest: change(Json(self.manifest)).0, ..self }
+    }
+
     fn volumes(&self) -> &[Value] {
         self.manifest["spec"]["volumes"].as_array().unwrap()
     }
@@ -190,18 +155,6 @@ impl Pod {
         self.manifest["spec"]["volumes"].as_array_mut().unwrap().push(volume);
         self
     }
-}
-
-pub fn claim(name: &str, class: &str, gibibytes: u64) -> Value {
-    json!({"metadata": {"name": name}, "spec": claim_spec(class, gibibytes)})
-}
-
-fn claim_spec(class: &str, gibibytes: u64) -> Value {
-    json!({
-        "accessModes": ["ReadWriteOnce"],
-        "storageClassName": class,
-        "resources": {"requests": {"storage": format!("{gibibytes}Gi")}},
-    })
 }
 
 /// Tests ask for whole gibibytes, which no driver rounds.

@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value, json};
 
 use super::template::Template;
+use crate::support::kit::objects::{self, HOSTNAME, Json, ZONE, merged, term};
 
 pub const CLASS: &str = "local-ssd";
 pub const REVISION: &str = "5d8f7c6b9";
 pub const REPLICA_PRIORITY: i32 = 1000;
+const NAME: &str = "${name}";
+const NAMESPACED: &str = "${namespace}/${name}";
 const DRIVER: &str = "topolvm.io";
 const LONG_AGO: &str = "2025-01-01T00:00:00Z";
 const DIGEST: &str = "sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08";
@@ -28,21 +31,9 @@ pub static PENDING_CLAIM: LazyLock<Template> = LazyLock::new(|| Template::new(&c
 pub static VOLUME: LazyLock<Template> = LazyLock::new(|| Template::new(&volume()));
 pub static LOGICAL_VOLUME: LazyLock<Template> = LazyLock::new(|| Template::new(&logical_volume()));
 
-fn object(api_version: &str, kind: &str, body: Value) -> Value {
-    let mut object = json!({"kind": kind, "apiVersion": api_version, "metadata": {
-        "name": "${name}", "uid": "${uid}", "resourceVersion": "${version}", "creationTimestamp": "${created}",
-    }});
-    merge(&mut object, body);
-    object
-}
-
-fn merge(target: &mut Value, addition: Value) {
-    match addition {
-        Value::Object(fields) if target.is_object() => {
-            fields.into_iter().for_each(|(key, value)| merge(&mut target[key], value));
-        }
-        other => *target = other,
-    }
+/// Adds what the API server gives every object.
+fn stored(object: Json) -> Value {
+    object.meta(json!({"uid": "${uid}", "resourceVersion": "${version}", "creationTimestamp": "${created}"})).0
 }
 
 /// Adds `managedFields`, which repeats every key of the object and is often a third of its size.
@@ -76,7 +67,7 @@ fn node() -> Value {
     });
     let metadata = json!({
         "labels": {
-            "kubernetes.io/hostname": "${name}", "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux",
             "beta.kubernetes.io/arch": "amd64", "beta.kubernetes.io/os": "linux",
             "node.kubernetes.io/instance-type": "storage.8xlarge", "topology.kubernetes.io/region": "region-1",
             "topology.kubernetes.io/zone": "zone-${zone}", "topology.topolvm.io/node": "${name}",
@@ -98,29 +89,25 @@ fn node() -> Value {
         "images": images.collect::<Value>(),
     });
     let spec = json!({"podCIDR": "10.244.0.0/24", "podCIDRs": ["10.244.0.0/24"], "providerID": "metal://${name}"});
-    managed(object("v1", "Node", json!({"metadata": metadata, "spec": spec, "status": status})))
+    managed(stored(objects::node(NAME).meta(metadata).spec(spec).with(json!({"status": status}))))
 }
 
 fn namespace() -> Value {
-    let metadata = json!({"labels": {"kubernetes.io/metadata.name": "${name}"}});
-    object("v1", "Namespace", json!({"metadata": metadata, "status": {"phase": "Active"}}))
+    stored(objects::namespace(NAME).label("kubernetes.io/metadata.name", NAME).phase("Active"))
 }
 
 fn storage_class() -> Value {
-    let body = json!({
-        "provisioner": DRIVER, "reclaimPolicy": "Delete", "volumeBindingMode": "WaitForFirstConsumer",
-        "parameters": {"topolvm.io/device-class": "ssd", "csi.storage.k8s.io/fstype": "xfs"},
-        "allowVolumeExpansion": true,
-    });
-    object("storage.k8s.io/v1", "StorageClass", body)
+    let parameters = json!({"topolvm.io/device-class": "ssd", "csi.storage.k8s.io/fstype": "xfs"});
+    stored(
+        objects::class(NAME, DRIVER, parameters).with(json!({"reclaimPolicy": "Delete", "allowVolumeExpansion": true})),
+    )
 }
 
 fn csi_driver() -> Value {
-    let spec = json!({"attachRequired": false, "podInfoOnMount": true, "storageCapacity": false});
-    object("storage.k8s.io/v1", "CSIDriver", json!({"spec": spec}))
+    stored(objects::csi_driver(NAME, false).spec(json!({"podInfoOnMount": true, "storageCapacity": false})))
 }
 
-fn pod(owner_kind: &str, own_volume: &Value, rest: Value) -> Value {
+fn pod(owner_kind: &str, own_volume: &Value) -> Json {
     let environment = ["LOG_LEVEL", "LISTEN_ADDRESS", "METRICS_ADDRESS", "CLUSTER_NAME"]
         .map(|name| json!({"name": name, "value": "a-setting-of-usual-length"}));
     let container = json!({
@@ -141,7 +128,7 @@ fn pod(owner_kind: &str, own_volume: &Value, rest: Value) -> Value {
             "tolerationSeconds": 300})
     });
     let metadata = json!({
-        "namespace": "${namespace}", "generateName": "${app}-", "labels": {"app": "${app}"},
+        "generateName": "${app}-", "labels": {"app": "${app}"},
         "ownerReferences": [{"apiVersion": "apps/v1", "kind": owner_kind, "name": "${app}", "uid": "${ownerUid}",
             "controller": true, "blockOwnerDeletion": true}],
     });
@@ -152,33 +139,28 @@ fn pod(owner_kind: &str, own_volume: &Value, rest: Value) -> Value {
         "preemptionPolicy": "PreemptLowerPriority", "priority": 0,
     });
     let status = json!({"phase": "Pending", "qosClass": "Burstable"});
-    let mut pod = object("v1", "Pod", json!({"metadata": metadata, "spec": spec, "status": status}));
-    merge(&mut pod, rest);
-    managed(pod)
+    objects::pod(NAMESPACED).meta(metadata).spec(spec).with(json!({"status": status}))
 }
 
 fn stateless_pod() -> Value {
-    let labels = json!({"pod-template-hash": "7c9d5b6f48"});
-    pod("ReplicaSet", &json!({"name": "data", "emptyDir": {}}), json!({"metadata": {"labels": labels}}))
+    managed(stored(
+        pod("ReplicaSet", &json!({"name": "data", "emptyDir": {}})).label("pod-template-hash", "7c9d5b6f48"),
+    ))
 }
 
 fn replica() -> Value {
-    let peers = json!({"matchLabels": {"app": "${app}"}});
-    let apart = json!({"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"});
     let revision = format!("${{app}}-{REVISION}");
     let labels = json!({"apps.kubernetes.io/pod-index": "${ordinal}", "controller-revision-hash": revision,
         "statefulset.kubernetes.io/pod-name": "${name}"});
     let spec = json!({
         "hostname": "${name}", "subdomain": "${app}", "priorityClassName": "database", "priority": REPLICA_PRIORITY,
-        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
-        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone",
-            "whenUnsatisfiable": "DoNotSchedule", "labelSelector": peers}],
     });
     let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data-${name}"}});
-    pod("StatefulSet", &volume, json!({"metadata": {"labels": labels}, "spec": spec}))
+    let replica = pod("StatefulSet", &volume).meta(json!({"labels": labels})).spec(spec);
+    managed(stored(replica.avoiding(term(HOSTNAME, "${app}")).spreading(term(ZONE, "${app}"))))
 }
 
-fn running(mut pod: Value) -> Value {
+fn running(pod: Value) -> Value {
     let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"]
         .map(|kind| json!({"type": kind, "status": "True", "lastProbeTime": null, "lastTransitionTime": "${created}"}));
     let container = json!({"name": "main", "state": {"running": {"startedAt": "${created}"}}, "lastState": {},
@@ -187,40 +169,35 @@ fn running(mut pod: Value) -> Value {
         "imageID": format!("registry.example/platform/service-1@{DIGEST}")});
     let status = json!({"phase": "Running", "conditions": conditions, "hostIP": "192.0.2.10", "podIP": "10.244.0.7",
         "podIPs": [{"ip": "10.244.0.7"}], "startTime": "${created}", "containerStatuses": [container]});
-    merge(&mut pod, json!({"spec": {"nodeName": "${node}"}, "status": status}));
-    managed(pod)
+    managed(merged(pod, json!({"spec": {"nodeName": "${node}"}, "status": status})))
 }
 
 fn claim() -> Value {
-    let metadata = json!({"namespace": "${namespace}", "labels": {"app": "${app}"}, "annotations": "@{annotations}@",
+    let metadata = json!({"labels": {"app": "${app}"}, "annotations": "@{annotations}@",
         "finalizers": ["kubernetes.io/pvc-protection"]});
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "${size}"}},
-        "storageClassName": CLASS, "volumeMode": "Filesystem"});
-    let body = json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}});
-    managed(object("v1", "PersistentVolumeClaim", body))
+    let claim = objects::claim(NAMESPACED, CLASS, 0).requesting("${size}").spec(json!({"volumeMode": "Filesystem"}));
+    managed(stored(claim.meta(metadata).phase("Pending")))
 }
 
-fn bound(mut claim: Value) -> Value {
+fn bound(claim: Value) -> Value {
     let status = json!({"phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "${size}"}});
-    merge(&mut claim, json!({"spec": {"volumeName": "pvc-${uid}"}, "status": status}));
-    managed(claim)
+    managed(merged(claim, json!({"spec": {"volumeName": "pvc-${uid}"}, "status": status})))
 }
 
 fn volume() -> Value {
     let metadata = json!({"annotations": {"pv.kubernetes.io/provisioned-by": DRIVER},
         "finalizers": ["external-provisioner.volume.kubernetes.io/finalizer", "kubernetes.io/pv-protection"]});
-    let on_node = json!({"key": "topology.topolvm.io/node", "operator": "In", "values": ["${node}"]});
+    let claim = objects::claim("${claimNamespace}/${claim}", CLASS, 0)
+        .requesting("${size}")
+        .meta(json!({"uid": "${claimUid}"}));
     let spec = json!({
-        "capacity": {"storage": "${size}"}, "accessModes": ["ReadWriteOnce"], "volumeMode": "Filesystem",
-        "csi": {"driver": DRIVER, "volumeHandle": "${handle}", "fsType": "xfs",
+        "volumeMode": "Filesystem", "claimRef": {"kind": "PersistentVolumeClaim", "apiVersion": "v1"},
+        "csi": {"volumeHandle": "${handle}", "fsType": "xfs",
             "volumeAttributes": {"storage.kubernetes.io/csiProvisionerIdentity": "1735689600000-8081-topolvm.io"}},
-        "claimRef": {"kind": "PersistentVolumeClaim", "apiVersion": "v1", "namespace": "${claimNamespace}",
-            "name": "${claim}", "uid": "${claimUid}"},
-        "persistentVolumeReclaimPolicy": "Delete", "storageClassName": CLASS,
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
     });
     let status = json!({"phase": "Bound", "lastPhaseTransitionTime": "${created}"});
-    managed(object("v1", "PersistentVolume", json!({"metadata": metadata, "spec": spec, "status": status})))
+    let volume = objects::volume_for(NAME, &claim.0, DRIVER, ("topology.topolvm.io/node", "${node}"));
+    managed(stored(volume.meta(metadata).spec(spec).with(json!({"status": status}))))
 }
 
 fn logical_volume() -> Value {
@@ -229,5 +206,5 @@ fn logical_volume() -> Value {
         "spec": {"name": "${name}", "nodeName": "${node}", "deviceClass": "ssd", "size": "${size}"},
         "status": {"volumeID": "${handle}", "currentSize": "${size}"},
     });
-    managed(object("topolvm.io/v1", "LogicalVolume", body))
+    managed(stored(objects::global("topolvm.io/v1", "LogicalVolume", NAME).with(body)))
 }

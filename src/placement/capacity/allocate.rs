@@ -52,10 +52,8 @@ impl Capacity {
         };
         self.driver_refusals += u64::from(!pools.is_empty());
         self.edit(pools, |pool| pool.ledger.refuse(refusal.clone(), asked));
-        self.edit(
-            &PoolIds::from_iter(pools.iter().flat_map(|id| self.with_twins(*id)).map(|(id, _)| id)),
-            Pool::distrust,
-        );
+        let stores: PoolIds = pools.iter().flat_map(|id| self.with_twins(*id)).map(|(id, _)| id).collect();
+        self.edit(&stores, Pool::distrust);
     }
 
     /// Returns whether the allocations of its pin changed.
@@ -121,7 +119,7 @@ impl Capacity {
         let before =
             if after.is_empty() { self.allocated.remove(&payer) } else { self.allocated.insert(payer, after.clone()) };
         let mut changed = PoolIds::from_iter(before.into_iter().flatten().filter(|id| !after.contains(id)));
-        self.edit(&changed, |pool| drop(pool.ledger.take(payer)));
+        self.edit(&changed, |pool| _ = pool.ledger.take(payer));
         for (id, allocation) in allocations {
             changed.extend(self.pools.get_mut(id).is_some_and(|pool| pool.ledger.allocate(allocation)).then_some(id));
         }

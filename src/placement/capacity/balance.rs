@@ -1,6 +1,6 @@
 //! One pool's size and what is left of it, from its ledger and its twins'.
 
-use std::ops::Deref;
+use derive_more::Deref;
 
 use super::allocation::{Allocation, Stage, Totals};
 use super::estimate::{Bounds, Estimate};
@@ -41,8 +41,9 @@ pub(super) struct Surroundings {
     pub recorded: [Option<u64>; 2],
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deref)]
 pub struct Pool {
+    #[deref]
     pub(super) ledger: Ledger,
     pub balance: Balance,
     /// The pools that are, or may be, the same store.
@@ -57,14 +58,6 @@ pub struct Pool {
     /// When the figure last fell by more than the pool's own allocations could explain, and than its twins' too.
     undercut_at: Option<Time>,
     surprised_at: Option<Time>,
-}
-
-impl Deref for Pool {
-    type Target = Ledger;
-
-    fn deref(&self) -> &Ledger {
-        &self.ledger
-    }
 }
 
 /// The balance of a pool that is writable, has no limit on volumes and at most one twin. With thousands of nodes,
@@ -106,7 +99,9 @@ impl Pool {
 
     /// After a refusal by the driver, the estimate has proved too high: it starts again at the lower bound.
     pub(super) fn distrust(&mut self) {
-        self.sizes.iter_mut().for_each(|sizes| (sizes.alone.size, sizes.shared.size) = (0, 0));
+        if let Some(sizes) = &mut self.sizes {
+            (sizes.alone.size, sizes.shared.size) = (0, 0);
+        }
     }
 
     pub(super) fn tally(&mut self, now: Time) -> Option<Time> {

@@ -51,12 +51,8 @@ impl Ledger {
 
     /// Of volumes whose deletion is stuck. If the driver has erased them, the size is too large by this much until they go.
     pub(super) fn stuck_bytes(&self) -> Bytes {
-        self.allocations
-            .iter()
-            .filter_map(Allocation::volume)
-            .filter(|it| it.doomed)
-            .map(|it| Bytes::from(it.sure))
-            .sum()
+        let volumes = self.allocations.iter().filter_map(Allocation::volume);
+        volumes.filter(|it| it.doomed).map(|it| Bytes::from(it.sure)).sum()
     }
 
     pub(super) fn report(&mut self, figure: Option<&Figure>, now: Time) {

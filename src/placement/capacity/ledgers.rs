@@ -76,10 +76,9 @@ impl Capacity {
     #[cfg(test)]
     pub fn forget_estimate(&mut self, id: PoolId) {
         self.summaries.remove(id);
-        self.pools
-            .get_mut(id)
-            .into_iter()
-            .for_each(|it| it.balance.spare = i128::from(it.free().unwrap_or(0)) - it.totals.pins);
+        if let Some(pool) = self.pools.get_mut(id) {
+            pool.balance.spare = i128::from(pool.free().unwrap_or(0)) - pool.totals.pins;
+        }
     }
 
     pub(super) fn edit(&mut self, ids: &[PoolId], mut change: impl FnMut(&mut Pool)) {

@@ -35,10 +35,9 @@ impl Capacity {
             let is_unused = |(_, pool): &(_, &Pool)| pool.figure.is_none() && pool.allocations.is_empty();
             for id in PoolIds::from_iter(self.pools(&family).filter(is_unused).map(|(id, _)| id)) {
                 self.pools.remove(id);
-                family
-                    .iter()
-                    .flat_map(|other| [(id, *other), (*other, id)])
-                    .for_each(|pair| _ = self.sharing.remove(&pair));
+                for pair in family.iter().flat_map(|other| [(id, *other), (*other, id)]) {
+                    self.sharing.remove(&pair);
+                }
                 self.dirty.extend(&family);
                 unused.push(id);
             }
@@ -52,13 +51,12 @@ impl Capacity {
             let [recorded, _] = self.recorded_sizes(index, id);
             let Some(pool) = self.pools.get_mut(id) else { continue };
             pool.recorded = if pool.sizes.is_none() { recorded } else { pool.recorded };
-            pool.tally(now).into_iter().for_each(|at| self.timers.add(id, at));
+            self.timers.add(id, pool.tally(now));
         }
         self.pair_twins(index, family, now);
         for &id in family {
             let around = self.surroundings(index, reservations, id);
-            let next = self.pools.get_mut(id).and_then(|pool| pool.rebalance(&around, now));
-            next.into_iter().for_each(|at| self.timers.add(id, at));
+            self.timers.add(id, self.pools.get_mut(id).and_then(|pool| pool.rebalance(&around, now)));
         }
         let is_proven =
             |id: &PoolId| self.with_twins(*id).all(|(id, pool)| pool.is_fully_reported(&self.shared_totals(id)));
@@ -70,12 +68,10 @@ impl Capacity {
             self.dirty.extend(family);
         }
         for &id in family {
-            self.summaries.remove(id);
-            self.pools
-                .get(id)
-                .and_then(Pool::summary)
-                .into_iter()
-                .for_each(|summary| self.summaries.insert(id, summary));
+            match self.pools.get(id).and_then(Pool::summary) {
+                Some(summary) => self.summaries.insert(id, summary),
+                None => _ = self.summaries.remove(id),
+            }
         }
     }
 

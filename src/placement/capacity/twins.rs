@@ -34,7 +34,7 @@ impl Capacity {
             if sharing.joins() && !before.is_some_and(Sharing::joins) {
                 self.share_sizes([a, b], before.filter(|_| sharing == Sharing::suspected(true)));
             }
-            review_at.into_iter().for_each(|at| self.timers.add(a, at));
+            self.timers.add(a, review_at);
         }
         for &id in family {
             let together = |other: &PoolId| self.sharing.get(&(id, *other)).is_some_and(|it| it.joins());
@@ -43,7 +43,9 @@ impl Capacity {
             let Some(pool) = self.pools.get_mut(id) else { continue };
             pool.twins = twins;
             // A former twin's volumes may have added to the size. If they did not, the clamp restores it.
-            pool.sizes.iter_mut().for_each(|sizes| sizes.shared.size -= of_former);
+            if let Some(sizes) = &mut pool.sizes {
+                sizes.shared.size -= of_former;
+            }
         }
         changed
     }
@@ -63,17 +65,19 @@ impl Capacity {
         };
         let known = self.pools(&pair).filter_map(|(_, pool)| Some(pool.sizes?.alone.size)).chain(remembered).max();
         for id in pair {
-            self.pools.get_mut(id).into_iter().for_each(|pool| pool.size_if_shared = pool.size_if_shared.max(known));
+            if let Some(pool) = self.pools.get_mut(id) {
+                pool.size_if_shared = pool.size_if_shared.max(known);
+            }
         }
     }
 
     /// The sharing that two pools of a family have now, and when time alone may end it.
     fn weigh_pair(&self, index: &Index, a_id: PoolId, b_id: PoolId, now: Time) -> Option<(Sharing, Option<Time>)> {
+        let (a, b, before) = (self.pool(a_id)?, self.pool(b_id)?, self.sharing.get(&(a_id, b_id)).copied());
         let (a_entry, b_entry) = (index.pools().get(a_id)?, index.pools().get(b_id)?);
         if let (Some(a), Some(b)) = (configured_name(index, a_entry), configured_name(index, b_entry)) {
             return Some((Sharing::as_named(a, b), None));
         }
-        let (a, b, before) = (self.pool(a_id)?, self.pool(b_id)?, self.sharing.get(&(a_id, b_id)).copied());
         let (a_figure, b_figure) = (a.figure.as_ref()?, b.figure.as_ref()?);
         let equal = a_figure.free == b_figure.free;
         match (&a_figure.role, &b_figure.role) {

@@ -95,7 +95,7 @@ impl Records {
             (false, ..) => (None, now + UNTIL_SETTLED),
         };
         let not_before = self.writes.get(id).copied().unwrap_or_default().not_before();
-        in_lull.into_iter().for_each(|at| self.due_in_lull.add(id, at.max(not_before)));
+        self.due_in_lull.add(id, in_lull.map(|at| at.max(not_before)));
         self.due.add(id, latest.max(not_before));
     }
 
@@ -124,7 +124,9 @@ impl Records {
 
     fn start(&mut self, facts: Facts<'_>, id: ClaimId, for_bind: bool) -> Option<RecordWrite> {
         let (entry, record, pool) = wanted_record(facts, id).filter(|(it, ..)| self.under_way.insert(it.claim.uid))?;
-        pool.into_iter().for_each(|pool| self.sizes.insert(pool, record.pool_bytes));
+        if let Some(pool) = pool {
+            self.sizes.insert(pool, record.pool_bytes);
+        }
         self.forget(id);
         // Only the Berth that places a claim knows that no other is writing the same.
         let if_version =
@@ -170,6 +172,8 @@ fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<(&ClaimEntry, Record, 
         Some(old) if old.pool.is_none() && record.pool.is_some() => old.reason,
         Some(_) => return None,
     };
-    pool.into_iter().for_each(|pool| capacity.write_size(index, pool, &mut record));
+    if let Some(pool) = pool {
+        capacity.write_size(index, pool, &mut record);
+    }
     Some((entry, record, pool))
 }

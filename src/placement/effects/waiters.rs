@@ -70,8 +70,10 @@ impl Waiter {
         let mut provisional = false;
         let mut passes =
             |verdict: Result<(), Refusal>| verdict.inspect_err(|it| provisional |= it.is_provisional()).is_ok();
-        let is_refused = |id: &NodeId| self.nodes.contains(*id) || (self.has_strangers && self.nodes.predates(*id));
-        if facts.index.nodes().iter().map(|(id, _)| id).filter(is_refused).any(|node| passes(inquiry.judge(node))) {
+        let nodes = facts.index.nodes();
+        let strangers =
+            nodes.iter().map(|(id, _)| id).take_while(|_| self.has_strangers).filter(|id| self.nodes.predates(*id));
+        if nodes.members(&self.nodes).chain(strangers).any(|node| passes(inquiry.judge(node))) {
             return true;
         }
         let useful =
@@ -212,10 +214,9 @@ impl Waiters {
         // A claim that rejects writes must not hold up the others.
         let ClaimEntry { claim, .. } = claims.get((self.failed_wakes as usize).checked_rem(claims.len())?)?;
         self.next_claim_wake = Time::NEVER;
-        self.all
-            .values_mut()
-            .filter(|it| matches!(it.progress, Progress::Freed(_)))
-            .for_each(|it| it.progress = Progress::Waking);
+        for waiter in self.all.values_mut().filter(|it| matches!(it.progress, Progress::Freed(_))) {
+            waiter.progress = Progress::Waking;
+        }
         let if_version = (claim.volume.is_none() && !claim.handed_over).then_some(claim.version);
         Some(Effect::WakeClaim(Wake { object: claim.key.clone(), uid: claim.uid, if_version }))
     }

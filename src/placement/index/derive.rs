@@ -24,6 +24,8 @@ impl Index {
         while self.started {
             if let Some(id) = self.stale_nodes.pop_first() {
                 done.moved += u64::from(self.link_pools(id));
+            } else if let Some(tag) = self.stale_sites.pop_first() {
+                self.changes.volumes.extend(self.volumes.tagged(tag).map(|(id, _)| id));
             } else if let Some(id) = self.changes.volumes.pop_first() {
                 done.moved += u64::from(self.locate_volume(id).unwrap_or_default());
                 done.volumes.insert(id);
@@ -83,7 +85,7 @@ impl Index {
     /// Whatever may lie on a node with these labels.
     pub(super) fn touch_near(&mut self, node: &Labels) {
         if let Some(name) = node.get(&NODE_NAME).filter(|_| self.started) {
-            self.changes.volumes.extend(self.volumes.tagged_any(Tag::of_labels(None, node)).map(|(id, _)| id));
+            self.stale_sites.extend(Tag::of_labels(None, node));
             self.touch_claims(Tag::of(name));
         }
     }
@@ -109,7 +111,9 @@ impl Index {
     pub(super) fn touch_what_had(&mut self, volume: &Volume) {
         self.changes.claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
         self.touch_claims(Tag::of(&volume.name));
-        volume.class.iter().for_each(|class| self.weigh_evidence(class));
+        if let Some(class) = &volume.class {
+            self.weigh_evidence(class);
+        }
     }
 
     pub(super) fn weigh_evidence(&mut self, name: &Name) {
@@ -153,7 +157,9 @@ impl Index {
         self.changes.claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
         self.changes.claims.extend(self.claims.naming(&volume.name).map(|(id, _)| id));
         self.volumes.edit(id, |entry| (entry.reach, entry.locality) = (reach, locality));
-        class.iter().for_each(|class| self.weigh_evidence(class));
+        if let Some(class) = &class {
+            self.weigh_evidence(class);
+        }
         Some(moved)
     }
 

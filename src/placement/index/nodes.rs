@@ -1,7 +1,7 @@
-use std::ops::Deref;
 use std::sync::LazyLock;
 
 use compact_str::CompactString;
+use derive_more::Deref;
 
 use super::pools::{PoolId, PoolIds};
 use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Site};
@@ -43,21 +43,14 @@ pub enum Reach {
     Several(NodeId),
 }
 
-#[derive(Default)]
+#[derive(Default, Deref)]
 pub struct Nodes {
+    #[deref]
     pub(super) table: Table<NodeEntry>,
     /// By text, so that the thousands of names in a request need not be interned.
     ids: Map<CompactString, NodeId>,
     /// By label key, how many nodes have it, and how many of those have their own name as its value.
     keys: Map<Name, (isize, isize)>,
-}
-
-impl Deref for Nodes {
-    type Target = Table<NodeEntry>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.table
-    }
 }
 
 impl Nodes {

@@ -13,7 +13,7 @@ use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, NAMESPACE_NAME, Name, Node, Object, Pod,
     Policies, PoolKey, Selector, Site, Time, Uid, Volume, kinds,
 };
-use crate::placement::store::Table;
+use crate::placement::store::{Table, Tag};
 
 #[derive(Default)]
 pub struct Index {
@@ -32,6 +32,8 @@ pub struct Index {
     /// Nothing is derived until every essential kind has been listed once.
     pub(super) started: bool,
     pub(super) stale_nodes: BTreeSet<NodeId>,
+    /// Volumes with these tags may lie on a node that has changed.
+    pub(super) stale_sites: BTreeSet<Tag>,
     pub(super) changes: Changes,
 }
 

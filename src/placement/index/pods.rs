@@ -1,7 +1,8 @@
 use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
-use std::ops::Deref;
 use std::sync::LazyLock;
+
+use derive_more::Deref;
 
 use crate::placement::model::{Claim, Key, Labels, Name, Pod, Selector, Uid};
 use crate::placement::store::{Entry, Id, Keyed, Table, Tag};
@@ -48,7 +49,8 @@ impl Keyed for ClaimlessPod {
 
 impl Entry for Pod {
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        self.claims.iter().map(|claim| Tag::of((&self.key.namespace, &claim.name))).chain([Tag::of(&self.key)])
+        let claims = self.claims.iter().map(|claim| Tag::of((&self.key.namespace, &claim.name)));
+        claims.chain([Tag::of(&self.key)]).chain(self.nominated().map(Tag::of))
     }
 
     fn labels(&self) -> Option<(&Name, &Labels)> {
@@ -65,18 +67,11 @@ impl Keyed for Pod {
 }
 
 /// As a table, it has only the pods that have claims or no node.
-#[derive(Default)]
+#[derive(Default, Deref)]
 pub struct Pods {
+    #[deref]
     table: Table<Pod>,
     claimless: Table<ClaimlessPod>,
-}
-
-impl Deref for Pods {
-    type Target = Table<Pod>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.table
-    }
 }
 
 impl Pods {

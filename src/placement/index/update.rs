@@ -121,12 +121,13 @@ impl Index {
     }
 
     fn set_other(&mut self, kind: Kind, key: Key, object: Option<Object>) {
-        let (name, all) = (key.name.clone(), self.others.entry(kind).or_default());
+        let (name, before) = (key.name.clone(), self.csi_driver(&key.name));
+        let all = self.others.entry(kind).or_default();
         match object {
             Some(object) => all.insert(key, object),
             None => all.remove(&key),
         };
-        if kind == kinds::CSI_DRIVERS {
+        if before != self.csi_driver(&name) {
             self.touch_volumes_where(|it| matches!(&it.backing, Backing::Csi { driver, .. } if *driver == name));
         }
     }
@@ -136,9 +137,7 @@ impl Index {
         let old = self.nodes.set(name, node);
         if old != new {
             self.stale_nodes.extend(self.nodes.id(name));
-            let nominated =
-                self.pods.iter().take_while(|_| self.started).filter(|(_, it)| it.nominated() == Some(name));
-            self.changes.events.extend(nominated.map(|(id, _)| Event::Pod(id)));
+            self.changes.events.extend(self.pods.tagged(Tag::of(name)).map(|(id, _)| Event::Pod(id)));
             [&old, &new].into_iter().for_each(|labels| self.touch_near(labels));
             // One node's labels can change what a key says of every volume that has it.
             for key in self.nodes.relabel(&old, &new) {
@@ -202,9 +201,8 @@ impl Index {
         let uid = pod.as_ref().map(|pod| pod.uid);
         let id = pod.and_then(|pod| self.pods.insert(pod));
         let gone = old.filter(|old| Some(old.uid) != uid || (id.is_none() && old.node.is_none()));
-        self.changes
-            .events
-            .extend(gone.map(|old| Event::PodGone(old.key, old.uid)).into_iter().chain(id.map(Event::Pod)));
+        self.changes.events.extend(gone.map(|old| Event::PodGone(old.key, old.uid)));
+        self.changes.events.extend(id.map(Event::Pod));
     }
 
     fn put_claim(&mut self, mut claim: Claim, now: Time) {
@@ -251,7 +249,9 @@ impl Index {
                     entry.sized_at = if volume.bytes > entry.volume.bytes { now } else { entry.sized_at };
                     std::mem::replace(&mut entry.volume, volume)
                 });
-                former.iter().for_each(|former| self.touch_what_had(former));
+                if let Some(former) = &former {
+                    self.touch_what_had(former);
+                }
                 id
             }
             None => {

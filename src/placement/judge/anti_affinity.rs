@@ -2,69 +2,50 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::neighbours::{Domains, Neighbours};
 use crate::placement::index::Index;
-use crate::placement::model::{Labels, Name, Node, Pod, Set, Term};
+use crate::placement::model::{Labels, Name, Pod, Term};
 use crate::placement::reservations::{Phase, Reservation};
 
 impl<'a> Neighbours<'a> {
     /// For each domain that the pod must keep out of, the first neighbour that is the cause.
     pub fn bars(&self, pod: &'a Pod) -> Domains<&'a Reservation> {
         let mut bars = Domains::default();
-        self.for_each_conflict(
-            pod,
-            |term| term.weight.is_none(),
-            |other, term, node| {
-                if other.binds(pod, self.facts.now) {
-                    bars.update(&term.topology_key, node, || other, |_| {});
-                }
-            },
-        );
+        for (other, term) in self.conflicts(pod, |term| term.weight.is_none()) {
+            if let Some(node) = self.node_of(other).filter(|_| other.binds(pod, self.facts.now)) {
+                bars.entry(&term.topology_key, node, other);
+            }
+        }
         bars
     }
 
     /// Adds the weights of preferred terms, and of required ones that no longer bind. Bound pods are left to the scheduler.
     pub fn add_aversions(&self, pod: &'a Pod, penalties: &mut Domains<u64>) {
         const OF_REQUIRED_TERM: u8 = 100;
-        let mut counted = Set::default();
-        self.for_each_conflict(
-            pod,
-            |_| true,
-            |other, term, node| {
-                if !matches!(other.phase, Phase::Bound(_))
-                    && !other.is_own(pod)
-                    && counted.insert((other.pod.uid, std::ptr::from_ref(term)))
-                {
-                    penalties.update(
-                        &term.topology_key,
-                        node,
-                        || 0,
-                        |sum| *sum += u64::from(term.weight.unwrap_or(OF_REQUIRED_TERM)),
-                    );
-                }
-            },
-        );
+        let unbound =
+            self.conflicts(pod, |_| true).filter(|(it, _)| !matches!(it.phase, Phase::Bound(_)) && !it.is_own(pod));
+        for (other, term) in unbound.unique_by(|(other, term)| (other.pod.uid, std::ptr::from_ref(*term))) {
+            if let Some(node) = self.node_of(other) {
+                penalties.add(&term.topology_key, node, term.weight.unwrap_or(OF_REQUIRED_TERM).into());
+            }
+        }
     }
 
-    fn for_each_conflict(
-        &self,
-        pod: &'a Pod,
-        wanted: fn(&&Term) -> bool,
-        mut visit: impl FnMut(&'a Reservation, &Term, &Node),
-    ) {
+    /// Each neighbour, with each term by which it selects the pod or the pod selects it.
+    fn conflicts(&self, pod: &'a Pod, wanted: fn(&&Term) -> bool) -> impl Iterator<Item = (&'a Reservation, &'a Term)> {
         let (index, home) = (self.facts.index, &pod.key.namespace);
-        let mut visit = |other, term| self.node_of(other).into_iter().for_each(|node| visit(other, term, node));
-        for term in pod.rules.anti_affinity.iter().filter(wanted) {
-            let selected =
-                namespaces_of(index, term, home).into_iter().flat_map(|it| self.selected_by(it, &term.selector));
-            selected.for_each(|other| visit(other, term));
-        }
-        for other in self.facts.reservations.stand_ins_wary_of(pod).chain(self.settled.iter().copied()) {
-            let terms = other.pod.anti_affinity.iter().filter(wanted).filter(|_| other.reaches(home));
-            terms
-                .filter(|term| selects(index, term, &other.claim.namespace, home, &pod.labels))
-                .for_each(|term| visit(other, term));
-        }
+        let selected = pod.rules.anti_affinity.iter().filter(wanted).flat_map(move |term| {
+            let namespaces = namespaces_of(index, term, home).into_iter();
+            namespaces.flat_map(|it| self.selected_by(it, &term.selector)).map(move |other| (other, term))
+        });
+        let wary = self.facts.reservations.stand_ins_wary_of(pod).chain(self.settled.iter().copied());
+        let theirs =
+            wary.flat_map(move |other| other.pod.anti_affinity.iter().filter(wanted).map(move |term| (other, term)));
+        selected.chain(theirs.filter(move |(other, term)| {
+            other.reaches(home) && selects(index, term, &other.claim.namespace, home, &pod.labels)
+        }))
     }
 }
 

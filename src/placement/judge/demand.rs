@@ -57,29 +57,21 @@ impl fmt::Display for Tie {
 }
 
 /// Why nothing can be decided for a pod at present.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("cannot decide yet: {_variant}")]
 pub enum Doubt {
+    #[display("the view of {_0} is stale")]
     Stale(Kind),
+    #[display("claim {_0} has not been seen")]
     UnseenClaim(Name),
+    #[display("class {_0} has not been seen")]
     UnseenClass(Name),
-    /// Berth's copy of the claim is being deleted, unreadable or out of date.
+    #[display("claim {_0} is being deleted, has changed or cannot be read")]
     UnsureClaim(Name),
+    #[display("the source of claim {_0} is missing or has no node")]
     UnseenOrigin(Name),
+    #[display("too many offers are open")]
     TooManyOffers,
-}
-
-impl fmt::Display for Doubt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("cannot decide yet: ")?;
-        match self {
-            Self::Stale(kind) => write!(f, "the view of {kind} is stale"),
-            Self::UnseenClaim(name) => write!(f, "claim {name} has not been seen"),
-            Self::UnseenClass(name) => write!(f, "class {name} has not been seen"),
-            Self::UnsureClaim(name) => write!(f, "claim {name} is being deleted, has changed or cannot be read"),
-            Self::UnseenOrigin(name) => write!(f, "the source of claim {name} is missing or has no node"),
-            Self::TooManyOffers => f.write_str("too many offers are open"),
-        }
-    }
 }
 
 impl<'a> Demand<'a> {
@@ -111,16 +103,16 @@ impl<'a> Demand<'a> {
                 }
                 continue;
             }
-            let spec = entry
-                .map(|it| &*it.claim.spec)
-                .or(claim.template.as_deref())
-                .ok_or_else(|| Doubt::UnseenClaim(name()))?;
+            let spec = entry.map(|it| &*it.claim.spec).or(claim.template.as_deref());
+            let spec = spec.ok_or_else(|| Doubt::UnseenClaim(name()))?;
             let class = match (index.class_named(spec.class.as_ref()), &spec.class) {
                 (Some(class), _) if class.is_managed() => class,
                 (None, Some(name)) if !name.is_empty() => return Err(Doubt::UnseenClass(name.clone())),
                 _ => continue,
             };
-            index.stale_source(class, now).map_or(Ok(()), |kind| Err(Doubt::Stale(kind)))?;
+            if let Some(kind) = index.stale_source(class, now) {
+                return Err(Doubt::Stale(kind));
+            }
             if !class.concerns_berth() {
                 continue;
             }

@@ -2,8 +2,9 @@
 
 use std::cell::OnceCell;
 
+use crate::placement::capacity::Pool;
 use crate::placement::index::{Index, PoolId, VolumeId};
-use crate::placement::model::Map;
+use crate::placement::model::{Bytes, Map};
 use crate::placement::reservations::Hold;
 
 /// How hopeful a check is. Each outlook grants all that the one before does.
@@ -14,6 +15,12 @@ pub enum Outlook {
     AfterAllOffers,
     AfterFreeing,
     WithoutNominations,
+}
+
+impl Outlook {
+    pub(super) fn spare(self, pool: &Pool) -> Bytes {
+        if self >= Self::AfterFreeing { pool.balance.expected } else { pool.balance.spare }
+    }
 }
 
 #[derive(Clone, Copy, Default)]

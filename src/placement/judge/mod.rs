@@ -11,6 +11,7 @@ mod packing;
 mod promises;
 mod refusal;
 mod scores;
+mod several_pools;
 mod space;
 mod spread;
 mod verbs;

@@ -9,15 +9,13 @@ use crate::placement::reservations::Reservation;
 pub(super) struct Domains<T>(Vec<(Name, Map<Name, T>)>);
 
 impl<T> Domains<T> {
-    /// A node without the key is in no domain, and gets no entry.
-    pub fn update(&mut self, key: &Name, node: &Node, first: impl FnOnce() -> T, change: impl FnOnce(&mut T)) {
-        let Some(value) = node.labels.get(key) else { return };
+    /// The value for the node's domain. A node without the key is in none.
+    pub fn entry(&mut self, key: &Name, node: &Node, first: T) -> Option<&mut T> {
+        let value = node.labels.get(key)?;
         if self.0.iter().all(|(own, _)| own != key) {
             self.0.push((key.clone(), Map::default()));
         }
-        if let Some((_, domains)) = self.0.iter_mut().find(|(own, _)| own == key) {
-            change(domains.entry(value.clone()).or_insert_with(first));
-        }
+        Some(self.0.iter_mut().find(|(own, _)| own == key)?.1.entry(value.clone()).or_insert(first))
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&Name, &Name)> {
@@ -26,6 +24,14 @@ impl<T> Domains<T> {
 
     pub fn around<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Name, &'a T)> {
         self.0.iter().filter_map(|(key, domains)| Some((key, domains.get(node.labels.get(key)?)?)))
+    }
+}
+
+impl Domains<u64> {
+    pub fn add(&mut self, key: &Name, node: &Node, weight: u64) {
+        if let Some(sum) = self.entry(key, node, 0) {
+            *sum += weight;
+        }
     }
 }
 

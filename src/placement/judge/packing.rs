@@ -8,7 +8,7 @@ use crate::placement::index::{PoolId, PoolIds};
 use crate::placement::model::Bytes;
 
 /// Steps of search for one request. A node that needs more is refused, and asked about again once its claims have landed.
-pub(super) const BUDGET: u32 = 200_000;
+pub(super) const SEARCH_BUDGET: u32 = 200_000;
 /// Bounds the depth of the search.
 const MAX_ITEMS: usize = 256;
 

@@ -71,9 +71,8 @@ fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicting: bool) -
     let needs = Demand::of(facts, pod, false).ok().filter(|demand| !demand.needs.is_empty())?.needs;
     let (space, entry) = (Space::new(facts, needs, Holds::default()), facts.index.nodes().get(node)?);
     let allocations = facts.capacity.pools(&entry.pools).flat_map(|(_, pool)| &pool.allocations);
-    let users = allocations
-        .filter_map(|it| it.payer.claim(facts.index))
-        .flat_map(|it| facts.index.pods().users_of(&it.claim.key));
+    let claims = allocations.filter_map(|it| it.payer.claim(facts.index));
+    let users = claims.flat_map(|it| facts.index.pods().users_of(&it.claim.key));
     let leaving = Vec::from_iter(users.filter(|user| evicting && user.terminating).map(|it| it.uid));
     let (mut holds, mut takes) = (space.empty_holds(), Takes::new());
     space.fit((node, entry), Outlook::AfterFreeing, &leaving, &mut takes).ok()?;

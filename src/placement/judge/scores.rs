@@ -1,14 +1,14 @@
 //! How well a pod would sit on each node.
 
-use super::demand::Demand;
+use super::demand::{Demand, Need};
 use super::facts::Facts;
-use super::holds::Holds;
+use super::holds::{Holds, Outlook};
 use super::neighbours::{Domains, Neighbours};
 use super::node_order::in_memory_order;
 use super::promises::Promises;
-use super::space::{Space, Takes};
-use crate::placement::index::NodeId;
-use crate::placement::model::Pod;
+use super::space::{NodeRef, Outcome, Space, Take, Takes};
+use crate::placement::index::{ClassEntry, NodeId};
+use crate::placement::model::{Bytes, Pod};
 
 /// Where the pod's rules prefer some nodes, they get this much of the scale and space gets the rest.
 const FOR_RULES: u64 = 7;
@@ -39,4 +39,33 @@ pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<V
 /// The first of the nodes with the highest score.
 pub(super) fn first_best(scored: impl Iterator<Item = (NodeId, u8)>) -> Option<NodeId> {
     scored.min_by_key(|(_, score)| std::cmp::Reverse(*score)).map(|(id, _)| id)
+}
+
+impl Space<'_> {
+    /// The least share of a pool that is left afterwards, in tenths; for a class that packs, the share that is used.
+    pub(super) fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<u8> {
+        match self.by_summary(node.1).zip(self.plain) {
+            Some((Outcome { left: left @ 0.., size, .. }, (class, _))) => return Some(rate(left, size, class)),
+            Some((Outcome { hopeless: true, .. }, _)) => return None,
+            _ => self.fit(node, Outlook::AfterAllOffers, &[], takes).ok()?,
+        }
+        let paying = || self.needs.iter().zip(takes.iter());
+        let score_of = |(need, take): (&Need<'_>, &Take)| {
+            let taken: Bytes =
+                paying().filter(|(_, other)| other.pools == take.pools).map(|(it, _)| Bytes::from(it.cost)).sum();
+            let pools = self.facts.capacity.pools(&take.pools);
+            let afterwards =
+                pools.map(|(id, pool)| (self.available(id, need.class, Outlook::Now) - taken, pool.balance.size));
+            afterwards.min_by_key(|(left, _)| (*left < 0, left.abs())).map(|(left, size)| rate(left, size, need.class))
+        };
+        // An existing volume costs no space, and nothing beats that.
+        let without_pools = if takes.iter().any(|it| it.volume.is_some()) { 10 } else { 0 };
+        Some(paying().filter_map(score_of).min().unwrap_or(without_pools))
+    }
+}
+
+fn rate(left: Bytes, size: Bytes, class: &ClassEntry) -> u8 {
+    let [left, size] = [left.max(0), size.max(1)].map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX) as f64);
+    let tenths = (left * 10.0 / size + 0.5).min(10.0) as u8;
+    if class.policy.packs { 10 - tenths } else { tenths }
 }

@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use super::demand::Need;
 use super::facts::Facts;
 use super::holds::{Holds, Outlook};
-use super::packing::{self, Bin, Item};
+use super::packing::SEARCH_BUDGET;
 use super::refusal::Refusal;
-use crate::placement::capacity::{Pool, Purpose, Stage};
+use crate::placement::capacity::Pool;
 use crate::placement::index::{
     ClaimEntry, ClassEntry, FigureRule, Index, NodeEntry, NodeId, PoolId, PoolIds, Reach, VolumeEntry, VolumeId,
 };
@@ -24,7 +24,7 @@ pub(super) struct Take {
 }
 
 pub(super) type Takes = SmallVec<[Take; 4]>;
-type NodeRef<'a> = (NodeId, &'a NodeEntry);
+pub(super) type NodeRef<'a> = (NodeId, &'a NodeEntry);
 
 #[inline]
 pub(super) fn add_takes(holds: &mut [Hold], takes: &Takes) {
@@ -39,24 +39,24 @@ pub(super) fn add_takes(holds: &mut [Hold], takes: &Takes) {
 type Spares<'a> = Map<Option<NodeId>, Vec<(VolumeId, &'a Volume)>>;
 
 /// What a pool's summary says of a pod whose needs are all alike.
-struct Outcome {
+pub(super) struct Outcome {
     pool: PoolId,
     /// After the pod's needs, and all that is held.
-    left: Bytes,
-    size: Bytes,
+    pub left: Bytes,
+    pub size: Bytes,
     /// No offer or deletion could make room.
-    hopeless: bool,
+    pub hopeless: bool,
 }
 
 pub struct Space<'a> {
-    facts: Facts<'a>,
+    pub(super) facts: Facts<'a>,
     pub needs: Vec<Need<'a>>,
     pub holds: Holds,
     spares: Vec<Spares<'a>>,
     obscured: Vec<NodeId>,
     /// The class and sum of the needs, if they are thick volumes of one class and nothing else complicates them.
-    plain: Option<(&'a ClassEntry, Bytes)>,
-    search_budget: Cell<u32>,
+    pub(super) plain: Option<(&'a ClassEntry, Bytes)>,
+    pub(super) search_budget: Cell<u32>,
 }
 
 impl<'a> Space<'a> {
@@ -71,7 +71,7 @@ impl<'a> Space<'a> {
         };
         let class = needs.first().map(|need| need.class).filter(is_plain);
         let plain = class.map(|class| (class, needs.iter().map(|need| Bytes::from(need.cost)).sum()));
-        Self { facts, needs, holds, spares, obscured, plain, search_budget: Cell::new(packing::BUDGET) }
+        Self { facts, needs, holds, spares, obscured, plain, search_budget: Cell::new(SEARCH_BUDGET) }
     }
 
     pub(super) fn empty_holds(&self) -> Vec<Hold> {
@@ -85,7 +85,7 @@ impl<'a> Space<'a> {
 
     /// The common case. It agrees with [`Self::fit`], or says nothing.
     #[inline]
-    fn by_summary(&self, node: &NodeEntry) -> Option<Outcome> {
+    pub(super) fn by_summary(&self, node: &NodeEntry) -> Option<Outcome> {
         let (class, bytes) = self.plain?;
         let &[pool] = node.pools_for(&class.class.name) else { return None };
         let held = |pool| self.holds.on(self.facts.index, pool, Outlook::Now);
@@ -114,7 +114,9 @@ impl<'a> Space<'a> {
             (Outlook::AfterAllOffers, Refusal::Offered { closing: false }),
             (Outlook::AfterFreeing, Refusal::Freeing),
         ];
-        fits(Outlook::WithoutNominations).then_some(()).ok_or(refusal)?;
+        if !fits(Outlook::WithoutNominations) {
+            return Err(refusal);
+        }
         Err(hopes.into_iter().find(|(outlook, _)| fits(*outlook)).map_or(Refusal::Reserved, |(_, refusal)| refusal))
     }
 
@@ -208,7 +210,7 @@ impl<'a> Space<'a> {
     /// What a claim of the class may take from a pool.
     pub fn available(&self, id: PoolId, class: &ClassEntry, outlook: Outlook) -> Bytes {
         let Some(pool) = self.facts.capacity.pool(id) else { return 0 };
-        spare(pool, outlook) - self.held(id, outlook) - class.policy.headroom.of(pool.balance.size)
+        outlook.spare(pool) - self.held(id, outlook) - class.policy.headroom.of(pool.balance.size)
     }
 
     pub fn held(&self, id: PoolId, outlook: Outlook) -> Bytes {
@@ -217,7 +219,7 @@ impl<'a> Space<'a> {
     }
 
     /// Evicting a pod frees the volumes of the claims that it owns, and no others.
-    fn freed_by(&self, victims: &[Uid], id: PoolId, outlook: Outlook) -> Bytes {
+    pub(super) fn freed_by(&self, victims: &[Uid], id: PoolId, outlook: Outlook) -> Bytes {
         let Facts { index, capacity, .. } = self.facts;
         let goes = |ClaimEntry { claim, .. }: &ClaimEntry| {
             claim.owner.as_ref().is_some_and(|owner| victims.contains(&owner.uid))
@@ -232,87 +234,12 @@ impl<'a> Space<'a> {
         };
         if victims.is_empty() { 0 } else { capacity.same_store(id).map(freed_in).sum() }
     }
-
-    /// Where the driver chooses among pools, the outcome depends on the order in which it takes the waiting claims.
-    fn fits_whatever_the_driver_picks(
-        &self,
-        node: &NodeEntry,
-        outlook: Outlook,
-        victims: &[Uid],
-        takes: &Takes,
-    ) -> bool {
-        let capacity = self.facts.capacity;
-        let pins =
-            capacity.pools(&node.pools).flat_map(|(_, pool)| pool.parts()).filter(|(_, it, _)| *it == Purpose::Pin);
-        let pins = pins.map(|(it, _, bytes)| Item::theirs(bytes, capacity.pools_of(it.payer).into()));
-        let here = |hold: &Hold| {
-            Item::theirs(hold.bytes, node.pools.iter().copied().filter(|id| hold.pools.contains(*id)).collect())
-        };
-        let mut items = Vec::from_iter(pins.chain(self.holds.under(outlook).map(here)));
-        // Other pods' claims land before any victim has gone, so the room that it leaves cannot draw them away.
-        let victims = if items.iter().any(Item::has_choice) { &[] } else { victims };
-        let bin = |(id, pool): (PoolId, &Pool)| {
-            let figure = pool.figure.as_ref().filter(|figure| !figure.read_only)?;
-            let unpinned = spare(pool, outlook) + self.freed_by(victims, id, outlook) + pool.totals.pins;
-            let free = if outlook < Outlook::AfterFreeing && victims.is_empty() {
-                unpinned.min(figure.free.into())
-            } else {
-                unpinned
-            };
-            let pins = pool.allocations.iter().filter(|it| matches!(it.stage, Stage::Pinned { .. })).count() as u32;
-            let slots = figure.slots.zip(pool.balance.slots).map(|(published, left)| published.min(left + pins));
-            Some(Bin {
-                id,
-                free,
-                most: free.max(Bytes::from(figure.free) + pool.totals.leaving + pool.totals.erased),
-                slots,
-            })
-        };
-        for (need, take) in self.needs.iter().zip(takes).filter(|(_, take)| !take.pools.is_empty()) {
-            let headroom =
-                capacity.pools(&take.pools).map(|(_, pool)| need.class.policy.headroom.of(pool.balance.size));
-            items.push(Item::ours(need.cost, take.pools.clone(), headroom.collect()));
-        }
-        packing::always_fits(capacity.pools(&node.pools).filter_map(bin).collect(), items, &self.search_budget)
-    }
-
-    /// The least share of a pool that is left afterwards, in tenths; for a class that packs, the share that is used.
-    pub(super) fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<u8> {
-        match self.by_summary(node.1).zip(self.plain) {
-            Some((Outcome { left: left @ 0.., size, .. }, (class, _))) => return Some(rate(left, size, class)),
-            Some((Outcome { hopeless: true, .. }, _)) => return None,
-            _ => self.fit(node, Outlook::AfterAllOffers, &[], takes).ok()?,
-        }
-        let paying = || self.needs.iter().zip(takes.iter());
-        let score_of = |(need, take): (&Need<'_>, &Take)| {
-            let taken: Bytes =
-                paying().filter(|(_, other)| other.pools == take.pools).map(|(it, _)| Bytes::from(it.cost)).sum();
-            let pools = self.facts.capacity.pools(&take.pools);
-            let afterwards =
-                pools.map(|(id, pool)| (self.available(id, need.class, Outlook::Now) - taken, pool.balance.size));
-            afterwards.min_by_key(|(left, _)| (*left < 0, left.abs())).map(|(left, size)| rate(left, size, need.class))
-        };
-        // An existing volume costs no space, and nothing beats that.
-        let without_pools = if takes.iter().any(|it| it.volume.is_some()) { 10 } else { 0 };
-        Some(paying().filter_map(score_of).min().unwrap_or(without_pools))
-    }
-}
-
-fn spare(pool: &Pool, outlook: Outlook) -> Bytes {
-    if outlook >= Outlook::AfterFreeing { pool.balance.expected } else { pool.balance.spare }
-}
-
-fn rate(left: Bytes, size: Bytes, class: &ClassEntry) -> u8 {
-    let [left, size] = [left.max(0), size.max(1)].map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX) as f64);
-    let tenths = (left * 10.0 / size + 0.5).min(10.0) as u8;
-    if class.policy.packs { 10 - tenths } else { tenths }
 }
 
 fn spares_for<'a>(index: &'a Index, need: &Need<'_>) -> Spares<'a> {
     let mut spares = Spares::default();
-    for (id, VolumeEntry { volume, reach, .. }) in
-        index.volumes().available_in(&need.class.class.name).take_while(|_| need.class.is_metered())
-    {
+    let available = index.volumes().available_in(&need.class.class.name).take_while(|_| need.class.is_metered());
+    for (id, VolumeEntry { volume, reach, .. }) in available {
         if volume.satisfies(need.spec) && index.claims().naming(&volume.name).is_none() {
             spares.entry(if let Reach::One(node) = reach { Some(*node) } else { None }).or_default().push((id, volume));
         }

@@ -25,8 +25,11 @@ struct Crowd<'a> {
 
 impl Crowd<'_> {
     fn count(&self, victims: &[Uid]) -> i64 {
-        (self.bound.len() + self.unbound.len()
-            - victims.iter().filter(|it| self.bound.contains(it)).count().min(self.bound.len())) as i64
+        let staying = match victims {
+            [] => self.bound.len(),
+            _ => self.bound.iter().filter(|pod| !victims.contains(pod)).count(),
+        };
+        (staying + self.unbound.len()) as i64
     }
 }
 
@@ -68,7 +71,9 @@ impl<'a> Neighbours<'a> {
         let domain_named = |node: &Name| domain_of(&index.nodes().find(node)?.node);
         let mut domains = Map::<_, Crowd<'_>>::default();
         for (uid, node) in index.pods().running(&pod.key.namespace, selector).filter(|(uid, _)| *uid != pod.uid) {
-            domain_named(node).into_iter().for_each(|domain| domains.entry(domain).or_default().bound.push(uid));
+            if let Some(domain) = domain_named(node) {
+                domains.entry(domain).or_default().bound.push(uid);
+            }
         }
         // A bound pod's former self may have left a claim behind.
         let is_counted = |it: &Pod| {
@@ -80,11 +85,8 @@ impl<'a> Neighbours<'a> {
         }
         let all_have_some =
             index.nodes().values().filter_map(|it| domain_of(&it.node)).all(|it| domains.contains_key(it));
-        let least = domains
-            .values()
-            .map(|it| it.count(&[]))
-            .min()
-            .filter(|_| all_have_some && domains.len() >= constraint.min_domains);
+        let has_floor = all_have_some && domains.len() >= constraint.min_domains;
+        let least = domains.values().map(|it| it.count(&[])).min().filter(|_| has_floor);
         let knows_more = unbound.iter().any(|other| {
             let offered_at = if let Phase::Unbound(_, at) = other.phase { at } else { other.offer().map(|it| it.made) };
             offered_at.is_none_or(|at| now >= at + SCHEDULER_MEMORY)
@@ -118,7 +120,7 @@ impl<'a> Neighbours<'a> {
             let matches =
                 self.unbound_matches(pod, selector, |it| !(constraint.required && it.binds(pod, self.facts.now)));
             for node in matches.into_iter().filter_map(|it| self.node_of(it)) {
-                penalties.update(&constraint.topology_key, node, || 0, |sum| *sum += WEIGHT);
+                penalties.add(&constraint.topology_key, node, WEIGHT);
             }
         }
     }

@@ -56,24 +56,24 @@ pub struct Candidate<'a> {
 #[derive(Default)]
 pub struct Wait(pub Vec<ReservationId>);
 
-pub fn filter(
+pub fn filter<'a>(
     facts: Facts<'_>,
     request: Request<'_>,
-    nodes: &[Option<NodeId>],
+    nodes: impl Fn() -> &'a [Option<NodeId>],
 ) -> Result<(Filtered, Option<Box<Offer>>), Wait> {
     let doubt = match Inquiry::open(facts, request.pod) {
         Opening::NotLocal => return Ok(Default::default()),
         Opening::Ready(inquiry) if facts.reservations.is_full() && !inquiry.space.needs.is_empty() => {
             Doubt::TooManyOffers
         }
-        Opening::Ready(inquiry) => return inquiry.filter(request, nodes),
+        Opening::Ready(inquiry) => return inquiry.filter(request, nodes()),
         Opening::Undecided(doubt) => doubt,
     };
     if request.awaits_news(&doubt, facts.now) {
         return Err(Wait::default());
     }
     let reasons = BTreeMap::from([(Refusal::Undecided, doubt.to_string())]);
-    Ok((Filtered { refusals: vec![Some(Refusal::Undecided); nodes.len()], reasons }, None))
+    Ok((Filtered { refusals: vec![Some(Refusal::Undecided); nodes().len()], reasons }, None))
 }
 
 pub struct Preempted {
@@ -97,11 +97,8 @@ pub fn preempt(
         Opening::Undecided(doubt) if request.awaits_news(&doubt, facts.now) => return Err(Wait::default()),
         Opening::Undecided(_) => return Ok(deferred()),
         Opening::NotLocal => {
-            return Ok(Preempted {
-                useful: candidates.iter().map(|it| !it.victims.is_empty()).collect(),
-                deferred: false,
-                offer: None,
-            });
+            let useful = candidates.iter().map(|it| !it.victims.is_empty()).collect();
+            return Ok(Preempted { useful, deferred: false, offer: None });
         }
     };
     let (mut offer, mut takes) = (inquiry.empty_offer(), Takes::new());
@@ -138,7 +135,9 @@ impl Inquiry<'_> {
             if verdict == Err(Refusal::Offered { closing: true }) && may_wait {
                 return Err(Wait::default());
             }
-            refusals.get_mut(position).into_iter().for_each(|refusal| *refusal = verdict.err());
+            if let Some(refusal) = refusals.get_mut(position) {
+                *refusal = verdict.err();
+            }
         }
         if self.pod.is_in_gang() && offer.holds_something() {
             let passed = Vec::from_iter(self.facts.index.nodes().members(&offer.nodes).map(Some));
@@ -159,24 +158,24 @@ impl Inquiry<'_> {
     ///
     /// The scheduler applies the rules to pods that it has just placed, but not after it has restarted or given up on them.
     fn unlocated_offers(&self, request: Request<'_>, nodes: &[Option<NodeId>]) -> (Vec<(ReservationId, &Offer)>, bool) {
+        if self.at_home || request.dry_run {
+            return (Vec::new(), false);
+        }
         let (Facts { index, reservations, now, .. }, pod, asked) = (self.facts, self.pod, request.arrived);
         let candidates = std::cell::LazyCell::new(|| index.nodes().set_of(nodes.iter().flatten().copied()));
         let counts_differ = self.spreads.iter().any(|check| check.knows_more);
         let (mut unread, mut is_young) = (Vec::new(), false);
-        for (id, other) in
-            reservations.in_flight().filter(|(_, it)| it.pod.uid != pod.uid && !self.at_home && !request.dry_run)
-        {
+        for (id, other) in reservations.in_flight().filter(|(_, it)| it.pod.uid != pod.uid) {
             let Phase::Offered(offer) = &other.phase else { continue };
-            let (counted, repelled) =
-                (spread_counts(pod, &offer.pod), repelling_keys(index, pod, &offer.pod).next().is_some());
+            let counted = spread_counts(pod, &offer.pod);
+            let repelled = repelling_keys(index, pod, &offer.pod).next().is_some();
             // The scheduler's own checks would have taken one of the nodes out if they knew of the pod.
             let ignored = || repelled && offer.nodes.is_subset(&candidates);
             let remembered = asked < offer.made + SCHEDULER_MEMORY && asked + LATE_PIN < other.until && !ignored();
+            let may_be_forgotten = (counted || repelled) && !remembered && offer.last_read < Some(asked);
             // Where Berth's count is its own, it is no help that the scheduler remembers the pod.
             let is_overdue = !offer.is_young(now) && offer.last_read < Some(asked.max(offer.made + YOUNG_OFFER));
-            if ((counted || repelled) && !remembered && offer.last_read < Some(asked))
-                || (counted && counts_differ && is_overdue)
-            {
+            if may_be_forgotten || (counted && counts_differ && is_overdue) {
                 unread.push((id, &**offer));
             }
             is_young |= counted && counts_differ && offer.is_young(now);

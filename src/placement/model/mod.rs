@@ -5,10 +5,12 @@ pub mod durations;
 mod kind;
 mod labels;
 mod names;
+mod node;
 mod object;
 mod pod;
 mod policy;
 mod record;
+mod rules;
 mod storage;
 mod time;
 
@@ -16,9 +18,11 @@ pub use capacity::{Allocator, Bytes, CAPACITY_OBJECTS, Figure, Layout, PoolKey, 
 pub use kind::{Kind, kinds};
 pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, Operator, Requirement, Selector, Site};
 pub use names::{Key, Map, Name, Set, Shared, Uid};
+pub use node::{Node, Taint};
 pub use object::Object;
-pub use pod::{ClaimUse, Node, Occupant, Pending, Pod, Rules, Spread, Taint, Term, Toleration};
+pub use pod::{ClaimUse, Pending, Pod};
 pub use policy::{Headroom, Policies, Policy, Ratio};
 pub use record::{Cause, Record};
+pub use rules::{Occupant, Rules, Spread, Term, Toleration};
 pub use storage::{Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Shape, Volume, VolumePhase};
 pub use time::Time;

@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use compact_str::CompactString;
+use derive_more::Display;
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -12,7 +13,7 @@ pub type Set<T> = foldhash::HashSet<T>;
 /// A value that is stored once however many objects carry it. Equality and hashing go by address.
 pub type Shared<T> = ArcIntern<T>;
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub struct Name(Shared<CompactString>);
 
 impl From<&str> for Name {
@@ -32,12 +33,6 @@ impl Deref for Name {
 
     fn deref(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self)
     }
 }
 
@@ -80,7 +75,7 @@ impl fmt::Display for Key {
 }
 
 /// An identity in 16 bytes. Text that is no UUID, as in a hand-written manifest, is hashed to one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(from = "CompactString")]
 pub struct Uid(Uuid);
 
@@ -100,11 +95,5 @@ impl From<&str> for Uid {
 impl From<CompactString> for Uid {
     fn from(text: CompactString) -> Self {
         text.as_str().into()
-    }
-}
-
-impl fmt::Display for Uid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

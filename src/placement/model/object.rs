@@ -1,7 +1,8 @@
 use super::capacity::Report;
 use super::labels::Labels;
 use super::names::{Name, Uid};
-use super::pod::{Node, Pod};
+use super::node::Node;
+use super::pod::Pod;
 use super::storage::{Claim, Class, CsiDriver, Lineage, Volume};
 
 /// What is kept of one object of the API.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::durations::CLOCK_SKEW;
 use super::names::{Name, Shared, Uid};
-use super::pod::Occupant;
+use super::rules::Occupant;
 use super::time::Time;
 
 const VERSION: u32 = 1;

@@ -1,7 +1,7 @@
 use super::capacity::Layout;
 use super::labels::{Labels, Selector, Site};
 use super::names::{Key, Name, Shared, Uid};
-use super::pod::Node;
+use super::node::Node;
 use super::record::Record;
 use super::time::Time;
 

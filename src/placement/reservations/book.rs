@@ -1,7 +1,9 @@
+use std::time::Duration;
+
 use super::offer::Offer;
 use super::reservation::{Lookup, Phase, Reservation, ReservationId};
 use super::tenancy::Tenancy;
-use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, PoolId};
+use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet, PoolId};
 use crate::placement::model::durations::{GANG_OFFER_LIFE, LONGEST_LAG, OFFER_LIFE, PREEMPTION_OFFER_LIFE};
 use crate::placement::model::{Bytes, Name, Pod, Selector, Time, Uid};
 use crate::placement::store::{Column, Table, Tag, Timers};
@@ -56,30 +58,35 @@ impl Reservations {
 
     /// A gang's member must have been passed one node only.
     pub fn offer(&mut self, index: &Index, offer: Box<Offer>) {
-        let only = index.nodes().members(&offer.nodes).next().filter(|_| offer.pod.is_in_gang());
-        let until = offer.made + if only.is_some() { GANG_OFFER_LIFE } else { OFFER_LIFE };
-        let mut reservation = Reservation::in_flight(&offer.pod.clone(), Phase::Offered(offer), until);
-        only.into_iter().for_each(|node| reservation.choose(index, node));
-        reservation.end_by(until);
-        self.all.insert(reservation);
+        let first = index.nodes().members(&offer.nodes).next();
+        match first.filter(|_| offer.pod.is_in_gang()) {
+            Some(only) => self.open(offer, |offer| Phase::Chosen(only, offer), GANG_OFFER_LIFE),
+            None => self.open(offer, Phase::Offered, OFFER_LIFE),
+        }
     }
 
     pub fn offer_for_preemption(&mut self, offer: Box<Offer>) {
-        let (pod, now) = (offer.pod.clone(), offer.made);
-        self.supersede(pod.uid, now);
-        self.all.insert(Reservation::in_flight(&pod, Phase::Preempting(offer), now + PREEMPTION_OFFER_LIFE));
+        self.supersede(offer.pod.uid, offer.made);
+        self.open(offer, Phase::Preempting, PREEMPTION_OFFER_LIFE);
+    }
+
+    fn open(&mut self, mut offer: Box<Offer>, phase: impl FnOnce(Box<Offer>) -> Phase, life: Duration) {
+        let (pod, until) = (offer.pod.clone(), offer.made + life);
+        offer.read_by(until);
+        self.all.insert(Reservation::in_flight(&pod, phase(offer), until));
     }
 
     /// A new attempt at the pod shows that the earlier ones are over.
     pub fn supersede(&mut self, pod: Uid, now: Time) {
         self.retain_of(pod, |it| {
-            it.end_by(if it.offer().is_some() { now } else { Time::NEVER });
+            it.end_by(now);
             !matches!(it.phase, Phase::Preempting(_))
         });
     }
 
-    /// Takes filter's answer. `may_free` says whether it has passed no node, and refused this one only provisionally.
-    pub fn await_space(&mut self, index: &Index, pod: &Pod, may_free: impl Fn(NodeId) -> bool, now: Time) {
+    /// Takes filter's answer. If it has passed no node, `provisional` has those that it refused only provisionally.
+    pub fn await_space(&mut self, index: &Index, pod: &Pod, provisional: Option<&NodeSet>, now: Time) {
+        let may_free = |node| provisional.is_some_and(|it| it.contains(node));
         let mut nominated = pod.nominated().and_then(|name| index.nodes().id(name));
         self.retain_of(pod.uid, |it| {
             let Phase::AwaitingSpace(node) = it.phase else { return true };

@@ -3,6 +3,8 @@
 //! An offer closes when Berth sees its claims placed or deleted. Every other sign that it is over comes from
 //! another watch or from the clock, and could be ahead of a pin; so the claims are first read from the API server.
 
+use itertools::Itertools;
+
 use super::book::Reservations;
 use super::reservation::{Lookup, Phase, Reservation, ReservationId};
 use crate::placement::index::{ClaimId, ClaimRead, Index, NodeId};
@@ -34,7 +36,9 @@ impl Reservations {
             let Some(offer) = it.offer_mut() else { return true };
             let (made, was_held, is_open) = (offer.made, offer.release(claim), !offer.holds.is_empty());
             released.extend(was_held.then(|| (made, it.pod.clone())));
-            node.into_iter().filter(|_| was_held && is_open).for_each(|node| it.choose(index, node));
+            if let Some(node) = node.filter(|_| was_held && is_open) {
+                it.choose(index, node);
+            }
             is_open
         });
         released.into_iter().max_by_key(|(made, _)| *made)
@@ -47,16 +51,14 @@ impl Reservations {
     /// Returns the claims to read for each offer whose read is due.
     pub fn start_reads(&mut self, now: Time) -> Vec<(ReservationId, Vec<Key>)> {
         let free = MAX_READS.saturating_sub(self.offers().filter(|offer| offer.next_read.is_none()).count());
-        let mut due = Vec::from_iter(
-            self.in_flight().filter_map(|(id, it)| Some((it.offer()?.next_read.filter(|at| *at <= now)?, id))),
-        );
-        due.sort();
+        let due = self.in_flight().filter_map(|(id, it)| Some((it.offer()?.next_read.filter(|at| *at <= now)?, id)));
+        let due = due.sorted();
         let start = |it: &mut Reservation| {
             let offer = it.offer_mut()?;
             offer.next_read = None;
             Some(offer.holds.iter().map(|hold| hold.claim.clone()).collect())
         };
-        due.into_iter().take(free).filter_map(|(_, id)| Some((id, self.all.edit(id, start)??))).collect()
+        due.take(free).filter_map(|(_, id)| Some((id, self.all.edit(id, start)??))).collect()
     }
 
     /// Takes the result of a read that began at `began`. `None` means that it failed.
@@ -71,7 +73,9 @@ impl Reservations {
             let unheard =
                 reads.iter().any(|it| it.found.as_ref().map_or(may_have_gone(&it.claim), |found| found.bound));
             let selected = reads.iter().find_map(|it| index.nodes().id(it.found.as_ref()?.selected.as_ref()?));
-            selected.into_iter().for_each(|node| it.choose(index, node));
+            if let Some(node) = selected {
+                it.choose(index, node);
+            }
             Some(until <= began && selected.is_none() && !unheard)
         });
         if closes == Some(Some(true)) {

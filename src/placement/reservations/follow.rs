@@ -1,43 +1,44 @@
 //! Moves reservations on as pods and claims change.
 
 use itertools::Itertools;
-use smallvec::SmallVec;
 
 use super::book::Reservations;
 use super::reservation::{Lookup, Phase, Reservation};
 use super::tenancy::present_users;
 use crate::placement::index::{ClaimEntry, ClaimId, Event, Index};
 use crate::placement::model::durations::{LATE_PIN, OFFER_LIFE, UNSEEN_CLAIM};
-use crate::placement::model::{Key, Map, Name, Pod, Term, Time, Uid};
+use crate::placement::model::{Key, Map, Name, Pod, Selector, Term, Time, Uid};
 
 impl Reservations {
     pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
         match event {
-            Event::Pod(id) => index.pods().get(*id).into_iter().for_each(|pod| self.follow_pod(index, pod, now)),
+            Event::Pod(id) if let Some(pod) = index.pods().get(*id) => self.follow_pod(index, pod, now),
             Event::PodGone(_, uid) => self.retain_of(*uid, |it| {
                 it.end_by(now + LATE_PIN);
                 it.offer_mut().map(|offer| offer.unseen_until = now + UNSEEN_CLAIM).is_some()
             }),
             Event::Pinned(id) => {
                 // Time without a pod counts only from when the claim has its node.
-                self.tenancies.get_mut(*id).into_iter().for_each(|tenancy| tenancy.absent_since = None);
+                if let Some(tenancy) = self.tenancies.get_mut(*id) {
+                    tenancy.absent_since = None;
+                }
                 let users = index.claims().get(*id).into_iter().flat_map(|it| index.pods().users_of(&it.claim.key));
                 users.for_each(|pod| self.follow_half_placed(index, pod, Some(now + OFFER_LIFE)));
             }
-            Event::Unpinned { claim, .. } => {
-                self.tenancies.get_mut(*claim).into_iter().for_each(|it| it.offered_at = None)
-            }
+            Event::Unpinned { claim, .. } if let Some(it) = self.tenancies.get_mut(*claim) => it.offered_at = None,
             Event::ClaimGone(id, claim) => {
                 self.release(index, claim, None);
                 self.set_stand_ins(&claim.key, Vec::new());
                 self.tenancies.remove(*id);
             }
-            Event::Started | Event::Pool(_) | Event::VolumeGone(_) => {}
+            _ => {}
         }
     }
 
     fn follow_pod(&mut self, index: &Index, pod: &Pod, now: Time) {
         let of_spread = pod.rules.spread.iter().filter_map(|constraint| constraint.selector.as_ref());
+        // With the empty selector, one whose key is not indexed searches a namespace and not the cluster.
+        self.all.prepare_for([&Selector::default()].into_iter());
         self.all.prepare_for(pod.rules.anti_affinity.iter().map(|term| &term.selector).chain(of_spread));
         let id_of = |name: Option<&Name>| index.nodes().id(name?);
         let (bound, nominated) = (id_of(pod.node.as_ref()), id_of(pod.nominated()));
@@ -52,7 +53,9 @@ impl Reservations {
             let has_failed = !pod.is_active() || (pod.failure().is_some() && pod.failure() != offer.pod.failure());
             let nominated =
                 nominated.filter(|node| offer.pod.nominated() != pod.nominated() && offer.nodes.contains(*node));
-            nominated.into_iter().for_each(|node| offer.narrow(index, node));
+            if let Some(node) = nominated {
+                offer.narrow(index, node);
+            }
             match bound {
                 Some(node) => it.choose(index, node),
                 None if has_failed => it.end_by(now + LATE_PIN),
@@ -75,10 +78,8 @@ impl Reservations {
             until = if let Phase::HalfPlaced(_) = it.phase { Some(it.until) } else { until };
             !matches!(it.phase, Phase::HalfPlaced(_))
         });
-        if let Some(until) =
-            until.filter(|_| pod.awaits_node() && index.claims_of(pod).any(|it| !index.is_placed(&it.claim)))
-            && let Some(node) = index.claims_of(pod).find_map(ClaimEntry::home)
-        {
+        let lacks_some = pod.awaits_node() && index.claims_of(pod).any(|it| !index.is_placed(&it.claim));
+        if let Some((until, node)) = until.filter(|_| lacks_some).zip(index.claims_of(pod).find_map(ClaimEntry::home)) {
             self.all.insert(Reservation::in_flight(pod, Phase::HalfPlaced(node), until));
         }
     }
@@ -94,18 +95,12 @@ impl Reservations {
             (tenancy.offered_at, tenancy.occupant, tenancy.absent_since) = (Some(made), Some(pod), None);
         }
         tenancy.follow(index, entry, now);
-        tenancy.unheard_until(now).into_iter().for_each(|at| self.unheard.add(id, at));
+        self.unheard.add(id, tenancy.unheard_until(now));
         index.pods().users_of(&claim.key).for_each(|pod| self.follow_half_placed(index, pod, None));
 
         let mut wanted = Vec::new();
         if let Some(node) = entry.home().filter(|_| !claim.terminating) {
-            let stand_in = |pod, phase, until| Reservation {
-                pod,
-                claim: claim.key.clone(),
-                phase,
-                until,
-                selects: SmallVec::new(),
-            };
+            let stand_in = |pod, phase, until| Reservation::new(pod, claim.key.clone(), phase, until);
             for pod in present_users(index, &claim.key, tenancy.occupant.as_ref().map(|it| it.uid)) {
                 let is_bound = pod.node.is_some() && pod.is_active();
                 let phase = if is_bound { Phase::Bound(node) } else { Phase::Unbound(node, tenancy.offered_at) };

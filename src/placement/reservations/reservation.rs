@@ -42,9 +42,12 @@ pub enum Phase {
 }
 
 impl Reservation {
+    pub(super) fn new(pod: Shared<Occupant>, claim: Key, phase: Phase, until: Time) -> Self {
+        Self { pod, claim, phase, until, selects: SmallVec::new() }
+    }
+
     pub fn in_flight(pod: &Pod, phase: Phase, until: Time) -> Self {
-        let claim = pod.claim_keys().next().unwrap_or_else(|| pod.key.clone());
-        Self { pod: pod.occupant(), claim, phase, until, selects: SmallVec::new() }
+        Self::new(pod.occupant(), pod.claim_keys().next().unwrap_or_else(|| pod.key.clone()), phase, until)
     }
 
     pub fn is_stand_in(&self) -> bool {
@@ -80,7 +83,8 @@ impl Reservation {
     /// Whether it is an offer that should be over, or have its node, within a second.
     pub fn is_closing(&self, now: Time) -> bool {
         let about_to_end = self.until <= now + LATE_PIN && now < self.until + LATE_PIN;
-        self.node().is_none() && (about_to_end || self.offer().is_some_and(|offer| offer.is_young(now)))
+        let is_open = |offer: &&Offer| self.node().is_none() || offer.pod.is_in_gang();
+        self.offer().filter(is_open).is_some_and(|offer| about_to_end || offer.is_young(now))
     }
 
     /// A pod that is gone is known only from what its tenant could have written, so it reaches no other namespace.
@@ -103,14 +107,16 @@ impl Reservation {
     pub(super) fn choose(&mut self, index: &Index, node: NodeId) {
         if let Some(mut offer) = self.offer().cloned() {
             offer.narrow(index, node);
-            offer.read_by(self.until);
             self.phase = Phase::Chosen(node, Box::new(offer));
         }
     }
 
+    /// Does nothing to a reservation that is no offer.
     pub(super) fn end_by(&mut self, at: Time) {
-        self.until = self.until.min(at);
-        self.offer_mut().into_iter().for_each(|offer| offer.read_by(at));
+        if let Some(offer) = self.offer_mut() {
+            offer.read_by(at);
+            self.until = self.until.min(at);
+        }
     }
 }
 

@@ -166,7 +166,10 @@ impl<V: Entry> Table<V> {
                 }
             }
         }
-        for (slot, value) in self.values.iter().take(if self.label_keys.len() > known { usize::MAX } else { 0 }) {
+        if self.label_keys.len() == known {
+            return;
+        }
+        for (slot, value) in &self.values {
             self.index.extend(tags_of(value, &self.label_keys).map(|tag| (tag, slot as u32)));
         }
     }
@@ -214,5 +217,31 @@ impl<V: Keyed> Table<V> {
 
     pub fn find(&self, key: &V::Key) -> Option<&V> {
         self.entry(key).map(|(_, value)| value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Entry for &str {
+        fn tags(&self) -> impl Iterator<Item = Tag> {
+            std::iter::once(Tag::of(self))
+        }
+    }
+
+    #[test]
+    fn nothing_that_named_a_removed_value_names_the_next_in_its_slot() {
+        let mut table = Table::default();
+        let old = table.insert("old");
+        let set = table.set_of([old]);
+        table.remove(old);
+        let new = table.insert("new");
+
+        assert_eq!(old.slot(), new.slot());
+        assert_eq!((table.get(old), table.get(new)), (None, Some(&"new")));
+        assert!(!set.contains(new) && table.members(&set).next().is_none());
+        assert_eq!(table.tagged(Tag::of("old")).count(), 0);
+        assert_eq!(table.remove(old), None);
     }
 }

@@ -12,8 +12,10 @@ pub struct Timers<K: Hash + Eq>(PriorityQueue<K, Reverse<Time>>);
 
 impl<K: Hash + Eq> Timers<K> {
     /// An earlier time for the same key stands.
-    pub fn add(&mut self, key: K, at: Time) {
-        self.0.push_increase(key, Reverse(at));
+    pub fn add(&mut self, key: K, at: impl Into<Option<Time>>) {
+        if let Some(at) = at.into() {
+            self.0.push_increase(key, Reverse(at));
+        }
     }
 
     pub fn remove(&mut self, key: &K) {

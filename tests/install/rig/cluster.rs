@@ -14,7 +14,7 @@ use crate::support::driver::{Driver, Source};
 use crate::support::process::Process;
 use crate::support::scheduler;
 use crate::support::wait::wait_until;
-use crate::support::workload::Node;
+use crate::support::workload::ready_node;
 
 const ACCOUNT: &str = "system:serviceaccount:berth-system:berth";
 
@@ -46,7 +46,7 @@ impl Cluster {
         api.create("/api/v1/namespaces", &json!({"metadata": {"name": NAMESPACE, "labels": labels}}));
         let driver = Driver::start(&api, Source::TopoLvm);
         for (index, size) in disks.iter().enumerate() {
-            driver.add(Node::new(&format!("node-{index}")).label("kubernetes.io/os", "linux"), &[*size]);
+            driver.add(ready_node(&format!("node-{index}")).label("kubernetes.io/os", "linux"), &[*size]);
         }
         let scheduler = scheduler::start(&plane, &json!({}));
         Self { kubelet: Kubelet::default(), scheduler, driver, api, plane, audit_folder }

@@ -2,7 +2,6 @@
 //!
 //! A claim that is pinned to a node without room counts as a try on a full disk, and loses its selected node.
 
-mod disks;
 mod provisioner;
 mod source;
 
@@ -13,12 +12,13 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use self::disks::Group;
 use self::provisioner::Provisioner;
 pub use self::source::Source;
 use super::api::{Api, CLASSES, NODES, VOLUMES, name_of};
+use super::kit::disks::Group;
+use super::kit::objects::{GI, Json, class, csi_driver};
 use super::watch::Watch;
-use super::workload::{CLASS, GI, Node};
+use super::workload::{CLASS, ready_node};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -53,18 +53,9 @@ impl Driver {
         let source = settings.source;
         source.define(api);
         let scheduler_checks = source == Source::StorageCapacity { scheduler_checks: true };
-        let registration = json!({
-            "metadata": {"name": source.provisioner()},
-            "spec": {"attachRequired": false, "storageCapacity": scheduler_checks},
-        });
-        api.create("/apis/storage.k8s.io/v1/csidrivers", &registration);
-        let class = json!({
-            "metadata": {"name": settings.class},
-            "provisioner": source.provisioner(),
-            "parameters": source.class_parameters(),
-            "volumeBindingMode": "WaitForFirstConsumer",
-        });
-        api.create(CLASSES, &class);
+        let registration = csi_driver(source.provisioner(), false).spec(json!({"storageCapacity": scheduler_checks}));
+        api.create("/apis/storage.k8s.io/v1/csidrivers", &registration.0);
+        api.create(CLASSES, &class(settings.class, source.provisioner(), source.class_parameters()).0);
 
         let provisioner = Arc::new(Provisioner::new(api.clone(), settings));
         let [for_claims, for_volumes, for_worker] = [(); 3].map(|()| provisioner.clone());
@@ -77,13 +68,13 @@ impl Driver {
 
     /// Creates a plain node with one empty group of `gibibytes`.
     pub fn add_node(&self, name: &str, gibibytes: u64) {
-        self.add(Node::new(name), &[gibibytes]);
+        self.add(ready_node(name), &[gibibytes]);
     }
 
     /// Creates `node` with one empty group for each size in gibibytes.
-    pub fn add(&self, node: Node, groups: &[u64]) {
+    pub fn add(&self, node: Json, groups: &[u64]) {
         let name = name_of(&node.0).to_owned();
-        node.label(self.source().topology_key(), &name).create(&self.provisioner.api);
+        self.provisioner.api.create(NODES, &node.label(self.source().topology_key(), &name).0);
         self.install_groups(&name, groups);
     }
 
@@ -150,7 +141,7 @@ impl Driver {
 
     fn install_groups(&self, node: &str, gibibytes: &[u64]) {
         assert!(gibibytes.len() == 1 || self.source() == Source::OpenEbsLvm, "this source has one group a node");
-        let groups = gibibytes.iter().map(|size| Group { size: size * GI, used: 0 }).collect();
+        let groups = gibibytes.iter().map(|size| Group::empty(size * GI)).collect();
         self.provisioner.with_state(|state| state.disks.nodes.insert(node.to_owned(), groups));
         self.report(node);
     }

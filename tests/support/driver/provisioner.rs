@@ -7,9 +7,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use super::Settings;
-use super::disks::{Disks, Volume};
 use crate::support::api::{Api, ApiError, VOLUMES, annotation, name_of, uid_of};
-use crate::support::workload::{GI, SELECTED_NODE, requested_bytes};
+use crate::support::kit::disks::{Disks, Volume, pick};
+use crate::support::kit::objects::{GI, SELECTED_NODE, volume_for};
+use crate::support::workload::requested_bytes;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -22,7 +23,7 @@ pub struct Provisioner {
 
 #[derive(Default)]
 pub struct State {
-    pub disks: Disks,
+    pub disks: Disks<String, String>,
     /// One sentence for each claim that was sent to a node without room for it.
     pub tries_on_full_disks: Vec<String>,
     pub paused: bool,
@@ -86,7 +87,7 @@ impl Provisioner {
             return;
         }
         self.with_state(|state| {
-            if let Some(Volume { node, .. }) = state.disks.erase(name_of(volume)) {
+            if let Some(Volume { node, .. }) = state.disks.erase(&name_of(volume).to_owned()) {
                 state.schedule(self.settings.volume_delay, Task::DeleteVolume(name_of(volume).to_owned()));
                 state.schedule(self.settings.report_delay, Task::Report { node });
             }
@@ -145,9 +146,9 @@ impl Provisioner {
             return Ok(());
         };
         let bytes = requested_bytes(claim);
-        let Some(volume) = state.disks.carve(&volume_name(uid), node, bytes) else {
-            let free: Vec<_> =
-                state.disks.nodes.get(node).into_iter().flatten().map(|group| group.free() / GI).collect();
+        let free = state.disks.free(&node.to_owned());
+        let Some(group) = pick(&free, 0..free.len(), bytes) else {
+            let free: Vec<_> = free.iter().map(|free| free / i128::from(GI)).collect();
             state.tries_on_full_disks.push(format!(
                 "{} wants {}Gi of {free:?}Gi on {node}",
                 name_of(claim),
@@ -158,38 +159,18 @@ impl Provisioner {
         };
         state.claims_in_hand.remove(uid);
         state.carved.insert(volume_name(uid));
+        let volume = Volume { node: node.to_owned(), group, bytes };
+        state.disks.carve(volume_name(uid), volume.clone());
         state.schedule(self.settings.volume_delay, Task::CreateVolume(self.persistent_volume(claim, &volume)));
         state.schedule(self.settings.report_delay, Task::Report { node: volume.node });
         Ok(())
     }
 
-    fn persistent_volume(&self, claim: &Value, volume: &Volume) -> Value {
+    fn persistent_volume(&self, claim: &Value, volume: &Volume<String>) -> Value {
         let (source, uid) = (self.settings.source, uid_of(claim));
-        let on_node = json!({"key": source.topology_key(), "operator": "In", "values": [volume.node]});
-        json!({
-            "metadata": {
-                "name": volume_name(uid),
-                "annotations": {"pv.kubernetes.io/provisioned-by": source.provisioner()},
-            },
-            "spec": {
-                "accessModes": claim["spec"]["accessModes"],
-                "capacity": claim["spec"]["resources"]["requests"],
-                "storageClassName": self.settings.class,
-                "persistentVolumeReclaimPolicy": "Delete",
-                "claimRef": {
-                    "kind": "PersistentVolumeClaim",
-                    "namespace": claim["metadata"]["namespace"],
-                    "name": name_of(claim),
-                    "uid": uid,
-                },
-                "csi": {
-                    "driver": source.provisioner(),
-                    "volumeHandle": uid,
-                    "volumeAttributes": source.volume_attributes(volume.group),
-                },
-                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
-            },
-        })
+        let made = volume_for(&volume_name(uid), claim, source.provisioner(), (source.topology_key(), &volume.node));
+        let csi = json!({"volumeHandle": uid, "volumeAttributes": source.volume_attributes(volume.group)});
+        made.annotation("pv.kubernetes.io/provisioned-by", source.provisioner()).spec(json!({"csi": csi})).0
     }
 }
 

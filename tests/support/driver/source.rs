@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::disks::Group;
 use crate::support::api::{Api, ApiError, DEFINITIONS, NODES};
+use crate::support::kit::disks::Group;
 use crate::support::wait::wait_until;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -52,6 +52,10 @@ impl Api {
         }
     }
 
+    pub fn is_watched(&self, kind: Kind) -> bool {
+        self.watches[kind].open
+    }
+
     pub fn pod(&self, key: &Key) -> Option<&Pod> {
         self.objects[kinds::PODS].get(key).and_then(|it| if let Object::Pod(pod) = it { Some(pod) } else { None })
     }

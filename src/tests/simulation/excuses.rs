@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::api::LONGEST_DELAY;
+use super::storage::HIDDEN;
 use super::users::Workload;
-use super::world::World;
+use super::world::{LAG, World};
 use crate::placement::model::Time;
 
 /// For a Berth that sees the cluster to write a record that is owed, late events and a conflict included.
@@ -22,6 +23,8 @@ pub enum Excuse {
     ForgottenClaim,
     /// Something outside Kubernetes took space.
     ForeignUse,
+    /// Berth restarted soon after a retained PV was deleted, or after a claim both grew and had its record removed.
+    UntoldSize,
     /// The scheduler forgot a pod within moments of choosing its node.
     JustChosen,
     /// A pod whose hold had ended was back, and the news was on its way.
@@ -32,7 +35,7 @@ pub enum Excuse {
     JustLeft,
     /// Berth restarted while a pod was away, and so may hold its place for longer.
     HoldRestarted,
-    /// A new volume exactly cancelled an erased one, so that the figure did not move.
+    /// A new volume exactly cancelled an erased one, so that the figure did not move while it was watched.
     UnmovedFigure,
 }
 
@@ -76,6 +79,17 @@ impl World {
     pub fn disturb(&mut self, machine: usize, excuse: Excuse, span: Duration) {
         let until = self.storage.machines[machine].disturbed.entry(excuse).or_default();
         *until = (self.now + span + LONGEST_DELAY).max(*until);
+    }
+
+    pub fn excuse_restart(&mut self) {
+        let is_recent = |at: Option<&Time>| at.is_some_and(|at| self.now < *at + LAG);
+        let volumes = self.storage.disks.volumes.iter();
+        let grown =
+            volumes.filter(|(uid, _)| is_recent(self.users.grown.get(uid)) && is_recent(self.users.wiped.get(uid)));
+        let shrunk = self.machines().filter(|it| self.now < self.storage.machines[*it].disowned_at + LAG);
+        for machine in Vec::from_iter(grown.map(|(_, volume)| volume.node).chain(shrunk)) {
+            self.disturb(machine, Excuse::UntoldSize, HIDDEN);
+        }
     }
 
     pub fn disturbance(&self, machine: usize, at: Time) -> Option<Excuse> {

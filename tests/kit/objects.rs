@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 pub const GI: u64 = 1 << 30;
 pub const MI: u64 = 1 << 20;
-pub const HOST: &str = "kubernetes.io/hostname";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const RECORD: &str = "berth.scheduler/placement";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -17,16 +17,21 @@ pub fn object(api_version: &str, kind: &str, name: &str) -> Json {
     Json(json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}}))
 }
 
+/// Of a kind that has no namespace.
+pub fn global(api_version: &str, kind: &str, name: &str) -> Json {
+    object(api_version, kind, name).meta(json!({"namespace": null}))
+}
+
 pub fn node(name: &str) -> Json {
-    object("v1", "Node", name).label(HOST, name)
+    global("v1", "Node", name).label(HOSTNAME, name)
 }
 
 pub fn namespace(name: &str) -> Json {
-    object("v1", "Namespace", name)
+    global("v1", "Namespace", name)
 }
 
 pub fn class(name: &str, provisioner: &str, parameters: Value) -> Json {
-    object("storage.k8s.io/v1", "StorageClass", name).with(
+    global("storage.k8s.io/v1", "StorageClass", name).with(
         json!({"provisioner": provisioner, "parameters": parameters, "volumeBindingMode": "WaitForFirstConsumer"}),
     )
 }
@@ -34,13 +39,26 @@ pub fn class(name: &str, provisioner: &str, parameters: Value) -> Json {
 pub fn claim(name: &str, class: &str, gib: u64) -> Json {
     object("v1", "PersistentVolumeClaim", name)
         .spec(json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"]}))
-        .requesting(gib * GI)
+        .requesting(format!("{gib}Gi"))
 }
 
 /// An Available volume on the node with this hostname.
 pub fn volume(name: &str, class: &str, gib: u64, host: &str) -> Json {
     let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": gib * GI}});
-    object("v1", "PersistentVolume", name).spec(spec).reachable_from(HOST, host)
+    global("v1", "PersistentVolume", name).spec(spec).reachable_from(HOSTNAME, host)
+}
+
+/// What a provisioner makes for a claim that has a UID.
+pub fn volume_for(name: &str, claim: &Value, driver: &str, (key, value): (&str, &str)) -> Json {
+    let (meta, spec) = (&claim["metadata"], &claim["spec"]);
+    global("v1", "PersistentVolume", name).reachable_from(key, value).spec(json!({
+        "accessModes": spec["accessModes"],
+        "capacity": spec["resources"]["requests"],
+        "claimRef": {"namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]},
+        "csi": {"driver": driver, "volumeHandle": name},
+        "persistentVolumeReclaimPolicy": "Delete",
+        "storageClassName": spec["storageClassName"],
+    }))
 }
 
 /// Uses the claim `<name>-data`.
@@ -52,7 +70,7 @@ pub fn pod(name: &str) -> Json {
 
 /// A pod with the label `app: db`, which keeps away from others with that label.
 pub fn replica(name: &str) -> Json {
-    pod(name).label("app", "db").avoiding(term(HOST, "db"))
+    pod(name).label("app", "db").avoiding(term(HOSTNAME, "db"))
 }
 
 /// Has an ephemeral volume with the spec of each claim. The first one's claim is `<name>-data`.
@@ -79,7 +97,7 @@ pub fn capacity(name: &str, class: &str, (key, value): (&str, &str), gib: u64) -
 }
 
 pub fn csi_driver(name: &str, attaches: bool) -> Json {
-    object("storage.k8s.io/v1", "CSIDriver", name).spec(json!({"attachRequired": attaches}))
+    global("storage.k8s.io/v1", "CSIDriver", name).spec(json!({"attachRequired": attaches}))
 }
 
 pub fn lvm_node(name: &str, groups: &[Value]) -> Json {
@@ -92,16 +110,7 @@ pub fn group(name: &str, size: u64, free: u64) -> Value {
 
 /// A JSON merge patch.
 pub fn merged(mut target: Value, patch: Value) -> Value {
-    let Value::Object(fields) = patch else { return patch };
-    if !target.is_object() {
-        target = json!({});
-    }
-    for (key, value) in fields {
-        let old = target.as_object_mut().unwrap().remove(&key).unwrap_or_default();
-        if !value.is_null() {
-            target[key] = merged(old, value);
-        }
-    }
+    json_patch::merge(&mut target, &patch);
     target
 }
 
@@ -137,6 +146,13 @@ impl Json {
 
     pub fn terminating(self) -> Self {
         self.meta(json!({"deletionTimestamp": "2030-01-01T00:00:00Z"}))
+    }
+
+    /// A node that is ready, with room for many pods.
+    pub fn with_cpus(self, cpus: u32) -> Self {
+        let resources = json!({"cpu": cpus.to_string(), "memory": "256Gi", "pods": "250"});
+        let conditions = json!([{"type": "Ready", "status": "True"}]);
+        self.with(json!({"status": {"capacity": resources, "allocatable": resources, "conditions": conditions}}))
     }
 
     /// TopoLVM's figure for one of a node's device classes.

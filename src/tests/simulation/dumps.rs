@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::api::WATCHED;
 use super::oracle::Broken;
-use super::storage::{CLASSES, DRIVER, HOSTNAME};
+use super::storage::{CLASSES, DRIVER};
 use super::world::World;
 use crate::answers::Question;
 use crate::answers::doctor::Doctor;
@@ -19,6 +19,7 @@ use crate::cluster::{Cluster, Dump};
 use crate::placement::model::{
     Backing, CsiDriver, Key, Name, Object, Operator, Requirement, Selector, Site, Volume, kinds,
 };
+use crate::tests::kit::objects::HOSTNAME;
 
 const NODE_KEY: &str = "driver/node";
 const RACK: &str = "driver/rack";

@@ -6,12 +6,13 @@ use itertools::Itertools;
 
 use super::api::LONGEST_DELAY;
 use super::excuses::Excuse;
-use super::storage::{Storage, ZONE};
 use super::users::{APP, Workload};
 use super::world::{ABSENT_POD_HOLD, World};
 use crate::placement::judge::{Inquiry, Opening};
 use crate::placement::model::durations::SCHEDULER_MEMORY;
 use crate::placement::model::{Claim, Name, Pod, Time};
+use crate::tests::kit::disks::pick;
+use crate::tests::kit::objects::ZONE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Broken {
@@ -142,13 +143,13 @@ impl World {
     /// Whether the pod's new volumes fit in whatever order the driver takes them, once `leaving` claims have gone.
     fn has_room(&self, pod: &Pod, machine: usize, leaving: impl Fn(&Claim) -> bool) -> bool {
         let mut free = self.storage.free(machine);
-        for (uid, carving) in self.storage.carved.iter().filter(|(_, it)| it.machine == machine) {
+        for (uid, carving) in self.storage.disks.volumes.iter().filter(|(_, it)| it.node == machine) {
             match self.api.claims().find(|claim| claim.uid == *uid) {
-                Some(claim) if leaving(claim) => free[carving.disk] += i128::from(carving.cost),
+                Some(claim) if leaving(claim) => free[carving.group] += i128::from(carving.bytes),
                 Some(claim) => {
                     let (_, wanted) = self.storage.demand(&claim.spec);
-                    let is_possible = wanted <= self.storage.size(machine, carving.disk);
-                    free[carving.disk] -= if is_possible { i128::from(wanted - carving.cost) } else { 0 };
+                    let is_possible = wanted <= self.storage.size(machine, carving.group);
+                    free[carving.group] -= if is_possible { i128::from(wanted - carving.bytes) } else { 0 };
                 }
                 None => {}
             }
@@ -158,7 +159,9 @@ impl World {
         demands.iter().permutations(demands.len()).all(|order| {
             let mut free = free;
             order.into_iter().all(|demand| {
-                Storage::pick(&free, *demand).inspect(|disk| free[*disk] -= i128::from(demand.1)).is_some()
+                pick(&free, demand.0.iter().copied(), demand.1)
+                    .inspect(|disk| free[*disk] -= i128::from(demand.1))
+                    .is_some()
             })
         })
     }

@@ -7,21 +7,21 @@ use std::time::Duration;
 use super::api::{LONGEST_DELAY, LVM_NODES};
 use super::excuses::Excuse;
 use super::oracle::Broken;
-use super::world::{GI, LAG, World, note};
+use super::world::{LAG, World, note};
 use crate::placement::model::{
     Allocator, Backing, CAPACITY_OBJECTS, Claim, ClaimSpec, Class, Figure, Key, Labels, Layout, NODE_NAME, Name, Node,
     Object, PoolKey, Provisioning, Report, Role, Shared, Site, Time, Uid, Volume, VolumePhase, kinds,
 };
+use crate::tests::kit::disks::{self, Disks, Group, pick};
+use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
 
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const CLASSES: [&str; 3] = ["a", "b", "c"];
 pub const DRIVER: &str = "driver";
 /// As the simulated Berth is configured.
 const THIN_OVERCOMMIT: u64 = 2;
 const UNNOTICED: Duration = Duration::from_secs(25);
 /// One lag until foreign use is reported, and two in which claims in flight and erased volumes may explain the fall.
-const HIDDEN: Duration = LAG.saturating_mul(3);
+pub const HIDDEN: Duration = LAG.saturating_mul(3);
 /// The latest that a real driver was seen to make the volume of a deleted claim.
 const LATEST_VOLUME_MS: u64 = 23_000;
 
@@ -44,15 +44,24 @@ fn disk_of(class: usize) -> usize {
 pub struct Machine {
     pub node: Node,
     pub cpus: usize,
-    /// The size of each disk, less foreign use.
-    disks: [u64; 3],
     /// For each cause, the time until which a pod that is filtered may be refused by the driver.
     pub disturbed: BTreeMap<Excuse, Time>,
     /// When a figure last moved, or a volume was last erased.
     changed_at: Time,
     refusals: Vec<Refused>,
-    /// For each class, the figure last published and whether a volume has been carved since it changed.
-    figures: [(u64, bool); 3],
+    /// For each class.
+    figures: [Published; 3],
+    /// When the data of a retained volume last became foreign use.
+    pub disowned_at: Time,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Published {
+    free: u64,
+    /// The last figure that was published while Berth watched.
+    watched: u64,
+    /// A volume has been carved since it last changed for anyone to see.
+    unanswered: bool,
 }
 
 struct Refused {
@@ -61,18 +70,13 @@ struct Refused {
     at: Time,
 }
 
-#[derive(Clone)]
-pub struct Carving {
-    pub machine: usize,
-    pub disk: usize,
-    pub cost: u64,
-}
+type Carving = disks::Volume<usize>;
 
 pub struct Storage {
     flavour: Flavour,
     pub machines: Vec<Machine>,
-    /// By the UID of the claim.
-    pub carved: BTreeMap<Uid, Carving>,
+    /// By the machine's number and the UID of the claim.
+    pub disks: Disks<usize, Uid>,
     report_delay_ms: u64,
     erased: Vec<(Time, Carving)>,
     /// The operator has said which classes share a pool.
@@ -86,20 +90,22 @@ fn volume_name(claim: Uid) -> Name {
 impl Storage {
     pub fn new(dice: &mut fastrand::Rng) -> Self {
         let (count, alike) = (dice.usize(2..=5), dice.bool());
+        let mut disks = Disks::default();
         let machine = |index: usize| {
             let (name, zone) = (format!("n{index}"), format!("z{}", index % 3));
             let labels =
                 [(&**NODE_NAME, &*name), (HOSTNAME, &*format!("host-{index}")), (ZONE, &*zone)].into_iter().collect();
-            let first = dice.u64(4..=12);
+            let (first, cpus) = (dice.u64(4..=12), dice.usize(2..=8));
+            let tens = [first, if alike { first } else { dice.u64(4..=12) }, dice.u64(2..=6)];
+            disks.nodes.insert(index, tens.map(|tens| Group::empty(tens * 10 * GI)).into());
             Machine {
                 node: Node { name: name.as_str().into(), labels, taints: Box::default(), cordoned: false },
-                cpus: dice.usize(2..=8),
-                disks: [first, if alike { first } else { dice.u64(4..=12) }, dice.u64(2..=6)]
-                    .map(|tens| tens * 10 * GI),
+                cpus,
                 disturbed: BTreeMap::new(),
                 changed_at: Time::LONG_AGO,
                 refusals: Vec::new(),
                 figures: Default::default(),
+                disowned_at: Time::LONG_AGO,
             }
         };
         let machines = (0..count).map(machine).collect();
@@ -107,7 +113,7 @@ impl Storage {
         Self {
             flavour,
             machines,
-            carved: BTreeMap::new(),
+            disks,
             erased: Vec::new(),
             sharing_configured: flavour == Flavour::CapacityObjects && dice.bool(),
             report_delay_ms: dice.choice([50, 1000, 7000]).unwrap(),
@@ -130,30 +136,23 @@ impl Storage {
     }
 
     pub fn size(&self, machine: usize, disk: usize) -> u64 {
-        self.machines[machine].disks[disk]
+        self.disks.nodes[&machine][disk].size
     }
 
     pub fn free(&self, machine: usize) -> [i128; 3] {
-        let mut free = self.machines[machine].disks.map(i128::from);
-        self.carved.values().filter(|it| it.machine == machine).for_each(|it| free[it.disk] -= i128::from(it.cost));
-        free
+        self.disks.free(&machine).try_into().unwrap()
     }
 
     /// A new volume that exactly cancels an erased one never shows in the figure, as if the driver had stopped.
     pub fn looks_silent(&self, machine: usize) -> bool {
-        self.machines[machine].figures.iter().any(|(_, unanswered)| *unanswered)
+        self.machines[machine].figures.iter().any(|figure| figure.unanswered)
     }
 
     fn carve(&mut self, claim: Uid, carving: Carving) {
-        for (class, (_, unanswered)) in self.machines[carving.machine].figures.iter_mut().enumerate() {
-            *unanswered |= disk_of(class) == carving.disk;
+        for (class, figure) in self.machines[carving.node].figures.iter_mut().enumerate() {
+            figure.unanswered |= disk_of(class) == carving.group;
         }
-        self.carved.insert(claim, carving);
-    }
-
-    /// The driver takes the disk with the least free space that fits.
-    pub fn pick(free: &[i128; 3], (disks, cost): (&[usize], u64)) -> Option<usize> {
-        disks.iter().copied().filter(|disk| free[*disk] >= cost.into()).min_by_key(|disk| free[*disk])
+        self.disks.carve(claim, carving);
     }
 
     fn layout(&self, class: &str) -> Option<Layout> {
@@ -201,7 +200,7 @@ impl World {
             self,
             "{:?}, disks in Gi: {:?}",
             self.storage.flavour,
-            Vec::from_iter(self.storage.machines.iter().map(|it| it.disks.map(|size| size / GI)))
+            Vec::from_iter(self.machines().map(|machine| self.storage.free(machine).map(|free| free as u64 / GI)))
         );
         for name in CLASSES {
             let class = Class {
@@ -253,8 +252,10 @@ impl World {
         let all_at_once = self.storage.flavour != Flavour::CapacityObjects;
         let Machine { figures, changed_at, .. } = &mut self.storage.machines[machine];
         for (index, figure) in figures.iter_mut().enumerate() {
-            if (all_at_once || CLASSES[index] == class) && figure.0 != free[disk_of(index)] {
-                (*figure, *changed_at) = ((free[disk_of(index)], false), self.now);
+            if (all_at_once || CLASSES[index] == class) && figure.free != free[disk_of(index)] {
+                (figure.free, *changed_at) = (free[disk_of(index)], self.now);
+                figure.unanswered = !self.api.is_watched(kind) && figure.free == figure.watched;
+                figure.watched = if self.api.is_watched(kind) { figure.free } else { figure.watched };
             }
         }
         let version = self.write(kind, key, Some(object));
@@ -290,7 +291,7 @@ impl World {
     fn provision(&mut self, claim: Claim, filtered: Time) {
         let machine = self.storage.machine_named(claim.selected.as_ref().unwrap());
         let (disks, cost) = self.storage.demand(&claim.spec);
-        let Some(disk) = Storage::pick(&self.storage.free(machine), (disks, cost)) else {
+        let Some(disk) = pick(&self.storage.free(machine), disks.iter().copied(), cost) else {
             return self.refuse(&claim, machine, filtered);
         };
         if self.api.claim(&claim.key).is_none() && self.extender.outages.any_since(filtered) {
@@ -298,7 +299,7 @@ impl World {
         }
         self.excuse_unforeseeable_pick(machine, (disks, cost), disk);
         note!(self, "driver carves {} on n{machine} disk {disk}", claim.key);
-        self.storage.carve(claim.uid, Carving { machine, disk, cost });
+        self.storage.carve(claim.uid, Carving { node: machine, group: disk, bytes: cost });
         self.report_later(machine);
         self.after(5..400, move |world| world.create_volume(&claim, machine, disk));
     }
@@ -306,11 +307,10 @@ impl World {
     /// The driver has picked a group because of space that was erased before Berth could hear of the deletion.
     fn excuse_unforeseeable_pick(&mut self, machine: usize, demand: (&[usize], u64), picked: usize) {
         let (mut free, span) = (self.storage.free(machine), LONGEST_DELAY + Duration::from_secs(1));
-        for (_, erased) in self.storage.erased.iter().filter(|(at, it)| it.machine == machine && self.now < *at + span)
-        {
-            free[erased.disk] -= i128::from(erased.cost);
+        for (_, erased) in self.storage.erased.iter().filter(|(at, it)| it.node == machine && self.now < *at + span) {
+            free[erased.group] -= i128::from(erased.bytes);
         }
-        if Storage::pick(&free, demand).is_some_and(|foreseen| foreseen != picked) {
+        if pick(&free, demand.0.iter().copied(), demand.1).is_some_and(|foreseen| foreseen != picked) {
             self.disturb(machine, Excuse::UnheardSpace, Duration::from_secs(1));
         }
     }
@@ -379,7 +379,7 @@ impl World {
             return;
         };
         self.edit_volume(&name, |volume| volume.phase = VolumePhase::Released);
-        let machine = self.storage.carved[&claim].machine;
+        let machine = self.storage.disks.volumes[&claim].node;
         let delete = move |world: &mut Self| {
             note!(world, "{name} is deleted");
             world.write(kinds::VOLUMES, Key::global(name), None);
@@ -388,17 +388,18 @@ impl World {
         if retained {
             // An operator removes the PV, and leaves its data on the disk.
             return self.after(2000..15_000, move |world| {
-                let kept = world.storage.carved.remove(&claim).unwrap();
-                if kept.disk != 2 {
-                    world.storage.machines[kept.machine].disks[kept.disk] -= kept.cost;
+                let kept = world.storage.disks.erase(&claim).unwrap();
+                if kept.group != 2 {
+                    world.storage.machines[kept.node].disowned_at = world.now;
+                    world.storage.disks.group_mut(&kept.node, kept.group).size -= kept.bytes;
                 }
                 delete(world);
             });
         }
         self.after(20..800, move |world| {
-            let erased = world.storage.carved.remove(&claim).unwrap();
-            note!(world, "driver erases {}Gi on n{} disk {}", erased.cost / GI, erased.machine, erased.disk);
-            world.report_later(erased.machine);
+            let erased = world.storage.disks.erase(&claim).unwrap();
+            note!(world, "driver erases {}Gi on n{} disk {}", erased.bytes / GI, erased.node, erased.group);
+            world.report_later(erased.node);
             world.storage.erased.push((world.now, erased));
             world.after(5..400, delete);
         });
@@ -409,13 +410,13 @@ impl World {
         let Some(spec) = self.api.claim(&key).filter(|claim| claim.uid == uid).map(|claim| claim.spec.clone()) else {
             return;
         };
-        let (Carving { machine, disk, cost }, (_, wanted)) =
-            (self.storage.carved[&uid].clone(), self.storage.demand(&spec));
+        let (Carving { node: machine, group: disk, bytes: cost }, (_, wanted)) =
+            (self.storage.disks.volumes[&uid].clone(), self.storage.demand(&spec));
         if self.storage.free(machine)[disk] < i128::from(wanted - cost) {
             return self.after(1000..2000, move |world| world.resize(key, uid));
         }
         note!(self, "driver grows {key}");
-        self.storage.carve(uid, Carving { machine, disk, cost: wanted });
+        self.storage.carve(uid, Carving { node: machine, group: disk, bytes: wanted });
         self.report_later(machine);
         self.after(5..400, move |world| world.edit_volume(&volume_name(uid), |volume| volume.bytes = spec.bytes));
     }
@@ -428,7 +429,8 @@ impl World {
             return;
         }
         note!(self, "disk {disk} of n{machine} changes by {gibibytes}Gi");
-        self.storage.machines[machine].disks[disk] = self.storage.size(machine, disk).saturating_add_signed(change);
+        self.storage.disks.group_mut(&machine, disk).size =
+            self.storage.size(machine, disk).saturating_add_signed(change);
         if change < 0 {
             // Some drivers measure only when a volume comes or goes, and then after a long while.
             let unnoticed = if self.chance(50) { Duration::ZERO } else { UNNOTICED };
@@ -442,7 +444,7 @@ impl World {
     }
 
     fn figures_differ(&self, machine: usize) -> bool {
-        let [(a, _), (b, _), _] = self.storage.machines[machine].figures;
+        let [a, b, _] = self.storage.machines[machine].figures.map(|figure| figure.free);
         a != b && !self.storage.sharing_configured && self.extender.started != Time::LONG_AGO
     }
 

@@ -13,7 +13,6 @@ use super::storage::Storage;
 use super::users::Users;
 use crate::placement::model::Time;
 
-pub const GI: u64 = 1 << 30;
 pub const LAG: Duration = Duration::from_secs(10);
 pub const ABSENT_POD_HOLD: Duration = Duration::from_secs(20);
 const BUSY: Duration = Duration::from_secs(40);

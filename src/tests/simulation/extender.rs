@@ -33,6 +33,7 @@ impl World {
         self.extender.outages.begin(self.now);
         WATCHED.into_iter().for_each(|kind| state.set_view(kind, View::Unlisted, self.now));
         (self.extender.state, self.extender.started) = (Some(state), self.now);
+        self.excuse_restart();
         note!(self, "berth starts");
         for kind in WATCHED {
             self.while_connection_lasts(kind, 1..100, move |world| world.list(kind));

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::api::{LONGEST_DELAY, WATCHED};
 use super::excuses::Excuse;
-use super::storage::{CLASSES, HOSTNAME, ZONE};
-use super::world::{ABSENT_POD_HOLD, GI, World, note};
+use super::storage::CLASSES;
+use super::world::{ABSENT_POD_HOLD, World, note};
 use crate::placement::model::{
     Claim, ClaimSpec, ClaimUse, Key, Name, Object, Owner, Pod, Requirement, Rules, Selector, Shared, Spread, Term,
     Time, Uid, kinds,
 };
+use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
 
 pub const APP: &str = "app";
 
@@ -31,6 +32,9 @@ pub struct Users {
     pub workloads: BTreeMap<Key, Workload>,
     /// When a pod or a claim of each app last went away.
     pub departures: BTreeMap<Name, Time>,
+    /// When each claim last grew, and when somebody last removed its record.
+    pub grown: BTreeMap<Uid, Time>,
+    pub wiped: BTreeMap<Uid, Time>,
     made: u64,
 }
 
@@ -84,6 +88,7 @@ impl World {
             (28..33, _, Some(claim)) => self.grow_claim(claim),
             (33..36, _, Some(claim)) => {
                 self.edit_claim(&claim.key, |claim| claim.record = None);
+                self.users.wiped.insert(claim.uid, self.now);
                 self.owe_record(&claim.key);
             }
             (36..39, ..) => self.change_disk(machine, disk, 20),
@@ -242,8 +247,9 @@ impl World {
         let bytes = if self.chance(20) { claim.spec.bytes << 10 } else { claim.spec.bytes + 10 * GI };
         let version =
             self.edit_claim(&claim.key, |claim| claim.spec = Shared::new(ClaimSpec { bytes, ..(*claim.spec).clone() }));
+        self.users.grown.insert(claim.uid, self.now);
         note!(self, "user grows {} to {}Gi ({version:?})", claim.key, bytes / GI);
-        self.disturb(self.storage.carved[&claim.uid].machine, Excuse::Resize, Duration::ZERO);
+        self.disturb(self.storage.disks.volumes[&claim.uid].node, Excuse::Resize, Duration::ZERO);
         self.after(20..800, move |world| world.resize(claim.key, claim.uid));
     }
 }

@@ -1,0 +1,103 @@
+//! What a pod asks of its node and of its neighbours.
+
+use serde::{Deserialize, Serialize};
+
+use super::labels::{Labels, Operator, Selector, Site};
+use super::names::{Name, Shared, Uid};
+use super::node::{Node, Taint};
+
+/// What a claim remembers of its pod: all that is needed to stand in for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Occupant {
+    pub name: Name,
+    pub uid: Uid,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    pub priority: i32,
+    #[serde(default)]
+    pub anti_affinity: Shared<Box<[Term]>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Rules {
+    pub anti_affinity: Shared<Box<[Term]>>,
+    pub spread: Box<[Spread]>,
+    pub node_selector: Selector,
+    pub node_affinity: Option<Site>,
+    pub tolerations: Box<[Toleration]>,
+}
+
+impl Rules {
+    pub fn selects(&self, node: &Node) -> bool {
+        self.node_selector.matches(&node.labels)
+            && self.node_affinity.as_ref().is_none_or(|it| it.contains(&node.labels))
+    }
+
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| !self.tolerations.iter().any(|toleration| toleration.covers(taint)))
+    }
+}
+
+/// One term of pod anti-affinity.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Term {
+    pub topology_key: Name,
+    pub selector: Selector,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<Selector>,
+    /// Absent for a required term.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u8>,
+}
+
+impl Term {
+    /// With neither a list nor a selector of namespaces, a term covers its owner's.
+    pub fn stays_at_home(&self) -> bool {
+        self.namespaces.is_empty() && self.namespace_selector.is_none()
+    }
+}
+
+/// One topology spread constraint.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub topology_key: Name,
+    /// Absent matches no pod.
+    pub selector: Option<Selector>,
+    pub max_skew: i64,
+    pub min_domains: usize,
+    /// `DoNotSchedule`, as opposed to `ScheduleAnyway`.
+    pub required: bool,
+    pub honours_affinity: bool,
+    pub honours_taints: bool,
+}
+
+/// An absent key or effect matches any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    pub key: Option<Name>,
+    /// `In` stands for `Equal`.
+    pub operator: Operator,
+    pub value: Name,
+    pub effect: Option<Name>,
+}
+
+impl Toleration {
+    fn covers(&self, taint: &Taint) -> bool {
+        // Unlike in a selector, upstream takes no number with a plus sign or a leading zero here.
+        let number = |text: &Name| text.parse::<i64>().ok().filter(|number| number.to_string() == **text);
+        let numbers = || number(&taint.value).zip(number(&self.value));
+        let covers_value = match self.operator {
+            Operator::Exists => true,
+            Operator::Gt => numbers().is_some_and(|(actual, bound)| actual > bound),
+            Operator::Lt => numbers().is_some_and(|(actual, bound)| actual < bound),
+            _ => self.value == taint.value,
+        };
+        let matches = |wanted: &Option<Name>, actual| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        covers_value && matches(&self.key, &taint.key) && matches(&self.effect, &taint.effect)
+    }
+}

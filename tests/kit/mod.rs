@@ -1,0 +1,6 @@
+//! What the unit tests, the simulator, the cluster tests and the benchmarks share. It uses nothing of Berth's.
+
+#![allow(dead_code, reason = "each user takes a part")]
+
+pub mod disks;
+pub mod objects;
