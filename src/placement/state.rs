@@ -105,6 +105,8 @@ impl State {
                 u64::from(reservations.follow_claim(index, id, now) | capacity.follow_claim(index, reservations, id));
             volumes.extend(index.claims().get(id).and_then(|it| Some(index.volumes().of_claim(&it.claim)?.0)));
         }
+        volumes.sort_unstable();
+        volumes.dedup();
         moved +=
             volumes.into_iter().map(|id| u64::from(capacity.follow_volume(index, reservations, id, now))).sum::<u64>();
         let unused = capacity.measure(index, reservations, now);

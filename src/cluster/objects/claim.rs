@@ -110,7 +110,7 @@ impl ClaimManifest {
             selected: Self::selected_node(meta),
             handed_over: PROVISIONER_MARKS.iter().any(|mark| meta.annotation(mark).is_some()),
             volume: non_empty(self.spec.volume_name.as_ref()),
-            owner: meta.owning_pod(key),
+            owner: meta.owning_pod(key).map(Box::new),
             terminating: meta.deletion_timestamp.is_some(),
             lost: self.status.as_ref().is_some_and(|status| &*status.phase == "Lost"),
             record: meta.annotation(RECORD_ANNOTATION).and_then(|text| Record::parse(text, uid)).map(Box::new),

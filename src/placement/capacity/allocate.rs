@@ -26,11 +26,11 @@ impl Capacity {
                 }
             }
             Event::ClaimGone(id, ref claim) => {
-                let pools = self.allocated.remove(&Payer::Claim(id)).unwrap_or_default();
+                let pools = self.set_pools_of(Payer::Claim(id), PoolIds::new());
                 self.edit(&pools, |pool| pool.ledger.abandon(Payer::Claim(id), claim.uid, now));
             }
             Event::VolumeGone(id) => {
-                let pools = self.allocated.remove(&Payer::Volume(id)).unwrap_or_default();
+                let pools = self.set_pools_of(Payer::Volume(id), PoolIds::new());
                 self.edit(&pools, |pool| pool.ledger.delete(Payer::Volume(id), now));
             }
             Event::Started | Event::Pod(_) | Event::PodGone(..) | Event::Pinned(_) => {}
@@ -116,9 +116,8 @@ impl Capacity {
 
     fn set_allocations(&mut self, payer: Payer, allocations: Vec<(PoolId, Allocation)>) -> bool {
         let after: PoolIds = allocations.iter().map(|(id, _)| *id).collect();
-        let before =
-            if after.is_empty() { self.allocated.remove(&payer) } else { self.allocated.insert(payer, after.clone()) };
-        let mut changed = PoolIds::from_iter(before.into_iter().flatten().filter(|id| !after.contains(id)));
+        let before = self.set_pools_of(payer, after.clone());
+        let mut changed = PoolIds::from_iter(before.into_iter().filter(|id| !after.contains(id)));
         self.edit(&changed, |pool| _ = pool.ledger.take(payer));
         for (id, allocation) in allocations {
             changed.extend(self.pools.get_mut(id).is_some_and(|pool| pool.ledger.allocate(allocation)).then_some(id));

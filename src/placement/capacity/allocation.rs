@@ -6,7 +6,7 @@ use crate::placement::index::{ClaimEntry, ClaimId, Index, VolumeId};
 use crate::placement::model::{Bytes, Time, Uid, Volume};
 
 /// The object that an allocation is derived from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Payer {
     Claim(ClaimId),
     Volume(VolumeId),

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::allocation::Payer;
 use super::balance::{Pool, Summary};
-use crate::placement::index::{PoolEntry, PoolId, PoolIds};
+use crate::placement::index::{ClaimId, PoolEntry, PoolId, PoolIds, VolumeEntry};
 use crate::placement::model::{Bytes, Map, Time};
 use crate::placement::store::{Column, Timers};
 
@@ -25,13 +25,18 @@ pub(super) enum Sharing {
     Apart,
 }
 
+pub(super) fn pair(a: PoolId, b: PoolId) -> (PoolId, PoolId) {
+    (a.min(b), a.max(b))
+}
+
 #[derive(Default)]
 pub struct Capacity {
     pub(super) pools: Column<PoolEntry, Pool>,
     pub(super) summaries: Column<PoolEntry, Summary>,
-    /// The pools that each payer has an allocation in, the expected one first.
-    pub(super) allocated: Map<Payer, PoolIds>,
-    /// By both orders of each pair.
+    /// The pools that each has an allocation in, the expected one first.
+    of_pins: Map<ClaimId, PoolIds>,
+    of_volumes: Column<VolumeEntry, PoolIds>,
+    /// By [`pair`].
     pub(super) sharing: BTreeMap<(PoolId, PoolId), Sharing>,
     pub(super) dirty: BTreeSet<PoolId>,
     /// Dirty, but not to be measured until the views that they depend on are whole.
@@ -55,7 +60,21 @@ impl Capacity {
     }
 
     pub fn pools_of(&self, payer: Payer) -> &[PoolId] {
-        self.allocated.get(&payer).map_or(&[], |pools| pools)
+        match payer {
+            Payer::Claim(id) => self.of_pins.get(&id).map_or(&[], |pools| pools),
+            Payer::Volume(id) => self.of_volumes.get(id).map_or(&[], |pools| pools),
+        }
+    }
+
+    /// Returns those that it had before.
+    pub(super) fn set_pools_of(&mut self, payer: Payer, pools: PoolIds) -> PoolIds {
+        let before = self.pools_of(payer).into();
+        match payer {
+            Payer::Claim(id) if pools.is_empty() => _ = self.of_pins.remove(&id),
+            Payer::Claim(id) => _ = self.of_pins.insert(id, pools),
+            Payer::Volume(id) => self.of_volumes.insert(id, pools),
+        }
+        before
     }
 
     pub fn driver_refusals(&self) -> u64 {

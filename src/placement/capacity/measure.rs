@@ -2,7 +2,7 @@
 
 use super::allocation::Totals;
 use super::balance::{Pool, Surroundings};
-use super::ledgers::Capacity;
+use super::ledgers::{Capacity, pair};
 use crate::placement::index::{Index, PoolId, PoolIds};
 use crate::placement::model::Time;
 use crate::placement::reservations::Reservations;
@@ -35,8 +35,8 @@ impl Capacity {
             let is_unused = |(_, pool): &(_, &Pool)| pool.figure.is_none() && pool.allocations.is_empty();
             for id in PoolIds::from_iter(self.pools(&family).filter(is_unused).map(|(id, _)| id)) {
                 self.pools.remove(id);
-                for pair in family.iter().flat_map(|other| [(id, *other), (*other, id)]) {
-                    self.sharing.remove(&pair);
+                for other in &family {
+                    self.sharing.remove(&pair(id, *other));
                 }
                 self.dirty.extend(&family);
                 unused.push(id);

@@ -1,6 +1,6 @@
 //! A pool's size is written into its claims' records, and its estimate starts at the newest after a restart.
 
-use std::num::NonZeroUsize;
+use std::num::NonZeroU32;
 
 use super::allocation::{Allocation, Stage};
 use super::ledgers::Capacity;
@@ -14,7 +14,7 @@ impl Capacity {
         let [alone, shared] =
             [sizes.alone.size - pool.stuck_bytes(), sizes.shared.size - stuck_in_twins].map(|it| it.try_into().ok());
         (record.pool_bytes, record.shared_bytes) = (alone, shared.filter(|_| shared != alone));
-        record.retained_volumes = NonZeroUsize::new(self.retained_volumes(index, id, Time::NEVER));
+        record.retained_volumes = NonZeroU32::new(self.retained_volumes(index, id, Time::NEVER));
     }
 
     /// The size alone and if shared, for a pool that has not been measured yet.
@@ -43,12 +43,12 @@ impl Capacity {
     }
 
     /// The retained volumes that were made by a time, in the pool and in all that could be its twins.
-    fn retained_volumes(&self, index: &Index, id: PoolId, made_by: Time) -> usize {
+    fn retained_volumes(&self, index: &Index, id: PoolId, made_by: Time) -> u32 {
         let family = index.pools().get(id).map(|entry| index.pools().family_of(&entry.key)).unwrap_or_default();
         let is_counted = |it: &&Allocation| {
             matches!(it.stage, Stage::Disowned { .. })
                 || it.payer.volume(index).is_some_and(|volume| volume.retained && volume.created <= made_by)
         };
-        self.pools(&family).flat_map(|(_, pool)| &pool.allocations).filter(is_counted).count()
+        self.pools(&family).flat_map(|(_, pool)| &pool.allocations).filter(is_counted).count() as u32
     }
 }

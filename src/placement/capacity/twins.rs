@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::balance::Pool;
-use super::ledgers::{Capacity, Sharing};
+use super::ledgers::{Capacity, Sharing, pair};
 use crate::placement::index::{ClassEntry, Index, PoolEntry, PoolId, PoolIds};
 use crate::placement::model::durations::STAGGER;
 use crate::placement::model::{Bytes, Name, Role, Time};
@@ -28,8 +28,7 @@ impl Capacity {
         let mut changed = false;
         for [a, b] in family.iter().copied().array_combinations() {
             let Some((sharing, review_at)) = self.weigh_pair(index, a, b, now) else { continue };
-            let before = self.sharing.insert((a, b), sharing);
-            self.sharing.insert((b, a), sharing);
+            let before = self.sharing.insert(pair(a, b), sharing);
             changed |= before != Some(sharing);
             if sharing.joins() && !before.is_some_and(Sharing::joins) {
                 self.share_sizes([a, b], before.filter(|_| sharing == Sharing::suspected(true)));
@@ -37,7 +36,7 @@ impl Capacity {
             self.timers.add(a, review_at);
         }
         for &id in family {
-            let together = |other: &PoolId| self.sharing.get(&(id, *other)).is_some_and(|it| it.joins());
+            let together = |other: &PoolId| self.sharing.get(&pair(id, *other)).is_some_and(|it| it.joins());
             let twins: PoolIds = family.iter().copied().filter(together).collect();
             let of_former = self.volumes_of_twins(id, |twin| !twins.contains(&twin));
             let Some(pool) = self.pools.get_mut(id) else { continue };
@@ -56,15 +55,15 @@ impl Capacity {
     }
 
     /// One store is at least as large as either of its figures has shown, so new twins need not find that out again.
-    fn share_sizes(&mut self, pair: [PoolId; 2], before: Option<Sharing>) {
+    fn share_sizes(&mut self, both: [PoolId; 2], before: Option<Sharing>) {
         let remembered = match before {
-            Some(Sharing::Doubted { since, size }) if self.pools(&pair).all(|(_, it)| it.shrunk_at < since) => {
+            Some(Sharing::Doubted { since, size }) if self.pools(&both).all(|(_, it)| it.shrunk_at < since) => {
                 Some(size)
             }
             _ => None,
         };
-        let known = self.pools(&pair).filter_map(|(_, pool)| Some(pool.sizes?.alone.size)).chain(remembered).max();
-        for id in pair {
+        let known = self.pools(&both).filter_map(|(_, pool)| Some(pool.sizes?.alone.size)).chain(remembered).max();
+        for id in both {
             if let Some(pool) = self.pools.get_mut(id) {
                 pool.size_if_shared = pool.size_if_shared.max(known);
             }
@@ -73,7 +72,7 @@ impl Capacity {
 
     /// The sharing that two pools of a family have now, and when time alone may end it.
     fn weigh_pair(&self, index: &Index, a_id: PoolId, b_id: PoolId, now: Time) -> Option<(Sharing, Option<Time>)> {
-        let (a, b, before) = (self.pool(a_id)?, self.pool(b_id)?, self.sharing.get(&(a_id, b_id)).copied());
+        let (a, b, before) = (self.pool(a_id)?, self.pool(b_id)?, self.sharing.get(&pair(a_id, b_id)).copied());
         let (a_entry, b_entry) = (index.pools().get(a_id)?, index.pools().get(b_id)?);
         if let (Some(a), Some(b)) = (configured_name(index, a_entry), configured_name(index, b_entry)) {
             return Some((Sharing::as_named(a, b), None));
@@ -132,13 +131,15 @@ impl Capacity {
         let is_resolved_alias =
             |pool: &Pool| pool.twins.len() == 1 && pool.figure.as_ref().is_some_and(|it| it.role == Role::Alias);
         let is_sure =
-            |(twin, pool)| self.sharing.get(&(id, twin)) == Some(&Sharing::Configured) || is_resolved_alias(pool);
+            |(twin, pool)| self.sharing.get(&pair(id, twin)) == Some(&Sharing::Configured) || is_resolved_alias(pool);
         self.pool(id).is_some_and(is_resolved_alias) || self.with_twins(id).skip(1).all(is_sure)
     }
 
     /// Whether each twin's figure has been seen to follow the other's claims, and they agree now.
     pub(super) fn moves_with_twins(&self, id: PoolId) -> bool {
-        self.with_twins(id).skip(1).all(|(twin, _)| self.sharing.get(&(id, twin)) == Some(&Sharing::suspected(true)))
+        self.with_twins(id)
+            .skip(1)
+            .all(|(twin, _)| self.sharing.get(&pair(id, twin)) == Some(&Sharing::suspected(true)))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::placement::judge::Facts;
 use crate::placement::model::durations::{
     BACKOFF_RESET, BETWEEN_RECORDS, LULL, REWRITE_BACKOFF, THROUGH_BURST, UNTIL_BIND, UNTIL_PEER, UNTIL_SETTLED,
 };
-use crate::placement::model::{Bytes, Cause, Key, Record, Set, Time, Uid};
+use crate::placement::model::{Bytes, Cause, Key, Map, Record, Set, Time, Uid};
 use crate::placement::store::{Column, Timers};
 
 const MAX_WRITING: usize = 16;
@@ -36,7 +36,7 @@ pub struct Records {
     lull_from: Time,
     next_paced: Time,
     under_way: Set<Uid>,
-    writes: Column<ClaimEntry, Writes>,
+    writes: Map<ClaimId, Writes>,
     /// Each pool's size in the last record that was written.
     sizes: Column<PoolEntry, Option<u64>>,
 }
@@ -59,7 +59,10 @@ impl Records {
             {
                 self.lull_from = now + UNTIL_PEER;
             }
-            Event::ClaimGone(id, _) => self.forget(id),
+            Event::ClaimGone(id, _) => {
+                self.forget(id);
+                self.writes.remove(&id);
+            }
             _ => {}
         }
     }
@@ -94,7 +97,7 @@ impl Records {
             (false, true, false) => (Some(now + UNTIL_PEER), now + THROUGH_BURST + UNTIL_PEER),
             (false, ..) => (None, now + UNTIL_SETTLED),
         };
-        let not_before = self.writes.get(id).copied().unwrap_or_default().not_before();
+        let not_before = self.writes.get(&id).copied().unwrap_or_default().not_before();
         self.due_in_lull.add(id, in_lull.map(|at| at.max(not_before)));
         self.due.add(id, latest.max(not_before));
     }
@@ -138,7 +141,7 @@ impl Records {
     pub fn end(&mut self, index: &Index, write: &RecordWrite, now: Time) -> Option<ClaimId> {
         self.under_way.remove(&write.record.claim_uid);
         let (id, _) = index.claims().entry(&write.claim).filter(|(_, it)| it.claim.uid == write.record.claim_uid)?;
-        let strained = self.writes.get(id).filter(|it| now < it.not_before() + BACKOFF_RESET);
+        let strained = self.writes.get(&id).filter(|it| now < it.not_before() + BACKOFF_RESET);
         self.writes.insert(id, Writes { last: now, strain: strained.map_or(0, |it| it.strain.saturating_add(1)) });
         Some(id)
     }

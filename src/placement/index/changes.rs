@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use super::nodes::NodeId;
 use super::pools::PoolId;
 use super::storage::{ClaimId, VolumeId};
@@ -11,8 +9,8 @@ use crate::placement::store::Id;
 pub struct Changes {
     pub events: Vec<Event>,
     /// Whatever follows from these must be derived afresh.
-    pub claims: BTreeSet<ClaimId>,
-    pub volumes: BTreeSet<VolumeId>,
+    pub claims: Vec<ClaimId>,
+    pub volumes: Vec<VolumeId>,
     /// How many of them the index now places otherwise.
     pub moved: u64,
 }

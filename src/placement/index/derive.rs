@@ -19,33 +19,36 @@ impl Index {
         let starts = !self.started && self.views.essentials_are_whole(now);
         if starts {
             self.start(now);
+        } else if !self.started {
+            // The start touches everything anyway.
+            (self.stale_nodes, self.stale_volumes, self.stale_claims) = Default::default();
         }
         let mut done = Changes::default();
-        while self.started {
+        loop {
             if let Some(id) = self.stale_nodes.pop_first() {
                 done.moved += u64::from(self.link_pools(id));
             } else if let Some(tag) = self.stale_sites.pop_first() {
-                self.changes.volumes.extend(self.volumes.tagged(tag).map(|(id, _)| id));
-            } else if let Some(id) = self.changes.volumes.pop_first() {
+                self.stale_volumes.extend(self.volumes.tagged(tag).map(|(id, _)| id));
+            } else if let Some(id) = self.stale_volumes.pop_first() {
                 done.moved += u64::from(self.locate_volume(id).unwrap_or_default());
-                done.volumes.insert(id);
-            } else if let Some(id) = self.changes.claims.pop_first() {
+                done.volumes.push(id);
+            } else if let Some(id) = self.stale_claims.pop_first() {
                 // What the first lists had was not seen to happen.
                 let seen_at = (!starts && self.views.is_fresh(kinds::CLAIMS, now)).then_some(now);
                 done.moved += u64::from(self.locate_claim(id, seen_at).unwrap_or_default());
-                done.claims.insert(id);
+                done.claims.push(id);
             } else {
                 break;
             }
         }
-        Changes { events: std::mem::take(&mut self.changes).events, ..done }
+        Changes { events: std::mem::take(&mut self.events), ..done }
     }
 
     fn start(&mut self, now: Time) {
         self.started = true;
         self.touch_slots(0..usize::MAX);
-        self.changes.events.push(Event::Started);
-        self.changes.events.extend(self.pods.iter().filter(|(_, it)| it.awaits_node()).map(|(id, _)| Event::Pod(id)));
+        self.events.push(Event::Started);
+        self.events.extend(self.pods.iter().filter(|(_, it)| it.awaits_node()).map(|(id, _)| Event::Pod(id)));
         // A PV does not say when it was resized, but its claim's record does.
         let resized_at = |entry: &VolumeEntry| {
             let claim = &self.claim_of(&entry.volume)?.1.claim;
@@ -63,23 +66,23 @@ impl Index {
         let limit = self.nodes.slots().max(self.claims.slots()).max(self.volumes.slots());
         for slot in slots.start..slots.end.min(limit) {
             self.stale_nodes.extend(self.nodes.id_at(slot));
-            self.changes.claims.extend(self.claims.id_at(slot));
-            self.changes.volumes.extend(self.volumes.id_at(slot));
+            self.stale_claims.extend(self.claims.id_at(slot));
+            self.stale_volumes.extend(self.volumes.id_at(slot));
         }
         limit
     }
 
     pub fn touch_claim(&mut self, id: ClaimId) {
-        self.changes.claims.insert(id);
+        self.stale_claims.insert(id);
     }
 
     pub(super) fn touch_claims(&mut self, tag: Tag) {
-        self.changes.claims.extend(self.claims.tagged(tag).map(|(id, _)| id));
+        self.stale_claims.extend(self.claims.tagged(tag).map(|(id, _)| id));
     }
 
     pub(super) fn touch_volumes_where(&mut self, test: impl Fn(&Volume) -> bool) {
         let volumes = self.volumes.iter().take_while(|_| self.started);
-        self.changes.volumes.extend(volumes.filter(|(_, it)| test(&it.volume)).map(|(id, _)| id));
+        self.stale_volumes.extend(volumes.filter(|(_, it)| test(&it.volume)).map(|(id, _)| id));
     }
 
     /// Whatever may lie on a node with these labels.
@@ -94,22 +97,24 @@ impl Index {
         self.touch_volumes_where(|volume| volume.class.as_ref().is_none_or(|class| class == name));
         let is_its = |entry: &ClaimEntry| entry.claim.spec.class.as_ref().is_none_or(|class| class == name);
         let claims = self.claims.iter().take_while(|_| self.started);
-        self.changes.claims.extend(claims.filter(|(_, entry)| is_its(entry)).map(|(id, _)| id));
+        self.stale_claims.extend(claims.filter(|(_, entry)| is_its(entry)).map(|(id, _)| id));
     }
 
     /// A driver may choose among its own pools by their figures. Capacity objects matter only by being there.
     pub(super) fn touch_site(&mut self, pool: &PoolKey, came_or_went: bool) {
-        let is_own_source = pool.source != *CAPACITY_OBJECTS;
-        if came_or_went && !is_own_source {
+        if came_or_went && pool.source == *CAPACITY_OBJECTS {
             self.weigh_evidence(&pool.name);
         }
-        if self.started && (came_or_went || is_own_source) {
+        let has_choice = |it: &ClassEntry| {
+            it.class.layout.as_ref().is_some_and(|it| it.source == pool.source && !it.allocator.names_one_pool())
+        };
+        if self.started && (came_or_went || self.classes.values().any(has_choice)) {
             self.stale_nodes.extend(self.nodes.within(&pool.site));
         }
     }
 
     pub(super) fn touch_what_had(&mut self, volume: &Volume) {
-        self.changes.claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
+        self.stale_claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
         self.touch_claims(Tag::of(&volume.name));
         if let Some(class) = &volume.class {
             self.weigh_evidence(class);
@@ -154,8 +159,8 @@ impl Index {
         let reach = volume.site.as_ref().filter(matters).map_or(Reach::Nowhere, |site| self.nodes.reach(site));
         let (locality, class) = (self.weigh_locality(volume, reach), volume.class.clone());
         let moved = (entry.reach, entry.locality) != (reach, locality);
-        self.changes.claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
-        self.changes.claims.extend(self.claims.naming(&volume.name).map(|(id, _)| id));
+        self.stale_claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
+        self.stale_claims.extend(self.claims.naming(&volume.name).map(|(id, _)| id));
         self.volumes.edit(id, |entry| (entry.reach, entry.locality) = (reach, locality));
         if let Some(class) = &class {
             self.weigh_evidence(class);
@@ -175,9 +180,11 @@ impl Index {
             None => pin.filter(|_| class.is_some_and(ClassEntry::concerns_berth)),
         };
         let adrift = volume.map_or(selected.is_some() && pin.is_none(), |it| it.is_tied() && it.home().is_none());
-        let (whereabouts, has_volume) = (Whereabouts { pin, home, adrift }, volume.is_some() && claim.volume.is_some());
+        let named_by_volume = volume.is_some_and(|it| it.volume.claim.as_ref() == Some(&claim.key));
+        let whereabouts = Whereabouts { pin, home, adrift, named_by_volume };
+        let has_volume = volume.is_some() && claim.volume.is_some();
         let newly_pinned = entry.whereabouts.pin.is_none() && pin.is_some();
-        self.changes.events.extend(newly_pinned.then_some(Event::Pinned(id)));
+        self.events.extend(newly_pinned.then_some(Event::Pinned(id)));
         self.claims.edit(id, |entry| {
             entry.had_volume |= has_volume;
             entry.pinned_at = seen_at.filter(|_| newly_pinned).or(entry.pinned_at);

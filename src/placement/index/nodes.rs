@@ -29,6 +29,8 @@ impl NodeEntry {
 }
 
 impl Entry for NodeEntry {
+    type Key = ();
+
     fn tags(&self) -> impl Iterator<Item = Tag> {
         Tag::of_labels(None, &self.node.labels)
     }

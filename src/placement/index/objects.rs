@@ -1,13 +1,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::changes::Changes;
+use super::changes::Event;
 use super::classes::ClassEntry;
 use super::nodes::{NodeId, Nodes, Reach};
 use super::outdated::Outdated;
 use super::pods::Pods;
 use super::pools::{PoolEntry, PoolIds};
-use super::storage::{ClaimEntry, ClaimId, VolumeEntry};
+use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, NAMESPACE_NAME, Name, Node, Object, Pod,
@@ -34,7 +34,9 @@ pub struct Index {
     pub(super) stale_nodes: BTreeSet<NodeId>,
     /// Volumes with these tags may lie on a node that has changed.
     pub(super) stale_sites: BTreeSet<Tag>,
-    pub(super) changes: Changes,
+    pub(super) stale_volumes: BTreeSet<VolumeId>,
+    pub(super) stale_claims: BTreeSet<ClaimId>,
+    pub(super) events: Vec<Event>,
 }
 
 impl Index {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use derive_more::Deref;
 
 use crate::placement::model::{Claim, Key, Labels, Name, Pod, Selector, Uid};
-use crate::placement::store::{Entry, Id, Keyed, Table, Tag};
+use crate::placement::store::{Entry, Id, Table, Tag};
 
 /// Stands for a key without keeping its text. The seed is secret, so a collision cannot be arranged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +19,7 @@ impl From<&Key> for Fingerprint {
 }
 
 /// A bound pod without claims. Those are most of a cluster and matter little, so little is kept of them.
+#[derive(PartialEq)]
 struct ClaimlessPod {
     fingerprint: Fingerprint,
     namespace: Name,
@@ -29,9 +30,19 @@ struct ClaimlessPod {
     finished: bool,
 }
 
+impl ClaimlessPod {
+    fn of(pod: &Pod) -> Option<Self> {
+        let &Pod { ref key, uid, ref labels, terminating, finished, .. } = pod;
+        let (node, namespace) = (pod.node.clone().filter(|_| pod.claims.is_empty())?, key.namespace.clone());
+        Some(Self { fingerprint: key.into(), namespace, uid, labels: labels.clone(), node, terminating, finished })
+    }
+}
+
 impl Entry for ClaimlessPod {
-    fn tags(&self) -> impl Iterator<Item = Tag> {
-        std::iter::once(Tag::of(self.fingerprint))
+    type Key = Fingerprint;
+
+    fn key(&self) -> Option<&Self::Key> {
+        Some(&self.fingerprint)
     }
 
     fn labels(&self) -> Option<(&Name, &Labels)> {
@@ -39,30 +50,20 @@ impl Entry for ClaimlessPod {
     }
 }
 
-impl Keyed for ClaimlessPod {
-    type Key = Fingerprint;
-
-    fn key(&self) -> &Fingerprint {
-        &self.fingerprint
-    }
-}
-
 impl Entry for Pod {
+    type Key = Key;
+
+    fn key(&self) -> Option<&Self::Key> {
+        Some(&self.key)
+    }
+
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let claims = self.claims.iter().map(|claim| Tag::of((&self.key.namespace, &claim.name)));
-        claims.chain([Tag::of(&self.key)]).chain(self.nominated().map(Tag::of))
+        claims.chain(self.nominated().map(Tag::of))
     }
 
     fn labels(&self) -> Option<(&Name, &Labels)> {
         (self.node.is_some() && self.is_active()).then_some((&self.key.namespace, &self.labels))
-    }
-}
-
-impl Keyed for Pod {
-    type Key = Key;
-
-    fn key(&self) -> &Key {
-        &self.key
     }
 }
 
@@ -101,20 +102,16 @@ impl Pods {
         with_claims.chain(self.claimless.selected_by(namespace, selector).map(|pod| (pod.uid, &pod.node)))
     }
 
+    /// Whether all that would be kept of the pod is there already.
+    pub(super) fn has(&self, pod: &Pod) -> bool {
+        ClaimlessPod::of(pod)
+            .map_or_else(|| self.find(&pod.key) == Some(pod), |it| self.claimless.find(&it.fingerprint) == Some(&it))
+    }
+
     /// Returns the pod's id, unless it is bound and has no claims. One of its name must have been taken out.
     pub(super) fn insert(&mut self, pod: Pod) -> Option<Id<Pod>> {
-        if let Some(node) = pod.node.clone().filter(|_| pod.claims.is_empty()) {
-            let Pod { key, uid, labels, terminating, finished, .. } = pod;
-            let fingerprint = (&key).into();
-            self.claimless.insert(ClaimlessPod {
-                fingerprint,
-                namespace: key.namespace,
-                uid,
-                labels,
-                node,
-                terminating,
-                finished,
-            });
+        if let Some(claimless) = ClaimlessPod::of(&pod) {
+            self.claimless.insert(claimless);
             return None;
         }
         let selectors = || pod.rules.spread.iter().filter(|it| it.required).filter_map(|it| it.selector.as_ref());

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::placement::model::{CAPACITY_OBJECTS, Figure, Key, Kind, Labels, Name, PoolKey, Role};
-use crate::placement::store::{Entry, Id, Keyed, Table, Tag};
+use crate::placement::store::{Entry, Id, Table, Tag};
 
 pub type PoolId = Id<PoolEntry>;
 pub type PoolIds = SmallVec<[PoolId; 2]>;
@@ -38,19 +38,17 @@ impl PoolEntry {
 }
 
 impl Entry for PoolEntry {
+    type Key = PoolKey;
+
+    fn key(&self) -> Option<&Self::Key> {
+        Some(&self.key)
+    }
+
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let PoolKey { source, site, .. } = &self.key;
         let reporters = self.reports.iter().map(|(from, _)| Tag::of((self.kind, from)));
-        let own = [Tag::of(&self.key), Tag::of((source, site))].into_iter().chain(self.class().map(Tag::of));
+        let own = [Tag::of((source, site))].into_iter().chain(self.class().map(Tag::of));
         own.chain(Tag::of_site(site)).chain(reporters)
-    }
-}
-
-impl Keyed for PoolEntry {
-    type Key = PoolKey;
-
-    fn key(&self) -> &PoolKey {
-        &self.key
     }
 }
 

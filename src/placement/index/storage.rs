@@ -2,7 +2,7 @@
 
 use super::nodes::{NodeId, Reach};
 use crate::placement::model::{Claim, Key, Name, Record, Time, Volume};
-use crate::placement::store::{Entry, Id, Keyed, Table, Tag};
+use crate::placement::store::{Entry, Id, Table, Tag};
 
 pub type ClaimId = Id<ClaimEntry>;
 pub type VolumeId = Id<VolumeEntry>;
@@ -30,6 +30,8 @@ pub struct Whereabouts {
     pub home: Option<NodeId>,
     /// Its pin or its tied volume is on no known node.
     pub adrift: bool,
+    /// Its volume names it, and so finds it without a tag.
+    pub(super) named_by_volume: bool,
 }
 
 impl ClaimEntry {
@@ -55,23 +57,18 @@ impl ClaimEntry {
 }
 
 impl Entry for ClaimEntry {
-    fn tags(&self) -> impl Iterator<Item = Tag> {
-        let Claim { key, selected, volume, owner, .. } = &self.claim;
-        let names = volume.iter().chain(selected.as_ref().filter(|_| !self.had_volume)).map(Tag::of);
-        let others = [
-            Some(Tag::of(key)),
-            owner.as_ref().map(|it| Tag::of(it.uid)),
-            self.whereabouts.adrift.then(|| Tag::of(ADRIFT)),
-        ];
-        names.chain(others.into_iter().flatten())
-    }
-}
-
-impl Keyed for ClaimEntry {
     type Key = Key;
 
-    fn key(&self) -> &Key {
-        &self.claim.key
+    fn key(&self) -> Option<&Self::Key> {
+        Some(&self.claim.key)
+    }
+
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        let Claim { selected, volume, owner, .. } = &self.claim;
+        let volume = volume.iter().filter(|_| !self.whereabouts.named_by_volume);
+        let names = volume.chain(selected.as_ref().filter(|_| !self.had_volume)).map(Tag::of);
+        let others = [owner.as_ref().map(|it| Tag::of(it.uid)), self.whereabouts.adrift.then(|| Tag::of(ADRIFT))];
+        names.chain(others.into_iter().flatten())
     }
 }
 
@@ -105,11 +102,16 @@ impl VolumeEntry {
 }
 
 impl Entry for VolumeEntry {
+    type Key = Name;
+
+    fn key(&self) -> Option<&Self::Key> {
+        Some(&self.volume.name)
+    }
+
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        let Volume { name, class, claim, site, .. } = &self.volume;
+        let Volume { class, claim, site, .. } = &self.volume;
         let in_class = |role, applies: bool| class.as_ref().filter(|_| applies).map(|class| Tag::of((role, class)));
         let own = [
-            Some(Tag::of(name)),
             claim.as_ref().map(Tag::of),
             in_class(AVAILABLE, self.volume.is_available()),
             in_class(TIED, self.is_tied()),
@@ -118,20 +120,12 @@ impl Entry for VolumeEntry {
     }
 }
 
-impl Keyed for VolumeEntry {
-    type Key = Name;
-
-    fn key(&self) -> &Name {
-        &self.volume.name
-    }
-}
-
 impl Table<ClaimEntry> {
     pub fn adrift(&self) -> impl Iterator<Item = &ClaimEntry> {
         self.tagged(Tag::of(ADRIFT)).map(|(_, entry)| entry).filter(|entry| entry.whereabouts.adrift)
     }
 
-    /// A claim that names the volume, whether or not the volume names it.
+    /// A claim that names the volume, and that the volume does not name.
     pub fn naming(&self, volume: &Name) -> Option<(ClaimId, &ClaimEntry)> {
         self.tagged(Tag::of(volume)).find(|(_, entry)| entry.claim.volume.as_ref() == Some(volume))
     }

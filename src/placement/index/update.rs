@@ -137,7 +137,7 @@ impl Index {
         let old = self.nodes.set(name, node);
         if old != new {
             self.stale_nodes.extend(self.nodes.id(name));
-            self.changes.events.extend(self.pods.tagged(Tag::of(name)).map(|(id, _)| Event::Pod(id)));
+            self.events.extend(self.pods.tagged(Tag::of(name)).map(|(id, _)| Event::Pod(id)));
             [&old, &new].into_iter().for_each(|labels| self.touch_near(labels));
             // One node's labels can change what a key says of every volume that has it.
             for key in self.nodes.relabel(&old, &new) {
@@ -161,7 +161,7 @@ impl Index {
         self.touch_class(&name);
         self.stale_nodes.extend(self.nodes.iter().map(|(id, _)| id));
         let allowed = self.pools.iter().filter(|(_, pool)| self.classes.get(&name).is_some_and(|it| it.allows(pool)));
-        self.changes.events.extend(allowed.map(|(id, _)| Event::Pool(id)));
+        self.events.extend(allowed.map(|(id, _)| Event::Pool(id)));
     }
 
     fn set_reports(&mut self, kind: Kind, from: &Key, reports: Vec<Report>) {
@@ -184,25 +184,25 @@ impl Index {
             (before.as_ref() != pool.figure()).then(|| (pool.key.clone(), before.is_some() != pool.figure().is_some()))
         });
         if let Some((key, came_or_went)) = change.flatten() {
-            self.changes.events.push(Event::Pool(id));
+            self.events.push(Event::Pool(id));
             self.touch_site(&key, came_or_went);
         }
     }
 
     fn set_pod(&mut self, key: &Key, pod: Option<Pod>) {
-        if pod.is_some() && self.pods.find(key) == pod.as_ref() {
+        if pod.as_ref().is_some_and(|pod| self.pods.has(pod)) {
             return;
         }
         let old = self.pods.take(key);
         for version in old.iter().chain(&pod) {
             self.touch_claims(Tag::of(version.uid));
-            version.claim_keys().for_each(|claim| self.touch_claims(Tag::of(claim)));
+            self.stale_claims.extend(version.claim_keys().filter_map(|key| self.claims.id(&key)));
         }
         let uid = pod.as_ref().map(|pod| pod.uid);
         let id = pod.and_then(|pod| self.pods.insert(pod));
         let gone = old.filter(|old| Some(old.uid) != uid || (id.is_none() && old.node.is_none()));
-        self.changes.events.extend(gone.map(|old| Event::PodGone(old.key, old.uid)));
-        self.changes.events.extend(id.map(Event::Pod));
+        self.events.extend(gone.map(|old| Event::PodGone(old.key, old.uid)));
+        self.events.extend(id.map(Event::Pod));
     }
 
     fn put_claim(&mut self, mut claim: Claim, now: Time) {
@@ -212,7 +212,7 @@ impl Index {
         }
         self.outdated.resolve(&claim.key, Some(&claim));
         let Some(id) = self.claims.id(&claim.key) else {
-            self.changes.claims.insert(self.claims.insert(ClaimEntry::new(claim)));
+            self.stale_claims.insert(self.claims.insert(ClaimEntry::new(claim)));
             return;
         };
         let watching = self.views.is_fresh(kinds::CLAIMS, now);
@@ -229,15 +229,15 @@ impl Index {
             let node = entry.whereabouts.pin.take_if(|_| is_unpinned)?;
             Some(Event::Unpinned { claim: id, node, pinned_at: entry.pinned_at.take() })
         });
-        self.changes.events.extend(unpinned.flatten());
-        self.changes.claims.insert(id);
+        self.events.extend(unpinned.flatten());
+        self.stale_claims.insert(id);
     }
 
     fn remove_claim(&mut self, key: &Key) {
         self.outdated.resolve(key, None);
         if let Some((id, entry)) = self.claims.id(key).and_then(|id| Some((id, self.claims.remove(id)?))) {
-            self.changes.volumes.extend(self.volumes.of_claim(&entry.claim).map(|(id, _)| id));
-            self.changes.events.push(Event::ClaimGone(id, Box::new(entry.claim)));
+            self.stale_volumes.extend(self.volumes.of_claim(&entry.claim).map(|(id, _)| id));
+            self.events.push(Event::ClaimGone(id, Box::new(entry.claim)));
         }
     }
 
@@ -269,12 +269,12 @@ impl Index {
                 })
             }
         };
-        self.changes.volumes.insert(id);
+        self.stale_volumes.insert(id);
     }
 
     fn remove_volume(&mut self, name: &Name) {
         if let Some((id, entry)) = self.volumes.id(name).and_then(|id| Some((id, self.volumes.remove(id)?))) {
-            self.changes.events.push(Event::VolumeGone(id));
+            self.events.push(Event::VolumeGone(id));
             self.touch_what_had(&entry.volume);
         }
     }

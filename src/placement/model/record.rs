@@ -1,4 +1,4 @@
-use std::num::NonZeroUsize;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use super::names::{Name, Shared, Uid};
 use super::rules::Occupant;
 use super::time::Time;
 
-const VERSION: u32 = 1;
+const VERSION: u8 = 1;
 const MAX_BYTES: usize = 16 << 10;
 /// Bounds the work that one record can add to a decision.
 const MAX_TERMS: usize = 32;
@@ -16,7 +16,7 @@ const MAX_TERMS: usize = 32;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    version: u32,
+    version: u8,
     pub claim_uid: Uid,
     pub node: Name,
     pub bytes: u64,
@@ -29,7 +29,7 @@ pub struct Record {
     pub shared_bytes: Option<u64>,
     /// How many retained volumes the sizes count. One whose PV is deleted takes its bytes out of the pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub retained_volumes: Option<NonZeroUsize>,
+    pub retained_volumes: Option<NonZeroU32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<Shared<Occupant>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -48,7 +48,7 @@ pub struct Claim {
     /// The PV controller has named the provisioner in an annotation.
     pub handed_over: bool,
     pub volume: Option<Name>,
-    pub owner: Option<Owner>,
+    pub owner: Option<Box<Owner>>,
     pub terminating: bool,
     pub lost: bool,
     pub record: Option<Box<Record>>,

@@ -131,6 +131,8 @@ pub(super) enum Lookup<'a> {
 }
 
 impl Entry for Reservation {
+    type Key = ();
+
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let own = match self.is_stand_in() {
             true => [Some(Lookup::StandIn(&self.claim)), None],

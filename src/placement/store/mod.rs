@@ -7,5 +7,5 @@ mod timers;
 
 pub use column::Column;
 pub use id::{Id, IdSet};
-pub use table::{Entry, Keyed, Table, Tag};
+pub use table::{Entry, Table, Tag};
 pub use timers::Timers;

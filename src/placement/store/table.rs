@@ -5,7 +5,8 @@ use std::num::NonZeroU32;
 
 use derive_where::derive_where;
 use fixedbitset::FixedBitSet;
-use foldhash::fast::FixedState;
+use foldhash::fast::{FixedState, RandomState};
+use hashbrown::HashTable;
 use itertools::{Either, Itertools};
 use slab::Slab;
 
@@ -48,7 +49,16 @@ impl Tag {
 }
 
 pub trait Entry {
-    fn tags(&self) -> impl Iterator<Item = Tag>;
+    type Key: Eq + Hash;
+
+    /// It never changes while the entry is in a table.
+    fn key(&self) -> Option<&Self::Key> {
+        None
+    }
+
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        std::iter::empty()
+    }
 
     /// The namespace and labels by which selectors find it.
     fn labels(&self) -> Option<(&Name, &Labels)> {
@@ -56,20 +66,16 @@ pub trait Entry {
     }
 }
 
-/// An entry whose tags include that of its key.
-pub trait Keyed: Entry {
-    type Key: Eq + Hash;
-
-    fn key(&self) -> &Self::Key;
-}
-
-/// Values that are found by id, tag or selector. It keeps its one index in step with them, so no look-up can drift.
+/// Values that are found by id, key, tag or selector. It keeps its indexes in step with them, so no look-up can drift.
 #[derive_where(Default)]
 pub struct Table<V> {
     values: Slab<V>,
     /// By slot, and apart from the values so that an id is checked without touching them.
     births: Vec<Option<NonZeroU32>>,
     last_birth: u32,
+    /// Slots, without a second copy of each key.
+    by_key: HashTable<u32>,
+    hasher: RandomState,
     index: BTreeSet<(Tag, u32)>,
     /// The label keys that selectors have used, and `None` for the namespace alone. Others are left out to save memory.
     label_keys: Vec<Option<Name>>,
@@ -178,6 +184,12 @@ impl<V: Entry> Table<V> {
         let birth = NonZeroU32::new(self.last_birth.wrapping_add(1)).unwrap_or(NonZeroU32::MIN);
         let slot = self.values.vacant_key();
         self.index.extend(tags_of(&value, &self.label_keys).map(|tag| (tag, slot as u32)));
+        if let Some(hash) = value.key().map(|key| self.hasher.hash_one(key)) {
+            let rehash = |slot: &u32| {
+                self.values.get(*slot as usize).and_then(V::key).map_or(0, |key| self.hasher.hash_one(key))
+            };
+            self.by_key.insert_unique(hash, slot as u32, rehash);
+        }
         self.values.insert(value);
         match self.births.get_mut(slot) {
             Some(reused) => *reused = Some(birth),
@@ -202,13 +214,17 @@ impl<V: Entry> Table<V> {
         self.births.get_mut(id.slot())?.take_if(|birth| *birth == id.birth)?;
         let value = self.values.try_remove(id.slot())?;
         tags_of(&value, &self.label_keys).for_each(|tag| _ = self.index.remove(&(tag, id.slot)));
+        if let Some(Ok(found)) =
+            value.key().map(|key| self.by_key.find_entry(self.hasher.hash_one(key), |it| *it == id.slot))
+        {
+            found.remove();
+        }
         Some(value)
     }
-}
 
-impl<V: Keyed> Table<V> {
     pub fn entry(&self, key: &V::Key) -> Option<(Id<V>, &V)> {
-        self.tagged(Tag::of(key)).find(|(_, value)| value.key() == key)
+        let is_it = |slot: &u32| self.values.get(*slot as usize).and_then(V::key) == Some(key);
+        self.at(*self.by_key.find(self.hasher.hash_one(key), is_it)? as usize)
     }
 
     pub fn id(&self, key: &V::Key) -> Option<Id<V>> {
@@ -225,6 +241,12 @@ mod tests {
     use super::*;
 
     impl Entry for &str {
+        type Key = Self;
+
+        fn key(&self) -> Option<&Self> {
+            Some(self)
+        }
+
         fn tags(&self) -> impl Iterator<Item = Tag> {
             std::iter::once(Tag::of(self))
         }
@@ -242,6 +264,7 @@ mod tests {
         assert_eq!((table.get(old), table.get(new)), (None, Some(&"new")));
         assert!(!set.contains(new) && table.members(&set).next().is_none());
         assert_eq!(table.tagged(Tag::of("old")).count(), 0);
+        assert_eq!((table.id(&"old"), table.id(&"new")), (None, Some(new)));
         assert_eq!(table.remove(old), None);
     }
 }

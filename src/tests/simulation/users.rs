@@ -134,7 +134,7 @@ impl World {
                 selected: None,
                 handed_over: false,
                 volume: None,
-                owner: ephemeral.then(|| Owner { name: key.name.clone(), uid }),
+                owner: ephemeral.then(|| Box::new(Owner { name: key.name.clone(), uid })),
                 terminating: false,
                 lost: false,
                 record: None,
