@@ -56,9 +56,12 @@ pub fn parse(text: &str) -> Result<Policies, Error> {
         apply(key, value, &mut policies.default, "")?;
     }
     let sections: Vec<Sections> = Dialect::Config.parse(text).map_err(|error| {
-        let mut classes = documents.iter().filter_map(|it| it.get("classes")?.as_object()).flatten();
-        let odd = classes.find(|(_, settings)| !settings.is_object() && !settings.is_null());
-        not_a_map(&odd.map_or("classes".into(), |(class, _)| path_of(class)), error)
+        let is_odd = |value: &Value| !value.is_object() && !value.is_null();
+        let odd_path = |classes: &Value| match classes.as_object() {
+            Some(classes) => classes.iter().find(|(_, settings)| is_odd(settings)).map(|(class, _)| path_of(class)),
+            None => is_odd(classes).then(|| "classes".into()),
+        };
+        not_a_map(&documents.iter().find_map(|it| odd_path(it.get("classes")?)).unwrap_or_default(), error)
     })?;
     for (class, settings) in sections.into_iter().filter_map(|it| it.classes).flat_map(|it| it.0) {
         let (mut policy, prefix) = (policies.default.clone(), path_of(&class.value) + ".");
@@ -173,6 +176,7 @@ mod tests {
             ("ignore: [a]", "line 1: ignore: must be a single value"),
             ("classes: [a]", "line 1: classes must be a map of keys to values"),
             ("classes:\n  fast: {}\n  slow: 5", "line 3: classes.slow must be a map of keys to values"),
+            ("classes: 5\n---\nclasses: {a: 1}", "line 1: classes must be a map of keys to values"),
             ("- lag", "line 1: the file must be a map of keys to values"),
             ("lag: 1s\npool: a", "line 2: pool: this belongs to a class, under `classes`"),
         ] {

@@ -82,7 +82,7 @@ pub fn record(data: &[u8]) {
 
 /// A file for `--from`. What opens is asked every question, and its snapshot must open too.
 pub fn dump(data: &[u8]) {
-    let Ok(text) = input::decode(data) else { return };
+    let Some(text) = text_of(data) else { return };
     let Ok(cluster) = Cluster::from_text(&text, Policies::default()) else { return };
     exercise(&cluster);
     Cluster::from_text(&snapshot_of(&cluster), Policies::default()).expect("a snapshot opens");
@@ -90,7 +90,9 @@ pub fn dump(data: &[u8]) {
 
 /// A file for `--config`. What parses is applied to the example.
 pub fn config(data: &[u8]) {
-    let Ok(policies) = input::decode(data).and_then(|text| config::parse(&text)) else { return };
+    let Some(Ok(policies)) = text_of(data).map(|text| config::parse(&text)) else {
+        return;
+    };
     exercise(&example(policies));
 }
 
@@ -134,4 +136,8 @@ fn exercise(cluster: &Cluster) {
 
 fn ask<Q: Question + DeserializeOwned>(cluster: &Cluster, question: Value) {
     let _refusal_is_fine = serde_json::from_value::<Q>(question).expect("the question is well formed").answer(cluster);
+}
+
+fn text_of(data: &[u8]) -> Option<String> {
+    input::tidy(input::decode(data).ok()?).ok()
 }

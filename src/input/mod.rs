@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use documents::{Item, documents};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 pub use yaml::Dialect;
 
 pub const MAX_DUMP: u64 = 1 << 30;
@@ -45,7 +46,6 @@ pub fn name_of(path: &Path) -> String {
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let name = name_of(path);
     let too_large = || format!("{name} is too large: the limit is {}", crate::quantity::human(limit.into()));
-    let mut bytes = Vec::new();
     let source: Box<dyn Read> = if is_stdin(path) {
         Box::new(std::io::stdin())
     } else {
@@ -53,14 +53,21 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
         ensure!(file.metadata().map_or(0, |it| it.len()) <= limit, too_large());
         Box::new(file)
     };
-    source.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= limit, too_large());
-    decode(&bytes).map_err(|error| error.in_file(path))
+    let mut source = source.take(limit + 1);
+    let text = decode(&mut source).with_context(|| format!("cannot read {name}"))?;
+    ensure!(source.limit() > 0, too_large());
+    tidy(text).map_err(|error| error.in_file(path))
 }
 
-/// To UTF-8 with plain line feeds and no byte-order marks, of which appending files leaves some in the middle.
-pub fn decode(bytes: &[u8]) -> Result<String, Error> {
-    let mut text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
+/// UTF-8, unless a byte-order mark says otherwise.
+pub fn decode(source: impl Read) -> std::io::Result<String> {
+    std::io::read_to_string(
+        DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(source),
+    )
+}
+
+/// With plain line feeds and no byte-order marks, of which appending files leaves some in the middle.
+pub fn tidy(mut text: String) -> Result<String, Error> {
     // Web pages and chats turn spaces into no-break ones, which YAML would take for part of a key.
     if text.contains(['\r', '\u{feff}', '\u{a0}']) {
         text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "").replace('\u{a0}', " ");

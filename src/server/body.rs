@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::reply::Failure;
+use crate::input::{decode, tidy};
 
 /// 5,000 whole Nodes of 8 kB are 40 MB.
 const MAX_BODY: usize = 128 << 20;
@@ -90,8 +91,11 @@ impl Budget {
         let text = match is_plain {
             true => String::from_utf8(bytes)
                 .map_err(|error| Failure::bad_request(format!("the body is not UTF-8: {error}")))?,
-            false => crate::input::decode(&bytes)
-                .map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?,
+            false => {
+                let not_json =
+                    |error: &dyn std::fmt::Display| Failure::bad_request(format!("the body is not JSON: {error}"));
+                tidy(decode(&*bytes).map_err(|error| not_json(&error))?).map_err(|error| not_json(&error))?
+            }
         };
         Ok(Received(Arc::new(Held { text, budget: self.clone(), _share: share })))
     }

@@ -130,6 +130,18 @@ fn the_configuration_says_which_classes_share_a_pool() {
 }
 
 #[test]
+fn a_twin_that_is_gone_leaves_its_place_to_no_other_pool() {
+    let mut cluster = two_classes("classes: {one: {pool: x}, two: {pool: x}}", [100, 100]);
+    cluster.delete(CAPACITIES, "two");
+    cluster.put(node("b"));
+    cluster.put(capacity("on-b", "two", (HOSTNAME, "b"), 100));
+    cluster.put(csi_driver(DRIVER, false));
+    let pod = cluster.submit(pod("db"), "two", 60);
+    assert_eq!(cluster.filter(&pod), "no-figure ok");
+    assert_eq!(cluster.room("one", "a"), 100);
+}
+
+#[test]
 fn a_drivers_own_source_wins_where_it_has_a_figure() {
     let mut cluster = Cluster::topolvm(&[50, 50]);
     cluster.put(node("c"));
@@ -140,7 +152,7 @@ fn a_drivers_own_source_wins_where_it_has_a_figure() {
 }
 
 #[test]
-fn figures_that_are_withdrawn_and_published_again_lose_no_charge() {
+fn figures_that_are_withdrawn_and_published_again_lose_no_allocation() {
     let mut cluster = two_classes("", [100, 100]);
     cluster.run(pod("db"), "one", 40, "a");
     ["one", "two"].into_iter().for_each(|class| cluster.delete(CAPACITIES, class));

@@ -24,7 +24,7 @@ pub type Step = fn(&mut Cluster);
 pub struct Cluster {
     pub state: State,
     pub now: Time,
-    /// Each write that the core has asked for, such as `record db-data`, `wake db-data` or `nudge db`.
+    /// Each write that the core has asked for, such as `record db-data`, `wake db-data` or `wake-pod db`.
     pub writes: Vec<String>,
     /// How often the core has asked for an offer's claims to be read.
     pub reads: usize,
@@ -150,7 +150,7 @@ impl Cluster {
                 self.writes.push(format!("wake {}", claim.name));
                 self.state.claim_woken(!(self.rejects)(&claim), self.now);
             }
-            Effect::WakePod(Wake { object: pod, .. }) => self.writes.push(format!("nudge {}", pod.name)),
+            Effect::WakePod(Wake { object: pod, .. }) => self.writes.push(format!("wake-pod {}", pod.name)),
             Effect::Renominate(Wake { object: pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
         }
     }

@@ -4,7 +4,7 @@ use super::*;
 use crate::placement::effects::REASON_PREFIX;
 use crate::placement::index::View;
 
-/// The wakes and nudges of the next few seconds.
+/// The wakes of the next few seconds.
 fn wakes(cluster: &mut Cluster, seconds: u64) -> Vec<String> {
     cluster.writes.clear();
     cluster.wait(seconds);
@@ -49,7 +49,7 @@ fn a_pod_that_stays_away_is_nudged_once() {
     let mut cluster = Cluster::topolvm(&[10]);
     refuse(&mut cluster, pod("db"), "fast", 50);
     cluster.report("a", 100);
-    assert_eq!(wakes(&mut cluster, 60), ["wake db-data", "nudge db"]);
+    assert_eq!(wakes(&mut cluster, 60), ["wake db-data", "wake-pod db"]);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn a_refused_preemption_wakes_once_it_would_be_of_use() {
 
 #[test]
 fn a_wake_clears_a_nomination_from_before_the_refusal_but_no_newer_one() {
-    for (node, write) in [("a", "renominate urgent"), ("b", "nudge urgent")] {
+    for (node, write) in [("a", "renominate urgent"), ("b", "wake-pod urgent")] {
         let mut cluster = Cluster::topolvm(&[10, 10]);
         let urgent = cluster.submit(pod("urgent").priority(10).nominated_to("a"), "fast", 50);
         assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());

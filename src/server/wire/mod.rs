@@ -4,5 +4,5 @@ mod lenient;
 mod replies;
 mod requests;
 
-pub use replies::*;
-pub use requests::*;
+pub use replies::{Reply, bind_reply, filter_reply, preempt_reply, prioritize_reply};
+pub use requests::{NodesRequest, PreemptRequest, parse_binding};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{NodesRequest, Victims};
+use super::requests::{NodesRequest, Victims};
 use crate::placement::effects::REASON_PREFIX;
 use crate::placement::judge::Filtered;
 

@@ -126,7 +126,7 @@ impl World {
                 self.retry_pods(|_, waiting| written && waiting.refused_by_filter);
             }
             Effect::WakePod(Wake { object: pod, .. }) | Effect::Renominate(Wake { object: pod, .. }) => {
-                note!(self, "berth nudges {pod}");
+                note!(self, "berth wakes {pod} itself");
                 self.retry_pods(|key, _| *key == pod);
             }
         }
