@@ -88,3 +88,21 @@ fn a_drivers_refusal_drops_the_size_to_its_lower_bound() {
     unpin(&mut cluster, "two-data");
     assert_eq!(cluster.room("fast", "a"), 40);
 }
+
+#[test]
+fn a_refusal_that_is_heard_of_late_yields_to_a_change_since_its_offer() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    cluster.wait(1);
+    let pod = cluster.submit(pod("db"), "fast", 60);
+    let unpinned = cluster.get(CLAIMS, "db-data");
+    assert_eq!(cluster.filter(&pod), "ok");
+    cluster.edit(PODS, "db", |pod| pod.unschedulable("provisioning failed"));
+    cluster.wait(2);
+    cluster.report("a", 90);
+    cluster.wait(1);
+    cluster.pin("db-data", "a");
+    cluster.put(unpinned);
+    assert_eq!(cluster.verdict(&pod), "driver-refused");
+    cluster.wait(6);
+    assert_eq!(cluster.verdict(&pod), "ok");
+}

@@ -287,3 +287,15 @@ fn the_first_releases_records_are_read_whole() {
         assert_eq!(crate::placement::model::Record::parse(text, uid.into()).unwrap().to_json(), text);
     }
 }
+
+#[test]
+fn a_rise_in_the_size_is_recorded_only_once_it_cannot_be_taken_back() {
+    for (wait, gib) in [(0, 100), (16, 140)] {
+        let mut cluster = Cluster::topolvm(&[100]);
+        cluster.report("a", 140);
+        cluster.wait(wait);
+        cluster.run(pod("db"), "fast", 10, "a");
+        cluster.wait(5);
+        assert_eq!(cluster.record("db-data")["poolBytes"], gib * GI);
+    }
+}

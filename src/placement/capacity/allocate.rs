@@ -20,7 +20,7 @@ impl Capacity {
                 self.edit(&[id], |pool| pool.ledger.report(entry.figure(), now));
             }
             Event::Unpinned { claim, node, pinned_at } => {
-                let asked = reservations.tenancy(claim).offered_at.or(pinned_at).unwrap_or_default();
+                let asked = reservations.last_on_offer(claim).or(pinned_at).unwrap_or_default();
                 if let Some((entry, node)) = index.claims().get(claim).zip(index.nodes().get(node)) {
                     self.note_refusal(index, &entry.claim, node, asked, now);
                 }

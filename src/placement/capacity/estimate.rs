@@ -10,6 +10,8 @@ pub struct Estimate {
     /// says so, which looks just like a grown disk; such a rise is taken back when the news arrives.
     unproven: Bytes,
     proven_at: Time,
+    /// The least that `size` has been since the start.
+    least: Bytes,
 }
 
 /// What the figure and the objects allow the size to be.
@@ -31,9 +33,14 @@ impl Estimate {
     /// Starts from a recorded size, or else at the lower bound.
     pub fn start(recorded: Option<u64>, free: Bytes, bounds: Bounds, now: Time) -> Self {
         let size = recorded.map_or(free, Bytes::from).min(bounds.upper);
-        let mut estimate = Self { size, unproven: 0, proven_at: now };
+        let mut estimate = Self { size, unproven: 0, proven_at: now, least: 0 };
         estimate.clamp(bounds, now);
-        estimate
+        Self { least: estimate.size, ..estimate }
+    }
+
+    /// Without a rise that may yet be taken back, which a restart would not know to do.
+    pub fn for_record(&self) -> Bytes {
+        (self.size - self.unproven).max(self.least).min(self.size)
     }
 
     /// Accounts for volumes that have left since the last clamp.
@@ -51,6 +58,7 @@ impl Estimate {
         let before = self.size;
         self.size = before.min(bounds.upper).max(bounds.lower);
         self.unproven = (self.unproven + self.size - before).max(0);
+        self.least = self.least.min(self.size);
         if self.size > before {
             self.proven_at = now + VIEW_SKEW;
         }

@@ -30,8 +30,8 @@ pub struct Ledger {
     pub has_void_parts: bool,
     departures: Departures,
     pub(super) figure_moved_at: Time,
-    /// When a volume was last erased.
-    erased_at: Time,
+    /// When a PV was last deleted.
+    deleted_at: Time,
 }
 
 impl Ledger {
@@ -69,7 +69,7 @@ impl Ledger {
 
     /// `asked` is when the claim was sent here. The refusal may be from before any change since then.
     pub(super) fn refuse(&mut self, mut refusal: DriverRefusal, asked: Time) {
-        if self.figure_moved_at.max(self.erased_at) > asked {
+        if self.figure_moved_at.max(self.deleted_at) > asked {
             refusal.until = refusal.news_until;
         }
         self.refusals.retain(|earlier| earlier.claim != refusal.claim);
@@ -114,13 +114,13 @@ impl Ledger {
     /// Moves on the allocation of a PV that was deleted.
     pub(super) fn delete(&mut self, payer: Payer, now: Time) {
         let Some(Allocation { bytes, lag, stage: Stage::Provisioned(volume), .. }) = self.take(payer) else { return };
+        self.deleted_at = now;
+        self.outdate_refusals();
         // If its deletion was stuck, the size may count it twice. The figure restores what is taken off too much.
         let Departures { doomed, disowned } = &mut self.departures;
         *(if volume.retained || volume.doomed { disowned } else { doomed }) += Bytes::from(volume.sure);
         if !volume.retained {
             self.allocations.push(Allocation { payer, bytes, lag, stage: Stage::Erased { until: now + lag } });
-            self.erased_at = now;
-            self.outdate_refusals();
         } else if bytes > volume.sure {
             let stage = Stage::Disowned { until: volume.sized_at + lag };
             self.allocations.push(Allocation { payer, bytes: bytes - volume.sure, lag, stage });

@@ -12,7 +12,8 @@ impl Capacity {
         let Some((pool, sizes)) = self.pool(id).and_then(|pool| Some((pool, pool.sizes?))) else { return };
         let stuck_in_twins: Bytes = self.with_twins(id).map(|(_, pool)| pool.stuck_bytes()).sum();
         let [alone, shared] =
-            [sizes.alone.size - pool.stuck_bytes(), sizes.shared.size - stuck_in_twins].map(|it| it.try_into().ok());
+            [sizes.alone.for_record() - pool.stuck_bytes(), sizes.shared.for_record() - stuck_in_twins]
+                .map(|it| it.try_into().ok());
         (record.pool_bytes, record.shared_bytes) = (alone, shared.filter(|_| shared != alone));
         record.retained_volumes = NonZeroU32::new(self.retained_volumes(index, id, Time::NEVER));
     }

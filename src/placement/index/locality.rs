@@ -91,7 +91,8 @@ impl Index {
     /// A node that has only lost the driver's label, as when it registers again, still has its disks.
     pub(super) fn is_lost(&self, entry: &VolumeEntry, claim: Option<&Claim>) -> bool {
         let listed = entry.volume.site.iter().flat_map(Site::requirements).flat_map(|it| &it.values);
-        let noted = claim.into_iter().flat_map(|it| it.selected.iter().chain(it.record.as_ref().map(|it| &it.node)));
+        // A record may still name a node on which the driver refused the claim.
+        let noted = claim.and_then(|it| it.selected.as_ref().or(it.record.as_ref().map(|it| &it.node)));
         let is_unreachable = entry.locality == Locality::Local && entry.reach == Reach::Nowhere;
         is_unreachable && !listed.chain(noted).any(|name| self.nodes.has_one_called(name))
     }

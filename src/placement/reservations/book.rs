@@ -5,7 +5,7 @@ use super::reservation::{Lookup, Phase, Reservation, ReservationId};
 use super::tenancy::Tenancy;
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet, PoolId};
 use crate::placement::model::durations::{GANG_OFFER_LIFE, LONGEST_LAG, OFFER_LIFE, PREEMPTION_OFFER_LIFE};
-use crate::placement::model::{Bytes, Name, Pod, Selector, Time, Uid};
+use crate::placement::model::{Bytes, Map, Name, Pod, Selector, Time, Uid};
 use crate::placement::store::{Column, Table, Tag, Timers};
 
 const MAX_OFFERS: usize = 4096;
@@ -15,6 +15,8 @@ pub struct Reservations {
     pub(super) all: Table<Reservation>,
     pub(super) tenancies: Column<ClaimEntry, Tenancy>,
     pub(super) unheard: Timers<ClaimId>,
+    /// When each was on an offer that a read has closed. The watch may yet show a pin that had come and gone by then.
+    pub(super) lapsed: Map<ClaimId, Time>,
 }
 
 impl Reservations {
@@ -54,6 +56,10 @@ impl Reservations {
 
     pub fn tenancy(&self, claim: ClaimId) -> Tenancy {
         self.tenancies.get(claim).cloned().unwrap_or_default()
+    }
+
+    pub fn last_on_offer(&self, claim: ClaimId) -> Option<Time> {
+        self.tenancy(claim).offered_at.or(self.lapsed.get(&claim).copied())
     }
 
     /// A gang's member must have been passed one node only.

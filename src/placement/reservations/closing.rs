@@ -78,8 +78,11 @@ impl Reservations {
             }
             Some(until <= began && selected.is_none() && !unheard)
         });
-        if closes == Some(Some(true)) {
-            self.all.remove(id);
+        if closes == Some(Some(true))
+            && let Some(offer) = self.all.remove(id).as_ref().and_then(Reservation::offer)
+        {
+            self.lapsed
+                .extend(offer.holds.iter().filter_map(|hold| Some((index.claims().id(&hold.claim)?, offer.made))));
         }
     }
 }

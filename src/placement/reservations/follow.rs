@@ -25,11 +25,15 @@ impl Reservations {
                 let users = index.claims().get(*id).into_iter().flat_map(|it| index.pods().users_of(&it.claim.key));
                 users.for_each(|pod| self.follow_half_placed(index, pod, Some(now + OFFER_LIFE)));
             }
-            Event::Unpinned { claim, .. } if let Some(it) = self.tenancies.get_mut(*claim) => it.offered_at = None,
+            Event::Unpinned { claim, .. } if let Some(tenancy) = self.tenancies.get_mut(*claim) => {
+                tenancy.offered_at = None;
+                self.lapsed.remove(claim);
+            }
             Event::ClaimGone(id, claim) => {
                 self.release(index, claim, None);
                 self.set_stand_ins(&claim.key, Vec::new());
                 self.tenancies.remove(*id);
+                self.lapsed.remove(id);
             }
             _ => {}
         }

@@ -19,6 +19,8 @@ pub enum Excuse {
     UnheardSpace,
     /// The figures of one store differed for seconds, or when Berth first saw them.
     LateTwin,
+    /// The figures of two disks came to be equal by chance, and nothing said that they are two.
+    FalseTwin,
     /// A deleted claim's volume was made, and Berth had been down or blind since it was pinned.
     ForgottenClaim,
     /// Something outside Kubernetes took space.

@@ -250,6 +250,7 @@ impl World {
             }
         };
         let all_at_once = self.storage.flavour != Flavour::CapacityObjects;
+        let were_alike = self.disks_look_alike(machine);
         let Machine { figures, changed_at, .. } = &mut self.storage.machines[machine];
         for (index, figure) in figures.iter_mut().enumerate() {
             if (all_at_once || CLASSES[index] == class) && figure.free != free[disk_of(index)] {
@@ -259,6 +260,9 @@ impl World {
             }
         }
         let version = self.write(kind, key, Some(object));
+        if !all_at_once && !were_alike && self.disks_look_alike(machine) && self.extender.started != Time::LONG_AGO {
+            self.disturb(machine, Excuse::FalseTwin, HIDDEN);
+        }
         if self.figures_differ(machine) {
             // Objects that differ for seconds on end are taken to be two pools.
             self.after(2500..2501, move |world| world.excuse_differing_figures(machine));
@@ -441,6 +445,11 @@ impl World {
             self.disturb(machine, Excuse::UnheardSpace, LAG);
         }
         self.report_later(machine);
+    }
+
+    fn disks_look_alike(&self, machine: usize) -> bool {
+        let [a, b, c] = self.storage.machines[machine].figures.map(|figure| figure.free);
+        (a == c || b == c) && !self.storage.sharing_configured
     }
 
     fn figures_differ(&self, machine: usize) -> bool {
