@@ -1,7 +1,7 @@
 //! The CSI hostpath driver publishes CSIStorageCapacity, from one store for each value of the parameter `kind`.
 
 use super::driver::{Driver, Parameters};
-use crate::placement::model::{Name};
+use crate::placement::model::Name;
 
 const PROVISIONER: &str = "hostpath.csi.k8s.io";
 

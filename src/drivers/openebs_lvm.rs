@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::allocator::{ByName, EXTENT, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice, Rounding};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
-use crate::placement::model::{Allocator, Figure, Key, Kind, Layout, Name, Object, PoolKey, Provisioning, Report, Role, Site};
+use crate::placement::model::{
+    Allocator, Figure, Key, Kind, Layout, Name, Object, PoolKey, Provisioning, Report, Role, Site,
+};
 
 const PROVISIONER: &str = "local.csi.openebs.io";
 const SOURCE: &str = "openebs-lvm";
@@ -65,7 +67,8 @@ impl Allocator for InThinPool {
 
     fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
         let thin_pool = |group: &Name| allowed.iter().position(|(_, it)| it.role == Role::ThinIn(group.clone()));
-        let is_useless = |name, it: &Figure| it.read_only || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none());
+        let is_useless =
+            |name, it: &Figure| it.read_only || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none());
         let groups = allowed.iter().enumerate().filter(|(_, (_, figure))| !figure.is_thin());
         let fullest = groups.min_by_key(|(_, (name, figure))| (is_useless(name, figure), figure.free, *name));
         fullest.map(|(group, (name, _))| thin_pool(name).unwrap_or(group)).into_iter().collect()

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::allocator::{ByName, EXTENT, MI, PoolChoice, Rounding};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Resource, Text, or_default};
-use crate::placement::model::{Figure, Key, Layout, Lineage, Object, PoolKey, Provisioning, Report, Role, Site, Uid, kinds};
+use crate::placement::model::{
+    Figure, Key, Layout, Lineage, Object, PoolKey, Provisioning, Report, Role, Site, Uid, kinds,
+};
 
 /// Each provisioner name is also the domain of its annotations and parameters. The second is the legacy one.
 const FLAVOURS: [(&str, &str); 2] = [("topolvm.io", "topolvm"), ("topolvm.cybozu.com", "topolvm-legacy")];
@@ -43,7 +45,8 @@ impl Driver for Source {
                 _ => 0,
             };
         let pools = PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into());
-        let rounding = Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT, extent: EXTENT };
+        let rounding =
+            Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT, extent: EXTENT };
         Some(Layout {
             source: source.into(),
             kind: kinds::NODES,

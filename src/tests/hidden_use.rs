@@ -1,6 +1,7 @@
 //! Something outside Kubernetes takes space, and the figure shows it late, or not for what it is.
 
 use super::*;
+use crate::placement::model::{Key, Kind, Object};
 
 fn unpin(cluster: &mut Cluster, claim: &str) {
     cluster.edit(CLAIMS, claim, |it| it.annotation(SELECTED_NODE, Value::Null));
@@ -89,20 +90,35 @@ fn a_drivers_refusal_drops_the_size_to_its_lower_bound() {
     assert_eq!(cluster.room("fast", "a"), 40);
 }
 
-#[test]
-fn a_refusal_that_is_heard_of_late_yields_to_a_change_since_its_offer() {
-    let mut cluster = Cluster::topolvm(&[100]);
+/// The driver has refused the pod on `a`, and its offer has been read. Returns what the watch has yet to show.
+fn refused_unseen(cluster: &mut Cluster) -> [(Kind, Key, Object); 2] {
     cluster.wait(1);
     let pod = cluster.submit(pod("db"), "fast", 60);
     let unpinned = cluster.get(CLAIMS, "db-data");
-    assert_eq!(cluster.filter(&pod), "ok");
+    cluster.filter(&pod);
+    let unseen = [unpinned.clone().pinned_to("a"), unpinned].map(|claim| cluster.put_unseen(claim));
     cluster.edit(PODS, "db", |pod| pod.unschedulable("provisioning failed"));
     cluster.wait(2);
+    unseen
+}
+
+#[test]
+fn a_refusal_that_is_heard_of_late_yields_to_a_change_since_its_offer() {
+    let mut cluster = Cluster::topolvm(&[100]);
+    let unseen = refused_unseen(&mut cluster);
     cluster.report("a", 90);
     cluster.wait(1);
-    cluster.pin("db-data", "a");
-    cluster.put(unpinned);
-    assert_eq!(cluster.verdict(&pod), "driver-refused");
+    unseen.into_iter().for_each(|(kind, key, claim)| cluster.state.put(kind, key, claim, cluster.now));
+    assert_eq!(cluster.verdict(&cluster.get(PODS, "db")), "driver-refused");
     cluster.wait(6);
-    assert_eq!(cluster.verdict(&pod), "ok");
+    assert_eq!(cluster.verdict(&cluster.get(PODS, "db")), "ok");
+}
+
+#[test]
+fn a_refused_pin_that_is_heard_of_late_leaves_the_next_offer_open() {
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    let unseen = refused_unseen(&mut cluster);
+    assert_eq!(cluster.filter(&cluster.get(PODS, "db")), "ok ok");
+    unseen.into_iter().for_each(|(kind, key, claim)| cluster.state.put(kind, key, claim, cluster.now));
+    assert_eq!(cluster.room("fast", "b"), 40);
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::offer::Offer;
 use super::reservation::{Lookup, Phase, Reservation, ReservationId};
 use super::tenancy::Tenancy;
-use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet, PoolId};
+use crate::placement::index::{ClaimEntry, ClaimId, Found, Index, NodeId, NodeSet, PoolId};
 use crate::placement::model::durations::{GANG_OFFER_LIFE, LONGEST_LAG, OFFER_LIFE, PREEMPTION_OFFER_LIFE};
 use crate::placement::model::{Bytes, Map, Name, Pod, Selector, Time, Uid};
 use crate::placement::store::{Column, Table, Tag, Timers};
@@ -15,8 +15,8 @@ pub struct Reservations {
     pub(super) all: Table<Reservation>,
     pub(super) tenancies: Column<ClaimEntry, Tenancy>,
     pub(super) unheard: Timers<ClaimId>,
-    /// When each was on an offer that a read has closed. The watch may yet show a pin that had come and gone by then.
-    pub(super) lapsed: Map<ClaimId, Time>,
+    /// What reads have found that the watch has yet to show, and when the offer that was read had been made.
+    pub(super) read_ahead: Map<ClaimId, (Found, Time)>,
 }
 
 impl Reservations {
@@ -59,7 +59,7 @@ impl Reservations {
     }
 
     pub fn last_on_offer(&self, claim: ClaimId) -> Option<Time> {
-        self.tenancy(claim).offered_at.or(self.lapsed.get(&claim).copied())
+        self.tenancy(claim).offered_at.or(self.read_ahead.get(&claim).map(|(_, made)| *made))
     }
 
     /// A gang's member must have been passed one node only.

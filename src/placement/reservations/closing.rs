@@ -68,6 +68,10 @@ impl Reservations {
             offer.next_read = Some(if until <= began { now + REREAD } else { until });
             let reads = reads?;
             offer.last_read = Some(began);
+            self.read_ahead.extend(reads.iter().filter_map(|ClaimRead { claim, found }| {
+                let ((id, own), found) = index.claims().entry(claim).zip(found.clone())?;
+                (own.claim.version < found.version).then_some((id, (found, offer.made)))
+            }));
             // A claim that is placed or gone stays held until its watch says so.
             let may_have_gone = |claim| now < offer.unseen_until || index.claims().id(claim).is_some();
             let unheard =
@@ -78,11 +82,8 @@ impl Reservations {
             }
             Some(until <= began && selected.is_none() && !unheard)
         });
-        if closes == Some(Some(true))
-            && let Some(offer) = self.all.remove(id).as_ref().and_then(Reservation::offer)
-        {
-            self.lapsed
-                .extend(offer.holds.iter().filter_map(|hold| Some((index.claims().id(&hold.claim)?, offer.made))));
+        if closes == Some(Some(true)) {
+            self.all.remove(id);
         }
     }
 }

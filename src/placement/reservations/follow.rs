@@ -26,14 +26,13 @@ impl Reservations {
                 users.for_each(|pod| self.follow_half_placed(index, pod, Some(now + OFFER_LIFE)));
             }
             Event::Unpinned { claim, .. } if let Some(tenancy) = self.tenancies.get_mut(*claim) => {
-                tenancy.offered_at = None;
-                self.lapsed.remove(claim);
+                tenancy.offered_at = None
             }
             Event::ClaimGone(id, claim) => {
                 self.release(index, claim, None);
                 self.set_stand_ins(&claim.key, Vec::new());
                 self.tenancies.remove(*id);
-                self.lapsed.remove(id);
+                self.read_ahead.remove(id);
             }
             _ => {}
         }
@@ -92,7 +91,13 @@ impl Reservations {
     pub fn follow_claim(&mut self, index: &Index, id: ClaimId, now: Time) -> bool {
         let Some(entry @ ClaimEntry { claim, whereabouts, .. }) = index.claims().get(id) else { return false };
         let mut tenancy = self.tenancy(id);
+        if self.read_ahead.get(&id).is_some_and(|(found, _)| found.version <= claim.version) {
+            self.read_ahead.remove(&id);
+        }
+        // A pin that has since been taken back must not close the offer of a later attempt.
+        let is_history = self.read_ahead.get(&id).is_some_and(|(found, _)| found.selected != claim.selected);
         if index.is_placed(claim)
+            && !is_history
             && let Some((made, pod)) = self.release(index, claim, whereabouts.home.or(whereabouts.pin))
         {
             // The pod's own watch may be behind, and must not leave the claim without its rules.

@@ -88,7 +88,7 @@ impl World {
         let volumes = self.storage.disks.volumes.iter();
         let grown =
             volumes.filter(|(uid, _)| is_recent(self.users.grown.get(uid)) && is_recent(self.users.wiped.get(uid)));
-        let shrunk = self.machines().filter(|it| self.now < self.storage.machines[*it].disowned_at + LAG);
+        let shrunk = self.machines().filter(|it| self.now < self.storage.machines[*it].disowned_at + HIDDEN);
         for machine in Vec::from_iter(grown.map(|(_, volume)| volume.node).chain(shrunk)) {
             self.disturb(machine, Excuse::UntoldSize, HIDDEN);
         }
