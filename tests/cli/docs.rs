@@ -35,8 +35,10 @@ fn the_readme_shows_real_output() {
 }
 
 #[test]
-fn the_page_shows_real_output() {
-    assert!(!check_transcripts(PAGE).is_empty());
+fn the_pages_show_real_output() {
+    for page in [PAGE, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md"] {
+        assert!(!check_transcripts(page).is_empty(), "{page}");
+    }
 }
 
 #[test]
