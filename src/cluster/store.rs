@@ -222,12 +222,7 @@ impl Cluster {
         }
         let node = Some(Name::from(node.as_str()));
         let unplaced = |claim: &Claim| claim.selected.is_none() && claim.volume.is_none();
-        for claim in pod
-            .claim_keys()
-            .filter_map(|key| Some(state.index().claims().find(&key)?.claim.clone()))
-            .filter(unplaced)
-            .collect::<Vec<_>>()
-        {
+        for claim in Vec::from_iter(state.index().claims_of(&pod).map(|entry| entry.claim.clone()).filter(unplaced)) {
             let pinned = Claim { selected: node.clone(), handed_over: true, ..claim };
             state.put(kinds::CLAIMS, pinned.key.clone(), Object::Claim(pinned), now);
         }

@@ -30,7 +30,7 @@ pub fn on_doubt(doubt: &Doubt) -> String {
 }
 
 pub fn on_lost_volumes(index: &Index, pod: &Pod) -> Vec<String> {
-    let claims = pod.claim_keys().unique().filter_map(|key| index.claims().find(&key));
+    let claims = index.claims_of(pod).unique_by(|entry| &entry.claim.key);
     claims.filter_map(|entry| index.lost_volume(&entry.claim).map(advice_on_loss)).collect()
 }
 

@@ -156,18 +156,17 @@ impl Explain {
 }
 
 fn placed_claims(index: &Index, pod: &Pod) -> Vec<ClaimRow> {
-    let row = |key: Key| {
-        let entry = index.claims().find(&key)?;
-        let (node, class) = (index.nodes().get(entry.home()?)?, index.class_of(&entry.claim)?);
+    let row = |entry: &ClaimEntry| {
+        let (node, class) = (index.home_of(entry)?, index.class_of(&entry.claim)?);
         Some(ClaimRow {
-            claim: key.name.to_string(),
+            claim: entry.claim.key.name.to_string(),
             class: class.class.name.to_string(),
             bytes: class.round(entry.claim.spec.bytes, entry.claim.spec.shape.block),
-            node: Some(node.node.name.to_string()),
+            node: Some(node.name.to_string()),
             recorded: entry.record().map(|record| format!("{:?} at {}", record.reason, record.time)),
         })
     };
-    pod.claim_keys().filter_map(row).collect()
+    index.claims_of(pod).filter_map(row).collect()
 }
 
 fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
