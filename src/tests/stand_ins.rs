@@ -6,8 +6,12 @@ const BARRED: &str = "anti-affinity ok";
 
 /// The replica `one` runs on node `a`, and `two` wants a node.
 fn pair(config: &str) -> (Cluster, Json) {
+    beside(replica("one"), config)
+}
+
+fn beside(one: Json, config: &str) -> (Cluster, Json) {
     let mut cluster = Cluster::configured(config, &[100, 100]);
-    cluster.run(replica("one"), "fast", 10, "a");
+    cluster.run(one, "fast", 10, "a");
     cluster.wait(5);
     let two = cluster.submit(replica("two"), "fast", 10);
     (cluster, two)
@@ -69,9 +73,45 @@ fn a_deleted_node_leaves_none() {
 }
 
 #[test]
-fn a_finished_pod_leaves_none_even_after_it_is_deleted() {
+fn an_evicted_replica_has_not_finished() {
     for phase in ["Succeeded", "Failed"] {
         let (mut cluster, two) = pair("");
+        cluster.edit(PODS, "one", |it| it.phase(phase));
+        assert_eq!(cluster.verdict(&two), BARRED);
+        cluster.restart();
+        assert_eq!(cluster.verdict(&two), BARRED);
+        cluster.delete(PODS, "one");
+        assert_eq!(cluster.verdict(&two), BARRED);
+    }
+}
+
+#[test]
+fn a_job_that_went_while_nobody_watched_leaves_none() {
+    let returns: [Step; 2] = [Cluster::restart, |it| it.list(PODS)];
+    for come_back in returns {
+        let (mut cluster, two) = beside(replica("one").running_once(), "");
+        cluster.delete_unseen(PODS, "one");
+        come_back(&mut cluster);
+        assert_eq!(cluster.verdict(&two), "ok ok");
+    }
+}
+
+#[test]
+fn a_job_that_is_deleted_before_it_has_finished_keeps_its_place() {
+    let (mut cluster, two) = beside(replica("one").running_once(), "");
+    cluster.edit(PODS, "one", Json::terminating);
+    cluster.edit(PODS, "one", |it| it.phase("Failed"));
+    cluster.delete(PODS, "one");
+    cluster.wait(5);
+    assert_eq!(cluster.verdict(&two), BARRED);
+    cluster.restart();
+    assert_eq!(cluster.verdict(&two), BARRED);
+}
+
+#[test]
+fn a_finished_job_leaves_none_even_after_it_is_deleted() {
+    for phase in ["Succeeded", "Failed"] {
+        let (mut cluster, two) = beside(replica("one").running_once(), "");
         cluster.edit(PODS, "one", |it| it.phase(phase));
         assert_eq!(cluster.verdict(&two), "ok ok");
         cluster.edit(PODS, "one", Json::terminating);

@@ -188,6 +188,10 @@ impl Json {
         self.spec(json!({"topologySpreadConstraints": [merged(defaults, constraint)]}))
     }
 
+    pub fn running_once(self) -> Self {
+        self.spec(json!({"restartPolicy": "Never"}))
+    }
+
     pub fn priority(self, priority: i32) -> Self {
         self.spec(json!({"priority": priority}))
     }

@@ -26,6 +26,7 @@ struct Spec {
     scheduler_name: Option<Text>,
     priority: Option<Integer<i32>>,
     preemption_policy: Option<Text>,
+    restart_policy: Option<Text>,
     #[serde(deserialize_with = "or_default")]
     volumes: Vec<PodVolume>,
     affinity: Option<Affinity>,
@@ -174,6 +175,7 @@ impl PodManifest {
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+            runs_once: matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
             scheduler: spec.scheduler_name.as_deref().unwrap_or("default-scheduler").into(),
             rules: if claims.is_empty() { Shared::default() } else { Shared::new(self.rules()) },
             claims,

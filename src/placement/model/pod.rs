@@ -14,6 +14,8 @@ pub struct Pod {
     pub terminating: bool,
     /// Succeeded or Failed.
     pub finished: bool,
+    /// Its restart policy is not `Always`, as for a job. Any other pod finishes only by being stopped or evicted.
+    pub runs_once: bool,
     pub scheduler: Name,
     pub claims: Box<[ClaimUse]>,
     /// Empty for a pod without claims, whose rules are the scheduler's business.
@@ -51,6 +53,7 @@ impl Pod {
             may_preempt: false,
             terminating: false,
             finished: false,
+            runs_once: false,
             scheduler: Name::default(),
             claims: Box::default(),
             rules: Shared::default(),
@@ -92,6 +95,7 @@ impl Pod {
             uid: self.uid,
             labels: self.labels.clone(),
             priority: self.priority,
+            runs_once: self.runs_once,
             anti_affinity: self.rules.anti_affinity.clone(),
         })
     }

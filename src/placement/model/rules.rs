@@ -16,6 +16,8 @@ pub struct Occupant {
     pub labels: Labels,
     #[serde(default)]
     pub priority: i32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub runs_once: bool,
     #[serde(default)]
     pub anti_affinity: Shared<Box<[Term]>>,
 }

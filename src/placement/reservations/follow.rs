@@ -110,7 +110,7 @@ impl Reservations {
         let mut wanted = Vec::new();
         if let Some(node) = entry.home().filter(|_| !claim.terminating) {
             let stand_in = |pod, phase, until| Reservation::new(pod, claim.key.clone(), phase, until);
-            for pod in present_users(index, &claim.key, tenancy.occupant.as_ref().map(|it| it.uid)) {
+            for pod in present_users(index, &claim.key) {
                 let is_bound = pod.node.is_some() && pod.is_active();
                 let phase = if is_bound { Phase::Bound(node) } else { Phase::Unbound(node, tenancy.offered_at) };
                 wanted.push(stand_in(pod.occupant(), phase, Time::NEVER));
