@@ -15,13 +15,14 @@ use crate::text::{abridge, suggestion};
 
 type Setter = fn(&mut Policy, &str) -> Result<(), String>;
 
-const SETTINGS: [(&str, Setter); 10] = [
+const SETTINGS: [(&str, Setter); 11] = [
     ("headroom", |policy, text| headroom(text).map(|it| policy.headroom = it)),
     ("strategy", |policy, text| either(text, "pack", "spread").map(|it| policy.packs = it)),
     ("thinOvercommitRatio", |policy, text| factor(text).map(|it| policy.thin_overcommit = it)),
     ("multiplier", |policy, text| factor(text).map(|it| policy.multiplier = it)),
     ("lag", |policy, text| lag(text).map(|it| policy.lag = Some(it))),
     ("absentPodHold", |policy, text| duration(text).map(|it| policy.absent_pod_hold = it)),
+    ("roomHold", |policy, text| duration(text).map(|it| policy.room_hold = it)),
     ("ignore", |policy, text| flag(text).map(|it| policy.ignored = it)),
     ("restoreOnSourceNode", |policy, text| flag(text).map(|it| policy.restores_in_place = Some(it))),
     ("local", |policy, text| flag(text).map(|it| policy.local = Some(it))),

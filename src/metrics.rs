@@ -48,7 +48,9 @@ impl Default for Metrics {
             drop(metrics.requests.get_or_create(&Served { verb, code: 200 }));
             drop(metrics.durations.get_or_create(&[("verb", verb)]));
         }
-        for (kind, outcome) in itertools::iproduct!(["record", "wake", "bind", "event"], ["ok", "conflict", "error"]) {
+        for (kind, outcome) in
+            itertools::iproduct!(["record", "wake", "bind", "event", "hold"], ["ok", "conflict", "error"])
+        {
             drop(metrics.writes.get_or_create(&[("kind", kind), ("outcome", outcome)]));
         }
         for kind in crate::placement::model::kinds::ESSENTIAL {

@@ -11,19 +11,28 @@ pub struct NotAQuantity(String);
 
 /// In bytes, rounded up and capped at 2^63 - 1 as Kubernetes does.
 pub fn parse(text: &str) -> Result<u64, NotAQuantity> {
+    parse_scaled(text, 0)
+}
+
+/// As CPU is counted.
+pub fn parse_thousandths(text: &str) -> Result<u64, NotAQuantity> {
+    parse_scaled(text, 3)
+}
+
+fn parse_scaled(text: &str, exponent: i64) -> Result<u64, NotAQuantity> {
     let trimmed = text.trim();
-    let bytes = evaluate(trimmed.strip_prefix('+').unwrap_or(trimmed));
+    let bytes = evaluate(trimmed.strip_prefix('+').unwrap_or(trimmed), exponent);
     bytes.ok_or_else(|| NotAQuantity(text.chars().take(40).collect()))
 }
 
-fn evaluate(text: &str) -> Option<u64> {
+fn evaluate(text: &str, mut exponent: i64) -> Option<u64> {
     let (number, suffix) =
         text.split_at_checked(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = whole.chars().chain(fraction.chars()).rev().map(|digit| digit.to_digit(10));
     // Least significant first.
     let mut digits = digits.collect::<Option<Vec<u32>>>().filter(|digits| !digits.is_empty())?;
-    let mut exponent = -(fraction.len() as i64);
+    exponent -= fraction.len() as i64;
     if let Some(power) = BINARY.iter().position(|unit| *unit == suffix) {
         (0..=power).for_each(|_| multiply(&mut digits, 1024));
     } else if let Some((_, power)) = DECIMAL.iter().find(|(unit, _)| *unit == suffix) {
@@ -93,6 +102,11 @@ mod tests {
         ] {
             assert_eq!(parse(text), Ok(bytes), "{text}");
         }
+    }
+
+    #[test]
+    fn reads_cpus_in_thousandths() {
+        assert_eq!(["250m", "1.5", "4", "0.0001"].map(|text| parse_thousandths(text).unwrap()), [250, 1500, 4000, 1]);
     }
 
     #[test]

@@ -8,9 +8,8 @@ use super::exclusion::SchedulerChecks;
 use super::explain::advice;
 use super::{Question, Unanswerable, is_about, nodes_by_name};
 use crate::cluster::Cluster;
-use crate::placement::effects::REASON_PREFIX;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
-use crate::placement::judge::{Facts, Inquiry, Opening};
+use crate::placement::judge::{Facts, Inquiry, Opening, Refusal};
 use crate::placement::model::{Bytes, CAPACITY_OBJECTS, Cause, Key, Name, Record, kinds};
 use crate::placement::reservations::Reservation;
 use crate::quantity::human;
@@ -226,7 +225,7 @@ fn shared_domains(facts: Facts<'_>) -> Vec<Finding> {
         .collect()
 }
 
-/// Pods that no node would take even once all open offers have closed. It takes the lock for one pod at a time.
+/// Pods that no node would take even once all offers and holds have ended. It takes the lock for one pod at a time.
 fn stuck_pods(cluster: &Cluster) -> Option<Finding> {
     let waiting = cluster.read(|Facts { index, .. }| {
         let waiting = index.pods().values().filter(|pod| pod.awaits_node() && !pod.claims.is_empty());
@@ -242,7 +241,8 @@ fn stuck_pods(cluster: &Cluster) -> Option<Finding> {
             Opening::Undecided(_) => return false,
         };
         let checks = SchedulerChecks::new(index, pod, inquiry.as_ref().map_or(&[], |it| &it.space.needs));
-        let is_refused = |id| inquiry.as_ref().is_some_and(|it| it.judge(id).is_err_and(|it| !it.is_provisional()));
+        let lasts = |refusal: Refusal| !refusal.is_provisional() && refusal != Refusal::RoomHeld;
+        let is_refused = |id| inquiry.as_ref().is_some_and(|it| it.is_local() && it.judge(id).is_err_and(lasts));
         let mut open = index.nodes().iter().filter(|(_, entry)| checks.allow(&entry.node)).peekable();
         (open.peek().is_some() || index.nodes().values().any(|entry| checks.blame_volumes(&entry.node)))
             && open.all(|(id, _)| is_refused(id))
@@ -274,9 +274,7 @@ impl Doctor {
             let placed_by_berth = |record: &Record| {
                 record.reason == Cause::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid)
             };
-            if claims().filter_map(ClaimEntry::record).any(placed_by_berth)
-                || pod.failure().is_some_and(|it| it.contains(REASON_PREFIX))
-            {
+            if claims().filter_map(ClaimEntry::record).any(placed_by_berth) || pod.was_refused_by_berth() {
                 through_berth.insert(&pod.scheduler);
             } else if claims().any(is_local) {
                 by_scheduler.entry(&pod.scheduler).or_default().push(&pod.key);

@@ -10,6 +10,7 @@ use super::remote::Remote;
 use super::render::Render;
 use super::source::Source;
 use crate::answers::Question;
+use crate::placement::model::ReservationPods;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Output {
@@ -45,7 +46,7 @@ impl Options {
                 serde_json::from_str(&json).context("the server's answer is not Berth's")?
             }
             false => {
-                let (cluster, default) = self.source.open().await?;
+                let (cluster, default) = self.source.open(ReservationPods::Read).await?;
                 cluster.read_once(|objects| progress.inc(objects as u64)).await?;
                 question(namespace(default)).answer(&cluster)?
             }
@@ -59,7 +60,14 @@ impl Options {
         let progress = spinner();
         let text = match self.remote.is_chosen(&self.source)? {
             true => self.remote.get("/v1/snapshot").await?,
-            false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?,
+            false => {
+                self.source
+                    .open(ReservationPods::Read)
+                    .await?
+                    .0
+                    .snapshot(|objects| progress.inc(objects as u64))
+                    .await?
+            }
         };
         progress.finish_and_clear();
         print(&crate::text::inert_json(&text))?;

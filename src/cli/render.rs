@@ -109,10 +109,15 @@ impl Render for Explanation {
                 why(it),
             ]
         });
+        let holds = self.holds.iter().map(|it| {
+            [it.node.clone(), format!("{} ({})", it.pod, it.pod_state), it.requests.clone(), it.end().into()]
+        });
         Page::default()
             .line(format!("Pod {} {}.", self.pod, self.summary))
             .table(["CLAIM", "CLASS", "SIZE", "NODE", "RECORD"], claims)
             .table(["NODE", "VERDICT", "POOL", "NEED", "AVAILABLE", "WHY"], nodes)
+            .table(["NODE", "HELD FOR", "ROOM", "UNTIL"], holds)
+            .list("Not held:", self.holds.iter().filter(|it| !it.keeps_out).filter_map(|it| it.shortfall.clone()))
             .list("What would help:", self.advice.clone())
             .list("The scheduler says:", self.scheduler_message.clone().filter(|_| self.fits))
             .finish()

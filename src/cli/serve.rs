@@ -3,10 +3,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use super::source::Source;
+use crate::placement::model::ReservationPods;
 use crate::server::{self, Options, TlsFiles};
 
 #[derive(clap::Args)]
@@ -43,6 +45,18 @@ pub struct Args {
     #[arg(long, env = "BERTH_TLS_DIR", value_name = "DIR")]
     tls_dir: Option<PathBuf>,
 
+    /// Keep reservation pods in this namespace, so that holds outlive a restart and can bind other schedulers
+    #[arg(long, env = "BERTH_HOLD_NAMESPACE", value_name = "NAME")]
+    hold_namespace: Option<String>,
+
+    /// Also hold room against this scheduler, which must not call Berth; may be repeated
+    #[arg(long, env = "BERTH_HOLD_AGAINST", value_name = "NAME", value_delimiter = ',', requires = "hold_namespace")]
+    hold_against: Vec<String>,
+
+    /// A Role in that namespace, with which the reservation pods are deleted
+    #[arg(long, env = "BERTH_HOLD_OWNER", value_name = "ROLE", requires = "hold_namespace")]
+    hold_owner: Option<String>,
+
     /// How to write the log, on standard error
     #[arg(long, env = "BERTH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logging::Format,
@@ -65,9 +79,23 @@ fn address(text: &str) -> Result<SocketAddr> {
     parsed.context("give an address and a port, such as 127.0.0.1:8443, [::1]:8443 or :8443")
 }
 
+impl Args {
+    fn reservation_pods(&self) -> ReservationPods {
+        match &self.hold_namespace {
+            _ if self.source.from.is_some() => ReservationPods::Read,
+            None => ReservationPods::Ignored,
+            Some(namespace) => ReservationPods::Kept {
+                namespace: namespace.as_str().into(),
+                schedulers: self.hold_against.iter().unique().map(|name| name.as_str().into()).collect(),
+                owner: self.hold_owner.as_deref().map(Into::into),
+            },
+        }
+    }
+}
+
 pub async fn run(args: Args) -> Result<()> {
     logging::start(args.log_format, args.log_level);
-    let (cluster, _) = args.source.open().await?;
+    let (cluster, _) = args.source.open(args.reservation_pods()).await?;
     let (tls, own_ca) = match args.tls_cert.zip(args.tls_key) {
         Some((certificate, key)) => (TlsFiles { certificate, key, client_ca: args.client_ca }, None),
         None => {

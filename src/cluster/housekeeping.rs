@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use serde_json::json;
 use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
 use super::Cluster;
 use crate::placement::effects::Effect;
 
-const NO_SUCH_NODE: &str = "berth-retry.invalid";
 const TICK: Duration = Duration::from_millis(100);
 /// Of each tick, so that many refused pods slow their own review and not the scheduler.
 const REVIEW_TIME: Duration = Duration::from_millis(10);
@@ -73,10 +71,11 @@ async fn carry_out(cluster: Arc<Cluster>, effect: Effect) {
         }
         Effect::Record(write) => cluster.write_record(write).await,
         Effect::WakeClaim(wake) => cluster.wake_claim(wake).await,
-        Effect::WakePod(wake) => cluster.wake_pod(wake, &[json!({})]).await,
-        Effect::Renominate(wake) => {
-            let steps = [json!({"nominatedNodeName": NO_SUCH_NODE}), json!({"nominatedNodeName": null})];
-            cluster.wake_pod(wake, &steps).await;
-        }
+        Effect::WakePod(wake) | Effect::Renominate(wake) => cluster.mark_pod(wake, Some(cluster.now())).await,
+        Effect::Unmark(wake) => cluster.mark_pod(wake, None).await,
+        Effect::Reserve(pod) => cluster.reserve(*pod).await,
+        Effect::Renew(key, note) => cluster.renew(key, *note).await,
+        Effect::Release(key, uid, note) => cluster.release(key, uid, *note).await,
+        Effect::Nudge(requests) => cluster.nudge(requests).await,
     }
 }

@@ -8,6 +8,7 @@ mod events;
 mod housekeeping;
 mod listing;
 mod objects;
+mod reservation_pods;
 mod snapshot;
 mod store;
 mod watch;

@@ -10,16 +10,15 @@ use serde_json::{Value, json};
 use tracing::{debug, warn};
 
 use super::api::{Api, Error};
-use super::objects::{ClaimManifest, PodManifest, RECORD_ANNOTATION};
+use super::objects::{ClaimManifest, PodManifest, RECORD_ANNOTATION, RETRY_ANNOTATION};
 use super::{Cluster, Dump};
 use crate::manifest::Meta;
 use crate::placement::effects::{RecordWrite, Wake};
 use crate::placement::index::{ClaimRead, Found};
-use crate::placement::model::{Claim, Key, Name, Object, Pod, Uid, kinds};
+use crate::placement::model::{Claim, Key, NO_SUCH_NODE, Name, Object, Pod, Time, Uid, kinds};
 use crate::text::in_url;
 
-const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
-const WRITE_DEADLINE: Duration = Duration::from_secs(5);
+pub(super) const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 /// These three keep a bind within the scheduler's five seconds.
 const RECORDS_BEFORE_BIND: Duration = Duration::from_millis(900);
 const BIND_DEADLINE: Duration = Duration::from_secs(3);
@@ -36,7 +35,7 @@ pub struct Binding {
     pub node: String,
 }
 
-fn path_of(plural: &str, key: &Key) -> String {
+pub(super) fn path_of(plural: &str, key: &Key) -> String {
     format!("/api/v1/namespaces/{}/{plural}/{}", in_url(&key.namespace), in_url(&key.name))
 }
 
@@ -111,14 +110,12 @@ impl Cluster {
     }
 
     /// The status subresource takes annotations too, and needs no right to change what a pod runs.
-    pub(super) async fn wake_pod(&self, Wake { object: pod, uid, mut if_version }: Wake, statuses: &[Value]) {
+    /// The nomination is written only on condition of a version. `None` takes either off.
+    pub(super) async fn mark_pod(&self, Wake { object: pod, uid, if_version }: Wake, at: Option<Time>) {
         let Store::Api(api) = &self.store else { return };
-        let annotations = json!({RETRY_ANNOTATION: self.now()});
-        for status in statuses {
-            let patch = json!({"metadata": guarded(uid, if_version, annotations.clone()), "status": status});
-            let Some(version) = self.patch(api, "wake", "pods/status", &pod, &patch).await else { return };
-            if_version = Some(version);
-        }
+        let status = if_version.map_or(json!({}), |_| json!({"nominatedNodeName": at.map(|_| NO_SUCH_NODE)}));
+        let patch = json!({"metadata": guarded(uid, if_version, json!({RETRY_ANNOTATION: at})), "status": status});
+        self.patch(api, "wake", "pods/status", &pod, &patch).await;
     }
 
     /// Returns the object's new resource version, or `None` if the write failed.
@@ -145,10 +142,20 @@ impl Cluster {
         result: &Result<String, Error>,
     ) {
         self.note_access(verb, resource, result);
+        // The object has changed or gone, and its watch is about to say so.
+        self.count_write(purpose, key, result, |error| matches!(error.code(), Some(404 | 409 | 422)));
+    }
+
+    pub(super) fn count_write(
+        &self,
+        purpose: &'static str,
+        key: &Key,
+        result: &Result<String, Error>,
+        is_conflict: fn(&Error) -> bool,
+    ) {
         let outcome = match result {
             Ok(_) => "ok",
-            // The object has changed or gone, and its watch is about to say so.
-            Err(error) if matches!(error.code(), Some(404 | 409 | 422)) => "conflict",
+            Err(error) if is_conflict(error) => "conflict",
             Err(_) => "error",
         };
         let count = self.metrics.wrote(purpose, outcome);

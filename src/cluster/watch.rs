@@ -173,8 +173,11 @@ impl Watcher {
             }
         };
         self.version = version.or(self.version.take());
-        if matches!(kind, kinds::CLAIMS | kinds::VOLUMES | kinds::CLASSES) {
+        let is_storage = matches!(kind, kinds::CLAIMS | kinds::VOLUMES | kinds::CLASSES);
+        if is_storage || kind == kinds::PODS {
             self.cluster.changed.notify_waiters();
+        }
+        if is_storage || self.cluster.with(|state, now| state.reservation_pods_are_due(now)) {
             self.cluster.hurry();
         }
         Ok(())

@@ -5,11 +5,13 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Text, TextMap, is_default, or_default};
-use crate::placement::model::{Key, Labels, Name, Owner, Time, Uid};
+use crate::placement::model::{Controller, Key, Labels, Name, Owner, Time, Uid};
 
 /// Other annotations can be large or confidential, and are never kept.
-const READ_ANNOTATIONS: [&str; 8] = [
+const READ_ANNOTATIONS: [&str; 10] = [
+    "berth.scheduler/hold",
     "berth.scheduler/placement",
+    "berth.scheduler/retry",
     "capacity.",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",
@@ -39,8 +41,9 @@ pub struct Meta {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct OwnerReference {
+    api_version: Option<Text>,
     kind: Text,
     name: Text,
     uid: Option<Text>,
@@ -75,6 +78,16 @@ impl Meta {
 
     pub fn annotations(&self) -> &TextMap {
         &self.annotations.0
+    }
+
+    pub fn controller(&self) -> Controller {
+        let known = self.owner_references.iter().find_map(|owner| match (&*owner.kind, owner.api_version.as_deref()) {
+            // Other projects have kinds of this name.
+            ("StatefulSet", None | Some("apps/v1")) => Some(Controller::StatefulSet),
+            ("DaemonSet" | "Node", _) => Some(Controller::Node),
+            _ => None,
+        });
+        known.unwrap_or_default()
     }
 
     /// An object with several owners stays until the last has gone, so it goes with none in particular.

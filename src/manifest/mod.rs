@@ -3,10 +3,12 @@
 //! A manifest type holds only the fields that Berth reads, so serializing one gives an object fit for a bug report.
 
 mod meta;
+mod resource_list;
 mod scalar;
 mod selector;
 
 pub use meta::Meta;
+pub use resource_list::ResourceList;
 pub use scalar::{Flag, Integer, Quantity, Text, TextMap, is_default, or_default};
 pub use selector::{LabelSelector, NodeSelector};
 use serde::Serialize;

@@ -1,10 +1,10 @@
 //! Passes each change, request and moment through the parts, in their order.
 
 use crate::placement::capacity::Capacity;
-use crate::placement::effects::{Effect, RecordWrite, Records, Waiters};
+use crate::placement::effects::{Effect, Keeper, Marks, Outcome, RecordWrite, Records, Waiters};
 use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, View};
 use crate::placement::judge::{self, Candidate, Facts, Filtered, Preempted, Request, Wait};
-use crate::placement::model::{Key, Kind, Object, Pod, Policies, Time, Uid, kinds};
+use crate::placement::model::{HoldNote, Key, Kind, Object, Pod, Policies, Time, Uid, kinds};
 use crate::placement::reservations::{ReservationId, Reservations};
 
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub struct State {
     capacity: Capacity,
     records: Records,
     waiters: Waiters,
+    marks: Marks,
+    keeper: Keeper,
     audit_cursor: usize,
 }
 
@@ -113,8 +115,12 @@ impl State {
         for event in &events {
             self.records.follow(facts!(self, now), event);
             self.waiters.follow(&self.index, event, now);
+            self.keeper.follow(&self.index, event, now);
         }
-        claims.into_iter().for_each(|id| self.records.review(facts!(self, now), id));
+        for id in claims {
+            self.records.review(facts!(self, now), id);
+            self.keeper.follow_claim(facts!(self, now), id);
+        }
         unused.iter().for_each(|pool| self.index.drop_pool(*pool));
         moved + if unused.is_empty() { 0 } else { self.follow(now) }
     }
@@ -128,7 +134,7 @@ impl State {
         if !request.dry_run {
             self.reservations.supersede(pod.uid, now);
         }
-        // A pod that is none of Berth's business is spared the look-up of thousands of names.
+        // With `roomHold` off, a pod without local claims is spared the look-up of thousands of names.
         let nodes = std::cell::LazyCell::new(|| self.index.nodes().ids(names));
         let (filtered, offer) = match judge::filter(facts!(self, now), request, || &nodes) {
             Ok(answer) => answer,
@@ -142,8 +148,15 @@ impl State {
                 self.reservations.offer(&self.index, offer);
                 self.records.note_offer(now);
             }
+            if filtered.passes_some() && self.index.policies().hold_room() {
+                let passed = nodes.iter().enumerate().filter_map(|(at, node)| node.filter(|_| filtered.passes(at)));
+                self.reservations.pass(&self.index, pod, self.index.nodes().set_of(passed), now);
+            }
+            if filtered.passes_some() && pod.gang().is_some() {
+                self.reservations.stir_gang(pod, now);
+            }
             let nodes = if filtered.refusals.is_empty() { &[] } else { &nodes[..] };
-            self.waiters.filtered(&self.index, pod, nodes, &filtered.refusals, now);
+            self.waiters.filtered(&self.index, pod, nodes, &filtered, now);
             let provisional = self.waiters.refused_provisionally(pod);
             self.reservations.await_space(&self.index, pod, provisional, now);
         }
@@ -189,6 +202,8 @@ impl State {
         let reads = self.reservations.start_reads(now);
         let mut effects = Vec::from_iter(reads.into_iter().map(|(offer, claims)| Effect::ReadOffer(offer, claims)));
         if self.index.views().stale_essential(now).is_none() {
+            effects.extend(self.keeper.start_due(facts!(self, now)));
+            effects.extend(self.marks.clear_next(&self.index, now));
             effects.extend(self.records.start_due(facts!(self, now)).into_iter().map(Effect::Record));
             effects.extend(self.waiters.wake_claim(&self.index, now));
             effects.extend(self.waiters.wake_pod(&self.index, now));
@@ -213,6 +228,20 @@ impl State {
             self.index.note_record(id, write.record, version);
         }
         self.records.review(facts!(self, now), id);
+    }
+
+    /// Whether a hold has begun or ended, which cannot wait for the next tick.
+    pub fn reservation_pods_are_due(&self, now: Time) -> bool {
+        self.keeper.has_work(now)
+    }
+
+    pub fn reservation_pod_written(&mut self, pod: &Key, note: &HoldNote, outcome: Outcome, now: Time) {
+        self.keeper.end_write(&pod.name, note.node.clone(), &outcome, now);
+        match outcome {
+            Outcome::Written => self.reservations.note_refusal(note.holder(), None, now),
+            Outcome::Refused(why) => self.reservations.note_refusal(note.holder(), Some(why), now),
+            Outcome::Failed => {}
+        }
     }
 
     /// For a process that is about to end.

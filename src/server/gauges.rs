@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use crate::cluster::Cluster;
 use crate::placement::index::View;
-use crate::placement::judge::Facts;
+use crate::placement::judge::{Facts, RoomHold};
 use crate::placement::model::{Bytes, Name};
-use crate::survey::{Trouble, claim_problems, standings};
+use crate::survey::{Trouble, all_holds, claim_problems, standings};
 use crate::text::inert;
 
 const POOL_GAUGES: [(&str, &str); 5] = [
@@ -73,6 +74,7 @@ impl Collector for Gauges {
             .map(view)
             .collect();
         let (mut pools, problems, refusals) = (pools(facts), claim_problems(facts), facts.capacity.driver_refusals());
+        let holds = all_holds(facts).counts_by(|(_, hold)| hold.state());
         drop(state);
         // Overlapping segments could give two pools the same labels, and Prometheus refuses a repeated series.
         pools.sort_by(|a, b| a.0.cmp(&b.0));
@@ -104,6 +106,11 @@ impl Collector for Gauges {
         for trouble in Trouble::ALL {
             let count = problems.iter().filter(|problem| problem.trouble == trouble).count();
             family.encode_family(&[("problem", trouble.code())])?.encode_gauge(&(count as i64))?;
+        }
+        let help = "Pods for which CPU, memory and ports are held on a node";
+        let mut family = encoder.encode_descriptor("room_holds", help, None, MetricType::Gauge)?;
+        for state in RoomHold::STATES {
+            family.encode_family(&[("state", state)])?.encode_gauge(&(*holds.get(state).unwrap_or(&0) as i64))?;
         }
         for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;

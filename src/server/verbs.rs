@@ -16,7 +16,7 @@ use super::body::{Budget, Received};
 use super::reply::{Failure, json};
 use super::wire::{self, NodesRequest, PreemptRequest, Reply};
 use crate::cluster::Cluster;
-use crate::placement::judge::{Candidate, Facts, Filtered, Request, scores};
+use crate::placement::judge::{Candidate, Facts, Request, scores};
 use crate::placement::model::{Pod, Time};
 use crate::placement::{self};
 
@@ -87,12 +87,8 @@ pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>
     let reply = async {
         let body = context.read(caller, body).await?;
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
-        let filtered = match request.pod.claims.is_empty() {
-            true => Filtered::default(),
-            false => {
-                context.decide(caller, &request.pod, |state, asked, now| state.filter(asked, &request.names, now)).await
-            }
-        };
+        let filtered =
+            context.decide(caller, &request.pod, |state, asked, now| state.filter(asked, &request.names, now)).await;
         for refusal in filtered.reasons.keys().filter(|_| caller == Caller::Scheduler) {
             let nodes = filtered.refusals.iter().filter(|own| **own == Some(*refusal)).count();
             context.cluster.metrics.refused(refusal.code(), nodes as u64);

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::holds::{all_holds, shortfall};
 use crate::placement::capacity::{DriverRefusal, Purpose};
 use crate::placement::index::{ClassEntry, Index, Locality, LostVolume};
 use crate::placement::judge::Facts;
@@ -16,16 +17,18 @@ pub enum Trouble {
     Stranded,
     Unreachable,
     DriverRefused,
+    RoomNotHeld,
 }
 
 impl Trouble {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::ImpossiblePin,
         Self::ImpossibleGrowth,
         Self::PodlessPin,
         Self::Stranded,
         Self::Unreachable,
         Self::DriverRefused,
+        Self::RoomNotHeld,
     ];
 
     /// Also the reason of its Kubernetes event.
@@ -37,6 +40,7 @@ impl Trouble {
             Self::Stranded => "NodeGone",
             Self::Unreachable => "VolumeUnreachable",
             Self::DriverRefused => "DriverRefused",
+            Self::RoomNotHeld => "RoomNotHeld",
         }
     }
 }
@@ -71,7 +75,7 @@ pub fn advice_on_loss(LostVolume { claim, volume, bytes }: LostVolume<'_>) -> St
     )
 }
 
-pub fn claim_problems(Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
+pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let pools = || index.pools().iter().filter_map(|(id, entry)| Some((&entry.key.name, capacity.pool(id)?)));
     let with_void_parts = pools().filter(|(_, pool)| pool.has_void_parts && pool.figure.is_some());
     let void = with_void_parts.flat_map(|(name, pool)| {
@@ -80,7 +84,18 @@ pub fn claim_problems(Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<Clai
     let adrift =
         index.claims().adrift().filter(|it| !it.claim.terminating).filter_map(|it| stranding(index, &it.claim));
     let refusals = pools().flat_map(|(_, pool)| &pool.refusals).unique_by(|refusal| &refusal.claim);
-    void.chain(adrift).chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now))).collect()
+    void.chain(adrift)
+        .chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now)))
+        .chain(unheld_room(facts))
+        .collect()
+}
+
+fn unheld_room(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> {
+    all_holds(facts).filter_map(move |(node, hold)| {
+        let message = format!("Pod {} is not safe on its node. {}", hold.pod.key.name, shortfall(facts, node, &hold)?);
+        let fix = "Let Berth create such a pod in its own namespace: see that namespace's quotas and policies.";
+        Some(ClaimProblem::new(&facts.index.claims_of(hold.pod).next()?.claim, Trouble::RoomNotHeld, message, fix))
+    })
 }
 
 fn void_part(claim: &Claim, purpose: Purpose, pool: &Name, room: Bytes) -> Option<ClaimProblem> {

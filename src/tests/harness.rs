@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::kit::objects::*;
 use crate::cluster::resources;
 use crate::placement::State;
-use crate::placement::effects::{Effect, Wake};
+use crate::placement::effects::{Effect, Outcome, Wake};
 use crate::placement::index::{ClaimRead, Found, Listed, View};
 use crate::placement::judge::{Candidate, Facts, Refusal, Request};
-use crate::placement::model::{Key, Kind, Object, Pod, Time, Uid, kinds};
+use crate::placement::model::{HoldNote, Key, Kind, Object, Pod, Policies, ReservationPods, Time, Uid, kinds};
 use crate::survey::{claim_problems, classes_of, standings};
 
 pub const CURRENT: View = View::Current { until: Time::NEVER };
@@ -28,7 +28,7 @@ pub struct Cluster {
     pub writes: Vec<String>,
     /// How often the core has asked for an offer's claims to be read.
     pub reads: usize,
-    /// Whether the API server rejects writes to a claim.
+    /// Whether the API server rejects writes to a claim, or a reservation pod.
     pub rejects: fn(&Key) -> bool,
     objects: BTreeMap<(Kind, Key), Json>,
     version: u64,
@@ -81,6 +81,15 @@ impl Cluster {
         Self::new(config, nodes.chain([fast, namespace("default")]))
     }
 
+    /// Restarts with reservation pods in the namespace `berth`, against these schedulers.
+    pub fn holding_against(mut self, schedulers: &[&str]) -> Self {
+        let schedulers = schedulers.iter().copied().map(Into::into).collect();
+        let reservation_pods = ReservationPods::Kept { namespace: "berth".into(), schedulers, owner: None };
+        self.state = State::new(Policies { reservation_pods, ..self.state.index().policies().clone() });
+        self.restart();
+        self
+    }
+
     pub fn restart(&mut self) {
         self.restart_without(None);
     }
@@ -121,6 +130,13 @@ impl Cluster {
         }
     }
 
+    /// Lets time pass, and returns the writes that are not records.
+    pub fn writes_within(&mut self, seconds: u64) -> Vec<String> {
+        self.writes.clear();
+        self.wait(seconds);
+        self.writes.iter().filter(|write| !write.starts_with("record")).cloned().collect()
+    }
+
     pub fn tick(&mut self) {
         self.now = self.now + TICK;
         while self.state.review_next_waiter(self.now) {}
@@ -152,7 +168,35 @@ impl Cluster {
             }
             Effect::WakePod(Wake { object: pod, .. }) => self.writes.push(format!("wake-pod {}", pod.name)),
             Effect::Renominate(Wake { object: pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
+            Effect::Unmark(Wake { object: pod, if_version, .. }) => {
+                self.writes.push(format!("unmark {}{}", pod.name, if_version.map_or("", |_| " and its nomination")));
+            }
+            Effect::Reserve(pod) => {
+                self.writes.push(format!("reserve {} against {}", pod.note.pod, pod.scheduler));
+                if (self.rejects)(&pod.key) {
+                    let refusal = Outcome::Refused("the quota is used up".into());
+                    return self.state.reservation_pod_written(&pod.key, &pod.note, refusal, self.now);
+                }
+                let spec = json!({"schedulerName": pod.scheduler, "schedulingGates": [{"name": "gate"}]});
+                self.put(object("v1", "Pod", &pod.key.to_string()).spec(spec));
+                self.nominate(&pod.key, &pod.note);
+            }
+            Effect::Renew(pod, note) => {
+                self.writes.push(format!("renew {}", note.pod));
+                self.nominate(&pod, &note);
+            }
+            Effect::Release(pod, _, note) => {
+                self.writes.push(format!("release {}", note.pod));
+                self.delete(kinds::PODS, &pod.to_string());
+                self.state.reservation_pod_written(&pod, &note, Outcome::Written, self.now);
+            }
+            Effect::Nudge(_) => self.writes.push("nudge".into()),
         }
+    }
+
+    fn nominate(&mut self, pod: &Key, note: &HoldNote) {
+        self.edit(kinds::PODS, &pod.to_string(), |it| it.annotation(HOLD, note.to_json()).nominated_to(&note.node));
+        self.state.reservation_pod_written(pod, note, Outcome::Written, self.now);
     }
 
     fn read_claim(&self, claim: Key) -> ClaimRead {

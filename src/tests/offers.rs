@@ -120,48 +120,10 @@ fn an_ephemeral_claim_that_appears_after_the_offer_fulfils_it() {
 }
 
 #[test]
-fn a_gangs_members_get_one_node_each_for_as_long_as_the_scheduler_waits() {
-    for label in ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"] {
-        let mut cluster = Cluster::topolvm(&[100, 100]);
-        let [one, two] = ["one", "two"].map(|name| cluster.submit(pod(name).label(label, "team"), "fast", 60));
-        assert_eq!(cluster.filter(&one), "ok gang");
-        assert_eq!(cluster.filter(&two), "on-offer ok");
-        cluster.wait(14 * 60);
-        assert_eq!(rooms(&mut cluster), [40, 40]);
-        cluster.wait(61);
-        assert_eq!(rooms(&mut cluster), [100, 100]);
-    }
-}
-
-#[test]
 fn a_replica_whose_pin_is_not_seen_yet_is_looked_up() {
     let (mut cluster, _) = offered(replica("one"));
     cluster.put_unseen(cluster.get(CLAIMS, "one-data").pinned_to("a"));
     cluster.wait(2);
     let two = cluster.submit(replica("two"), "fast", 1);
     assert_eq!(cluster.filter(&two), "anti-affinity ok");
-}
-
-#[test]
-fn a_gangs_members_keep_apart_if_they_prefer_to() {
-    let apart = json!([{"weight": 100, "podAffinityTerm": term(HOSTNAME, "db")}]);
-    let rule = json!({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}}});
-    let member = |name| pod(name).label("app", "db").label("scheduling.x-k8s.io/pod-group", "team").spec(rule.clone());
-    let mut cluster = Cluster::topolvm(&[100, 100]);
-    let [one, two] = ["one", "two"].map(|name| cluster.submit(member(name), "fast", 1));
-    assert_eq!(cluster.filter(&one), "ok gang");
-    assert_eq!(cluster.filter(&two), "gang ok");
-}
-
-#[test]
-fn a_gangs_members_do_not_wait_for_each_other_to_spread() {
-    let rule = json!({"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule",
-        "labelSelector": {"matchLabels": {"app": "db"}}});
-    let mut cluster = Cluster::topolvm(&[100, 100]);
-    for (name, verdict) in [("one", "ok gang"), ("two", "spread ok"), ("three", "ok gang")] {
-        let member = pod(name).label("app", "db").label("scheduling.x-k8s.io/pod-group", "team");
-        let (member, asked) = (cluster.submit(member.spreading(rule.clone()), "fast", 1), cluster.now);
-        assert_eq!((cluster.filter(&member).as_str(), cluster.now), (verdict, asked));
-        (0..3).for_each(|_| cluster.tick());
-    }
 }

@@ -26,6 +26,13 @@ fn the_skew_counts_unbound_and_absent_pods() {
 }
 
 #[test]
+fn a_nominated_pod_makes_no_room_in_other_domains() {
+    let mut cluster = members_on(&["a", "b"]);
+    cluster.submit(member("urgent", json!({})).nominated_to("c"), "fast", 1);
+    assert_eq!(cluster.verdict(&member("next", json!({}))), "spread spread spread");
+}
+
+#[test]
 fn it_is_the_schedulers_business_while_every_pod_is_bound() {
     let mut cluster = members_on(&["a"]);
     cluster.edit(PODS, "db-0", |it| it.bound_to("a"));

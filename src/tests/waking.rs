@@ -1,15 +1,8 @@
 //! Whatever frees a refused pod, it is tried again within seconds, and otherwise nothing is written.
 
 use super::*;
-use crate::placement::effects::REASON_PREFIX;
 use crate::placement::index::View;
-
-/// The wakes of the next few seconds.
-fn wakes(cluster: &mut Cluster, seconds: u64) -> Vec<String> {
-    cluster.writes.clear();
-    cluster.wait(seconds);
-    cluster.writes.iter().filter(|write| !write.starts_with("record")).cloned().collect()
-}
+use crate::placement::model::REASON_PREFIX;
 
 fn refuse(cluster: &mut Cluster, pod: Json, class: &str, gib: u64) -> Json {
     let pod = cluster.submit(pod, class, gib);
@@ -37,11 +30,11 @@ fn one_write_wakes_all_pods_for_which_space_appears() {
     let mut cluster = Cluster::topolvm(&[10]);
     let pods = ["one", "two"].map(|name| refuse(&mut cluster, pod(name), "fast", 50));
     cluster.report("a", 49);
-    assert!(wakes(&mut cluster, 5).is_empty());
+    assert!(cluster.writes_within(5).is_empty());
     cluster.report("a", 100);
-    assert_eq!(wakes(&mut cluster, 2), ["wake one-data"]);
+    assert_eq!(cluster.writes_within(2), ["wake one-data"]);
     assert_eq!(pods.map(|pod| cluster.filter(&pod)), ["ok", "ok"]);
-    assert!(wakes(&mut cluster, 10).is_empty());
+    assert!(cluster.writes_within(10).is_empty());
 }
 
 #[test]
@@ -49,7 +42,7 @@ fn a_pod_that_stays_away_is_nudged_once() {
     let mut cluster = Cluster::topolvm(&[10]);
     refuse(&mut cluster, pod("db"), "fast", 50);
     cluster.report("a", 100);
-    assert_eq!(wakes(&mut cluster, 60), ["wake db-data", "wake-pod db"]);
+    assert_eq!(cluster.writes_within(60), ["wake db-data", "wake-pod db"]);
 }
 
 #[test]
@@ -59,7 +52,7 @@ fn a_closed_offer_wakes() {
     cluster.filter(&first);
     refuse(&mut cluster, pod("db"), "fast", 60);
     cluster.delete(PODS, "first");
-    assert_eq!(wakes(&mut cluster, 3), ["wake db-data"]);
+    assert_eq!(cluster.writes_within(3), ["wake db-data"]);
 }
 
 #[test]
@@ -68,8 +61,8 @@ fn the_end_of_a_hold_wakes() {
     cluster.run(replica("one"), "fast", 10, "a");
     cluster.delete(PODS, "one");
     refuse(&mut cluster, replica("two"), "fast", 10);
-    assert!(wakes(&mut cluster, 59).is_empty());
-    assert_eq!(wakes(&mut cluster, 3), ["wake two-data"]);
+    assert!(cluster.writes_within(59).is_empty());
+    assert_eq!(cluster.writes_within(3), ["wake two-data"]);
 }
 
 #[test]
@@ -77,9 +70,9 @@ fn a_view_that_recovers_wakes() {
     let mut cluster = Cluster::topolvm(&[100]);
     cluster.set_view(NODES, View::Stale);
     refuse(&mut cluster, pod("db"), "fast", 10);
-    assert!(wakes(&mut cluster, 10).is_empty());
+    assert!(cluster.writes_within(10).is_empty());
     cluster.list(NODES);
-    assert_eq!(wakes(&mut cluster, 2), ["wake db-data"]);
+    assert_eq!(cluster.writes_within(2), ["wake db-data"]);
 }
 
 #[test]
@@ -88,7 +81,7 @@ fn a_node_that_becomes_known_wakes() {
     cluster.put_unseen(node("a").reporting("ssd", 100));
     refuse(&mut cluster, pod("db"), "fast", 10);
     cluster.list(NODES);
-    assert_eq!(wakes(&mut cluster, 2), ["wake db-data"]);
+    assert_eq!(cluster.writes_within(2), ["wake db-data"]);
 }
 
 #[test]
@@ -97,7 +90,7 @@ fn a_refused_preemption_wakes_once_it_would_be_of_use() {
     let urgent = cluster.submit(pod("urgent").priority(10), "fast", 50);
     assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());
     cluster.report("a", 100);
-    assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", "renominate urgent"]);
+    assert_eq!(cluster.writes_within(10), ["wake urgent-data", "renominate urgent"]);
 }
 
 #[test]
@@ -108,7 +101,7 @@ fn a_wake_clears_a_nomination_from_before_the_refusal_but_no_newer_one() {
         assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());
         cluster.put(urgent.nominated_to(node));
         cluster.report("a", 100);
-        assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", write]);
+        assert_eq!(cluster.writes_within(10), ["wake urgent-data", write]);
     }
 }
 
@@ -123,7 +116,7 @@ fn a_refused_preemption_is_remembered_after_a_refusal_by_filter_and_across_a_res
             cluster.restart();
         }
         cluster.report("a", 100);
-        assert_eq!(wakes(&mut cluster, 10), ["wake urgent-data", "renominate urgent"]);
+        assert_eq!(cluster.writes_within(10), ["wake urgent-data", "renominate urgent"]);
     }
 }
 
@@ -137,7 +130,7 @@ fn a_restart_remembers_refused_pods_whichever_list_ends_last() {
         cluster.put_unseen(capacity("a", "csi", (HOSTNAME, "a"), 100));
         cluster.restart_without(Some(slow));
         cluster.list(slow);
-        assert_eq!(wakes(&mut cluster, 2), ["wake db-data"], "{slow} were listed last");
+        assert_eq!(cluster.writes_within(2), ["wake db-data"], "{slow} were listed last");
     }
 }
 
@@ -148,7 +141,7 @@ fn a_claim_that_cannot_be_written_keeps_no_other_pod_waiting() {
     refuse(&mut cluster, pod("locked"), "fast", 50);
     refuse(&mut cluster, pod("other"), "fast", 50);
     cluster.report("a", 100);
-    let writes = wakes(&mut cluster, 15);
+    let writes = cluster.writes_within(15);
     assert!(writes.iter().any(|write| write.contains("other")), "{writes:?}");
 }
 
@@ -167,5 +160,31 @@ fn a_wake_spares_a_claim_that_the_pv_controller_is_about_to_update() {
     cluster.put(claim("log", "fast", 1).annotation(SELECTED_NODE, "a"));
     refuse(&mut cluster, pod("db").using(&["log", "db-data"]), "fast", 50);
     cluster.report("a", 100);
-    assert_eq!(wakes(&mut cluster, 2), ["wake db-data"]);
+    assert_eq!(cluster.writes_within(2), ["wake db-data"]);
+}
+
+#[test]
+fn a_pod_that_ignores_its_nomination_too_gets_a_nudge_if_berth_may_make_pods() {
+    let mut cluster = Cluster::topolvm(&[10]).holding_against(&[]);
+    let urgent = cluster.submit(pod("urgent").priority(10), "fast", 50);
+    assert!(cluster.preempt(&urgent, &[("a", &["victim"])]).is_empty());
+    cluster.report("a", 100);
+    assert_eq!(cluster.writes_within(60), ["wake urgent-data", "renominate urgent", "nudge"]);
+}
+
+#[test]
+fn what_a_wake_has_left_on_any_pod_is_taken_off_and_tried_again_if_that_fails() {
+    let (annotated, nominated) = (("berth.scheduler/retry", "then"), "berth-retry.invalid");
+    for (pod, write) in [
+        (pod("db").annotation(annotated.0, annotated.1).nominated_to("a"), "unmark db"),
+        (pod("db").nominated_to(nominated), "unmark db and its nomination"),
+        (pod("db").using(&[]).bound_to("a").nominated_to(nominated), "unmark db and its nomination"),
+    ] {
+        let mut cluster = Cluster::topolvm(&[10]);
+        cluster.put_unseen(pod);
+        cluster.restart();
+        assert_eq!(cluster.writes_within(15), [write; 2]);
+        cluster.edit(PODS, "db", |it| it.annotation(annotated.0, Value::Null).nominated_to(""));
+        assert!(cluster.writes_within(15).is_empty());
+    }
 }

@@ -6,6 +6,7 @@ pub const GI: u64 = 1 << 30;
 pub const MI: u64 = 1 << 20;
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const HOLD: &str = "berth.scheduler/hold";
 pub const RECORD: &str = "berth.scheduler/placement";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
@@ -186,6 +187,19 @@ impl Json {
     pub fn spreading(self, constraint: Value) -> Self {
         let defaults = json!({"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
         self.spec(json!({"topologySpreadConstraints": [merged(defaults, constraint)]}))
+    }
+
+    /// Gives the pod one container, which asks for this.
+    pub fn needing(self, requests: Value) -> Self {
+        self.spec(json!({"containers": [{"name": "main", "resources": {"requests": requests}}]}))
+    }
+
+    pub fn needing_cpus(self, cpus: u32) -> Self {
+        self.needing(json!({"cpu": cpus}))
+    }
+
+    pub fn owned_by(self, kind: &str) -> Self {
+        self.meta(json!({"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": "owner"}]}))
     }
 
     pub fn running_once(self) -> Self {

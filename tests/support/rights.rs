@@ -14,6 +14,13 @@ const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 const NAME: &str = "berth-under-test";
 
+pub const HOLD_NAMESPACE: &str = "berth";
+pub const RESERVATION_PODS: &str = "/api/v1/namespaces/berth/pods";
+pub const OTHER_SCHEDULER: &str = "other";
+/// For `berth serve`, as the chart gives them.
+pub const HOLD_FLAGS: [&str; 6] =
+    ["--hold-namespace", HOLD_NAMESPACE, "--hold-owner", NAME, "--hold-against", OTHER_SCHEDULER];
+
 const FOLLOW: &[&str] = &["list", "watch"];
 /// API group, resource and verbs.
 const RIGHTS: &[(&str, &str, &[&str])] = &[
@@ -25,6 +32,7 @@ const RIGHTS: &[(&str, &str, &[&str])] = &[
     ("", "pods/binding", &["create"]),
     ("", "pods/status", &["patch"]),
     ("", "events", &["create"]),
+    ("apps", "statefulsets", FOLLOW),
     ("storage.k8s.io", "storageclasses", FOLLOW),
     ("storage.k8s.io", "csidrivers", FOLLOW),
     ("storage.k8s.io", "csistoragecapacities", FOLLOW),
@@ -46,12 +54,8 @@ impl Account {
         let api = plane.api.clone();
         api.create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": NAME}}));
         api.create(ROLES, &json!({"metadata": {"name": NAME}, "rules": rules_without(None)}));
-        let binding = json!({
-            "metadata": {"name": NAME},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": NAME},
-            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": NAME}],
-        });
-        api.create(BINDINGS, &binding);
+        allow_reservation_pods(&api);
+        api.create(BINDINGS, &binding_to("ClusterRole"));
         let account = Self { api, token_file: plane.folder().join("berth.token") };
         account.issue_token(plane);
         let as_berth = account.api.with_token(&account.token());
@@ -98,6 +102,25 @@ impl Account {
         fs::write(&draft, plane.token_with("default", NAME, &spec)).unwrap();
         fs::rename(draft, &self.token_file).unwrap();
     }
+}
+
+fn binding_to(kind: &str) -> Value {
+    json!({
+        "metadata": {"name": NAME},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": NAME},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": NAME}],
+    })
+}
+
+fn allow_reservation_pods(api: &Api) {
+    let rules = json!([
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "delete"]},
+        {"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["roles"], "resourceNames": [NAME], "verbs": ["get"]},
+    ]);
+    let path = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{HOLD_NAMESPACE}");
+    api.create("/api/v1/namespaces", &json!({"metadata": {"name": HOLD_NAMESPACE}}));
+    api.create(&format!("{path}/roles"), &json!({"metadata": {"name": NAME}, "rules": rules}));
+    api.create(&format!("{path}/rolebindings"), &binding_to("Role"));
 }
 
 fn rules_without(revoked: Option<&str>) -> Value {

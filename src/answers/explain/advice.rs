@@ -25,6 +25,7 @@ pub fn on_doubt(doubt: &Doubt) -> String {
             format!("Look at claim {claim}. If it is terminating, its data is safe only if its PV's policy is Retain.")
         }
         Doubt::UnseenOrigin(claim) => format!("Check that the dataSource of claim {claim} exists and is bound."),
+        Doubt::GangDisplaced => "Wait: the scheduler places the gang afresh once its members have timed out.".into(),
         Doubt::Stale(_) | Doubt::TooManyOffers => "Check Berth's log and its connection to the API server.".into(),
     }
 }

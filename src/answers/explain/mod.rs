@@ -1,6 +1,8 @@
 pub(super) mod advice;
+mod room;
 
 use itertools::Itertools;
+pub use room::HeldRoom;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +10,6 @@ use super::exclusion::SchedulerChecks;
 use super::pools::{Holder, holders};
 use super::{Question, Unanswerable, clamp, nodes_by_name, not_found, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
-use crate::placement::effects::REASON_PREFIX;
 use crate::placement::index::{ClaimEntry, Index, NodeEntry, NodeId, PoolId};
 use crate::placement::judge::{Facts, Inquiry, Need, Opening, Outlook};
 use crate::placement::model::{Bytes, Key, Name, Pod, kinds};
@@ -26,7 +27,7 @@ pub struct Explain {
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub pod: String,
-    /// False if the pod waits because of its volumes.
+    /// False if the pod waits because of its volumes, or of room that is held for another.
     pub fits: bool,
     pub summary: String,
     /// The node that the pod is bound to.
@@ -35,6 +36,9 @@ pub struct Explanation {
     pub claims: Vec<ClaimRow>,
     /// Empty for a pod that is bound, or that has no local claim.
     pub nodes: Vec<NodeVerdict>,
+    /// The pod's own hold, and those that keep it off a node.
+    #[serde(default)]
+    pub holds: Vec<HeldRoom>,
     /// What would help.
     pub advice: Vec<String>,
     /// The scheduler's own last word on the pod.
@@ -109,6 +113,7 @@ impl Question for Explain {
             fits: true,
             node: pod.node.as_deref().map(str::to_owned),
             claims: placed_claims(index, pod),
+            holds: room::held_for(facts, &pod.key),
             scheduler_message: pod.failure().map(str::to_owned),
             ..Explanation::default()
         };
@@ -120,8 +125,15 @@ impl Question for Explain {
                 explanation.advice.push(advice::on_doubt(&doubt));
                 format!("is refused everywhere: {doubt}")
             }
-            (None, Opening::Ready(inquiry)) => explain_pending(facts, pod, &inquiry, &mut explanation),
+            (None, Opening::Ready(inquiry)) => {
+                explanation.holds.extend(room::held_against(facts, pod, &inquiry));
+                let explain = if inquiry.is_local() { explain_pending } else { explain_beside_holds };
+                explain(facts, pod, &inquiry, &mut explanation)
+            }
         };
+        if !explanation.fits {
+            explanation.advice.extend(room::advice(&explanation.holds));
+        }
         Ok(explanation)
     }
 
@@ -131,7 +143,7 @@ impl Question for Explain {
 }
 
 impl Explain {
-    fn missing(&self, Facts { index, reservations, .. }: Facts<'_>) -> Unanswerable {
+    fn missing(&self, facts @ Facts { index, reservations, .. }: Facts<'_>) -> Unanswerable {
         let left_behind = |(id, entry): (_, &ClaimEntry)| {
             let is_its =
                 *entry.claim.key.namespace == self.namespace && *reservations.tenancy(id).occupant?.name == self.pod;
@@ -140,7 +152,10 @@ impl Explain {
         };
         let claims = index.claims().iter().filter_map(left_behind).sorted().join(" and claim ");
         if !claims.is_empty() {
-            return Unanswerable::NotFound(format!("pod {:?} is absent, but has left claim {claims}", self.pod));
+            let holds = room::held_for(facts, &Key::new(&*self.namespace, &*self.pod));
+            let held =
+                holds.iter().map(|it| format!("; its room ({}) is held until {}", it.requests, it.end())).join("");
+            return Unanswerable::NotFound(format!("pod {:?} is absent, but has left claim {claims}{held}", self.pod));
         }
         match index.pods().values().find(|pod| *pod.key.name == self.pod) {
             Some(other) => Unanswerable::NotFound(format!(
@@ -196,6 +211,29 @@ fn explain_without_local_claims(index: &Index, pod: &Pod, explanation: &mut Expl
     }
 }
 
+/// For a pod without local claims, where room is held.
+fn explain_beside_holds(
+    Facts { index, .. }: Facts<'_>,
+    pod: &Pod,
+    inquiry: &Inquiry<'_>,
+    explanation: &mut Explanation,
+) -> String {
+    let held = explanation.holds.iter().filter(|hold| hold.keeps_out).map(|hold| &hold.node).dedup().collect_vec();
+    if held.is_empty() {
+        return explain_without_local_claims(index, pod, explanation);
+    }
+    let (nodes, checks) = (crate::text::first_few(&held, 3), SchedulerChecks::new(index, pod, &[]));
+    explanation.fits = index.nodes().iter().any(|(id, NodeEntry { node, load, .. })| {
+        checks.allow(node) && pod.requests.fit_beside(load, &node.allocatable) && inquiry.judge(id).is_ok()
+    });
+    let elsewhere = if explanation.fits {
+        "if it stays Pending, the cause elsewhere is not Berth's"
+    } else {
+        "no other node has room"
+    };
+    format!("is kept off {nodes} by room that is held for another pod; {elsewhere}")
+}
+
 /// Fills in the nodes and the advice, and returns the summary.
 fn explain_pending(
     facts @ Facts { index, .. }: Facts<'_>,
@@ -234,7 +272,7 @@ fn explain_pending(
         return format!("fits on 0 of {all} nodes");
     }
     match pod.failure() {
-        Some(message) if message.contains(REASON_PREFIX) => {
+        Some(_) if pod.was_refused_by_berth() => {
             format!(
                 "fits on {passed} of {all} nodes as far as its volumes go; if it stays Pending, the cause on those is not Berth's"
             )

@@ -4,11 +4,13 @@ mod claim;
 mod class;
 mod node;
 mod pod;
+mod requests;
 mod snapshot;
+mod stateful_set;
 mod volume;
 
 pub use claim::{ClaimManifest, RECORD_ANNOTATION};
-pub use pod::PodManifest;
+pub use pod::{HOLD_ANNOTATION, PodManifest, RETRY_ANNOTATION};
 
 use crate::drivers;
 use crate::manifest::Resource;
@@ -17,7 +19,7 @@ use crate::placement::model::kinds;
 const STORAGE: &str = "storage.k8s.io/v1";
 const SNAPSHOT: &str = "snapshot.storage.k8s.io/v1";
 
-static BUILT_IN: [Resource; 9] = [
+static BUILT_IN: [Resource; 10] = [
     Resource::global::<node::NodeManifest>(kinds::NODES, "v1", "Node"),
     Resource::global::<node::NamespaceManifest>(kinds::NAMESPACES, "v1", "Namespace"),
     Resource::global::<class::ClassManifest>(kinds::CLASSES, STORAGE, "StorageClass"),
@@ -25,6 +27,7 @@ static BUILT_IN: [Resource; 9] = [
     Resource::global::<volume::VolumeManifest>(kinds::VOLUMES, "v1", "PersistentVolume"),
     Resource::namespaced::<ClaimManifest>(kinds::CLAIMS, "v1", "PersistentVolumeClaim"),
     Resource::namespaced::<PodManifest>(kinds::PODS, "v1", "Pod"),
+    Resource::namespaced::<stateful_set::StatefulSetManifest>(kinds::STATEFUL_SETS, "apps/v1", "StatefulSet"),
     Resource::namespaced::<snapshot::SnapshotManifest>(kinds::SNAPSHOTS, SNAPSHOT, "VolumeSnapshot"),
     Resource::global::<snapshot::ContentManifest>(kinds::SNAPSHOT_CONTENTS, SNAPSHOT, "VolumeSnapshotContent"),
 ];

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::drivers;
-use crate::manifest::{Flag, Manifest, Meta, Text, is_default, or_default};
+use crate::manifest::{Flag, Manifest, Meta, ResourceList, Text, is_default, or_default};
 use crate::placement::model::{Key, NAMESPACE_NAME, NODE_NAME, Name, Node, Object, Taint};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -10,6 +10,15 @@ pub struct NodeManifest {
     metadata: Meta,
     #[serde(deserialize_with = "or_default")]
     spec: Spec,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    status: Status,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Status {
+    #[serde(deserialize_with = "or_default")]
+    allocatable: ResourceList,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,6 +56,7 @@ impl Manifest for NodeManifest {
                 .map(|it| Taint { key: (&it.key).into(), value: (&it.value).into(), effect: (&it.effect).into() })
                 .collect(),
             cordoned: self.spec.unschedulable.0,
+            allocatable: self.status.allocatable.iter().collect(),
         };
         Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())
     }

@@ -1,11 +1,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::{ClaimManifest, non_empty};
-use crate::manifest::{Integer, LabelSelector, Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default};
+use super::requests::{Container, ContainerStatus, Resources, Sources};
+use crate::manifest::{
+    Flag, Integer, LabelSelector, Manifest, Meta, NodeSelector, ResourceList, Text, TextMap, is_default, or_default,
+};
 use crate::placement::model::{
-    ClaimUse, Key, Name, Object, Operator, Pending, Pod, Requirement, Rules, Selector, Shared, Spread, Term, Toleration,
+    ClaimUse, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Operator, Pending, Pod, Requests, Requirement, Rules,
+    Selector, Shared, Spread, Term, Toleration,
 };
 
+pub const HOLD_ANNOTATION: &str = "berth.scheduler/hold";
+pub const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
 const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
 const MAX_MESSAGE: usize = 2048;
 
@@ -25,8 +31,22 @@ struct Spec {
     node_name: Option<Text>,
     scheduler_name: Option<Text>,
     priority: Option<Integer<i32>>,
+    priority_class_name: Option<Text>,
     preemption_policy: Option<Text>,
+    #[serde(deserialize_with = "or_default")]
+    scheduling_gates: Vec<Gate>,
+    scheduling_group: Option<SchedulingGroup>,
     restart_policy: Option<Text>,
+    #[serde(deserialize_with = "or_default")]
+    containers: Vec<Container>,
+    #[serde(deserialize_with = "or_default")]
+    init_containers: Vec<Container>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    resources: Resources,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    overhead: ResourceList,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    host_network: Flag,
     #[serde(deserialize_with = "or_default")]
     volumes: Vec<PodVolume>,
     affinity: Option<Affinity>,
@@ -36,6 +56,18 @@ struct Spec {
     node_selector: TextMap,
     #[serde(deserialize_with = "or_default")]
     tolerations: Vec<TolerationManifest>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Gate {
+    name: Text,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SchedulingGroup {
+    pod_group_name: Option<Text>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -130,6 +162,10 @@ struct Status {
     nominated_node_name: Option<Text>,
     #[serde(deserialize_with = "or_default")]
     conditions: Vec<Condition>,
+    #[serde(deserialize_with = "or_default")]
+    container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "or_default")]
+    init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -137,12 +173,18 @@ struct Status {
 struct Condition {
     r#type: Text,
     status: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    reason: Text,
     message: Text,
 }
 
 impl Condition {
     fn is_failed_scheduling(&self) -> bool {
         &*self.r#type == "PodScheduled" && self.status.eq_ignore_ascii_case("False")
+    }
+
+    fn is_infeasible_resize(&self) -> bool {
+        &*self.r#type == "PodResizePending" && &*self.reason == "Infeasible"
     }
 }
 
@@ -164,7 +206,9 @@ impl PodManifest {
             nominated: non_empty(status.nominated_node_name.as_ref()),
             failure: (status.conditions.iter().find(|it| it.is_failed_scheduling()))
                 .map(|condition| crate::text::abridge(&condition.message, MAX_MESSAGE).into()),
-            in_gang: GANG_LABELS.iter().any(|label| meta.labels.get(*label).is_some_and(|group| !group.is_empty())),
+            gang: self.gang(),
+            gated: !spec.scheduling_gates.is_empty(),
+            note: meta.annotation(HOLD_ANNOTATION).and_then(|text| HoldNote::parse(text)).map(Box::new),
         });
         Pod {
             key: key.clone(),
@@ -172,15 +216,45 @@ impl PodManifest {
             labels: meta.labels(),
             node,
             priority: spec.priority.map_or(0, |it| it.0),
+            priority_class: non_empty(spec.priority_class_name.as_ref()),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             runs_once: matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
+            controller: meta.controller(),
+            mark: self.mark().map(Box::new),
             scheduler: spec.scheduler_name.as_deref().unwrap_or("default-scheduler").into(),
+            requests: Shared::new(self.requests()),
             rules: if claims.is_empty() { Shared::default() } else { Shared::new(self.rules()) },
             claims,
             pending: pending.map(Box::new),
         }
+    }
+
+    fn gang(&self) -> Option<Name> {
+        let of_spec = self.spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref());
+        [of_spec].into_iter().chain(GANG_LABELS.map(|label| self.metadata.labels.get(label))).find_map(non_empty)
+    }
+
+    fn mark(&self) -> Option<Mark> {
+        let is_nominated = self.status.nominated_node_name.as_deref() == Some(NO_SUCH_NODE);
+        let mark = Mark { nominated_at: is_nominated.then(|| self.metadata.version()) };
+        (is_nominated || self.metadata.annotation(RETRY_ANNOTATION).is_some()).then_some(mark)
+    }
+
+    fn requests(&self) -> Requests {
+        let (spec, status) = (&self.spec, &self.status);
+        let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+        let sources = Sources {
+            containers: &spec.containers,
+            init_containers: &spec.init_containers,
+            statuses: statuses.map(|it| (&*it.name, it)).collect(),
+            pod_level: &spec.resources,
+            overhead: &spec.overhead,
+            host_network: spec.host_network.0,
+            resize_is_infeasible: status.conditions.iter().any(Condition::is_infeasible_resize),
+        };
+        sources.requests()
     }
 
     fn rules(&self) -> Rules {
@@ -265,6 +339,6 @@ impl Manifest for PodManifest {
 
     fn redact(&mut self) {
         self.spec.volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
-        self.status.conditions.retain(Condition::is_failed_scheduling);
+        self.status.conditions.retain(|it| it.is_failed_scheduling() || it.is_infeasible_resize());
     }
 }

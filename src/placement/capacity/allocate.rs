@@ -33,7 +33,7 @@ impl Capacity {
                 let pools = self.set_pools_of(Payer::Volume(id), PoolIds::new());
                 self.edit(&pools, |pool| pool.ledger.delete(Payer::Volume(id), now));
             }
-            Event::Started | Event::Pod(_) | Event::PodGone(..) | Event::Pinned(_) => {}
+            _ => {}
         }
     }
 

@@ -1,4 +1,4 @@
-use crate::placement::model::{Key, Record, Uid};
+use crate::placement::model::{HoldNote, Key, Name, Pod, Record, Requests, Uid};
 use crate::placement::reservations::ReservationId;
 
 #[derive(Clone, Debug)]
@@ -12,8 +12,24 @@ pub enum Effect {
     /// Write to a pod that a claim's change did not bring back.
     WakePod(Wake),
     /// A pod that filter never saw waits for the scheduler's own plugins, which newer releases wake for few events.
-    /// The end of a nomination is one, so set a nomination and clear it.
+    /// The end of a nomination is one, so nominate it to a node that does not exist.
     Renominate(Wake),
+    /// Take off a pod what one of those two has left. With a version, that includes the nomination.
+    Unmark(Wake),
+    /// Create a reservation pod and nominate it. Answer this and the next two with `State::reservation_pod_written`.
+    Reserve(Box<ReservationPod>),
+    /// Nominate a reservation pod again, and give it this note.
+    Renew(Key, Box<HoldNote>),
+    Release(Key, Uid, Box<HoldNote>),
+    /// Create a pod with these ports on a node that does not exist, and delete it. Every release of every scheduler
+    /// takes that for room that has become free.
+    Nudge(Requests),
+}
+
+impl Effect {
+    pub(super) fn nudge_for(pod: &Pod) -> Self {
+        Self::Nudge(Requests { ports: pod.requests.ports.clone(), ..Requests::default() })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -30,4 +46,15 @@ pub struct Wake {
     pub uid: Uid,
     /// Write only at this resource version, as the object may get its node at any moment.
     pub if_version: Option<u64>,
+}
+
+/// A pod that never runs. A scheduler counts it on the node that it is nominated to, as long as it names that scheduler.
+#[derive(Clone, Debug)]
+pub struct ReservationPod {
+    pub key: Key,
+    pub scheduler: Name,
+    pub requests: Requests,
+    pub priority: i32,
+    pub priority_class: Option<Name>,
+    pub note: HoldNote,
 }

@@ -1,9 +1,13 @@
 //! What Berth must do in the cluster now. The core decides; whoever carries an effect out has no choices left.
 
 mod effect;
+mod marks;
 mod records;
+mod reservation_pods;
 mod waiters;
 
-pub use effect::{Effect, RecordWrite, Wake};
+pub use effect::{Effect, RecordWrite, ReservationPod, Wake};
+pub use marks::Marks;
 pub use records::Records;
-pub use waiters::{REASON_PREFIX, Waiters};
+pub use reservation_pods::{Keeper, Outcome};
+pub use waiters::Waiters;

@@ -5,14 +5,12 @@ use std::ops::Bound;
 
 use super::effect::{Effect, Wake};
 use crate::placement::index::{ClaimEntry, ClassEntry, Event, Index, NodeId, NodeSet};
-use crate::placement::judge::{Facts, Inquiry, Opening, Refusal, VictimUids};
+use crate::placement::judge::{Facts, Filtered, Inquiry, Opening, Refusal, VictimUids};
 use crate::placement::model::durations::{
     BETWEEN_CLAIM_WAKES, BETWEEN_POD_WAKES, BETWEEN_REVIEWS, CLAIM_WAKE_DELAY, POD_WAKE_DELAY, UNSEEN_POD,
 };
 use crate::placement::model::{Key, Pod, Time};
 
-/// Marks Berth's reasons among the scheduler's.
-pub const REASON_PREFIX: &str = "berth: ";
 /// What the scheduler says when the extenders have dropped all of its candidates.
 const NO_CANDIDATE: &str = "no candidate node for preemption";
 const MAX_WAITERS: usize = 20_000;
@@ -23,6 +21,7 @@ enum Progress {
     Freed(Time),
     Waking,
     Woken(Time),
+    Renominated(Time),
     Done,
 }
 
@@ -101,11 +100,11 @@ impl Waiters {
         index: &Index,
         pod: &Pod,
         nodes: &[Option<NodeId>],
-        refusals: &[Option<Refusal>],
+        filtered @ Filtered { refusals, .. }: &Filtered,
         now: Time,
     ) {
         self.all.remove(&pod.key);
-        if !refusals.is_empty() && !refusals.contains(&None) {
+        if !filtered.passes_some() {
             let is_provisional = |refusal: &Option<Refusal>| refusal.is_some_and(Refusal::is_provisional);
             let provisional = nodes.iter().zip(refusals).filter_map(|(node, it)| node.filter(|_| is_provisional(it)));
             self.insert(Waiter {
@@ -158,7 +157,7 @@ impl Waiters {
         let done = match event {
             Event::Started => return self.adopt(index, now),
             Event::Pod(id) => index.pods().get(*id).filter(|pod| !pod.awaits_node()).map(|pod| (&pod.key, pod.uid)),
-            Event::PodGone(key, uid) => Some((key, *uid)),
+            Event::PodGone(pod) => Some((&pod.key, pod.uid)),
             _ => None,
         };
         if let Some((key, _)) = done.filter(|(key, uid)| self.all.get(key).is_some_and(|it| it.pod.uid == *uid)) {
@@ -172,8 +171,7 @@ impl Waiters {
         for (pod, message) in
             index.pods().values().filter(|pod| pod.awaits_node()).filter_map(|it| Some((it, it.failure()?)))
         {
-            let (refused_by_filter, refused_by_preempt) =
-                (message.contains(REASON_PREFIX), message.contains(NO_CANDIDATE));
+            let (refused_by_filter, refused_by_preempt) = (pod.was_refused_by_berth(), message.contains(NO_CANDIDATE));
             // The sources of some classes may not have been listed yet, so the scheduler's message counts too.
             if refused_by_filter
                 || index.claims_of(pod).filter_map(|it| index.class_of(&it.claim)).any(ClassEntry::concerns_berth)
@@ -195,6 +193,9 @@ impl Waiters {
         waiter.progress = match waiter.progress {
             Progress::Refused if waiter.is_freed(facts) => Progress::Freed(now),
             Progress::Freed(_) if !waiter.is_freed(facts) => Progress::Refused,
+            Progress::Freed(_) if facts.index.claims_of(&waiter.pod).next().is_none() => {
+                Progress::Woken(Time::LONG_AGO)
+            }
             same => same,
         };
         let exists = facts.index.pods().find(&key).is_some_and(|pod| pod.uid == waiter.pod.uid && pod.awaits_node());
@@ -232,13 +233,22 @@ impl Waiters {
     /// A pod that stays away gets a write of its own.
     pub fn wake_pod(&mut self, index: &Index, now: Time) -> Option<Effect> {
         let mut waiters = self.all.values_mut().take_while(|_| now >= self.next_pod_wake);
-        let waiter = waiters.find(|it| matches!(it.progress, Progress::Woken(at) if now >= at + POD_WAKE_DELAY))?;
-        (waiter.progress, self.next_pod_wake) = (Progress::Done, now + BETWEEN_POD_WAKES);
+        let waiter = waiters.find(
+            |it| matches!(it.progress, Progress::Woken(at) | Progress::Renominated(at) if now >= at + POD_WAKE_DELAY),
+        )?;
+        self.next_pod_wake = now + BETWEEN_POD_WAKES;
+        if let Progress::Renominated(_) = std::mem::replace(&mut waiter.progress, Progress::Done) {
+            // 1.32 ignores the end of a nomination too.
+            return index.policies().reservation_pods.namespace().map(|_| Effect::nudge_for(&waiter.pod));
+        }
         let pending = index.pods().find(&waiter.pod.key).and_then(|pod| pod.pending.as_ref());
         // A nomination from before the refusal is dead, but a newer one must stand.
         let unnominated =
             pending.filter(|it| it.nominated.as_ref().is_none_or(|node| waiter.pod.nominated() == Some(node)));
         let if_version = unnominated.filter(|_| waiter.refused_by_preempt).map(|it| it.version);
+        if if_version.is_some() {
+            waiter.progress = Progress::Renominated(now);
+        }
         let wake = Wake { object: waiter.pod.key.clone(), uid: waiter.pod.uid, if_version };
         waiter.was_refused.then(|| if if_version.is_some() { Effect::Renominate(wake) } else { Effect::WakePod(wake) })
     }

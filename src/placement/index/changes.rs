@@ -1,7 +1,7 @@
 use super::nodes::NodeId;
 use super::pools::PoolId;
 use super::storage::{ClaimId, VolumeId};
-use crate::placement::model::{Claim, Key, Pod, Time, Uid};
+use crate::placement::model::{Claim, Pod, Time};
 use crate::placement::store::Id;
 
 /// What the other parts must catch up with, in this order.
@@ -21,7 +21,10 @@ pub enum Event {
     /// A pool's figure may have changed.
     Pool(PoolId),
     Pod(Id<Pod>),
-    PodGone(Key, Uid),
+    /// A pod with claims has started to stop, has finished or has vanished, having had its node.
+    PodLeaving(Box<Pod>),
+    /// It no longer exists, or is bound and has no claims.
+    PodGone(Box<Pod>),
     Pinned(ClaimId),
     /// The provisioner takes a claim's node away when the driver has no room for it after all.
     Unpinned {

@@ -21,12 +21,14 @@ impl Index {
             self.start(now);
         } else if !self.started {
             // The start touches everything anyway.
-            (self.stale_nodes, self.stale_volumes, self.stale_claims) = Default::default();
+            (self.stale_nodes, self.stale_loads, self.stale_volumes, self.stale_claims) = Default::default();
         }
         let mut done = Changes::default();
         loop {
             if let Some(id) = self.stale_nodes.pop_first() {
                 done.moved += u64::from(self.link_pools(id));
+            } else if let Some(id) = self.stale_loads.pop_first() {
+                done.moved += u64::from(self.add_up_load(id).unwrap_or_default());
             } else if let Some(tag) = self.stale_sites.pop_first() {
                 self.stale_volumes.extend(self.volumes.tagged(tag).map(|(id, _)| id));
             } else if let Some(id) = self.stale_volumes.pop_first() {
@@ -49,6 +51,8 @@ impl Index {
         self.touch_slots(0..usize::MAX);
         self.events.push(Event::Started);
         self.events.extend(self.pods.iter().filter(|(_, it)| it.awaits_node()).map(|(id, _)| Event::Pod(id)));
+        let leaving = self.pods.values().filter(|it| it.terminating && it.takes_room());
+        self.events.extend(leaving.map(|it| Event::PodLeaving(Box::new(it.clone()))));
         // A PV does not say when it was resized, but its claim's record does.
         let resized_at = |entry: &VolumeEntry| {
             let claim = &self.claim_of(&entry.volume)?.1.claim;
@@ -66,6 +70,7 @@ impl Index {
         let limit = self.nodes.slots().max(self.claims.slots()).max(self.volumes.slots());
         for slot in slots.start..slots.end.min(limit) {
             self.stale_nodes.extend(self.nodes.id_at(slot));
+            self.stale_loads.extend(self.nodes.id_at(slot));
             self.stale_claims.extend(self.claims.id_at(slot));
             self.stale_volumes.extend(self.volumes.id_at(slot));
         }
@@ -148,6 +153,16 @@ impl Index {
         self.nodes.table.edit(id, |entry| (entry.pools, entry.choices, entry.reported) = (ids, choices, reported));
         self.touch_near(&labels);
         true
+    }
+
+    fn add_up_load(&mut self, id: NodeId) -> Option<bool> {
+        let entry = self.nodes.get(id)?;
+        let load = self.pods.residents_of(&entry.node.name).map(|it| it.requests).sum();
+        if entry.load == load {
+            Some(false)
+        } else {
+            self.nodes.table.edit(id, |entry| entry.load = load).map(|()| true)
+        }
     }
 
     fn locate_volume(&mut self, id: VolumeId) -> Option<bool> {

@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use derive_more::Deref;
 
 use super::pools::{PoolId, PoolIds};
-use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Site};
+use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Requests, Site};
 use crate::placement::store::{Entry, Id, IdSet, Table, Tag};
 
 static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".into());
@@ -14,6 +14,8 @@ pub type NodeSet = IdSet<NodeEntry>;
 
 pub struct NodeEntry {
     pub node: Node,
+    /// What its pods take together.
+    pub load: Requests,
     /// The pools whose site contains the node.
     pub pools: PoolIds,
     /// For each class that has any, those of them that a new volume may go to.
@@ -100,7 +102,8 @@ impl Nodes {
         let former = match (self.id(name), node) {
             (Some(id), Some(node)) => self.table.edit(id, |entry| std::mem::replace(&mut entry.node, node)),
             (None, Some(node)) => {
-                let id = self.table.insert(NodeEntry { node, pools: PoolIds::new(), choices: Vec::new(), reported: 0 });
+                let (load, pools) = (Requests::default(), PoolIds::new());
+                let id = self.table.insert(NodeEntry { node, load, pools, choices: Vec::new(), reported: 0 });
                 self.ids.insert((**name).into(), id);
                 None
             }

@@ -9,9 +9,10 @@ use super::pods::Pods;
 use super::pools::{PoolEntry, PoolIds};
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
+use crate::placement::model::durations::LEARNING_HOLDS;
 use crate::placement::model::{
-    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, NAMESPACE_NAME, Name, Node, Object, Pod,
-    Policies, PoolKey, Selector, Site, Time, Uid, Volume, kinds,
+    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, Controller, CsiDriver, Key, Kind, Labels, NAMESPACE_NAME, Name, Node,
+    Object, Pod, Policies, PoolKey, Selector, Site, Time, Uid, Volume, kinds,
 };
 use crate::placement::store::{Table, Tag};
 
@@ -32,6 +33,7 @@ pub struct Index {
     /// Nothing is derived until every essential kind has been listed once.
     pub(super) started: bool,
     pub(super) stale_nodes: BTreeSet<NodeId>,
+    pub(super) stale_loads: BTreeSet<NodeId>,
     /// Volumes with these tags may lie on a node that has changed.
     pub(super) stale_sites: BTreeSet<Tag>,
     pub(super) stale_volumes: BTreeSet<VolumeId>,
@@ -113,6 +115,16 @@ impl Index {
     pub fn drivers_that_check_capacity(&self) -> impl Iterator<Item = &Name> {
         let all = self.all_of(kinds::CSI_DRIVERS);
         all.filter(|(_, it)| matches!(it, Object::Driver(driver) if driver.checks_capacity)).map(|(key, _)| &key.name)
+    }
+
+    /// Whether the pod's StatefulSet is known to have shrunk below it, or to be gone.
+    pub fn is_scaled_away(&self, pod: &Pod, now: Time) -> bool {
+        let member = pod.key.name.rsplit_once('-').filter(|_| pod.controller == Controller::StatefulSet);
+        let Some((set, Ok(ordinal))) = member.map(|(set, ordinal)| (set, ordinal.parse())) else { return false };
+        match self.other(kinds::STATEFUL_SETS, &pod.key.sibling(&set.into())) {
+            Some(Object::StatefulSet(ordinals)) => !ordinals.contains(&ordinal),
+            _ => self.views.get(kinds::STATEFUL_SETS) != View::Absent && self.views.is_whole(kinds::STATEFUL_SETS, now),
+        }
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &(Kind, Key)> {
@@ -202,6 +214,12 @@ impl Index {
         let unknown = own.is_none() && !self.views.was_ever_whole(kinds::CAPACITIES);
         let capacities = (entry.evidence.has_capacity_objects || unknown).then_some(kinds::CAPACITIES);
         own.into_iter().chain(capacities).find(|kind| !self.views.is_fresh(kind, now))
+    }
+
+    /// A kind that a new process waits for, and without which it cannot tell what its predecessor held.
+    pub fn still_learning(&self, now: Time) -> Option<Kind> {
+        let inherits = self.policies.reservation_pods.namespace().is_some() && self.policies.hold_room();
+        (inherits && now < self.views.began() + LEARNING_HOLDS).then(|| self.views.stale_essential(now))?
     }
 
     /// The kinds that keep Berth from being ready.

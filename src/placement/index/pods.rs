@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use derive_more::Deref;
 
-use crate::placement::model::{Claim, Key, Labels, Name, Pod, Selector, Uid};
+use crate::placement::model::{Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Selector, Shared, Uid};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 /// Stands for a key without keeping its text. The seed is secret, so a collision cannot be arranged.
@@ -26,16 +26,45 @@ struct ClaimlessPod {
     uid: Uid,
     labels: Labels,
     node: Name,
+    requests: Shared<Requests>,
+    controller: Controller,
     terminating: bool,
     finished: bool,
 }
 
 impl ClaimlessPod {
     fn of(pod: &Pod) -> Option<Self> {
-        let &Pod { ref key, uid, ref labels, terminating, finished, .. } = pod;
-        let (node, namespace) = (pod.node.clone().filter(|_| pod.claims.is_empty())?, key.namespace.clone());
-        Some(Self { fingerprint: key.into(), namespace, uid, labels: labels.clone(), node, terminating, finished })
+        let &Pod { ref key, uid, controller, terminating, finished, .. } = pod;
+        Some(Self {
+            node: pod.node.clone().filter(|_| pod.claims.is_empty() && pod.mark.is_none())?,
+            fingerprint: key.into(),
+            namespace: key.namespace.clone(),
+            uid,
+            labels: pod.labels.clone(),
+            requests: pod.requests.clone(),
+            controller,
+            terminating,
+            finished,
+        })
     }
+
+    fn as_pod(&self, key: &Key) -> Pod {
+        let &Self { uid, controller, terminating, finished, .. } = self;
+        let (labels, node, requests) = (self.labels.clone(), Some(self.node.clone()), self.requests.clone());
+        Pod { uid, labels, node, requests, controller, terminating, finished, pending: None, ..Pod::new(key.clone()) }
+    }
+}
+
+/// What a pod is found by, besides its labels.
+#[derive(Hash)]
+enum Lookup<'a> {
+    Using(&'a Name, &'a Name),
+    TakingRoomOn(&'a Name),
+    NominatedTo(&'a Name),
+    QueuedFor(&'a Name),
+    InGang(&'a Name, &'a Name),
+    ReservingOn(&'a Name),
+    Marked,
 }
 
 impl Entry for ClaimlessPod {
@@ -43,6 +72,10 @@ impl Entry for ClaimlessPod {
 
     fn key(&self) -> Option<&Self::Key> {
         Some(&self.fingerprint)
+    }
+
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        (!self.finished).then(|| Tag::of(Lookup::TakingRoomOn(&self.node))).into_iter()
     }
 
     fn labels(&self) -> Option<(&Name, &Labels)> {
@@ -58,16 +91,33 @@ impl Entry for Pod {
     }
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        let claims = self.claims.iter().map(|claim| Tag::of((&self.key.namespace, &claim.name)));
-        claims.chain(self.nominated().map(Tag::of))
+        let own = [
+            self.node.as_ref().filter(|_| self.takes_room()).map(Lookup::TakingRoomOn),
+            self.nominated().map(Lookup::NominatedTo),
+            self.is_queued().then_some(Lookup::QueuedFor(&self.scheduler)),
+            self.gang().map(|gang| Lookup::InGang(&self.key.namespace, gang)),
+            self.note().map(|note| Lookup::ReservingOn(&note.node)),
+            self.mark.as_ref().map(|_| Lookup::Marked),
+        ];
+        let claims = self.claims.iter().map(|claim| Lookup::Using(&self.key.namespace, &claim.name));
+        claims.chain(own.into_iter().flatten()).map(Tag::of)
     }
 
     fn labels(&self) -> Option<(&Name, &Labels)> {
-        (self.node.is_some() && self.is_active()).then_some((&self.key.namespace, &self.labels))
+        self.is_running().then_some((&self.key.namespace, &self.labels))
     }
 }
 
-/// As a table, it has only the pods that have claims or no node.
+/// A pod that takes room on a node.
+pub struct Resident<'a> {
+    pub uid: Uid,
+    pub requests: &'a Requests,
+    pub controller: Controller,
+    /// Absent for most pods without claims.
+    pub pod: Option<&'a Pod>,
+}
+
+/// As a table, it has only the pods that have claims, a mark or no node.
 #[derive(Default, Deref)]
 pub struct Pods {
     #[deref]
@@ -78,16 +128,54 @@ pub struct Pods {
 impl Pods {
     /// Any pod, with as much as is known of it.
     pub fn any(&self, key: &Key) -> Option<Cow<'_, Pod>> {
-        self.find(key).map(Cow::Borrowed).or_else(|| {
-            let &ClaimlessPod { uid, ref labels, ref node, terminating, finished, .. } =
-                self.claimless.find(&key.into())?;
-            let (labels, node) = (labels.clone(), Some(node.clone()));
-            Some(Cow::Owned(Pod { uid, labels, node, terminating, finished, pending: None, ..Pod::new(key.clone()) }))
-        })
+        self.find(key).map(Cow::Borrowed).or_else(|| Some(Cow::Owned(self.claimless.find(&key.into())?.as_pod(key))))
+    }
+
+    fn by<'a>(&'a self, lookup: Lookup<'_>) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.tagged(Tag::of(lookup)).map(|(_, pod)| pod)
     }
 
     pub fn users_of<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = &'a Pod> {
-        self.tagged(Tag::of((&claim.namespace, &claim.name))).map(|(_, pod)| pod).filter(|pod| pod.uses(claim))
+        self.by(Lookup::Using(&claim.namespace, &claim.name)).filter(|pod| pod.uses(claim))
+    }
+
+    pub fn queued_for(&self, scheduler: &Name) -> impl Iterator<Item = &Pod> {
+        self.by(Lookup::QueuedFor(scheduler)).filter(move |pod| pod.is_queued() && pod.scheduler == *scheduler)
+    }
+
+    /// The other members of its gang that have no node.
+    pub fn gang_of(&self, pod: &Pod) -> impl Iterator<Item = &Pod> {
+        let near = pod.gang().into_iter().flat_map(|gang| self.by(Lookup::InGang(&pod.key.namespace, gang)));
+        near.filter(|other| other.is_in_gang_with(pod) && other.awaits_node())
+    }
+
+    pub fn reserving_on(&self, node: &Name) -> impl Iterator<Item = (&Pod, &HoldNote)> {
+        let near = self.by(Lookup::ReservingOn(node)).filter_map(|pod| Some((pod, pod.note()?)));
+        near.filter(move |(_, note)| note.node == *node)
+    }
+
+    pub fn marked(&self) -> impl Iterator<Item = &Pod> {
+        self.by(Lookup::Marked).filter(|pod| pod.mark.is_some())
+    }
+
+    pub fn residents_of(&self, node: &Name) -> impl Iterator<Item = Resident<'_>> {
+        let whole =
+            self.by(Lookup::TakingRoomOn(node)).filter(move |it| it.takes_room() && it.node.as_ref() == Some(node));
+        let claimless = self.claimless.tagged(Tag::of(Lookup::TakingRoomOn(node)));
+        let claimless = claimless.filter(move |(_, it)| !it.finished && it.node == *node);
+        whole
+            .map(|it| Resident { uid: it.uid, requests: &it.requests, controller: it.controller, pod: Some(it) })
+            .chain(claimless.map(|(_, it)| Resident {
+                uid: it.uid,
+                requests: &it.requests,
+                controller: it.controller,
+                pod: None,
+            }))
+    }
+
+    /// A superset of the pods that are nominated to the node.
+    pub(super) fn near_nomination(&self, node: &Name) -> impl Iterator<Item = Id<Pod>> {
+        self.tagged(Tag::of(Lookup::NominatedTo(node))).map(|(id, _)| id)
     }
 
     /// `None` if the claim has no owner, or that pod is gone.
@@ -108,7 +196,7 @@ impl Pods {
             .map_or_else(|| self.find(&pod.key) == Some(pod), |it| self.claimless.find(&it.fingerprint) == Some(&it))
     }
 
-    /// Returns the pod's id, unless it is bound and has no claims. One of its name must have been taken out.
+    /// Returns the pod's id, unless it is kept as a claimless one. One of its name must have been taken out.
     pub(super) fn insert(&mut self, pod: Pod) -> Option<Id<Pod>> {
         if let Some(claimless) = ClaimlessPod::of(&pod) {
             self.claimless.insert(claimless);
@@ -129,9 +217,9 @@ impl Pods {
         Some(pod)
     }
 
-    /// Removes the pods without claims that fail the test, and returns their UIDs.
-    pub(super) fn retain_claimless(&mut self, test: impl Fn(Fingerprint) -> bool) -> Vec<Uid> {
+    /// Removes the pods without claims that fail the test, and returns their UIDs and nodes.
+    pub(super) fn retain_claimless(&mut self, test: impl Fn(Fingerprint) -> bool) -> Vec<(Uid, Name)> {
         let gone = Vec::from_iter(self.claimless.iter().filter(|(_, pod)| !test(pod.fingerprint)).map(|(id, _)| id));
-        gone.into_iter().filter_map(|id| Some(self.claimless.remove(id)?.uid)).collect()
+        gone.into_iter().filter_map(|id| self.claimless.remove(id)).map(|pod| (pod.uid, pod.node)).collect()
     }
 }

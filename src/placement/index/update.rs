@@ -40,7 +40,9 @@ impl Index {
             Object::Claim(claim) => self.put_claim(claim, now),
             Object::Volume(volume) => self.put_volume(volume, now),
             Object::Reports(reports) => self.set_reports(kind, &key, reports),
-            Object::Namespace(_) | Object::Lineage(_) | Object::Driver(_) => self.set_other(kind, key, Some(object)),
+            Object::Namespace(_) | Object::Lineage(_) | Object::Driver(_) | Object::StatefulSet(_) => {
+                self.set_other(kind, key, Some(object))
+            }
             // Its last good version stands, except for figures: an old one could pass for free space.
             Object::Unreadable { pinned } => {
                 self.set_reports(kind, &key, Vec::new());
@@ -84,7 +86,10 @@ impl Index {
         match kind {
             kinds::CLAIMS => self.outdated = Outdated::default(),
             kinds::PODS => {
-                self.pods.retain_claimless(is_listed).into_iter().for_each(|uid| self.touch_claims(Tag::of(uid)))
+                for (uid, node) in self.pods.retain_claimless(is_listed) {
+                    self.touch_claims(Tag::of(uid));
+                    self.stale_loads.extend(self.nodes.id(&node));
+                }
             }
             _ => {}
         }
@@ -137,7 +142,8 @@ impl Index {
         let old = self.nodes.set(name, node);
         if old != new {
             self.stale_nodes.extend(self.nodes.id(name));
-            self.events.extend(self.pods.tagged(Tag::of(name)).map(|(id, _)| Event::Pod(id)));
+            self.stale_loads.extend(self.nodes.id(name));
+            self.events.extend(self.pods.near_nomination(name).map(Event::Pod));
             [&old, &new].into_iter().for_each(|labels| self.touch_near(labels));
             // One node's labels can change what a key says of every volume that has it.
             for key in self.nodes.relabel(&old, &new) {
@@ -189,7 +195,10 @@ impl Index {
         }
     }
 
-    fn set_pod(&mut self, key: &Key, pod: Option<Pod>) {
+    fn set_pod(&mut self, key: &Key, mut pod: Option<Pod>) {
+        if let Some(pending) = pod.as_mut().and_then(|pod| pod.pending.as_mut()) {
+            pending.note.take_if(|_| !self.policies.reservation_pods.are_believed_in(&key.namespace));
+        }
         if pod.as_ref().is_some_and(|pod| self.pods.has(pod)) {
             return;
         }
@@ -197,11 +206,20 @@ impl Index {
         for version in old.iter().chain(&pod) {
             self.touch_claims(Tag::of(version.uid));
             self.stale_claims.extend(version.claim_keys().filter_map(|key| self.claims.id(&key)));
+            self.stale_loads.extend(version.node.as_ref().and_then(|node| self.nodes.id(node)));
         }
         let uid = pod.as_ref().map(|pod| pod.uid);
+        let was_running = old.as_ref().filter(|old| old.is_running());
+        let vanished = was_running.filter(|old| Some(old.uid) != uid);
+        let has_stopped = |new: &&Pod| {
+            (new.terminating && new.takes_room()) || (new.finished && was_running.is_some_and(|old| old.uid == new.uid))
+        };
+        let leaving = vanished.into_iter().chain(pod.iter().filter(has_stopped));
+        let leaving = leaving.filter(|it| self.started && !it.claims.is_empty());
+        self.events.extend(leaving.map(|it| Event::PodLeaving(Box::new(it.clone()))));
         let id = pod.and_then(|pod| self.pods.insert(pod));
         let gone = old.filter(|old| Some(old.uid) != uid || (id.is_none() && old.node.is_none()));
-        self.events.extend(gone.map(|old| Event::PodGone(old.key, old.uid)));
+        self.events.extend(gone.map(|old| Event::PodGone(Box::new(old))));
         self.events.extend(id.map(Event::Pod));
     }
 

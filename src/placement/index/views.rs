@@ -25,18 +25,22 @@ struct Watch {
 
 /// A kind that was never mentioned is absent.
 #[derive(Debug)]
-pub struct Views(BTreeMap<Kind, Watch>);
+pub struct Views {
+    by_kind: BTreeMap<Kind, Watch>,
+    began: Time,
+}
 
 impl Default for Views {
     fn default() -> Self {
         let entry = Watch { view: View::Unlisted, ever_whole: false, confirmed_at: Time::LONG_AGO };
-        Self(kinds::ESSENTIAL.into_iter().map(|kind| (kind, entry)).collect())
+        Self { by_kind: kinds::ESSENTIAL.into_iter().map(|kind| (kind, entry)).collect(), began: Time::NEVER }
     }
 }
 
 impl Views {
     pub(super) fn set(&mut self, kind: Kind, view: View, now: Time) {
-        let entry = self.0.entry(kind).or_insert(Watch { view, ever_whole: false, confirmed_at: now });
+        self.began = self.began.min(now);
+        let entry = self.by_kind.entry(kind).or_insert(Watch { view, ever_whole: false, confirmed_at: now });
         entry.view = view;
         if !matches!(view, View::Unlisted | View::Stale) {
             entry.ever_whole = true;
@@ -47,7 +51,7 @@ impl Views {
     }
 
     pub fn get(&self, kind: Kind) -> View {
-        self.0.get(kind).map_or(View::Absent, |entry| entry.view)
+        self.by_kind.get(kind).map_or(View::Absent, |entry| entry.view)
     }
 
     pub fn is_fresh(&self, kind: Kind, now: Time) -> bool {
@@ -70,12 +74,17 @@ impl Views {
         kinds::ESSENTIAL.iter().all(|kind| self.is_whole(kind, now))
     }
 
+    /// When this process first asked for any kind.
+    pub fn began(&self) -> Time {
+        self.began
+    }
+
     pub fn was_ever_whole(&self, kind: Kind) -> bool {
-        self.0.get(kind).is_none_or(|entry| entry.ever_whole)
+        self.by_kind.get(kind).is_none_or(|entry| entry.ever_whole)
     }
 
     /// Each kind, with the time at which it was last known to be right.
     pub fn iter(&self) -> impl Iterator<Item = (Kind, Time)> {
-        self.0.iter().map(|(kind, entry)| (*kind, entry.confirmed_at))
+        self.by_kind.iter().map(|(kind, entry)| (*kind, entry.confirmed_at))
     }
 }

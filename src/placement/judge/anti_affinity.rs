@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::neighbours::{Domains, Neighbours};
 use crate::placement::index::Index;
-use crate::placement::model::{Labels, Name, Pod, Term};
+use crate::placement::model::{Labels, Name, Node, Pod, Term};
 use crate::placement::reservations::{Phase, Reservation};
 
 impl<'a> Neighbours<'a> {
@@ -19,6 +19,15 @@ impl<'a> Neighbours<'a> {
             }
         }
         bars
+    }
+
+    /// Whether a running pod that is tied to its own node keeps the pod from this one.
+    pub fn bar_for_good(&self, pod: &'a Pod, node: &Node) -> bool {
+        self.conflicts(pod, |term| term.weight.is_none()).any(|(other, Term { topology_key: key, .. })| {
+            let domain = self.node_of(other).and_then(|theirs| theirs.labels.get(key));
+            let is_near = domain.is_some() && domain == node.labels.get(key);
+            is_near && matches!(other.phase, Phase::Bound(_)) && other.binds(pod, self.facts.now)
+        })
     }
 
     /// Adds the weights of preferred terms, and of required ones that no longer bind. Bound pods are left to the scheduler.

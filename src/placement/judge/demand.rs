@@ -72,6 +72,8 @@ pub enum Doubt {
     UnseenOrigin(Name),
     #[display("too many offers are open")]
     TooManyOffers,
+    #[display("a member of its gang has yielded its space to a more important pod")]
+    GangDisplaced,
 }
 
 impl<'a> Demand<'a> {

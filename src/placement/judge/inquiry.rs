@@ -4,10 +4,12 @@ use itertools::Itertools;
 
 use super::demand::{Demand, Doubt, Tie};
 use super::facts::Facts;
+use super::gang::has_displaced_member;
 use super::holds::{Holds, Outlook};
 use super::neighbours::{Domains, Neighbours};
 use super::promises::Promises;
 use super::refusal::Refusal;
+use super::room::RoomCheck;
 use super::scores::first_best;
 use super::space::{Space, Takes, add_takes};
 use super::spread::SpreadCheck;
@@ -17,7 +19,7 @@ use crate::placement::reservations::{Offer, Phase, Reservation};
 use crate::quantity::human;
 
 pub enum Opening<'a> {
-    /// The pod has no local claim, and passes everywhere.
+    /// The pod has no local claim, and no hold is in its way, so it passes everywhere.
     NotLocal,
     Undecided(Doubt),
     Ready(Box<Inquiry<'a>>),
@@ -25,10 +27,12 @@ pub enum Opening<'a> {
 
 pub struct Inquiry<'a> {
     pub space: Space<'a>,
+    pub room: RoomCheck<'a>,
     pub ties: Vec<Tie>,
     pub(super) facts: Facts<'a>,
     pub(super) pod: &'a Pod,
-    pub(super) at_home: bool,
+    /// Its volumes have their node, or it has no local one, so no stand-in bars it.
+    pub(super) is_past_rules: bool,
     pub(super) spreads: Vec<SpreadCheck<'a>>,
     bars: Domains<&'a Reservation>,
     barred: NodeSet,
@@ -36,31 +40,51 @@ pub struct Inquiry<'a> {
 
 impl<'a> Inquiry<'a> {
     pub fn open(facts: Facts<'a>, pod: &'a Pod) -> Opening<'a> {
-        Self::prepare(facts, pod, false, &[])
+        match has_displaced_member(facts, pod) {
+            true => Opening::Undecided(Doubt::GangDisplaced),
+            false => Self::after(facts, pod, &[]),
+        }
     }
 
-    /// Asks as if all of the pod's local volumes had yet to be made, and the supposed placements had happened.
+    /// Asks as if the supposed placements had happened.
+    pub(super) fn after(facts: Facts<'a>, pod: &'a Pod, supposed: &'a [Reservation]) -> Opening<'a> {
+        Self::prepare(facts, pod, false, supposed)
+    }
+
+    /// The same about disks alone, and as if all of the pod's local volumes had yet to be made.
     pub fn afresh(facts: Facts<'a>, pod: &'a Pod, supposed: &'a [Reservation]) -> Opening<'a> {
         Self::prepare(facts, pod, true, supposed)
     }
 
     fn prepare(facts: Facts<'a>, pod: &'a Pod, afresh: bool, supposed: &'a [Reservation]) -> Opening<'a> {
         let Demand { needs, ties, at_home } = match Demand::of(facts, pod, afresh) {
-            Ok(demand) if demand.needs.is_empty() && demand.ties.is_empty() => return Opening::NotLocal,
             Ok(demand) => demand,
             Err(doubt) => return Opening::Undecided(doubt),
         };
+        let room = if afresh { RoomCheck::waived(facts, pod) } else { RoomCheck::new(facts, pod) };
+        let is_local = !needs.is_empty() || !ties.is_empty();
+        match facts.index.still_learning(facts.now) {
+            Some(kind) if !is_local => return Opening::Undecided(Doubt::Stale(kind)),
+            _ if !is_local && room.passes_everywhere() => return Opening::NotLocal,
+            _ => {}
+        }
+        let is_past_rules = at_home || !is_local;
         let mut promises =
             if needs.is_empty() { Promises::default() } else { Promises::against(facts, pod, at_home, true) };
         let holds = supposed.iter().filter_map(Reservation::offer).flat_map(|offer| &offer.holds);
         promises.add(Outlook::WithoutNominations, holds.cloned(), pod);
         let neighbours = Neighbours { facts, settled: promises.settled.into_iter().chain(supposed).collect() };
         let (bars, spreads) =
-            if at_home { Default::default() } else { (neighbours.bars(pod), neighbours.spread_checks(pod)) };
+            if is_past_rules { Default::default() } else { (neighbours.bars(pod), neighbours.spread_checks(pod)) };
         let nodes = facts.index.nodes();
         let barred = nodes.set_of(Domains::labels(&bars).flat_map(|(key, value)| nodes.labelled(key, value)));
         let space = Space::new(facts, needs, Holds::new(promises.holds));
-        Opening::Ready(Box::new(Self { space, ties, facts, pod, at_home, spreads, bars, barred }))
+        Opening::Ready(Box::new(Self { space, room, ties, facts, pod, is_past_rules, spreads, bars, barred }))
+    }
+
+    /// False for a pod that is judged only because room is held somewhere.
+    pub fn is_local(&self) -> bool {
+        !self.space.needs.is_empty() || !self.ties.is_empty()
     }
 
     pub fn judge(&self, node: NodeId) -> Result<(), Refusal> {
@@ -82,7 +106,10 @@ impl<'a> Inquiry<'a> {
         if let Some(check) = self.spreads.iter().find(|check| !check.allows(&entry.node, victims)) {
             return Err(Refusal::Spread(check.position));
         }
-        self.space.judge((id, entry), victims, takes)
+        match (self.space.judge((id, entry), victims, takes), self.room.judge(id, victims)) {
+            (Err(refusal), Err(Refusal::RoomHeld)) if refusal.is_provisional() => Err(Refusal::RoomHeld),
+            (by_space, by_room) => by_space.and(by_room),
+        }
     }
 
     /// The topology key of the rule that keeps the pod from a node, and a neighbour that is the cause.
@@ -158,6 +185,10 @@ impl<'a> Inquiry<'a> {
             Refusal::Reserved => format!("the space for {} is kept for a nominated pod", wanted()),
             Refusal::Offered { .. } => format!("the space for {} is on offer to another pod", wanted()),
             Refusal::Freeing => format!("the space for {} is still being freed", wanted()),
+            Refusal::RoomHeld => {
+                "the CPU, memory or ports that it needs are held for a pod whose volume is here".into()
+            }
+            Refusal::RoomOffered => "the room that is not held here is on offer to another pod".into(),
             Refusal::AntiAffinity => "pod anti-affinity with a pod whose volume is here".into(),
             Refusal::Spread(position) => {
                 let key = self.pod.rules.spread.get(position).map_or("", |spread| &spread.topology_key);

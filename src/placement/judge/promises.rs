@@ -17,7 +17,8 @@ pub(super) struct Promises<'a> {
 }
 
 impl<'a> Promises<'a> {
-    /// `wide` includes offers that span several nodes. They weigh on all alike, so scores leave them out.
+    /// `wide` includes offers that span several nodes. They weigh on all alike, so scores leave them out. Scores
+    /// do count a gang that would yield, so that it has to only where nothing else fits.
     pub fn against(facts: Facts<'a>, pod: &Pod, at_home: bool, wide: bool) -> Self {
         let (mut promises, index) = (Self::default(), facts.index);
         let mut others = Vec::from_iter(facts.reservations.in_flight().map(|(_, it)| it));
@@ -30,6 +31,9 @@ impl<'a> Promises<'a> {
         for other in others {
             let earlier = counted.entry(other.pod.uid).or_default();
             if let Some(offer) = other.offer() {
+                if wide && offer.is_idle() && other.pod.priority < pod.priority {
+                    continue;
+                }
                 let gone =
                     if other.is_closing(facts.now) { Outlook::AfterClosingOffers } else { Outlook::AfterAllOffers };
                 promises.add(gone, offer.holds.iter().filter(|_| wide || offer.nodes.count() == 1).cloned(), pod);
@@ -67,7 +71,7 @@ impl<'a> Promises<'a> {
 }
 
 /// What a pod needs on a node, unless it has no hope of fitting there.
-fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicting: bool) -> Option<Vec<Hold>> {
+pub(super) fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicting: bool) -> Option<Vec<Hold>> {
     let needs = Demand::of(facts, pod, false).ok().filter(|demand| !demand.needs.is_empty())?.needs;
     let (space, entry) = (Space::new(facts, needs, Holds::default()), facts.index.nodes().get(node)?);
     let allocations = facts.capacity.pools(&entry.pools).flat_map(|(_, pool)| &pool.allocations);

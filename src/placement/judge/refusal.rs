@@ -15,6 +15,10 @@ pub enum Refusal {
         closing: bool,
     },
     Freeing,
+    /// The CPU, memory or ports that the pod needs are held for another.
+    RoomHeld,
+    /// They would do beside the holds, unless a pod that has just been let through takes them.
+    RoomOffered,
     AntiAffinity,
     Spread(usize),
     /// A pod that the rules concern has been let through, and where it went is not known yet.
@@ -26,7 +30,7 @@ pub enum Refusal {
 impl Refusal {
     /// Whether it will turn into a pass or a firm refusal by itself.
     pub fn is_provisional(self) -> bool {
-        matches!(self, Self::Undecided | Self::Offered { .. } | Self::Freeing | Self::Unlocated)
+        matches!(self, Self::Undecided | Self::Offered { .. } | Self::Freeing | Self::RoomOffered | Self::Unlocated)
     }
 
     pub fn code(self) -> &'static str {
@@ -40,8 +44,9 @@ impl Refusal {
             Self::NoSlots => "volume-limit",
             Self::NoSpace => "no-space",
             Self::Reserved => "reserved",
-            Self::Offered { .. } | Self::Unlocated => "on-offer",
+            Self::Offered { .. } | Self::RoomOffered | Self::Unlocated => "on-offer",
             Self::Freeing => "being-freed",
+            Self::RoomHeld => "room-held",
             Self::AntiAffinity => "anti-affinity",
             Self::Spread(_) => "spread",
             Self::NotChosen => "gang",

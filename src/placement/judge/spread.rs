@@ -31,6 +31,12 @@ impl Crowd<'_> {
         };
         (staying + self.unbound.len()) as i64
     }
+
+    /// A nominated pod may yet go elsewhere, so it must not make room in the other domains.
+    fn count_for_certain(&self) -> i64 {
+        let is_nominated = |it: &&&Reservation| matches!(it.phase, Phase::Nominated(_) | Phase::AwaitingSpace(_));
+        self.count(&[]) - self.unbound.iter().filter(is_nominated).count() as i64
+    }
 }
 
 impl<'a> SpreadCheck<'a> {
@@ -86,7 +92,7 @@ impl<'a> Neighbours<'a> {
         let all_have_some =
             index.nodes().values().filter_map(|it| domain_of(&it.node)).all(|it| domains.contains_key(it));
         let has_floor = all_have_some && domains.len() >= constraint.min_domains;
-        let least = domains.values().map(|it| it.count(&[])).min().filter(|_| has_floor);
+        let least = domains.values().map(Crowd::count_for_certain).min().filter(|_| has_floor);
         let knows_more = unbound.iter().any(|other| {
             let offered_at = if let Phase::Unbound(_, at) = other.phase { at } else { other.offer().map(|it| it.made) };
             offered_at.is_none_or(|at| now >= at + SCHEDULER_MEMORY)

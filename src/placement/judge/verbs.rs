@@ -8,10 +8,11 @@ use smallvec::SmallVec;
 use super::anti_affinity::repelling_keys;
 use super::demand::Doubt;
 use super::facts::Facts;
+use super::gang::node_for_member;
 use super::inquiry::{Inquiry, Opening};
 use super::node_order::in_memory_order;
 use super::refusal::Refusal;
-use super::scores::{first_best, scores};
+use super::room::scheduler_is_ahead;
 use super::space::Takes;
 use super::spread::spread_counts;
 use crate::placement::index::NodeId;
@@ -33,7 +34,7 @@ impl Request<'_> {
     }
 
     fn awaits_news(&self, doubt: &Doubt, now: Time) -> bool {
-        !matches!(doubt, Doubt::Stale(_)) && self.may_wait(MAX_WAIT_FOR_WATCH, now)
+        !matches!(doubt, Doubt::Stale(_) | Doubt::GangDisplaced) && self.may_wait(MAX_WAIT_FOR_WATCH, now)
     }
 }
 
@@ -42,6 +43,16 @@ pub struct Filtered {
     /// In the order of the request. Empty if the pod is none of Berth's business.
     pub refusals: Vec<Option<Refusal>>,
     pub reasons: BTreeMap<Refusal, String>,
+}
+
+impl Filtered {
+    pub fn passes(&self, position: usize) -> bool {
+        self.refusals.get(position).is_none_or(Option::is_none)
+    }
+
+    pub fn passes_some(&self) -> bool {
+        self.refusals.is_empty() || self.refusals.contains(&None)
+    }
 }
 
 pub type VictimUids = SmallVec<[Uid; 2]>;
@@ -61,6 +72,11 @@ pub fn filter<'a>(
     request: Request<'_>,
     nodes: impl Fn() -> &'a [Option<NodeId>],
 ) -> Result<(Filtered, Option<Box<Offer>>), Wait> {
+    let holds_room = facts.index.policies().hold_room();
+    if holds_room && request.may_wait(MAX_WAIT_FOR_WATCH, facts.now) && scheduler_is_ahead(facts, request.pod, nodes())
+    {
+        return Err(Wait::default());
+    }
     let doubt = match Inquiry::open(facts, request.pod) {
         Opening::NotLocal => return Ok(Default::default()),
         Opening::Ready(inquiry) if facts.reservations.is_full() && !inquiry.space.needs.is_empty() => {
@@ -103,11 +119,13 @@ pub fn preempt(
     };
     let (mut offer, mut takes) = (inquiry.empty_offer(), Takes::new());
     let mut defers = provisional.any(|id| inquiry.judge(id).err().is_none_or(Refusal::is_provisional));
-    let mut useful = vec![false; candidates.len()];
+    let mut useful = Vec::from_iter(candidates.iter().map(|it| !inquiry.is_local() && !it.victims.is_empty()));
     for (position, id) in in_memory_order(nodes) {
         let Some((candidate, useful)) = candidates.get(position).zip(useful.get_mut(position)) else { continue };
-        match inquiry.offer(&mut offer, id, &candidate.victims, &mut takes) {
-            Ok(()) => *useful = true,
+        let verdict = inquiry.offer(&mut offer, id, &candidate.victims, &mut takes);
+        *useful = verdict.is_ok();
+        match verdict {
+            Ok(()) => {}
             Err(Refusal::Offered { closing: true }) if request.may_wait(MAX_WAIT, facts.now) => {
                 return Err(Wait::default());
             }
@@ -126,7 +144,7 @@ impl Inquiry<'_> {
             return Err(Wait(unread.into_iter().map(|(id, _)| id).collect()));
         }
         let (mut offer, mut takes) = (self.empty_offer(), Takes::new());
-        let mut refusals = vec![Some(Refusal::UnknownNode); nodes.len()];
+        let mut refusals = vec![self.is_local().then_some(Refusal::UnknownNode); nodes.len()];
         for (position, id) in in_memory_order(nodes) {
             let verdict = match unread.iter().any(|(_, other)| other.nodes.contains(id)) {
                 true => self.judge(id).and(Err(Refusal::Unlocated)),
@@ -139,10 +157,9 @@ impl Inquiry<'_> {
                 *refusal = verdict.err();
             }
         }
-        if self.pod.is_in_gang() && offer.holds_something() {
-            let passed = Vec::from_iter(self.facts.index.nodes().members(&offer.nodes).map(Some));
-            let scores = scores(self.facts, self.pod, &passed).unwrap_or_default();
-            let best = first_best(passed.into_iter().flatten().zip(scores));
+        if self.pod.gang().is_some() && offer.holds_something() {
+            let passed = Vec::from_iter(self.facts.index.nodes().members(&offer.nodes));
+            let best = node_for_member(self.facts, self.pod, &passed);
             let others = refusals.iter_mut().zip(nodes).filter(|(refusal, node)| refusal.is_none() && **node != best);
             others.for_each(|(refusal, _)| *refusal = Some(Refusal::NotChosen));
             offer = best.map_or_else(|| self.empty_offer(), |best| self.offer_of(best));
@@ -158,7 +175,7 @@ impl Inquiry<'_> {
     ///
     /// The scheduler applies the rules to pods that it has just placed, but not after it has restarted or given up on them.
     fn unlocated_offers(&self, request: Request<'_>, nodes: &[Option<NodeId>]) -> (Vec<(ReservationId, &Offer)>, bool) {
-        if self.at_home || request.dry_run {
+        if self.is_past_rules || request.dry_run {
             return (Vec::new(), false);
         }
         let (Facts { index, reservations, now, .. }, pod, asked) = (self.facts, self.pod, request.arrived);

@@ -44,6 +44,25 @@ pub const REREAD: Duration = seconds(2);
 pub const SCHEDULER_MEMORY: Duration = millis(250);
 /// The default of `absentPodHold`: enough for a node's reboot.
 pub const ABSENT_POD_HOLD: Duration = seconds(15 * 60);
+/// The default of `roomHold`: enough for a controller to replace a pod. The room lies idle meanwhile.
+pub const ROOM_HOLD: Duration = seconds(5 * 60);
+/// The scheduler's longest wait for a pod's volumes.
+pub const PROVISIONING: Duration = seconds(10 * 60);
+/// How long a new Berth keeps all pods waiting until it knows what is held. The largest clusters take 13 s to read.
+pub const LEARNING_HOLDS: Duration = seconds(30);
+
+// Reservation pods
+
+/// A scheduler that has restarted counts a reservation pod only once that is updated.
+pub const RENEWAL: Duration = seconds(10);
+/// Between looks at a node with a hold, for what no event tells of.
+pub const BETWEEN_HOLD_REVIEWS: Duration = seconds(1);
+/// For the watch to show a write, before it is made again.
+pub const UNTIL_SEEN: Duration = seconds(1);
+/// A quota or a policy that has refused a reservation pod is not asked again sooner.
+pub const AFTER_REFUSED_HOLD: Duration = seconds(15);
+/// A scheduler that noticed the end of a reservation pod has placed the pods that it kept out by then.
+pub const UNTIL_NUDGE: Duration = seconds(2);
 
 // Pools
 

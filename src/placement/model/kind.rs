@@ -10,6 +10,7 @@ pub mod kinds {
     pub const PODS: Kind = "pods";
     pub const CLAIMS: Kind = "persistentvolumeclaims";
     pub const VOLUMES: Kind = "persistentvolumes";
+    pub const STATEFUL_SETS: Kind = "statefulsets";
     pub const CSI_DRIVERS: Kind = "csidrivers";
     pub const CAPACITIES: Kind = "csistoragecapacities";
     pub const SNAPSHOTS: Kind = "volumesnapshots";

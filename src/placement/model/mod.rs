@@ -2,6 +2,7 @@
 
 mod capacity;
 pub mod durations;
+mod hold_note;
 mod kind;
 mod labels;
 mod names;
@@ -10,19 +11,22 @@ mod object;
 mod pod;
 mod policy;
 mod record;
+mod requests;
 mod rules;
 mod storage;
 mod time;
 
 pub use capacity::{Allocator, Bytes, CAPACITY_OBJECTS, Figure, Layout, PoolKey, Provisioning, Report, Role};
+pub use hold_note::{Former, HoldNote};
 pub use kind::{Kind, kinds};
 pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, Operator, Requirement, Selector, Site};
 pub use names::{Key, Map, Name, Set, Shared, Uid};
 pub use node::{Node, Taint};
 pub use object::Object;
-pub use pod::{ClaimUse, Pending, Pod};
-pub use policy::{Headroom, Policies, Policy, Ratio};
+pub use pod::{ClaimUse, Controller, Mark, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
+pub use policy::{Headroom, Policies, Policy, Ratio, ReservationPods};
 pub use record::{Cause, Record};
+pub use requests::{Amounts, CPU, HostPort, MEMORY, POD_COUNT, Requests};
 pub use rules::{Occupant, Rules, Spread, Term, Toleration};
 pub use storage::{Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Shape, Volume, VolumePhase};
 pub use time::Time;

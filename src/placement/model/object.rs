@@ -2,7 +2,7 @@ use super::capacity::Report;
 use super::labels::Labels;
 use super::names::{Name, Uid};
 use super::node::Node;
-use super::pod::Pod;
+use super::pod::{Ordinals, Pod};
 use super::storage::{Claim, Class, CsiDriver, Lineage, Volume};
 
 /// What is kept of one object of the API.
@@ -17,6 +17,7 @@ pub enum Object {
     Reports(Vec<Report>),
     Lineage(Lineage),
     Driver(CsiDriver),
+    StatefulSet(Ordinals),
     /// It could not be decoded. For a claim, `pinned` is its UID and selected node.
     Unreadable {
         pinned: Option<(Uid, Name)>,

@@ -1,5 +1,9 @@
+use serde::{Deserialize, Serialize};
+
+use super::hold_note::HoldNote;
 use super::labels::Labels;
 use super::names::{Key, Name, Shared, Uid};
+use super::requests::Requests;
 use super::rules::{Occupant, Rules};
 use super::storage::ClaimSpec;
 
@@ -10,13 +14,18 @@ pub struct Pod {
     pub labels: Labels,
     pub node: Option<Name>,
     pub priority: i32,
+    pub priority_class: Option<Name>,
     pub may_preempt: bool,
     pub terminating: bool,
     /// Succeeded or Failed.
     pub finished: bool,
     /// Its restart policy is not `Always`, as for a job. Any other pod finishes only by being stopped or evicted.
     pub runs_once: bool,
+    pub controller: Controller,
+    /// What a wake has left on it.
+    pub mark: Option<Box<Mark>>,
     pub scheduler: Name,
+    pub requests: Shared<Requests>,
     pub claims: Box<[ClaimUse]>,
     /// Empty for a pod without claims, whose rules are the scheduler's business.
     pub rules: Shared<Rules>,
@@ -31,8 +40,38 @@ pub struct Pending {
     pub nominated: Option<Name>,
     /// The message of the condition `PodScheduled=False`.
     pub failure: Option<Box<str>>,
-    pub in_gang: bool,
+    /// The name of its group of pods that start together.
+    pub gang: Option<Name>,
+    /// It has a scheduling gate, so no scheduler tries it.
+    pub gated: bool,
+    /// Present if it says that it is a reservation pod.
+    pub note: Option<Box<HoldNote>>,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Controller {
+    /// Its name is the set's, followed by its ordinal.
+    StatefulSet,
+    /// A DaemonSet or the kubelet, so it stays for as long as its node does.
+    Node,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// Marks Berth's reasons among the scheduler's.
+pub const REASON_PREFIX: &str = "berth: ";
+/// The node to which a wake nominates a pod for a moment.
+pub const NO_SUCH_NODE: &str = "berth-retry.invalid";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mark {
+    /// The pod's resource version, if it is nominated to [`NO_SUCH_NODE`]. Otherwise it has only an annotation.
+    pub nominated_at: Option<u64>,
+}
+
+/// The ordinals that a StatefulSet has pods for.
+pub type Ordinals = std::ops::Range<u64>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimUse {
@@ -50,11 +89,15 @@ impl Pod {
             labels: Labels::default(),
             node: None,
             priority: 0,
+            priority_class: None,
             may_preempt: false,
             terminating: false,
             finished: false,
             runs_once: false,
+            controller: Controller::Other,
+            mark: None,
             scheduler: Name::default(),
+            requests: Shared::default(),
             claims: Box::default(),
             rules: Shared::default(),
             pending: Some(Box::default()),
@@ -77,12 +120,51 @@ impl Pod {
         self.pending.as_ref()?.failure.as_deref()
     }
 
-    pub fn is_in_gang(&self) -> bool {
-        self.pending.as_ref().is_some_and(|pending| pending.in_gang)
+    /// As far as the scheduler's last message says.
+    pub fn was_refused_by_berth(&self) -> bool {
+        self.failure().is_some_and(|message| message.contains(REASON_PREFIX))
+    }
+
+    /// 0 for a bound pod, and for one without a resource version.
+    pub fn version(&self) -> u64 {
+        self.pending.as_ref().map_or(0, |pending| pending.version)
+    }
+
+    pub fn gang(&self) -> Option<&Name> {
+        self.pending.as_ref()?.gang.as_ref()
+    }
+
+    pub fn is_in_gang_with(&self, other: &Self) -> bool {
+        let is_neighbour = self.uid != other.uid && self.key.namespace == other.key.namespace;
+        is_neighbour && self.gang().is_some() && self.gang() == other.gang()
+    }
+
+    pub fn note(&self) -> Option<&HoldNote> {
+        self.pending.as_ref()?.note.as_deref()
+    }
+
+    /// Whether a scheduler should be trying to place it.
+    pub fn is_queued(&self) -> bool {
+        self.awaits_node() && self.pending.as_ref().is_none_or(|pending| !pending.gated)
+    }
+
+    /// Whether it has come to take the other's place. A job that shares a replica's claim, as a backup does, has not.
+    pub fn succeeds(&self, former: &Self) -> bool {
+        let is_alike = self.key.name == former.key.name || self.runs_once == former.runs_once;
+        self.uid != former.uid && is_alike && former.claim_keys().any(|claim| self.uses(&claim))
     }
 
     pub fn awaits_node(&self) -> bool {
         self.node.is_none() && self.is_active()
+    }
+
+    /// Whether the scheduler counts its requests against a node.
+    pub fn takes_room(&self) -> bool {
+        self.node.is_some() && !self.finished
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.node.is_some() && self.is_active()
     }
 
     pub fn is_active(&self) -> bool {

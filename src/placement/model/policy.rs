@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::durations::ABSENT_POD_HOLD;
+use super::durations::{ABSENT_POD_HOLD, ROOM_HOLD};
 use super::names::Name;
 
 /// The operator's settings for every class.
@@ -9,11 +9,42 @@ use super::names::Name;
 pub struct Policies {
     pub default: Policy,
     pub classes: BTreeMap<Name, Policy>,
+    pub reservation_pods: ReservationPods,
+}
+
+/// The pods by which room is held against other schedulers, and across a restart.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum ReservationPods {
+    #[default]
+    Ignored,
+    /// For a command, which decides nothing and so may believe those of any namespace.
+    Read,
+    Kept {
+        namespace: Name,
+        /// Those that do not call Berth.
+        schedulers: Vec<Name>,
+        /// The Role with which they are deleted.
+        owner: Option<Name>,
+    },
+}
+
+impl ReservationPods {
+    pub fn are_believed_in(&self, asked: &Name) -> bool {
+        self.namespace().map_or(*self == Self::Read, |own| own == asked)
+    }
+
+    pub fn namespace(&self) -> Option<&Name> {
+        if let Self::Kept { namespace, .. } = self { Some(namespace) } else { None }
+    }
 }
 
 impl Policies {
     pub fn of(&self, class: &Name) -> &Policy {
         self.classes.get(class).unwrap_or(&self.default)
+    }
+
+    pub fn hold_room(&self) -> bool {
+        self.classes.values().chain([&self.default]).any(|policy| !policy.room_hold.is_zero())
     }
 }
 
@@ -28,6 +59,7 @@ pub struct Policy {
     /// Replaces the source's own lag.
     pub lag: Option<Duration>,
     pub absent_pod_hold: Duration,
+    pub room_hold: Duration,
     pub ignored: bool,
     /// Replaces what Berth knows of the driver.
     pub restores_in_place: Option<bool>,
@@ -45,6 +77,7 @@ impl Default for Policy {
             pool: None,
             lag: None,
             absent_pod_hold: ABSENT_POD_HOLD,
+            room_hold: ROOM_HOLD,
             ignored: false,
             restores_in_place: None,
             local: None,

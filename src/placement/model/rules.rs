@@ -38,7 +38,11 @@ impl Rules {
     }
 
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
-        node.taints.iter().find(|taint| !self.tolerations.iter().any(|toleration| toleration.covers(taint)))
+        node.taints.iter().find(|taint| !self.tolerates(taint))
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.covers(taint))
     }
 }
 

@@ -20,6 +20,10 @@ impl Time {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.get().saturating_sub(earlier.0.get()))
     }
+
+    pub fn apart_from(self, other: Self) -> Duration {
+        self.since(other).max(other.since(self))
+    }
 }
 
 fn milliseconds(span: Duration) -> u64 {

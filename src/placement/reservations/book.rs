@@ -4,8 +4,10 @@ use super::offer::Offer;
 use super::reservation::{Lookup, Phase, Reservation, ReservationId};
 use super::tenancy::Tenancy;
 use crate::placement::index::{ClaimEntry, ClaimId, Found, Index, NodeId, NodeSet, PoolId};
-use crate::placement::model::durations::{GANG_OFFER_LIFE, LONGEST_LAG, OFFER_LIFE, PREEMPTION_OFFER_LIFE};
-use crate::placement::model::{Bytes, Map, Name, Pod, Selector, Time, Uid};
+use crate::placement::model::durations::{
+    GANG_OFFER_LIFE, LONGEST_LAG, OFFER_LIFE, PREEMPTION_OFFER_LIFE, YOUNG_OFFER,
+};
+use crate::placement::model::{Bytes, Key, Map, Name, Pod, Selector, Time, Uid};
 use crate::placement::store::{Column, Table, Tag, Timers};
 
 const MAX_OFFERS: usize = 4096;
@@ -14,14 +16,18 @@ const MAX_OFFERS: usize = 4096;
 pub struct Reservations {
     pub(super) all: Table<Reservation>,
     pub(super) tenancies: Column<ClaimEntry, Tenancy>,
-    pub(super) unheard: Timers<ClaimId>,
+    /// When time alone changes what a claim holds.
+    pub(super) reviews: Timers<ClaimId>,
+    pub(super) passes: Timers<ReservationId>,
+    /// By the pod that it is for, why a reservation pod was not admitted, and until when that is news.
+    pub(super) refused: Map<Key, (String, Time)>,
     /// What reads have found that the watch has yet to show, and when the offer that was read had been made.
     pub(super) read_ahead: Map<ClaimId, (Found, Time)>,
 }
 
 impl Reservations {
     pub fn in_flight(&self) -> impl Iterator<Item = (ReservationId, &Reservation)> {
-        self.all.tagged(Tag::of(Lookup::InFlight)).filter(|(_, it)| !it.is_stand_in())
+        self.all.tagged(Tag::of(Lookup::InFlight)).filter(|(_, it)| it.is_in_flight())
     }
 
     pub fn offers(&self) -> impl Iterator<Item = &Offer> {
@@ -65,10 +71,23 @@ impl Reservations {
     /// A gang's member must have been passed one node only.
     pub fn offer(&mut self, index: &Index, offer: Box<Offer>) {
         let first = index.nodes().members(&offer.nodes).next();
-        match first.filter(|_| offer.pod.is_in_gang()) {
+        match first.filter(|_| offer.pod.gang().is_some()) {
             Some(only) => self.open(offer, |offer| Phase::Chosen(only, offer), GANG_OFFER_LIFE),
             None => self.open(offer, Phase::Offered, OFFER_LIFE),
         }
+    }
+
+    /// A member has passed. If it was the last, the scheduler now pins the claims of all.
+    pub fn stir_gang(&mut self, member: &Pod, now: Time) {
+        self.retain(Lookup::InFlight, |it| {
+            let until = it.until;
+            if let Some(offer) = it.offer_mut().filter(|it| it.pod.uid == member.uid || it.pod.is_in_gang_with(member))
+            {
+                offer.idle_from = now + YOUNG_OFFER;
+                offer.next_read = offer.next_read.map(|_| offer.idle_from.min(until));
+            }
+            true
+        });
     }
 
     pub fn offer_for_preemption(&mut self, offer: Box<Offer>) {
@@ -86,7 +105,7 @@ impl Reservations {
     pub fn supersede(&mut self, pod: Uid, now: Time) {
         self.retain_of(pod, |it| {
             it.end_by(now);
-            !matches!(it.phase, Phase::Preempting(_))
+            !matches!(it.phase, Phase::Preempting(_) | Phase::Passed(_))
         });
     }
 
@@ -100,22 +119,23 @@ impl Reservations {
             may_free(node)
         });
         if let Some(node) = nominated.filter(|node| may_free(*node)) {
-            self.all.insert(Reservation::in_flight(pod, Phase::AwaitingSpace(node), now + LONGEST_LAG));
+            self.all
+                .insert(Reservation::in_flight(pod, Phase::AwaitingSpace(node), now + LONGEST_LAG).with_room_of(pod));
         }
     }
 
     pub fn bind(&mut self, index: &Index, pod: Uid, node: NodeId) {
         self.retain_of(pod, |it| {
-            if it.offer().is_some_and(|offer| offer.nodes.contains(node)) {
+            if it.offer().is_none_or(|offer| offer.nodes.contains(node)) {
                 it.choose(index, node);
             }
             true
         });
     }
 
-    /// Edits the pod's reservations that are in flight, and keeps those that pass.
+    /// Edits the pod's reservations that belong to an attempt, and keeps those that pass.
     pub(super) fn retain_of(&mut self, pod: Uid, mut keep: impl FnMut(&mut Reservation) -> bool) {
-        self.retain(Lookup::InFlightFor(pod), |it| it.is_stand_in() || it.pod.uid != pod || keep(it));
+        self.retain(Lookup::AttemptAt(pod), |it| !it.is_of_attempt() || it.pod.uid != pod || keep(it));
     }
 
     pub(super) fn retain(&mut self, lookup: Lookup<'_>, mut keep: impl FnMut(&mut Reservation) -> bool) {

@@ -21,7 +21,8 @@ impl Reservations {
         for id in Vec::from_iter(self.in_flight().filter(|(_, it)| has_lapsed(it)).map(|(id, _)| id)) {
             self.all.remove(id);
         }
-        std::iter::from_fn(|| self.unheard.pop_due(now)).collect()
+        self.end_lapsed_passes(now);
+        std::iter::from_fn(|| self.reviews.pop_due(now)).collect()
     }
 
     /// The claim has been placed or deleted. Returns when it was last on offer, and for whom.
@@ -65,7 +66,9 @@ impl Reservations {
     pub fn end_read(&mut self, index: &Index, id: ReservationId, began: Time, reads: Option<&[ClaimRead]>, now: Time) {
         let closes = self.all.edit(id, |it| {
             let (until, offer) = (it.until, it.offer_mut()?);
-            offer.next_read = Some(if until <= began { now + REREAD } else { until });
+            let soonest = if reads.is_some() { now } else { now + REREAD };
+            let may_idle = Some(offer.idle_from.max(soonest)).filter(|_| reads.is_none() || began < offer.idle_from);
+            offer.next_read = Some(if until <= began { now + REREAD } else { may_idle.unwrap_or(until).min(until) });
             let reads = reads?;
             offer.last_read = Some(began);
             self.read_ahead.extend(reads.iter().filter_map(|ClaimRead { claim, found }| {

@@ -7,23 +7,30 @@ use super::reservation::{Lookup, Phase, Reservation};
 use super::tenancy::present_users;
 use crate::placement::index::{ClaimEntry, ClaimId, Event, Index};
 use crate::placement::model::durations::{LATE_PIN, OFFER_LIFE, UNSEEN_CLAIM};
-use crate::placement::model::{Key, Map, Name, Pod, Selector, Term, Time, Uid};
+use crate::placement::model::{HoldNote, Key, Map, Name, Pod, Selector, Term, Time, Uid};
 
 impl Reservations {
     pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
         match event {
             Event::Pod(id) if let Some(pod) = index.pods().get(*id) => self.follow_pod(index, pod, now),
-            Event::PodGone(_, uid) => self.retain_of(*uid, |it| {
-                it.end_by(now + LATE_PIN);
-                it.offer_mut().map(|offer| offer.unseen_until = now + UNSEEN_CLAIM).is_some()
-            }),
+            Event::PodLeaving(pod) => self.keep_room_of(index, pod, now),
+            Event::PodGone(pod) => {
+                self.retain_of(pod.uid, |it| {
+                    it.end_by(now + LATE_PIN);
+                    it.offer_mut().map(|offer| offer.unseen_until = now + UNSEEN_CLAIM).is_some()
+                });
+                self.lose_successor(pod);
+            }
             Event::Pinned(id) => {
                 // Time without a pod counts only from when the claim has its node.
                 if let Some(tenancy) = self.tenancies.get_mut(*id) {
                     tenancy.absent_since = None;
                 }
-                let users = index.claims().get(*id).into_iter().flat_map(|it| index.pods().users_of(&it.claim.key));
-                users.for_each(|pod| self.follow_half_placed(index, pod, Some(now + OFFER_LIFE)));
+                let Some(entry) = index.claims().get(*id) else { return };
+                for pod in index.pods().users_of(&entry.claim.key) {
+                    self.follow_half_placed(index, pod, Some(now + OFFER_LIFE));
+                    self.locate_pass(pod.uid, entry.whereabouts.pin, now);
+                }
             }
             Event::Unpinned { claim, .. } if let Some(tenancy) = self.tenancies.get_mut(*claim) => {
                 tenancy.offered_at = None
@@ -31,6 +38,7 @@ impl Reservations {
             Event::ClaimGone(id, claim) => {
                 self.release(index, claim, None);
                 self.set_stand_ins(&claim.key, Vec::new());
+                self.retain(Lookup::Away(&claim.key), |it| it.former().is_none() || it.claim != claim.key);
                 self.tenancies.remove(*id);
                 self.read_ahead.remove(id);
             }
@@ -45,15 +53,26 @@ impl Reservations {
         self.all.prepare_for(pod.rules.anti_affinity.iter().map(|term| &term.selector).chain(of_spread));
         let id_of = |name: Option<&Name>| index.nodes().id(name?);
         let (bound, nominated) = (id_of(pod.node.as_ref()), id_of(pod.nominated()));
-        let version = |pod: &Pod| pod.pending.as_ref().map_or(0, |pending| pending.version);
+        let is_news = |asked: &Pod| !(1..=asked.version()).contains(&pod.version());
+        let has_failed =
+            |asked: &Pod| !pod.is_active() || (pod.failure().is_some() && pod.failure() != asked.failure());
         self.retain_of(pod.uid, |it| {
             let Some(offer) = it.offer_mut() else {
-                return pod.awaits_node() && !matches!(it.phase, Phase::Nominated(_));
+                return pod.awaits_node()
+                    && match &it.phase {
+                        Phase::Nominated(_) => false,
+                        // A later attempt has not even come as far as filter.
+                        Phase::AwaitingSpace(_) => {
+                            nominated.is_some() || pod.failure().is_none() || pod.was_refused_by_berth()
+                        }
+                        Phase::Passed(pass) => !(is_news(&pass.pod) && has_failed(&pass.pod)),
+                        _ => true,
+                    };
             };
-            if (1..=version(&offer.pod)).contains(&version(pod)) {
+            if !is_news(&offer.pod) {
                 return true;
             }
-            let has_failed = !pod.is_active() || (pod.failure().is_some() && pod.failure() != offer.pod.failure());
+            let has_failed = has_failed(&offer.pod);
             let nominated =
                 nominated.filter(|node| offer.pod.nominated() != pod.nominated() && offer.nodes.contains(*node));
             if let Some(node) = nominated {
@@ -68,7 +87,10 @@ impl Reservations {
             nominated.is_none() || !matches!(it.phase, Phase::Preempting(_))
         });
         if let Some(node) = nominated.filter(|_| pod.awaits_node() && !pod.claims.is_empty()) {
-            self.all.insert(Reservation::in_flight(pod, Phase::Nominated(node), Time::NEVER));
+            self.all.insert(Reservation::in_flight(pod, Phase::Nominated(node), Time::NEVER).with_room_of(pod));
+        }
+        if let Some((former, until)) = pod.note().filter(|_| pod.awaits_node()).and_then(HoldNote::former_pod) {
+            self.adopt_room_of(index, &former, until, now);
         }
     }
 
@@ -104,8 +126,10 @@ impl Reservations {
             (tenancy.offered_at, tenancy.occupant, tenancy.absent_since) = (Some(made), Some(pod), None);
         }
         tenancy.follow(index, entry, now);
-        self.unheard.add(id, tenancy.unheard_until(now));
+        self.reviews.add(id, tenancy.unheard_until(now));
         index.pods().users_of(&claim.key).for_each(|pod| self.follow_half_placed(index, pod, None));
+
+        self.follow_away(index, id, now);
 
         let mut wanted = Vec::new();
         if let Some(node) = entry.home().filter(|_| !claim.terminating) {
@@ -113,7 +137,8 @@ impl Reservations {
             for pod in present_users(index, &claim.key) {
                 let is_bound = pod.node.is_some() && pod.is_active();
                 let phase = if is_bound { Phase::Bound(node) } else { Phase::Unbound(node, tenancy.offered_at) };
-                wanted.push(stand_in(pod.occupant(), phase, Time::NEVER));
+                let stand_in = stand_in(pod.occupant(), phase, Time::NEVER);
+                wanted.push(if pod.awaits_node() { stand_in.with_room_of(pod) } else { stand_in });
             }
             if let (Some(pod), Some(since), Some(class)) =
                 (&tenancy.occupant, tenancy.absent_since, index.class_of(claim))
@@ -129,7 +154,9 @@ impl Reservations {
         let mut missing: Map<Uid, Reservation> = wanted.iter().map(|it| (it.pod.uid, it.clone())).collect();
         let mut changed = false;
         self.retain(Lookup::StandIn(claim), |it| {
-            let is_same = |new: &Reservation| (&new.pod, &new.phase, new.until) == (&it.pod, &it.phase, it.until);
+            let is_same = |new: &Reservation| {
+                (&new.pod, &new.phase, new.until, &new.room) == (&it.pod, &it.phase, it.until, &it.room)
+            };
             let is_its = it.is_stand_in() && it.claim == *claim;
             let stays =
                 !is_its || (missing.get(&it.pod.uid).is_some_and(is_same) && missing.remove(&it.pod.uid).is_some());

@@ -5,6 +5,7 @@ mod closing;
 mod follow;
 mod offer;
 mod reservation;
+mod room;
 mod tenancy;
 
 pub use book::Reservations;

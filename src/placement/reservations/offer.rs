@@ -27,14 +27,16 @@ pub struct Offer {
     pub last_read: Option<Time>,
     /// Absent while a read is under way.
     pub(super) next_read: Option<Time>,
+    /// If a read from then on finds no pin, its gang is not complete.
+    pub(super) idle_from: Time,
     /// Its pod has been deleted, and until then an ephemeral claim may have come and gone without the watch showing it.
     pub(super) unseen_until: Time,
 }
 
 impl Offer {
     pub fn new(pod: &Pod, nodes: NodeSet, holds: Vec<Hold>, made: Time) -> Box<Self> {
-        let (next_read, unseen_until) = (Some(Time::NEVER), Time::LONG_AGO);
-        Box::new(Self { pod: pod.clone(), made, nodes, holds, last_read: None, next_read, unseen_until })
+        let (next_read, idle_from, unseen_until) = (Some(Time::NEVER), Time::NEVER, Time::LONG_AGO);
+        Box::new(Self { pod: pod.clone(), made, nodes, holds, last_read: None, next_read, idle_from, unseen_until })
     }
 
     pub fn holds_something(&self) -> bool {
@@ -43,6 +45,11 @@ impl Offer {
 
     pub fn is_young(&self, now: Time) -> bool {
         now < self.made + YOUNG_OFFER
+    }
+
+    /// Whether it is known to wait for more members of its gang.
+    pub fn is_idle(&self) -> bool {
+        self.last_read >= Some(self.idle_from)
     }
 
     pub(super) fn read_by(&mut self, at: Time) {

@@ -1,9 +1,10 @@
 use smallvec::SmallVec;
 
 use super::offer::Offer;
+use super::room::Pass;
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::durations::LATE_PIN;
-use crate::placement::model::{Key, Labels, Name, Occupant, Pod, Shared, Time, Uid};
+use crate::placement::model::{Key, Labels, Name, Occupant, Pod, Requests, Shared, Time, Uid};
 use crate::placement::store::{Entry, Id, Tag};
 
 pub type ReservationId = Id<Reservation>;
@@ -16,12 +17,14 @@ pub struct Reservation {
     pub claim: Key,
     pub phase: Phase,
     pub until: Time,
+    /// What it keeps of the node besides its disks.
+    pub room: Option<Shared<Requests>>,
     /// Any pod that one of its terms selects has one of these.
     pub(super) selects: SmallVec<[Tag; 4]>,
 }
 
 /// In the order of a pod's life. Up to `HalfPlaced` it is in flight, and holds bytes that no pool counts yet. From then
-/// on a claim that has its node stands in for the pod, and holds its rules.
+/// on a claim that has its node stands in for the pod, and holds its rules. The last two are about room alone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     /// Preempt has accepted some nodes, and the nomination to one of them has not been seen yet.
@@ -39,15 +42,40 @@ pub enum Phase {
     Bound(NodeId),
     /// The pod is gone. Once the time is up, its rules are only a preference.
     Absent(NodeId),
+    /// Filter has let it through, with or without claims. Until it is bound, only the scheduler counts its requests.
+    Passed(Box<Pass>),
+    /// This pod has left or is leaving, and its room is kept for its successor. The time runs once it has stopped.
+    Away(NodeId, Box<Pod>),
 }
 
 impl Reservation {
     pub(super) fn new(pod: Shared<Occupant>, claim: Key, phase: Phase, until: Time) -> Self {
-        Self { pod, claim, phase, until, selects: SmallVec::new() }
+        Self { pod, claim, phase, until, room: None, selects: SmallVec::new() }
     }
 
     pub fn in_flight(pod: &Pod, phase: Phase, until: Time) -> Self {
         Self::new(pod.occupant(), pod.claim_keys().next().unwrap_or_else(|| pod.key.clone()), phase, until)
+    }
+
+    pub(super) fn with_room_of(self, pod: &Pod) -> Self {
+        Self { room: Some(pod.requests.clone()), ..self }
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.is_of_attempt() && self.pass().is_none()
+    }
+
+    /// Whether it comes and goes with the scheduler's attempts at one pod.
+    pub(super) fn is_of_attempt(&self) -> bool {
+        !self.is_stand_in() && self.former().is_none()
+    }
+
+    pub fn pass(&self) -> Option<&Pass> {
+        if let Phase::Passed(pass) = &self.phase { Some(pass) } else { None }
+    }
+
+    pub fn former(&self) -> Option<&Pod> {
+        if let Phase::Away(_, pod) = &self.phase { Some(pod) } else { None }
     }
 
     pub fn is_stand_in(&self) -> bool {
@@ -63,6 +91,8 @@ impl Reservation {
             Phase::Preempting(_) | Phase::Offered(_) => None,
             Phase::Nominated(node) | Phase::AwaitingSpace(node) | Phase::Chosen(node, _) => Some(node),
             Phase::HalfPlaced(node) | Phase::Unbound(node, _) | Phase::Bound(node) | Phase::Absent(node) => Some(node),
+            Phase::Passed(ref pass) => pass.node,
+            Phase::Away(node, _) => Some(node),
         }
     }
 
@@ -83,8 +113,10 @@ impl Reservation {
     /// Whether it is an offer that should be over, or have its node, within a second.
     pub fn is_closing(&self, now: Time) -> bool {
         let about_to_end = self.until <= now + LATE_PIN && now < self.until + LATE_PIN;
-        let is_open = |offer: &&Offer| self.node().is_none() || offer.pod.is_in_gang();
-        self.offer().filter(is_open).is_some_and(|offer| about_to_end || offer.is_young(now))
+        self.offer().is_some_and(|offer| match self.node() {
+            None => about_to_end || offer.is_young(now),
+            Some(_) => about_to_end && offer.pod.gang().is_some(),
+        })
     }
 
     /// A pod that is gone is known only from what its tenant could have written, so it reaches no other namespace.
@@ -103,10 +135,13 @@ impl Reservation {
         !(self.is_own(pod) || outranked || (self.is_stand_in() && now >= self.until))
     }
 
-    /// Moves an offer on to the node that the scheduler is known to have chosen.
+    /// Moves an offer or a pass on to the node that the scheduler is known to have chosen.
     pub(super) fn choose(&mut self, index: &Index, node: NodeId) {
-        if let Some(mut offer) = self.offer().cloned() {
+        if let Phase::Passed(pass) = &mut self.phase {
+            pass.node = Some(node);
+        } else if let Some(mut offer) = self.offer().cloned() {
             offer.narrow(index, node);
+            offer.idle_from = Time::NEVER;
             self.phase = Phase::Chosen(node, Box::new(offer));
         }
     }
@@ -124,9 +159,12 @@ impl Reservation {
 #[derive(Hash)]
 pub(super) enum Lookup<'a> {
     InFlight,
-    InFlightFor(Uid),
+    AttemptAt(Uid),
     Holding(&'a Key),
     StandIn(&'a Key),
+    Away(&'a Key),
+    Room,
+    RoomOn(NodeId),
     Selecting(Tag),
 }
 
@@ -134,10 +172,14 @@ impl Entry for Reservation {
     type Key = ();
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        let own = match self.is_stand_in() {
-            true => [Some(Lookup::StandIn(&self.claim)), None],
-            false => [Some(Lookup::InFlight), Some(Lookup::InFlightFor(self.pod.uid))],
-        };
+        let own = [
+            self.is_stand_in().then_some(Lookup::StandIn(&self.claim)),
+            self.is_in_flight().then_some(Lookup::InFlight),
+            self.is_of_attempt().then_some(Lookup::AttemptAt(self.pod.uid)),
+            self.former().map(|_| Lookup::Away(&self.claim)),
+            self.room.as_ref().map(|_| Lookup::Room),
+            self.room.as_ref().and(self.node()).map(Lookup::RoomOn),
+        ];
         let held = self.offer().into_iter().flat_map(|offer| &offer.holds).map(|hold| Lookup::Holding(&hold.claim));
         own.into_iter().flatten().chain(held).chain(self.selects.iter().copied().map(Lookup::Selecting)).map(Tag::of)
     }

@@ -26,6 +26,10 @@ impl<K: Hash + Eq> Timers<K> {
         self.0.pop_if(|_, Reverse(at)| *at <= now).map(|(key, _)| key)
     }
 
+    pub fn is_due(&self, now: Time) -> bool {
+        self.0.peek().is_some_and(|(_, Reverse(at))| *at <= now)
+    }
+
     pub fn count(&self) -> usize {
         self.0.len()
     }

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::requests::{NodesRequest, Victims};
-use crate::placement::effects::REASON_PREFIX;
 use crate::placement::judge::Filtered;
+use crate::placement::model::REASON_PREFIX;
 
 fn push_string(out: &mut Vec<u8>, text: &str) {
     // Without an early exit the test is vectorized, and names never need escaping.
@@ -48,18 +48,17 @@ fn runs<'a>(body: &[u8], nodes: impl Iterator<Item = (usize, &'a str)>) -> Vec<R
 ///
 /// Refusals go under `FailedAndUnresolvableNodes`: under `FailedNodes` they would become candidates without victims.
 pub fn filter_reply(request: &NodesRequest<'_>, filtered: &Filtered, body: &Bytes) -> Reply {
-    let refusal = |index: usize| filtered.refusals.get(index).copied().flatten();
     let (mut parts, mut out) = (Reply::new(), Vec::new());
     if let Some(whole) = &request.whole {
         parts.push(Bytes::from_static(br#"{"NodeNames":null,"Nodes":{"items":["#));
-        let passed = whole.iter().map(|node| node.get()).enumerate().filter(|(index, _)| refusal(*index).is_none());
+        let passed = whole.iter().map(|node| node.get()).enumerate().filter(|(index, _)| filtered.passes(*index));
         let runs = runs(body, passed).into_iter().map(|run| body.slice(run));
         parts.extend(Itertools::intersperse(runs, Bytes::from_static(b",")));
         out.extend_from_slice(b"]}");
     } else {
         out.reserve(body.len());
         out.extend_from_slice(br#"{"Nodes":null,"NodeNames":["#);
-        let passed = request.names.iter().enumerate().filter(|(index, _)| refusal(*index).is_none());
+        let passed = request.names.iter().enumerate().filter(|(index, _)| filtered.passes(*index));
         push_joined(&mut out, passed, |out, (_, name)| push_string(out, &name.0));
         out.push(b']');
     }

@@ -8,13 +8,14 @@ use crate::placement::index::{Listed, View};
 use crate::placement::model::{Claim, Key, Kind, Name, Object, Pod, Time, Volume, kinds};
 
 pub const LVM_NODES: Kind = "lvmnodes";
-pub const WATCHED: [Kind; 8] = [
+pub const WATCHED: [Kind; 9] = [
     kinds::NODES,
     kinds::NAMESPACES,
     kinds::CLASSES,
     kinds::PODS,
     kinds::CLAIMS,
     kinds::VOLUMES,
+    kinds::STATEFUL_SETS,
     kinds::CAPACITIES,
     LVM_NODES,
 ];
@@ -105,7 +106,11 @@ impl World {
     /// `None` deletes the object. Returns the new resource version.
     pub fn write(&mut self, kind: Kind, key: Key, mut object: Option<Object>) -> u64 {
         self.api.version += 1;
-        self.api.last_write = self.now;
+        // A hold that lasts is renewed for ever, and the cluster is quiet all the same.
+        if !self.api.pod(&key).is_some_and(|old| old.note().is_some() && object.is_some()) {
+            self.api.last_write = self.now;
+        }
+        self.note_change(&key);
         match &mut object {
             Some(Object::Claim(claim)) => claim.version = self.api.version,
             Some(Object::Pod(Pod { pending: Some(pending), .. })) => pending.version = self.api.version,

@@ -39,6 +39,14 @@ pub enum Excuse {
     HoldRestarted,
     /// A new volume exactly cancelled an erased one, so that the figure did not move while it was watched.
     UnmovedFigure,
+    /// A pod had just left its node or been pinned to it, and the news was on its way.
+    HoldOnItsWay,
+    /// Berth was down or blind when a hold should have begun, or when its pod came back.
+    HoldUnseen,
+    /// The other scheduler had restarted, and had yet to see a reservation pod renewed.
+    RivalRestarted,
+    /// Both schedulers gave away room on one node before Berth or they could know of each other's pod.
+    TwoSchedulers,
 }
 
 /// The times during which Berth was down, or lacked a view of an essential kind.
@@ -58,6 +66,14 @@ impl Outages {
 
     pub fn any_since(&self, time: Time) -> bool {
         self.0.last().is_some_and(|(_, end)| *end >= time)
+    }
+
+    pub fn any_between(&self, from: Time, to: Time) -> bool {
+        self.0.iter().any(|(start, end)| *start <= to && *end >= from)
+    }
+
+    pub fn last_end(&self) -> Time {
+        self.0.last().map_or(Time::LONG_AGO, |(_, end)| *end)
     }
 
     /// When a record that is owed from a time on must have been written, if an outage has put that off.

@@ -1,13 +1,18 @@
 //! Berth's process: the real core, and the little that the server and the housekeeping do around it.
 
+use std::time::Duration;
+
 use super::api::WATCHED;
 use super::excuses::Outages;
 use super::oracle::Broken;
-use super::world::{ABSENT_POD_HOLD, Ablation, World, note};
+use super::rivals::RIVAL;
+use super::world::{ABSENT_POD_HOLD, Ablation, ROOM_HOLD, World, note};
 use crate::placement::State;
-use crate::placement::effects::{Effect, RecordWrite, Wake};
+use crate::placement::effects::{Effect, Outcome, RecordWrite, Wake};
 use crate::placement::index::{ClaimRead, Found, View};
-use crate::placement::model::{Claim, Key, Kind, Object, Pod, Policies, Policy, Ratio, Shared, Time, Uid, kinds};
+use crate::placement::model::{
+    Claim, Key, Kind, Object, Pod, Policies, Policy, Ratio, ReservationPods, Shared, Time, Uid, kinds,
+};
 
 #[derive(Default)]
 pub struct Extender {
@@ -19,13 +24,21 @@ pub struct Extender {
 
 impl World {
     pub fn policies(&self) -> Policies {
-        let default =
-            Policy { absent_pod_hold: ABSENT_POD_HOLD, thin_overcommit: Ratio::new(2.0), ..Policy::default() };
+        let default = Policy {
+            absent_pod_hold: ABSENT_POD_HOLD,
+            room_hold: if self.ablation == Some(Ablation::Holds) { Duration::ZERO } else { ROOM_HOLD },
+            thin_overcommit: Ratio::new(2.0),
+            ..Policy::default()
+        };
         let pools =
             [("a", "shared"), ("b", "shared"), ("c", "own")].into_iter().filter(|_| self.storage.sharing_configured);
         let classes =
             pools.map(|(class, pool)| (class.into(), Policy { pool: Some(pool.into()), ..default.clone() })).collect();
-        Policies { default, classes }
+        let reservation_pods = match self.ablation {
+            Some(Ablation::ReservationPods) => ReservationPods::Ignored,
+            _ => ReservationPods::Kept { namespace: "berth".into(), schedulers: vec![RIVAL.into()], owner: None },
+        };
+        Policies { default, classes, reservation_pods }
     }
 
     pub fn start_extender(&mut self) {
@@ -68,6 +81,7 @@ impl World {
             self.fail(Broken::Drift, "the audit found a difference".into());
         }
         self.do_effects();
+        self.check_holds_have_causes();
         // Nothing is timed finely once the cluster has gone quiet.
         let quiet = now.since(self.api.last_write).as_secs() >= 5;
         self.in_this_life(if quiet { 900..1000 } else { 100..300 }, Self::tick);
@@ -86,7 +100,7 @@ impl World {
             Some(object) => state.put(kind, key, object, self.now),
             None => state.remove(kind, &key, self.now),
         }
-        if kind == kinds::CLAIMS {
+        if kind == kinds::CLAIMS || state.reservation_pods_are_due(self.now) {
             self.do_effects();
         }
     }
@@ -129,6 +143,21 @@ impl World {
                 note!(self, "berth wakes {pod} itself");
                 self.retry_pods(|key, _| *key == pod);
             }
+            Effect::Unmark(_) => unreachable!("no wake here leaves a mark"),
+            Effect::Reserve(pod) => {
+                let (key, note) = (pod.key.clone(), pod.note.clone());
+                self.create_reservation_pod(*pod);
+                self.in_this_life(1..20, move |world| world.carry_out(Effect::Renew(key, Box::new(note)), began));
+            }
+            Effect::Renew(key, note) => {
+                self.nominate_reservation_pod(&key, &note);
+                self.extender.state.as_mut().unwrap().reservation_pod_written(&key, &note, Outcome::Written, now);
+            }
+            Effect::Release(key, _, note) => {
+                self.delete_reservation_pod(&key);
+                self.extender.state.as_mut().unwrap().reservation_pod_written(&key, &note, Outcome::Written, now);
+            }
+            Effect::Nudge(_) => self.stir_rival(),
         }
     }
 

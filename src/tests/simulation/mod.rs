@@ -7,6 +7,8 @@ mod dumps;
 mod excuses;
 mod extender;
 mod oracle;
+mod rivals;
+mod room;
 mod scheduler;
 mod storage;
 mod users;
@@ -74,7 +76,11 @@ fn the_promises_hold_in_every_history() {
     }
     println!("{histories} clean histories: {total:?}");
     assert!(
-        total.bound > histories && total.evictions > 0 && total.left_waiting > 0 && total.losses_named > 0,
+        total.bound > histories
+            && total.room_refusals > 0
+            && total.evictions > 0
+            && total.left_waiting > 0
+            && total.losses_named > 0,
         "the histories are too tame"
     );
 }
@@ -108,4 +114,14 @@ fn without_stand_ins_a_rule_is_broken() {
 #[test]
 fn without_records_a_rule_is_broken() {
     assert!(finds(Broken::Rule, Ablation::Records));
+}
+
+#[test]
+fn without_holds_a_replica_loses_its_room() {
+    assert!(finds(Broken::RoomLost, Ablation::Holds));
+}
+
+#[test]
+fn without_reservation_pods_a_replica_loses_its_room() {
+    assert!(finds(Broken::RoomLost, Ablation::ReservationPods));
 }

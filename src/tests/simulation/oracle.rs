@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::api::LONGEST_DELAY;
 use super::excuses::Excuse;
+use super::scheduler::is_ours;
 use super::users::{APP, Workload};
 use super::world::{ABSENT_POD_HOLD, World};
 use crate::placement::judge::{Inquiry, Opening};
@@ -18,6 +19,8 @@ use crate::tests::kit::objects::ZONE;
 pub enum Broken {
     Overcommit,
     Rule,
+    RoomLost,
+    HoldOutlived,
     UselessEviction,
     Forgotten,
     NeverIdle,
@@ -68,7 +71,7 @@ impl World {
         self.machines().all(|elsewhere| count(machine) <= count(elsewhere))
     }
 
-    fn home_of(&self, pod: &Pod) -> Option<usize> {
+    pub fn home_of(&self, pod: &Pod) -> Option<usize> {
         pod.claim_keys()
             .find_map(|key| self.api.claim(&key)?.selected.as_ref())
             .map(|node| self.storage.machine_named(node))
@@ -77,12 +80,16 @@ impl World {
     /// Every other pod that has a place, by the scheduler's choice or by its volumes.
     fn neighbours(&self, pod: &Pod) -> impl Iterator<Item = (&Workload, usize)> {
         let held = |it: &&Workload| it.absent_since.is_none_or(|since| self.now < since + ABSENT_POD_HOLD);
+        let leaves_for_good = |it: &Workload| {
+            it.pod.claims[0].template.is_some() && self.api.pod(&it.pod.key).is_some_and(|pod| pod.terminating)
+        };
         let others = self
             .users
             .workloads
             .values()
             .filter(move |it| it.pod.key != pod.key && it.pod.labels == pod.labels)
-            .filter(held);
+            .filter(held)
+            .filter(move |it| pod.rules.spread.is_empty() || !leaves_for_good(it));
         others.filter_map(|it| {
             Some((it, self.api.pod(&it.pod.key).and_then(|pod| self.placed_on(pod)).or(self.home_of(&it.pod))?))
         })
@@ -181,12 +188,17 @@ impl World {
 
     /// Returns false if it has excused a waiting pod, and has ended the cause. The history must then go on.
     pub fn check_quiet_cluster(&mut self, may_excuse: bool) -> bool {
-        let waiting: Vec<_> = self.api.pods().filter(|pod| pod.awaits_node()).cloned().collect();
+        let waiting: Vec<_> = self.api.pods().filter(|pod| is_ours(pod) && pod.awaits_node()).cloned().collect();
+        self.check_rivals_are_placed();
         for (pod, machine) in waiting.iter().cartesian_product(self.machines()) {
             let others: Vec<_> = self.neighbours(pod).map(|(it, at)| (&it.pod, at)).collect();
             let by_rules = self.home_of(pod).is_some()
                 || (self.keeps_apart(pod, machine, &others) && self.keeps_spread(pod, machine, &others));
-            if by_rules && self.plugins_allow(pod, machine, &[]) && self.has_room(pod, machine, |_| false) {
+            if by_rules
+                && self.plugins_allow(pod, machine, &[])
+                && self.has_room(pod, machine, |_| false)
+                && !self.must_leave_room(pod, machine)
+            {
                 if may_excuse && self.storage.looks_silent(machine) {
                     self.excuse(Excuse::UnmovedFigure);
                     self.machines()
@@ -201,6 +213,7 @@ impl World {
                     }
                     _ => None,
                 };
+                self.log_room(pod, machine);
                 self.fail(Broken::Forgotten, format!("{} fits on n{machine}, where Berth says {verdict:?}", pod.key));
             }
         }

@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use super::room::fit_together;
 use super::world::{Ablation, World, note};
 use crate::placement::State;
-use crate::placement::judge::{Candidate, Request};
+use crate::placement::judge::{Candidate, Refusal, Request};
 use crate::placement::model::{Key, Pod, Time, Uid};
 
 pub struct Waiting {
@@ -35,6 +36,16 @@ struct Attempt {
     arrived: Time,
     extender_started: Time,
     refused_by_filter: bool,
+}
+
+impl Attempt {
+    fn failure(&self) -> &'static str {
+        if self.refused_by_filter { "berth: no" } else { "no" }
+    }
+}
+
+pub fn is_ours(pod: &Pod) -> bool {
+    pod.scheduler.is_empty()
 }
 
 impl World {
@@ -70,7 +81,7 @@ impl World {
         self.after(300..3000, |world| {
             world.scheduler.down = false;
             let mut pending: Vec<_> =
-                world.api.pods().filter(|pod| pod.awaits_node()).map(|pod| pod.key.clone()).collect();
+                world.api.pods().filter(|pod| is_ours(pod) && pod.awaits_node()).map(|pod| pod.key.clone()).collect();
             world.dice.shuffle(&mut pending);
             pending.into_iter().for_each(|pod| world.enqueue(pod));
         });
@@ -139,6 +150,7 @@ impl World {
             }
         };
         note!(self, "filter {} on {names:?}: {refusals:?}", attempt.pod.key);
+        self.tally.room_refusals += u64::from(refusals.contains(&Some(Refusal::RoomHeld)));
         let passed = feasible.iter().enumerate().filter(|(index, _)| refusals.get(*index).is_none_or(Option::is_none));
         let passed: Vec<_> = passed.map(|(_, machine)| *machine).collect();
         let nominated =
@@ -148,6 +160,7 @@ impl World {
             return self.preempt(attempt);
         };
         self.check_rules(&attempt.pod, machine, attempt.arrived);
+        self.check_room(&attempt.pod, machine);
         if let Some(workload) = self.users.workloads.get_mut(&attempt.pod.key) {
             workload.chosen_at = self.now;
         }
@@ -166,7 +179,7 @@ impl World {
         }
         let victim_on = |machine: usize| {
             let lesser = |other: &&Pod| {
-                other.priority < pod.priority && other.node.as_ref() == Some(&self.storage.machines[machine].node.name)
+                other.priority < pod.priority && other.node.is_some() && self.placed_on(other) == Some(machine)
             };
             let victim =
                 self.api.pods().filter(lesser).find(|victim| self.plugins_allow(pod, machine, &[victim.uid]))?;
@@ -174,7 +187,11 @@ impl World {
         };
         let found: Vec<_> = self.machines().filter_map(victim_on).collect();
         if found.is_empty() {
-            self.edit_pod(&pod.key, |pod| pod.pending.iter_mut().for_each(|pending| pending.nominated = None));
+            // In one write with the failure, as the real one does.
+            let failure = Some(attempt.failure().into());
+            self.edit_pod(&pod.key, |pod| {
+                pod.pending.iter_mut().for_each(|it| (it.nominated, it.failure) = (None, failure.clone()))
+            });
             if pod.nominated().is_some() {
                 self.stir_scheduler();
             }
@@ -203,7 +220,7 @@ impl World {
     fn park(&mut self, attempt: &Attempt) {
         let pod = &attempt.pod;
         let refused_by_plugins = self.machines().any(|machine| !self.plugins_allow(pod, machine, &[]));
-        self.set_failure(pod, if attempt.refused_by_filter { "berth: no" } else { "no" });
+        self.set_failure(pod, attempt.failure());
         if self.api.pod(&pod.key).is_some_and(|current| current.uid == pod.uid) {
             self.scheduler
                 .waiting
@@ -275,6 +292,7 @@ impl World {
         note!(self, "{} is bound to {node}", pod.key);
         self.edit_pod(&pod.key, |pod| (pod.node, pod.pending) = (Some(node), None));
         self.scheduler.assumed.remove(&pod.key);
+        self.note_binding(&pod, machine);
         self.tally.bound += 1;
         self.stir_scheduler();
     }
@@ -287,10 +305,10 @@ impl World {
     pub fn placed_on(&self, pod: &Pod) -> Option<usize> {
         let assumed =
             self.scheduler.assumed.get(&pod.key).filter(|(uid, _)| *uid == pod.uid).map(|(_, machine)| *machine);
-        pod.node.as_ref().map(|name| self.storage.machine_named(name)).or(assumed)
+        pod.node.as_ref().map(|name| self.storage.machine_named(name)).or(assumed).filter(|_| !pod.finished)
     }
 
-    /// The scheduler's own checks. Every pod takes one CPU.
+    /// The scheduler's own checks.
     pub fn plugins_allow(&self, pod: &Pod, machine: usize, evicted: &[Uid]) -> bool {
         let node = &self.storage.machines[machine].node.name;
         let is_usable = |key: Key| {
@@ -305,12 +323,14 @@ impl World {
         }
         let place = |other: &Pod| {
             self.placed_on(other)
-                .or((other.nominated() == Some(node) && other.priority >= pod.priority).then_some(machine))
+                .or((other.nominated() == Some(node) && is_ours(other) && other.priority >= pod.priority)
+                    .then_some(machine))
         };
         let others = self.api.pods().filter(|other| other.uid != pod.uid && !evicted.contains(&other.uid));
         let others: Vec<_> = others.filter_map(|other| Some((other, place(other)?))).collect();
         let active: Vec<_> = others.iter().copied().filter(|(other, _)| !other.terminating).collect();
-        others.iter().filter(|(_, at)| *at == machine).count() < self.storage.machines[machine].cpus
+        let here = others.iter().filter(|(_, at)| *at == machine).map(|(other, _)| *other);
+        fit_together(here, pod, self.storage.machines[machine].cpus)
             && self.keeps_apart(pod, machine, &others)
             && self.keeps_spread(pod, machine, &active)
     }

@@ -9,8 +9,8 @@ use super::excuses::Excuse;
 use super::oracle::Broken;
 use super::world::{LAG, World, note};
 use crate::placement::model::{
-    Allocator, Backing, CAPACITY_OBJECTS, Claim, ClaimSpec, Class, Figure, Key, Labels, Layout, NODE_NAME, Name, Node,
-    Object, PoolKey, Provisioning, Report, Role, Shared, Site, Time, Uid, Volume, VolumePhase, kinds,
+    Allocator, Backing, CAPACITY_OBJECTS, CPU, Claim, ClaimSpec, Class, Figure, Key, Labels, Layout, NODE_NAME, Name,
+    Node, Object, PoolKey, Provisioning, Report, Role, Shared, Site, Time, Uid, Volume, VolumePhase, kinds,
 };
 use crate::tests::kit::disks::{self, Disks, Group, pick};
 use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
@@ -43,7 +43,10 @@ fn disk_of(class: usize) -> usize {
 
 pub struct Machine {
     pub node: Node,
-    pub cpus: usize,
+    /// In thousandths.
+    pub cpus: u64,
+    /// When a pod with a volume last began to leave it.
+    pub left_at: Time,
     /// For each cause, the time until which a pod that is filtered may be refused by the driver.
     pub disturbed: BTreeMap<Excuse, Time>,
     /// When a figure last moved, or a volume was last erased.
@@ -95,12 +98,19 @@ impl Storage {
             let (name, zone) = (format!("n{index}"), format!("z{}", index % 3));
             let labels =
                 [(&**NODE_NAME, &*name), (HOSTNAME, &*format!("host-{index}")), (ZONE, &*zone)].into_iter().collect();
-            let (first, cpus) = (dice.u64(4..=12), dice.usize(2..=8));
+            let (first, cpus) = (dice.u64(4..=12), dice.u64(4..=16) * 1000);
             let tens = [first, if alike { first } else { dice.u64(4..=12) }, dice.u64(2..=6)];
             disks.nodes.insert(index, tens.map(|tens| Group::empty(tens * 10 * GI)).into());
             Machine {
-                node: Node { name: name.as_str().into(), labels, taints: Box::default(), cordoned: false },
+                node: Node {
+                    name: name.as_str().into(),
+                    labels,
+                    taints: Box::default(),
+                    cordoned: false,
+                    allocatable: [(CPU, cpus)].into_iter().collect(),
+                },
                 cpus,
+                left_at: Time::LONG_AGO,
                 disturbed: BTreeMap::new(),
                 changed_at: Time::LONG_AGO,
                 refusals: Vec::new(),

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::api::{LONGEST_DELAY, WATCHED};
 use super::excuses::Excuse;
+use super::room::Leave;
 use super::storage::CLASSES;
 use super::world::{ABSENT_POD_HOLD, World, note};
 use crate::placement::model::{
-    Claim, ClaimSpec, ClaimUse, Key, Name, Object, Owner, Pod, Requirement, Rules, Selector, Shared, Spread, Term,
-    Time, Uid, kinds,
+    Claim, ClaimSpec, ClaimUse, Controller, Key, Name, Object, Owner, Pod, Requirement, Rules, Selector, Shared,
+    Spread, Term, Time, Uid, kinds,
 };
 use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
 
@@ -25,6 +26,15 @@ pub struct Workload {
     pub returned_at: Time,
     /// Since the pod was made, each time at which one of its claims came to need a new record.
     pub records_owed: Vec<Time>,
+    /// Present from when it starts to leave a node until it is bound again or known not to return.
+    pub leave: Option<Leave>,
+}
+
+impl Workload {
+    fn note_stop(&mut self, now: Time) {
+        let since = *self.absent_since.get_or_insert(now);
+        self.leave.iter_mut().for_each(|leave| leave.stopped = Some(since));
+    }
 }
 
 #[derive(Default)]
@@ -35,6 +45,8 @@ pub struct Users {
     /// When each claim last grew, and when somebody last removed its record.
     pub grown: BTreeMap<Uid, Time>,
     pub wiped: BTreeMap<Uid, Time>,
+    /// When each pod, or a claim or the set of its name, was last written.
+    pub changes: BTreeMap<Name, Time>,
     made: u64,
 }
 
@@ -70,15 +82,15 @@ fn rules_of(app: &str) -> Rules {
 }
 
 impl World {
-    pub fn keep_acting(&mut self, until: Time) {
+    pub fn keep_acting(&mut self, until: Time, act: fn(&mut Self)) {
         if self.now < until {
-            self.act();
+            act(self);
             let pause = if self.chance(50) { 1..60 } else { 60..2500 };
-            self.after(pause, move |world| world.keep_acting(until));
+            self.after(pause, move |world| world.keep_acting(until, act));
         }
     }
 
-    fn act(&mut self) {
+    pub fn act(&mut self) {
         let workload = self.dice.choice(self.users.workloads.keys()).cloned();
         let claim = self.dice.choice(self.api.claims().cloned().collect::<Vec<_>>());
         let (machine, disk) = (self.dice.usize(self.machines()), self.dice.usize(0..2));
@@ -107,7 +119,7 @@ impl World {
         self.users.workloads.values_mut().filter(|it| it.pod.uses(claim)).for_each(|it| it.records_owed.push(self.now));
     }
 
-    fn fresh_uid(&mut self) -> Uid {
+    pub fn fresh_uid(&mut self) -> Uid {
         self.users.made += 1;
         format!("00000000-0000-0000-0000-{:012}", self.users.made).as_str().into()
     }
@@ -117,7 +129,8 @@ impl World {
             .dice
             .choice(["by-host", "by-host", "by-zone", "spread", "spread", "plain", "plain", "urgent"])
             .unwrap();
-        let key = Key::new("ns", &*format!("{app}-{}", self.users.made));
+        let set = Key::new("ns", &*format!("{app}-{}", self.users.made));
+        let key = Key::new("ns", &*format!("{}-0", set.name));
         let (class, ephemeral, uid) = (self.dice.choice(CLASSES).unwrap(), self.chance(30), self.fresh_uid());
         let mut claims = Vec::new();
         for index in 0..self.dice.choice([1, 1, 1, 2]).unwrap() {
@@ -143,8 +156,15 @@ impl World {
             claims.push(ClaimUse { name: claim.key.name.clone(), template: ephemeral.then_some(spec) });
             self.write(kinds::CLAIMS, claim.key.clone(), Some(Object::Claim(claim)));
         }
+        let controller = if self.chance(50) { Controller::StatefulSet } else { Controller::Other };
+        if controller == Controller::StatefulSet {
+            self.write(kinds::STATEFUL_SETS, set, Some(Object::StatefulSet(0..1)));
+        }
+        let requests = self.some_requests();
         self.create_pod(Pod {
             uid,
+            controller,
+            requests,
             labels: [(APP, app)].into_iter().collect(),
             priority: if app == "urgent" { 10 } else { 0 },
             may_preempt: true,
@@ -166,6 +186,7 @@ impl World {
             chosen_at: Time::LONG_AGO,
             returned_at: if was_unheld { self.now } else { Time::LONG_AGO },
             records_owed: vec![self.now],
+            leave: self.users.workloads.get(&key).and_then(|it| it.leave).map(|it| it.on_return(self.now)),
         };
         self.users.workloads.insert(key.clone(), workload);
         self.write(kinds::PODS, key.clone(), Some(Object::Pod(pod)));
@@ -179,19 +200,23 @@ impl World {
     }
 
     /// `then` runs once the pod is gone. A bound pod terminates first, and the kubelet marks it finished.
-    fn delete_pod(&mut self, key: Key, then: impl FnOnce(&mut Self) + 'static) {
+    pub fn delete_pod(&mut self, key: Key, then: impl FnOnce(&mut Self) + 'static) {
         let Some(pod) = self.api.pod(&key).filter(|pod| !pod.terminating).cloned() else { return };
         note!(self, "{key} is deleted");
         self.note_departure(&pod);
+        self.note_leaving(&pod);
         self.edit_pod(&key, |pod| pod.terminating = true);
         self.stir_scheduler();
-        self.after(if pod.node.is_some() { 0..2000 } else { 0..1 }, move |world| {
+        let longest_stop = self.dice.choice([20, 2000, 6000]).unwrap();
+        self.after(if pod.node.is_some() { 0..longest_stop } else { 0..1 }, move |world| {
             world.edit_pod(&key, |pod| pod.finished = pod.node.is_some());
             world.write(kinds::PODS, key.clone(), None);
             note!(world, "{key} is gone");
             world.scheduler.assumed.remove(&key);
             world.stir_scheduler();
-            world.users.workloads.get_mut(&key).unwrap().absent_since = Some(world.now);
+            world.stir_rival();
+            let Some(workload) = world.users.workloads.get_mut(&key) else { return };
+            workload.note_stop(world.now);
             if pod.claims[0].template.is_some() { world.delete_claims(&key) } else { then(world) }
         });
     }
@@ -210,6 +235,7 @@ impl World {
 
     fn delete_claims(&mut self, workload: &Key) {
         let pod = self.users.workloads.remove(workload).unwrap().pod;
+        self.note_change(workload);
         self.note_departure(&pod);
         for key in pod.claim_keys().collect::<Vec<_>>() {
             let pod = pod.clone();
@@ -225,7 +251,7 @@ impl World {
     }
 
     /// The pod comes back under its name, sooner or later, unless its claims are deleted meanwhile.
-    fn restart_pod(&mut self, key: Key) {
+    pub fn restart_pod(&mut self, key: Key) {
         let away = if self.chance(70) { 1..3000 } else { 3000..40_000 };
         self.delete_pod(key.clone(), move |world| {
             world.after(away, move |world| {
@@ -236,6 +262,37 @@ impl World {
                 world.create_pod(Pod { uid, ..pod });
             });
         });
+    }
+
+    /// The kubelet fails the pod, and its controller replaces it.
+    pub fn fail_pod(&mut self, key: Key) {
+        let Some(pod) = self.api.pod(&key).filter(|it| it.is_running() && it.claims[0].template.is_none()).cloned()
+        else {
+            return;
+        };
+        note!(self, "the kubelet evicts {key}");
+        self.note_departure(&pod);
+        self.note_leaving(&pod);
+        self.users.workloads.get_mut(&key).unwrap().note_stop(self.now);
+        self.edit_pod(&key, |pod| pod.finished = true);
+        self.stir_scheduler();
+        self.stir_rival();
+        self.after(10..1500, move |world| {
+            if world.api.pod(&key).is_some_and(|it| it.uid == pod.uid) {
+                world.restart_pod(key);
+            }
+        });
+    }
+
+    /// The pod goes for good, and its claims stay.
+    pub fn scale_down(&mut self, key: Key) {
+        if self.api.pod(&key).is_some_and(|it| it.is_running() && it.controller == Controller::StatefulSet) {
+            note!(self, "{key} is scaled away");
+            let set = Key::new("ns", key.name.strip_suffix("-0").unwrap());
+            self.write(kinds::STATEFUL_SETS, set, Some(Object::StatefulSet(0..0)));
+            self.delete_pod(key.clone(), |_| {});
+            self.users.workloads.get_mut(&key).unwrap().leave = None;
+        }
     }
 
     fn grow_claim(&mut self, claim: Claim) {

@@ -8,6 +8,7 @@ use super::api::Api;
 use super::excuses::Excuse;
 use super::extender::Extender;
 use super::oracle::{Broken, Fault};
+use super::rivals::Rivals;
 use super::scheduler::Scheduler;
 use super::storage::Storage;
 use super::users::Users;
@@ -15,6 +16,7 @@ use crate::placement::model::Time;
 
 pub const LAG: Duration = Duration::from_secs(10);
 pub const ABSENT_POD_HOLD: Duration = Duration::from_secs(20);
+pub const ROOM_HOLD: Duration = Duration::from_secs(15);
 const BUSY: Duration = Duration::from_secs(40);
 const CALMING: Duration = Duration::from_secs(35);
 /// Longer than anything is held by the clock alone, such as a deleted claim's bytes.
@@ -28,6 +30,8 @@ pub enum Ablation {
     SizeEstimate,
     StandIns,
     Records,
+    Holds,
+    ReservationPods,
 }
 
 /// What happened, to show that the histories are not trivial.
@@ -36,6 +40,9 @@ pub struct Tally {
     pub bound: u64,
     pub evictions: u64,
     pub left_waiting: u64,
+    /// Filter calls that kept a pod off a node for a hold.
+    pub room_refusals: u64,
+    pub reservation_pods: u64,
     /// Answers about dumps that rightly told how to get over a lost volume.
     pub losses_named: u64,
     pub excused: BTreeMap<Excuse, u64>,
@@ -46,6 +53,8 @@ impl Tally {
         self.bound += other.bound;
         self.evictions += other.evictions;
         self.left_waiting += other.left_waiting;
+        self.room_refusals += other.room_refusals;
+        self.reservation_pods += other.reservation_pods;
         self.losses_named += other.losses_named;
         other.excused.into_iter().for_each(|(excuse, count)| *self.excused.entry(excuse).or_default() += count);
     }
@@ -60,6 +69,7 @@ pub struct World {
     pub api: Api,
     pub storage: Storage,
     pub scheduler: Scheduler,
+    pub rivals: Rivals,
     pub extender: Extender,
     pub users: Users,
     pub tally: Tally,
@@ -87,6 +97,7 @@ impl World {
             now: start,
             api: Api::new(&mut dice),
             storage: Storage::new(&mut dice),
+            rivals: Rivals::new(&mut dice),
             dice,
             ablation,
             scheduler: Scheduler::default(),
@@ -104,7 +115,8 @@ impl World {
     pub fn run(&mut self) -> Result<Tally, Fault> {
         self.install_storage();
         self.start_extender();
-        self.keep_acting(self.now + BUSY);
+        self.keep_acting(self.now + BUSY, Self::act);
+        self.keep_acting(self.now + BUSY, Self::compete);
         self.after(0..BUSY.as_millis() as u64, Self::check_dump);
         self.run_for(BUSY)?;
         let mut may_excuse = true;
@@ -148,6 +160,7 @@ impl World {
     }
 
     pub fn fail(&mut self, broken: Broken, detail: String) {
+        note!(self, "this is a fault: {detail}");
         self.fault.get_or_insert(Fault { broken, detail });
     }
 

@@ -1,0 +1,247 @@
+//! Keeps a reservation pod for each hold and each scheduler that does not call Berth.
+//!
+//! Every Berth of an install does this. A pod's name follows from what it holds, so they agree without a leader.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::effect::{Effect, ReservationPod};
+use crate::placement::index::{ClaimId, Event, Index, NodeEntry};
+use crate::placement::judge::{Facts, RoomHold, room_holds};
+use crate::placement::model::durations::{
+    AFTER_REFUSED_HOLD, BETWEEN_HOLD_REVIEWS, CLOCK_SKEW, LULL, RENEWAL, THROUGH_BURST, UNTIL_NUDGE, UNTIL_PEER,
+    UNTIL_SEEN,
+};
+use crate::placement::model::{Former, HoldNote, Key, Map, Name, Pod, Requests, ReservationPods, Time, Uid};
+use crate::placement::store::Timers;
+
+/// The scheduler of a reservation pod that is only there to outlive Berth.
+const NO_SCHEDULER: &str = "nobody.invalid";
+const MAX_WRITING: usize = 16;
+
+/// The last write to one reservation pod.
+#[derive(Clone, Copy)]
+struct Write {
+    releases: bool,
+    /// Until then, the same is not done again. Absent while it is under way.
+    pause: Option<Time>,
+}
+
+/// How a write to a reservation pod went.
+pub enum Outcome {
+    Written,
+    Failed,
+    /// By a quota, a policy or for lack of a right, with the API server's reason.
+    Refused(String),
+}
+
+#[derive(Default)]
+pub struct Keeper {
+    /// Nodes to look at.
+    due: Timers<Name>,
+    /// Those of them with a pod that waits for the end of a burst.
+    put_off: BTreeSet<Name>,
+    lull_from: Time,
+    writes: Map<Name, Write>,
+    /// The schedulers and nodes whose reservation pod has gone.
+    released: Timers<(Name, Name)>,
+    next_nudge: Time,
+}
+
+impl Keeper {
+    pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
+        if index.policies().reservation_pods.namespace().is_none() {
+            return;
+        }
+        let pod = match event {
+            Event::Pinned(_) => return self.lull_from = now + LULL,
+            Event::Pod(id) if let Some(pod) = index.pods().get(*id) => pod,
+            Event::PodGone(pod) => {
+                if let Some(note) = pod.note() {
+                    self.released.add((pod.scheduler.clone(), note.node.clone()), now + UNTIL_NUDGE);
+                }
+                pod
+            }
+            _ => return,
+        };
+        if let Some(node) = pod.note().map(|note| &note.node).or(pod.nominated()) {
+            self.due.add(node.clone(), now);
+        }
+    }
+
+    pub fn follow_claim(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, id: ClaimId) {
+        let home = index.claims().get(id).and_then(|it| Some((it.home()?, &index.home_of(it)?.name)));
+        if let Some((id, node)) = home.filter(|_| index.policies().reservation_pods.namespace().is_some())
+            && (reservations.with_room_on(id).next().is_some() || index.pods().reserving_on(node).next().is_some())
+        {
+            self.due.add(node.clone(), now);
+        }
+    }
+
+    pub fn has_work(&self, now: Time) -> bool {
+        self.due.is_due(now)
+    }
+
+    pub fn end_write(&mut self, name: &Name, node: Name, outcome: &Outcome, now: Time) {
+        if let Some(write) = self.writes.get_mut(name) {
+            write.pause =
+                Some(now + if matches!(outcome, Outcome::Refused(_)) { AFTER_REFUSED_HOLD } else { UNTIL_SEEN });
+        }
+        self.due.add(node, now);
+    }
+
+    pub fn start_due(&mut self, facts: Facts<'_>) -> Vec<Effect> {
+        let Facts { index, now, .. } = facts;
+        let ReservationPods::Kept { namespace, schedulers, .. } = &index.policies().reservation_pods else {
+            return Vec::new();
+        };
+        let has_rivals = schedulers.iter().any(|name| index.pods().queued_for(name).next().is_some());
+        let may_put_off = now < self.lull_from && !has_rivals;
+        if !may_put_off {
+            std::mem::take(&mut self.put_off).into_iter().for_each(|node| self.due.add(node, now));
+        }
+        self.writes.retain(|_, write| write.pause.is_none_or(|until| now < until));
+        let under_way = self.writes.values().filter(|write| write.pause.is_none()).count();
+        let mut effects = Vec::new();
+        while under_way + effects.len() < MAX_WRITING
+            && let Some(node) = self.due.pop_due(now)
+        {
+            let wanted = self.wanted_on(facts, &node, (namespace, schedulers), may_put_off);
+            effects.extend(self.reconcile(facts, &node, wanted));
+        }
+        effects.extend(self.nudge(facts));
+        effects
+    }
+
+    fn wanted_on(
+        &mut self,
+        facts: Facts<'_>,
+        node: &Name,
+        (namespace, schedulers): (&Name, &[Name]),
+        may_put_off: bool,
+    ) -> Vec<ReservationPod> {
+        let Some((id, entry)) = facts.index.nodes().id(node).zip(facts.index.nodes().find(node)) else {
+            return Vec::new();
+        };
+        let holds = room_holds(facts, id);
+        let has_none = facts.index.pods().reserving_on(node).next().is_none();
+        if may_put_off && has_none && !holds.is_empty() && can_wait(facts, entry, &holds) {
+            self.put_off.insert(node.clone());
+            return Vec::new();
+        }
+        let for_hold = |hold: &RoomHold<'_>| {
+            // Under the pod's own scheduler, it would keep that pod out too.
+            let mut others = Vec::from_iter(schedulers.iter().filter(|it| **it != hold.pod.scheduler).cloned());
+            if others.is_empty() && hold.former.is_some() {
+                others.push(NO_SCHEDULER.into());
+            }
+            others.into_iter().map(|other| reservation_pod(namespace, other, entry, hold, facts.now)).collect_vec()
+        };
+        holds.iter().flat_map(for_hold).collect()
+    }
+
+    fn reconcile(&mut self, facts: Facts<'_>, node: &Name, wanted: Vec<ReservationPod>) -> Vec<Effect> {
+        let Facts { index, reservations, now, .. } = facts;
+        let existing = Vec::from_iter(index.pods().reserving_on(node).filter(|(pod, _)| pod.awaits_node()));
+        let has_room = index.nodes().id(node).is_some_and(|id| reservations.with_room_on(id).next().is_some());
+        if has_room || !existing.is_empty() {
+            self.due.add(node.clone(), now + BETWEEN_HOLD_REVIEWS);
+        }
+        let (mut effects, mut is_covered) = (Vec::new(), true);
+        for pod in &wanted {
+            let last = self.writes.get(&pod.key.name).copied();
+            let is_released = last.is_some_and(|write| write.releases);
+            let found = existing.iter().find(|(it, _)| it.key == pod.key && !is_released);
+            let is_nominated = found.is_some_and(|(it, _)| it.nominated() == Some(node));
+            is_covered &= is_nominated || last.is_some_and(|write| !write.releases && write.pause.is_some());
+            let effect = match found {
+                None => Effect::Reserve(Box::new(pod.clone())),
+                Some((_, note)) if is_nominated && is_current(note, &pod.note) => continue,
+                Some((_, note)) => {
+                    let mut renewed = Box::new(pod.note.clone());
+                    renewed.shortfall.clone_from(&note.shortfall);
+                    Effect::Renew(pod.key.clone(), renewed)
+                }
+            };
+            effects.extend(self.begin_write(&pod.key, false).then_some(effect));
+        }
+        // One that is being replaced stays until its replacement holds the room.
+        for (pod, note) in
+            existing.into_iter().filter(|(it, _)| is_covered && wanted.iter().all(|own| own.key != it.key))
+        {
+            // A peer may have heard of the pod's pin first.
+            let may_be_news = index.pods().find(&note.holder()).is_some_and(Pod::awaits_node)
+                && note.renewed.apart_from(now) < UNTIL_PEER;
+            if !may_be_news && self.begin_write(&pod.key, true) {
+                effects.push(Effect::Release(pod.key.clone(), pod.uid, Box::new(note.clone())));
+            }
+        }
+        effects
+    }
+
+    /// Returns false if another write is under way, or the same has just been done.
+    fn begin_write(&mut self, pod: &Key, releases: bool) -> bool {
+        let may = self.writes.get(&pod.name).is_none_or(|last| last.pause.is_some() && last.releases != releases);
+        self.writes.extend(may.then(|| (pod.name.clone(), Write { releases, pause: None })));
+        may
+    }
+
+    /// Before 1.33, a scheduler does not retry the pods that a reservation pod kept out when that goes.
+    fn nudge(&mut self, Facts { index, now, .. }: Facts<'_>) -> Option<Effect> {
+        while now >= self.next_nudge {
+            let (scheduler, node) = self.released.pop_due(now)?;
+            let Some(NodeEntry { node, load, .. }) = index.nodes().find(&node) else { continue };
+            let mut refused = index.pods().queued_for(&scheduler).filter(|pod| pod.failure().is_some());
+            if let Some(pod) = refused.find(|pod| pod.requests.fit_beside(load, &node.allocatable)) {
+                self.next_nudge = now + UNTIL_NUDGE;
+                return Some(Effect::nudge_for(pod));
+            }
+        }
+        None
+    }
+}
+
+/// Three more writes for each new pod would slow a burst down. They can wait while at least half of the node is free.
+fn can_wait(Facts { index, now, .. }: Facts<'_>, node: &NodeEntry, holds: &[RoomHold<'_>]) -> bool {
+    let is_new = |hold: &RoomHold<'_>| {
+        let is_young = index.claims_of(hold.pod).filter_map(|it| it.pinned_at).any(|at| now < at + THROUGH_BURST);
+        is_young && hold.former.is_none() && hold.pod.requests.ports.is_empty()
+    };
+    let held = holds.iter().map(|hold| &*hold.pod.requests);
+    let taken = Requests { amounts: held.chain([&node.load]).sum::<Requests>().amounts, ..Requests::default() };
+    holds.iter().all(is_new) && taken.fit_beside(&taken, &node.node.allocatable)
+}
+
+fn reservation_pod(
+    namespace: &Name,
+    scheduler: Name,
+    node: &NodeEntry,
+    hold: &RoomHold<'_>,
+    now: Time,
+) -> ReservationPod {
+    let (pod, node) = (hold.pod, &node.node);
+    let requests = Requests { amounts: pod.requests.amounts.offered_by(&node.allocatable), ..(*pod.requests).clone() };
+    let identity =
+        format!("{} {} {scheduler} {} {requests}", pod.key, node.name, pod.priority, requests = json!(pod.requests));
+    let former = hold.former.map(|(former, until)| Former::new(former, until));
+    ReservationPod {
+        key: Key::new(namespace.clone(), &*format!("hold-{}", Uid::from(&*identity))),
+        scheduler,
+        requests,
+        priority: pod.priority,
+        priority_class: pod.priority_class.clone(),
+        note: HoldNote::new(node.name.clone(), &pod.key, former, now),
+    }
+}
+
+/// Two Berths see a pod go at slightly different times, and must not keep correcting each other for that.
+fn is_current(written: &HoldNote, wanted: &HoldNote) -> bool {
+    let former = |note: &HoldNote| note.former.as_ref().map(|it| (it.uid, it.until.unwrap_or(Time::NEVER)));
+    let has_same_former = match (former(written), former(wanted)) {
+        (Some(written), Some(wanted)) => written.0 == wanted.0 && written.1.apart_from(wanted.1) < CLOCK_SKEW,
+        (written, wanted) => written == wanted,
+    };
+    has_same_former && written.renewed.apart_from(wanted.renewed) < RENEWAL
+}

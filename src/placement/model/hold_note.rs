@@ -1,0 +1,98 @@
+use serde::{Deserialize, Serialize};
+
+use super::names::{Key, Name, Shared, Uid};
+use super::pod::{ClaimUse, Controller, Pod};
+use super::requests::Requests;
+use super::time::Time;
+
+const VERSION: u8 = 1;
+
+/// The annotation `berth.scheduler/hold` on a reservation pod: what it holds room for. A restart reads it back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HoldNote {
+    version: u8,
+    pub node: Name,
+    pub namespace: Name,
+    /// The pod that waits, or else the one that has left.
+    pub pod: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former: Option<Former>,
+    /// What had to be left out for the reservation pod to be admitted, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<String>,
+    pub renewed: Time,
+}
+
+/// All that is needed to keep the room of a pod that has left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Former {
+    name: Name,
+    pub uid: Uid,
+    claims: Vec<Name>,
+    requests: Shared<Requests>,
+    priority: i32,
+    priority_class: Option<Name>,
+    scheduler: Name,
+    controller: Controller,
+    runs_once: bool,
+    /// Absent while the pod is still stopping.
+    pub until: Option<Time>,
+}
+
+impl Former {
+    pub fn new(pod: &Pod, until: Time) -> Self {
+        Self {
+            name: pod.key.name.clone(),
+            uid: pod.uid,
+            claims: pod.claims.iter().map(|claim| claim.name.clone()).collect(),
+            requests: pod.requests.clone(),
+            priority: pod.priority,
+            priority_class: pod.priority_class.clone(),
+            scheduler: pod.scheduler.clone(),
+            controller: pod.controller,
+            runs_once: pod.runs_once,
+            until: Some(until).filter(|until| *until != Time::NEVER),
+        }
+    }
+}
+
+impl HoldNote {
+    pub fn new(node: Name, pod: &Key, former: Option<Former>, renewed: Time) -> Self {
+        let Key { namespace, name } = pod.clone();
+        Self { version: VERSION, node, namespace, pod: name, former, shortfall: None, renewed }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok().filter(|note: &Self| note.version == VERSION)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub fn holder(&self) -> Key {
+        Key::new(self.namespace.clone(), self.pod.clone())
+    }
+
+    /// With the end of its hold.
+    pub fn former_pod(&self) -> Option<(Pod, Time)> {
+        let Former { name, uid, claims, requests, priority, priority_class, scheduler, controller, runs_once, until } =
+            self.former.clone()?;
+        let pod = Pod {
+            uid,
+            claims: claims.into_iter().map(|name| ClaimUse { name, template: None }).collect(),
+            node: Some(self.node.clone()),
+            pending: None,
+            requests,
+            priority,
+            priority_class,
+            scheduler,
+            controller,
+            runs_once,
+            ..Pod::new(Key::new(self.namespace.clone(), name))
+        };
+        Some((pod, until.unwrap_or(Time::NEVER)))
+    }
+}

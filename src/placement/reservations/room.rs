@@ -1,0 +1,153 @@
+//! The reservations of CPU, memory and ports: of pods that filter has passed, and of pods that have left their node.
+
+use std::time::Duration;
+
+use super::book::Reservations;
+use super::reservation::{Lookup, Phase, Reservation};
+use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet};
+use crate::placement::model::durations::{AFTER_REFUSED_HOLD, GANG_OFFER_LIFE, OFFER_LIFE, PROVISIONING};
+use crate::placement::model::{Key, Pod, Requests, Time, Uid};
+use crate::placement::store::Tag;
+
+const MAX_PASSES: usize = 20_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pass {
+    pub pod: Pod,
+    pub nodes: NodeSet,
+    /// The one of them that the scheduler is known to have chosen.
+    pub node: Option<NodeId>,
+}
+
+impl Pass {
+    pub fn may_lead_to(&self, node: NodeId) -> bool {
+        self.node.map_or_else(|| self.nodes.contains(node), |chosen| chosen == node)
+    }
+}
+
+/// How long the claim keeps the room of a pod that has left this node. `None` if no pod could come back to it there.
+fn hold_of(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, node: NodeId) -> Option<Duration> {
+    let class = index.class_of(claim).filter(|class| !class.policy.room_hold.is_zero())?;
+    // The claim of a pod that was bound has its node, even if the watch has yet to say so.
+    let is_there = entry.home().map_or_else(|| class.concerns_berth() && !index.is_placed(claim), |home| home == node);
+    (is_there && !claim.terminating && claim.owner.is_none()).then_some(class.policy.room_hold)
+}
+
+impl Reservations {
+    pub fn with_room(&self) -> impl Iterator<Item = (&Reservation, &Requests)> {
+        self.all.tagged(Tag::of(Lookup::Room)).filter_map(|(_, it)| Some((it, &**it.room.as_ref()?)))
+    }
+
+    pub fn with_room_on(&self, node: NodeId) -> impl Iterator<Item = &Reservation> {
+        let near = self.all.tagged(Tag::of(Lookup::RoomOn(node))).map(|(_, it)| it);
+        near.filter(move |it| it.room.is_some() && it.node() == Some(node))
+    }
+
+    /// Why the pod's room is not held against another scheduler.
+    pub fn refusal_for(&self, pod: &Key, now: Time) -> Option<&str> {
+        self.refused.get(pod).filter(|(_, until)| now < *until).map(|(why, _)| &**why)
+    }
+
+    /// `None` says that the reservation pod was admitted.
+    pub fn note_refusal(&mut self, pod: Key, why: Option<String>, now: Time) {
+        self.refused.retain(|other, (_, until)| *other != pod && now < *until);
+        self.refused.extend(why.map(|why| (pod, (why, now + AFTER_REFUSED_HOLD * 2))));
+    }
+
+    pub fn pass(&mut self, index: &Index, pod: &Pod, nodes: NodeSet, now: Time) {
+        if self.passes.count() >= MAX_PASSES {
+            return;
+        }
+        let node = index.nodes().members(&nodes).next().filter(|_| nodes.count() == 1);
+        let until = now + if node.is_some() && pod.gang().is_some() { GANG_OFFER_LIFE } else { OFFER_LIFE };
+        let phase = Phase::Passed(Box::new(Pass { pod: pod.clone(), nodes, node }));
+        let id = self.all.insert(Reservation::in_flight(pod, phase, until).with_room_of(pod));
+        self.passes.add(id, now + OFFER_LIFE);
+    }
+
+    /// One of the pod's claims has been pinned, so the scheduler now waits for the volume.
+    pub(super) fn locate_pass(&mut self, pod: Uid, node: Option<NodeId>, now: Time) {
+        self.retain_of(pod, |it| {
+            if let Phase::Passed(pass) = &mut it.phase {
+                (pass.node, it.until) = (node, now + PROVISIONING);
+            }
+            true
+        });
+    }
+
+    pub(super) fn end_lapsed_passes(&mut self, now: Time) {
+        while let Some(id) = self.passes.pop_due(now) {
+            match self.all.get(id).map(|it| it.until).filter(|until| now < *until) {
+                Some(until) => self.passes.add(id, until),
+                None => _ = self.all.remove(id),
+            }
+        }
+    }
+
+    pub(super) fn keep_room_of(&mut self, index: &Index, pod: &Pod, now: Time) {
+        if !pod.runs_once || (pod.terminating && !pod.finished) {
+            self.retain_formers_near(pod, |former, _| former.uid != pod.uid && !pod.succeeds(former));
+            self.open_away(index, pod, Time::NEVER, now);
+        }
+    }
+
+    /// Takes over from a reservation pod, unless this Berth knows of the pod or of a later one.
+    pub(super) fn adopt_room_of(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
+        let mut is_known = false;
+        self.retain_formers_near(pod, |former, _| {
+            is_known |= former.uid == pod.uid || former.succeeds(pod);
+            true
+        });
+        if !is_known {
+            self.open_away(index, pod, until, now);
+        }
+    }
+
+    /// The time without a pod starts again when one goes that was waiting. The claim's next review sets it.
+    pub(super) fn lose_successor(&mut self, pod: &Pod) {
+        self.retain_formers_near(pod, |former, until| {
+            if pod.node.is_none() && pod.succeeds(former) {
+                *until = Time::NEVER;
+            }
+            true
+        });
+    }
+
+    /// Edits the times of the pods that have left one of this one's claims, and keeps those that pass.
+    fn retain_formers_near(&mut self, pod: &Pod, mut keep: impl FnMut(&Pod, &mut Time) -> bool) {
+        for claim in pod.claim_keys() {
+            self.retain(Lookup::Away(&claim), |it| match &it.phase {
+                Phase::Away(_, former) if it.claim == claim => keep(former, &mut it.until),
+                _ => true,
+            });
+        }
+    }
+
+    fn open_away(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
+        let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().id(name)) else { return };
+        let ties = |(_, entry): &(_, &ClaimEntry)| hold_of(index, entry, node).is_some();
+        if let Some((id, entry)) = pod.claim_keys().filter_map(|key| index.claims().entry(&key)).find(ties) {
+            let phase = Phase::Away(node, Box::new(pod.clone()));
+            self.all.insert(Reservation::new(pod.occupant(), entry.claim.key.clone(), phase, until).with_room_of(pod));
+            self.follow_away(index, id, now);
+        }
+    }
+
+    /// Starts the clock of each pod that has left the claim, and ends the holds that have no cause any more.
+    pub(super) fn follow_away(&mut self, index: &Index, id: ClaimId, now: Time) {
+        let Some(entry @ ClaimEntry { claim, .. }) = index.claims().get(id) else { return };
+        let mut next_end = None;
+        self.retain(Lookup::Away(&claim.key), |it| {
+            let (Phase::Away(node, former), true) = (&it.phase, it.claim == claim.key) else { return true };
+            let Some(hold) = hold_of(index, entry, *node) else { return false };
+            let users = || index.pods().users_of(&claim.key);
+            if !users().any(|pod| pod.uid == former.uid && pod.takes_room()) {
+                it.until = it.until.min(now + hold);
+            }
+            next_end = next_end.into_iter().chain((now < it.until).then_some(it.until)).min();
+            let successors = || users().filter(|pod| pod.succeeds(former));
+            !successors().any(Pod::is_running) && (now < it.until || successors().any(|pod| pod.node.is_none()))
+        });
+        self.reviews.add(id, next_end.filter(|end| *end != Time::NEVER));
+    }
+}
