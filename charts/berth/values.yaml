@@ -67,6 +67,14 @@ scheduler:
       cpu: 100m
       memory: 256Mi
 
+# Pods in Berth's namespace that never run. They hold a restarting pod's CPU, memory and ports against other
+# schedulers, and across a restart of Berth. `config.roomHold` says for how long.
+reservationPods:
+  # Without them Berth may create no pod, and holds room only against the scheduler that calls it.
+  enabled: true
+  # Schedulers that share the nodes and do not call Berth. The mode sidecar adds default-scheduler.
+  otherSchedulers: []
+
 # In the modes sidecar and bypass: send new pods of labelled namespaces to the second scheduler.
 # Needs MutatingAdmissionPolicy, which Kubernetes 1.34 has but turns off by default.
 admissionPolicy:

@@ -12,4 +12,5 @@ mod monitoring;
 mod options;
 mod own_scheduler;
 mod render;
+mod reservation_pods;
 mod scheduler_config;

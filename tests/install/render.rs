@@ -43,6 +43,7 @@ fn a_combination_that_cannot_work_fails_and_says_why() {
     for (values, reason) in [
         (json!({"scheduler": {"name": "default-scheduler"}}), "two schedulers would place the same pods"),
         (json!({"scheduler": {"image": {"tag": "v1.35.0"}}}), "newer than the cluster"),
+        (json!({"reservationPods": {"otherSchedulers": ["berth"]}}), "cannot name Berth's own scheduler"),
         (json!({"tls": secret}), "are for the modes service and host"),
         (json!({"topolvm": on}), "needs mode service or host"),
         (json!({"mode": "service"}), "needs a certificate"),

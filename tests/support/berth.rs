@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,11 +24,15 @@ pub const RECORD: &str = "berth.scheduler/placement";
 pub const UNDECIDED: &str = "cannot decide yet";
 pub const NO_ROOM: &str = "not enough free space";
 pub const RESERVED: &str = "kept for a nominated pod";
+pub const ROOM_HELD: &str = "held for a pod whose volume is here";
 pub const KEPT_APART: &str = "anti-affinity with a pod whose volume is here";
 
 /// A command for the binary under test: the one named in `BERTH_TEST_BINARY`, or else the one that Cargo built.
 pub fn command() -> Command {
-    let binary = env::var_os("BERTH_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_berth").into());
+    command_for(env::var_os("BERTH_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_berth").into()))
+}
+
+pub fn command_for(binary: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(binary);
     // Every flag has a variable, and the developer's own must not leak in.
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("BERTH_")) {
@@ -88,10 +93,13 @@ impl Berth {
 
     /// Like `start`, without waiting.
     pub fn spawn(plane: &ControlPlane, kubeconfig: &Path, flags: &[&str]) -> Self {
+        Self::spawn_from(command(), plane, kubeconfig, flags)
+    }
+
+    pub fn spawn_from(mut command: Command, plane: &ControlPlane, kubeconfig: &Path, flags: &[&str]) -> Self {
         let (port, ops_port) = (Port::reserve(), Port::reserve());
         let ca = plane.authority.certificate.clone();
         let (server, scheduler_identity) = (plane.authority.issue("berth"), plane.authority.issue("kube-scheduler"));
-        let mut command = command();
         command.arg("serve").arg("--kubeconfig").arg(kubeconfig);
         command.args(["--listen", &port.to_string(), "--ops-listen", &ops_port.to_string()]);
         command.arg("--tls-cert").arg(server.certificate).arg("--tls-key").arg(server.key);

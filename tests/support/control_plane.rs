@@ -16,6 +16,7 @@ use super::programs::program;
 use super::wait::wait_until;
 
 pub const KUBERNETES_1_34: &str = "1.34.3";
+pub const KUBERNETES_1_32: &str = "1.32.3";
 pub const KUBERNETES_1_29: &str = "1.29.4";
 pub const KUBERNETES_1_21: &str = "1.21.2";
 

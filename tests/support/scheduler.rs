@@ -7,10 +7,21 @@ use serde_json::{Value, json};
 
 use super::control_plane::{ControlPlane, kubernetes_command};
 use super::process::Process;
+use super::rights::OTHER_SCHEDULER;
 
 /// Starts a scheduler with all rights and no leader election. `settings` are top-level fields of its
 /// KubeSchedulerConfiguration, such as `extenders`.
 pub fn start(plane: &ControlPlane, settings: &Value) -> Process {
+    start_as(plane, "kube-scheduler", settings)
+}
+
+/// A second scheduler, which knows nothing of Berth.
+pub fn start_other(plane: &ControlPlane) -> Process {
+    let settings = json!({"profiles": [{"schedulerName": OTHER_SCHEDULER}], "podMaxBackoffSeconds": 2});
+    start_as(plane, "other-scheduler", &settings)
+}
+
+fn start_as(plane: &ControlPlane, name: &str, settings: &Value) -> Process {
     let api_version = if plane.minor() >= 25 { "v1" } else { "v1beta1" };
     let mut configuration = json!({
         "apiVersion": format!("kubescheduler.config.k8s.io/{api_version}"),
@@ -22,9 +33,9 @@ pub fn start(plane: &ControlPlane, settings: &Value) -> Process {
     for (key, value) in settings.as_object().expect("settings are an object") {
         configuration[key] = value.clone();
     }
-    let path = plane.folder().join("kube-scheduler.json");
+    let path = plane.folder().join(format!("{name}.json"));
     fs::write(&path, configuration.to_string()).unwrap();
-    start_from_file(plane, "kube-scheduler", &path)
+    start_from_file(plane, name, &path)
 }
 
 /// Starts a scheduler that listens on no port, with a complete configuration file. It logs to `NAME.log`.

@@ -11,7 +11,7 @@ use super::driver::{self, Driver};
 use super::kit::objects::{Json, SELECTED_NODE};
 use super::process::Process;
 use super::proxy::Proxy;
-use super::rights::Account;
+use super::rights::{Account, HOLD_FLAGS};
 use super::scheduler;
 use super::wait::{wait_for, wait_until};
 use super::workload::{claim_annotation, node_of, ready_node, why_pending};
@@ -57,6 +57,11 @@ impl Setup {
     /// Adds a flag of `berth serve`.
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.flags.extend([name.to_owned(), value.to_owned()]);
+        self
+    }
+
+    pub fn with_reservation_pods(mut self) -> Self {
+        self.flags.extend(HOLD_FLAGS.map(str::to_owned));
         self
     }
 

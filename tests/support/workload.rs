@@ -89,6 +89,16 @@ impl Pod {
         self
     }
 
+    pub fn host_port(mut self, port: u16) -> Self {
+        self.manifest["spec"]["containers"][0]["ports"] = json!([{"containerPort": port, "hostPort": port}]);
+        self
+    }
+
+    /// Without a kubelet, it stays from [`Self::begin_to_stop`] until [`Self::delete_pod`].
+    pub fn slow_to_stop(self) -> Self {
+        self.spec("terminationGracePeriodSeconds", 600)
+    }
+
     /// Sets one field of the spec, such as `schedulerName` or `priorityClassName`.
     pub fn spec(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.manifest["spec"][key] = value.into();
@@ -138,6 +148,11 @@ impl Pod {
     }
 
     #[track_caller]
+    pub fn begin_to_stop(&self, api: &Api) {
+        api.delete(&format!("{PODS}/{}", self.name()));
+    }
+
+    #[track_caller]
     pub fn delete_pod(&self, api: &Api) {
         api.delete(&format!("{PODS}/{}?gracePeriodSeconds=0", self.name()));
     }
@@ -155,6 +170,12 @@ impl Pod {
         self.manifest["spec"]["volumes"].as_array_mut().unwrap().push(volume);
         self
     }
+}
+
+/// The reservation pods at `path` that are nominated, and so count.
+pub fn reservation_pods(api: &Api, path: &str) -> Vec<Value> {
+    let labelled = api.list(&format!("{path}?labelSelector=berth.scheduler/reservation"));
+    labelled.into_iter().filter(|pod| pod["status"]["nominatedNodeName"].is_string()).collect()
 }
 
 /// Tests ask for whole gibibytes, which no driver rounds.

@@ -24,6 +24,13 @@ args:
   {{- else }}
   - --tls-dir=/var/run/berth
   {{- end }}
+  {{- if include "berth.keepsReservationPods" . }}
+  - --hold-namespace={{ .Release.Namespace }}
+  - --hold-owner={{ include "berth.name" . }}:reservations
+  {{- range include "berth.otherSchedulers" . | fromJsonArray }}
+  - --hold-against={{ . }}
+  {{- end }}
+  {{- end }}
   - --log-level={{ .Values.log.level }}
   - --log-format={{ .Values.log.format }}
 ports:
@@ -68,6 +75,10 @@ command: [/usr/local/bin/kube-scheduler]
 args:
   - --config=/etc/berth/scheduler.yaml
   - --secure-port=10259
+  {{- /* In these releases nothing wakes a pod that could preempt for a rule alone (docs/protocol.md). */}}
+  {{- if semverCompare ">=1.32.0 <1.35.0" (include "berth.clusterVersion" .) }}
+  - --pod-max-in-unschedulable-pods-duration=30s
+  {{- end }}
   {{- range .Values.scheduler.extraArgs }}
   - {{ quote . }}
   {{- end }}

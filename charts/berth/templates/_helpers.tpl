@@ -24,6 +24,26 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- if ne .Values.mode "bypass" }}true{{ end -}}
 {{- end }}
 
+{{/* "true" or nothing. Values that are reused from 0.1.0 have no reservationPods. */}}
+{{- define "berth.keepsReservationPods" -}}
+{{- if and (include "berth.runsBerth" .) (dig "enabled" true (.Values.reservationPods | default dict)) }}true{{ end -}}
+{{- end }}
+
+{{/* As a JSON list, the schedulers that do not call Berth. */}}
+{{- define "berth.otherSchedulers" -}}
+{{- $named := dig "otherSchedulers" list (.Values.reservationPods | default dict) -}}
+{{- ternary (prepend $named "default-scheduler") $named (eq .Values.mode "sidecar") | uniq | toJson -}}
+{{- end }}
+
+{{/* Nothing on a cluster that has no ValidatingAdmissionPolicy, as 1.29 has none by default. */}}
+{{- define "berth.validatingPolicyApi" -}}
+{{- if semverCompare ">=1.30.0" (include "berth.clusterVersion" .) -}}
+admissionregistration.k8s.io/v1
+{{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1beta1/ValidatingAdmissionPolicy" -}}
+admissionregistration.k8s.io/v1beta1
+{{- end -}}
+{{- end }}
+
 {{/* The Secret with Berth's certificate, or nothing if Berth makes its own. */}}
 {{- define "berth.tlsSecret" -}}
 {{- ternary (printf "%s-server-tls" (include "berth.name" .)) .Values.tls.existingSecret .Values.tls.certManager.enabled -}}

@@ -15,7 +15,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, patch]
-  # Wakes a pod after a refused preemption.
+  # Wakes a refused pod, and nominates a reservation pod.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -27,6 +27,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # A replica that is scaled away keeps no room.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csistoragecapacities, storageclasses]
     verbs: [list, watch]

@@ -6,6 +6,9 @@
   {{- if eq .Values.scheduler.name "default-scheduler" }}
     {{- fail "scheduler.name cannot be default-scheduler: two schedulers would place the same pods. To serve the cluster's scheduler, set mode to service or host." }}
   {{- end }}
+  {{- if has .Values.scheduler.name (include "berth.otherSchedulers" . | fromJsonArray) }}
+    {{- fail "reservationPods.otherSchedulers cannot name Berth's own scheduler, whose holds are kept in filter." }}
+  {{- end }}
   {{- if gt (include "berth.schedulerSkew" . | int) 0 }}
     {{- fail (printf "scheduler.image.tag %s is newer than the cluster (%s), which Kubernetes does not allow. Leave it empty to follow the cluster." .Values.scheduler.image.tag .Capabilities.KubeVersion.Version) }}
   {{- end }}

@@ -25,7 +25,8 @@ pub struct Kubelet {
 impl Kubelet {
     /// One pass over the pods.
     pub fn sync(&mut self, plane: &ControlPlane) {
-        for pod in plane.api.list(&path_of("pods")).iter().filter(|pod| pod["spec"]["nodeName"].is_string()) {
+        let is_ours = |pod: &&Value| pod["spec"]["nodeName"].as_str().is_some_and(|node| node.starts_with("node-"));
+        for pod in plane.api.list(&path_of("pods")).iter().filter(is_ours) {
             let path = format!("{}/{}", path_of("pods"), name_of(pod));
             if pod["metadata"]["deletionTimestamp"].is_string() {
                 if let Some(mut running) = self.pods.remove(name_of(pod)) {

@@ -1,0 +1,70 @@
+{{- if include "berth.keepsReservationPods" . }}
+{{- $role := printf "%s:reservations" (include "berth.name" .) }}
+# It owns the reservation pods, so they are deleted with the right to make them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $role }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    resourceNames: [{{ quote $role }}]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $role }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $role }}
+{{ include "berth.subjects" . }}
+{{- with include "berth.validatingPolicyApi" . }}
+{{- $policy := printf "%s-reservations" (include "berth.name" $) }}
+---
+apiVersion: {{ . }}
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $policy }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}
+  matchConditions:
+    - name: made-by-berth
+      expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:{{ include "berth.name" $ }}"
+  validations:
+    # A gated pod cannot be bound, and Berth has no right to take a gate off.
+    - expression: >-
+        has(object.spec.nodeName)
+        ? object.spec.nodeName == "berth-retry.invalid"
+        : has(object.spec.schedulingGates) && object.spec.schedulingGates.exists(gate, gate.name == "berth.scheduler/reservation")
+      reason: Forbidden
+      message: Berth may create only pods that can never run.
+---
+apiVersion: {{ . }}
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $policy }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ $policy }}
+  validationActions: [Deny]
+{{- end }}
+{{- end }}
