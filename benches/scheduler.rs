@@ -31,12 +31,12 @@ use serde_json::{Value, json};
 
 use echo::Echo;
 use support::api::{CLAIMS, PODS, VOLUMES, annotation, name_of};
-use support::berth::{Berth, extender_entry};
+use support::berth::{Berth, command_for, extender_entry};
 use support::control_plane::ControlPlane;
 use support::driver::{Driver, Settings, Source};
 use support::kit::objects::{HOSTNAME, SELECTED_NODE, ZONE};
 use support::process::Process;
-use support::rights::Account;
+use support::rights::{Account, HOLD_FLAGS, RESERVATION_PODS};
 use support::scheduler;
 use support::statistics::median;
 use support::wait::{poll, wait_until};
@@ -47,7 +47,7 @@ const VOLUME_GI: u64 = 10;
 const ZONES: usize = 3;
 /// The class whose driver has turned the scheduler's own check on.
 const CHECKED_CLASS: &str = "checked";
-const WRITE_KINDS: [&str; 4] = ["record", "bind", "wake", "event"];
+const WRITE_KINDS: [&str; 5] = ["record", "bind", "wake", "event", "hold"];
 const PROCESSES: [&str; 5] = ["scheduler", "API server", "etcd", "controllers", "extender"];
 const CLIENT_THREADS: usize = 4;
 
@@ -66,6 +66,9 @@ struct Options {
     /// What to measure beside the ceiling
     #[arg(long, value_enum, value_delimiter = ',', default_value = "berth,built-in")]
     subjects: Vec<Subject>,
+    /// Another build of Berth to measure in turns with this one
+    #[arg(long, value_name = "BINARY")]
+    baseline: Option<PathBuf>,
     /// A measurement ends after this many seconds, with the pods placed until then
     #[arg(long, default_value_t = 30)]
     seconds: u64,
@@ -102,8 +105,10 @@ enum Subject {
     NoCheck,
     /// An extender on Berth's stack that returns every node, watches nothing and does not bind
     Echo,
-    /// Berth, reading TopoLVM's annotations
+    /// Berth, reading TopoLVM's annotations and keeping reservation pods
     Berth,
+    #[value(skip)]
+    Baseline,
     /// The scheduler's own CSIStorageCapacity check
     BuiltIn,
 }
@@ -134,7 +139,8 @@ fn main() -> anyhow::Result<()> {
     }
     assert!(!(options.until_bound && options.subjects.contains(&Subject::BuiltIn)), "leave built-in out of --subjects");
     let Options { nodes, pods, rounds, workload, .. } = options;
-    let mut subjects = [Subject::NoCheck].iter().chain(&options.subjects).copied().sorted().dedup().collect_vec();
+    let implied = [Subject::NoCheck].into_iter().chain(options.baseline.as_ref().map(|_| Subject::Baseline));
+    let mut subjects = implied.chain(options.subjects.iter().copied()).sorted().dedup().collect_vec();
     let bench = Bench::set_up(options);
     println!("{nodes} nodes, {pods} pods, workload {workload:?}, Kubernetes {}", bench.plane.version);
 
@@ -187,7 +193,7 @@ impl Bench {
         let (api, pods) = (&self.plane.api, self.options.pods);
         self.driver.pause();
         in_parallel(pods, |index| drop(self.pod(subject, index).create(api)));
-        let berth = (subject == Subject::Berth).then(|| Berth::start(&self.plane, &self.berth_kubeconfig, &[]));
+        let berth = self.start_berth(subject);
         let echo = (subject == Subject::Echo).then(|| self.start_echo());
         self.wait_until_quiet();
         let idle_cpu = berth.as_ref().map(|berth| berth.process.cpu_time());
@@ -195,12 +201,25 @@ impl Bench {
         let extender = (berth.as_ref().map(|berth| (&berth.process, berth.extender())))
             .or(echo.as_ref().map(|(echo, entry)| (&echo.process, entry.clone())));
         let (scheduler, mut sample) = self.run_scheduler(extender);
-        let idle_cpu = idle_cpu.filter(|_| with_cost && sample.placed == pods);
+        let idle_cpu = idle_cpu.filter(|_| with_cost && subject == Subject::Berth && sample.placed == pods);
         sample.cost = berth.as_ref().zip(idle_cpu).map(|(berth, idle)| self.bind_all(berth, idle));
 
         drop((scheduler, berth, echo));
         self.clear();
         sample
+    }
+
+    fn start_berth(&self, subject: Subject) -> Option<Berth> {
+        let (plane, kubeconfig) = (&self.plane, &self.berth_kubeconfig);
+        let mut berth = match subject {
+            Subject::Berth => Berth::spawn(plane, kubeconfig, &HOLD_FLAGS),
+            Subject::Baseline => {
+                Berth::spawn_from(command_for(self.options.baseline.as_ref()?), plane, kubeconfig, &[])
+            }
+            _ => return None,
+        };
+        berth.wait_until_ready();
+        Some(berth)
     }
 
     /// Also returns its entry for the scheduler's `extenders`.
@@ -292,6 +311,7 @@ impl Bench {
     /// Leaves the cluster as it was before the measurement.
     fn clear(&self) {
         self.plane.api.delete(&format!("{PODS}?gracePeriodSeconds=0"));
+        self.plane.api.delete(RESERVATION_PODS);
         self.plane.api.delete(CLAIMS);
         self.driver.resume();
         for path in [PODS, CLAIMS, VOLUMES] {
@@ -341,6 +361,10 @@ fn report(samples: &BTreeMap<Subject, Vec<Sample>>) {
         let ratios = rates.clone().zip(ceilings).map(|(rate, ceiling)| rate / ceiling).collect_vec();
         let (name, rate, ratio) = (format!("{subject:?}"), median(rates), median(ratios.iter().copied()));
         println!("{name:<10} {rate:>10.2} {ratio:>16.3}   {ratios:.3?}");
+    }
+    if let Some((own, baseline)) = samples.get(&Subject::Berth).zip(samples.get(&Subject::Baseline)) {
+        let ratios = own.iter().zip(baseline).map(|(own, old)| own.pods_per_second / old.pods_per_second).collect_vec();
+        println!("Berth over the baseline: {:.3}   {ratios:.3?}", median(ratios.iter().copied()));
     }
     println!("\nCPU ms a pod{}", PROCESSES.iter().format_with("", |name, write| write(&format_args!("{name:>13}"))));
     for (subject, rounds) in samples {

@@ -13,6 +13,7 @@ mod crashes;
 mod preemption;
 mod quiet;
 mod record;
+mod room;
 mod rules;
 mod sources;
 mod space;

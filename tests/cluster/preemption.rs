@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::support::api::PODS;
 use crate::support::berth::{NO_ROOM, RESERVED};
-use crate::support::control_plane::KUBERNETES_1_21;
+use crate::support::control_plane::{KUBERNETES_1_21, KUBERNETES_1_32};
 use crate::support::driver::Source;
 use crate::support::kit::objects::{Json, SELECTED_NODE};
 use crate::support::stage::{EARLY, Setup, Stage, URGENT};
@@ -69,7 +69,7 @@ fn preemption_evicts_one_pod_on_the_only_node_with_the_disk() {
 fn a_nominated_pod_keeps_its_space_while_its_victim_shuts_down() {
     let stage = Setup::new(Source::TopoLvm).node(small_node("n0"), &[100]).start();
     // Without a kubelet, a pod with a grace period stays until it is deleted by force.
-    let victim = hog("n0").spec("terminationGracePeriodSeconds", 600);
+    let victim = hog("n0").slow_to_stop();
     victim.create(&stage.api);
     urgent().claim(60).create(&stage.api);
     wait_until("the nomination", || stage.api.get(&format!("{PODS}/urgent"))["status"]["nominatedNodeName"] == "n0");
@@ -85,19 +85,41 @@ fn a_nominated_pod_keeps_its_space_while_its_victim_shuts_down() {
     stage.driver.assert_no_try_on_a_full_disk();
 }
 
-/// The scheduler does not watch LVMNodes, and it blames the processor, so only Berth can make it try again.
-#[test]
-fn a_preemption_that_was_refused_for_disk_happens_once_the_disk_has_grown() {
-    let mut stage = Setup::new(Source::OpenEbsLvm).node(small_node("n0"), &[100]).start_without_scheduler();
-    hog("n0").create(&stage.api);
-    urgent().claim(150).create(&stage.api);
+/// The scheduler does not watch LVMNodes, and it blames the victim, so only Berth can make it try again.
+fn preempts_once_the_disk_has_grown(setup: Setup, clash: fn(Pod) -> Pod, reason: &str) {
+    let mut stage = setup.node(small_node("n0"), &[100]).start_without_scheduler();
+    clash(Pod::new("hog").spec("nodeName", "n0")).create(&stage.api);
+    clash(Pod::new("urgent").spec("priorityClassName", URGENT)).claim(150).create(&stage.api);
     stage.start_scheduler();
-    stage.refused("urgent", "Insufficient cpu");
+    stage.refused("urgent", reason);
     assert!(stage.berth.metrics().sum("berth_requests_total", &[("verb", "preempt")]) > 0.0);
     // Longer than the scheduler's backoff, so that no retry of its own is still due.
-    assert_stays("nobody is evicted", Duration::from_secs(3), || node_of(&stage.api, "hog-n0").is_some());
+    assert_stays("nobody is evicted", Duration::from_secs(3), || node_of(&stage.api, "hog").is_some());
 
     stage.driver.grow("n0", 100);
     assert_eq!(stage.placed("urgent"), "n0");
     assert_eq!(bound_pods(&stage), ["urgent"]);
+    wait_until("the wake's marks to be taken off", || {
+        let pod = stage.api.get(&format!("{PODS}/urgent")).to_string();
+        !pod.contains("berth-retry.invalid") && !pod.contains("\"berth.scheduler/retry")
+    });
+}
+
+#[test]
+fn a_preemption_for_cpu_that_was_refused_for_disk_happens_once_the_disk_has_grown() {
+    let setup = Setup::new(Source::OpenEbsLvm).with_reservation_pods();
+    preempts_once_the_disk_has_grown(setup, |pod| pod.cpu("3"), "Insufficient cpu");
+}
+
+#[test]
+fn a_preemption_for_a_port_that_was_refused_for_disk_happens_once_the_disk_has_grown() {
+    let setup = Setup::new(Source::OpenEbsLvm).with_reservation_pods();
+    preempts_once_the_disk_has_grown(setup, |pod| pod.host_port(5432), "free ports");
+}
+
+/// This release retries no such pod for any change to the pod itself.
+#[test]
+fn a_refused_preemption_is_woken_on_kubernetes_1_32() {
+    let setup = Setup::new(Source::OpenEbsLvm).release(KUBERNETES_1_32).with_reservation_pods();
+    preempts_once_the_disk_has_grown(setup, |pod| pod.cpu("3"), "Insufficient cpu");
 }
