@@ -56,7 +56,9 @@ impl Question for Doctor {
     type Answer = Diagnosis;
 
     fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
-        let denied = cluster.denied();
+        let mut denied = cluster.denied();
+        // No placement needs them, and the rights of 0.1.0 lack them.
+        denied.retain(|action, _| !is_about(action, kinds::STATEFUL_SETS));
         let stale = cluster.read(|facts| facts.index.unready(facts.now));
         let is_blind = stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind));
         let grant = format!(

@@ -43,7 +43,7 @@ enum Command {
     DrainCheck(Asking<drain::DrainCheck>),
     /// List each problem in the cluster, with its fix
     Doctor(Asking<doctor::Doctor>),
-    /// Print a dump for --from, without containers, environment values or Secrets
+    /// Print a dump for --from, without images, environment values or Secrets
     Snapshot(ask::Options),
     /// Print a KubeSchedulerConfiguration that registers Berth
     SchedulerConfig(scheduler_config::Args),

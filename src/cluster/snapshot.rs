@@ -1,4 +1,4 @@
-//! A dump that holds only what Berth reads: no containers, environment values, Secrets or foreign annotations.
+//! A dump that holds only what Berth reads: no images, environment values, Secrets or foreign annotations.
 
 use std::fmt::Write;
 

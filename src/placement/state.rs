@@ -148,7 +148,7 @@ impl State {
                 self.reservations.offer(&self.index, offer);
                 self.records.note_offer(now);
             }
-            if filtered.passes_some() && self.index.policies().hold_room() {
+            if filtered.passes_some() && self.index.policies().holds_room() {
                 let passed = nodes.iter().enumerate().filter_map(|(at, node)| node.filter(|_| filtered.passes(at)));
                 self.reservations.pass(&self.index, pod, self.index.nodes().set_of(passed), now);
             }

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType;
 
 use crate::cluster::Cluster;
 use crate::placement::index::View;
-use crate::placement::judge::{Facts, RoomHold};
+use crate::placement::judge::{Facts, HolderState};
 use crate::placement::model::{Bytes, Name};
 use crate::survey::{Trouble, all_holds, claim_problems, standings};
 use crate::text::inert;
@@ -109,8 +109,9 @@ impl Collector for Gauges {
         }
         let help = "Pods for which CPU, memory and ports are held on a node";
         let mut family = encoder.encode_descriptor("room_holds", help, None, MetricType::Gauge)?;
-        for state in RoomHold::STATES {
-            family.encode_family(&[("state", state)])?.encode_gauge(&(*holds.get(state).unwrap_or(&0) as i64))?;
+        for state in [HolderState::Waiting, HolderState::Stopping, HolderState::Absent] {
+            let count = *holds.get(&state).unwrap_or(&0) as i64;
+            family.encode_family(&[("state", state.to_string())])?.encode_gauge(&count)?;
         }
         for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;

@@ -166,8 +166,10 @@ impl Cluster {
                 self.writes.push(format!("wake {}", claim.name));
                 self.state.claim_woken(!(self.rejects)(&claim), self.now);
             }
-            Effect::WakePod(Wake { object: pod, .. }) => self.writes.push(format!("wake-pod {}", pod.name)),
-            Effect::Renominate(Wake { object: pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
+            Effect::WakePod(Wake { object: pod, if_version: None, .. }) => {
+                self.writes.push(format!("wake-pod {}", pod.name))
+            }
+            Effect::WakePod(Wake { object: pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
             Effect::Unmark(Wake { object: pod, if_version, .. }) => {
                 self.writes.push(format!("unmark {}{}", pod.name, if_version.map_or("", |_| " and its nomination")));
             }

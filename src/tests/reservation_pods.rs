@@ -1,7 +1,10 @@
 //! Holds reach other schedulers, and outlive Berth, through pods that never run.
 
+use std::time::Duration;
+
 use super::room::{db, small_nodes, stop, successor, web};
 use super::*;
+use crate::placement::model::HoldNote;
 
 const OTHER: &str = "default-scheduler";
 const RESERVE: &str = "reserve db against default-scheduler";
@@ -166,4 +169,46 @@ fn the_other_scheduler_is_nudged_only_if_it_has_not_noticed_a_release() {
         cluster.wait(2);
         assert_eq!(cluster.writes_within(20), expected);
     }
+}
+
+#[test]
+fn a_pod_stays_while_its_replacement_is_refused() {
+    let mut cluster = running("", &[OTHER]);
+    stop(&mut cluster, "db");
+    cluster.wait(5);
+    cluster.rejects = |key| &*key.namespace == "berth";
+    cluster.put(successor(db()).needing_cpus(4));
+    assert_eq!(cluster.writes_within(10), [RESERVE]);
+    cluster.rejects = |_| false;
+    assert_eq!(cluster.writes_within(10), [RESERVE, "release db"]);
+}
+
+/// As another Berth would.
+fn edit_note(cluster: &mut Cluster, edit: impl FnOnce(&mut HoldNote)) {
+    let own = cluster.state.index().pods().values().find_map(|pod| Some((pod.key.to_string(), pod.note()?.clone())));
+    let (key, mut note) = own.unwrap();
+    edit(&mut note);
+    cluster.edit(PODS, &key, |pod| pod.annotation("berth.scheduler/hold", note.to_json()));
+}
+
+#[test]
+fn a_peer_that_saw_the_pod_stop_later_is_not_corrected() {
+    let mut cluster = running("roomHold: 1m", &[OTHER]);
+    stop(&mut cluster, "db");
+    cluster.wait(20);
+    let (now, until) = (cluster.now, cluster.now + Duration::from_secs(60));
+    edit_note(&mut cluster, |note| (note.renewed, note.former.as_mut().unwrap().until) = (now, Some(until)));
+    assert!(cluster.writes_within(5).is_empty());
+    cluster.wait(50);
+    assert_eq!(cluster.verdict(&web("web", 2)), "room-held ok");
+}
+
+#[test]
+fn a_pod_for_a_nomination_that_a_peer_has_ended_stays_while_it_is_renewed() {
+    let mut cluster = small_nodes("").holding_against(&[OTHER]);
+    let db = cluster.submit(db().nominated_to("a"), "fast", 10);
+    assert_eq!(cluster.writes_within(1), [RESERVE]);
+    cluster.put(db.nominated_to("").unschedulable("berth: cannot decide yet"));
+    assert!(cluster.writes_within(10).is_empty());
+    assert_eq!(cluster.writes_within(5), ["release db"]);
 }

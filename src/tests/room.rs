@@ -365,3 +365,23 @@ fn nobody_is_evicted_for_room_that_is_held() {
     assert_eq!(cluster.preempt(&web("web", 3).priority(5), &candidates), ["unknown"]);
     assert_eq!(cluster.preempt(&web("web", 2).priority(5), &candidates), ["a", "unknown"]);
 }
+
+#[test]
+fn a_pod_that_shares_only_a_network_claim_is_no_successor() {
+    let mut cluster = small_nodes("");
+    cluster.put(class("network", "nfs.example.com", json!({})));
+    cluster.put(claim("backups", "network", 1));
+    cluster.run(db().using(&["db-data", "backups"]), "fast", 10, "a");
+    stop(&mut cluster, "db");
+    assert_eq!(cluster.verdict(&web("web", 2).using(&["backups"])), HELD);
+}
+
+#[test]
+fn a_more_important_pod_that_cannot_start_does_not_strand_a_replica() {
+    for (stateless, expected) in [(0, "room-held volume-elsewhere"), (2, "ok volume-elsewhere")] {
+        let mut cluster = left_by(db().needing_cpus(2), "");
+        cluster.put(web("stateless", stateless).priority(9).bound_to("a"));
+        cluster.place(pod("important").needing_cpus(3).priority(9), "fast", 10, "a");
+        assert_eq!(cluster.verdict(&successor(db().needing_cpus(2))), expected);
+    }
+}

@@ -148,3 +148,14 @@ fn a_claim_whose_hold_has_ended_does_not_hide_its_pods_present_one() {
     cluster.put(member("db-0", json!({})).using(&["renamed"]));
     assert_eq!(cluster.verdict(&member("next", json!({}))), "spread ok ok");
 }
+
+#[test]
+fn two_pods_that_are_nominated_to_one_domain_do_not_wait_for_each_other() {
+    let mut cluster = members_on(&[]);
+    for (node, zone) in [("a", "east"), ("b", "east"), ("c", "west")] {
+        cluster.edit(NODES, node, |it| it.label(ZONE, zone));
+    }
+    let nominees = [("first", "a"), ("second", "b")]
+        .map(|(name, node)| cluster.submit(member(name, json!({"topologyKey": ZONE})).nominated_to(node), "fast", 1));
+    assert_eq!(nominees.map(|it| cluster.verdict(&it)), ["ok ok ok", "spread spread ok"]);
+}

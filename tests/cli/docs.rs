@@ -36,7 +36,7 @@ fn the_readme_shows_real_output() {
 
 #[test]
 fn the_pages_show_real_output() {
-    for page in [PAGE, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md"] {
+    for page in [PAGE, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md", "docs/room.md"] {
         assert!(!check_transcripts(page).is_empty(), "{page}");
     }
 }

@@ -16,7 +16,7 @@ use crate::support::certificates::Authority;
 use crate::support::control_plane::kubernetes_command;
 use crate::support::process::Process;
 use crate::support::scheduler;
-use crate::support::workload::{Pod, node_of, placements, why_pending};
+use crate::support::workload::{Pod, node_of, placements, reservation_pods, why_pending};
 
 const SERVER_NAME: &str = "berth.berth-system.svc";
 
@@ -86,6 +86,7 @@ fn on_the_control_planes_hosts_berth_stands_in_for_topolvms_extender() {
     cluster.roll_out(&json!({"mode": "host", "topolvm": {"enabled": true}}), 1);
     cluster.assert_every_probe_answers();
     let pod = only_pod(&mut cluster);
+    let pod_name = pod.object["metadata"]["name"].clone();
     assert_eq!(pod.object["spec"]["nodeName"], "control");
     assert_eq!(pod.object["spec"]["hostNetwork"], true);
     let extender = json!({
@@ -104,6 +105,12 @@ fn on_the_control_planes_hosts_berth_stands_in_for_topolvms_extender() {
         pod
     });
     cluster.assert_no_call_was_forbidden();
+
+    let as_berth = cluster.api.with_token(&cluster.plane.token(NAMESPACE, "berth"));
+    let own = format!("{}/{}?dryRun=All", path_of("pods"), pod_name.as_str().unwrap());
+    assert!(format!("{:?}", as_berth.call("DELETE", &own, None)).contains("only pods that can never run"));
+    cluster
+        .run_until("every reservation pod to be deleted", |it| reservation_pods(&it.api, &path_of("pods")).is_empty());
 }
 
 /// Left to itself, a scheduler would send all three to `node-0`, which has room for none.

@@ -42,21 +42,25 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
-        operations: [CREATE]
+        # A sidecar's account is also the scheduler's, which must be able to evict any pod.
+        operations: [CREATE{{ if ne $.Values.mode "sidecar" }}, DELETE{{ end }}]
     namespaceSelector:
       matchLabels:
         kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}
   matchConditions:
     - name: made-by-berth
       expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:{{ include "berth.name" $ }}"
+  variables:
+    - name: spec
+      expression: 'request.operation == "DELETE" ? oldObject.spec : object.spec'
   validations:
     # A gated pod cannot be bound, and Berth has no right to take a gate off.
     - expression: >-
-        has(object.spec.nodeName)
-        ? object.spec.nodeName == "berth-retry.invalid"
-        : has(object.spec.schedulingGates) && object.spec.schedulingGates.exists(gate, gate.name == "berth.scheduler/reservation")
+        has(variables.spec.nodeName)
+        ? variables.spec.nodeName == "berth-retry.invalid"
+        : has(variables.spec.schedulingGates) && variables.spec.schedulingGates.exists(gate, gate.name == "berth.scheduler/reservation")
       reason: Forbidden
-      message: Berth may create only pods that can never run.
+      message: Berth may create and delete only pods that can never run.
 ---
 apiVersion: {{ . }}
 kind: ValidatingAdmissionPolicyBinding

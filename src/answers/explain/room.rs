@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::nodes_by_name;
 use crate::placement::index::{NodeEntry, NodeId};
-use crate::placement::judge::{Facts, Inquiry, Refusal, RoomHold};
+use crate::placement::judge::{Facts, HolderState, Inquiry, Refusal, RoomHold};
 use crate::placement::model::{Key, Pod};
 use crate::survey::{all_holds, shortfall};
 
@@ -19,8 +19,7 @@ pub struct HeldRoom {
     pub node: String,
     /// For whom.
     pub pod: String,
-    /// `waiting`, `stopping` or `absent`.
-    pub pod_state: String,
+    pub pod_state: HolderState,
     /// Such as `cpu 3, memory 8Gi, pods 1`.
     pub requests: String,
     /// When it ends unless the pod returns. Absent while the pod waits or is stopping.
@@ -36,7 +35,7 @@ impl HeldRoom {
         Some(Self {
             node: facts.index.nodes().get(node)?.node.name.to_string(),
             pod: hold.pod.key.to_string(),
-            pod_state: hold.state().into(),
+            pod_state: hold.state(),
             requests: hold.pod.requests.to_string(),
             held_until: hold.until().map(|until| until.to_string()),
             keeps_out,
@@ -46,7 +45,7 @@ impl HeldRoom {
 
     /// Completes "held until".
     pub fn end(&self) -> &str {
-        let open = if self.pod_state == "waiting" { "the pod is bound" } else { "its successor is bound" };
+        let open = if self.pod_state == HolderState::Waiting { "the pod is bound" } else { "its successor is bound" };
         self.held_until.as_deref().unwrap_or(open)
     }
 }

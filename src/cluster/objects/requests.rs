@@ -70,11 +70,12 @@ impl Sources<'_> {
         let (mut amounts, mut at_start) = (Amounts::default(), Amounts::default());
         for container in self.init_containers {
             // It runs beside the sidecars that were started before it.
-            let mut together = self.of(container);
-            together.add(&amounts);
-            at_start.raise_to(&together);
+            let own = self.of(container);
+            let together =
+                own.iter().map(|(resource, amount)| (resource, amount.saturating_add(amounts.get(resource))));
+            at_start.raise_to(&together.collect());
             if container.is_sidecar() {
-                amounts = together;
+                amounts.add(&own);
             }
         }
         self.containers.iter().for_each(|container| amounts.add(&self.of(container)));

@@ -9,12 +9,11 @@ pub enum Effect {
     Record(RecordWrite),
     /// Write to a claim, which makes the scheduler retry refused pods. Answer with `State::claim_woken`.
     WakeClaim(Wake),
-    /// Write to a pod that a claim's change did not bring back.
+    /// Write to a pod that a claim's change did not bring back. With a version, nominate it to a node that does not
+    /// exist: one that filter never saw waits for the scheduler's own plugins, which newer releases wake for few
+    /// events, and the end of a nomination is one.
     WakePod(Wake),
-    /// A pod that filter never saw waits for the scheduler's own plugins, which newer releases wake for few events.
-    /// The end of a nomination is one, so nominate it to a node that does not exist.
-    Renominate(Wake),
-    /// Take off a pod what one of those two has left. With a version, that includes the nomination.
+    /// Take off a pod what that has left. With a version, that includes the nomination.
     Unmark(Wake),
     /// Create a reservation pod and nominate it. Answer this and the next two with `State::reservation_pod_written`.
     Reserve(Box<ReservationPod>),

@@ -3,6 +3,7 @@
 //! Every Berth of an install does this. A pod's name follows from what it holds, so they agree without a leader.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use itertools::Itertools;
 use serde_json::json;
@@ -14,7 +15,7 @@ use crate::placement::model::durations::{
     AFTER_REFUSED_HOLD, BETWEEN_HOLD_REVIEWS, CLOCK_SKEW, LULL, RENEWAL, THROUGH_BURST, UNTIL_NUDGE, UNTIL_PEER,
     UNTIL_SEEN,
 };
-use crate::placement::model::{Former, HoldNote, Key, Map, Name, Pod, Requests, ReservationPods, Time, Uid};
+use crate::placement::model::{Former, HoldNote, Key, Map, Name, Requests, ReservationPods, Set, Time, Uid};
 use crate::placement::store::Timers;
 
 /// The scheduler of a reservation pod that is only there to outlive Berth.
@@ -149,13 +150,17 @@ impl Keeper {
         if has_room || !existing.is_empty() {
             self.due.add(node.clone(), now + BETWEEN_HOLD_REVIEWS);
         }
-        let (mut effects, mut is_covered) = (Vec::new(), true);
+        let (mut effects, mut still_needed) = (Vec::new(), Set::from_iter(wanted.iter().map(|pod| &pod.key)));
         for pod in &wanted {
-            let last = self.writes.get(&pod.key.name).copied();
-            let is_released = last.is_some_and(|write| write.releases);
+            let is_released = self.writes.get(&pod.key.name).is_some_and(|write| write.releases);
             let found = existing.iter().find(|(it, _)| it.key == pod.key && !is_released);
             let is_nominated = found.is_some_and(|(it, _)| it.nominated() == Some(node));
-            is_covered &= is_nominated || last.is_some_and(|write| !write.releases && write.pause.is_some());
+            // One that is being replaced stays until its replacement holds the room as well as it does.
+            let is_bettered = |old: &HoldNote| {
+                is_nominated && found.is_some_and(|(_, new)| new.shortfall.is_none() || old.shortfall.is_some())
+            };
+            let replaced = existing.iter().filter(|(it, old)| it.scheduler == pod.scheduler && old.is_about(&pod.note));
+            still_needed.extend(replaced.filter(|(_, old)| !is_bettered(old)).map(|(it, _)| &it.key));
             let effect = match found {
                 None => Effect::Reserve(Box::new(pod.clone())),
                 Some((_, note)) if is_nominated && is_current(note, &pod.note) => continue,
@@ -167,14 +172,8 @@ impl Keeper {
             };
             effects.extend(self.begin_write(&pod.key, false).then_some(effect));
         }
-        // One that is being replaced stays until its replacement holds the room.
-        for (pod, note) in
-            existing.into_iter().filter(|(it, _)| is_covered && wanted.iter().all(|own| own.key != it.key))
-        {
-            // A peer may have heard of the pod's pin first.
-            let may_be_news = index.pods().find(&note.holder()).is_some_and(Pod::awaits_node)
-                && note.renewed.apart_from(now) < UNTIL_PEER;
-            if !may_be_news && self.begin_write(&pod.key, true) {
+        for &(pod, note) in existing.iter().filter(|(it, _)| !still_needed.contains(&it.key)) {
+            if !peer_may_know_better(facts, note) && self.begin_write(&pod.key, true) {
                 effects.push(Effect::Release(pod.key.clone(), pod.uid, Box::new(note.clone())));
             }
         }
@@ -201,6 +200,14 @@ impl Keeper {
         }
         None
     }
+}
+
+/// A peer may have heard of the pod's pin first. And only the one that refused a pod knows of its ended nomination.
+fn peer_may_know_better(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
+    index.pods().find(&note.holder()).filter(|pod| pod.awaits_node()).is_some_and(|pod| {
+        let until_renewed = if note.former.is_none() && pod.was_refused_by_berth() { RENEWAL } else { Duration::ZERO };
+        note.renewed.apart_from(now) < until_renewed + UNTIL_PEER
+    })
 }
 
 /// Three more writes for each new pod would slow a burst down. They can wait while at least half of the node is free.

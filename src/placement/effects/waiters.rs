@@ -250,6 +250,6 @@ impl Waiters {
             waiter.progress = Progress::Renominated(now);
         }
         let wake = Wake { object: waiter.pod.key.clone(), uid: waiter.pod.uid, if_version };
-        waiter.was_refused.then(|| if if_version.is_some() { Effect::Renominate(wake) } else { Effect::WakePod(wake) })
+        waiter.was_refused.then_some(Effect::WakePod(wake))
     }
 }

@@ -208,6 +208,11 @@ impl Index {
         }
     }
 
+    /// Whether the pod is active, and can run on one node only because of a claim.
+    pub fn is_tied(&self, pod: &Pod) -> bool {
+        pod.is_active() && self.claims_of(pod).any(|it| it.home().is_some())
+    }
+
     /// A kind that must be heard from before anything can be said about the class's space.
     pub fn stale_source(&self, entry: &ClassEntry, now: Time) -> Option<Kind> {
         let own = entry.class.layout.as_ref().map(|it| it.kind).filter(|kind| self.views.get(kind) != View::Absent);
@@ -218,7 +223,7 @@ impl Index {
 
     /// A kind that a new process waits for, and without which it cannot tell what its predecessor held.
     pub fn still_learning(&self, now: Time) -> Option<Kind> {
-        let inherits = self.policies.reservation_pods.namespace().is_some() && self.policies.hold_room();
+        let inherits = self.policies.reservation_pods.namespace().is_some() && self.policies.holds_room();
         (inherits && now < self.views.began() + LEARNING_HOLDS).then(|| self.views.stale_essential(now))?
     }
 

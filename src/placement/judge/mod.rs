@@ -25,7 +25,7 @@ pub use facts::Facts;
 pub use holds::{Holds, Outlook};
 pub use inquiry::{Inquiry, Opening};
 pub use refusal::Refusal;
-pub use room_holds::{RoomHold, room_holds};
+pub use room_holds::{HolderState, RoomHold, room_holds};
 pub use scores::scores;
 pub use space::Space;
 pub use verbs::{Candidate, Filtered, Preempted, Request, VictimUids, Wait, filter, preempt};

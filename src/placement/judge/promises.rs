@@ -43,8 +43,9 @@ impl<'a> Promises<'a> {
             }
             let current = index.pods().find(&other.pod_key()).filter(|it| it.uid == other.pod.uid);
             let Some((current, node)) = current.zip(other.node()) else { continue };
-            // Two equals that are nominated to one node must not wait for each other: the first by name goes first.
-            let yields = current.priority == pod.priority && own_node == Some(node) && current.key > pod.key;
+            // Two equals that are nominated must not wait for each other: the first by name goes first.
+            let is_behind = current.priority == pod.priority && own_node.is_some() && current.key > pod.key;
+            let yields = is_behind && own_node == Some(node);
             let (counts, gone) = match other.phase {
                 // Nor must two pods that can each go nowhere else.
                 Phase::HalfPlaced(_) => (!at_home, Outlook::AfterAllOffers),
@@ -58,7 +59,7 @@ impl<'a> Promises<'a> {
             if earlier.iter().all(|it| it.offer().is_some_and(|offer| !offer.nodes.contains(node))) {
                 promises.add(gone, holds, pod);
             }
-            promises.settled.extend(is_nominee.then_some(other));
+            promises.settled.extend((is_nominee && !is_behind).then_some(other));
             earlier.push(other);
         }
         promises

@@ -78,12 +78,18 @@ impl<'a> RoomCheck<'a> {
         let returns_to = || holds.iter().position(|hold| !hold.is_waiting() && pod.succeeds(hold.pod));
         let former = waits_in.or_else(returns_to).and_then(|own| holds.remove(own).former);
         let takes_only_its_own = former.is_some_and(|(former, _)| pod.requests.are_within(&former.requests));
-        let is_tied = index.claims_of(pod).any(|it| it.home() == Some(node))
+        let belongs_here = index.claims_of(pod).any(|it| it.home() == Some(node))
             || pod.nominated().is_some_and(|name| index.nodes().id(name) == Some(node));
+        // One that cannot start anyway must not strand a replica that has only restarted.
+        let is_stuck = |hold: &RoomHold<'_>| {
+            let fits = |it: &NodeEntry| hold.pod.requests.fit_beside(&it.load, &it.node.allocatable);
+            hold.is_waiting() && !index.nodes().get(node).is_some_and(fits)
+        };
         let binding = |hold: RoomHold<'a>| match hold.pod.priority.cmp(&pod.priority) {
             Ordering::Less => None,
             Ordering::Equal if takes_only_its_own => None,
-            Ordering::Equal if is_tied => Some((hold, hold.kept(now)?)),
+            Ordering::Greater if takes_only_its_own && is_stuck(&hold) => None,
+            Ordering::Equal if belongs_here => Some((hold, hold.kept(now)?)),
             _ => Some((hold, &*hold.pod.requests)),
         };
         holds.into_iter().filter_map(binding).collect()
@@ -100,11 +106,10 @@ pub(super) fn scheduler_is_ahead(facts: Facts<'_>, pod: &Pod, nodes: &[Option<No
             sent.entry(node).or_insert_with(|| entry.load.clone()).add(requests);
         }
     }
-    let is_tied = |pod: &Pod| pod.is_active() && index.claims_of(pod).any(|it| it.home().is_some());
     let is_surprising = |id: &NodeId| {
         index.nodes().get(*id).is_some_and(|NodeEntry { node, load, .. }| {
             !pod.requests.basics_fit_beside(sent.get(id).unwrap_or(load), &node.allocatable)
-                && index.pods().residents_of(&node.name).any(|it| it.pod.is_some_and(is_tied))
+                && index.pods().residents_of(&node.name).any(|it| it.pod.is_some_and(|pod| index.is_tied(pod)))
         })
     };
     index.views().is_fresh(kinds::PODS, now) && nodes.iter().flatten().any(is_surprising)

@@ -4,6 +4,8 @@ use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::demand::{Demand, Doubt};
 use super::facts::Facts;
@@ -21,17 +23,27 @@ pub struct RoomHold<'a> {
     pub former: Option<(&'a Pod, Time)>,
 }
 
-impl<'a> RoomHold<'a> {
-    pub const STATES: [&'static str; 3] = ["waiting", "stopping", "absent"];
+/// What has become of the pod that room is held for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, derive_more::Display)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum HolderState {
+    Waiting,
+    Stopping,
+    Absent,
+}
 
+impl<'a> RoomHold<'a> {
     pub fn is_waiting(&self) -> bool {
         self.pod.node.is_none()
     }
 
-    /// One of [`Self::STATES`], which say what has become of the pod.
-    pub fn state(&self) -> &'static str {
-        let [waiting, stopping, absent] = Self::STATES;
-        self.until().map_or(if self.is_waiting() { waiting } else { stopping }, |_| absent)
+    pub fn state(&self) -> HolderState {
+        match self.until() {
+            Some(_) => HolderState::Absent,
+            None if self.is_waiting() => HolderState::Waiting,
+            None => HolderState::Stopping,
+        }
     }
 
     /// `None` while it has no end: a pod waits, or has yet to stop.
@@ -77,9 +89,9 @@ pub fn room_holds(facts: Facts<'_>, node: NodeId) -> Vec<RoomHold<'_>> {
 
 /// What is taken by the pods that will neither finish nor move.
 fn lasting_load(index: &Index, node: &NodeEntry) -> Requests {
-    let is_tied = |pod: &Pod| pod.is_active() && !pod.runs_once && index.claims_of(pod).any(|it| it.home().is_some());
+    let stays = |pod: &Pod| !pod.runs_once && index.is_tied(pod);
     let residents = index.pods().residents_of(&node.node.name);
-    residents.filter(|it| it.controller == Controller::Node || it.pod.is_some_and(is_tied)).map(|it| it.requests).sum()
+    residents.filter(|it| it.controller == Controller::Node || it.pod.is_some_and(stays)).map(|it| it.requests).sum()
 }
 
 /// Whether the pod would go there once it had the room, and a drain or a reboot was over.

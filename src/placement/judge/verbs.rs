@@ -72,7 +72,7 @@ pub fn filter<'a>(
     request: Request<'_>,
     nodes: impl Fn() -> &'a [Option<NodeId>],
 ) -> Result<(Filtered, Option<Box<Offer>>), Wait> {
-    let holds_room = facts.index.policies().hold_room();
+    let holds_room = facts.index.policies().holds_room();
     if holds_room && request.may_wait(MAX_WAIT_FOR_WATCH, facts.now) && scheduler_is_ahead(facts, request.pod, nodes())
     {
         return Err(Wait::default());

@@ -76,6 +76,12 @@ impl HoldNote {
         Key::new(self.namespace.clone(), self.pod.clone())
     }
 
+    /// Whether both are about the same pod, or about pods that take the same one's place.
+    pub fn is_about(&self, other: &Self) -> bool {
+        let has_same_former = self.former.as_ref().zip(other.former.as_ref()).is_some_and(|(a, b)| a.uid == b.uid);
+        has_same_former || self.holder() == other.holder()
+    }
+
     /// With the end of its hold.
     pub fn former_pod(&self) -> Option<(Pod, Time)> {
         let Former { name, uid, claims, requests, priority, priority_class, scheduler, controller, runs_once, until } =

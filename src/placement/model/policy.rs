@@ -43,7 +43,7 @@ impl Policies {
         self.classes.get(class).unwrap_or(&self.default)
     }
 
-    pub fn hold_room(&self) -> bool {
+    pub fn holds_room(&self) -> bool {
         self.classes.values().chain([&self.default]).any(|policy| !policy.room_hold.is_zero())
     }
 }

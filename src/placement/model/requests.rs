@@ -58,9 +58,9 @@ impl Amounts {
         }
     }
 
-    /// Only the resources that the node has some of.
+    /// Only the resources that the node lists. It lists a device as 0 until its plugin has started.
     pub fn offered_by(&self, allocatable: &Self) -> Self {
-        let others = self.others.iter().filter(|(name, _)| allocatable.other(name) > 0);
+        let others = self.others.iter().filter(|(name, _)| allocatable.others.contains_key(*name));
         Self { basic: self.basic, others: others.map(|(name, amount)| (name.clone(), *amount)).collect() }
     }
 

@@ -45,6 +45,7 @@ pub enum Phase {
     /// Filter has let it through, with or without claims. Until it is bound, only the scheduler counts its requests.
     Passed(Box<Pass>),
     /// This pod has left or is leaving, and its room is kept for its successor. The time runs once it has stopped.
+    /// Of its claims, it lists only those that tie it to the node.
     Away(NodeId, Box<Pod>),
 }
 

@@ -6,7 +6,7 @@ use super::book::Reservations;
 use super::reservation::{Lookup, Phase, Reservation};
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet};
 use crate::placement::model::durations::{AFTER_REFUSED_HOLD, GANG_OFFER_LIFE, OFFER_LIFE, PROVISIONING};
-use crate::placement::model::{Key, Pod, Requests, Time, Uid};
+use crate::placement::model::{ClaimUse, Key, Pod, Requests, Time, Uid};
 use crate::placement::store::Tag;
 
 const MAX_PASSES: usize = 20_000;
@@ -59,7 +59,7 @@ impl Reservations {
             return;
         }
         let node = index.nodes().members(&nodes).next().filter(|_| nodes.count() == 1);
-        let until = now + if node.is_some() && pod.gang().is_some() { GANG_OFFER_LIFE } else { OFFER_LIFE };
+        let until = now + if pod.gang().is_some() { GANG_OFFER_LIFE } else { OFFER_LIFE };
         let phase = Phase::Passed(Box::new(Pass { pod: pod.clone(), nodes, node }));
         let id = self.all.insert(Reservation::in_flight(pod, phase, until).with_room_of(pod));
         self.passes.add(id, now + OFFER_LIFE);
@@ -94,7 +94,11 @@ impl Reservations {
     /// Takes over from a reservation pod, unless this Berth knows of the pod or of a later one.
     pub(super) fn adopt_room_of(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
         let mut is_known = false;
-        self.retain_formers_near(pod, |former, _| {
+        self.retain_formers_near(pod, |former, own| {
+            // Of two Berths that saw it stop at different times, the later one is followed.
+            if former.uid == pod.uid && until != Time::NEVER {
+                *own = until.max(*own);
+            }
             is_known |= former.uid == pod.uid || former.succeeds(pod);
             true
         });
@@ -125,9 +129,12 @@ impl Reservations {
 
     fn open_away(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
         let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().id(name)) else { return };
-        let ties = |(_, entry): &(_, &ClaimEntry)| hold_of(index, entry, node).is_some();
-        if let Some((id, entry)) = pod.claim_keys().filter_map(|key| index.claims().entry(&key)).find(ties) {
-            let phase = Phase::Away(node, Box::new(pod.clone()));
+        let entry_of = |it: &ClaimUse| index.claims().entry(&pod.key.sibling(&it.name));
+        let ties = |it: &&ClaimUse| entry_of(it).is_some_and(|(_, entry)| hold_of(index, entry, node).is_some());
+        // A pod that shares only another of its claims, such as one for backups, is no successor.
+        let former = Box::new(Pod { claims: pod.claims.iter().filter(ties).cloned().collect(), ..pod.clone() });
+        if let Some((id, entry)) = former.claims.first().and_then(entry_of) {
+            let phase = Phase::Away(node, former);
             self.all.insert(Reservation::new(pod.occupant(), entry.claim.key.clone(), phase, until).with_room_of(pod));
             self.follow_away(index, id, now);
         }

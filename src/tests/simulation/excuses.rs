@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::api::LONGEST_DELAY;
 use super::storage::HIDDEN;
 use super::users::Workload;
-use super::world::{LAG, World};
+use super::world::{ABSENT_POD_HOLD, LAG, World};
 use crate::placement::model::Time;
 
 /// For a Berth that sees the cluster to write a record that is owed, late events and a conflict included.
@@ -31,7 +31,7 @@ pub enum Excuse {
     JustChosen,
     /// A pod whose hold had ended was back, and the news was on its way.
     JustReturned,
-    /// A pod went before a Berth that was down or blind could have recorded it.
+    /// A pod went before a Berth that was down or blind could have recorded it, or its return.
     Unrecorded,
     /// A pod left a spread's count, and the news was on its way.
     JustLeft,
@@ -112,6 +112,13 @@ impl World {
 
     pub fn disturbance(&self, machine: usize, at: Time) -> Option<Excuse> {
         self.storage.machines[machine].disturbed.iter().find(|(_, until)| at <= **until).map(|(excuse, _)| *excuse)
+    }
+
+    /// A return of a moment is not recorded, so after a restart the pod's hold may end that much sooner.
+    pub fn may_be_misdated(&self, workload: &Workload) -> bool {
+        let was_brief = |went: &Time| workload.records_owed.first().is_some_and(|came| *went < *came + TIME_TO_RECORD);
+        let ends_soon = |went| self.now + TIME_TO_RECORD > went + ABSENT_POD_HOLD;
+        workload.absent_since.filter(was_brief).is_some_and(|at| ends_soon(at) && self.extender.outages.any_since(at))
     }
 
     pub fn may_be_unrecorded(&self, workload: &Workload) -> bool {

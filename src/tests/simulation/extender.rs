@@ -139,7 +139,7 @@ impl World {
                 self.extender.state.as_mut().unwrap().claim_woken(written, now);
                 self.retry_pods(|_, waiting| written && waiting.refused_by_filter);
             }
-            Effect::WakePod(Wake { object: pod, .. }) | Effect::Renominate(Wake { object: pod, .. }) => {
+            Effect::WakePod(Wake { object: pod, .. }) => {
                 note!(self, "berth wakes {pod} itself");
                 self.retry_pods(|key, _| *key == pod);
             }

@@ -130,7 +130,7 @@ impl World {
         (began <= workload.chosen_at + SCHEDULER_MEMORY)
             .then_some(Excuse::JustChosen)
             .or((began <= workload.returned_at + LONGEST_DELAY).then_some(Excuse::JustReturned))
-            .or(self.may_be_unrecorded(workload).then_some(Excuse::Unrecorded))
+            .or((self.may_be_unrecorded(workload) || self.may_be_misdated(workload)).then_some(Excuse::Unrecorded))
     }
 
     /// Why Berth may still have counted a pod that has left, or whose hold has ended.

@@ -86,18 +86,19 @@ impl World {
         }
         // A pod that waits holds nothing while pods that stay leave it no room.
         let hopeful_since = self.storage.machines[machine].left_at;
+        let placed = Vec::from_iter(
+            self.api.pods().filter_map(|it| Some((it, self.placed_on(it).filter(|_| it.key != workload.pod.key)?))),
+        );
+        let could_run = self.keeps_apart(&workload.pod, machine, &placed);
         if let Some(leave) = self.returns_to(workload, machine) {
-            let since = if self.now < leave.began + ROOM_HOLD { leave.began } else { hopeful_since };
+            let since =
+                if self.now < leave.began + ROOM_HOLD { leave.began } else { could_run.then_some(hopeful_since)? };
             let returns_too = self.users.workloads.get(&pod.key).is_some_and(|it| it.leave.is_some());
             return (!(is_equal && returns_too)).then_some(since);
         }
         let node = &self.storage.machines[machine].node.name;
         let is_there = |key: Key| self.api.claim(&key).is_some_and(|it| it.selected.as_ref() == Some(node));
         self.api.pod(&workload.pod.key).filter(|it| it.awaits_node() && it.claim_keys().all(is_there))?;
-        let placed = Vec::from_iter(
-            self.api.pods().filter_map(|it| Some((it, self.placed_on(it).filter(|_| it.key != workload.pod.key)?))),
-        );
-        let could_run = self.keeps_apart(&workload.pod, machine, &placed);
         let is_tied_too = self.home_of(pod).is_some() || pod.nominated() == Some(node);
         (could_run && !(is_equal && is_tied_too))
             .then(|| self.users.changes[&family_of(&workload.pod.key)].max(hopeful_since))

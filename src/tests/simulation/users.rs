@@ -183,7 +183,7 @@ impl World {
         let workload = Workload {
             pod: pod.clone(),
             absent_since: None,
-            chosen_at: Time::LONG_AGO,
+            chosen_at: self.users.workloads.get(&key).map_or(Time::LONG_AGO, |it| it.chosen_at),
             returned_at: if was_unheld { self.now } else { Time::LONG_AGO },
             records_owed: vec![self.now],
             leave: self.users.workloads.get(&key).and_then(|it| it.leave).map(|it| it.on_return(self.now)),
