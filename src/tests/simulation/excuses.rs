@@ -25,7 +25,7 @@ pub enum Excuse {
     ForgottenClaim,
     /// Something outside Kubernetes took space.
     ForeignUse,
-    /// Berth restarted soon after a retained PV was deleted, or after a claim both grew and had its record removed.
+    /// Berth restarted soon after a retained PV was deleted, or after a claim grew that had no record.
     UntoldSize,
     /// The scheduler forgot a pod within moments of choosing its node.
     JustChosen,
@@ -102,8 +102,10 @@ impl World {
     pub fn excuse_restart(&mut self) {
         let is_recent = |at: Option<&Time>| at.is_some_and(|at| self.now < *at + LAG);
         let volumes = self.storage.disks.volumes.iter();
-        let grown =
-            volumes.filter(|(uid, _)| is_recent(self.users.grown.get(uid)) && is_recent(self.users.wiped.get(uid)));
+        let is_unrecorded = |uid| self.api.claims().any(|claim| claim.uid == uid && claim.record.is_none());
+        let grown = volumes.filter(|(uid, _)| {
+            is_recent(self.users.grown.get(uid)) && (is_recent(self.users.wiped.get(uid)) || is_unrecorded(**uid))
+        });
         let shrunk = self.machines().filter(|it| self.now < self.storage.machines[*it].disowned_at + HIDDEN);
         for machine in Vec::from_iter(grown.map(|(_, volume)| volume.node).chain(shrunk)) {
             self.disturb(machine, Excuse::UntoldSize, HIDDEN);

@@ -110,11 +110,17 @@ impl World {
         let owed = Vec::from_iter(owed);
         let is_owed = |other: &Pod| owed.iter().any(|(it, _)| it.pod.key == other.key);
         let placed = Vec::from_iter(self.api.pods().filter(|it| self.placed_on(it) == Some(machine) && !is_owed(it)));
+        let node = &self.storage.machines[machine].node.name;
+        let nominated = self.api.pods().filter(|it| is_ours(it) && it.awaits_node() && it.nominated() == Some(node));
+        let nominated =
+            Vec::from_iter(nominated.filter(|it| it.uid != pod.uid && !is_owed(it) && self.placed_on(it).is_none()));
         let all_fit = |newcomer: Option<&Pod>| {
             owed.iter().all(|(one, _)| {
                 let others = owed.iter().map(|(it, _)| &it.pod).filter(|it| it.key != one.pod.key);
+                // Room that goes to a more important pod anyway is not there to be taken.
+                let ahead = nominated.iter().filter(|it| it.priority > one.pod.priority);
                 fit_together(
-                    placed.iter().copied().chain(others).chain(newcomer),
+                    placed.iter().chain(ahead).copied().chain(others).chain(newcomer),
                     &one.pod,
                     self.storage.machines[machine].cpus,
                 )
