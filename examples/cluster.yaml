@@ -9,6 +9,7 @@ metadata:
   name: local-ssd
 provisioner: topolvm.io
 volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
 parameters:
   topolvm.io/device-class: ssd
 ---
@@ -21,18 +22,24 @@ items:
       name: node-a
       labels: {kubernetes.io/hostname: node-a, topology.topolvm.io/node: node-a}
       annotations: {capacity.topolvm.io/ssd: "429496729600"} # 400Gi free
+    status:
+      allocatable: {cpu: "8", memory: 32Gi, pods: "110"}
   - apiVersion: v1
     kind: Node
     metadata:
       name: node-b
       labels: {kubernetes.io/hostname: node-b, topology.topolvm.io/node: node-b}
       annotations: {capacity.topolvm.io/ssd: "53687091200"} # 50Gi free
+    status:
+      allocatable: {cpu: "8", memory: 32Gi, pods: "110"}
   - apiVersion: v1
     kind: Node
     metadata:
       name: node-c
       labels: {kubernetes.io/hostname: node-c, topology.topolvm.io/node: node-c}
       annotations: {capacity.topolvm.io/ssd: "536870912000"} # 500Gi free
+    status:
+      allocatable: {cpu: "8", memory: 32Gi, pods: "110"}
 ---
 apiVersion: v1
 kind: PersistentVolume
@@ -90,6 +97,31 @@ spec:
   storageClassName: local-ssd
   resources: {requests: {storage: 100Gi}}
 ---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: db
+spec:
+  replicas: 2
+  template:
+    metadata:
+      labels: {app: db}
+    spec:
+      schedulerName: berth
+      containers:
+        - name: db
+          resources: {requests: {cpu: "2", memory: 8Gi}}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector: {matchLabels: {app: db}}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        storageClassName: local-ssd
+        resources: {requests: {storage: 100Gi}}
+---
 apiVersion: v1
 kind: Pod
 metadata:
@@ -97,6 +129,9 @@ metadata:
   labels: {app: db}
 spec:
   schedulerName: berth
+  containers:
+    - name: db
+      resources: {requests: {cpu: "2", memory: 8Gi}}
   affinity:
     podAntiAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:
@@ -113,6 +148,9 @@ metadata:
   labels: {app: db}
 spec:
   schedulerName: berth
+  containers:
+    - name: db
+      resources: {requests: {cpu: "2", memory: 8Gi}}
   affinity:
     podAntiAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:

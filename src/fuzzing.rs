@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::answers::{Question, doctor, drain, explain, fit, pools};
+use crate::answers::{Question, doctor, drain, explain, fit, plan, pools};
 use crate::cluster::Cluster;
 use crate::placement::judge::{Candidate, Request, scores};
 use crate::placement::model::{Key, Policies, Record};
@@ -121,6 +121,7 @@ fn exercise(cluster: &Cluster) {
     ask::<doctor::Doctor>(cluster, json!({}));
     for node in &nodes {
         ask::<drain::DrainCheck>(cluster, json!({"node": node}));
+        ask::<plan::Plan>(cluster, json!({"lose": [node], "add": [format!("1:{node}")], "grow": "50"}));
     }
     for class in classes {
         ask::<fit::Fit>(cluster, json!({"class": class, "size": "1Ki", "replicas": 2}));

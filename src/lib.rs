@@ -8,6 +8,7 @@ mod cluster;
 mod config;
 mod crypto;
 mod drivers;
+mod forecast;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod input;

@@ -13,6 +13,7 @@ mod support;
 mod connection;
 mod echo;
 mod mock;
+mod plans;
 mod report;
 mod round;
 mod scheduler;

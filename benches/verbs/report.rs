@@ -27,7 +27,7 @@ impl Size {
 type Figure = fn(&Round) -> f64;
 
 /// Each row's title and decimal places.
-const COSTS: [(&str, usize, Figure); 8] = [
+const COSTS: [(&str, usize, Figure); 11] = [
     ("start-up, s", 2, |round| round.start_up.as_secs_f64()),
     ("start-up, CPU s", 2, |round| round.start_up_cpu.as_secs_f64()),
     ("relist of every kind, s", 2, |round| round.relist.as_secs_f64()),
@@ -35,6 +35,11 @@ const COSTS: [(&str, usize, Figure); 8] = [
     ("peak memory after the requests, MB", 1, |round| round.peak_bytes_after_requests as f64 / 1e6),
     ("peak memory after the relist, MB", 1, |round| round.peak_bytes_after_relist as f64 / 1e6),
     ("peak memory after whole Nodes too, MB", 1, |round| round.peak_bytes_after_whole_nodes as f64 / 1e6),
+    ("peak memory after plans too, MB", 1, |round| round.peak_bytes_after_plans as f64 / 1e6),
+    ("a plan of 100 replicas, s", 2, |round| round.plans.as_ref().map_or(f64::NAN, |it| it.of_replicas.as_secs_f64())),
+    ("--lose-any over all hosts, s", 2, |round| {
+        round.plans.as_ref().map_or(f64::NAN, |it| it.of_every_loss.as_secs_f64())
+    }),
     ("CPU a change, periodic work included, µs", 0, |round| round.cpu_a_change.as_secs_f64() * 1e6),
 ];
 

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use crate::connection::Connection;
 use crate::echo::Echo;
 use crate::mock::{Api, Calls, Cluster, Replica};
+use crate::plans::{self, PlanTimes};
 use crate::scheduler::{Case, Scheduler, Timings};
 use crate::subject::Subject;
 
@@ -32,6 +33,9 @@ pub struct Load {
     /// Seconds without requests over which the CPU for a change is measured.
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..))]
     pub cpu_seconds: u64,
+    /// For a binary that has no `/v1/plan`.
+    #[arg(long)]
+    pub without_plans: bool,
 }
 
 pub struct Round {
@@ -49,6 +53,8 @@ pub struct Round {
     pub peak_bytes_after_requests: u64,
     pub peak_bytes_after_relist: u64,
     pub peak_bytes_after_whole_nodes: u64,
+    pub plans: Option<PlanTimes>,
+    pub peak_bytes_after_plans: u64,
 }
 
 /// Berth's calls to the API server, divided by the claims placed.
@@ -119,10 +125,18 @@ async fn measure(
 
     // A scheduler sends either names or whole Nodes, so the memory for these is reported apart.
     scheduler.filter_whole_nodes(never_placed, load.pods as usize / 5).await?;
+    let (peak_bytes_after_whole_nodes, asker) =
+        (berth.peak_bytes()?, Connection::mutual_tls(berth.address(), &berth.tls_dir()).await?);
+    let plans = match load.without_plans {
+        true => None,
+        false => Some(plans::measure(&mut scheduler, asker, never_placed, cluster.nodes).await?),
+    };
     Ok(Round {
+        plans,
+        peak_bytes_after_plans: berth.peak_bytes()?,
         relist,
         peak_bytes_after_relist,
-        peak_bytes_after_whole_nodes: berth.peak_bytes()?,
+        peak_bytes_after_whole_nodes,
         timings: scheduler.timings,
         preemptions_put_off: scheduler.preemptions_put_off,
         start_up,

@@ -25,6 +25,9 @@ pub enum Case {
     FilterWithoutClaims,
     PrioritizeWithoutClaims,
     FilterWholeNodes,
+    FilterAtRest,
+    FilterBesidePlans,
+    FilterBesideLosses,
 }
 
 impl Case {
@@ -37,15 +40,18 @@ impl Case {
             Self::FilterWithoutClaims => "filter, no claims",
             Self::PrioritizeWithoutClaims => "prioritize, no claims",
             Self::FilterWholeNodes => "filter, whole Nodes",
+            Self::FilterAtRest => "filter, one pod again and again",
+            Self::FilterBesidePlans => "the same beside plans of 100 replicas",
+            Self::FilterBesideLosses => "the same beside --lose-any",
         }
     }
 
     fn path(self) -> &'static str {
         match self {
-            Self::Filter | Self::FilterWithoutClaims | Self::FilterWholeNodes => "/filter",
             Self::Prioritize | Self::PrioritizeWithoutClaims => "/prioritize",
             Self::Preempt => "/preempt",
             Self::Bind => "/bind",
+            _ => "/filter",
         }
     }
 }
@@ -160,6 +166,27 @@ impl<'a> Scheduler<'a> {
             ensure!(count / 2 < passed && passed < count, "filter passed {passed} of {count} whole Nodes");
         }
         Ok(())
+    }
+
+    /// About as often as a scheduler would in a cluster of this size.
+    pub async fn filter_while(
+        &mut self,
+        case: Case,
+        replica: Replica,
+        goes_on: impl Fn() -> bool,
+    ) -> anyhow::Result<()> {
+        let request = by_name(&self.cluster.pod_json(replica), &self.names);
+        loop {
+            let reply = self.ask(case, request.clone()).await?;
+            ensure!(
+                serde_json::from_slice::<Filtered>(&reply)?.node_names.is_some_and(|it| !it.is_empty()),
+                "filter passed no node"
+            );
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            if !goes_on() {
+                return Ok(());
+            }
+        }
     }
 
     /// Returns Berth's reply. The two servers take turns at being first.

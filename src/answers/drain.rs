@@ -4,12 +4,14 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::exclusion::SchedulerChecks;
-use super::{Question, Unanswerable, clamp, node_named, nodes_by_name, require_fresh, require_in_dump};
+use super::{
+    Question, Unanswerable, clamp, in_short, node_named, require_fresh, require_in_dump, scene_of, unchecked_on_nodes,
+};
 use crate::cluster::Cluster;
+use crate::forecast::{Effort, Verdict, foresee};
 use crate::placement::index::{ClaimEntry, NodeId};
-use crate::placement::judge::{Facts, Inquiry, Opening};
-use crate::placement::model::{Bytes, ClaimUse, Key, Occupant, Pod, Rules, Shared, kinds};
+use crate::placement::judge::Facts;
+use crate::placement::model::{Bytes, ClaimUse, Key, Map, Occupant, Pod, Shared, kinds};
 use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize)]
@@ -22,10 +24,16 @@ pub struct DrainCheck {
 #[serde(rename_all = "camelCase")]
 pub struct Drain {
     pub node: String,
-    /// Whether all of the volumes could be rebuilt on other nodes at once. CPU and memory are not checked.
+    /// Whether there is a way to rebuild all of the pods on other nodes, without an eviction.
     pub fits: bool,
-    /// In the order in which they were placed: largest first.
+    /// `depends` if it takes the right order or the right nodes.
+    #[serde(default)]
+    pub verdict: Verdict,
+    /// Largest first.
     pub pods: Vec<TiedPod>,
+    /// What could not be checked.
+    #[serde(default)]
+    pub unchecked: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -39,7 +47,7 @@ pub struct TiedPod {
     pub bytes: u64,
     /// A node with room to rebuild them.
     pub rebuild_on: Option<String>,
-    /// Why there is none, or why the room could not be checked.
+    /// Why there is none.
     pub reason: Option<String>,
 }
 
@@ -49,44 +57,26 @@ impl Question for DrainCheck {
     fn answer(&self, cluster: &Cluster) -> Result<Drain, Unanswerable> {
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::CLAIMS)?;
-        let (node, tied) =
-            cluster.read(|facts| node_named(facts.index, &self.node).map(|node| (node, tied_to(facts, node))))?;
-        let mut supposed = Vec::new();
-        let rebuild = |(pod, mut row): (Pod, TiedPod)| {
-            let (state, now) = cluster.lock();
-            let facts @ Facts { index, .. } = state.facts(now);
-            let Opening::Ready(inquiry) = Inquiry::afresh(facts, &pod, &supposed) else {
-                row.reason = Some("its claims have changed, or cannot be read".into());
-                return row;
-            };
-            let checks = SchedulerChecks::new(index, &pod, &inquiry.space.needs);
-            let others = nodes_by_name(index)
-                .into_iter()
-                .filter(|(id, entry)| *id != node && checks.exclusion(&entry.node).is_none());
-            let others: Vec<_> = others.map(|(id, _)| id).collect();
-            if let Some(best) = inquiry.best_for_space(others.iter().copied()) {
-                row.rebuild_on = index.nodes().get(best).map(|entry| entry.node.name.to_string());
-                let unchecked = inquiry.space.needs.iter().find(|need| !need.class.is_metered());
-                row.reason = unchecked
-                    .map(|need| format!("class {} has no figure, so space was not checked", need.class.class.name));
-                supposed.push(inquiry.suppose(best));
-            } else {
-                let counts = others.iter().filter_map(|id| inquiry.judge(*id).err()).sorted().dedup_with_count();
-                let reasons = counts
-                    .map(|(nodes, refusal)| {
-                        format!("{nodes} node{}: {}", if nodes == 1 { "" } else { "s" }, inquiry.reason(refusal))
-                    })
-                    .join("; ");
-                row.reason = Some(if others.is_empty() {
-                    "cordons, taints or node rules leave it no other node".into()
-                } else {
-                    reasons
-                });
-            }
-            row
-        };
-        let pods: Vec<_> = tied.into_iter().map(rebuild).collect();
-        Ok(Drain { node: self.node.clone(), fits: pods.iter().all(|pod| pod.rebuild_on.is_some()), pods })
+        let mut scene = scene_of(cluster);
+        let node = node_named(scene.index(), &self.node)?;
+        let (pods, mut rows): (Vec<_>, Vec<_>) = tied_to(scene.facts(), node).into_iter().unzip();
+        let keys = pods.iter().map(|pod| pod.key.clone()).collect_vec();
+        scene.drain(node);
+        let forecast = foresee(&mut scene, pods, Effort::FULL);
+        let nodes = Map::from_iter(forecast.placed.iter().map(|it| (&it.pod, it.node)));
+        let stuck = Map::from_iter(forecast.stuck.iter().flat_map(|it| it.pods.iter().map(move |pod| (&pod.key, it))));
+        for (key, row) in keys.iter().zip(&mut rows) {
+            row.rebuild_on = nodes.get(key).map(|node| scene.name_of(*node).to_string());
+            row.reason = stuck.get(key).filter(|_| row.rebuild_on.is_none()).map(|it| in_short(&it.obstacles));
+        }
+        let on_nodes = unchecked_on_nodes(cluster, scene.index()).filter(|_| !rows.is_empty());
+        Ok(Drain {
+            node: self.node.clone(),
+            fits: forecast.is_possible(),
+            verdict: forecast.verdict,
+            pods: rows,
+            unchecked: forecast.doubts.into_iter().chain(forecast.assumptions).chain(on_nodes).collect(),
+        })
     }
 
     fn url(&self) -> String {
@@ -97,7 +87,7 @@ impl Question for DrainCheck {
 /// Claims, and the pod that they stand in for.
 type Group<'a> = (Option<Shared<Occupant>>, Vec<&'a ClaimEntry>);
 
-/// The claims on a node, grouped by their pod, each group with a pod that asks for just those claims.
+/// The claims on a node, grouped by their pod, each group with the pod that would be made in its place.
 fn tied_to(Facts { index, reservations, .. }: Facts<'_>, node: NodeId) -> Vec<(Pod, TiedPod)> {
     let mut groups = BTreeMap::<_, Group<'_>>::new();
     for (id, entry) in index.claims().iter().filter(|(_, it)| it.home() == Some(node) && !it.claim.terminating) {
@@ -107,15 +97,18 @@ fn tied_to(Facts { index, reservations, .. }: Facts<'_>, node: NodeId) -> Vec<(P
     }
     let describe = |((key, has_pod), (occupant, claims)): ((Key, bool), Group<'_>)| {
         let present = index.pods().find(&key).filter(|_| has_pod);
-        let mut pod = present.cloned().unwrap_or_else(|| Pod::new(key.clone()));
-        if let Some(absent) = occupant.filter(|_| present.is_none()) {
-            (pod.uid, pod.labels) = (absent.uid, absent.labels.clone());
-            pod.rules = Shared::new(Rules { anti_affinity: absent.anti_affinity.clone(), ..Rules::default() });
-        }
+        let of_set = || {
+            let (set, ordinal) = key.name.rsplit_once('-').filter(|_| has_pod)?;
+            Some(index.stateful_set(&key.sibling(&set.into()))?.replica(ordinal.parse().ok()?))
+        };
+        let known = present.map(Pod::successor).or_else(of_set);
+        let pod = known.unwrap_or_else(|| {
+            let own = claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None });
+            let unknown = || Pod::new(key.sibling(&format!("(claim {})", key.name).as_str().into()));
+            Pod { claims: own.collect(), ..occupant.map_or_else(unknown, |it| Pod::remembered(&it, &key.namespace)) }
+        });
         // A rebuild should evict nobody.
-        pod.may_preempt = false;
-        pod.claims =
-            claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None }).collect();
+        let pod = Pod { may_preempt: false, ..pod };
         let row = TiedPod {
             pod: has_pod.then(|| key.to_string()),
             present: present.is_some(),

@@ -1,13 +1,16 @@
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, largest_below, nodes_by_name, not_found, require_fresh};
+use super::{Question, Unanswerable, clamp, not_found, require_fresh, require_label, scene_of};
 use crate::cluster::Cluster;
+use crate::forecast::{Check, Scene, largest_below};
 use crate::placement::index::{ClassEntry, Index};
-use crate::placement::judge::{Facts, Inquiry, Opening, Outlook};
-use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Pod, Rules, Selector, Shared, Term};
+use crate::placement::model::{
+    ClaimSpec, ClaimUse, Key, Name, Operator, POD_COUNT, Pod, Requests, Requirement, Rules, Selector, Shared, Term,
+};
 use crate::text::in_url;
 
 const MAX_REPLICAS: usize = 256;
@@ -42,7 +45,7 @@ pub struct Fitting {
     /// Each volume's size, as the driver rounds it.
     pub bytes: u64,
     pub replicas: usize,
-    /// One way to place as many replicas as fit. Cordoned nodes are left out; taints, CPU and memory are not checked.
+    /// One way to place as many replicas as fit. Each is taken for a pod that asks for no CPU and tolerates no taint.
     pub placements: Vec<Placement>,
     /// If they do not all fit: the largest size at which they would, or 0 if there is none.
     pub largest_bytes: Option<u64>,
@@ -69,11 +72,12 @@ impl Question for Fit {
             return Err(Unanswerable::Invalid(format!("size must be above 0, and replicas from 1 to {MAX_REPLICAS}")));
         }
         require_fresh(cluster)?;
-        let bytes = cluster.read(|Facts { index, .. }| self.check(index).map(|class| class.round(size, false)))?;
-        let (placements, refusals) = self.place(cluster, size, replicas);
+        let mut scene = scene_of(cluster);
+        let bytes = self.check(scene.index())?.round(size, false);
+        let mut place = |size| scene.trying(|scene| self.place(scene, size, replicas));
+        let (placements, refusals) = place(size);
         let fits = placements.len() == replicas;
-        let largest_bytes =
-            (!fits).then(|| largest_below(size, |size| self.place(cluster, size, replicas).0.len() == replicas));
+        let largest_bytes = (!fits).then(|| largest_below(size, |size| place(size).0.len() == replicas));
         Ok(Fitting { fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
     }
 
@@ -90,18 +94,7 @@ impl Question for Fit {
 
 impl Fit {
     fn check<'a>(&self, index: &'a Index) -> Result<&'a ClassEntry, Unanswerable> {
-        if let Some(key) = self
-            .apart
-            .as_deref()
-            .map(Name::from)
-            .filter(|key| index.nodes().values().all(|it| it.node.labels.get(key).is_none()))
-        {
-            return Err(not_found(
-                "the node label",
-                &key,
-                index.nodes().values().take(100).flat_map(|it| it.node.labels.iter()).map(|(key, _)| &**key),
-            ));
-        }
+        self.apart.iter().try_for_each(|key| require_label(index, &key.as_str().into()))?;
         let class = index.classes().get(&Name::from(&*self.class));
         let class = class.ok_or_else(|| not_found("class", &self.class, index.classes().keys().map(|name| &**name)))?;
         let why_not = match class {
@@ -114,40 +107,23 @@ impl Fit {
         Err(Unanswerable::Invalid(format!("class {:?} {why_not}, so Berth cannot say what fits", self.class)))
     }
 
-    /// Takes the lock for one replica at a time, so that the scheduler is served in between.
-    fn place(&self, cluster: &Cluster, size: u64, replicas: usize) -> (Vec<Placement>, BTreeMap<String, usize>) {
-        let (mut supposed, mut placements, mut refusals) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for replica in 0..replicas {
-            let (pod, (state, now)) = (self.replica(replica, size), cluster.lock());
-            let facts @ Facts { index, .. } = state.facts(now);
-            let Opening::Ready(inquiry) = Inquiry::afresh(facts, &pod, &supposed) else { break };
-            let Some(class) = inquiry.space.needs.first().map(|need| need.class) else { break };
-            let apart = self.apart.as_deref().map(Name::from);
-            let usable = |node: &Node| {
-                !node.cordoned
-                    && class.class.allows(node)
-                    && apart.as_ref().is_none_or(|key| node.labels.get(key).is_some())
+    fn place(&self, scene: &mut Scene, size: u64, replicas: usize) -> (Vec<Placement>, BTreeMap<String, usize>) {
+        let (mut placements, mut from, class) = (Vec::new(), 0, Name::from(&*self.class));
+        for pod in (0..replicas).map(|replica| self.replica(replica, size)) {
+            scene.expect(&pod);
+            let (check, index) = (Check::new(scene, &pod), scene.index());
+            let Some(booking) = check.best(&mut from) else {
+                let refusals = check.candidates().filter_map(|node| Some(check.causes(node).first()?.code())).counts();
+                return (placements, refusals.into_iter().map(|(code, nodes)| (code.into(), nodes)).collect());
             };
-            let nodes: Vec<_> =
-                nodes_by_name(index).into_iter().filter(|(_, entry)| usable(&entry.node)).map(|(id, _)| id).collect();
-            let Some((best, entry)) =
-                inquiry.best_for_space(nodes.iter().copied()).and_then(|id| Some((id, index.nodes().get(id)?)))
-            else {
-                for refusal in nodes.iter().filter_map(|id| inquiry.judge(*id).err()) {
-                    *refusals.entry(refusal.code().to_owned()).or_default() += 1;
-                }
-                break;
-            };
-            let available = entry
-                .pools_for(&class.class.name)
-                .iter()
-                .map(|pool| inquiry.space.available(*pool, class, Outlook::Now))
-                .max();
-            placements
-                .push(Placement { node: entry.node.name.to_string(), available_bytes: clamp(available.unwrap_or(0)) });
-            supposed.push(inquiry.suppose(best));
+            let pools = index.nodes().get(booking.node).into_iter().flat_map(|entry| entry.pools_for(&class));
+            let available = pools.filter_map(|pool| Some(check.available(*pool, index.classes().get(&class)?))).max();
+            let node = scene.name_of(booking.node).to_string();
+            placements.push(Placement { node, available_bytes: clamp(available.unwrap_or(0)) });
+            drop(check);
+            scene.book(&pod, booking);
         }
-        (placements, refusals)
+        (placements, BTreeMap::new())
     }
 
     fn replica(&self, index: usize, bytes: u64) -> Pod {
@@ -159,13 +135,16 @@ impl Fit {
             namespace_selector: None,
             weight: None,
         };
+        let has_label = |key: &str| Requirement { key: key.into(), operator: Operator::Exists, values: Vec::new() };
         let spec = ClaimSpec { class: Some(self.class.as_str().into()), bytes, ..ClaimSpec::default() };
         Pod {
             claims: [ClaimUse { name: key.name.clone(), template: Some(Shared::new(spec)) }].into(),
             rules: Shared::new(Rules {
                 anti_affinity: Shared::new(self.apart.as_deref().map(term).into_iter().collect()),
+                node_selector: self.apart.as_deref().map(has_label).into_iter().collect(),
                 ..Rules::default()
             }),
+            requests: Shared::new(Requests { amounts: [(POD_COUNT, 1)].into_iter().collect(), ..Requests::default() }),
             ..Pod::new(key)
         }
     }

@@ -4,27 +4,40 @@
 
 pub mod doctor;
 pub mod drain;
-mod exclusion;
 pub mod explain;
 pub mod fit;
+pub mod plan;
 pub mod pools;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
+use crate::forecast::{Obstacle, Scene};
 use crate::placement::index::{Index, NodeEntry, NodeId};
-use crate::placement::model::{Bytes, Kind};
-use crate::text::{abridge, suggestion};
+use crate::placement::judge::Facts;
+use crate::placement::model::{Bytes, Kind, Name, kinds};
+use crate::text::{abridge, first_few, suggestion};
 
 pub trait Question: Send + 'static {
     type Answer: Serialize + DeserializeOwned + JsonSchema + Send;
 
     fn answer(&self, cluster: &Cluster) -> Result<Self::Answer, Unanswerable>;
 
+    /// For a question that takes long. `progress` hears how many steps are done, and of how many.
+    fn answer_with(&self, cluster: &Cluster, _progress: &dyn Fn(usize, usize)) -> Result<Self::Answer, Unanswerable> {
+        self.answer(cluster)
+    }
+
     /// The route and query that ask the same of a running Berth.
     fn url(&self) -> String;
+
+    /// Present if that takes a POST.
+    fn body(&self) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,19 +78,53 @@ fn node_named(index: &Index, name: &str) -> Result<NodeId, Unanswerable> {
 }
 
 fn nodes_by_name(index: &Index) -> Vec<(NodeId, &NodeEntry)> {
-    let mut nodes: Vec<_> = index.nodes().iter().collect();
-    nodes.sort_by_key(|(_, entry)| &entry.node.name);
-    nodes
+    index.nodes().iter().sorted_by_key(|(_, entry)| &entry.node.name).collect()
 }
 
-/// The largest size that fits, by bisection, or 0 if there is none.
-fn largest_below(mut too_large: u64, fits: impl Fn(u64) -> bool) -> u64 {
-    let mut fitting = 0;
-    while too_large - fitting > 1 {
-        let middle = fitting.midpoint(too_large);
-        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
+fn require_label(index: &Index, key: &Name) -> Result<(), Unanswerable> {
+    let labels = || index.nodes().values().map(|entry| &entry.node.labels);
+    let known = labels().take(100).flat_map(|labels| labels.iter()).map(|(key, _)| &**key);
+    labels()
+        .any(|labels| labels.get(key).is_some())
+        .then_some(())
+        .ok_or_else(|| not_found("the node label", key, known))
+}
+
+fn scene_of(cluster: &Cluster) -> Scene {
+    let (state, now) = cluster.copy();
+    Scene::new(state, now)
+}
+
+/// What the nodes, as they were read, leave open.
+fn unchecked_on_nodes(cluster: &Cluster, index: &Index) -> Option<String> {
+    let silent = index.nodes().values().filter(|entry| entry.node.allocatable.is_empty()).map(|entry| &entry.node.name);
+    let silent = silent.sorted().collect_vec();
+    if cluster.is_snapshot() && silent.len() == index.nodes().values().count() {
+        return Some(
+            "The snapshot is of an older kind, without CPU, memory, host ports, pod affinity or StatefulSets.".into(),
+        );
     }
-    fitting
+    (!silent.is_empty())
+        .then(|| format!("CPU and memory: no allocatable resources are given for {}.", first_few(&silent, 3)))
+}
+
+/// The same for a question about the replicas that StatefulSets lack, too.
+fn unchecked_in(cluster: &Cluster, facts: Facts<'_>) -> impl Iterator<Item = String> + use<> {
+    let sets = (!facts.index.views().has_all_of(kinds::STATEFUL_SETS, facts.now)).then(|| {
+        let why = cluster.how_to_add(kinds::STATEFUL_SETS).unwrap_or_else(|| "Berth may not read them".into());
+        format!("Replicas that a StatefulSet lacks: {why}")
+    });
+    unchecked_on_nodes(cluster, facts.index).into_iter().chain(sets)
+}
+
+/// In one line: `2 nodes: the taint x; 1 node: ...`.
+fn in_short(obstacles: &[Obstacle]) -> String {
+    let describe = |it: &Obstacle| match (it.nodes, &it.examples[..]) {
+        (0, _) => it.reason.clone(),
+        (1, [node]) => format!("{node}: {}", it.reason),
+        (nodes, _) => format!("{nodes} nodes: {}", it.reason),
+    };
+    if obstacles.is_empty() { "there is no node".into() } else { obstacles.iter().map(describe).join("; ") }
 }
 
 /// JSON numbers for sizes: never negative, and within 64 bits.

@@ -78,12 +78,7 @@ pub(super) fn holders(facts: Facts<'_>, pool: PoolId, promised: impl Iterator<It
             Purpose::ImpossiblePin => "impossible-pin",
             Purpose::PodlessPin => "podless-pin",
         };
-        let claim = payer.claim(facts.index).map(|it| it.claim.key.to_string());
-        Holder {
-            claim: claim.or(volume.map(|it| format!("pv/{}", it.name))).unwrap_or_default(),
-            bytes,
-            kind: kind.into(),
-        }
+        Holder { claim: payer.name(facts.index).unwrap_or_default(), bytes, kind: kind.into() }
     });
     let mut holders: Vec<_> = allocated.chain(promised).collect();
     holders.sort_by(|a, b| (b.bytes, &a.claim).cmp(&(a.bytes, &b.claim)));

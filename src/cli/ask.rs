@@ -1,5 +1,6 @@
 //! The commands that only ask: of a cluster, of a dump, or of a running Berth.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,7 +21,7 @@ enum Output {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The namespace of a pod [default: the kubeconfig's, or "default" with --from and --server]
+    /// The namespace of a pod, or of manifests that name none [default: the kubeconfig's, or "default" with --from and --server]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 
@@ -42,13 +43,14 @@ impl Options {
         let namespace = |default| self.namespace.clone().unwrap_or(default);
         let answer: Q::Answer = match self.remote.is_chosen(&self.source)? {
             true => {
-                let json = self.remote.get(&question(namespace("default".into())).url()).await?;
+                let question = question(namespace("default".into()));
+                let json = self.remote.ask(&question.url(), question.body()).await?;
                 serde_json::from_str(&json).context("the server's answer is not Berth's")?
             }
             false => {
                 let (cluster, default) = self.source.open(ReservationPods::Read).await?;
                 cluster.read_once(|objects| progress.inc(objects as u64)).await?;
-                question(namespace(default)).answer(&cluster)?
+                question(namespace(default)).answer_with(&cluster, &|done, all| show_steps(&progress, done, all))?
             }
         };
         progress.finish_and_clear();
@@ -56,10 +58,14 @@ impl Options {
         Ok(answer.is_yes())
     }
 
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.source.from.iter().chain(&self.source.config)
+    }
+
     pub async fn snapshot(&self) -> Result<bool> {
         let progress = spinner();
         let text = match self.remote.is_chosen(&self.source)? {
-            true => self.remote.get("/v1/snapshot").await?,
+            true => self.remote.ask("/v1/snapshot", None).await?,
             false => {
                 self.source
                     .open(ReservationPods::Read)
@@ -88,4 +94,13 @@ fn spinner() -> ProgressBar {
         ProgressBar::new_spinner().with_style(style.with_key("count", count)).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(120));
     spinner
+}
+
+/// Turns the spinner into a bar.
+fn show_steps(progress: &ProgressBar, done: usize, all: usize) {
+    if let (0, Ok(style)) = (done, ProgressStyle::with_template("{spinner} Trying {bar:30} {pos}/{len} ({elapsed})")) {
+        progress.set_style(style);
+        progress.set_length(all as u64);
+    }
+    progress.set_position(done as u64);
 }

@@ -2,6 +2,7 @@
 
 mod ask;
 mod logging;
+mod plan;
 mod remote;
 mod render;
 mod scheduler_config;
@@ -41,6 +42,8 @@ enum Command {
     Fit(Asking<fit::Fit>),
     /// List what is tied to a node, and whether it could be rebuilt elsewhere
     DrainCheck(Asking<drain::DrainCheck>),
+    /// Say what new manifests, lost or added nodes and growth would do, without changing anything
+    Plan(plan::Args),
     /// List each problem in the cluster, with its fix
     Doctor(Asking<doctor::Doctor>),
     /// Print a dump for --from, without images, environment values or Secrets
@@ -87,6 +90,7 @@ fn execute(cli: Cli) -> Result<bool> {
             Command::Pools(it) => it.options.ask(|_| it.question).await,
             Command::Fit(it) => it.options.ask(|_| it.question).await,
             Command::DrainCheck(it) => it.options.ask(|_| it.question).await,
+            Command::Plan(args) => plan::run(args).await,
             Command::Doctor(it) => it.options.ask(|_| it.question).await,
             Command::Snapshot(options) => options.snapshot().await,
             Command::SchedulerConfig(args) => Ok(print(&scheduler_config::run(&args)?).map(|()| true)?),

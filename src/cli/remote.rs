@@ -47,13 +47,15 @@ impl Remote {
         Ok(self.server.is_some())
     }
 
-    pub async fn get(&self, path: &str) -> Result<String> {
+    /// With a body it is a POST.
+    pub async fn ask(&self, path: &str, body: Option<String>) -> Result<String> {
         let server = self.server.as_deref().unwrap_or_default().trim_end_matches('/');
         let url = if server.contains("://") { server.to_owned() } else { format!("https://{server}") };
         ensure!(url.starts_with("https://"), "--server must be an https:// URL");
         let client = self.client(url.parse().with_context(|| format!("--server {server:?} is not a URL"))?)?;
         let exchange = async {
-            let response = client.send(http::Request::get(path).body(Vec::new().into())?).await?;
+            let request = if body.is_some() { http::Request::post(path) } else { http::Request::get(path) };
+            let response = client.send(request.body(body.unwrap_or_default().into_bytes().into())?).await?;
             anyhow::Ok((response.status(), response.into_body().collect_bytes().await?))
         };
         let (status, body) =

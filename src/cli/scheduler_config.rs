@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::input::{self, Dialect};
+use crate::placement::model::IGNORED_RESOURCE_GROUPS;
 
 type Object = Map<String, Value>;
 
@@ -15,10 +16,6 @@ const KIND: &str = "KubeSchedulerConfiguration";
 /// A pod costs the scheduler a write for each of its claims, so the default of 50 a second throttles a burst.
 const MIN_QPS: u32 = 200;
 const MIN_BURST: u32 = 400;
-
-/// TopoLVM's webhook adds `<group>/capacity` to pods, and no node has that resource. The groups are listed and not
-/// the names, because any extender's `managedResources` replaces a profile's `ignoredResources`.
-const IGNORED_RESOURCE_GROUPS: [&str; 2] = ["topolvm.io", "topolvm.cybozu.com"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -122,6 +119,7 @@ fn adapt_profile(profile: &mut Value) -> Result<()> {
     set(plugin_args(profile, "DefaultPreemption")?, "minCandidateNodesPercentage", 100);
 
     let ignored = list_at(plugin_args(profile, "NodeResourcesFit")?, "ignoredResourceGroups")?;
+    // Groups and not names, because any extender's `managedResources` replaces a profile's `ignoredResources`.
     for group in IGNORED_RESOURCE_GROUPS {
         if !ignored.iter().any(|listed| listed == group) {
             ignored.push(group.into());

@@ -30,7 +30,7 @@ pub struct Source {
 impl Source {
     /// Also returns the namespace that kubectl would use. A live cluster has yet to be run or read.
     pub async fn open(&self, reservation_pods: ReservationPods) -> Result<(Cluster, String)> {
-        let is_stdin = |path: &Option<PathBuf>| path.as_ref().is_some_and(|path| path.as_os_str() == "-");
+        let is_stdin = |path: &Option<PathBuf>| path.as_ref().is_some_and(|path| crate::input::is_stdin(path));
         ensure!(
             !(is_stdin(&self.from) && is_stdin(&self.config)),
             "--from and --config cannot both read standard input"

@@ -32,7 +32,7 @@ struct TypeMeta {
     kind: Text,
 }
 
-fn resource_of(api_version: &str, kind: &str) -> Option<&'static Resource> {
+pub fn resource_of(api_version: &str, kind: &str) -> Option<&'static Resource> {
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
     resources().find(|resource| resource.object_kind == kind && (api_version.is_empty() || resource.group() == group))
 }
@@ -134,11 +134,23 @@ impl Cluster {
         loader.finish(policies).map_err(|error| anyhow!("{}: {error}", input::name_of(path)))
     }
 
+    #[cfg(test)]
+    pub fn of(state: crate::placement::State, now: Time) -> Self {
+        let dump = Dump { covered: resources().map(|resource| resource.kind).collect(), ..Dump::default() };
+        let cluster = Self::new(Policies::default(), Store::Memory(dump), Clock::start(Some(now)));
+        *cluster.lock().0 = state;
+        cluster
+    }
+
     #[cfg(fuzzing)]
     pub fn from_text(text: &str, policies: Policies) -> Result<Self> {
         let mut loader = Loader::default();
         loader.add(text)?;
         loader.finish(policies)
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        matches!(&self.store, Store::Memory(dump) if dump.taken.is_some())
     }
 
     /// How to add a kind, if this is a dump that does not cover it.

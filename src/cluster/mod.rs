@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 pub use api::{Api, Kubeconfig};
 use clock::Clock;
-pub use dump::Dump;
-pub use objects::{PodManifest, resources};
+pub use dump::{Dump, resource_of};
+pub use objects::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, resources};
 use parking_lot::{Mutex, MutexGuard};
 pub use store::Binding;
 use store::Store;
@@ -98,6 +98,14 @@ impl Cluster {
 
     pub fn read<T>(&self, look: impl FnOnce(Facts<'_>) -> T) -> T {
         self.with(|state, now| look(state.facts(now)))
+    }
+
+    /// For a question that must not keep the scheduler waiting.
+    pub fn copy(&self) -> (State, Time) {
+        self.with(|state, now| {
+            state.advance(now);
+            (state.copy(), now)
+        })
     }
 
     pub fn now(&self) -> Time {

@@ -24,6 +24,7 @@ const READ_ANNOTATIONS: [&str; 10] = [
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
+    #[serde(skip_serializing_if = "is_default")]
     pub name: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: Text,

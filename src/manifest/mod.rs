@@ -9,7 +9,7 @@ mod selector;
 
 pub use meta::Meta;
 pub use resource_list::ResourceList;
-pub use scalar::{Flag, Integer, Quantity, Text, TextMap, is_default, or_default};
+pub use scalar::{Flag, Integer, Present, Quantity, Text, TextMap, is_default, or_default};
 pub use selector::{LabelSelector, NodeSelector};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

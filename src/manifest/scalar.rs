@@ -3,7 +3,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use compact_str::{CompactString, ToCompactString};
-use serde::de::{self, Visitor};
+use serde::de::{self, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::placement::model::Name;
@@ -114,6 +114,17 @@ impl<'de> Deserialize<'de> for Quantity {
 impl Serialize for Quantity {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&self.0)
+    }
+}
+
+/// A field whose content does not matter.
+#[derive(Serialize, Deserialize)]
+#[serde(from = "IgnoredAny")]
+pub struct Present {}
+
+impl From<IgnoredAny> for Present {
+    fn from(_: IgnoredAny) -> Self {
+        Self {}
     }
 }
 

@@ -10,6 +10,6 @@ pub mod judge;
 pub mod model;
 pub mod reservations;
 mod state;
-mod store;
+pub mod store;
 
 pub use state::State;

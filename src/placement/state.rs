@@ -1,8 +1,8 @@
 //! Passes each change, request and moment through the parts, in their order.
 
-use crate::placement::capacity::Capacity;
+use crate::placement::capacity::{Capacity, Figures, PoolChange};
 use crate::placement::effects::{Effect, Keeper, Marks, Outcome, RecordWrite, Records, Waiters};
-use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, View};
+use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, PoolId, View};
 use crate::placement::judge::{self, Candidate, Facts, Filtered, Preempted, Request, Wait};
 use crate::placement::model::{HoldNote, Key, Kind, Object, Pod, Policies, Time, Uid, kinds};
 use crate::placement::reservations::{ReservationId, Reservations};
@@ -38,6 +38,21 @@ impl State {
 
     pub fn facts(&self, now: Time) -> Facts<'_> {
         facts!(self, now)
+    }
+
+    /// All that a judgement goes by, for a what-if to change. It shares its memory with this one until either changes.
+    pub fn copy(&self) -> Self {
+        let (index, reservations, capacity) = (self.index.clone(), self.reservations.clone(), self.capacity.clone());
+        Self { index, reservations, capacity, ..Self::default() }
+    }
+
+    /// For a copy alone: what is supposed here is gone once the pool is measured again.
+    pub fn suppose(&mut self, pool: PoolId, change: PoolChange) -> Figures {
+        self.capacity.suppose(pool, change)
+    }
+
+    pub fn restore(&mut self, figures: Figures) {
+        self.capacity.restore(figures);
     }
 
     pub fn put(&mut self, kind: Kind, key: Key, object: Object, now: Time) {

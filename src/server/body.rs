@@ -22,13 +22,15 @@ const REUSED: Range<usize> = 1 << 20..48 << 20;
 
 /// The bytes that all of one kind of caller's requests may hold at once.
 pub struct Budget {
+    /// Of one body.
+    limit: usize,
     bytes: Arc<Semaphore>,
     spare: Mutex<Vec<u8>>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { bytes: Arc::new(Semaphore::new(MAX_BODY + MAX_BODY / 4)), spare: Mutex::default() }
+        Self::of(MAX_BODY)
     }
 }
 
@@ -69,6 +71,10 @@ impl Received {
 }
 
 impl Budget {
+    pub fn of(limit: usize) -> Self {
+        Self { limit, bytes: Arc::new(Semaphore::new(limit + limit / 4)), spare: Mutex::default() }
+    }
+
     pub async fn read(self: &Arc<Self>, body: Body) -> Result<Received, Failure> {
         let too_slow =
             || Failure::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {DEADLINE:?}"));
@@ -108,10 +114,10 @@ impl Budget {
     }
 
     fn reserve(&self, held: usize, total: usize) -> Result<OwnedSemaphorePermit, Failure> {
-        if total > MAX_BODY {
+        if total > self.limit {
             return Err(Failure::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is above the limit of {} MiB", MAX_BODY >> 20),
+                format!("the body is above the limit of {} MiB", self.limit >> 20),
             ));
         }
         let busy = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once; try again");

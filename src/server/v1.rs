@@ -1,29 +1,32 @@
-//! `GET /v1/...`: the commands' answers, for curl.
+//! `/v1`: the commands' answers, for curl.
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
-use axum::routing::get;
+use axum::routing::{get, post};
 use http::StatusCode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::body::Budget;
 use super::openapi;
 use super::reply::{Failure, json};
-use crate::answers::{Question, Unanswerable, doctor, drain, explain, fit, pools};
+use crate::answers::{Question, Unanswerable, doctor, drain, explain, fit, plan, pools};
 use crate::cluster::Cluster;
 
-/// Questions are answered one at a time, so that they cannot crowd the scheduler off the lock.
+/// Questions are answered one at a time, so that they take one core and one copy of the state at most.
 const QUEUE_TIME: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(Clone)]
 struct Desk {
     cluster: Arc<Cluster>,
     turn: Arc<Semaphore>,
+    bodies: Arc<Budget>,
 }
 
 pub fn routes(cluster: &Arc<Cluster>) -> Router {
@@ -35,9 +38,14 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
         .route("/v1/pools", get(by_query::<pools::Pools>))
         .route("/v1/fit", get(by_query::<fit::Fit>))
         .route("/v1/drain-check/{node}", get(by_path::<drain::DrainCheck>))
+        .route("/v1/plan", post(with_manifests))
         .route("/v1/doctor", get(by_query::<doctor::Doctor>))
         .route("/v1/snapshot", get(snapshot))
-        .with_state(Desk { cluster: cluster.clone(), turn: Arc::new(Semaphore::new(1)) })
+        .with_state(Desk {
+            cluster: cluster.clone(),
+            turn: Arc::new(Semaphore::new(1)),
+            bodies: Arc::new(Budget::of(plan::MAX_MANIFESTS as usize)),
+        })
 }
 
 fn pretty(value: &impl Serialize) -> Response {
@@ -53,9 +61,22 @@ async fn by_path<Q: Question + DeserializeOwned>(
 
 async fn by_query<Q: Question + DeserializeOwned>(
     State(desk): State<Desk>,
-    query: Result<Query<Q>, QueryRejection>,
+    query: RawQuery,
 ) -> Result<Response, Failure> {
-    desk.answer(query.map_err(|error| Failure::bad_request(error.body_text()))?.0).await
+    desk.answer(parse::<Q>(query)?).await
+}
+
+async fn with_manifests(State(desk): State<Desk>, query: RawQuery, body: Body) -> Result<Response, Failure> {
+    let (mut plan, body) = (parse::<plan::Plan>(query)?, desk.bodies.read(body).await?);
+    plan.manifests
+        .extend(Some(body.text()).filter(|text| !text.is_empty()).map(|text| ("the body".into(), text.into())));
+    desk.answer(plan).await
+}
+
+/// Unlike axum's own extractor, this takes a parameter that is repeated.
+fn parse<Q: DeserializeOwned>(RawQuery(query): RawQuery) -> Result<Q, Failure> {
+    let form = serde_html_form::Deserializer::from_bytes(query.as_deref().unwrap_or_default().as_bytes());
+    serde_path_to_error::deserialize(form).map_err(|error| Failure::bad_request(format!("in the query, {error}")))
 }
 
 async fn snapshot(State(desk): State<Desk>) -> Result<Response, Failure> {

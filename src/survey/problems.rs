@@ -3,10 +3,11 @@
 use itertools::Itertools;
 
 use super::holds::{all_holds, shortfall};
-use crate::placement::capacity::{DriverRefusal, Purpose};
-use crate::placement::index::{ClassEntry, Index, Locality, LostVolume};
+use crate::placement::capacity::{DriverRefusal, Payer, Pool, Purpose};
+use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, LostVolume};
 use crate::placement::judge::Facts;
-use crate::placement::model::{Bytes, Claim, Key, Name, Time, Uid};
+use crate::placement::model::durations::PROVISIONING;
+use crate::placement::model::{Claim, Key, Name, Time, Uid};
 use crate::quantity::human;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -18,10 +19,12 @@ pub enum Trouble {
     Unreachable,
     DriverRefused,
     RoomNotHeld,
+    NeverMade,
+    BlockedGrowth,
 }
 
 impl Trouble {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::ImpossiblePin,
         Self::ImpossibleGrowth,
         Self::PodlessPin,
@@ -29,6 +32,8 @@ impl Trouble {
         Self::Unreachable,
         Self::DriverRefused,
         Self::RoomNotHeld,
+        Self::NeverMade,
+        Self::BlockedGrowth,
     ];
 
     /// Also the reason of its Kubernetes event.
@@ -41,6 +46,8 @@ impl Trouble {
             Self::Unreachable => "VolumeUnreachable",
             Self::DriverRefused => "DriverRefused",
             Self::RoomNotHeld => "RoomNotHeld",
+            Self::NeverMade => "VolumeNeverMade",
+            Self::BlockedGrowth => "ResizeCannotFinish",
         }
     }
 }
@@ -77,14 +84,16 @@ pub fn advice_on_loss(LostVolume { claim, volume, bytes }: LostVolume<'_>) -> St
 
 pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let pools = || index.pools().iter().filter_map(|(id, entry)| Some((&entry.key.name, capacity.pool(id)?)));
-    let with_void_parts = pools().filter(|(_, pool)| pool.has_void_parts && pool.figure.is_some());
-    let void = with_void_parts.flat_map(|(name, pool)| {
-        pool.parts().filter_map(|(it, purpose, _)| void_part(&it.payer.claim(index)?.claim, purpose, name, pool.room))
+    let unsettled =
+        pools().filter(|(_, it)| it.figure.is_some() && (it.has_void_parts || it.totals.pins + it.totals.growth > 0));
+    let of_parts = unsettled.flat_map(|(name, pool)| {
+        pool.parts().filter_map(move |(it, purpose, _)| troubled_part(facts, it.payer, purpose, (name, pool)))
     });
     let adrift =
         index.claims().adrift().filter(|it| !it.claim.terminating).filter_map(|it| stranding(index, &it.claim));
     let refusals = pools().flat_map(|(_, pool)| &pool.refusals).unique_by(|refusal| &refusal.claim);
-    void.chain(adrift)
+    of_parts
+        .chain(adrift)
         .chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now)))
         .chain(unheld_room(facts))
         .collect()
@@ -98,8 +107,24 @@ fn unheld_room(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> {
     })
 }
 
-fn void_part(claim: &Claim, purpose: Purpose, pool: &Name, room: Bytes) -> Option<ClaimProblem> {
-    let [asked, room] = [claim.spec.bytes.into(), room].map(human);
+/// Since when a pinned claim has waited for its volume, if that is too long. Without a record, it cannot have been
+/// pinned before it and its pod existed.
+pub fn overdue_since(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, now: Time) -> Option<Time> {
+    let recorded =
+        entry.record().filter(|record| Some(&record.node) == claim.selected.as_ref()).map(|record| record.time);
+    let of_pods = index.pods().users_of(&claim.key).filter_map(|pod| pod.pending.as_ref()?.created);
+    let since = entry.pinned_at.or(recorded).or_else(|| of_pods.chain(claim.created).max())?;
+    (claim.volume.is_none() && now >= since + PROVISIONING).then_some(since)
+}
+
+fn troubled_part(
+    Facts { index, now, .. }: Facts<'_>,
+    payer: Payer,
+    purpose: Purpose,
+    (pool, figures): (&Name, &Pool),
+) -> Option<ClaimProblem> {
+    let entry @ ClaimEntry { claim, .. } = Some(payer).filter(|_| purpose != Purpose::Volume)?.claim(index)?;
+    let [asked, room] = [claim.spec.bytes.into(), figures.room].map(human);
     let too_large = format!("It asks for {asked}, but the whole of pool {pool} holds {room}.");
     match purpose {
         Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),
@@ -112,7 +137,25 @@ fn void_part(claim: &Claim, purpose: Purpose, pool: &Name, room: Bytes) -> Optio
             let fix = "Check the driver's logs for why it made no volume.";
             Some(ClaimProblem::new(claim, Trouble::PodlessPin, message, fix))
         }
-        Purpose::Volume | Purpose::Growth | Purpose::Pin => None,
+        Purpose::Pin => {
+            let (since, node) = overdue_since(index, entry, now).zip(claim.selected.as_ref())?;
+            let message = format!("It has had node {node} since {since}, and no volume has appeared.");
+            Some(ClaimProblem::new(claim, Trouble::NeverMade, message, "Check the driver on that node, and its logs."))
+        }
+        Purpose::Growth => {
+            let lacking = Some(-figures.balance.spare - figures.totals.pins).filter(|lacking| *lacking > 0)?;
+            let message = format!(
+                "It is to grow to {asked}, but pool {pool} lacks {} for all that is to grow there.",
+                human(lacking)
+            );
+            Some(ClaimProblem::new(
+                claim,
+                Trouble::BlockedGrowth,
+                message,
+                "Lower the claim's request, or grow the disk.",
+            ))
+        }
+        Purpose::Volume => None,
     }
 }
 

@@ -8,6 +8,7 @@ mod anti_affinity;
 mod capacity_objects;
 mod claims;
 mod clones;
+mod forecast;
 mod gangs;
 mod hidden_use;
 mod locality;

@@ -7,6 +7,7 @@ use crate::run::{EXAMPLE, assert_has, berth, from_dump, in_project, read, shell}
 use crate::served::Served;
 
 const PAGE: &str = "docs/debugging.md";
+const PLANNING: &str = "docs/planning.md";
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
     let (text, fence) = (read(page), format!("```{language}\n"));
@@ -31,12 +32,16 @@ fn check_transcripts(page: &str) -> Vec<String> {
 
 #[test]
 fn the_readme_shows_real_output() {
-    assert!(check_transcripts("README.md").contains(&format!("berth explain db-1 --from {EXAMPLE}")));
+    let shown = check_transcripts("README.md");
+    assert_eq!(
+        shown,
+        ["explain db-1", "plan -f examples/kafka.yaml"].map(|line| format!("berth {line} --from {EXAMPLE}"))
+    );
 }
 
 #[test]
 fn the_pages_show_real_output() {
-    for page in [PAGE, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md", "docs/room.md"] {
+    for page in [PAGE, PLANNING, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md", "docs/room.md"] {
         assert!(!check_transcripts(page).is_empty(), "{page}");
     }
 }
@@ -53,7 +58,17 @@ fn the_curl_lines_work() {
         printed += &shell(&line, folder.path()).exits(0);
     }
     // One sign of each route.
-    for part in ["routes", "openapi", "barredBy", "committedBytes", "placements", "rebuildOn", "healthy", "NodeNames"] {
+    for part in [
+        "routes",
+        "openapi",
+        "barredBy",
+        "committedBytes",
+        "placements",
+        "rebuildOn",
+        "lossesTried",
+        "healthy",
+        "NodeNames",
+    ] {
         assert_has(&printed, &format!("\"{part}\""));
     }
     from_dump("explain db-1", std::fs::read(folder.path().join("snapshot.json")).unwrap()).exits(0);
@@ -61,8 +76,8 @@ fn the_curl_lines_work() {
 
 #[test]
 fn the_page_names_every_flag() {
-    let page = read(PAGE);
-    for command in ["explain", "pools", "fit", "drain-check", "doctor", "snapshot"] {
+    let page = read(PAGE) + &read(PLANNING);
+    for command in ["explain", "pools", "fit", "drain-check", "plan", "doctor", "snapshot"] {
         let help = berth(&format!("{command} --help")).exits(0);
         let flags = help.split(|c: char| !c.is_ascii_lowercase() && c != '-').filter(|word| word.starts_with("--"));
         flags.unique().for_each(|flag| assert_has(&page, flag));

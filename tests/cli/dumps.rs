@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::run::{EXAMPLE, assert_has, berth, berth_with_input, from_dump, read};
 
-/// Its answer depends on objects of every kind in the example.
+/// Its answer depends on objects of every kind in the example but its StatefulSet.
 const QUESTION: &str = "explain db-1 -o json";
 
 fn expected() -> String {
@@ -19,10 +19,11 @@ fn assert_reads_as_the_example(dump: impl AsRef<[u8]>) {
     assert_eq!(from_dump(QUESTION, dump).exits(0), expected());
 }
 
-/// The example's objects, as an independent reader sees them.
+/// The example's objects that the question needs, as an independent reader sees them.
 fn objects() -> Vec<Value> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(&read(EXAMPLE)).unwrap();
-    documents.into_iter().flat_map(|it| it["items"].as_array().cloned().unwrap_or_else(|| vec![it])).collect()
+    let all = documents.into_iter().flat_map(|it| it["items"].as_array().cloned().unwrap_or_else(|| vec![it]));
+    all.filter(|it| it["kind"] != "StatefulSet").collect()
 }
 
 fn by_kind() -> Vec<Vec<Value>> {
@@ -264,7 +265,7 @@ fn an_empty_list_stands_for_a_kind_unless_the_objects_show_that_there_is_some() 
         assert_has(&from_dump("drain-check node-a", dump).error(), "the dump has no persistentvolumeclaims");
         from_dump("drain-check node-a", format!("{dump}{empty}")).exits(0);
     }
-    assert_has(&from_dump(QUESTION, waiting + &empty).exits(1), "data-db-1 has not been seen");
+    assert_has(&from_dump(QUESTION, waiting + &empty).exits(1), "data-db-1 does not exist");
     from_dump("drain-check node-a", format!("{bare}---\nkind: Pod\nmetadata: {{name: web}}\n")).exits(0);
 
     let classless = only(&["Node", "PersistentVolume", "PersistentVolumeClaim", "Pod"]) + &empty;

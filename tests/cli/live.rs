@@ -65,7 +65,7 @@ fn from_a_stuck_stateful_set_to_its_fix() {
     assert_has(&explained, "stands in for pod default/db-");
     assert_has(&explained, "Add 30Gi to pool");
     assert_has(&berth(&fit).exits(1), "The largest size that would is 30Gi.");
-    assert_has(&berth("drain-check n1").exits(1), "node rules leave it no other node");
+    assert_has(&berth("drain-check n1").exits(1), "n0: the pod's node selector or affinity");
     assert_has(&berth("doctor").exits(1), &format!("Run `berth explain default/{waiting}`"));
     wait_until("curl to say the same", || curl(&stage, &route) == berth(&format!("{explain} -o json")).json());
 
@@ -92,7 +92,7 @@ fn lacking_rights_are_named(stage: &Stage) {
     stage.api.create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "nobody"}}));
     let nobody = stage.plane.kubeconfig_of("default", "nobody");
     let found = berth_as(&nobody, "doctor").exits(1);
-    assert_has(&found, "MissingRight   list pods ");
+    assert_has(&found, "critical   MissingRight/list/pods ");
     assert_eq!(found.matches("Until then, nothing else can be checked.").count(), 1, "{found}");
     assert_has(&berth_as(&nobody, "pools").error(), "is forbidden");
     assert_has(&berth_as(&nobody, "snapshot").error(), "is forbidden");

@@ -12,6 +12,7 @@ mod dumps;
 mod errors;
 mod live;
 mod openapi;
+mod plan;
 mod released;
 mod run;
 mod served;

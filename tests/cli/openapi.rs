@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::run::TROUBLED;
+use crate::run::{KAFKA, TROUBLED, read};
 use crate::served::Served;
 
 /// A value for every parameter that the document may name.
@@ -18,6 +18,11 @@ fn sample(parameter: &Value) -> &'static str {
         "replicas" => "2",
         "apart" => "zone",
         "scheduler" => "other",
+        "ignore" => "NoFigure",
+        "lose" => "a2",
+        "lose-any" => "zone",
+        "add" => "1:a1",
+        "grow" => "10",
         other => panic!("no sample of {other}"),
     }
 }
@@ -39,7 +44,7 @@ fn conforms(value: &Value, schema: &Value, document: &Value) -> bool {
     if let Some(reference) = schema["$ref"].as_str() {
         return conforms(value, document.pointer(reference.trim_start_matches('#')).unwrap(), document);
     }
-    if let Some(choices) = schema["anyOf"].as_array() {
+    if let Some(choices) = schema["anyOf"].as_array().or(schema["oneOf"].as_array()) {
         return choices.iter().any(|choice| conforms(value, choice, document));
     }
     let is =
@@ -49,7 +54,7 @@ fn conforms(value: &Value, schema: &Value, document: &Value) -> bool {
         Value::Null => is("null"),
         Value::Bool(_) => is("boolean"),
         Value::Number(_) => is("integer"),
-        Value::String(_) => is("string"),
+        Value::String(_) => is("string") && schema.get("const").is_none_or(|only| only == value),
         Value::Array(items) => is("array") && items.iter().all(|item| conforms(item, &schema["items"], document)),
         Value::Object(fields) => {
             let of_field = |key: &str| schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
@@ -66,11 +71,12 @@ fn every_described_route_answers_as_described() {
     let served = Served::start(TROUBLED);
     let document = served.get("/v1/openapi.json").json();
     for (path, item) in document["paths"].as_object().unwrap() {
-        let parameters = item["get"]["parameters"].as_array().unwrap();
+        let (method, operation) = item.as_object().unwrap().iter().exactly_one().unwrap();
+        let parameters = operation["parameters"].as_array().unwrap();
         let check = |url: String, status, response: &str| {
-            let reply = served.get(&url);
+            let reply = if method == "post" { served.post(&url, &read(KAFKA)) } else { served.get(&url) };
             assert_eq!(reply.status, status, "{url}: {reply:?}");
-            let schema = &item["get"]["responses"][response]["content"]["application/json"]["schema"];
+            let schema = &operation["responses"][response]["content"]["application/json"]["schema"];
             assert!(conforms(&reply.json(), schema, &document), "{url}: {} is not {schema}", reply.body);
         };
         check(url(path, parameters.iter()), 200, "200");

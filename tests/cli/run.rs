@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::support::berth;
 
 pub const EXAMPLE: &str = "examples/cluster.yaml";
+pub const KAFKA: &str = "examples/kafka.yaml";
 pub const TROUBLED: &str = "tests/cli/fixtures/troubled.yaml";
 
 #[derive(Debug, PartialEq)]

@@ -43,6 +43,10 @@ impl Served {
         Reply::read(http::client(&self.ca(), None).get(format!("https://{}{path}", self.port)).call()).unwrap()
     }
 
+    pub fn post(&self, path: &str, body: &str) -> Reply {
+        Reply::read(http::client(&self.ca(), None).post(format!("https://{}{path}", self.port)).send(body)).unwrap()
+    }
+
     pub fn get_ops(&self, path: &str) -> Reply {
         Reply::read(http::client(&self.ca(), None).get(format!("http://{}{path}", self.ops_port)).call()).unwrap()
     }

@@ -10,6 +10,7 @@ mod bind;
 mod burst;
 mod control;
 mod crashes;
+mod plans;
 mod preemption;
 mod quiet;
 mod record;

@@ -76,16 +76,41 @@ pub fn replica(name: &str) -> Json {
 
 /// Has an ephemeral volume with the spec of each claim. The first one's claim is `<name>-data`.
 pub fn pod_with(name: &str, claims: &[Json]) -> Json {
-    let volume = |(index, claim): (usize, &Json)| {
-        let name = if index == 0 { "data".into() } else { format!("data{index}") };
-        json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": claim.0["spec"]}}})
-    };
+    let volume = |(index, claim): (usize, &Json)| json!({"name": volume_name(index), "ephemeral": {"volumeClaimTemplate": {"spec": claim.0["spec"]}}});
     pod(name).spec(json!({"volumes": Vec::from_iter(claims.iter().enumerate().map(volume))}))
 }
 
 /// A pod that needs new volumes of these classes and sizes.
 pub fn asking(sizes: &[(&str, u64)]) -> Json {
     pod_with("asking", &Vec::from_iter(sizes.iter().map(|(class, gib)| claim("template", class, *gib))))
+}
+
+/// A controller of this kind whose pods are like `pod`, and have the label `app: <name>`.
+pub fn controller(kind: &str, name: &str, replicas: u32, pod: Json) -> Json {
+    let Json(pod) = pod.label("app", name);
+    let template = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+    match kind {
+        "Job" => object("batch/v1", kind, name).spec(json!({"parallelism": replicas, "template": template})),
+        _ => object("apps/v1", kind, name)
+            .spec(json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template})),
+    }
+}
+
+/// Its replicas start together, and each has the claims `data-<pod>`, `data1-<pod>` and so on.
+pub fn stateful_set(name: &str, replicas: u32, pod: Json, claims: &[(&str, u64)]) -> Json {
+    let template = |(index, (class, gib)): (usize, &(&str, u64))| json!({"metadata": {"name": volume_name(index)}, "spec": claim("template", class, *gib).0["spec"]});
+    let templates = Vec::from_iter(claims.iter().enumerate().map(template));
+    controller("StatefulSet", name, replicas, pod)
+        .spec(json!({"podManagementPolicy": "Parallel", "volumeClaimTemplates": templates}))
+}
+
+/// Has no claim.
+pub fn bare_pod(name: &str) -> Json {
+    object("v1", "Pod", name)
+}
+
+fn volume_name(index: usize) -> String {
+    if index == 0 { "data".into() } else { format!("data{index}") }
 }
 
 pub fn term(topology_key: &str, app: &str) -> Value {
@@ -182,6 +207,24 @@ impl Json {
 
     pub fn avoiding(self, term: Value) -> Self {
         self.spec(json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
+    }
+
+    pub fn seeking(self, term: Value) -> Self {
+        self.spec(json!({"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
+    }
+
+    pub fn tainted(self, key: &str, effect: &str) -> Self {
+        self.spec(json!({"taints": [{"key": key, "effect": effect}]}))
+    }
+
+    pub fn tolerating(self, key: &str) -> Self {
+        self.spec(json!({"tolerations": [{"key": key, "operator": "Exists"}]}))
+    }
+
+    /// For a pod that has its container.
+    pub fn on_host_port(mut self, port: u16) -> Self {
+        self.0["spec"]["containers"][0]["ports"] = json!([{"containerPort": port, "hostPort": port}]);
+        self
     }
 
     pub fn spreading(self, constraint: Value) -> Self {

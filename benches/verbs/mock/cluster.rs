@@ -8,13 +8,14 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::objects::{CLAIM_BYTES, GI, Kind, Object, Replica, Stateless, namespace_of, node_index, node_name};
+use super::objects::{
+    CLAIM_BYTES, GI, Kind, Object, REPLICAS_A_SET, Replica, Stateless, namespace_of, node_index, node_name,
+};
 use super::record;
 use super::store::Store;
 
 const REPLICAS_A_NODE: usize = 10;
 const STATELESS_A_NODE: usize = 20;
-const REPLICAS_A_SET: usize = 3;
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 pub struct Cluster {
@@ -35,6 +36,7 @@ impl Cluster {
         add(Object::CsiDriver);
         (0..=namespace_of(nodes * REPLICAS_A_NODE / REPLICAS_A_SET)).for_each(|index| add(Object::Namespace(index)));
         (0..nodes).for_each(|index| add(Object::Node { index, free: initially_free(index) }));
+        (0..nodes * REPLICAS_A_NODE / REPLICAS_A_SET).for_each(|set| add(Object::StatefulSet(set)));
         for &pod in &stateless {
             add(Object::StatelessPod { pod, node: Some(pod.0 % nodes), restarts: 0 });
         }

@@ -11,3 +11,4 @@ mod template;
 pub use api::{Api, Calls};
 pub use cluster::Cluster;
 pub use objects::{Replica, node_name};
+pub use shapes::CLASS;

@@ -11,6 +11,7 @@ use super::template::{Fields, Template};
 
 pub const GI: u64 = 1 << 30;
 pub const CLAIM_BYTES: u64 = 10 * GI;
+pub const REPLICAS_A_SET: usize = 3;
 const CLAIM_SIZE: &str = "10Gi";
 const ZONES: usize = 3;
 const APPS_A_NAMESPACE: usize = 50;
@@ -27,11 +28,12 @@ pub enum Kind {
     Claim,
     Volume,
     LogicalVolume,
+    StatefulSet,
 }
 
 impl Kind {
     /// Each kind with its `apiVersion`, its name and its plural.
-    pub const SERVED: [(Self, &str, &str, &str); 9] = [
+    pub const SERVED: [(Self, &str, &str, &str); 10] = [
         (Self::Node, "v1", "Node", "nodes"),
         (Self::Namespace, "v1", "Namespace", "namespaces"),
         (Self::StorageClass, "storage.k8s.io/v1", "StorageClass", "storageclasses"),
@@ -41,6 +43,7 @@ impl Kind {
         (Self::Claim, "v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
         (Self::Volume, "v1", "PersistentVolume", "persistentvolumes"),
         (Self::LogicalVolume, "topolvm.io/v1", "LogicalVolume", "logicalvolumes"),
+        (Self::StatefulSet, "apps/v1", "StatefulSet", "statefulsets"),
     ];
 }
 
@@ -122,6 +125,7 @@ pub enum Object {
     Claim { replica: Replica, bound: bool, annotations: BTreeMap<String, String> },
     Volume { replica: Replica, node: usize },
     LogicalVolume { replica: Replica, node: usize },
+    StatefulSet(usize),
 }
 
 impl Object {
@@ -135,6 +139,7 @@ impl Object {
             Self::Claim { .. } => Kind::Claim,
             Self::Volume { .. } => Kind::Volume,
             Self::LogicalVolume { .. } => Kind::LogicalVolume,
+            Self::StatefulSet(_) => Kind::StatefulSet,
         }
     }
 
@@ -149,12 +154,16 @@ impl Object {
             Self::ReplicaPod { replica, .. } => replica.pod_key(),
             Self::Claim { replica, .. } => replica.claim_key(),
             Self::Volume { replica, .. } | Self::LogicalVolume { replica, .. } => replica.volume_name(),
+            &Self::StatefulSet(set) => {
+                format!("{}/{}", namespace_name(namespace_of(set)), Replica { set, ordinal: 0 }.app())
+            }
         }
     }
 
     pub fn uid(&self) -> Uuid {
         match self {
             Self::Node { index, .. } | Self::Namespace(index) => uid(self.kind(), *index, 0),
+            Self::StatefulSet(set) => uid(Kind::Pod, *set, OWNER_OF_REPLICAS),
             Self::StorageClass | Self::CsiDriver => uid(self.kind(), 0, 0),
             Self::StatelessPod { pod, .. } => pod.uid(),
             Self::ReplicaPod { replica, .. } => replica.pod_uid(),
@@ -180,6 +189,7 @@ impl Object {
             Self::Node { index, free } => fill(&shapes::NODE, &[("zone", &(index % ZONES)), ("free", free)]),
             Self::Namespace(_) => fill(&shapes::NAMESPACE, &[]),
             Self::StorageClass => fill(&shapes::STORAGE_CLASS, &[]),
+            Self::StatefulSet(_) => fill(&shapes::STATEFUL_SET, &[("app", &name)]),
             Self::CsiDriver => fill(&shapes::CSI_DRIVER, &[]),
             Self::StatelessPod { pod, node, restarts } => fill(
                 if node.is_some() { &shapes::STATELESS_POD } else { &shapes::PENDING_STATELESS_POD },

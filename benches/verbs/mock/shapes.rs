@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Map, Value, json};
 
+use super::objects::{CLAIM_BYTES, GI, REPLICAS_A_SET};
 use super::template::Template;
 use crate::support::kit::objects::{self, HOSTNAME, Json, ZONE, merged, term};
 
@@ -26,6 +27,7 @@ pub static STATELESS_POD: LazyLock<Template> = LazyLock::new(|| Template::new(&r
 pub static PENDING_STATELESS_POD: LazyLock<Template> = LazyLock::new(|| Template::new(&stateless_pod()));
 pub static REPLICA: LazyLock<Template> = LazyLock::new(|| Template::new(&running(replica())));
 pub static PENDING_REPLICA: LazyLock<Template> = LazyLock::new(|| Template::new(&replica()));
+pub static STATEFUL_SET: LazyLock<Template> = LazyLock::new(|| Template::new(&stateful_set()));
 pub static CLAIM: LazyLock<Template> = LazyLock::new(|| Template::new(&bound(claim())));
 pub static PENDING_CLAIM: LazyLock<Template> = LazyLock::new(|| Template::new(&claim()));
 pub static VOLUME: LazyLock<Template> = LazyLock::new(|| Template::new(&volume()));
@@ -158,6 +160,13 @@ fn replica() -> Value {
     let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data-${name}"}});
     let replica = pod("StatefulSet", &volume).meta(json!({"labels": labels})).spec(spec);
     managed(stored(replica.avoiding(term(HOSTNAME, "${app}")).spreading(term(ZONE, "${app}"))))
+}
+
+fn stateful_set() -> Value {
+    let unadmitted = json!({"volumes": [], "tolerations": null, "priority": null, "hostname": null});
+    let pod = Json(json!({"spec": replica()["spec"]})).spec(unadmitted);
+    let set = objects::stateful_set("${app}", REPLICAS_A_SET as u32, pod, &[(CLASS, CLAIM_BYTES / GI)]);
+    managed(stored(set.meta(json!({"namespace": "${namespace}"}))))
 }
 
 fn running(pod: Value) -> Value {

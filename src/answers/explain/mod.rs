@@ -1,21 +1,20 @@
-pub(super) mod advice;
+mod nodes;
 mod room;
 
 use itertools::Itertools;
+pub use nodes::{NodeVerdict, PoolView};
 pub use room::HeldRoom;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::exclusion::SchedulerChecks;
-use super::pools::{Holder, holders};
-use super::{Question, Unanswerable, clamp, nodes_by_name, not_found, require_fresh, require_in_dump};
+use super::{Question, Unanswerable, not_found, require_fresh, require_in_dump, scene_of, unchecked_on_nodes};
 use crate::cluster::Cluster;
-use crate::placement::index::{ClaimEntry, Index, NodeEntry, NodeId, PoolId};
-use crate::placement::judge::{Facts, Inquiry, Need, Opening, Outlook};
-use crate::placement::model::{Bytes, Key, Name, Pod, kinds};
-use crate::placement::reservations::{Phase, Reservation};
+use crate::forecast::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
+use crate::placement::index::{ClaimEntry, Index};
+use crate::placement::judge::{Doubt, Facts, Inquiry, Opening};
+use crate::placement::model::{Key, Name, Pod, kinds};
 use crate::quantity::human;
-use crate::text::in_url;
+use crate::text::{first_few, in_url};
 
 #[derive(Deserialize)]
 pub struct Explain {
@@ -27,8 +26,11 @@ pub struct Explain {
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub pod: String,
-    /// False if the pod waits because of its volumes, or of room that is held for another.
+    /// False if the pod cannot run as things are.
     pub fits: bool,
+    /// `unknown` if it fits by all that can be checked, but something in `unchecked` decides.
+    #[serde(default)]
+    pub verdict: Verdict,
     pub summary: String,
     /// The node that the pod is bound to.
     pub node: Option<String>,
@@ -39,8 +41,14 @@ pub struct Explanation {
     /// The pod's own hold, and those that keep it off a node.
     #[serde(default)]
     pub holds: Vec<HeldRoom>,
-    /// What would help.
+    /// Every cause, if it cannot run.
+    #[serde(default)]
+    pub obstacles: Vec<Obstacle>,
+    /// What would help. Each was tried on a copy of the state.
     pub advice: Vec<String>,
+    /// What could not be checked.
+    #[serde(default)]
+    pub unchecked: Vec<String>,
     /// The scheduler's own last word on the pod.
     pub scheduler_message: Option<String>,
 }
@@ -58,81 +66,35 @@ pub struct ClaimRow {
     pub recorded: Option<String>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeVerdict {
-    pub node: String,
-    /// Whether filter would pass it.
-    pub fits: bool,
-    /// The refusal as metrics name it, such as `no-space`.
-    pub code: Option<String>,
-    pub reason: Option<String>,
-    pub pools: Vec<PoolView>,
-    pub barred_by: Option<Bar>,
-    /// Why the scheduler would not offer this node to Berth at all. CPU, memory and ports are not checked.
-    pub excluded_by_scheduler: Option<String>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct PoolView {
-    pub pool: String,
-    /// All of the pod's new claims that may draw on the pool.
-    pub need_bytes: u64,
-    pub size_bytes: u64,
-    pub reported_free_bytes: u64,
-    pub available_bytes: u64,
-    pub held_by: Vec<Holder>,
-}
-
-/// A claim that stands in for its pod.
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Bar {
-    pub pod: String,
-    pub claim: String,
-    pub node: String,
-    pub topology_key: String,
-    /// `bound`, `not bound` or `absent`.
-    pub pod_state: String,
-    /// When an absent pod's rules become a mere preference.
-    pub held_until: Option<String>,
-}
-
 impl Question for Explain {
     type Answer = Explanation;
 
     fn answer(&self, cluster: &Cluster) -> Result<Explanation, Unanswerable> {
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::PODS)?;
-        let (state, now) = cluster.lock();
-        let facts @ Facts { index, .. } = state.facts(now);
-        let pod = &*index.pods().any(&Key::new(&*self.namespace, &*self.pod)).ok_or_else(|| self.missing(facts))?;
+        let mut scene = scene_of(cluster);
+        let facts @ Facts { index, .. } = scene.facts();
+        let key = Key::new(&*self.namespace, &*self.pod);
+        let pod = index.pods().any(&key).ok_or_else(|| self.missing(facts))?.into_owned();
         let mut explanation = Explanation {
-            pod: pod.key.to_string(),
-            fits: true,
+            pod: key.to_string(),
             node: pod.node.as_deref().map(str::to_owned),
-            claims: placed_claims(index, pod),
-            holds: room::held_for(facts, &pod.key),
+            claims: placed_claims(index, &pod),
+            holds: room::held_for(facts, &key),
             scheduler_message: pod.failure().map(str::to_owned),
             ..Explanation::default()
         };
-        explanation.summary = match (&pod.node, Inquiry::open(facts, pod)) {
-            (Some(node), _) => why_there(node, &explanation.claims),
-            (None, Opening::NotLocal) => explain_without_local_claims(index, pod, &mut explanation),
-            (None, Opening::Undecided(doubt)) => {
-                explanation.fits = false;
-                explanation.advice.push(advice::on_doubt(&doubt));
-                format!("is refused everywhere: {doubt}")
+        scene.expect(&pod);
+        match &pod.node {
+            Some(node) => explanation.of_bound(&scene, &pod, node),
+            None => {
+                explanation.of_waiting(&mut scene, &pod);
+                explanation.unchecked.extend(unchecked_on_nodes(cluster, scene.index()));
             }
-            (None, Opening::Ready(inquiry)) => {
-                explanation.holds.extend(room::held_against(facts, pod, &inquiry));
-                let explain = if inquiry.is_local() { explain_pending } else { explain_beside_holds };
-                explain(facts, pod, &inquiry, &mut explanation)
-            }
-        };
+        }
+        explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
-            explanation.advice.extend(room::advice(&explanation.holds));
+            explanation.advice.extend(remedies(&mut scene, &pod));
         }
         Ok(explanation)
     }
@@ -194,147 +156,83 @@ fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
     }
 }
 
-/// Berth passes such a pod everywhere, but a network volume may still leave it no node.
-fn explain_without_local_claims(index: &Index, pod: &Pod, explanation: &mut Explanation) -> String {
-    let (checks, nodes) = (SchedulerChecks::new(index, pod, &[]), || index.nodes().values().map(|entry| &entry.node));
-    if nodes().any(|node| checks.allow(node)) || !nodes().any(|node| checks.blame_volumes(node)) {
-        return "has no local claim, so the cause is not Berth's: it passes every node".into();
-    }
-    explanation.fits = false;
-    explanation.advice = advice::on_confinement(&checks);
-    let reachable = nodes().filter(|node| checks.exclusion(node).is_none());
-    match reachable.filter_map(|node| checks.rival_near(node)).map(|rival| rival.pod).min() {
-        Some(rival) => {
-            format!("cannot run: it must stay apart from pod {rival}, and no other node can use its volumes")
-        }
-        None => "cannot run: no node that would take it can use its volumes".into(),
-    }
-}
-
-/// For a pod without local claims, where room is held.
-fn explain_beside_holds(
-    Facts { index, .. }: Facts<'_>,
-    pod: &Pod,
-    inquiry: &Inquiry<'_>,
-    explanation: &mut Explanation,
-) -> String {
-    let held = explanation.holds.iter().filter(|hold| hold.keeps_out).map(|hold| &hold.node).dedup().collect_vec();
-    if held.is_empty() {
-        return explain_without_local_claims(index, pod, explanation);
-    }
-    let (nodes, checks) = (crate::text::first_few(&held, 3), SchedulerChecks::new(index, pod, &[]));
-    explanation.fits = index.nodes().iter().any(|(id, NodeEntry { node, load, .. })| {
-        checks.allow(node) && pod.requests.fit_beside(load, &node.allocatable) && inquiry.judge(id).is_ok()
-    });
-    let elsewhere = if explanation.fits {
-        "if it stays Pending, the cause elsewhere is not Berth's"
-    } else {
-        "no other node has room"
-    };
-    format!("is kept off {nodes} by room that is held for another pod; {elsewhere}")
-}
-
-/// Fills in the nodes and the advice, and returns the summary.
-fn explain_pending(
-    facts @ Facts { index, .. }: Facts<'_>,
-    pod: &Pod,
-    inquiry: &Inquiry<'_>,
-    explanation: &mut Explanation,
-) -> String {
-    explanation.claims.extend(inquiry.space.needs.iter().map(|need| ClaimRow {
-        claim: need.claim.name.to_string(),
-        class: need.class.class.name.to_string(),
-        bytes: need.bytes(),
-        node: None,
-        recorded: None,
-    }));
-    let (checks, nodes) = (SchedulerChecks::new(index, pod, &inquiry.space.needs), nodes_by_name(index));
-    explanation.nodes = nodes.iter().map(|node| verdict(facts, &checks, inquiry, *node)).collect();
-    let eligible: Vec<_> = explanation.nodes.iter().filter(|it| it.excluded_by_scheduler.is_none()).collect();
-    let (passed, all) = (eligible.iter().filter(|it| it.fits).count(), explanation.nodes.len());
-    let blames_volumes = nodes.iter().any(|(_, entry)| checks.blame_volumes(&entry.node));
-    if eligible.is_empty() && all > 0 && !blames_volumes {
-        return "is kept from every node by its own node rules, taints or cordons, so the cause is not Berth's".into();
-    }
-    if passed == 0 {
-        explanation.fits = false;
-        let mut suitable = nodes.iter().filter(|(id, _)| inquiry.judge(*id).is_ok() && !inquiry.ties.is_empty());
-        if let Some(rival) = suitable.find_map(|(_, entry)| checks.rival_near(&entry.node)) {
-            let (rival, key) = (rival.pod, rival.topology_key);
-            explanation.advice.push(advice::ON_RIVALS.into());
-            return format!("cannot run: it must stay apart from pod {rival}, but their volumes have the same {key}");
-        }
-        explanation.advice = advice::on_lost_volumes(index, pod);
-        let within_reach =
-            |name: &str| index.nodes().find(name).is_some_and(|it| checks.unreachable_from(&it.node).is_none());
-        explanation.advice.extend(advice::on_refusals(inquiry, &explanation.nodes, within_reach));
-        explanation.advice.extend(advice::on_confinement(&checks).into_iter().filter(|_| blames_volumes));
-        return format!("fits on 0 of {all} nodes");
-    }
-    match pod.failure() {
-        Some(_) if pod.was_refused_by_berth() => {
-            format!(
-                "fits on {passed} of {all} nodes as far as its volumes go; if it stays Pending, the cause on those is not Berth's"
-            )
-        }
-        Some(_) => format!("fits on {passed} of {all} nodes as far as its volumes go, so the cause is not Berth's"),
-        None => format!("fits on {passed} of {all} nodes, and waits for the scheduler named {:?}", pod.scheduler),
-    }
-}
-
-fn verdict(
-    facts: Facts<'_>,
-    checks: &SchedulerChecks<'_>,
-    inquiry: &Inquiry<'_>,
-    (id, entry): (NodeId, &NodeEntry),
-) -> NodeVerdict {
-    let refusal = inquiry.judge(id).err();
-    // Filter passes a pod to the node that holds its volumes, so it is the scheduler that refuses.
-    let rival = checks.rival_near(&entry.node).filter(|_| refusal.is_none());
-    let rival = rival.map(|rival| format!("pod anti-affinity with {}", rival.pod));
-    let space = &inquiry.space;
-    let drawn_on = space
-        .needs
-        .iter()
-        .flat_map(|need| entry.pools_for(&need.class.class.name).iter().map(move |pool| (*pool, need)));
-    let view = |(id, needs): (PoolId, Vec<&Need<'_>>)| {
-        let pool = facts.capacity.pool(id)?;
-        let promised = space.holds.list.iter().filter(|(_, hold)| hold.pools.contains(id)).map(|(gone, hold)| Holder {
-            claim: hold.claim.to_string(),
-            bytes: hold.bytes,
-            kind: if *gone == Outlook::WithoutNominations { "nominated" } else { "offered" }.into(),
-        });
-        Some(PoolView {
-            pool: facts.index.pools().get(id)?.key.name.to_string(),
-            need_bytes: clamp(needs.iter().map(|need| Bytes::from(need.cost)).sum()),
-            size_bytes: clamp(pool.balance.size),
-            reported_free_bytes: pool.free()?,
-            available_bytes: clamp(needs.iter().map(|need| space.available(id, need.class, Outlook::Now)).min()?),
-            held_by: holders(facts, id, promised),
-        })
-    };
-    let bar = |(key, neighbour): (&Name, &Reservation)| {
-        let (pod_state, held_until) = match neighbour.phase {
-            Phase::Bound(_) => ("bound", None),
-            Phase::Absent(_) => ("absent", Some(neighbour.until.to_string())),
-            _ => ("not bound", None),
+impl Explanation {
+    fn of_bound(&mut self, scene: &Scene, pod: &Pod, node: &Name) {
+        self.obstacles = scene.obstacles_to_starting(pod);
+        (self.verdict, self.summary) = match self.obstacles.is_empty() {
+            true => (Verdict::Yes, why_there(node, &self.claims)),
+            false => (Verdict::No, format!("is on {node}, but cannot start there")),
         };
-        Some(Bar {
-            pod: neighbour.pod_key().to_string(),
-            claim: neighbour.claim.to_string(),
-            node: facts.index.nodes().get(neighbour.node()?)?.node.name.to_string(),
-            topology_key: key.to_string(),
-            pod_state: pod_state.into(),
-            held_until,
-        })
-    };
-    NodeVerdict {
-        node: entry.node.name.to_string(),
-        fits: refusal.is_none(),
-        code: refusal.map(|refusal| refusal.code().into()),
-        reason: refusal.map(|refusal| inquiry.reason(refusal)),
-        pools: drawn_on.into_group_map().into_iter().filter_map(view).sorted_by(|a, b| a.pool.cmp(&b.pool)).collect(),
-        barred_by: inquiry.barred_by(&entry.node).and_then(bar),
-        excluded_by_scheduler: checks.exclusion(&entry.node).map(|cause| cause.to_string()).or(rival),
+    }
+
+    fn of_waiting(&mut self, scene: &mut Scene, pod: &Pod) {
+        let (facts, check) = (scene.facts(), Check::new(scene, pod));
+        self.unchecked.extend(check.doubts().iter().cloned().chain(check.assumptions()));
+        let unless_refused = if check.doubts().is_empty() { Verdict::Yes } else { Verdict::Unknown };
+        let mut seats = check.candidates().filter(|node| check.seat(*node).is_some()).collect_vec();
+        let (has_seat, all) = (!seats.is_empty(), scene.nodes().count());
+        self.obstacles = if has_seat { Vec::new() } else { check.obstacles() };
+        // Filter also knows of offers and nominations, which a scene leaves out.
+        match Inquiry::open(facts, pod) {
+            Opening::NotLocal => {}
+            Opening::Undecided(doubt) => {
+                self.advice.extend(has_seat.then(|| advice_on(&doubt).into()));
+                self.obstacles.extend(has_seat.then(|| Obstacle::everywhere("undecided", doubt.to_string())));
+                seats.clear();
+            }
+            Opening::Ready(inquiry) => {
+                self.describe(scene, pod, &check, &inquiry);
+                let refusals =
+                    seats.iter().filter_map(|node| Some((inquiry.judge(*node).err()?, *node))).into_group_map();
+                seats.retain(|node| inquiry.judge(*node).is_ok());
+                for (refusal, nodes) in refusals.into_iter().sorted().filter(|_| seats.is_empty()) {
+                    self.obstacles.push(Obstacle::on(scene, refusal.code(), inquiry.reason(refusal), &nodes));
+                    self.advice = vec!["Wait: Berth wakes the pod once the pods before it have their nodes.".into()];
+                }
+            }
+        }
+        drop(check);
+        (self.verdict, self.summary) = match (seats.len(), has_seat) {
+            (0, false) if let Some(way) = preemptions(scene, pod).first() => {
+                let (node, victims) =
+                    (scene.name_of(way.node), way.victims.iter().map(|victim| &victim.key).collect_vec());
+                (
+                    unless_refused,
+                    format!("fits on 0 of {all} nodes, but may evict: {} on {node} would do", first_few(&victims, 3)),
+                )
+            }
+            (0, _) => (Verdict::No, format!("fits on 0 of {all} nodes")),
+            (passed, _) => (unless_refused, format!("fits on {passed} of {all} nodes{}", what_it_waits_for(pod))),
+        };
+    }
+
+    /// Adds filter's view.
+    fn describe(&mut self, scene: &Scene, pod: &Pod, check: &Check<'_>, inquiry: &Inquiry<'_>) {
+        self.holds.extend(room::held_against(scene.facts(), pod, inquiry));
+        self.claims.extend(inquiry.space.needs.iter().map(|need| ClaimRow {
+            claim: need.claim.name.to_string(),
+            class: need.class.class.name.to_string(),
+            bytes: need.bytes(),
+            node: None,
+            recorded: None,
+        }));
+        let nodes = scene.nodes().take_while(|_| inquiry.is_local());
+        self.nodes = nodes.map(|node| nodes::verdict(scene.facts(), check, inquiry, node)).collect();
+    }
+}
+
+fn what_it_waits_for(pod: &Pod) -> String {
+    match pod.failure() {
+        _ if pod.awaits_node() && !pod.is_queued() => ", and waits for its scheduling gates".into(),
+        Some(_) => " now, so if it stays Pending the cause is not Berth's".into(),
+        None => format!(", and waits for the scheduler named {:?}", pod.scheduler),
+    }
+}
+
+/// For a pod that would fit, if only filter could decide.
+fn advice_on(doubt: &Doubt) -> &'static str {
+    match doubt {
+        Doubt::GangDisplaced => "Wait: the scheduler places the gang afresh once its members have timed out.",
+        _ => "Wait a moment. If this stays, run `berth doctor` and check Berth's log.",
     }
 }

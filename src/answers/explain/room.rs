@@ -1,16 +1,13 @@
 //! The holds that concern a pod: its own, and those that keep it out.
 
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::answers::nodes_by_name;
 use crate::placement::index::{NodeEntry, NodeId};
-use crate::placement::judge::{Facts, HolderState, Inquiry, Refusal, RoomHold};
+use crate::placement::judge::{Facts, HolderState, Inquiry, Refusal, RoomHold, holds_against};
 use crate::placement::model::{Key, Pod};
 use crate::survey::{all_holds, shortfall};
-
-const MOST_ADVICE: usize = 3;
 
 /// CPU, memory and ports that are kept for a pod on the node with its volume.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -60,14 +57,7 @@ pub fn held_against(facts: Facts<'_>, pod: &Pod, inquiry: &Inquiry<'_>) -> Vec<H
     let is_kept_off = |(id, NodeEntry { node, load, .. }): &(NodeId, &NodeEntry)| {
         inquiry.room.judge(*id, &[]) == Err(Refusal::RoomHeld) && pod.requests.fit_beside(load, &node.allocatable)
     };
-    let holds_on = |(id, _)| inquiry.room.holds_against(id).into_iter().map(move |(hold, _)| (id, hold));
+    let holds_on = |(id, _)| holds_against(facts, pod, id).into_iter().map(move |(hold, _)| (id, hold));
     let holds = nodes_by_name(facts.index).into_iter().filter(is_kept_off).flat_map(holds_on);
     holds.filter_map(|(node, hold)| HeldRoom::new(facts, node, &hold, true)).collect()
-}
-
-pub fn advice(holds: &[HeldRoom]) -> Vec<String> {
-    let wait = |it: &HeldRoom| format!("Wait: the room of pod {} on {} is held until {}.", it.pod, it.node, it.end());
-    let mut advice = holds.iter().filter(|it| it.keeps_out).take(MOST_ADVICE).map(wait).collect_vec();
-    advice.extend((!advice.is_empty()).then(|| "A pod of higher priority may take held room.".into()));
-    advice
 }

@@ -83,7 +83,8 @@ impl ClaimManifest {
     /// Also reads the template of an ephemeral volume.
     pub fn spec(&self, namespace: &Name) -> Shared<ClaimSpec> {
         let spec = &self.spec;
-        let origin = spec.data_source_ref.as_ref().or(spec.data_source.as_ref()).and_then(|source| {
+        let source = spec.data_source_ref.as_ref().or(spec.data_source.as_ref());
+        let origin = source.and_then(|source| {
             let key = Key::new(non_empty(source.namespace.as_ref()).unwrap_or_else(|| namespace.clone()), &source.name);
             match &*source.kind {
                 "PersistentVolumeClaim" => Some(Origin::Claim(key)),
@@ -96,6 +97,7 @@ impl ClaimManifest {
             bytes: spec.resources.requests.storage.0,
             shape: shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref()),
             selector: spec.selector.as_ref().map(LabelSelector::reduce),
+            populator: non_empty(source.filter(|_| origin.is_none()).map(|source| &source.kind)),
             origin,
         })
     }
@@ -106,6 +108,7 @@ impl ClaimManifest {
             key: key.clone(),
             uid,
             version: meta.version(),
+            created: meta.creation_timestamp,
             spec: self.spec(&key.namespace),
             selected: Self::selected_node(meta),
             handed_over: PROVISIONER_MARKS.iter().any(|mark| meta.annotation(mark).is_some()),

@@ -13,6 +13,7 @@ pub struct ClassManifest {
     metadata: Meta,
     provisioner: Text,
     volume_binding_mode: Option<Text>,
+    allow_volume_expansion: Option<Flag>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     parameters: TextMap,
     #[serde(deserialize_with = "or_default")]
@@ -66,6 +67,7 @@ impl Manifest for ClassManifest {
             is_default: DEFAULT_MARKS
                 .iter()
                 .any(|mark| self.metadata.annotation(mark).is_some_and(|it| &**it == "true")),
+            expands: self.allow_volume_expansion.is_some_and(|flag| flag.0),
             created: self.metadata.creation_timestamp.unwrap_or_default(),
             topologies: (!self.allowed_topologies.is_empty()).then(|| terms.collect()),
             layout,

@@ -2,15 +2,19 @@
 
 mod claim;
 mod class;
+mod herd;
 mod node;
 mod pod;
 mod requests;
+mod rules;
 mod snapshot;
 mod stateful_set;
 mod volume;
 
 pub use claim::{ClaimManifest, RECORD_ANNOTATION};
+pub use herd::HerdManifest;
 pub use pod::{HOLD_ANNOTATION, PodManifest, RETRY_ANNOTATION};
+pub use stateful_set::StatefulSetManifest;
 
 use crate::drivers;
 use crate::manifest::Resource;
@@ -27,7 +31,7 @@ static BUILT_IN: [Resource; 10] = [
     Resource::global::<volume::VolumeManifest>(kinds::VOLUMES, "v1", "PersistentVolume"),
     Resource::namespaced::<ClaimManifest>(kinds::CLAIMS, "v1", "PersistentVolumeClaim"),
     Resource::namespaced::<PodManifest>(kinds::PODS, "v1", "Pod"),
-    Resource::namespaced::<stateful_set::StatefulSetManifest>(kinds::STATEFUL_SETS, "apps/v1", "StatefulSet"),
+    Resource::namespaced::<StatefulSetManifest>(kinds::STATEFUL_SETS, "apps/v1", "StatefulSet"),
     Resource::namespaced::<snapshot::SnapshotManifest>(kinds::SNAPSHOTS, SNAPSHOT, "VolumeSnapshot"),
     Resource::global::<snapshot::ContentManifest>(kinds::SNAPSHOT_CONTENTS, SNAPSHOT, "VolumeSnapshotContent"),
 ];

@@ -1,13 +1,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::{ClaimManifest, non_empty};
-use super::requests::{Container, ContainerStatus, Resources, Sources};
-use crate::manifest::{
-    Flag, Integer, LabelSelector, Manifest, Meta, NodeSelector, ResourceList, Text, TextMap, is_default, or_default,
-};
+use super::requests::{self, Container, ContainerStatus, Resources};
+use super::rules::{self, Affinity, Constraint, TolerationManifest};
+use crate::manifest::{Flag, Integer, Manifest, Meta, Present, ResourceList, Text, TextMap, is_default, or_default};
 use crate::placement::model::{
-    ClaimUse, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Operator, Pending, Pod, Requests, Requirement, Rules,
-    Selector, Shared, Spread, Term, Toleration,
+    ClaimUse, Controller, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod, Requests, Rules, Shared,
+    Template,
 };
 
 pub const HOLD_ANNOTATION: &str = "berth.scheduler/hold";
@@ -18,6 +17,7 @@ const MAX_MESSAGE: usize = 2048;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodManifest {
+    #[serde(deserialize_with = "or_default")]
     metadata: Meta,
     #[serde(deserialize_with = "or_default")]
     spec: Spec,
@@ -56,6 +56,8 @@ struct Spec {
     node_selector: TextMap,
     #[serde(deserialize_with = "or_default")]
     tolerations: Vec<TolerationManifest>,
+    #[serde(deserialize_with = "or_default")]
+    resource_claims: Vec<Present>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -88,71 +90,6 @@ struct ByName {
 #[serde(rename_all = "camelCase")]
 struct Ephemeral {
     volume_claim_template: Box<ClaimManifest>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Affinity {
-    node_affinity: Option<NodeAffinity>,
-    pod_anti_affinity: Option<AntiAffinity>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct NodeAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    required: Option<NodeSelector>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct AntiAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
-    required: Vec<TermManifest>,
-    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
-    preferred: Vec<Weighted>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Weighted {
-    weight: Integer<u8>,
-    pod_affinity_term: TermManifest,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct TermManifest {
-    topology_key: Text,
-    label_selector: Option<LabelSelector>,
-    #[serde(deserialize_with = "or_default")]
-    namespaces: Vec<Text>,
-    namespace_selector: Option<LabelSelector>,
-    #[serde(deserialize_with = "or_default")]
-    match_label_keys: Vec<Text>,
-    #[serde(deserialize_with = "or_default")]
-    mismatch_label_keys: Vec<Text>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Constraint {
-    topology_key: Text,
-    max_skew: Option<Integer<i32>>,
-    min_domains: Option<Integer<u32>>,
-    when_unsatisfiable: Option<Text>,
-    label_selector: Option<LabelSelector>,
-    #[serde(deserialize_with = "or_default")]
-    match_label_keys: Vec<Text>,
-    node_affinity_policy: Option<Text>,
-    node_taints_policy: Option<Text>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct TolerationManifest {
-    key: Option<Text>,
-    operator: Option<Text>,
-    value: Option<Text>,
-    effect: Option<Text>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -188,21 +125,23 @@ impl Condition {
     }
 }
 
+impl PodVolume {
+    fn claim(&self, pod: &Key) -> Option<ClaimUse> {
+        let by_name = self.persistent_volume_claim.as_ref();
+        by_name.map(|claim| ClaimUse { name: (&claim.claim_name).into(), template: None }).or_else(|| {
+            let template = Some(self.ephemeral.as_ref()?.volume_claim_template.spec(&pod.namespace));
+            Some(ClaimUse { name: format!("{}-{}", pod.name, &*self.name).as_str().into(), template })
+        })
+    }
+}
+
 impl PodManifest {
     pub fn pod(&self, key: &Key) -> Pod {
         let (meta, spec, status) = (&self.metadata, &self.spec, &self.status);
-        let claim_of = |volume: &PodVolume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
-            (Some(claim), _) => Some(ClaimUse { name: (&claim.claim_name).into(), template: None }),
-            (None, Some(ephemeral)) => Some(ClaimUse {
-                name: format!("{}-{}", key.name, &*volume.name).as_str().into(),
-                template: Some(ephemeral.volume_claim_template.spec(&key.namespace)),
-            }),
-            (None, None) => None,
-        };
-        let claims: Box<[ClaimUse]> = spec.volumes.iter().filter_map(claim_of).collect();
         let node = non_empty(spec.node_name.as_ref());
         let pending = node.is_none().then(|| Pending {
             version: meta.version(),
+            created: meta.creation_timestamp,
             nominated: non_empty(status.nominated_node_name.as_ref()),
             failure: (status.conditions.iter().find(|it| it.is_failed_scheduling()))
                 .map(|condition| crate::text::abridge(&condition.message, MAX_MESSAGE).into()),
@@ -218,6 +157,7 @@ impl PodManifest {
             priority: spec.priority.map_or(0, |it| it.0),
             priority_class: non_empty(spec.priority_class_name.as_ref()),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
+            started: status.phase.as_deref() == Some("Running"),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             runs_once: matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
@@ -225,8 +165,8 @@ impl PodManifest {
             mark: self.mark().map(Box::new),
             scheduler: spec.scheduler_name.as_deref().unwrap_or("default-scheduler").into(),
             requests: Shared::new(self.requests()),
-            rules: if claims.is_empty() { Shared::default() } else { Shared::new(self.rules()) },
-            claims,
+            rules: Shared::new(self.rules()),
+            claims: spec.volumes.iter().filter_map(|volume| volume.claim(key)).collect(),
             pending: pending.map(Box::new),
         }
     }
@@ -245,7 +185,7 @@ impl PodManifest {
     fn requests(&self) -> Requests {
         let (spec, status) = (&self.spec, &self.status);
         let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-        let sources = Sources {
+        let sources = requests::Sources {
             containers: &spec.containers,
             init_containers: &spec.init_containers,
             statuses: statuses.map(|it| (&*it.name, it)).collect(),
@@ -259,72 +199,25 @@ impl PodManifest {
 
     fn rules(&self) -> Rules {
         let spec = &self.spec;
-        let anti = spec.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
-        let required = anti.into_iter().flat_map(|anti| &anti.required).map(|term| (term, None));
-        let preferred =
-            anti.into_iter().flat_map(|anti| &anti.preferred).map(|it| (&it.pod_affinity_term, Some(it.weight.0)));
-        let term = |(term, weight): (&TermManifest, _)| {
-            Some(Term {
-                topology_key: (&term.topology_key).into(),
-                selector: self.selector(
-                    term.label_selector.as_ref()?,
-                    &term.match_label_keys,
-                    &term.mismatch_label_keys,
-                ),
-                namespaces: term.namespaces.iter().map(Name::from).collect(),
-                namespace_selector: term.namespace_selector.as_ref().map(LabelSelector::reduce),
-                weight,
-            })
+        let sources = rules::Sources {
+            labels: &self.metadata.labels,
+            affinity: spec.affinity.as_ref(),
+            spread: &spec.topology_spread_constraints,
+            node_selector: &spec.node_selector,
+            tolerations: &spec.tolerations,
         };
-        let spread = |it: &Constraint| Spread {
-            topology_key: (&it.topology_key).into(),
-            selector: it.label_selector.as_ref().map(|selector| self.selector(selector, &it.match_label_keys, &[])),
-            max_skew: it.max_skew.map_or(1, |it| it.0).into(),
-            min_domains: it.min_domains.map_or(1, |it| it.0) as usize,
-            required: it.when_unsatisfiable.as_deref() != Some("ScheduleAnyway"),
-            honours_affinity: it.node_affinity_policy.as_deref() != Some("Ignore"),
-            honours_taints: it.node_taints_policy.as_deref() == Some("Honor"),
-        };
-        let toleration = |it: &TolerationManifest| Toleration {
-            key: non_empty(it.key.as_ref()),
-            operator: match it.operator.as_deref() {
-                Some("Exists") => Operator::Exists,
-                Some("Gt") => Operator::Gt,
-                Some("Lt") => Operator::Lt,
-                _ => Operator::In,
-            },
-            value: it.value.as_deref().unwrap_or("").into(),
-            effect: non_empty(it.effect.as_ref()),
-        };
-        Rules {
-            anti_affinity: Shared::new(required.chain(preferred).filter_map(term).collect()),
-            spread: spec.topology_spread_constraints.iter().map(spread).collect(),
-            node_selector: spec
-                .node_selector
-                .iter()
-                .map(|(key, value)| Requirement::equals(key.clone(), value))
-                .collect(),
-            node_affinity: spec
-                .affinity
-                .as_ref()
-                .and_then(|it| it.node_affinity.as_ref()?.required.as_ref())
-                .map(NodeSelector::reduce),
-            tolerations: spec.tolerations.iter().map(toleration).collect(),
+        // Such a pod never moves, and the rules that hold it to its node are unlike any other's, so they cost memory.
+        let stays = spec.node_name.is_some() && self.metadata.controller() == Controller::Node;
+        match stays {
+            true => Rules { anti_affinity: sources.anti_affinity(), ..Rules::default() },
+            false => Rules { claims_devices: !spec.resource_claims.is_empty(), ..sources.rules() },
         }
     }
 
-    /// Adds the pod's own values of `matchLabelKeys` and `mismatchLabelKeys`. Newer API servers do that when the pod
-    /// is created; their value stands, even if the pod has been relabelled since.
-    fn selector(&self, selector: &LabelSelector, same: &[Text], different: &[Text]) -> Selector {
-        let stated: Vec<Requirement> = selector.requirements().collect();
-        let keys = same.iter().map(|key| (key, Operator::In)).chain(different.iter().map(|key| (key, Operator::NotIn)));
-        let merged = |key: &Text, operator| {
-            stated.iter().any(|it| *it.key == **key && it.operator == operator && it.values.len() == 1)
-        };
-        let added = keys.filter(|(key, operator)| !merged(key, *operator)).filter_map(|(key, operator)| {
-            Some(Requirement { operator, ..Requirement::equals(key, self.metadata.labels.get(&**key)?) })
-        });
-        added.chain(stated.iter().cloned()).collect()
+    /// For the template of a controller. Those of its volumes that have one of these names are the controller's to give.
+    pub fn template(&self, owner: &Key, replaced: &[&Text]) -> Template {
+        let volumes = self.spec.volumes.iter().filter(|volume| !replaced.contains(&&volume.name));
+        Template(Pod { claims: volumes.filter_map(|volume| volume.claim(owner)).collect(), ..self.pod(owner) })
     }
 }
 

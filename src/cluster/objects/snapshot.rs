@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::non_empty;
-use crate::manifest::{Manifest, Meta, Text, or_default};
+use crate::manifest::{Flag, Manifest, Meta, Present, Quantity, Text, or_default};
 use crate::placement::model::{Key, Lineage, Object, Uid};
 
 /// A VolumeSnapshot and its content have the same outline, and each leaves the other's fields absent.
@@ -12,7 +12,7 @@ struct Outline {
     #[serde(deserialize_with = "or_default")]
     spec: Spec,
     #[serde(deserialize_with = "or_default")]
-    status: Links,
+    status: Status,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -20,6 +20,17 @@ struct Outline {
 struct Spec {
     #[serde(deserialize_with = "or_default")]
     source: Links,
+    driver: Option<Text>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    #[serde(flatten)]
+    links: Links,
+    restore_size: Option<Quantity>,
+    ready_to_use: Option<Flag>,
+    error: Option<Present>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -43,9 +54,15 @@ impl Manifest for SnapshotManifest {
     fn reduce(&self, _: &Key) -> Object {
         let (source, status) = (&self.0.spec.source, &self.0.status);
         let content =
-            status.bound_volume_snapshot_content_name.as_ref().or(source.volume_snapshot_content_name.as_ref());
+            status.links.bound_volume_snapshot_content_name.as_ref().or(source.volume_snapshot_content_name.as_ref());
         let claim = non_empty(source.persistent_volume_claim_name.as_ref());
-        Object::Lineage(Lineage::Snapshot { content: non_empty(content), claim })
+        let has_failed = status.error.is_some() && status.ready_to_use != Some(Flag(true));
+        Object::Lineage(Lineage::Snapshot {
+            content: non_empty(content),
+            claim,
+            bytes: status.restore_size.unwrap_or_default().0,
+            broken: has_failed || self.0.metadata.deletion_timestamp.is_some(),
+        })
     }
 }
 
@@ -59,12 +76,13 @@ impl Manifest for ContentManifest {
 
     fn reduce(&self, _: &Key) -> Object {
         let source = &self.0.spec.source;
-        let snapshot = self.0.status.snapshot_handle.as_deref().or(source.snapshot_handle.as_deref());
+        let snapshot = self.0.status.links.snapshot_handle.as_deref().or(source.snapshot_handle.as_deref());
         // A snapshot's handle is often `volume@name`, which leads to the source of an imported one too.
         let volume = source.volume_handle.as_deref().or_else(|| Some(snapshot?.split_once('@')?.0));
         Object::Lineage(Lineage::Content {
             snapshot_handle: snapshot.map(Uid::from),
             volume_handle: volume.map(Uid::from),
+            driver: non_empty(self.0.spec.driver.as_ref()),
         })
     }
 }

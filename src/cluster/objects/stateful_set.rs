@@ -1,7 +1,11 @@
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::claim::ClaimManifest;
+use super::pod::PodManifest;
 use crate::manifest::{Integer, Manifest, Meta, or_default};
-use crate::placement::model::{Key, Object};
+use crate::placement::model::{Key, Object, StatefulSet, Workload};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -12,9 +16,14 @@ pub struct StatefulSetManifest {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     replicas: Option<Integer<u32>>,
     ordinals: Option<Numbering>,
+    #[serde(deserialize_with = "or_default")]
+    template: PodManifest,
+    #[serde(deserialize_with = "or_default")]
+    volume_claim_templates: Vec<ClaimManifest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -22,14 +31,33 @@ struct Numbering {
     start: Option<Integer<u32>>,
 }
 
+impl StatefulSetManifest {
+    pub fn workload(&self, key: &Key) -> Workload {
+        Workload::Set { set: self.set(key), keeps_count: self.spec.replicas.is_none() }
+    }
+
+    fn set(&self, key: &Key) -> StatefulSet {
+        let start = self.spec.ordinals.as_ref().and_then(|it| it.start).map_or(0, |it| it.0.into());
+        let replicas = self.spec.replicas.map_or(1, |it| it.0.into());
+        let claims = || self.spec.volume_claim_templates.iter();
+        StatefulSet {
+            ordinals: start..start + if self.metadata.deletion_timestamp.is_some() { 0 } else { replicas },
+            template: self.spec.template.template(key, &Vec::from_iter(claims().map(|it| &it.meta().name))),
+            claims: claims().map(|it| ((&it.meta().name).into(), it.spec(&key.namespace))).collect(),
+        }
+    }
+}
+
 impl Manifest for StatefulSetManifest {
     fn meta(&self) -> &Meta {
         &self.metadata
     }
 
-    fn reduce(&self, _: &Key) -> Object {
-        let start = self.spec.ordinals.as_ref().and_then(|it| it.start).map_or(0, |it| it.0.into());
-        let replicas = self.spec.replicas.map_or(1, |it| it.0.into());
-        Object::StatefulSet(start..start + if self.metadata.deletion_timestamp.is_some() { 0 } else { replicas })
+    fn reduce(&self, key: &Key) -> Object {
+        Object::StatefulSet(Arc::new(self.set(key)))
+    }
+
+    fn redact(&mut self) {
+        self.spec.template.redact();
     }
 }

@@ -1,9 +1,8 @@
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::claim::{Status, Storage, class_name, shape};
 use crate::drivers;
-use crate::manifest::{Manifest, Meta, NodeSelector, Text, TextMap, is_default, or_default};
+use crate::manifest::{Manifest, Meta, NodeSelector, Present, Text, TextMap, is_default, or_default};
 use crate::placement::model::{Backing, Key, Name, Object, Shared, Uid, Volume, VolumePhase};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -57,17 +56,6 @@ struct Csi {
     volume_handle: Text,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     volume_attributes: TextMap,
-}
-
-/// A field whose content does not matter.
-#[derive(Serialize, Deserialize)]
-#[serde(from = "IgnoredAny")]
-struct Present {}
-
-impl From<IgnoredAny> for Present {
-    fn from(_: IgnoredAny) -> Self {
-        Self {}
-    }
 }
 
 impl Csi {

@@ -20,6 +20,12 @@ impl Payer {
         }
     }
 
+    /// `namespace/name`, or `pv/name` for a volume without a claim.
+    pub fn name(self, index: &Index) -> Option<String> {
+        let of_claim = self.claim(index).map(|it| it.claim.key.to_string());
+        of_claim.or_else(|| Some(format!("pv/{}", self.volume(index)?.name)))
+    }
+
     pub fn volume(self, index: &Index) -> Option<&Volume> {
         if let Self::Volume(id) = self { Some(&index.volumes().get(id)?.volume) } else { None }
     }

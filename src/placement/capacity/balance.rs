@@ -41,7 +41,7 @@ pub(super) struct Surroundings {
     pub recorded: [Option<u64>; 2],
 }
 
-#[derive(Debug, Default, Deref)]
+#[derive(Clone, Debug, Default, Deref)]
 pub struct Pool {
     #[deref]
     pub(super) ledger: Ledger,

@@ -17,7 +17,7 @@ pub struct DriverRefusal {
 }
 
 /// One store of bytes: a volume group, a thin pool or a device class.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub figure: Option<Figure>,
     pub allocations: Vec<Allocation>,

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::allocation::Payer;
+use super::allocation::{Payer, Purpose};
 use super::balance::{Pool, Summary};
 use crate::placement::index::{ClaimId, PoolEntry, PoolId, PoolIds, VolumeEntry};
 use crate::placement::model::{Bytes, Map, Time};
@@ -29,7 +29,7 @@ pub(super) fn pair(a: PoolId, b: PoolId) -> (PoolId, PoolId) {
     (a.min(b), a.max(b))
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Capacity {
     pub(super) pools: Column<PoolEntry, Pool>,
     pub(super) summaries: Column<PoolEntry, Summary>,
@@ -64,6 +64,16 @@ impl Capacity {
             Payer::Claim(id) => self.of_pins.get(&id).map_or(&[], |pools| pools),
             Payer::Volume(id) => self.of_volumes.get(id).map_or(&[], |pools| pools),
         }
+    }
+
+    /// What it counts for in each of its pools now.
+    pub fn shares_of(&self, payer: Payer) -> impl Iterator<Item = (PoolId, Bytes)> {
+        self.pools(self.pools_of(payer)).filter_map(move |(id, pool)| {
+            let parts = pool.parts().filter(|(it, ..)| it.payer == payer);
+            let counted =
+                parts.filter(|(_, purpose, _)| matches!(purpose, Purpose::Volume | Purpose::Growth | Purpose::Pin));
+            Some((id, counted.map(|(.., bytes)| Bytes::from(bytes)).reduce(|sum, bytes| sum + bytes)?))
+        })
     }
 
     /// Returns those that it had before.

@@ -67,11 +67,13 @@ impl Capacity {
         if self.pair_twins(index, family, now) {
             self.dirty.extend(family);
         }
-        for &id in family {
-            match self.pools.get(id).and_then(Pool::summary) {
-                Some(summary) => self.summaries.insert(id, summary),
-                None => _ = self.summaries.remove(id),
-            }
+        family.iter().for_each(|id| self.summarise(*id));
+    }
+
+    pub(super) fn summarise(&mut self, id: PoolId) {
+        match self.pools.get(id).and_then(Pool::summary) {
+            Some(summary) => self.summaries.insert(id, summary),
+            None => _ = self.summaries.remove(id),
         }
     }
 

@@ -8,9 +8,11 @@ mod ledger;
 mod ledgers;
 mod measure;
 mod recorded;
+mod suppose;
 mod twins;
 
 pub use allocation::{Allocation, Payer, Purpose, Stage};
 pub use balance::Pool;
 pub use ledger::DriverRefusal;
 pub use ledgers::Capacity;
+pub use suppose::{Figures, PoolChange};

@@ -15,6 +15,7 @@ pub struct Changes {
     pub moved: u64,
 }
 
+#[derive(Clone)]
 pub enum Event {
     /// Every essential kind has been listed once.
     Started,

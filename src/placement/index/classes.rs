@@ -4,6 +4,7 @@ use super::pools::{PoolEntry, PoolId, PoolIds};
 use crate::placement::model::durations::LONGEST_LAG;
 use crate::placement::model::{Class, Figure, Layout, Name, Policy, Provisioning};
 
+#[derive(Clone)]
 pub struct ClassEntry {
     pub class: Class,
     pub policy: Policy,

@@ -17,7 +17,7 @@ mod views;
 pub use changes::{Changes, Event};
 pub use classes::ClassEntry;
 pub use locality::{FigureRule, LostVolume};
-pub use nodes::{NodeEntry, NodeId, NodeSet, Reach};
+pub use nodes::{HOSTNAME, NodeEntry, NodeId, NodeSet, Reach};
 pub use objects::Index;
 pub use origins::SourceNode;
 pub use outdated::{ClaimRead, Found};

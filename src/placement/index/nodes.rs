@@ -7,11 +7,12 @@ use super::pools::{PoolId, PoolIds};
 use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Requests, Site};
 use crate::placement::store::{Entry, Id, IdSet, Table, Tag};
 
-static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".into());
+pub static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".into());
 
 pub type NodeId = Id<NodeEntry>;
 pub type NodeSet = IdSet<NodeEntry>;
 
+#[derive(Clone)]
 pub struct NodeEntry {
     pub node: Node,
     /// What its pods take together.
@@ -47,7 +48,7 @@ pub enum Reach {
     Several(NodeId),
 }
 
-#[derive(Default, Deref)]
+#[derive(Clone, Default, Deref)]
 pub struct Nodes {
     #[deref]
     pub(super) table: Table<NodeEntry>,
@@ -93,7 +94,7 @@ impl Nodes {
     }
 
     /// Whether a label names nodes. Unique values are not enough: a rack may have one node.
-    pub(super) fn is_node_key(&self, key: &Name) -> bool {
+    pub fn is_node_key(&self, key: &Name) -> bool {
         *key == *NODE_NAME || *key == *HOSTNAME || self.keys.get(key).is_some_and(|(all, named)| all == named)
     }
 

@@ -1,5 +1,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::changes::Event;
 use super::classes::ClassEntry;
@@ -11,12 +12,12 @@ use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
 use crate::placement::model::durations::LEARNING_HOLDS;
 use crate::placement::model::{
-    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, Controller, CsiDriver, Key, Kind, Labels, NAMESPACE_NAME, Name, Node,
-    Object, Pod, Policies, PoolKey, Selector, Site, Time, Uid, Volume, kinds,
+    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, Lineage, NAMESPACE_NAME, Name, Node,
+    Object, Pod, Policies, PoolKey, Selector, Site, StatefulSet, Time, Uid, Volume, kinds,
 };
 use crate::placement::store::{Table, Tag};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Index {
     pub(super) policies: Policies,
     pub(super) views: Views,
@@ -119,12 +120,24 @@ impl Index {
 
     /// Whether the pod's StatefulSet is known to have shrunk below it, or to be gone.
     pub fn is_scaled_away(&self, pod: &Pod, now: Time) -> bool {
-        let member = pod.key.name.rsplit_once('-').filter(|_| pod.controller == Controller::StatefulSet);
-        let Some((set, Ok(ordinal))) = member.map(|(set, ordinal)| (set, ordinal.parse())) else { return false };
-        match self.other(kinds::STATEFUL_SETS, &pod.key.sibling(&set.into())) {
-            Some(Object::StatefulSet(ordinals)) => !ordinals.contains(&ordinal),
-            _ => self.views.get(kinds::STATEFUL_SETS) != View::Absent && self.views.is_whole(kinds::STATEFUL_SETS, now),
+        let Some((set, ordinal)) = pod.membership() else { return false };
+        match self.stateful_set(&pod.key.sibling(&set.into())) {
+            Some(set) => !set.ordinals.contains(&ordinal),
+            None => self.views.has_all_of(kinds::STATEFUL_SETS, now),
         }
+    }
+
+    pub fn stateful_set(&self, key: &Key) -> Option<&Arc<StatefulSet>> {
+        if let Object::StatefulSet(set) = self.other(kinds::STATEFUL_SETS, key)? { Some(set) } else { None }
+    }
+
+    pub fn stateful_sets(&self) -> impl Iterator<Item = &Arc<StatefulSet>> {
+        let all = self.all_of(kinds::STATEFUL_SETS);
+        all.filter_map(|(_, it)| if let Object::StatefulSet(set) = it { Some(set) } else { None })
+    }
+
+    pub fn lineage(&self, kind: Kind, key: &Key) -> Option<&Lineage> {
+        if let Object::Lineage(lineage) = self.other(kind, key)? { Some(lineage) } else { None }
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &(Kind, Key)> {

@@ -19,12 +19,12 @@ impl Index {
             Origin::Claim(key) => return self.node_of_claim(key),
             Origin::Snapshot(key) => key,
         };
-        let Object::Lineage(Lineage::Snapshot { content, claim }) = self.other(kinds::SNAPSHOTS, snapshot)? else {
+        let Lineage::Snapshot { content, claim, .. } = self.lineage(kinds::SNAPSHOTS, snapshot)? else {
             return None;
         };
         let of_source_claim = || self.node_of_claim(&snapshot.sibling(claim.as_ref()?));
-        let content = content.clone().and_then(|name| self.other(kinds::SNAPSHOT_CONTENTS, &Key::global(name)));
-        let Some(Object::Lineage(Lineage::Content { snapshot_handle, volume_handle })) = content else {
+        let content = content.clone().and_then(|name| self.lineage(kinds::SNAPSHOT_CONTENTS, &Key::global(name)));
+        let Some(Lineage::Content { snapshot_handle, volume_handle, .. }) = content else {
             return of_source_claim();
         };
         let by_handle = [snapshot_handle, volume_handle].into_iter().flatten().find_map(|it| self.node_of_handle(*it));

@@ -26,13 +26,14 @@ impl From<&Claim> for Found {
     }
 }
 
+#[derive(Clone)]
 enum Awaited {
     Version(u64),
     DeletionOf(Uid),
 }
 
 /// Claims on which the API server is known to be ahead of the watch, and since when.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outdated(BTreeMap<Key, (Awaited, Time)>);
 
 impl Outdated {

@@ -2,9 +2,12 @@ use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
+use compact_str::CompactString;
 use derive_more::Deref;
 
-use crate::placement::model::{Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Selector, Shared, Uid};
+use crate::placement::model::{
+    Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Rules, Selector, Shared, Spread, Uid,
+};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 /// Stands for a key without keeping its text. The seed is secret, so a collision cannot be arranged.
@@ -19,14 +22,19 @@ impl From<&Key> for Fingerprint {
 }
 
 /// A bound pod without claims. Those are most of a cluster and matter little, so little is kept of them.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct ClaimlessPod {
     fingerprint: Fingerprint,
     namespace: Name,
+    /// Not interned, as no other object has it.
+    name: CompactString,
     uid: Uid,
     labels: Labels,
     node: Name,
     requests: Shared<Requests>,
+    rules: Shared<Rules>,
+    priority: i32,
+    may_preempt: bool,
     controller: Controller,
     terminating: bool,
     finished: bool,
@@ -34,24 +42,46 @@ struct ClaimlessPod {
 
 impl ClaimlessPod {
     fn of(pod: &Pod) -> Option<Self> {
-        let &Pod { ref key, uid, controller, terminating, finished, .. } = pod;
+        let &Pod { ref key, uid, priority, may_preempt, controller, terminating, finished, .. } = pod;
         Some(Self {
             node: pod.node.clone().filter(|_| pod.claims.is_empty() && pod.mark.is_none())?,
             fingerprint: key.into(),
             namespace: key.namespace.clone(),
+            name: (*key.name).into(),
             uid,
             labels: pod.labels.clone(),
             requests: pod.requests.clone(),
+            rules: pod.rules.clone(),
+            priority,
+            may_preempt,
             controller,
             terminating,
             finished,
         })
     }
 
-    fn as_pod(&self, key: &Key) -> Pod {
-        let &Self { uid, controller, terminating, finished, .. } = self;
-        let (labels, node, requests) = (self.labels.clone(), Some(self.node.clone()), self.requests.clone());
-        Pod { uid, labels, node, requests, controller, terminating, finished, pending: None, ..Pod::new(key.clone()) }
+    fn as_pod(&self) -> Pod {
+        let &Self { uid, priority, may_preempt, controller, terminating, finished, .. } = self;
+        Pod {
+            key: Key::new(self.namespace.clone(), self.name.clone()),
+            uid,
+            labels: self.labels.clone(),
+            node: Some(self.node.clone()),
+            priority,
+            priority_class: None,
+            may_preempt,
+            started: true,
+            terminating,
+            finished,
+            runs_once: false,
+            controller,
+            mark: None,
+            scheduler: Name::default(),
+            requests: self.requests.clone(),
+            claims: Box::default(),
+            rules: self.rules.clone(),
+            pending: None,
+        }
     }
 }
 
@@ -118,7 +148,7 @@ pub struct Resident<'a> {
 }
 
 /// As a table, it has only the pods that have claims, a mark or no node.
-#[derive(Default, Deref)]
+#[derive(Clone, Default, Deref)]
 pub struct Pods {
     #[deref]
     table: Table<Pod>,
@@ -128,7 +158,11 @@ pub struct Pods {
 impl Pods {
     /// Any pod, with as much as is known of it.
     pub fn any(&self, key: &Key) -> Option<Cow<'_, Pod>> {
-        self.find(key).map(Cow::Borrowed).or_else(|| Some(Cow::Owned(self.claimless.find(&key.into())?.as_pod(key))))
+        self.find(key).map(Cow::Borrowed).or_else(|| Some(Cow::Owned(self.claimless.find(&key.into())?.as_pod())))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Pod> {
+        self.values().cloned().chain(self.claimless.values().map(ClaimlessPod::as_pod))
     }
 
     fn by<'a>(&'a self, lookup: Lookup<'_>) -> impl Iterator<Item = &'a Pod> + use<'a> {
@@ -202,7 +236,8 @@ impl Pods {
             self.claimless.insert(claimless);
             return None;
         }
-        let selectors = || pod.rules.spread.iter().filter(|it| it.required).filter_map(|it| it.selector.as_ref());
+        // The rules of a pod without claims are the scheduler's business.
+        let selectors = || pod.rules.required_spread().filter_map(Spread::counting).filter(|_| !pod.claims.is_empty());
         self.table.prepare_for(selectors());
         self.claimless.prepare_for(selectors());
         Some(self.table.insert(pod))

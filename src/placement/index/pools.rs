@@ -9,6 +9,7 @@ pub type PoolId = Id<PoolEntry>;
 pub type PoolIds = SmallVec<[PoolId; 2]>;
 
 /// A pool that is reported, or that was and still has something allocated in it.
+#[derive(Clone)]
 pub struct PoolEntry {
     pub key: PoolKey,
     /// The kind of object that reports it.

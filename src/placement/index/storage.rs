@@ -11,6 +11,7 @@ const ADRIFT: &str = "adrift";
 const AVAILABLE: &str = "available";
 const TIED: &str = "tied";
 
+#[derive(Clone)]
 pub struct ClaimEntry {
     pub claim: Claim,
     pub whereabouts: Whereabouts,
@@ -82,6 +83,7 @@ pub enum Locality {
     Local,
 }
 
+#[derive(Clone)]
 pub struct VolumeEntry {
     pub volume: Volume,
     pub reach: Reach,

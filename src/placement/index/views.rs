@@ -24,7 +24,7 @@ struct Watch {
 }
 
 /// A kind that was never mentioned is absent.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Views {
     by_kind: BTreeMap<Kind, Watch>,
     began: Time,
@@ -64,6 +64,11 @@ impl Views {
     /// Good enough to measure pools by, though not yet to decide by.
     pub fn is_whole(&self, kind: Kind, now: Time) -> bool {
         self.get(kind) == View::Listed || self.is_fresh(kind, now)
+    }
+
+    /// Whether an object of the kind that Berth lacks is known not to exist.
+    pub fn has_all_of(&self, kind: Kind, now: Time) -> bool {
+        self.get(kind) != View::Absent && self.is_whole(kind, now)
     }
 
     pub fn stale_essential(&self, now: Time) -> Option<Kind> {

@@ -59,9 +59,9 @@ impl<'a> Neighbours<'a> {
 }
 
 /// The topology keys of the required terms by which either pod selects the other.
-pub fn repelling_keys<'a>(index: &'a Index, a: &'a Pod, b: &'a Pod) -> impl Iterator<Item = &'a Name> {
+pub(super) fn repelling_keys<'a>(index: &'a Index, a: &'a Pod, b: &'a Pod) -> impl Iterator<Item = &'a Name> {
     [(a, b), (b, a)].into_iter().flat_map(move |(owner, other)| {
-        let required = owner.rules.anti_affinity.iter().filter(|term| term.weight.is_none());
+        let required = owner.rules.required_anti_affinity();
         let selecting =
             required.filter(|term| selects(index, term, &owner.key.namespace, &other.key.namespace, &other.labels));
         selecting.map(|term| &term.topology_key)
@@ -77,7 +77,7 @@ pub fn selects(index: &Index, term: &Term, owner: &Name, namespace: &Name, label
     covered && term.selector.matches(labels)
 }
 
-fn namespaces_of<'a>(index: &'a Index, term: &'a Term, owner: &'a Name) -> BTreeSet<&'a Name> {
+pub fn namespaces_of<'a>(index: &'a Index, term: &'a Term, owner: &'a Name) -> BTreeSet<&'a Name> {
     let selected =
         term.namespace_selector.iter().flat_map(|it| index.namespaces().filter(|(_, labels)| it.matches(labels)));
     term.namespaces.iter().chain(selected.map(|(name, _)| name)).chain(term.stays_at_home().then_some(owner)).collect()

@@ -5,8 +5,8 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::facts::Facts;
-use crate::placement::index::{ClaimEntry, ClassEntry, FigureRule, NodeId, SourceNode};
-use crate::placement::model::{ClaimSpec, Key, Kind, Name, Pod, Uid, kinds};
+use crate::placement::index::{ClaimEntry, ClassEntry, FigureRule, Index, NodeId, SourceNode};
+use crate::placement::model::{ClaimSpec, Key, Kind, Name, Pod, Shared, Uid, kinds};
 
 #[derive(Default)]
 pub struct Demand<'a> {
@@ -21,14 +21,19 @@ pub struct Need<'a> {
     pub claim: Key,
     /// Absent for an ephemeral claim that has not been seen yet.
     pub uid: Option<Uid>,
-    pub spec: &'a ClaimSpec,
+    pub spec: Shared<ClaimSpec>,
     pub class: &'a ClassEntry,
     /// What it takes from a pool.
     pub cost: u64,
     pub(super) figure_rule: FigureRule,
 }
 
-impl Need<'_> {
+impl<'a> Need<'a> {
+    pub fn new(index: &Index, claim: Key, spec: Shared<ClaimSpec>, class: &'a ClassEntry) -> Self {
+        let (cost, figure_rule) = (class.cost(spec.bytes, spec.shape.block), index.figure_rule(class));
+        Self { claim, uid: None, spec, class, cost, figure_rule }
+    }
+
     /// The volume's size, as the driver rounds it.
     pub fn bytes(&self) -> u64 {
         self.class.round(self.spec.bytes, self.spec.shape.block)
@@ -77,8 +82,7 @@ pub enum Doubt {
 }
 
 impl<'a> Demand<'a> {
-    /// `afresh` treats placed claims as if their volumes had to be made again.
-    pub fn of(Facts { index, now, .. }: Facts<'a>, pod: &'a Pod, afresh: bool) -> Result<Self, Doubt> {
+    pub fn of(Facts { index, now, .. }: Facts<'a>, pod: &'a Pod) -> Result<Self, Doubt> {
         let (mut demand, stale) = (Demand::default(), index.views().stale_essential(now));
         if !pod.claims.is_empty() && !index.has_started() {
             return Err(Doubt::Stale(stale.unwrap_or(kinds::CLAIMS)));
@@ -95,17 +99,16 @@ impl<'a> Demand<'a> {
                 claim.template.is_none() || it.claim.owner.is_none() || it.claim.is_owned_by(pod.uid)
             };
             let entry = index.claims().find(&key).filter(is_own);
-            if index.distrusts(&key) || (entry.is_some_and(|it| it.claim.terminating) && pod.node.is_none() && !afresh)
-            {
+            if index.distrusts(&key) || (entry.is_some_and(|it| it.claim.terminating) && pod.node.is_none()) {
                 return Err(Doubt::UnsureClaim(name()));
             }
-            if let Some(entry) = entry.filter(|it| index.is_placed(&it.claim) && !(afresh && it.home().is_some())) {
+            if let Some(entry) = entry.filter(|it| index.is_placed(&it.claim)) {
                 if entry.home().is_some() || index.lost_volume(&entry.claim).is_some() {
                     tie(entry.home(), false);
                 }
                 continue;
             }
-            let spec = entry.map(|it| &*it.claim.spec).or(claim.template.as_deref());
+            let spec = entry.map(|it| &it.claim.spec).or(claim.template.as_ref());
             let spec = spec.ok_or_else(|| Doubt::UnseenClaim(name()))?;
             let class = match (index.class_named(spec.class.as_ref()), &spec.class) {
                 (Some(class), _) if class.is_managed() => class,
@@ -118,15 +121,15 @@ impl<'a> Demand<'a> {
             if !class.concerns_berth() {
                 continue;
             }
-            if let Some(origin) = spec.origin.as_ref().filter(|_| class.restores_in_place() && !afresh) {
+            if let Some(origin) = spec.origin.as_ref().filter(|_| class.restores_in_place()) {
                 match index.source_node(origin).ok_or_else(|| Doubt::UnseenOrigin(name()))? {
                     SourceNode::On(node) => tie(Some(node), true),
                     SourceNode::Gone => tie(None, true),
                     SourceNode::Anywhere => {}
                 }
             }
-            let (uid, cost) = (entry.map(|entry| entry.claim.uid), class.cost(spec.bytes, spec.shape.block));
-            demand.needs.push(Need { claim: key, uid, spec, class, cost, figure_rule: index.figure_rule(class) });
+            let uid = entry.map(|entry| entry.claim.uid);
+            demand.needs.push(Need { uid, ..Need::new(index, key, spec.clone(), class) });
         }
         demand.needs.sort_by_key(|need| need.spec.bytes);
         // A pod that only returns to its volumes takes nothing, so it need not wait for a stale view.

@@ -29,7 +29,7 @@ pub(super) fn node_for_member(facts: Facts<'_>, pod: &Pod, passed: &[NodeId]) ->
     let best = [first_best(passed.iter().copied().zip(scores))?];
     let open = facts.reservations.in_flight().filter(|(_, it)| it.offer().is_some() && facts.now < it.until);
     let offered = Set::from_iter(open.map(|(_, it)| it.pod.uid));
-    let size = |pod| Some(Demand::of(facts, pod, false).ok()?.needs.iter().map(|it| Bytes::from(it.cost)).sum());
+    let size = |pod| Some(Demand::of(facts, pod).ok()?.needs.iter().map(|it| Bytes::from(it.cost)).sum());
     let to_come = facts.index.pods().gang_of(pod).filter(|it| !offered.contains(&it.uid));
     let mut to_come: Vec<(Bytes, _)> =
         to_come.filter_map(|it| Some((size(it).filter(|size| *size > 0)?, it))).collect();
@@ -92,7 +92,7 @@ impl Search<'_> {
 /// the scheduler would pin that member's claims without asking again.
 pub(super) fn has_displaced_member(facts: Facts<'_>, pod: &Pod) -> bool {
     let is_displaced = |id: NodeId, offer: &Offer| {
-        let (needs, entry) = (Demand::of(facts, &offer.pod, false).ok()?.needs, facts.index.nodes().get(id)?);
+        let (needs, entry) = (Demand::of(facts, &offer.pod).ok()?.needs, facts.index.nodes().get(id)?);
         let space = Space::new(facts, needs, Holds::new(Promises::against(facts, &offer.pod, false, true).holds));
         let refusal = space.judge((id, entry), &[], &mut Takes::new()).err()?;
         Some(matches!(refusal, Refusal::NoSpace | Refusal::Offered { .. }))

@@ -1,7 +1,5 @@
 //! One pod's question, prepared once and then put to each node. Every verb and every explanation goes through here.
 
-use itertools::Itertools;
-
 use super::demand::{Demand, Doubt, Tie};
 use super::facts::Facts;
 use super::gang::has_displaced_member;
@@ -10,13 +8,11 @@ use super::neighbours::{Domains, Neighbours};
 use super::promises::Promises;
 use super::refusal::Refusal;
 use super::room::RoomCheck;
-use super::scores::first_best;
 use super::space::{Space, Takes, add_takes};
 use super::spread::SpreadCheck;
 use crate::placement::index::{NodeId, NodeSet};
 use crate::placement::model::{Name, Node, Pod, Time, Uid};
 use crate::placement::reservations::{Offer, Phase, Reservation};
-use crate::quantity::human;
 
 pub enum Opening<'a> {
     /// The pod has no local claim, and no hold is in its way, so it passes everywhere.
@@ -48,20 +44,11 @@ impl<'a> Inquiry<'a> {
 
     /// Asks as if the supposed placements had happened.
     pub(super) fn after(facts: Facts<'a>, pod: &'a Pod, supposed: &'a [Reservation]) -> Opening<'a> {
-        Self::prepare(facts, pod, false, supposed)
-    }
-
-    /// The same about disks alone, and as if all of the pod's local volumes had yet to be made.
-    pub fn afresh(facts: Facts<'a>, pod: &'a Pod, supposed: &'a [Reservation]) -> Opening<'a> {
-        Self::prepare(facts, pod, true, supposed)
-    }
-
-    fn prepare(facts: Facts<'a>, pod: &'a Pod, afresh: bool, supposed: &'a [Reservation]) -> Opening<'a> {
-        let Demand { needs, ties, at_home } = match Demand::of(facts, pod, afresh) {
+        let Demand { needs, ties, at_home } = match Demand::of(facts, pod) {
             Ok(demand) => demand,
             Err(doubt) => return Opening::Undecided(doubt),
         };
-        let room = if afresh { RoomCheck::waived(facts, pod) } else { RoomCheck::new(facts, pod) };
+        let room = RoomCheck::new(facts, pod);
         let is_local = !needs.is_empty() || !ties.is_empty();
         match facts.index.still_learning(facts.now) {
             Some(kind) if !is_local => return Opening::Undecided(Doubt::Stale(kind)),
@@ -120,15 +107,8 @@ impl<'a> Inquiry<'a> {
         })
     }
 
-    /// Of the nodes that pass.
-    pub fn best_for_space(&self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
-        let mut takes = Takes::new();
-        let score = |id| Some((id, self.space.score((id, self.facts.index.nodes().get(id)?), &mut takes)?));
-        first_best(nodes.filter(|id| self.judge(*id).is_ok()).filter_map(score))
-    }
-
     /// A placement that has not happened, for asking what would fit after it.
-    pub fn suppose(&self, node: NodeId) -> Reservation {
+    pub(super) fn suppose(&self, node: NodeId) -> Reservation {
         Reservation::in_flight(self.pod, Phase::Chosen(node, self.offer_of(node)), Time::NEVER)
     }
 
@@ -159,43 +139,13 @@ impl<'a> Inquiry<'a> {
 
     /// The scheduler groups reasons by their text, so this names the pod's need and never a node's own figures.
     pub fn reason(&self, refusal: Refusal) -> String {
-        let needs = &self.space.needs;
-        let claim = |position: usize| needs.get(position).map_or("", |need| &need.claim.name);
-        let class = |position: usize| needs.get(position).map_or("", |need| &need.class.class.name);
-        let wanted = || {
-            let sizes = needs.iter().filter(|need| need.class.is_metered()).map(|need| {
-                format!("{} of class {} (claim {})", human(need.bytes().into()), need.class.class.name, need.claim.name)
-            });
-            let at_source = self.ties.iter().any(|tie| tie.by_origin);
-            format!("{}{}", { sizes }.join(" plus "), if at_source { " on the node that holds the source" } else { "" })
-        };
         match refusal {
-            Refusal::Undecided => "cannot decide yet".into(),
-            Refusal::UnknownNode => "the node is not known".into(),
             Refusal::Tied(position) => self.ties.get(position).map(ToString::to_string).unwrap_or_default(),
-            Refusal::NoFigure(position) => format!("no usable capacity is reported for class {}", class(position)),
-            Refusal::TooLarge(position) => {
-                format!("claim {} is above the driver's maximum volume size", claim(position))
-            }
-            Refusal::DriverRefused(position) => {
-                format!("the driver has refused as much as claim {} needs, for lack of space", claim(position))
-            }
-            Refusal::NoSlots => format!("the volume limit leaves no room for {}", wanted()),
-            Refusal::NoSpace => format!("not enough free space for {}", wanted()),
-            Refusal::Reserved => format!("the space for {} is kept for a nominated pod", wanted()),
-            Refusal::Offered { .. } => format!("the space for {} is on offer to another pod", wanted()),
-            Refusal::Freeing => format!("the space for {} is still being freed", wanted()),
-            Refusal::RoomHeld => {
-                "the CPU, memory or ports that it needs are held for a pod whose volume is here".into()
-            }
-            Refusal::RoomOffered => "the room that is not held here is on offer to another pod".into(),
-            Refusal::AntiAffinity => "pod anti-affinity with a pod whose volume is here".into(),
             Refusal::Spread(position) => {
                 let key = self.pod.rules.spread.get(position).map_or("", |spread| &spread.topology_key);
                 format!("topology spread over {key}, counting pods by their volumes")
             }
-            Refusal::Unlocated => "cannot decide yet: a related pod's node is not known yet".into(),
-            Refusal::NotChosen => "another node was chosen for this member of a gang".into(),
+            _ => refusal.reason(&self.space.needs, self.ties.iter().any(|tie| tie.by_origin)),
         }
     }
 }

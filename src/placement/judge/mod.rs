@@ -19,12 +19,13 @@ mod space;
 mod spread;
 mod verbs;
 
-pub use anti_affinity::{repelling_keys, selects};
+pub use anti_affinity::{namespaces_of, selects};
 pub use demand::{Doubt, Need};
 pub use facts::Facts;
 pub use holds::{Holds, Outlook};
 pub use inquiry::{Inquiry, Opening};
 pub use refusal::Refusal;
+pub use room::holds_against;
 pub use room_holds::{HolderState, RoomHold, room_holds};
 pub use scores::scores;
 pub use space::Space;

@@ -73,7 +73,7 @@ impl<'a> Promises<'a> {
 
 /// What a pod needs on a node, unless it has no hope of fitting there.
 pub(super) fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicting: bool) -> Option<Vec<Hold>> {
-    let needs = Demand::of(facts, pod, false).ok().filter(|demand| !demand.needs.is_empty())?.needs;
+    let needs = Demand::of(facts, pod).ok().filter(|demand| !demand.needs.is_empty())?.needs;
     let (space, entry) = (Space::new(facts, needs, Holds::default()), facts.index.nodes().get(node)?);
     let allocations = facts.capacity.pools(&entry.pools).flat_map(|(_, pool)| &pool.allocations);
     let claims = allocations.filter_map(|it| it.payer.claim(facts.index));

@@ -41,11 +41,6 @@ impl<'a> RoomCheck<'a> {
         Self { facts, pod, contested }
     }
 
-    /// For a question about disks alone.
-    pub(super) fn waived(facts: Facts<'a>, pod: &'a Pod) -> Self {
-        Self { facts, pod, contested: None }
-    }
-
     pub(super) fn passes_everywhere(&self) -> bool {
         self.contested.is_none()
     }
@@ -56,7 +51,7 @@ impl<'a> RoomCheck<'a> {
     }
 
     fn weigh(&self, id: NodeId, victims: &[Uid]) -> Result<(), Refusal> {
-        let (Facts { index, reservations, .. }, held) = (self.facts, self.holds_against(id));
+        let (Facts { index, reservations, .. }, held) = (self.facts, holds_against(self.facts, self.pod, id));
         let Some(NodeEntry { node, .. }) = index.nodes().get(id).filter(|_| !held.is_empty()) else { return Ok(()) };
         let holders = held.iter().flat_map(|(hold, _)| [hold.pod].into_iter().chain(hold.former.map(|it| it.0)));
         let counted = Set::from_iter(holders.chain([self.pod]).map(|pod| pod.uid).chain(victims.iter().copied()));
@@ -69,31 +64,31 @@ impl<'a> RoomCheck<'a> {
         passes.filter(|pass| !counted.contains(&pass.pod.uid)).for_each(|pass| taken.add(&pass.pod.requests));
         if self.pod.requests.fit_beside(&taken, &node.allocatable) { Ok(()) } else { Err(Refusal::RoomOffered) }
     }
+}
 
-    /// The holds that the pod must leave alone, and how much of each.
-    pub fn holds_against(&self, node: NodeId) -> Vec<(RoomHold<'a>, &'a Requests)> {
-        let (Facts { index, now, .. }, pod) = (self.facts, self.pod);
-        let mut holds = room_holds(self.facts, node);
-        let waits_in = holds.iter().position(|hold| hold.pod.uid == pod.uid);
-        let returns_to = || holds.iter().position(|hold| !hold.is_waiting() && pod.succeeds(hold.pod));
-        let former = waits_in.or_else(returns_to).and_then(|own| holds.remove(own).former);
-        let takes_only_its_own = former.is_some_and(|(former, _)| pod.requests.are_within(&former.requests));
-        let belongs_here = index.claims_of(pod).any(|it| it.home() == Some(node))
-            || pod.nominated().is_some_and(|name| index.nodes().id(name) == Some(node));
-        // One that cannot start anyway must not strand a replica that has only restarted.
-        let is_stuck = |hold: &RoomHold<'_>| {
-            let fits = |it: &NodeEntry| hold.pod.requests.fit_beside(&it.load, &it.node.allocatable);
-            hold.is_waiting() && !index.nodes().get(node).is_some_and(fits)
-        };
-        let binding = |hold: RoomHold<'a>| match hold.pod.priority.cmp(&pod.priority) {
-            Ordering::Less => None,
-            Ordering::Equal if takes_only_its_own => None,
-            Ordering::Greater if takes_only_its_own && is_stuck(&hold) => None,
-            Ordering::Equal if belongs_here => Some((hold, hold.kept(now)?)),
-            _ => Some((hold, &*hold.pod.requests)),
-        };
-        holds.into_iter().filter_map(binding).collect()
-    }
+/// The holds that the pod must leave alone, and how much of each.
+pub fn holds_against<'a>(facts: Facts<'a>, pod: &Pod, node: NodeId) -> Vec<(RoomHold<'a>, &'a Requests)> {
+    let Facts { index, now, .. } = facts;
+    let mut holds = room_holds(facts, node);
+    let waits_in = holds.iter().position(|hold| hold.pod.uid == pod.uid);
+    let returns_to = || holds.iter().position(|hold| !hold.is_waiting() && pod.succeeds(hold.pod));
+    let former = waits_in.or_else(returns_to).and_then(|own| holds.remove(own).former);
+    let takes_only_its_own = former.is_some_and(|(former, _)| pod.requests.are_within(&former.requests));
+    let belongs_here = index.claims_of(pod).any(|it| it.home() == Some(node))
+        || pod.nominated().is_some_and(|name| index.nodes().id(name) == Some(node));
+    // One that cannot start anyway must not strand a replica that has only restarted.
+    let is_stuck = |hold: &RoomHold<'_>| {
+        let fits = |it: &NodeEntry| hold.pod.requests.fit_beside(&it.load, &it.node.allocatable);
+        hold.is_waiting() && !index.nodes().get(node).is_some_and(fits)
+    };
+    let binding = |hold: RoomHold<'a>| match hold.pod.priority.cmp(&pod.priority) {
+        Ordering::Less => None,
+        Ordering::Equal if takes_only_its_own => None,
+        Ordering::Greater if takes_only_its_own && is_stuck(&hold) => None,
+        Ordering::Equal if belongs_here => Some((hold, hold.kept(now)?)),
+        _ => Some((hold, &*hold.pod.requests)),
+    };
+    holds.into_iter().filter_map(binding).collect()
 }
 
 /// Whether the scheduler finds room for the pod where, as far as Berth has heard, a pod that is tied there still has

@@ -100,7 +100,7 @@ fn could_run_on(facts: Facts<'_>, pod: &Pod, (id, NodeEntry { node, .. }): (Node
     let holds_room = |class: &ClassEntry| !class.policy.room_hold.is_zero();
     let homed = facts.index.claims_of(pod).filter(|it| it.home().is_some());
     let is_held = homed.filter_map(|it| facts.index.class_of(&it.claim)).any(holds_room);
-    let suits_volumes = || match Demand::of(facts, pod, false) {
+    let suits_volumes = || match Demand::of(facts, pod) {
         Ok(Demand { needs, ties, .. }) => {
             (is_held || needs.iter().any(|need| holds_room(need.class)))
                 && ties.iter().all(|tie| tie.node.as_ref().is_some_and(|(home, _)| *home == id))

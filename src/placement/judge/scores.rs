@@ -15,7 +15,7 @@ const FOR_RULES: u64 = 7;
 
 /// From 0 to 10 for each node, or `None` for a pod that has no new local volume to place.
 pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<Vec<u8>> {
-    let demand = Demand::of(facts, pod, false).ok().filter(|demand| !demand.needs.is_empty())?;
+    let demand = Demand::of(facts, pod).ok().filter(|demand| !demand.needs.is_empty())?;
     let Promises { holds, settled } = Promises::against(facts, pod, demand.at_home, false);
     let (neighbours, mut penalties) = (Neighbours { facts, settled }, Domains::default());
     neighbours.add_aversions(pod, &mut penalties);
@@ -42,6 +42,10 @@ pub(super) fn first_best(scored: impl Iterator<Item = (NodeId, u8)>) -> Option<N
 }
 
 impl Space<'_> {
+    pub fn score_of(&self, node: NodeRef<'_>) -> Option<u8> {
+        self.score(node, &mut Takes::new())
+    }
+
     /// The least share of a pool that is left afterwards, in tenths; for a class that packs, the share that is used.
     pub(super) fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<u8> {
         match self.by_summary(node.1).zip(self.plain) {

@@ -62,6 +62,15 @@ pub struct Space<'a> {
 impl<'a> Space<'a> {
     pub fn new(facts: Facts<'a>, needs: Vec<Need<'a>>, holds: Holds) -> Self {
         let spares = Vec::from_iter(needs.iter().map(|need| spares_for(facts.index, need)));
+        Self::with(facts, needs, holds, spares)
+    }
+
+    /// For volumes that must all be made, beside what the pools count.
+    pub fn for_making(facts: Facts<'a>, needs: Vec<Need<'a>>) -> Self {
+        Self::with(facts, needs, Holds::default(), Vec::new())
+    }
+
+    fn with(facts: Facts<'a>, needs: Vec<Need<'a>>, holds: Holds, spares: Vec<Spares<'a>>) -> Self {
         let obscured = Vec::from_iter(facts.index.obscured_nodes());
         let is_plain = |class: &&ClassEntry| {
             let is_alike =
@@ -118,6 +127,22 @@ impl<'a> Space<'a> {
             return Err(refusal);
         }
         Err(hopes.into_iter().find(|(outlook, _)| fits(*outlook)).map_or(Refusal::Reserved, |(_, refusal)| refusal))
+    }
+
+    /// The pool that the driver would take for each need, if they fit. It takes the fullest that has room.
+    pub fn pools_on(&self, node: NodeRef<'_>) -> Result<SmallVec<[Option<PoolId>; 2]>, Refusal> {
+        let (mut takes, mut picks) = (Takes::new(), SmallVec::<[Option<PoolId>; 2]>::new());
+        self.judge(node, &[], &mut takes)?;
+        for (need, Take { pools, .. }) in self.needs.iter().zip(takes) {
+            let left = |id: &PoolId| {
+                let earlier = self.needs.iter().zip(&picks).filter(|(_, pick)| **pick == Some(*id));
+                let taken: Bytes = earlier.map(|(it, _)| it).chain([need]).map(|it| Bytes::from(it.cost)).sum();
+                let left = self.facts.capacity.pool(*id).map_or(0, |pool| pool.balance.spare) - taken;
+                (left < 0, left.abs())
+            };
+            picks.push(if let [only] = pools[..] { Some(only) } else { pools.into_iter().min_by_key(left) });
+        }
+        Ok(picks)
     }
 
     pub(super) fn fit(
@@ -240,7 +265,7 @@ fn spares_for<'a>(index: &'a Index, need: &Need<'_>) -> Spares<'a> {
     let mut spares = Spares::default();
     let available = index.volumes().available_in(&need.class.class.name).take_while(|_| need.class.is_metered());
     for (id, VolumeEntry { volume, reach, .. }) in available {
-        if volume.satisfies(need.spec) && index.claims().naming(&volume.name).is_none() {
+        if volume.satisfies(&need.spec) && index.claims().naming(&volume.name).is_none() {
             spares.entry(if let Reach::One(node) = reach { Some(*node) } else { None }).or_default().push((id, volume));
         }
     }

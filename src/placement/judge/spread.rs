@@ -52,11 +52,6 @@ impl<'a> SpreadCheck<'a> {
     }
 }
 
-/// Upstream counts no pod for a selector that is absent or empty.
-fn selector_of(constraint: &Spread) -> Option<&Selector> {
-    constraint.selector.as_ref().filter(|selector| !selector.requirements().is_empty())
-}
-
 impl<'a> Neighbours<'a> {
     pub fn spread_checks(&self, pod: &'a Pod) -> Vec<SpreadCheck<'a>> {
         let required = pod.rules.spread.iter().enumerate().filter(|(_, constraint)| constraint.required);
@@ -64,16 +59,10 @@ impl<'a> Neighbours<'a> {
     }
 
     fn spread_check(&self, pod: &'a Pod, position: usize, constraint: &'a Spread) -> Option<SpreadCheck<'a>> {
-        let (Facts { index, now, .. }, selector) = (self.facts, selector_of(constraint)?);
+        let (Facts { index, now, .. }, selector) = (self.facts, constraint.counting()?);
         let mut unbound =
             Some(self.unbound_matches(pod, selector, |it| it.binds(pod, now))).filter(|it| !it.is_empty())?;
-        let keys = || pod.rules.spread.iter().filter(|other| other.required).map(|other| &other.topology_key);
-        let domain_of = |node: &'a Node| {
-            let eligible = keys().all(|key| node.labels.get(key).is_some())
-                && (!constraint.honours_affinity || pod.rules.selects(node))
-                && (!constraint.honours_taints || pod.rules.untolerated(node).is_none());
-            node.labels.get(&constraint.topology_key).filter(|_| eligible)
-        };
+        let domain_of = |node: &'a Node| constraint.domain_of(&pod.rules, node);
         let domain_named = |node: &Name| domain_of(&index.nodes().find(node)?.node);
         let mut domains = Map::<_, Crowd<'_>>::default();
         for (uid, node) in index.pods().running(&pod.key.namespace, selector).filter(|(uid, _)| *uid != pod.uid) {
@@ -122,7 +111,7 @@ impl<'a> Neighbours<'a> {
     /// Adds a weight for each pod that `ScheduleAnyway` counts, or that a required constraint no longer does.
     pub fn add_crowding(&self, pod: &'a Pod, penalties: &mut Domains<u64>) {
         const WEIGHT: u64 = 50;
-        for (constraint, selector) in pod.rules.spread.iter().filter_map(|it| Some((it, selector_of(it)?))) {
+        for (constraint, selector) in pod.rules.spread.iter().filter_map(|it| Some((it, it.counting()?))) {
             let matches =
                 self.unbound_matches(pod, selector, |it| !(constraint.required && it.binds(pod, self.facts.now)));
             for node in matches.into_iter().filter_map(|it| self.node_of(it)) {
@@ -134,6 +123,6 @@ impl<'a> Neighbours<'a> {
 
 /// Whether a required constraint of the pod would count the other.
 pub(super) fn spread_counts(pod: &Pod, other: &Pod) -> bool {
-    let mut selectors = pod.rules.spread.iter().filter(|constraint| constraint.required).filter_map(selector_of);
+    let mut selectors = pod.rules.required_spread().filter_map(Spread::counting);
     pod.key.namespace == other.key.namespace && selectors.any(|selector| selector.matches(&other.labels))
 }

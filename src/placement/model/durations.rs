@@ -46,7 +46,7 @@ pub const SCHEDULER_MEMORY: Duration = millis(250);
 pub const ABSENT_POD_HOLD: Duration = seconds(15 * 60);
 /// The default of `roomHold`: enough for a controller to replace a pod. The room lies idle meanwhile.
 pub const ROOM_HOLD: Duration = seconds(5 * 60);
-/// The scheduler's longest wait for a pod's volumes.
+/// The scheduler's longest wait for a pod's volumes. A claim that has waited longer for its driver is taken to be stuck.
 pub const PROVISIONING: Duration = seconds(10 * 60);
 /// How long a new Berth keeps all pods waiting until it knows what is held. The largest clusters take 13 s to read.
 pub const LEARNING_HOLDS: Duration = seconds(30);

@@ -17,6 +17,11 @@ impl Labels {
         self.iter().find(|(own, _)| *own == key).map(|(_, value)| value)
     }
 
+    /// These replace any of the same key.
+    pub fn with(&self, pairs: impl IntoIterator<Item = (Name, Name)>) -> Self {
+        std::collections::BTreeMap::from_iter(self.0.iter().cloned().chain(pairs)).into_iter().collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.0.iter().map(|(key, value)| (key, value))
     }
@@ -90,6 +95,10 @@ impl Requirement {
 pub struct Selector(Box<[Requirement]>);
 
 impl Selector {
+    pub fn nothing() -> Self {
+        Self([Requirement { key: Name::default(), operator: Operator::In, values: Vec::new() }].into())
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.matches(labels))
     }

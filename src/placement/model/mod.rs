@@ -15,6 +15,7 @@ mod requests;
 mod rules;
 mod storage;
 mod time;
+mod workload;
 
 pub use capacity::{Allocator, Bytes, CAPACITY_OBJECTS, Figure, Layout, PoolKey, Provisioning, Report, Role};
 pub use hold_note::{Former, HoldNote};
@@ -26,7 +27,10 @@ pub use object::Object;
 pub use pod::{ClaimUse, Controller, Mark, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
 pub use policy::{Headroom, Policies, Policy, Ratio, ReservationPods};
 pub use record::{Cause, Record};
-pub use requests::{Amounts, CPU, HostPort, MEMORY, POD_COUNT, Requests};
+pub use requests::{
+    Amounts, CPU, EPHEMERAL_STORAGE, HostPort, IGNORED_RESOURCE_GROUPS, MEMORY, POD_COUNT, Requests, quantity_of,
+};
 pub use rules::{Occupant, Rules, Spread, Term, Toleration};
 pub use storage::{Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Shape, Volume, VolumePhase};
 pub use time::Time;
+pub use workload::{Rollout, StatefulSet, Template, Workload};

@@ -58,6 +58,11 @@ impl Key {
         Self::new("", name)
     }
 
+    /// Sorts `db-2` before `db-10`.
+    pub fn natural(&self) -> (&Name, &str, usize, &Name) {
+        (&self.namespace, self.name.trim_end_matches(|c: char| c.is_ascii_digit()), self.name.len(), &self.name)
+    }
+
     /// Another object in the same namespace.
     pub fn sibling(&self, name: &Name) -> Self {
         Self::new(self.namespace.clone(), name.clone())

@@ -1,9 +1,12 @@
+use std::sync::Arc;
+
 use super::capacity::Report;
 use super::labels::Labels;
 use super::names::{Name, Uid};
 use super::node::Node;
-use super::pod::{Ordinals, Pod};
+use super::pod::Pod;
 use super::storage::{Claim, Class, CsiDriver, Lineage, Volume};
+use super::workload::StatefulSet;
 
 /// What is kept of one object of the API.
 #[derive(Clone, Debug)]
@@ -17,7 +20,7 @@ pub enum Object {
     Reports(Vec<Report>),
     Lineage(Lineage),
     Driver(CsiDriver),
-    StatefulSet(Ordinals),
+    StatefulSet(Arc<StatefulSet>),
     /// It could not be decoded. For a claim, `pinned` is its UID and selected node.
     Unreadable {
         pinned: Option<(Uid, Name)>,

@@ -6,6 +6,7 @@ use super::names::{Key, Name, Shared, Uid};
 use super::requests::Requests;
 use super::rules::{Occupant, Rules};
 use super::storage::ClaimSpec;
+use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -16,6 +17,8 @@ pub struct Pod {
     pub priority: i32,
     pub priority_class: Option<Name>,
     pub may_preempt: bool,
+    /// Its phase is Running.
+    pub started: bool,
     pub terminating: bool,
     /// Succeeded or Failed.
     pub finished: bool,
@@ -27,7 +30,6 @@ pub struct Pod {
     pub scheduler: Name,
     pub requests: Shared<Requests>,
     pub claims: Box<[ClaimUse]>,
-    /// Empty for a pod without claims, whose rules are the scheduler's business.
     pub rules: Shared<Rules>,
     /// Present while the pod has no node.
     pub pending: Option<Box<Pending>>,
@@ -37,6 +39,7 @@ pub struct Pod {
 pub struct Pending {
     /// The object's resource version, or 0 if it has none.
     pub version: u64,
+    pub created: Option<Time>,
     pub nominated: Option<Name>,
     /// The message of the condition `PodScheduled=False`.
     pub failure: Option<Box<str>>,
@@ -70,9 +73,6 @@ pub struct Mark {
     pub nominated_at: Option<u64>,
 }
 
-/// The ordinals that a StatefulSet has pods for.
-pub type Ordinals = std::ops::Range<u64>;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimUse {
     pub name: Name,
@@ -91,6 +91,7 @@ impl Pod {
             priority: 0,
             priority_class: None,
             may_preempt: false,
+            started: false,
             terminating: false,
             finished: false,
             runs_once: false,
@@ -102,6 +103,37 @@ impl Pod {
             rules: Shared::default(),
             pending: Some(Box::default()),
         }
+    }
+
+    /// As much of a pod as its claim remembers.
+    pub fn remembered(occupant: &Occupant, namespace: &Name) -> Self {
+        Self {
+            uid: occupant.uid,
+            labels: occupant.labels.clone(),
+            priority: occupant.priority,
+            rules: Shared::new(Rules { anti_affinity: occupant.anti_affinity.clone(), ..Rules::default() }),
+            ..Self::new(Key::new(namespace.clone(), occupant.name.clone()))
+        }
+    }
+
+    /// The pod that its controller would make in its place.
+    pub fn successor(&self) -> Self {
+        let uid = format!("after {}", self.uid).as_str().into();
+        Self {
+            uid,
+            node: None,
+            started: false,
+            terminating: false,
+            finished: false,
+            pending: Some(Box::default()),
+            ..self.clone()
+        }
+    }
+
+    /// The name of its StatefulSet, and its ordinal.
+    pub fn membership(&self) -> Option<(&str, u64)> {
+        let (set, ordinal) = self.key.name.rsplit_once('-').filter(|_| self.controller == Controller::StatefulSet)?;
+        Some((set, ordinal.parse().ok()?))
     }
 
     pub fn claim_keys(&self) -> impl Iterator<Item = Key> {

@@ -11,7 +11,10 @@ use crate::quantity::human;
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
+pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 pub const POD_COUNT: &str = "pods";
+/// TopoLVM's webhook adds `<group>/capacity` to pods. No node has that resource, and schedulers are told to ignore it.
+pub const IGNORED_RESOURCE_GROUPS: [&str; 2] = ["topolvm.io", "topolvm.cybozu.com"];
 const BASIC: [&str; 3] = [CPU, MEMORY, POD_COUNT];
 
 /// By resource. CPU is in thousandths.
@@ -31,8 +34,7 @@ impl Amounts {
     }
 
     pub fn get(&self, resource: &str) -> u64 {
-        let basic = BASIC.into_iter().zip(self.basic).find(|(name, _)| *name == resource);
-        basic.map_or_else(|| self.other(&resource.into()), |(_, amount)| amount)
+        self.iter().find(|(name, _)| *name == resource).map_or(0, |(_, amount)| amount)
     }
 
     pub fn set(&mut self, resource: &str, amount: u64) {
@@ -62,6 +64,10 @@ impl Amounts {
     pub fn offered_by(&self, allocatable: &Self) -> Self {
         let others = self.others.iter().filter(|(name, _)| allocatable.others.contains_key(*name));
         Self { basic: self.basic, others: others.map(|(name, amount)| (name.clone(), *amount)).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.iter().next().is_none()
     }
 
     fn other(&self, name: &Name) -> u64 {
@@ -99,7 +105,7 @@ pub struct HostPort {
 }
 
 impl HostPort {
-    fn collides_with(&self, taken: &BTreeSet<Self>) -> bool {
+    pub fn collides_with(&self, taken: &BTreeSet<Self>) -> bool {
         // It sorts before every single address.
         let everywhere = Self { address: None, ..self.clone() };
         let first = taken.range(everywhere..).next().filter(|it| it.port == self.port && it.protocol == self.protocol);
@@ -154,14 +160,25 @@ impl<'a> std::iter::Sum<&'a Requests> for Requests {
     }
 }
 
+/// For people: CPU in cores, and sizes with their unit.
+pub fn quantity_of(resource: &str, amount: u64) -> String {
+    match resource {
+        CPU => (amount as f64 / 1000.0).to_string(),
+        MEMORY | EPHEMERAL_STORAGE => human(amount.into()),
+        _ => amount.to_string(),
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "port {}/{}", self.port, self.protocol)
+    }
+}
+
 impl fmt::Display for Requests {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let amounts = self.amounts.iter().map(|(resource, amount)| match resource {
-            CPU => format!("cpu {}", amount as f64 / 1000.0),
-            MEMORY | "ephemeral-storage" => format!("{resource} {}", human(amount.into())),
-            _ => format!("{resource} {amount}"),
-        });
-        let ports = self.ports.iter().map(|it| format!("port {}/{}", it.port, it.protocol));
-        write!(f, "{}", amounts.chain(ports).format(", "))
+        let amounts =
+            self.amounts.iter().map(|(resource, amount)| format!("{resource} {}", quantity_of(resource, amount)));
+        write!(f, "{}", amounts.chain(self.ports.iter().map(HostPort::to_string)).format(", "))
     }
 }

@@ -25,13 +25,25 @@ pub struct Occupant {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rules {
     pub anti_affinity: Shared<Box<[Term]>>,
+    /// The required terms only.
+    pub affinity: Box<[Term]>,
     pub spread: Box<[Spread]>,
     pub node_selector: Selector,
     pub node_affinity: Option<Site>,
     pub tolerations: Box<[Toleration]>,
+    /// It has resource claims, which only the scheduler can judge.
+    pub claims_devices: bool,
 }
 
 impl Rules {
+    pub fn required_anti_affinity(&self) -> impl Iterator<Item = &Term> {
+        self.anti_affinity.iter().filter(|term| term.weight.is_none())
+    }
+
+    pub fn required_spread(&self) -> impl Iterator<Item = &Spread> {
+        self.spread.iter().filter(|constraint| constraint.required)
+    }
+
     pub fn selects(&self, node: &Node) -> bool {
         self.node_selector.matches(&node.labels)
             && self.node_affinity.as_ref().is_none_or(|it| it.contains(&node.labels))
@@ -46,7 +58,7 @@ impl Rules {
     }
 }
 
-/// One term of pod anti-affinity.
+/// One term of pod affinity or anti-affinity.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Term {
@@ -80,6 +92,21 @@ pub struct Spread {
     pub required: bool,
     pub honours_affinity: bool,
     pub honours_taints: bool,
+}
+
+impl Spread {
+    /// Upstream counts no pod for a selector that is absent or empty.
+    pub fn counting(&self) -> Option<&Selector> {
+        self.selector.as_ref().filter(|selector| !selector.requirements().is_empty())
+    }
+
+    /// The node's domain, unless the pod's rules leave the node out of the count.
+    pub fn domain_of<'a>(&self, rules: &Rules, node: &'a Node) -> Option<&'a Name> {
+        let eligible = rules.required_spread().all(|it| node.labels.get(&it.topology_key).is_some())
+            && (!self.honours_affinity || rules.selects(node))
+            && (!self.honours_taints || rules.untolerated(node).is_none());
+        node.labels.get(&self.topology_key).filter(|_| eligible)
+    }
 }
 
 /// An absent key or effect matches any.

@@ -12,6 +12,7 @@ pub struct Class {
     /// `WaitForFirstConsumer`, as opposed to `Immediate`.
     pub waits_for_pod: bool,
     pub is_default: bool,
+    pub expands: bool,
     pub created: Time,
     pub topologies: Option<Site>,
     /// Present if Berth knows the class's driver.
@@ -31,6 +32,10 @@ pub struct CsiDriver {
 }
 
 impl Class {
+    pub fn provisions(&self) -> bool {
+        !matches!(&*self.provisioner, "" | "kubernetes.io/no-provisioner")
+    }
+
     pub fn allows(&self, node: &Node) -> bool {
         self.topologies.as_ref().is_none_or(|site| site.contains(&node.labels))
     }
@@ -42,6 +47,7 @@ pub struct Claim {
     pub uid: Uid,
     /// The object's resource version, or 0 if it has none.
     pub version: u64,
+    pub created: Option<Time>,
     pub spec: Shared<ClaimSpec>,
     /// The node in `volume.kubernetes.io/selected-node`.
     pub selected: Option<Name>,
@@ -80,6 +86,8 @@ pub struct ClaimSpec {
     pub shape: Shape,
     pub selector: Option<Selector>,
     pub origin: Option<Origin>,
+    /// The kind of a data source that only a populator can fill it from.
+    pub populator: Option<Name>,
 }
 
 /// What a claim and an existing volume must agree on.
@@ -88,6 +96,12 @@ pub struct Shape {
     pub block: bool,
     pub access_modes: Vec<Name>,
     pub attributes_class: Option<Name>,
+}
+
+impl Shape {
+    pub fn has_mode(&self, mode: &str) -> bool {
+        self.access_modes.iter().any(|own| **own == *mode)
+    }
 }
 
 /// Where a new volume's data comes from.
@@ -169,7 +183,20 @@ impl Volume {
 /// A step on the way from a snapshot to the node that holds it. Handles are hashed, as only equality matters.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lineage {
-    Snapshot { content: Option<Name>, claim: Option<Name> },
-    Content { snapshot_handle: Option<Uid>, volume_handle: Option<Uid> },
-    Handle { handle: Option<Uid>, node: Name },
+    /// `bytes` is the least that a restore must ask for. It is `broken` if it is being deleted, or has failed.
+    Snapshot {
+        content: Option<Name>,
+        claim: Option<Name>,
+        bytes: u64,
+        broken: bool,
+    },
+    Content {
+        snapshot_handle: Option<Uid>,
+        volume_handle: Option<Uid>,
+        driver: Option<Name>,
+    },
+    Handle {
+        handle: Option<Uid>,
+        node: Name,
+    },
 }

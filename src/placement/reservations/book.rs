@@ -12,7 +12,7 @@ use crate::placement::store::{Column, Table, Tag, Timers};
 
 const MAX_OFFERS: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reservations {
     pub(super) all: Table<Reservation>,
     pub(super) tenancies: Column<ClaimEntry, Tenancy>,

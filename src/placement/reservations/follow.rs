@@ -50,7 +50,8 @@ impl Reservations {
         let of_spread = pod.rules.spread.iter().filter_map(|constraint| constraint.selector.as_ref());
         // With the empty selector, one whose key is not indexed searches a namespace and not the cluster.
         self.all.prepare_for([&Selector::default()].into_iter());
-        self.all.prepare_for(pod.rules.anti_affinity.iter().map(|term| &term.selector).chain(of_spread));
+        let selectors = pod.rules.anti_affinity.iter().map(|term| &term.selector).chain(of_spread);
+        self.all.prepare_for(selectors.filter(|_| !pod.claims.is_empty()));
         let id_of = |name: Option<&Name>| index.nodes().id(name?);
         let (bound, nominated) = (id_of(pod.node.as_ref()), id_of(pod.nominated()));
         let is_news = |asked: &Pod| !(1..=asked.version()).contains(&pod.version());

@@ -1,29 +1,28 @@
 use derive_where::derive_where;
 
 use super::id::Id;
+use super::slots::Slots;
 
 /// What one part knows of the values in another's table.
-#[derive_where(Default)]
-pub struct Column<V, T>(Vec<Option<(Id<V>, T)>>);
+#[derive_where(Clone, Default)]
+pub struct Column<V, T>(Slots<(Id<V>, T)>);
 
-impl<V, T> Column<V, T> {
+impl<V, T: Clone> Column<V, T> {
     #[inline]
     pub fn get(&self, id: Id<V>) -> Option<&T> {
-        self.0.get(id.slot())?.as_ref().filter(|(own, _)| *own == id).map(|(_, value)| value)
+        self.0.get(id.slot()).filter(|(own, _)| *own == id).map(|(_, value)| value)
     }
 
     pub fn get_mut(&mut self, id: Id<V>) -> Option<&mut T> {
-        self.0.get_mut(id.slot())?.as_mut().filter(|(own, _)| *own == id).map(|(_, value)| value)
+        self.0.get_mut(id.slot()).filter(|(own, _)| *own == id).map(|(_, value)| value)
     }
 
     pub fn insert(&mut self, id: Id<V>, value: T) {
-        self.0.resize_with(self.0.len().max(id.slot() + 1), || None);
-        if let Some(slot) = self.0.get_mut(id.slot()) {
-            *slot = Some((id, value));
-        }
+        self.0.insert(id.slot(), (id, value));
     }
 
     pub fn remove(&mut self, id: Id<V>) -> Option<T> {
-        self.0.get_mut(id.slot())?.take_if(|(own, _)| *own == id).map(|(_, value)| value)
+        self.get(id)?;
+        self.0.remove(id.slot()).map(|(_, value)| value)
     }
 }

@@ -48,6 +48,10 @@ impl<V> IdSet<V> {
         self.slots.is_subset(&other.slots)
     }
 
+    pub fn meets(&self, other: &Self) -> bool {
+        !self.slots.is_disjoint(&other.slots)
+    }
+
     pub fn count(&self) -> usize {
         self.slots.count_ones(..)
     }

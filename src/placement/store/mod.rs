@@ -2,10 +2,13 @@
 
 mod column;
 mod id;
+mod slots;
 mod table;
+mod tag;
 mod timers;
 
 pub use column::Column;
 pub use id::{Id, IdSet};
-pub use table::{Entry, Table, Tag};
+pub use table::{Entry, Table};
+pub use tag::Tag;
 pub use timers::Timers;

@@ -1,54 +1,22 @@
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
 
 use derive_where::derive_where;
 use fixedbitset::FixedBitSet;
-use foldhash::fast::{FixedState, RandomState};
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use itertools::{Either, Itertools};
-use slab::Slab;
 
 use super::id::{Id, IdSet};
-use crate::placement::model::{Labels, Name, Requirement, Selector, Site};
+use super::slots::Slots;
+use super::tag::{Tag, TagIndex};
+use crate::placement::model::{Labels, Name, Requirement, Selector};
 
 /// Each new label key costs one pass over a table.
 const MAX_LABEL_KEYS: usize = 64;
 
-/// The hash of something that a value is found by. A collision only adds a candidate, so every look-up tests its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tag(u32);
-
-impl Tag {
-    pub fn of(value: impl Hash) -> Self {
-        Self(FixedState::default().hash_one(value) as u32)
-    }
-
-    /// A label in a namespace or in any; or without a label, that scope itself.
-    pub fn of_label(namespace: Option<&Name>, label: Option<(&Name, &Name)>) -> Self {
-        Self::of((namespace, label))
-    }
-
-    pub fn of_labels<'a>(namespace: Option<&'a Name>, labels: &'a Labels) -> impl Iterator<Item = Self> {
-        labels.iter().map(Some).chain([None]).map(move |label| Self::of_label(namespace, label))
-    }
-
-    /// Whatever meets an `In` requirement has one of these.
-    fn of_values(namespace: Option<&Name>, requirement: &Requirement) -> Vec<Self> {
-        requirement.values.iter().map(|value| Self::of_label(namespace, Some((&requirement.key, value)))).collect()
-    }
-
-    /// Every node in the site has one of these.
-    pub fn of_site(site: &Site) -> impl Iterator<Item = Self> {
-        site.terms().iter().flat_map(|term| {
-            let narrowest = term.lists().min_by_key(|it| it.is_regional());
-            narrowest.map_or_else(|| vec![Self::of_label(None, None)], |it| Self::of_values(None, it))
-        })
-    }
-}
-
-pub trait Entry {
+pub trait Entry: Clone {
     type Key: Eq + Hash;
 
     /// It never changes while the entry is in a table.
@@ -67,16 +35,17 @@ pub trait Entry {
 }
 
 /// Values that are found by id, key, tag or selector. It keeps its indexes in step with them, so no look-up can drift.
-#[derive_where(Default)]
+#[derive_where(Clone, Default)]
 pub struct Table<V> {
-    values: Slab<V>,
+    values: Slots<V>,
+    vacant: Vec<u32>,
     /// By slot, and apart from the values so that an id is checked without touching them.
     births: Vec<Option<NonZeroU32>>,
     last_birth: u32,
     /// Slots, without a second copy of each key.
     by_key: HashTable<u32>,
     hasher: RandomState,
-    index: BTreeSet<(Tag, u32)>,
+    index: TagIndex,
     /// The label keys that selectors have used, and `None` for the namespace alone. Others are left out to save memory.
     label_keys: Vec<Option<Name>>,
 }
@@ -130,7 +99,7 @@ impl<V: Entry> Table<V> {
     }
 
     pub fn tagged(&self, tag: Tag) -> impl Iterator<Item = (Id<V>, &V)> {
-        self.index.range((tag, 0)..=(tag, u32::MAX)).filter_map(|(_, slot)| self.at(*slot as usize))
+        self.index.slots(tag).filter_map(|slot| self.at(slot))
     }
 
     /// Each value once, in the order of slots.
@@ -175,22 +144,22 @@ impl<V: Entry> Table<V> {
         if self.label_keys.len() == known {
             return;
         }
-        for (slot, value) in &self.values {
-            self.index.extend(tags_of(value, &self.label_keys).map(|tag| (tag, slot as u32)));
+        for (slot, value) in self.values.iter() {
+            self.index.insert(tags_of(value, self.label_keys.get(known..).unwrap_or_default()), slot);
         }
     }
 
     pub fn insert(&mut self, value: V) -> Id<V> {
         let birth = NonZeroU32::new(self.last_birth.wrapping_add(1)).unwrap_or(NonZeroU32::MIN);
-        let slot = self.values.vacant_key();
-        self.index.extend(tags_of(&value, &self.label_keys).map(|tag| (tag, slot as u32)));
+        let slot = self.vacant.pop().map_or(self.slots(), |slot| slot as usize);
+        self.index.insert(tags_of(&value, &self.label_keys), slot);
         if let Some(hash) = value.key().map(|key| self.hasher.hash_one(key)) {
             let rehash = |slot: &u32| {
                 self.values.get(*slot as usize).and_then(V::key).map_or(0, |key| self.hasher.hash_one(key))
             };
             self.by_key.insert_unique(hash, slot as u32, rehash);
         }
-        self.values.insert(value);
+        self.values.insert(slot, value);
         match self.births.get_mut(slot) {
             Some(reused) => *reused = Some(birth),
             None => self.births.push(Some(birth)),
@@ -204,16 +173,17 @@ impl<V: Entry> Table<V> {
         let value = self.values.get_mut(id.slot())?;
         let result = change(value);
         if !tags_of(value, &self.label_keys).eq(before.iter().copied()) {
-            before.into_iter().for_each(|tag| _ = self.index.remove(&(tag, id.slot)));
-            self.index.extend(tags_of(value, &self.label_keys).map(|tag| (tag, id.slot)));
+            self.index.remove(before, id.slot());
+            self.index.insert(tags_of(value, &self.label_keys), id.slot());
         }
         Some(result)
     }
 
     pub fn remove(&mut self, id: Id<V>) -> Option<V> {
         self.births.get_mut(id.slot())?.take_if(|birth| *birth == id.birth)?;
-        let value = self.values.try_remove(id.slot())?;
-        tags_of(&value, &self.label_keys).for_each(|tag| _ = self.index.remove(&(tag, id.slot)));
+        let value = self.values.remove(id.slot())?;
+        self.vacant.push(id.slot);
+        self.index.remove(tags_of(&value, &self.label_keys), id.slot());
         if let Some(Ok(found)) =
             value.key().map(|key| self.by_key.find_entry(self.hasher.hash_one(key), |it| *it == id.slot))
         {
@@ -266,5 +236,20 @@ mod tests {
         assert_eq!(table.tagged(Tag::of("old")).count(), 0);
         assert_eq!((table.id(&"old"), table.id(&"new")), (None, Some(new)));
         assert_eq!(table.remove(old), None);
+    }
+
+    #[test]
+    fn a_clone_and_its_original_change_apart() {
+        let mut table = Table::default();
+        let [kept, removed] = ["kept", "removed"].map(|value| table.insert(value));
+        let mut clone = table.clone();
+        table.remove(removed);
+        clone.remove(kept);
+        clone.insert("added");
+
+        assert_eq!(Vec::from_iter(table.values()), [&"kept"]);
+        assert_eq!(Vec::from_iter(clone.values()), [&"added", &"removed"]);
+        let tagged = |table: &Table<_>| ["kept", "removed", "added"].map(|it| table.tagged(Tag::of(it)).count());
+        assert_eq!([tagged(&table), tagged(&clone)], [[1, 0, 0], [0, 1, 1]]);
     }
 }

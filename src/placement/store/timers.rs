@@ -7,6 +7,7 @@ use priority_queue::PriorityQueue;
 use crate::placement::model::Time;
 
 /// Things that fall due, each at most once.
+#[derive(Clone)]
 #[derive_where(Default)]
 pub struct Timers<K: Hash + Eq>(PriorityQueue<K, Reverse<Time>>);
 

@@ -218,6 +218,7 @@ impl World {
                 provisioner: DRIVER.into(),
                 waits_for_pod: true,
                 is_default: false,
+                expands: true,
                 created: self.now,
                 topologies: None,
                 layout: self.storage.layout(name),

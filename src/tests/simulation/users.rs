@@ -10,7 +10,7 @@ use super::storage::CLASSES;
 use super::world::{ABSENT_POD_HOLD, World, note};
 use crate::placement::model::{
     Claim, ClaimSpec, ClaimUse, Controller, Key, Name, Object, Owner, Pod, Requirement, Rules, Selector, Shared,
-    Spread, Term, Time, Uid, kinds,
+    Spread, StatefulSet, Template, Term, Time, Uid, kinds,
 };
 use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
 
@@ -124,6 +124,11 @@ impl World {
         format!("00000000-0000-0000-0000-{:012}", self.users.made).as_str().into()
     }
 
+    fn scale(&mut self, key: Key, replicas: u64) {
+        let set = StatefulSet { ordinals: 0..replicas, template: Template(Pod::new(key.clone())), claims: [].into() };
+        self.write(kinds::STATEFUL_SETS, key, Some(Object::StatefulSet(set.into())));
+    }
+
     fn create_workload(&mut self) {
         let app = self
             .dice
@@ -143,6 +148,7 @@ impl World {
                 key: Key::new("ns", &*format!("{}-v{index}", key.name)),
                 uid: self.fresh_uid(),
                 version: 0,
+                created: None,
                 spec: spec.clone(),
                 selected: None,
                 handed_over: false,
@@ -158,7 +164,7 @@ impl World {
         }
         let controller = if self.chance(50) { Controller::StatefulSet } else { Controller::Other };
         if controller == Controller::StatefulSet {
-            self.write(kinds::STATEFUL_SETS, set, Some(Object::StatefulSet(0..1)));
+            self.scale(set, 1);
         }
         let requests = self.some_requests();
         self.create_pod(Pod {
@@ -289,7 +295,7 @@ impl World {
         if self.api.pod(&key).is_some_and(|it| it.is_running() && it.controller == Controller::StatefulSet) {
             note!(self, "{key} is scaled away");
             let set = Key::new("ns", key.name.strip_suffix("-0").unwrap());
-            self.write(kinds::STATEFUL_SETS, set, Some(Object::StatefulSet(0..0)));
+            self.scale(set, 0);
             self.delete_pod(key.clone(), |_| {});
             self.users.workloads.get_mut(&key).unwrap().leave = None;
         }

@@ -1,58 +1,27 @@
 //! Answers as text, with tables as kubectl prints them.
 
-use comfy_table::{Table, presets};
+mod page;
+mod plan;
+
 use itertools::Itertools;
+use page::Page;
 
 use crate::answers::doctor::Diagnosis;
 use crate::answers::drain::Drain;
 use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
 use crate::answers::fit::Fitting;
 use crate::answers::pools::{Holder, PoolList, PoolRow};
-use crate::text::inert;
+use crate::forecast::{Obstacle, Verdict};
+use crate::text::first_few;
 
 const MOST_HOLDERS: usize = 3;
+const NOT_CHECKED: &str = "Not checked:";
 const BAR_WIDTH: usize = 10;
 
 pub trait Render {
     fn is_yes(&self) -> bool;
 
     fn render(&self) -> String;
-}
-
-/// Paragraphs with a blank line between them. All text passes through here, and is made inert.
-#[derive(Default)]
-struct Page(Vec<String>);
-
-impl Page {
-    fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
-        self.0.push(lines.into_iter().map(|line| format!("{}\n", inert(&line))).collect());
-        self
-    }
-
-    fn line(self, line: String) -> Self {
-        self.lines([line])
-    }
-
-    fn list(self, heading: &str, items: impl IntoIterator<Item = String>) -> Self {
-        let items: Vec<_> = items.into_iter().map(|item| format!("  {item}")).collect();
-        if items.is_empty() { self } else { self.lines([heading.to_owned()].into_iter().chain(items)) }
-    }
-
-    fn table<const N: usize>(mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(header);
-        table.add_rows(
-            rows.into_iter()
-                .map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { inert(&cell).into_owned() })),
-        );
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-        self.0.extend((!table.is_empty()).then(|| table.trim_fmt() + "\n"));
-        self
-    }
-
-    fn finish(self) -> String {
-        self.0.join("\n")
-    }
 }
 
 fn size(bytes: u64) -> String {
@@ -71,13 +40,21 @@ fn why(verdict: &NodeVerdict) -> String {
             Some(format!("claim {} on {} stands in for pod {} ({})", bar.claim, bar.node, bar.pod, bar.pod_state))
         }
         (_, Some("no-space" | "reserved" | "on-offer" | "being-freed")) if holders().next().is_some() => {
-            Some(format!("held by {}", crate::text::first_few(&holders().map(holder).collect_vec(), MOST_HOLDERS)))
+            Some(format!("held by {}", first_few(&holders().map(holder).collect_vec(), MOST_HOLDERS)))
         }
         _ => verdict.reason.clone(),
     };
     own.into_iter()
         .chain(verdict.excluded_by_scheduler.iter().map(|cause| format!("the scheduler excludes it: {cause}")))
         .join("; ")
+}
+
+/// The nodes that have it, the cause, and who holds what is missing.
+fn obstacle_row(it: &Obstacle) -> [String; 3] {
+    let more = Some(it.nodes.saturating_sub(it.examples.len()))
+        .filter(|more| *more > 0)
+        .map(|more| format!(" and {more} more"));
+    [it.examples.join(", ") + &more.unwrap_or_default(), it.reason.clone(), first_few(&it.held_by, MOST_HOLDERS)]
 }
 
 impl Render for Explanation {
@@ -116,9 +93,11 @@ impl Render for Explanation {
             .line(format!("Pod {} {}.", self.pod, self.summary))
             .table(["CLAIM", "CLASS", "SIZE", "NODE", "RECORD"], claims)
             .table(["NODE", "VERDICT", "POOL", "NEED", "AVAILABLE", "WHY"], nodes)
+            .table(["NODES", "CAUSE", "HELD BY"], self.obstacles.iter().map(obstacle_row))
             .table(["NODE", "HELD FOR", "ROOM", "UNTIL"], holds)
             .list("Not held:", self.holds.iter().filter(|it| !it.keeps_out).filter_map(|it| it.shortfall.clone()))
             .list("What would help:", self.advice.clone())
+            .list(NOT_CHECKED, self.unchecked.clone())
             .list("The scheduler says:", self.scheduler_message.clone().filter(|_| self.fits))
             .finish()
     }
@@ -196,6 +175,10 @@ impl Render for Drain {
     fn render(&self) -> String {
         let verdict = match self.pods.iter().filter(|pod| pod.rebuild_on.is_none()).count() {
             _ if self.pods.is_empty() => format!("No volume ties a pod to {}.", self.node),
+            0 if self.verdict == Verdict::Depends => format!(
+                "There is room to rebuild all that is tied to {}, but not in every order. Berth moves no data.",
+                self.node
+            ),
             0 => format!("Yes, there is room to rebuild all that is tied to {}. Berth moves no data.", self.node),
             stuck => {
                 format!("No, {stuck} of {} tied to {} could not be rebuilt elsewhere.", self.pods.len(), self.node)
@@ -206,7 +189,11 @@ impl Render for Drain {
             let [pod, node, reason] = [pod, it.rebuild_on.clone(), it.reason.clone()].map(Option::unwrap_or_default);
             [pod, it.claims.join(","), size(it.bytes), node, reason]
         });
-        Page::default().line(verdict).table(["POD", "CLAIMS", "SIZE", "REBUILD ON", "WHY"], rows).finish()
+        Page::default()
+            .line(verdict)
+            .table(["POD", "CLAIMS", "SIZE", "REBUILD ON", "WHY"], rows)
+            .list(NOT_CHECKED, self.unchecked.clone())
+            .finish()
     }
 }
 
@@ -216,11 +203,15 @@ impl Render for Diagnosis {
     }
 
     fn render(&self) -> String {
-        if self.healthy {
-            return "No problems found.\n".into();
-        }
-        let rows = self.findings.iter().map(|it| [it.code.clone(), it.subject.clone(), it.problem.clone()]);
+        let ignored = Some(self.ignored).filter(|count| *count > 0).map(|count| format!("Ignored: {count}."));
+        let rows = self.findings.iter().map(|it| [it.severity.to_string(), it.id.clone(), it.problem.clone()]);
         let fixes = self.findings.iter().map(|it| format!("{}: {}", it.code, it.fix)).unique();
-        Page::default().table(["PROBLEM", "SUBJECT", "DETAIL"], rows).list("Fixes:", fixes).finish()
+        Page::default()
+            .lines(self.healthy.then(|| "No problems found.".into()))
+            .table(["SEVERITY", "ID", "DETAIL"], rows)
+            .list("Fixes:", fixes)
+            .lines(ignored)
+            .list(NOT_CHECKED, self.unchecked.clone())
+            .finish()
     }
 }

@@ -1,0 +1,65 @@
+//! How long a plan takes, and how long filter takes meanwhile.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::connection::Connection;
+use crate::mock::{CLASS, Replica};
+use crate::scheduler::{Case, Scheduler};
+use crate::support::kit::objects::{HOSTNAME, ZONE, bare_pod, stateful_set, term};
+
+const REPLICAS: u32 = 100;
+const REPEATS: u32 = 10;
+const AT_REST: Duration = Duration::from_secs(5);
+
+pub struct PlanTimes {
+    pub of_replicas: Duration,
+    pub of_every_loss: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outlook {
+    verdict: String,
+    placements: Vec<IgnoredAny>,
+    losses_tried: usize,
+}
+
+/// `waiting` is filtered over and over, first with no plan under way.
+pub async fn measure(
+    scheduler: &mut Scheduler<'_>,
+    mut asker: Connection,
+    waiting: Replica,
+    nodes: usize,
+) -> anyhow::Result<PlanTimes> {
+    let began = Instant::now();
+    scheduler.filter_while(Case::FilterAtRest, waiting, || began.elapsed() < AT_REST).await?;
+    let pod = bare_pod("new").needing_cpus(1).avoiding(term(HOSTNAME, "new")).spreading(term(ZONE, "new"));
+    let set = Bytes::from(stateful_set("new", REPLICAS, pod, &[(CLASS, 10)]).0.to_string());
+    let mut time = async |case, path: &str, body: Bytes, repeats: u32, is_whole: &dyn Fn(&Outlook) -> bool| {
+        let (is_done, began) = (Cell::new(false), Instant::now());
+        let ask = async {
+            for _ in 0..repeats {
+                let outlook: Outlook = serde_json::from_slice(&asker.post(path, body.clone()).await?)?;
+                ensure!(
+                    outlook.verdict == "yes" && is_whole(&outlook),
+                    "{path} says {}, or leaves something out",
+                    outlook.verdict
+                );
+            }
+            is_done.set(true);
+            Ok(began.elapsed() / repeats)
+        };
+        tokio::try_join!(ask, scheduler.filter_while(case, waiting, || !is_done.get())).map(|(each, ())| each)
+    };
+    let has_all = |it: &Outlook| it.placements.len() >= REPLICAS as usize;
+    let of_replicas = time(Case::FilterBesidePlans, "/v1/plan", set, REPEATS, &has_all).await?;
+    let path = format!("/v1/plan?lose-any={HOSTNAME}");
+    let of_every_loss = time(Case::FilterBesideLosses, &path, Bytes::new(), 1, &|it| it.losses_tried == nodes).await?;
+    Ok(PlanTimes { of_replicas, of_every_loss })
+}

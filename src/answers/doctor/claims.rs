@@ -1,0 +1,62 @@
+//! Findings about claims.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::{Finding, finding};
+use crate::placement::index::ClaimEntry;
+use crate::placement::judge::Facts;
+use crate::placement::model::{Bytes, Name};
+use crate::placement::reservations::Reservation;
+use crate::quantity::human;
+use crate::survey::{ClaimProblem, claim_problems, clashes, classes_of, standings};
+
+pub fn problems(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+    let mut largest = BTreeMap::<&Name, Bytes>::new();
+    for standing in standings(facts) {
+        for class in classes_of(facts, standing.id) {
+            let size = largest.entry(&class.class.name).or_default();
+            *size = standing.size.max(*size);
+        }
+    }
+    let impossible = |ClaimEntry { claim, .. }: &ClaimEntry| {
+        let class = index
+            .class_of(claim)
+            .filter(|class| class.concerns_berth() && !index.is_placed(claim) && claim.selected.is_none())?;
+        let (size, cost) =
+            (*largest.get(&class.class.name)?, Bytes::from(class.cost(claim.spec.bytes, claim.spec.shape.block)));
+        let message = format!(
+            "It needs {}, but the largest pool of class {} holds {}.",
+            human(cost),
+            class.class.name,
+            human(size)
+        );
+        (cost > size).then(|| ClaimProblem::too_large(claim, message))
+    };
+    let mut all = claim_problems(facts);
+    all.extend(index.claims().values().filter_map(impossible));
+    all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
+    all.into_iter().map(|it| finding(it.trouble.code(), format!("claim {}", it.claim), it.message, it.fix)).collect()
+}
+
+pub fn shared_domains(facts: Facts<'_>) -> Vec<Finding> {
+    let describe = |(one, other, key): (&Reservation, &Reservation, &Name)| {
+        let domain = facts.index.nodes().get(one.node()?)?.node.labels.get(key)?;
+        let mut pair = [one, other];
+        pair.sort_by_key(|it| &it.claim);
+        let [a, b] = pair.map(Reservation::pod_key);
+        let problem = format!(
+            "Their claims {} and {} both have {key}={domain}, so only one of them can run.",
+            pair[0].claim, pair[1].claim
+        );
+        let fix = "Relax the rule that keeps them apart, or copy one pod's data to a volume on another node.";
+        Some(finding("ReplicasShareNode", format!("pods {a} and {b}"), problem, fix))
+    };
+    clashes(facts)
+        .into_iter()
+        .filter_map(describe)
+        .sorted_by(|a, b| a.subject.cmp(&b.subject))
+        .dedup_by(|a, b| a.subject == b.subject)
+        .collect()
+}

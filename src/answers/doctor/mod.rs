@@ -1,0 +1,159 @@
+mod claims;
+mod pods;
+mod setup;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Question, Unanswerable, is_about, scene_of, unchecked_in};
+use crate::cluster::Cluster;
+use crate::placement::model::{Kind, kinds};
+
+const MOST_NAMES: usize = 20;
+/// With these, a pod or a volume is held up now. Any other code is a warning.
+const CRITICAL: [&str; 12] = [
+    "ClaimCanNeverFit",
+    "GrowthCanNeverFit",
+    "MissingRight",
+    "NodeGone",
+    "PodCannotRun",
+    "PodFitsNowhere",
+    "ReplicasShareNode",
+    "ResizeCannotFinish",
+    "SetCanNeverBeComplete",
+    "StaleView",
+    "VolumeNeverMade",
+    "VolumeUnreachable",
+];
+
+#[derive(clap::Args, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Doctor {
+    /// A scheduler that uses Berth, besides "berth" and those that records show to
+    #[arg(long, value_name = "NAME")]
+    scheduler: Option<String>,
+
+    /// Leave out the finding with this id, or all whose id starts with it up to a "/" [may be repeated]
+    #[arg(long, value_name = "ID")]
+    #[serde(default)]
+    ignore: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Diagnosis {
+    pub healthy: bool,
+    /// The worst first.
+    pub findings: Vec<Finding>,
+    /// How many more there are, which were to be ignored.
+    #[serde(default)]
+    pub ignored: usize,
+    /// What could not be checked.
+    #[serde(default)]
+    pub unchecked: Vec<String>,
+}
+
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, derive_more::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum Severity {
+    Critical,
+    #[default]
+    Warning,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// The code and the subject, such as `NodeGone/claim/shop/data-db-0`. It stays the same while the problem lasts.
+    #[serde(default)]
+    pub id: String,
+    #[serde(default)]
+    pub severity: Severity,
+    /// The kind of problem, such as `ImmediateBinding`.
+    pub code: String,
+    pub subject: String,
+    pub problem: String,
+    pub fix: String,
+}
+
+fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl ToString) -> Finding {
+    let subject = subject.to_string();
+    Finding {
+        id: format!("{code}/{}", subject.replace(' ', "/")),
+        severity: if CRITICAL.contains(&code) { Severity::Critical } else { Severity::Warning },
+        code: code.into(),
+        subject,
+        problem: problem.to_string(),
+        fix: fix.to_string(),
+    }
+}
+
+fn some_of(names: &[impl std::fmt::Display]) -> String {
+    crate::text::first_few(names, MOST_NAMES)
+}
+
+impl Question for Doctor {
+    type Answer = Diagnosis;
+
+    fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
+        let stale = cluster.read(|facts| facts.index.unready(facts.now));
+        let is_blind = stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind));
+        let (mut findings, mut unchecked) = (access(cluster, &stale, is_blind), Vec::new());
+        if !is_blind {
+            let mut scene = scene_of(cluster);
+            let (facts, scheduler) = (scene.facts(), self.scheduler.as_deref());
+            let checks = [
+                setup::classes,
+                setup::nodes_without_figures,
+                claims::problems,
+                claims::shared_domains,
+                setup::unreadable_objects,
+            ];
+            findings.extend(
+                checks.into_iter().flat_map(|check| check(facts)).chain(setup::bypassing_pods(facts.index, scheduler)),
+            );
+            unchecked.extend(unchecked_in(cluster, facts));
+            // Without a source's figures, every pod with a new volume would seem to be stuck.
+            if stale.is_empty() {
+                let (stuck, doubts) = pods::stuck(&mut scene);
+                findings.extend(stuck);
+                unchecked.extend(doubts);
+            }
+        }
+        let (mut ignored, mut findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|it| self.ignores(it));
+        if let Some(summary) = pods::summary(&findings) {
+            (if self.ignores(&summary) { &mut ignored } else { &mut findings }).push(summary);
+        }
+        let findings = findings.into_iter().sorted_by_key(|it| it.severity).collect_vec();
+        Ok(Diagnosis { healthy: findings.is_empty(), findings, ignored: ignored.len(), unchecked })
+    }
+
+    fn url(&self) -> String {
+        format!("/v1/doctor?{}", serde_html_form::to_string(self).unwrap_or_default())
+    }
+}
+
+impl Doctor {
+    fn ignores(&self, finding: &Finding) -> bool {
+        let mut ids = self.ignore.iter().flat_map(|ids| ids.split(',')).map(|id| id.trim().trim_end_matches('/'));
+        ids.any(|id| finding.id.strip_prefix(id).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))
+    }
+}
+
+/// Missing rights, and the views that are stale for another reason.
+fn access(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Finding> {
+    let mut denied = cluster.denied();
+    // No placement needs them, and the rights of 0.1.0 lack them.
+    denied.retain(|action, _| !is_about(action, kinds::STATEFUL_SETS));
+    let grant = format!(
+        "Grant the right in all namespaces, as the chart's ClusterRole does.{}",
+        if is_blind { " Until then, nothing else can be checked." } else { "" }
+    );
+    let (problem, fix) =
+        ("Berth's copy may be out of date, so new volumes are refused.", "Check the API server and Berth's log.");
+    let unexplained = stale.iter().filter(|kind| !denied.keys().any(|action| is_about(action, kind)));
+    let missing = denied.iter().map(|(action, message)| finding("MissingRight", action, message, &grant));
+    missing.chain(unexplained.map(|kind| finding("StaleView", kind, problem, fix))).collect()
+}

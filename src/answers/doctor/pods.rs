@@ -1,0 +1,73 @@
+//! Findings about pods that cannot run, and about replicas that could not once they are made.
+
+use itertools::Itertools;
+
+use super::{Finding, finding, some_of};
+use crate::answers::in_short;
+use crate::forecast::{Arrivals, Effort, Scene, Stuck, Verdict, foresee};
+use crate::placement::model::{Key, Pod};
+
+const POD_CANNOT_RUN: &str = "PodCannotRun";
+
+/// Also returns what could not be checked.
+pub fn stuck(scene: &mut Scene) -> (Vec<Finding>, Vec<String>) {
+    let cannot_run = |pod: &Key, why: &str| {
+        finding(
+            POD_CANNOT_RUN,
+            format!("pod {pod}"),
+            format!("{why}."),
+            "Run `berth explain` on it, to see what would help.",
+        )
+    };
+    let unstarted = scene.index().pods().values().map(|pod| (pod, scene.obstacles_to_starting(pod)));
+    let unstarted = unstarted.filter(|(_, obstacles)| !obstacles.is_empty());
+    let mut findings = Vec::from_iter(unstarted.map(|(pod, obstacles)| cannot_run(&pod.key, &in_short(&obstacles))));
+
+    let arrivals = Arrivals::due(scene);
+    let forecast = foresee(scene, arrivals.pods(), Effort::FULL);
+    let exists = |pod: &&Pod| scene.index().pods().any(&pod.key).is_some_and(|it| it.is_active());
+    let mut unmade = Vec::new();
+    for Stuck { pods, obstacles, .. } in forecast.stuck.iter().filter(|stuck| stuck.verdict == Verdict::No) {
+        let (waiting, missing): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(exists);
+        let why = |pod: &Pod| match pods.first().filter(|first| first.key != pod.key) {
+            Some(first) => format!("As for {}, {}", first.key.name, in_short(obstacles)),
+            None => in_short(obstacles),
+        };
+        // A pod that is running now is left only because it would be evicted.
+        findings.extend(
+            waiting
+                .into_iter()
+                .filter(|pod| scene.index().pods().find(&pod.key).is_some_and(|it| it.uid == pod.uid))
+                .map(|pod| cannot_run(&pod.key, &why(pod))),
+        );
+        unmade.extend(
+            missing
+                .into_iter()
+                .filter_map(|pod| Some((pod.key.sibling(&pod.membership()?.0.into()), (pod, obstacles)))),
+        );
+    }
+    for (set, replicas) in unmade.into_iter().into_group_map() {
+        let names = replicas.iter().map(|(pod, _)| &pod.key.name).collect_vec();
+        let why = replicas.first().map(|(_, obstacles)| in_short(obstacles)).unwrap_or_default();
+        let problem = format!("It lacks {}, which could not run: {why}.", some_of(&names));
+        findings.push(finding(
+            "SetCanNeverBeComplete",
+            format!("statefulset {set}"),
+            problem,
+            "Run `berth plan` to see what would help.",
+        ));
+    }
+    findings.sort_by(|a, b| a.id.cmp(&b.id));
+    (findings, forecast.doubts.into_iter().chain(arrivals.doubts).collect())
+}
+
+/// The one finding that 0.1.0 had for all such pods.
+pub fn summary(findings: &[Finding]) -> Option<Finding> {
+    let pods = findings
+        .iter()
+        .filter(|it| it.code == POD_CANNOT_RUN)
+        .filter_map(|it| it.subject.strip_prefix("pod "))
+        .collect_vec();
+    let fix = format!("Run `berth explain {}` to see what would help.", pods.first()?);
+    Some(finding("PodFitsNowhere", "pending pods", format!("No node suits {}.", some_of(&pods)), fix))
+}

@@ -1,0 +1,134 @@
+//! Findings about classes, drivers and schedulers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Finding, finding, some_of};
+use crate::answers::nodes_by_name;
+use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
+use crate::placement::judge::Facts;
+use crate::placement::model::{CAPACITY_OBJECTS, Cause, Key, Name, Record};
+
+const CHART_SCHEDULER: &str = "berth";
+
+fn is_local(index: &Index, class: &ClassEntry) -> bool {
+    !class.policy.ignored && index.locality_of(class) == Locality::Local
+}
+
+pub fn classes(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let local = index.classes().values().filter(|entry| is_local(index, entry));
+    findings.extend(local.filter(|entry| !entry.class.waits_for_pod).map(|entry| {
+        finding(
+            "ImmediateBinding",
+            format!("class {}", entry.class.name),
+            "Its volumeBindingMode is Immediate, so a volume gets its node before any pod is scheduled.",
+            "Create the class again with volumeBindingMode: WaitForFirstConsumer.",
+        )
+    }));
+    let sourceless = index.classes().values().filter(|entry| entry.is_managed() && !entry.is_metered());
+    findings.extend(sourceless.filter_map(|entry| Some((entry, entry.class.layout.as_ref()?.kind))).map(
+        |(entry, kind)| {
+            let problem = format!("The cluster serves no {kind}, so space is not checked.");
+            finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs.")
+        },
+    ));
+    for driver in index.drivers_that_check_capacity() {
+        let its_classes: Vec<_> = (index.classes().values())
+            .filter(|entry| entry.class.provisioner == *driver && entry.is_metered() && entry.concerns_berth())
+            .collect();
+        let problem = match its_classes.iter().find(|entry| !entry.evidence.has_capacity_objects) {
+            _ if its_classes.is_empty() => continue,
+            Some(entry) => format!("The scheduler's own capacity check is on, but class {} has no CSIStorageCapacity, so it refuses every node.", entry.class.name),
+            None => "The scheduler's own capacity check is on. For pods that go through Berth it is redundant, and slow on many nodes.".into(),
+        };
+        let fix = "Once all of these pods go through Berth, set spec.storageCapacity to false on the CSIDriver.";
+        findings.push(finding("BuiltInCheck", format!("CSIDriver {driver}"), problem, fix));
+    }
+    findings.extend(index.policies().classes.keys().filter(|name| !index.classes().contains_key(*name)).map(|name| {
+        let hint = crate::text::suggestion(name, index.classes().keys().map(|name| &**name));
+        finding(
+            "UnknownClass",
+            format!("class {name}"),
+            format!("The configuration names it, but the cluster has no such class{hint}"),
+            "Correct or remove the entry.",
+        )
+    }));
+    findings
+}
+
+/// A node that has another pool of the same driver is taken to lack this one on purpose, unless all nodes lack it.
+pub fn nodes_without_figures(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+    let control_plane = Name::from("node-role.kubernetes.io/control-plane");
+    let nodes = nodes_by_name(index);
+    let check = |class: &ClassEntry| {
+        let has_figure = |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some());
+        let source = class.class.layout.as_ref().map_or(&*CAPACITY_OBJECTS, |layout| &layout.source);
+        let runs_driver = |node: &NodeEntry| {
+            node.pools
+                .iter()
+                .filter_map(|id| index.pools().get(*id))
+                .any(|it| it.key.source == *source && it.figure().is_some())
+        };
+        let (with, without): (Vec<_>, Vec<_>) = nodes
+            .iter()
+            .map(|(_, node)| *node)
+            .partition(|node| node.pools_for(&class.class.name).iter().any(has_figure));
+        let expected = |entry: &&&NodeEntry| {
+            class.class.allows(&entry.node)
+                && (with.is_empty() || !(runs_driver(entry) || entry.node.labels.get(&control_plane).is_some()))
+        };
+        let names: Vec<_> = without.iter().filter(expected).map(|entry| &entry.node.name).collect();
+        let fix =
+            "Check that the driver runs there and has the class's pool, or leave the nodes out with allowedTopologies.";
+        (!names.is_empty()).then(|| {
+            finding(
+                "NoFigure",
+                format!("class {}", class.class.name),
+                format!("No capacity is reported on {}.", some_of(&names)),
+                fix,
+            )
+        })
+    };
+    let needs_figures =
+        |class: &&ClassEntry| class.is_metered() && class.is_managed() && index.locality_of(class) >= Locality::Tied;
+    index.classes().values().filter(needs_figures).filter_map(check).collect()
+}
+
+pub fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+    let fix = "Correct the object; `berth serve --log-level debug` names the field.";
+    index
+        .unreadable()
+        .map(|(kind, key)| finding("Unreadable", format!("{kind} {key}"), "Berth cannot decode it.", fix))
+        .collect()
+}
+
+pub fn bypassing_pods(index: &Index, scheduler: Option<&str>) -> Vec<Finding> {
+    let mut through_berth: BTreeSet<&str> = [CHART_SCHEDULER].into_iter().chain(scheduler).collect();
+    let local = index.classes().values().filter(|class| class.is_managed() && is_local(index, class));
+    let local: BTreeSet<_> = local.map(|entry| &entry.class.name).collect();
+    let mut by_scheduler = BTreeMap::<&str, Vec<&Key>>::new();
+    for pod in index.pods().values().filter(|pod| pod.is_active()) {
+        let claims = || index.claims_of(pod);
+        let is_local =
+            |entry: &ClaimEntry| index.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
+        let placed_by_berth =
+            |record: &Record| record.reason == Cause::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid);
+        if claims().filter_map(ClaimEntry::record).any(placed_by_berth) || pod.was_refused_by_berth() {
+            through_berth.insert(&pod.scheduler);
+        } else if claims().any(is_local) {
+            by_scheduler.entry(&pod.scheduler).or_default().push(&pod.key);
+        }
+    }
+    by_scheduler.retain(|scheduler, _| !through_berth.contains(scheduler));
+    let describe = |(scheduler, mut pods): (&str, Vec<&Key>)| {
+        pods.sort();
+        let problem = format!(
+            "These pods have local claims but bypass Berth, so they can be sent to a full disk: {}.",
+            some_of(&pods)
+        );
+        let fix =
+            format!("Set schedulerName: {CHART_SCHEDULER} in their templates, or register Berth with that scheduler.");
+        finding("BypassesBerth", format!("scheduler {scheduler}"), problem, fix)
+    };
+    by_scheduler.into_iter().map(describe).collect()
+}

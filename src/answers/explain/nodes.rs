@@ -1,0 +1,118 @@
+//! Filter's verdict on each node's volumes, and the figures behind it.
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::answers::clamp;
+use crate::answers::pools::{Holder, holders};
+use crate::forecast::{Cause, Check};
+use crate::placement::index::{NodeEntry, NodeId, PoolId};
+use crate::placement::judge::{Facts, Inquiry, Need, Outlook};
+use crate::placement::model::{Bytes, Name};
+use crate::placement::reservations::{Phase, Reservation};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeVerdict {
+    pub node: String,
+    /// Whether filter would pass it.
+    pub fits: bool,
+    /// The refusal as metrics name it, such as `no-space`.
+    pub code: Option<String>,
+    pub reason: Option<String>,
+    pub pools: Vec<PoolView>,
+    pub barred_by: Option<Bar>,
+    /// The first cause that the scheduler has besides filter's.
+    pub excluded_by_scheduler: Option<String>,
+    /// All that keeps the whole pod off the node.
+    #[serde(default)]
+    pub causes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolView {
+    pub pool: String,
+    /// All of the pod's new claims that may draw on the pool.
+    pub need_bytes: u64,
+    pub size_bytes: u64,
+    pub reported_free_bytes: u64,
+    pub available_bytes: u64,
+    pub held_by: Vec<Holder>,
+}
+
+/// A claim that stands in for its pod.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Bar {
+    pub pod: String,
+    pub claim: String,
+    pub node: String,
+    pub topology_key: String,
+    /// `bound`, `not bound` or `absent`.
+    pub pod_state: String,
+    /// When an absent pod's rules become a mere preference.
+    pub held_until: Option<String>,
+}
+
+pub fn verdict(
+    facts: Facts<'_>,
+    check: &Check<'_>,
+    inquiry: &Inquiry<'_>,
+    (id, entry): (NodeId, &NodeEntry),
+) -> NodeVerdict {
+    let refusal = inquiry.judge(id).err();
+    let causes = check.causes(id);
+    let is_news = |cause: &&Cause<'_>| {
+        let is_filters =
+            matches!(cause, Cause::Space(_) | Cause::RoomHeld) || refusal.is_some_and(|it| it.code() == cause.code());
+        !is_filters && !matches!(cause, Cause::Claim(_))
+    };
+    let space = &inquiry.space;
+    let drawn_on = space
+        .needs
+        .iter()
+        .flat_map(|need| entry.pools_for(&need.class.class.name).iter().map(move |pool| (*pool, need)));
+    let view = |(id, needs): (PoolId, Vec<&Need<'_>>)| {
+        let pool = facts.capacity.pool(id)?;
+        let promised = space.holds.list.iter().filter(|(_, hold)| hold.pools.contains(id)).map(|(gone, hold)| Holder {
+            claim: hold.claim.to_string(),
+            bytes: hold.bytes,
+            kind: if *gone == Outlook::WithoutNominations { "nominated" } else { "offered" }.into(),
+        });
+        Some(PoolView {
+            pool: facts.index.pools().get(id)?.key.name.to_string(),
+            need_bytes: clamp(needs.iter().map(|need| Bytes::from(need.cost)).sum()),
+            size_bytes: clamp(pool.balance.size),
+            reported_free_bytes: pool.free()?,
+            available_bytes: clamp(needs.iter().map(|need| space.available(id, need.class, Outlook::Now)).min()?),
+            held_by: holders(facts, id, promised),
+        })
+    };
+    let bar = |(key, neighbour): (&Name, &Reservation)| {
+        let (pod_state, held_until) = match neighbour.phase {
+            Phase::Bound(_) => ("bound", None),
+            Phase::Absent(_) => ("absent", Some(neighbour.until.to_string())),
+            _ => ("not bound", None),
+        };
+        Some(Bar {
+            pod: neighbour.pod_key().to_string(),
+            claim: neighbour.claim.to_string(),
+            node: facts.index.nodes().get(neighbour.node()?)?.node.name.to_string(),
+            topology_key: key.to_string(),
+            pod_state: pod_state.into(),
+            held_until,
+        })
+    };
+    NodeVerdict {
+        node: entry.node.name.to_string(),
+        fits: refusal.is_none(),
+        code: refusal.map(|refusal| refusal.code().into()),
+        reason: refusal.map(|refusal| inquiry.reason(refusal)),
+        pools: drawn_on.into_group_map().into_iter().filter_map(view).sorted_by(|a, b| a.pool.cmp(&b.pool)).collect(),
+        barred_by: inquiry.barred_by(&entry.node).and_then(bar),
+        excluded_by_scheduler: causes.iter().find(is_news).map(|cause| check.reason(cause)),
+        causes: causes.iter().map(|cause| check.reason(cause)).collect(),
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads what `helm template` or `kustomize build` writes.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use crate::cluster::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, resource_of};
+use crate::forecast::{MOST_PODS, Proposal};
+use crate::input::{self, Item};
+use crate::manifest::{Decoded, Integer, Text, TextMap, from_json, or_default};
+use crate::placement::model::{Key, Workload};
+use crate::text::abridge;
+
+/// These make or limit pods in ways that a plan does not play.
+const NOT_JUDGED: [&str; 5] = ["CronJob", "DaemonSet", "LimitRange", "ReplicationController", "ResourceQuota"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Head {
+    api_version: Text,
+    kind: Text,
+    #[serde(deserialize_with = "or_default")]
+    metadata: Meta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Meta {
+    name: Text,
+    generate_name: Text,
+    namespace: Text,
+    #[serde(deserialize_with = "or_default")]
+    annotations: TextMap,
+}
+
+#[derive(Deserialize)]
+struct PriorityClass {
+    value: Integer<i32>,
+}
+
+#[derive(Default)]
+pub struct Manifests {
+    pub proposal: Proposal,
+    /// The kinds that may make or limit pods, and that were skipped.
+    pub skipped: BTreeSet<String>,
+}
+
+impl Manifests {
+    /// `namespace` is for the objects that name none.
+    pub fn read(&mut self, text: &str, namespace: &str) -> Result<(), input::Error> {
+        let mut is_empty = true;
+        for document in input::documents(text) {
+            let document = document?;
+            for Item { line, json } in
+                document.items.unwrap_or_else(|| vec![document.head]).into_iter().filter(|it| it.json != "{}")
+            {
+                let at_line =
+                    |message: String| input::Error { line, message: input::without_position(&message).into() };
+                let head: Head = from_json(&json).map_err(at_line)?;
+                let what = if head.kind.is_empty() { "object".into() } else { abridge(&head.kind, 64) };
+                self.add(&head, &json, namespace)
+                    .map_err(|error| at_line(format!("in the {what} that starts here, {error}")))?;
+                is_empty = false;
+            }
+        }
+        // A command that failed earlier in a pipe leaves this, and a yes would be taken for a promise.
+        if is_empty { Err(input::Error { line: 1, message: "there is no object here".into() }) } else { Ok(()) }
+    }
+
+    pub fn check_size(&self) -> Result<(), String> {
+        let count = |workload: &Workload| match workload {
+            Workload::Set { set, .. } => set.ordinals.end - set.ordinals.start,
+            Workload::Herd { count, .. } => count.unwrap_or(1).into(),
+            Workload::Pod(_) => 1,
+        };
+        let pods: u64 = self.proposal.workloads.values().map(count).sum();
+        if pods <= MOST_PODS as u64 {
+            Ok(())
+        } else {
+            Err(format!("the manifests have {pods} pods, and the limit is {MOST_PODS}"))
+        }
+    }
+
+    fn add(&mut self, Head { api_version, kind, metadata }: &Head, json: &str, namespace: &str) -> Result<(), String> {
+        let hooks = metadata.annotations.get("helm.sh/hook");
+        if hooks.is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade")) {
+            return Ok(());
+        }
+        let key = || {
+            let name = [&metadata.name, &metadata.generate_name].into_iter().find(|name| !name.is_empty());
+            let namespace = Some(&*metadata.namespace).filter(|own| !own.is_empty()).unwrap_or(namespace);
+            name.map(|name| Key::new(namespace, name)).ok_or("metadata.name is missing")
+        };
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        let workload = match (group, &**kind) {
+            (_, "") => return Err("kind is missing".into()),
+            ("apps" | "", "StatefulSet") => from_json::<StatefulSetManifest>(json)?.workload(&key()?),
+            ("apps" | "", "Deployment") => from_json::<HerdManifest>(json)?.deployment(&key()?),
+            ("apps" | "", "ReplicaSet") => from_json::<HerdManifest>(json)?.replica_set(&key()?),
+            ("batch" | "", "Job") => from_json::<HerdManifest>(json)?.job(&key()?),
+            ("", "Pod") => Workload::Pod(from_json::<PodManifest>(json)?.pod(&key()?)),
+            ("", "PersistentVolumeClaim") => {
+                let claim = from_json::<ClaimManifest>(json)?.claim(&key()?);
+                (claim.spec.bytes > 0).then_some(()).ok_or("spec.resources.requests.storage is missing")?;
+                self.proposal.claims.insert(key()?, claim);
+                return Ok(());
+            }
+            (_, "PriorityClass") => {
+                self.proposal.priorities.insert(key()?.name, from_json::<PriorityClass>(json)?.value.0);
+                return Ok(());
+            }
+            (_, "Namespace" | "PersistentVolume" | "StorageClass")
+                if let Some(resource) = resource_of(api_version, kind) =>
+            {
+                let Decoded { key, object, .. } = resource.decode(json)?;
+                self.proposal.objects.push((resource.kind, key, object));
+                return Ok(());
+            }
+            (group, kind) => {
+                // An operator may turn its resource into pods.
+                let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
+                self.skipped.extend((is_custom || NOT_JUDGED.contains(&kind)).then(|| abridge(kind, 64)));
+                return Ok(());
+            }
+        };
+        self.proposal.workloads.insert((kind.into(), key()?), workload);
+        Ok(())
+    }
+}

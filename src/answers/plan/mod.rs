@@ -1,0 +1,273 @@
+//! What a change would do.
+
+mod manifests;
+mod report;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use manifests::Manifests;
+pub use report::{Addition, Loss, Outcome, Outlook, StuckPods};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Question, Unanswerable, node_named, not_found, require_fresh, require_in_dump, require_label, unchecked_in,
+};
+use crate::cluster::Cluster;
+use crate::forecast::{Arrivals, Effort, Forecast, Scene, Verdict, foresee, grow, smallest_addition};
+use crate::placement::index::NodeId;
+use crate::placement::model::{Name, Node, Pod, Ratio, Set, kinds};
+use crate::text::abridge;
+
+pub const MAX_MANIFESTS: u64 = 16 << 20;
+const MOST_ADDED: usize = 5000;
+const MOST_GROWTH: f64 = 100_000.0;
+/// Of the losses that are not survived, for which causes and an addition are worked out.
+const MOST_DETAILED: usize = 5;
+/// For each loss, however many there are.
+const LEAST_BUDGET: usize = 20_000;
+
+#[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Plan {
+    /// A node, or all with a label, is gone with its data [may be repeated]
+    #[arg(long, value_name = "NODE|KEY=VALUE")]
+    lose: Vec<String>,
+
+    /// Lose the nodes with each value of this label in turn
+    #[arg(long, value_name = "KEY")]
+    lose_any: Option<String>,
+
+    /// Add empty copies of a node, such as 2:node-a [may be repeated]
+    #[arg(long, value_name = "COUNT:NODE")]
+    add: Vec<String>,
+
+    /// Every local volume grows by this much, where it is
+    #[arg(long, value_name = "PERCENT", allow_hyphen_values = true)]
+    grow: Option<String>,
+
+    /// For the manifests that name none [default: "default"]
+    #[arg(skip)]
+    namespace: Option<String>,
+
+    /// The name and the text of each file.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub manifests: Vec<(String, String)>,
+}
+
+fn invalid(message: String) -> Unanswerable {
+    Unanswerable::Invalid(message)
+}
+
+impl Question for Plan {
+    type Answer = Outlook;
+
+    fn answer(&self, cluster: &Cluster) -> Result<Outlook, Unanswerable> {
+        self.answer_with(cluster, &|_, _| {})
+    }
+
+    fn answer_with(&self, cluster: &Cluster, progress: &dyn Fn(usize, usize)) -> Result<Outlook, Unanswerable> {
+        let (Manifests { mut proposal, skipped }, growth, additions) =
+            (self.read_manifests()?, self.growth()?, self.additions()?);
+        require_fresh(cluster)?;
+        [kinds::PODS, kinds::CLAIMS].into_iter().try_for_each(|kind| require_in_dump(cluster, kind))?;
+        let (mut state, now) = cluster.copy();
+        proposal.create_objects(&mut state, now);
+        let mut scene = Scene::new(state, now);
+        let mut unchecked = BTreeSet::from_iter(unchecked_in(cluster, scene.facts()));
+        unchecked.extend(
+            (!skipped.is_empty())
+                .then(|| format!("The manifests' objects of these kinds: {}.", skipped.iter().join(", "))),
+        );
+        for (count, name) in additions {
+            let model = node_named(scene.index(), name)?;
+            (0..count).for_each(|_| _ = scene.add_copy(model, &[]));
+        }
+        let lost: Vec<_> = self.lose.iter().map(|text| Lost::named(&scene, text)).try_collect()?;
+        let key = self.lose_any.as_deref().map(Name::from);
+        key.iter().try_for_each(|key| require_label(scene.index(), key))?;
+
+        let mut arrivals = Arrivals::due(&mut scene);
+        arrivals.apply(&mut scene, proposal);
+        let mut pods = arrivals.pods();
+        pods.extend(lost.iter().flat_map(|lost| &lost.nodes).flat_map(|node| scene.lose(*node)).collect_vec());
+        let (shortages, of_growth) = grow(&mut scene, growth);
+
+        let (mut outlook, forecast) = scene.trying(|scene| {
+            let forecast = foresee(scene, pods.clone(), Effort::FULL);
+            let (placements, left) = (report::placements(scene, &forecast), report::leftovers(scene, &forecast));
+            let outcome = Outcome { stuck: report::stuck_pods(scene, &forecast), addition: None };
+            (Outlook { outcome, placements, left, ..Outlook::default() }, forecast)
+        });
+        outlook.outcome.addition = addition_for(&mut scene, &pods, &forecast, &lost.iter().collect_vec());
+        outlook.outcome.stuck.extend(arrivals.stalled.iter().map(StuckPods::from));
+        if let Some(key) = &key {
+            // A pod that is stuck already has been reported once.
+            let stuck = forecast.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
+            let stuck = Set::from_iter(stuck.map(|pod| &pod.key));
+            pods.retain(|pod| !stuck.contains(&pod.key));
+            let mut trial = Trials { scene: &mut scene, pods: &pods, lost: &lost, unchecked: &mut unchecked };
+            (outlook.losses_tried, outlook.losses) = trial.lose_each(key, progress);
+        }
+
+        let is_refused = !shortages.is_empty() || !arrivals.stalled.is_empty();
+        let others = [is_refused.then_some(Verdict::No), (!arrivals.doubts.is_empty()).then_some(Verdict::Unknown)];
+        outlook.verdict = outlook
+            .losses
+            .iter()
+            .map(|loss| loss.verdict)
+            .chain(others.into_iter().flatten())
+            .fold(forecast.verdict, Verdict::max);
+        outlook.fits = outlook.verdict == Verdict::Yes;
+        outlook.shortages = shortages.into_iter().map(Into::into).collect();
+        unchecked.extend(
+            [forecast.doubts, forecast.assumptions, arrivals.doubts, arrivals.notes, of_growth].into_iter().flatten(),
+        );
+        Ok(Outlook { unchecked: unchecked.into_iter().collect(), ..outlook })
+    }
+
+    fn url(&self) -> String {
+        format!("/v1/plan?{}", serde_html_form::to_string(self).unwrap_or_default())
+    }
+
+    fn body(&self) -> Option<String> {
+        Some(self.manifests.iter().map(|(_, text)| text).join("\n---\n"))
+    }
+}
+
+impl Plan {
+    pub fn in_namespace(self, namespace: String) -> Self {
+        Self { namespace: Some(namespace), ..self }
+    }
+
+    /// Whether the question is well formed, which needs no cluster.
+    pub fn check(&self) -> Result<(), Unanswerable> {
+        self.read_manifests().and(self.growth()).and(self.additions()).map(drop)
+    }
+
+    fn read_manifests(&self) -> Result<Manifests, Unanswerable> {
+        let mut manifests = Manifests::default();
+        for (name, text) in &self.manifests {
+            manifests
+                .read(text, self.namespace.as_deref().unwrap_or("default"))
+                .map_err(|error| invalid(format!("{name}: {error}")))?;
+        }
+        manifests.check_size().map(|()| manifests).map_err(invalid)
+    }
+
+    fn growth(&self) -> Result<Ratio, Unanswerable> {
+        let text = self.grow.as_deref().unwrap_or("0").trim();
+        let percent =
+            text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|percent| (0.0..=MOST_GROWTH).contains(percent));
+        let complaint =
+            || invalid(format!("grow: {:?} is not a percentage from 0 to {MOST_GROWTH}", abridge(text, 40)));
+        percent.map(|percent: f64| Ratio::new(1.0 + percent / 100.0)).ok_or_else(complaint)
+    }
+
+    fn additions(&self) -> Result<Vec<(usize, &str)>, Unanswerable> {
+        let additions = self.add.iter().map(|text| {
+            let parsed = text
+                .split_once(':')
+                .and_then(|(count, node)| Some((count.trim().parse::<u32>().ok()? as usize, node.trim())));
+            parsed.ok_or_else(|| {
+                invalid(format!("add: {:?} is not a count and a node, such as 2:node-a", abridge(text, 300)))
+            })
+        });
+        let additions: Vec<_> = additions.try_collect()?;
+        let is_modest = additions.iter().map(|(count, _)| count).sum::<usize>() <= MOST_ADDED;
+        is_modest.then_some(additions).ok_or_else(|| invalid(format!("add: at most {MOST_ADDED} nodes can be added")))
+    }
+}
+
+/// Nodes that go together, and the label that they were named by.
+struct Lost {
+    nodes: Vec<NodeId>,
+    label: Option<(Name, Name)>,
+}
+
+impl Lost {
+    fn named(scene: &Scene, text: &str) -> Result<Self, Unanswerable> {
+        let index = scene.index();
+        let Some((key, value)) = text.split_once('=').map(|(key, value)| (Name::from(key), Name::from(value))) else {
+            return Ok(Self {
+                nodes: vec![node_named(index, text.strip_prefix("node/").unwrap_or(text))?],
+                label: None,
+            });
+        };
+        require_label(index, &key)?;
+        let nodes = index.nodes().labelled(&key, &value).collect_vec();
+        if nodes.is_empty() {
+            let values = index.nodes().values().filter_map(|entry| entry.node.labels.get(&key)).map(|value| &**value);
+            return Err(not_found(&format!("a node whose {key} is"), &value, values));
+        }
+        Ok(Self { nodes, label: Some((key, value)) })
+    }
+
+    /// Whether a new copy of the node would be lost too.
+    fn would_take(&self, scene: &Scene, node: &Node) -> bool {
+        self.label
+            .as_ref()
+            .is_some_and(|(key, value)| node.labels.get(key) == Some(value) && !scene.index().nodes().is_node_key(key))
+    }
+}
+
+fn addition_for(scene: &mut Scene, pods: &[Pod], forecast: &Forecast, lost: &[&Lost]) -> Option<Addition> {
+    (!forecast.stuck.is_empty()).then_some(())?;
+    let doomed =
+        scene.index().nodes().iter().filter(|(_, entry)| lost.iter().any(|lost| lost.would_take(scene, &entry.node)));
+    let doomed = Set::from_iter(doomed.map(|(id, _)| id));
+    smallest_addition(scene, pods, |node| !doomed.contains(&node)).map(|addition| Addition::new(scene, addition))
+}
+
+/// The losses of `--lose-any`, each on top of the rest of the plan.
+struct Trials<'a> {
+    scene: &'a mut Scene,
+    pods: &'a [Pod],
+    lost: &'a [Lost],
+    unchecked: &'a mut BTreeSet<String>,
+}
+
+impl Trials<'_> {
+    /// Returns how many were tried, and those that are not survived.
+    fn lose_each(&mut self, key: &Name, progress: &dyn Fn(usize, usize)) -> (usize, Vec<Loss>) {
+        let mut domains = BTreeMap::<Name, Vec<NodeId>>::new();
+        for (id, value) in self.scene.nodes().filter_map(|(id, entry)| Some((id, entry.node.labels.get(key)?))) {
+            domains.entry(value.clone()).or_default().push(id);
+        }
+        let (all, mut losses) = (domains.len(), Vec::new());
+        let quick = Effort { budget: (Effort::FULL.budget / all.max(1)).max(LEAST_BUDGET), details: false };
+        for (done, (value, nodes)) in domains.into_iter().enumerate() {
+            progress(done, all);
+            let lost = Lost { nodes, label: Some((key.clone(), value.clone())) };
+            let (mut verdict, mut outcome) = self.lose(&lost, quick);
+            if verdict != Verdict::Yes && losses.len() < MOST_DETAILED {
+                (verdict, outcome) = self.lose(&lost, Effort::FULL);
+            }
+            losses.extend((verdict != Verdict::Yes).then(|| Loss { value: value.to_string(), verdict, outcome }));
+        }
+        (all, losses)
+    }
+
+    fn lose(&mut self, lost: &Lost, effort: Effort) -> (Verdict, Outcome) {
+        self.scene.trying(|scene| {
+            let pods =
+                lost.nodes.iter().flat_map(|node| scene.lose(*node)).chain(self.pods.iter().cloned()).collect_vec();
+            let (forecast, outcome) = if effort.details {
+                let (stuck, forecast) = scene.trying(|scene| {
+                    let forecast = foresee(scene, pods.clone(), effort);
+                    (report::stuck_pods(scene, &forecast), forecast)
+                });
+                let addition = addition_for(scene, &pods, &forecast, &self.lost.iter().chain([lost]).collect_vec());
+                (forecast, Outcome { stuck, addition })
+            } else {
+                let forecast = foresee(scene, pods, effort);
+                let stuck = forecast.stuck.iter().map(StuckPods::from).collect();
+                (forecast, Outcome { stuck, addition: None })
+            };
+            self.unchecked.extend(forecast.doubts.into_iter().chain(forecast.assumptions));
+            (forecast.verdict, outcome)
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! A plan's answer, and how a forecast becomes one.
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::answers::clamp;
+use crate::forecast::{self, Forecast, Obstacle, Scene, Shortage, Stuck, Verdict, remedies};
+use crate::placement::index::{NodeEntry, NodeId};
+use crate::placement::model::{CPU, MEMORY, Map, Set};
+use crate::survey::standings;
+
+/// Of the groups of stuck pods, for which remedies are tried.
+const MOST_ADVISED: usize = 3;
+/// Up to this many nodes, all are listed with what is left.
+const FEW_NODES: usize = 20;
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outlook {
+    /// Whether everything would run: the verdict is `yes`.
+    pub fits: bool,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// One way to place as many pods as were found a node.
+    pub placements: Vec<PodPlacement>,
+    /// Claims that cannot grow as asked.
+    pub shortages: Vec<GrowthShortage>,
+    /// After those placements, on the nodes that got a pod, or on all if they are few.
+    pub left: Vec<Leftover>,
+    /// How many values of the label were tried.
+    pub losses_tried: usize,
+    /// Those whose loss is not sure to be survived.
+    pub losses: Vec<Loss>,
+    /// What could not be checked, and why a verdict is unknown.
+    pub unchecked: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// The pods that find no node. If the verdict depends, those that find none in some order.
+    pub stuck: Vec<StuckPods>,
+    /// The fewest new nodes that were found to do. Absent if none would, or none is needed.
+    pub addition: Option<Addition>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PodPlacement {
+    pub pod: String,
+    pub node: String,
+    pub evicts: Vec<String>,
+}
+
+/// Pods that are alike.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct StuckPods {
+    pub pods: Vec<String>,
+    pub verdict: Verdict,
+    /// Those of the first pod, once the others have their nodes.
+    pub obstacles: Vec<Obstacle>,
+    /// What would let the first pod run. Each was tried.
+    pub advice: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Addition {
+    /// As `--add` takes them, such as `2:node-a`.
+    pub add: Vec<String>,
+    /// What the verdict is with them. There is then a way to place every pod.
+    pub verdict: Verdict,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GrowthShortage {
+    pub claims: Vec<String>,
+    pub reason: String,
+    /// Where disk would have to be added, and how much.
+    pub node: Option<String>,
+    pub pool: Option<String>,
+    pub missing_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Leftover {
+    pub node: String,
+    /// Absent if the node does not say how much it has.
+    pub cpu_millis: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    pub pools: Vec<PoolLeftover>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolLeftover {
+    pub pool: String,
+    pub available_bytes: u64,
+}
+
+/// Only the first few have obstacles, advice and an addition.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Loss {
+    pub value: String,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+impl From<Shortage> for GrowthShortage {
+    fn from(Shortage { claims, reason, disk }: Shortage) -> Self {
+        Self {
+            claims: claims.iter().map(ToString::to_string).collect(),
+            reason,
+            node: disk.as_ref().map(|(node, ..)| node.to_string()),
+            pool: disk.as_ref().map(|(_, pool, _)| pool.to_string()),
+            missing_bytes: disk.map(|(.., bytes)| clamp(bytes)),
+        }
+    }
+}
+
+impl From<&Stuck> for StuckPods {
+    fn from(Stuck { pods, verdict, obstacles }: &Stuck) -> Self {
+        let pods = pods.iter().map(|pod| pod.key.to_string()).collect();
+        Self { pods, verdict: *verdict, obstacles: obstacles.clone(), advice: Vec::new() }
+    }
+}
+
+impl Addition {
+    pub(super) fn new(scene: &Scene, forecast::Addition { like, verdict }: forecast::Addition) -> Self {
+        let counts = like.into_iter().map(|node| scene.name_of(node)).sorted().dedup_with_count();
+        Self { add: counts.map(|(count, node)| format!("{count}:{node}")).collect(), verdict }
+    }
+}
+
+/// With the scene as the forecast has left it.
+pub(super) fn stuck_pods(scene: &mut Scene, forecast: &Forecast) -> Vec<StuckPods> {
+    let describe = |(position, stuck): (usize, &Stuck)| {
+        let first = stuck.pods.first().filter(|_| position < MOST_ADVISED && stuck.verdict != Verdict::Depends);
+        StuckPods { advice: first.map(|pod| remedies(scene, pod)).unwrap_or_default(), ..stuck.into() }
+    };
+    forecast.stuck.iter().enumerate().map(describe).collect()
+}
+
+pub(super) fn placements(scene: &Scene, forecast: &Forecast) -> Vec<PodPlacement> {
+    let placed = forecast.placed.iter().sorted_by_key(|it| it.pod.natural());
+    let describe = |it: &forecast::Placed| PodPlacement {
+        pod: it.pod.to_string(),
+        node: scene.name_of(it.node).to_string(),
+        evicts: it.evicts.iter().map(ToString::to_string).collect(),
+    };
+    placed.map(describe).collect()
+}
+
+pub(super) fn leftovers(scene: &Scene, forecast: &Forecast) -> Vec<Leftover> {
+    let (used, are_few) =
+        (Set::from_iter(forecast.placed.iter().map(|it| it.node)), scene.nodes().nth(FEW_NODES).is_none());
+    let standings = Map::from_iter(standings(scene.facts()).map(|it| (it.id, it)));
+    let describe = |(id, NodeEntry { node, pools, .. }): (NodeId, &NodeEntry)| {
+        let free = |resource| {
+            Some(node.allocatable.get(resource))
+                .filter(|all| *all > 0)
+                .and_then(|all| Some(all.saturating_sub(scene.load(id)?.amounts.get(resource))))
+        };
+        let pools = pools.iter().filter_map(|pool| standings.get(pool)).sorted_by_key(|it| &it.key.name);
+        let pools =
+            pools.map(|it| PoolLeftover { pool: it.key.name.to_string(), available_bytes: clamp(it.available) });
+        Leftover {
+            node: node.name.to_string(),
+            cpu_millis: free(CPU),
+            memory_bytes: free(MEMORY),
+            pools: pools.collect(),
+        }
+    };
+    scene.nodes().filter(|(id, _)| are_few || used.contains(id)).map(describe).collect()
+}

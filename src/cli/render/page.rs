@@ -1,0 +1,40 @@
+use comfy_table::{Table, presets};
+
+use crate::text::inert;
+
+/// Paragraphs with a blank line between them. All text passes through here, and is made inert.
+#[derive(Default)]
+pub struct Page(Vec<String>);
+
+impl Page {
+    pub fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        let text = String::from_iter(lines.into_iter().map(|line| format!("{}\n", inert(&line))));
+        self.0.extend(Some(text).filter(|text| !text.is_empty()));
+        self
+    }
+
+    pub fn line(self, line: String) -> Self {
+        self.lines([line])
+    }
+
+    pub fn list(self, heading: &str, items: impl IntoIterator<Item = String>) -> Self {
+        let items: Vec<_> = items.into_iter().map(|item| format!("  {item}")).collect();
+        if items.is_empty() { self } else { self.lines([heading.to_owned()].into_iter().chain(items)) }
+    }
+
+    pub fn table<const N: usize>(mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(header);
+        table.add_rows(
+            rows.into_iter()
+                .map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { inert(&cell).into_owned() })),
+        );
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+        self.0.extend((!table.is_empty()).then(|| table.trim_fmt() + "\n"));
+        self
+    }
+
+    pub fn finish(self) -> String {
+        self.0.join("\n")
+    }
+}

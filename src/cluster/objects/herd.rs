@@ -1,0 +1,101 @@
+//! The controllers whose pods are all alike. Berth reads them only in the manifests of a plan.
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::pod::PodManifest;
+use crate::manifest::{Flag, Integer, LabelSelector, Text, or_default};
+use crate::placement::model::{Key, Requirement, Rollout, Selector, Workload};
+
+const JOB_NAME: &str = "job-name";
+const ALL_AT_ONCE: Rollout = Rollout::Percent(100);
+const DEFAULT_ROLLOUT: Rollout = Rollout::Percent(25);
+
+/// A Deployment, a ReplicaSet or a Job. Each leaves the others' fields absent.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct HerdManifest {
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(deserialize_with = "or_default")]
+    template: PodManifest,
+    selector: Option<LabelSelector>,
+    replicas: Option<Integer<u32>>,
+    #[serde(deserialize_with = "or_default")]
+    strategy: Strategy,
+    parallelism: Option<Integer<u32>>,
+    completions: Option<Integer<u32>>,
+    suspend: Option<Flag>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Strategy {
+    r#type: Text,
+    rolling_update: Option<RollingUpdate>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RollingUpdate {
+    max_unavailable: Option<Share>,
+    max_surge: Option<Share>,
+}
+
+struct Share(Rollout);
+
+impl<'de> Deserialize<'de> for Share {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Text::deserialize(deserializer)?;
+        let share = match text.strip_suffix('%') {
+            Some(percent) => percent.parse().map(Rollout::Percent),
+            None => text.parse().map(Rollout::Pods),
+        };
+        share.map(Self).map_err(|_| de::Error::custom("expected a number or a percentage"))
+    }
+}
+
+impl HerdManifest {
+    pub fn deployment(&self, key: &Key) -> Workload {
+        let rollout = match &self.spec.strategy {
+            Strategy { r#type, .. } if &**r#type == "Recreate" => ALL_AT_ONCE,
+            // Without a surge, the controller takes one pod down whatever `maxUnavailable` rounds to.
+            Strategy {
+                rolling_update:
+                    Some(RollingUpdate { max_surge: Some(Share(Rollout::Pods(0) | Rollout::Percent(0))), .. }),
+                ..
+            } => ALL_AT_ONCE,
+            Strategy { rolling_update: Some(RollingUpdate { max_unavailable: Some(Share(share)), .. }), .. } => *share,
+            _ => DEFAULT_ROLLOUT,
+        };
+        self.herd(key, rollout)
+    }
+
+    pub fn replica_set(&self, key: &Key) -> Workload {
+        self.herd(key, ALL_AT_ONCE)
+    }
+
+    pub fn job(&self, key: &Key) -> Workload {
+        let Spec { template, parallelism, completions, suspend, .. } = &self.spec;
+        let at_once = parallelism.map_or(1, |it| it.0).min(completions.map_or(u32::MAX, |it| it.0));
+        let mut template = template.template(key, &[]);
+        let own = [JOB_NAME, "batch.kubernetes.io/job-name"].map(|label| (label.into(), key.name.clone()));
+        template.0.labels = template.0.labels.with(own);
+        Workload::Herd {
+            template,
+            selector: Selector::from_iter([Requirement::equals(JOB_NAME, key.name.clone())]),
+            count: Some(if *suspend == Some(Flag(true)) { 0 } else { at_once }),
+            rollout: ALL_AT_ONCE,
+        }
+    }
+
+    fn herd(&self, key: &Key, rollout: Rollout) -> Workload {
+        let Spec { template, selector, replicas, .. } = &self.spec;
+        let selector = selector.as_ref().map_or_else(Selector::nothing, LabelSelector::reduce);
+        Workload::Herd { template: template.template(key, &[]), selector, count: replicas.map(|it| it.0), rollout }
+    }
+}

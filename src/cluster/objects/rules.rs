@@ -1,0 +1,162 @@
+//! What a pod asks of its node and of its neighbours.
+
+use serde::{Deserialize, Serialize};
+
+use super::claim::non_empty;
+use crate::manifest::{Integer, LabelSelector, NodeSelector, Text, TextMap, or_default};
+use crate::placement::model::{Name, Operator, Requirement, Rules, Selector, Shared, Spread, Term, Toleration};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Affinity {
+    node_affinity: Option<NodeAffinity>,
+    pod_affinity: Option<PodAffinity>,
+    pod_anti_affinity: Option<AntiAffinity>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<NodeSelector>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
+    required: Vec<TermManifest>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct AntiAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
+    required: Vec<TermManifest>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
+    preferred: Vec<Weighted>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Weighted {
+    weight: Integer<u8>,
+    pod_affinity_term: TermManifest,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TermManifest {
+    topology_key: Text,
+    label_selector: Option<LabelSelector>,
+    #[serde(deserialize_with = "or_default")]
+    namespaces: Vec<Text>,
+    namespace_selector: Option<LabelSelector>,
+    #[serde(deserialize_with = "or_default")]
+    match_label_keys: Vec<Text>,
+    #[serde(deserialize_with = "or_default")]
+    mismatch_label_keys: Vec<Text>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Constraint {
+    topology_key: Text,
+    max_skew: Option<Integer<i32>>,
+    min_domains: Option<Integer<u32>>,
+    when_unsatisfiable: Option<Text>,
+    label_selector: Option<LabelSelector>,
+    #[serde(deserialize_with = "or_default")]
+    match_label_keys: Vec<Text>,
+    node_affinity_policy: Option<Text>,
+    node_taints_policy: Option<Text>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TolerationManifest {
+    key: Option<Text>,
+    operator: Option<Text>,
+    value: Option<Text>,
+    effect: Option<Text>,
+}
+
+/// The parts of a pod that its rules come from.
+pub struct Sources<'a> {
+    pub labels: &'a TextMap,
+    pub affinity: Option<&'a Affinity>,
+    pub spread: &'a [Constraint],
+    pub node_selector: &'a TextMap,
+    pub tolerations: &'a [TolerationManifest],
+}
+
+impl Sources<'_> {
+    pub fn rules(&self) -> Rules {
+        let spread = |it: &Constraint| Spread {
+            topology_key: (&it.topology_key).into(),
+            selector: it.label_selector.as_ref().map(|selector| self.selector(selector, &it.match_label_keys, &[])),
+            max_skew: it.max_skew.map_or(1, |it| it.0).into(),
+            min_domains: it.min_domains.map_or(1, |it| it.0) as usize,
+            required: it.when_unsatisfiable.as_deref() != Some("ScheduleAnyway"),
+            honours_affinity: it.node_affinity_policy.as_deref() != Some("Ignore"),
+            honours_taints: it.node_taints_policy.as_deref() == Some("Honor"),
+        };
+        let toleration = |it: &TolerationManifest| Toleration {
+            key: non_empty(it.key.as_ref()),
+            operator: match it.operator.as_deref() {
+                Some("Exists") => Operator::Exists,
+                Some("Gt") => Operator::Gt,
+                Some("Lt") => Operator::Lt,
+                _ => Operator::In,
+            },
+            value: it.value.as_deref().unwrap_or("").into(),
+            effect: non_empty(it.effect.as_ref()),
+        };
+        let attracting = self.affinity.and_then(|it| it.pod_affinity.as_ref()).into_iter().flat_map(|it| &it.required);
+        let node_affinity = self.affinity.and_then(|it| it.node_affinity.as_ref()?.required.as_ref());
+        Rules {
+            anti_affinity: self.anti_affinity(),
+            affinity: attracting.map(|term| self.term(term, None)).collect(),
+            spread: self.spread.iter().map(spread).collect(),
+            node_selector: self
+                .node_selector
+                .iter()
+                .map(|(key, value)| Requirement::equals(key.clone(), value))
+                .collect(),
+            node_affinity: node_affinity.map(NodeSelector::reduce),
+            tolerations: self.tolerations.iter().map(toleration).collect(),
+            claims_devices: false,
+        }
+    }
+
+    pub fn anti_affinity(&self) -> Shared<Box<[Term]>> {
+        let anti = || self.affinity.and_then(|affinity| affinity.pod_anti_affinity.as_ref()).into_iter();
+        let required = anti().flat_map(|anti| &anti.required).map(|term| (term, None));
+        let preferred = anti().flat_map(|anti| &anti.preferred).map(|it| (&it.pod_affinity_term, Some(it.weight.0)));
+        let selecting = required.chain(preferred).filter(|(term, _)| term.label_selector.is_some());
+        Shared::new(selecting.map(|(term, weight)| self.term(term, weight)).collect())
+    }
+
+    fn term(&self, term: &TermManifest, weight: Option<u8>) -> Term {
+        let selector = |stated| self.selector(stated, &term.match_label_keys, &term.mismatch_label_keys);
+        Term {
+            topology_key: (&term.topology_key).into(),
+            selector: term.label_selector.as_ref().map_or_else(Selector::nothing, selector),
+            namespaces: term.namespaces.iter().map(Name::from).collect(),
+            namespace_selector: term.namespace_selector.as_ref().map(LabelSelector::reduce),
+            weight,
+        }
+    }
+
+    /// Adds the pod's own values of `matchLabelKeys` and `mismatchLabelKeys`. Newer API servers do that when the pod
+    /// is created; their value stands, even if the pod has been relabelled since.
+    fn selector(&self, selector: &LabelSelector, same: &[Text], different: &[Text]) -> Selector {
+        let stated: Vec<Requirement> = selector.requirements().collect();
+        let keys = same.iter().map(|key| (key, Operator::In)).chain(different.iter().map(|key| (key, Operator::NotIn)));
+        let merged = |key: &Text, operator| {
+            stated.iter().any(|it| *it.key == **key && it.operator == operator && it.values.len() == 1)
+        };
+        let added = keys.filter(|(key, operator)| !merged(key, *operator)).filter_map(|(key, operator)| {
+            Some(Requirement { operator, ..Requirement::equals(key, self.labels.get(&**key)?) })
+        });
+        added.chain(stated.iter().cloned()).collect()
+    }
+}

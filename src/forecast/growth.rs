@@ -1,0 +1,103 @@
+//! Volumes that grow where they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::scene::Scene;
+use super::wants::{Supposed, is_metered};
+use crate::placement::capacity::{Payer, PoolChange};
+use crate::placement::index::{ClaimEntry, ClaimId, NodeId, PoolId, VolumeEntry};
+use crate::placement::judge::Facts;
+use crate::placement::model::{Bytes, ClaimSpec, Key, Name, Ratio, Shared};
+use crate::quantity::human;
+
+/// Claims that cannot have the size that is asked for.
+pub struct Shortage {
+    pub claims: Vec<Key>,
+    pub reason: String,
+    /// The node, its pool and the bytes that would have to be added there.
+    pub disk: Option<(Name, Name, Bytes)>,
+}
+
+impl Scene {
+    pub(super) fn grown(&self, spec: &Shared<ClaimSpec>) -> Shared<ClaimSpec> {
+        match self.growth {
+            Ratio::ONE => spec.clone(),
+            growth => Shared::new(ClaimSpec { bytes: scale(growth, spec.bytes), ..(**spec).clone() }),
+        }
+    }
+}
+
+fn scale(growth: Ratio, bytes: u64) -> u64 {
+    growth.times(bytes.into()).try_into().unwrap_or(u64::MAX)
+}
+
+#[derive(Default)]
+struct Survey {
+    by_pool: BTreeMap<PoolId, (NodeId, Bytes, Vec<Key>)>,
+    by_refusal: BTreeMap<String, Vec<Key>>,
+    unchecked: BTreeSet<String>,
+}
+
+/// Gives each claim the size that the scene supposes, and each local one `growth` times that. Also returns what could
+/// not be checked.
+pub fn grow(scene: &mut Scene, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String>) {
+    scene.growth = growth;
+    let mut survey = Survey::default();
+    scene.index().claims().iter().for_each(|claim| _ = survey.add(scene, claim));
+    for (pool, (_, taken, _)) in &survey.by_pool {
+        scene.change_pool(*pool, PoolChange { taken: *taken, ..PoolChange::default() });
+    }
+    let Facts { index, capacity, .. } = scene.facts();
+    let overdrawn = survey.by_pool.into_iter().filter_map(|(id, (node, _, claims))| {
+        let missing = Some(-capacity.pool(id)?.balance.spare).filter(|missing| *missing > 0)?;
+        let (node, pool) = (scene.name_of(node), index.pools().get(id)?.key.name.clone());
+        let reason = format!("pool {pool} on {node} lacks {}", human(missing));
+        Some(Shortage { claims, reason, disk: Some((node, pool, missing)) })
+    });
+    let refused = survey.by_refusal.into_iter().map(|(reason, claims)| Shortage { claims, reason, disk: None });
+    let mut shortages = Vec::from_iter(refused.chain(overdrawn));
+    shortages.iter_mut().for_each(|shortage| shortage.claims.sort());
+    shortages.sort_by(|a, b| a.reason.cmp(&b.reason));
+    (shortages, survey.unchecked)
+}
+
+impl Survey {
+    fn add(&mut self, scene: &Scene, (id, entry @ ClaimEntry { claim, .. }): (ClaimId, &ClaimEntry)) -> Option<()> {
+        let Facts { index, capacity, .. } = scene.facts();
+        let resized =
+            if let Some(Supposed::Resized(spec)) = scene.claims.get(&claim.key) { Some(spec.bytes) } else { None };
+        (resized.is_some() || scene.growth != Ratio::ONE).then_some(())?;
+        let (volume, class) = (index.volumes().of_claim(claim), index.class_of(claim));
+        let node = volume.map_or(entry.home(), |(_, it)| it.home());
+        (!claim.terminating && !node.is_some_and(|node| scene.is_out(node))).then_some(())?;
+        let size = volume.map_or(0, |(_, VolumeEntry { volume, .. })| volume.bytes);
+        let mut refuse = |reason: String| {
+            self.by_refusal.entry(reason).or_default().push(claim.key.clone());
+            None
+        };
+        if resized.is_some_and(|bytes| bytes < claim.spec.bytes.min(size)) {
+            return refuse("a volume cannot shrink".into());
+        }
+        let asked = resized.unwrap_or(claim.spec.bytes).max(size);
+        let metered = class.filter(|class| is_metered(class) && class.allocates()).zip(node);
+        let wanted = if metered.is_some() { scale(scene.growth, asked) } else { asked };
+        if node.is_some() && metered.is_none() {
+            let name = class.map_or("\"\"", |class| &class.class.name);
+            self.unchecked.insert(format!("Class {name} has no figure that growth could be checked by."));
+        }
+        (wanted > claim.spec.bytes.max(size)).then_some(())?;
+        if class.is_none_or(|class| !class.class.expands) {
+            return refuse(format!(
+                "class {} does not allow volume expansion",
+                class.map_or("\"\"", |it| &it.class.name)
+            ));
+        }
+        let (class, node) = metered?;
+        for (pool, counted) in capacity.shares_of(volume.map_or(Payer::Claim(id), |(id, _)| Payer::Volume(id))) {
+            let (_, taken, claims) = self.by_pool.entry(pool).or_insert((node, 0, Vec::new()));
+            *taken += (Bytes::from(class.cost(wanted, claim.spec.shape.block)) - counted).max(0);
+            claims.push(claim.key.clone());
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,43 @@
+//! What the scheduler would do with whole pods, on a copy of the state. It does no I/O, and no decision depends on it.
+//!
+//! A [`Scene`] is that copy, with changes that can be undone. A [`Check`] judges one pod on one node of it, and
+//! [`foresee`] judges many together, in whatever order they may come.
+
+mod addition;
+mod arrivals;
+mod batch;
+mod cause;
+mod check;
+mod company;
+mod copies;
+mod faults;
+mod growth;
+mod outcome;
+mod preemption;
+mod proof;
+mod remedies;
+mod rivals;
+mod scene;
+mod search;
+mod surroundings;
+mod wants;
+
+pub use addition::{Addition, smallest_addition};
+pub use arrivals::{Arrivals, MOST_PODS, Proposal};
+pub use cause::{Cause, Obstacle};
+pub use check::Check;
+pub use growth::{Shortage, grow};
+pub use outcome::{Effort, Forecast, Placed, Stuck, Verdict, foresee};
+pub use preemption::preemptions;
+pub use remedies::remedies;
+pub use scene::Scene;
+
+/// The largest size that fits, by bisection, or 0 if there is none.
+pub fn largest_below(mut too_large: u64, mut fits: impl FnMut(u64) -> bool) -> u64 {
+    let mut fitting = 0;
+    while too_large - fitting > 1 {
+        let middle = fitting.midpoint(too_large);
+        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
+    }
+    fitting
+}

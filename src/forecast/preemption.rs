@@ -1,0 +1,72 @@
+//! Where a pod that fits nowhere could go by evicting pods of lower priority.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::cause::Cause;
+use super::check::Check;
+use super::scene::Scene;
+use crate::placement::index::NodeId;
+use crate::placement::model::Pod;
+
+/// Two are enough to know that the scheduler has a choice.
+const ENOUGH: usize = 2;
+const MOST_TRIED: usize = 200;
+
+pub struct Preemption {
+    pub node: NodeId,
+    pub victims: Vec<Pod>,
+}
+
+pub(super) fn may_preempt(scene: &Scene, pod: &Pod) -> bool {
+    pod.may_preempt && pod.node.is_none() && pod.priority > scene.lowest_priority
+}
+
+/// The first few nodes on which it could. As the scheduler does, it spares the most important pods that it can.
+pub fn preemptions(scene: &mut Scene, pod: &Pod) -> Vec<Preemption> {
+    if !may_preempt(scene, pod) {
+        return Vec::new();
+    }
+    let check = Check::new(scene, pod);
+    let is_a_pods_doing = |cause: &Cause<'_>| {
+        matches!(
+            cause,
+            Cause::Resource(_)
+                | Cause::Port(_)
+                | Cause::RoomHeld
+                | Cause::AntiAffinity(_)
+                | Cause::Spread(_)
+                | Cause::InUse(_)
+                | Cause::Space(_)
+        )
+    };
+    let lower = |node| {
+        let (lower, staying): (Vec<_>, Vec<_>) =
+            scene.running_on(node).partition(|other| other.priority < pod.priority);
+        let allocatable = &scene.index().nodes().get(node)?.node.allocatable;
+        let is_hopeful =
+            !lower.is_empty() && pod.requests.fit_beside(&staying.iter().map(|it| &*it.requests).sum(), allocatable);
+        is_hopeful.then(|| {
+            (node, lower.into_iter().sorted_by_key(|it| (Reverse(it.priority), &it.key)).cloned().collect_vec())
+        })
+    };
+    let resolvable = check.candidates().filter(|node| check.seat_waiving(*node, is_a_pods_doing).is_some());
+    let candidates = resolvable.filter_map(lower).take(MOST_TRIED).collect_vec();
+    drop(check);
+    let attempt = |(node, mut victims): (NodeId, Vec<Pod>)| {
+        let mut suffices = |victims: &[Pod]| {
+            scene.trying(|scene| {
+                victims.iter().for_each(|victim| scene.remove(&victim.key));
+                Check::new(scene, pod).seat(node).is_some()
+            })
+        };
+        suffices(&victims).then_some(())?;
+        for spared in victims.clone() {
+            let fewer = victims.iter().filter(|victim| victim.key != spared.key).cloned().collect_vec();
+            victims = if suffices(&fewer) { fewer } else { victims };
+        }
+        Some(Preemption { node, victims })
+    };
+    candidates.into_iter().filter_map(attempt).take(ENOUGH).collect()
+}

@@ -1,0 +1,290 @@
+//! A copy of the state, and what is supposed of it. Every change can be undone in time proportional to its size.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use itertools::Itertools;
+
+use super::check::{Booking, Supply};
+use super::company::{Company, Member, selectors_of};
+use super::wants::{Place, Supposed};
+use crate::placement::State;
+use crate::placement::capacity::{Figures, Payer, PoolChange};
+use crate::placement::index::{Index, NodeEntry, NodeId, PoolId, Reach, VolumeId};
+use crate::placement::judge::Facts;
+use crate::placement::model::{
+    ClaimSpec, Controller, Key, Map, Name, Pod, Ratio, Requests, Rules, Set, Shared, Site, Time,
+};
+use crate::placement::reservations::{Phase, Reservation};
+use crate::placement::store::Column;
+use crate::survey::all_holds;
+
+/// A pod on its node. One that only a claim stands in for has that claim's reservation, and takes no room.
+pub type Neighbour = Member<Option<Box<Reservation>>>;
+
+/// The Available volumes of one class, by their only node if they have one.
+pub type Spares = Map<Option<NodeId>, Vec<VolumeId>>;
+
+/// How many nodes each domain of a spread constraint has.
+pub(super) type DomainSizes = Rc<Map<Name, usize>>;
+
+/// Either way, the node's pods and volumes count as gone.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outage {
+    /// It is still a node of its domains.
+    Drained,
+    Lost,
+}
+
+pub(super) enum Undo {
+    Outage(NodeId, Option<Outage>),
+    Neighbour(Key, Option<Neighbour>),
+    Holder(Key),
+    Claim(Key, Option<Supposed>),
+    Taken(VolumeId),
+    Pool(Box<Figures>),
+    Copy(NodeId, Vec<Name>),
+}
+
+pub struct Scene {
+    pub(super) state: State,
+    pub(super) now: Time,
+    /// By name, with those that are out.
+    pub(super) nodes: Vec<NodeId>,
+    pub(super) outages: Map<NodeId, Outage>,
+    /// Terminating pods are left out, here and in the loads: they are about to go.
+    pub(super) neighbours: Company<Option<Box<Reservation>>>,
+    loads: Column<NodeEntry, Requests>,
+    /// The pods whose room is still held, and the nodes that had any.
+    pub(super) holders: Set<Key>,
+    pub(super) held_nodes: Set<NodeId>,
+    pub(super) claims: Map<Key, Supposed>,
+    pub(super) spares: Map<Name, Spares>,
+    pub(super) taken: Set<VolumeId>,
+    /// Those that several nodes draw on.
+    pub(super) shared_pools: Set<PoolId>,
+    pub(super) changed_pools: Set<PoolId>,
+    /// Of every local volume, also of one that is yet to be made.
+    pub(super) growth: Ratio,
+    /// The label keys by which any rule tells pods apart.
+    pub(super) telling_keys: Set<Name>,
+    pub(super) lowest_priority: i32,
+    /// By a topology key, and the rules that decide which nodes count.
+    pub(super) domains: RefCell<Map<(Name, Rules), DomainSizes>>,
+    pub(super) journal: Vec<Undo>,
+}
+
+impl Scene {
+    pub fn new(state: State, now: Time) -> Self {
+        let facts @ Facts { index, reservations, .. } = state.facts(now);
+        let mut neighbours = Company::default();
+        for stand_in in reservations.stand_ins().filter(|it| stands_in_for_good(index, it)) {
+            let pod = Pod::remembered(&stand_in.pod, &stand_in.claim.namespace);
+            neighbours.replace(
+                &stand_in.pod_key(),
+                Some(Member::new(pod, stand_in.node(), Some(Box::new(stand_in.clone())))),
+            );
+        }
+        for pod in index.pods().all().filter(Pod::is_active) {
+            if let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().id(name)) {
+                neighbours.replace(&pod.key.clone(), Some(Member::new(pod, Some(node), None)));
+            }
+        }
+        let mut nodes = Vec::from_iter(index.nodes().iter());
+        nodes.sort_by_key(|(_, entry)| &entry.node.name);
+        let (held_nodes, holders) = all_holds(facts).map(|(node, hold)| (node, hold.pod.key.clone())).unzip();
+        let mut scene = Self {
+            now,
+            nodes: nodes.into_iter().map(|(id, _)| id).collect(),
+            outages: Map::default(),
+            loads: Column::default(),
+            holders,
+            held_nodes,
+            claims: Map::default(),
+            spares: Map::default(),
+            taken: Set::default(),
+            shared_pools: index.nodes().values().flat_map(|entry| &entry.pools).duplicates().copied().collect(),
+            changed_pools: Set::default(),
+            growth: Ratio::ONE,
+            telling_keys: neighbours.all().flat_map(|it| keys_of(&it.pod)).collect(),
+            lowest_priority: neighbours.all().map(|it| it.pod.priority).min().unwrap_or(i32::MAX),
+            domains: RefCell::default(),
+            journal: Vec::new(),
+            neighbours,
+            state,
+        };
+        scene.nodes.clone().into_iter().for_each(|node| scene.add_up_load(node));
+        Vec::from_iter(scene.index().volumes().iter().map(|(id, _)| id))
+            .into_iter()
+            .for_each(|id| scene.note_spare(id));
+        scene
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        self.state.facts(self.now)
+    }
+
+    pub fn index(&self) -> &Index {
+        self.state.index()
+    }
+
+    /// In order of name, without those that are lost.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeEntry)> + Clone {
+        let present = self.nodes.iter().filter(|id| self.outages.get(id) != Some(&Outage::Lost));
+        present.filter_map(|id| Some((*id, self.index().nodes().get(*id)?)))
+    }
+
+    pub fn name_of(&self, node: NodeId) -> Name {
+        self.index().nodes().get(node).map(|entry| entry.node.name.clone()).unwrap_or_default()
+    }
+
+    pub fn is_out(&self, node: NodeId) -> bool {
+        self.outages.contains_key(&node)
+    }
+
+    pub fn load(&self, node: NodeId) -> Option<&Requests> {
+        self.loads.get(node)
+    }
+
+    pub(super) fn spec_of(&self, claim: &Key) -> Option<&Shared<ClaimSpec>> {
+        self.claims.get(claim).map(Supposed::spec).or_else(|| Some(&self.index().claims().find(claim)?.claim.spec))
+    }
+
+    pub fn running_on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
+        self.neighbours.on(node).filter(|it| it.role.is_none()).map(|it| &it.pod)
+    }
+
+    /// Whatever the action changes is undone afterwards.
+    pub fn trying<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
+        let mark = self.journal.len();
+        let result = action(self);
+        while let Some(undo) = (self.journal.len() > mark).then(|| self.journal.pop()).flatten() {
+            match undo {
+                Undo::Outage(node, Some(outage)) => _ = self.outages.insert(node, outage),
+                Undo::Outage(node, None) => _ = self.outages.remove(&node),
+                Undo::Neighbour(key, former) => _ = self.swap_neighbour(&key, former),
+                Undo::Holder(key) => _ = self.holders.insert(key),
+                Undo::Claim(key, Some(former)) => _ = self.claims.insert(key, former),
+                Undo::Claim(key, None) => _ = self.claims.remove(&key),
+                Undo::Taken(volume) => _ = self.taken.remove(&volume),
+                Undo::Pool(figures) => self.state.restore(*figures),
+                Undo::Copy(node, volumes) => self.remove_copy(node, &volumes),
+            }
+        }
+        result
+    }
+
+    /// Must be called before a pod that is not yet in the scene is judged.
+    pub fn expect(&mut self, pod: &Pod) {
+        self.neighbours.prepare_for(pod);
+        self.telling_keys.extend(keys_of(pod));
+    }
+
+    /// Returns the pods that would be made again elsewhere.
+    pub fn lose(&mut self, node: NodeId) -> Vec<Pod> {
+        let displaced = self.running_on(node).filter(|pod| pod.controller != Controller::Node && !self.is_out(node));
+        let displaced = displaced.map(Pod::successor).collect();
+        self.journal.push(Undo::Outage(node, self.outages.insert(node, Outage::Lost)));
+        displaced
+    }
+
+    pub fn drain(&mut self, node: NodeId) {
+        self.journal.push(Undo::Outage(node, self.outages.insert(node, Outage::Drained)));
+    }
+
+    pub fn book(&mut self, pod: &Pod, Booking { node, volumes }: Booking) {
+        for (claim, spec, supply) in volumes {
+            let place = match supply {
+                Supply::Spare(volume) => {
+                    self.taken.insert(volume);
+                    self.journal.push(Undo::Taken(volume));
+                    self.index().volumes().get(volume).and_then(Place::of_volume)
+                }
+                Supply::Pooled(pool, bytes) => {
+                    self.change_pool(pool, PoolChange { taken: bytes.into(), volumes: 1, added: 0 });
+                    Some(Place::Node(node))
+                }
+                Supply::Local => Some(Place::Node(node)),
+                Supply::Remote => None,
+            };
+            self.suppose_claim(claim, Supposed::Made(spec, place));
+        }
+        self.set_neighbour(&pod.key, Some(Member::new(pod.clone(), Some(node), None)));
+    }
+
+    /// Takes a pod away, or a claim's stand-in for it, with its hold and the volumes that go with it.
+    pub fn remove(&mut self, key: &Key) {
+        let Facts { index, capacity, .. } = self.facts();
+        let claims = self.neighbours.find(key).filter(|it| it.role.is_none()).into_iter();
+        let owned = claims.flat_map(|it| index.claims_of(&it.pod).filter(|entry| entry.claim.is_owned_by(it.pod.uid)));
+        let volumes =
+            owned.filter_map(|entry| index.volumes().of_claim(&entry.claim)).filter(|(_, it)| !it.volume.retained);
+        let freed = Vec::from_iter(volumes.flat_map(|(id, _)| capacity.shares_of(Payer::Volume(id))));
+        for (pool, bytes) in freed {
+            self.change_pool(pool, PoolChange { taken: -bytes, volumes: -1, added: 0 });
+        }
+        self.set_neighbour(key, None);
+    }
+
+    pub(super) fn set_neighbour(&mut self, key: &Key, neighbour: Option<Neighbour>) {
+        self.release_room(key);
+        let former = self.swap_neighbour(key, neighbour);
+        self.journal.push(Undo::Neighbour(key.clone(), former));
+    }
+
+    pub(super) fn release_room(&mut self, pod: &Key) {
+        self.journal.extend(self.holders.take(pod).map(Undo::Holder));
+    }
+
+    pub(super) fn suppose_claim(&mut self, key: Key, claim: Supposed) {
+        self.journal.push(Undo::Claim(key.clone(), self.claims.insert(key, claim)));
+    }
+
+    pub(super) fn change_pool(&mut self, pool: PoolId, change: PoolChange) {
+        self.changed_pools.insert(pool);
+        self.journal.push(Undo::Pool(Box::new(self.state.suppose(pool, change))));
+    }
+
+    pub(super) fn note_spare(&mut self, id: VolumeId) {
+        let index = self.state.index();
+        let Some(entry) = index.volumes().get(id).filter(|it| it.volume.is_available()) else { return };
+        let node = match entry.reach {
+            _ if index.claims().naming(&entry.volume.name).is_some() => return,
+            Reach::Nowhere if entry.volume.site.as_ref().is_some_and(Site::is_narrow) => return,
+            Reach::One(node) if entry.is_tied() => Some(node),
+            _ => None,
+        };
+        self.spares
+            .entry(entry.volume.class.clone().unwrap_or_default())
+            .or_default()
+            .entry(node)
+            .or_default()
+            .push(id);
+    }
+
+    pub(super) fn add_up_load(&mut self, node: NodeId) {
+        self.loads.insert(node, self.running_on(node).map(|pod| &*pod.requests).sum());
+    }
+
+    fn swap_neighbour(&mut self, key: &Key, neighbour: Option<Neighbour>) -> Option<Neighbour> {
+        if let Some(Member { pod, node: Some(node), role: None, .. }) = &neighbour {
+            self.loads.get_mut(*node).into_iter().for_each(|load| load.add(&pod.requests));
+        }
+        let former = self.neighbours.replace(key, neighbour);
+        if let Some(Member { node: Some(node), role: None, .. }) = &former {
+            self.add_up_load(*node);
+        }
+        former
+    }
+}
+
+fn keys_of(pod: &Pod) -> impl Iterator<Item = Name> {
+    selectors_of(pod).flat_map(|selector| selector.requirements()).map(|it| it.key.clone())
+}
+
+/// A bound pod speaks for itself, and one whose volume goes with it has no place to come back to.
+fn stands_in_for_good(index: &Index, stand_in: &Reservation) -> bool {
+    let goes_with_pod = |claim| index.pods().owner_is_terminating(claim) == Some(true);
+    !matches!(stand_in.phase, Phase::Bound(_))
+        && !index.claims().find(&stand_in.claim).is_some_and(|it| goes_with_pod(&it.claim))
+}

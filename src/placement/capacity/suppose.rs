@@ -1,0 +1,64 @@
+//! Changes to a copy's pools that no object stands behind, and their undoing.
+
+use smallvec::SmallVec;
+
+use super::allocation::Totals;
+use super::balance::{Balance, Pool};
+use super::ledgers::Capacity;
+use crate::placement::index::PoolId;
+use crate::placement::model::{Bytes, Figure};
+
+#[derive(Clone, Copy, Default)]
+pub struct PoolChange {
+    /// By volumes that are made or grow. It is negative for those that are erased.
+    pub taken: Bytes,
+    pub volumes: i32,
+    /// By a new disk.
+    pub added: Bytes,
+}
+
+/// What a pool and its twins showed before a change.
+pub struct Figures(SmallVec<[(PoolId, Balance, Totals, Option<Figure>); 2]>);
+
+impl Capacity {
+    /// As if the driver had done it and had reported so.
+    pub fn suppose(&mut self, id: PoolId, change: PoolChange) -> Figures {
+        let shown = |(id, pool): (_, &Pool)| (id, pool.balance, pool.totals, pool.figure.clone());
+        let before = Figures(self.with_twins(id).map(shown).collect());
+        for (id, ..) in &before.0 {
+            if let Some(pool) = self.pools.get_mut(*id) {
+                pool.apply(change);
+                self.summarise(*id);
+            }
+        }
+        before
+    }
+
+    pub fn restore(&mut self, Figures(before): Figures) {
+        for (id, balance, totals, figure) in before {
+            if let Some(pool) = self.pools.get_mut(id) {
+                (pool.balance, pool.ledger.totals, pool.ledger.figure) = (balance, totals, figure);
+                self.summarise(id);
+            }
+        }
+    }
+}
+
+impl Pool {
+    fn apply(&mut self, PoolChange { taken, volumes, added }: PoolChange) {
+        let (Some(figure), balance) = (&mut self.ledger.figure, &mut self.balance) else { return };
+        self.ledger.totals.volumes += taken;
+        balance.size += added;
+        // A thin pool's figure is unwritten space, which a new volume does not move.
+        let free = Bytes::from(figure.free) + added - if figure.is_thin() { 0 } else { taken };
+        let spare = match figure.is_thin() {
+            true => free.min(balance.size - self.ledger.totals.committed()),
+            false => balance.spare + added - taken,
+        };
+        (balance.expected, balance.spare) = (balance.expected + spare - balance.spare, spare);
+        figure.free = free.clamp(0, u64::MAX.into()) as u64;
+        for slots in [&mut figure.slots, &mut balance.slots].into_iter().flatten() {
+            *slots = slots.saturating_sub_signed(volumes);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What controllers make pods from.
+
+use std::ops::Range;
+
+use super::labels::Selector;
+use super::names::{Key, Name, Shared, Uid};
+use super::pod::{ClaimUse, Controller, Pod};
+use super::storage::ClaimSpec;
+
+/// The labels by which a StatefulSet tells its pods apart.
+const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
+
+/// A pod that has its controller's name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template(pub Pod);
+
+impl Template {
+    pub fn pod(&self, name: &str) -> Pod {
+        let (key, own) = (self.0.key.sibling(&name.into()), &*self.0.key.name);
+        let renamed = |claim: &ClaimUse| match claim.name.strip_prefix(own).filter(|_| claim.template.is_some()) {
+            Some(volume) => ClaimUse { name: format!("{name}{volume}").as_str().into(), ..claim.clone() },
+            None => claim.clone(),
+        };
+        let uid = Uid::from(format!("planned {key}").as_str());
+        Pod { key, uid, claims: self.0.claims.iter().map(renamed).collect(), ..self.0.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatefulSet {
+    /// Those that it has pods for.
+    pub ordinals: Range<u64>,
+    pub template: Template,
+    /// Its volumeClaimTemplates, by name.
+    pub claims: Box<[(Name, Shared<ClaimSpec>)]>,
+}
+
+impl StatefulSet {
+    pub fn key(&self) -> &Key {
+        &self.template.0.key
+    }
+
+    pub fn key_of(&self, ordinal: u64) -> Key {
+        self.key().sibling(&format!("{}-{ordinal}", self.key().name).as_str().into())
+    }
+
+    pub fn claims_of(&self, ordinal: u64) -> impl Iterator<Item = (Key, &Shared<ClaimSpec>)> {
+        let pod = self.key_of(ordinal);
+        self.claims.iter().map(move |(name, spec)| (pod.sibling(&format!("{name}-{}", pod.name).as_str().into()), spec))
+    }
+
+    pub fn replica(&self, ordinal: u64) -> Pod {
+        let pod = self.template.pod(&self.key_of(ordinal).name);
+        let own = [(POD_NAME.into(), pod.key.name.clone()), (POD_INDEX.into(), ordinal.to_string().as_str().into())];
+        let claims = self.claims_of(ordinal).map(|(claim, _)| ClaimUse { name: claim.name, template: None });
+        Pod {
+            labels: pod.labels.with(own),
+            claims: claims.chain(pod.claims.iter().cloned()).collect(),
+            controller: Controller::StatefulSet,
+            ..pod
+        }
+    }
+}
+
+/// A controller or a pod in a manifest.
+#[derive(Clone, Debug)]
+pub enum Workload {
+    /// `keeps_count` says that the manifest leaves the number of replicas as it is.
+    Set {
+        set: StatefulSet,
+        keeps_count: bool,
+    },
+    /// A Deployment, a ReplicaSet or a Job. Its pods have its name as a prefix.
+    Herd {
+        template: Template,
+        selector: Selector,
+        count: Option<u32>,
+        rollout: Rollout,
+    },
+    Pod(Pod),
+}
+
+/// How many old pods may go before a new one has started.
+#[derive(Clone, Copy, Debug)]
+pub enum Rollout {
+    Pods(u32),
+    Percent(u32),
+}
+
+impl Rollout {
+    pub fn needs_surge(self, count: u32) -> bool {
+        match self {
+            Self::Pods(pods) => pods == 0,
+            Self::Percent(percent) => u64::from(percent) * u64::from(count) < 100,
+        }
+    }
+}

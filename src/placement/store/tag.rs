@@ -1,0 +1,64 @@
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+
+use crate::placement::model::{Labels, Name, Requirement, Site};
+
+const SHARDS: usize = 32;
+
+/// The hash of something that a value is found by. A collision only adds a candidate, so every look-up tests its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag(u32);
+
+impl Tag {
+    pub fn of(value: impl Hash) -> Self {
+        Self(FixedState::default().hash_one(value) as u32)
+    }
+
+    /// A label in a namespace or in any; or without a label, that scope itself.
+    pub fn of_label(namespace: Option<&Name>, label: Option<(&Name, &Name)>) -> Self {
+        Self::of((namespace, label))
+    }
+
+    pub fn of_labels<'a>(namespace: Option<&'a Name>, labels: &'a Labels) -> impl Iterator<Item = Self> {
+        labels.iter().map(Some).chain([None]).map(move |label| Self::of_label(namespace, label))
+    }
+
+    /// Whatever meets an `In` requirement has one of these.
+    pub(super) fn of_values(namespace: Option<&Name>, requirement: &Requirement) -> Vec<Self> {
+        requirement.values.iter().map(|value| Self::of_label(namespace, Some((&requirement.key, value)))).collect()
+    }
+
+    /// Every node in the site has one of these.
+    pub fn of_site(site: &Site) -> impl Iterator<Item = Self> {
+        site.terms().iter().flat_map(|term| {
+            let narrowest = term.lists().min_by_key(|it| it.is_regional());
+            narrowest.map_or_else(|| vec![Self::of_label(None, None)], |it| Self::of_values(None, it))
+        })
+    }
+}
+
+/// The slots that have each tag. A clone shares each shard until one side changes it.
+#[derive(Clone, Default)]
+pub(super) struct TagIndex([Arc<BTreeSet<(Tag, u32)>>; SHARDS]);
+
+impl TagIndex {
+    pub fn slots(&self, tag: Tag) -> impl Iterator<Item = usize> {
+        let shard = self.0.get(tag.0 as usize % SHARDS).into_iter();
+        shard.flat_map(move |shard| shard.range((tag, 0)..=(tag, u32::MAX))).map(|(_, slot)| *slot as usize)
+    }
+
+    pub fn insert(&mut self, tags: impl IntoIterator<Item = Tag>, slot: usize) {
+        tags.into_iter().for_each(|tag| _ = self.shard(tag).map(|shard| shard.insert((tag, slot as u32))));
+    }
+
+    pub fn remove(&mut self, tags: impl IntoIterator<Item = Tag>, slot: usize) {
+        tags.into_iter().for_each(|tag| _ = self.shard(tag).map(|shard| shard.remove(&(tag, slot as u32))));
+    }
+
+    fn shard(&mut self, tag: Tag) -> Option<&mut BTreeSet<(Tag, u32)>> {
+        self.0.get_mut(tag.0 as usize % SHARDS).map(Arc::make_mut)
+    }
+}

@@ -1,0 +1,81 @@
+//! Answers about whole pods, asked as the commands ask them.
+
+mod causes;
+mod claims;
+mod orders;
+mod plans;
+
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
+
+use super::*;
+use crate::answers::Question;
+use crate::answers::doctor::Doctor;
+use crate::answers::explain::Explain;
+use crate::answers::plan::Plan;
+
+/// Nodes `a`, `b` and so on, each with 8 CPUs and a zone of its own unless it is given.
+fn cluster(free: &[u64]) -> Cluster {
+    let mut cluster = Cluster::topolvm(free);
+    for name in &NODE_NAMES[..free.len()] {
+        cluster.edit(NODES, name, |node| node.with_cpus(8).label(ZONE, &format!("zone-{name}")));
+    }
+    cluster.edit(CLASSES, "fast", |class| class.with(json!({"allowVolumeExpansion": true})));
+    cluster
+}
+
+impl Cluster {
+    fn answer(&self, question: &impl Question) -> Value {
+        let answer = question.answer(&crate::cluster::Cluster::of(self.state.copy(), self.now));
+        answer.map_or_else(|error| json!({"error": error.to_string()}), |answer| json!(answer))
+    }
+
+    fn explain(&self, pod: &str) -> Value {
+        self.answer(&Explain { namespace: "default".into(), pod: pod.into() })
+    }
+
+    /// The verdict on a new pod, and the code of each of its obstacles.
+    fn judge(&mut self, pod: Json) -> String {
+        let name = pod.0["metadata"]["name"].as_str().unwrap().to_owned();
+        self.put(pod);
+        let answer = self.explain(&name);
+        self.delete(PODS, &name);
+        let codes = column(&answer["obstacles"], "code").into_iter().sorted();
+        [answer["verdict"].as_str().unwrap().to_owned()].into_iter().chain(codes).join(" ")
+    }
+
+    fn findings(&self) -> Vec<String> {
+        column(&self.answer(&from::<Doctor>(json!({"scheduler": "default-scheduler"})))["findings"], "id")
+    }
+
+    fn plan(&self, manifests: &[Json], options: Value) -> Value {
+        let mut plan: Plan = from(options);
+        plan.manifests = manifests.iter().map(|json| ("file".into(), json.0.to_string())).collect();
+        self.answer(&plan)
+    }
+
+    fn outlook(&self, manifests: &[Json], options: Value) -> String {
+        let answer = self.plan(manifests, options);
+        answer["verdict"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
+    }
+
+    /// A pod without claims that takes some of a node's CPU.
+    fn occupy(&mut self, name: &str, cpus: u32, node: &str) {
+        self.put(bare_pod(name).needing_cpus(cpus).bound_to(node));
+    }
+
+    /// Runs a pod with a volume that the driver has reported.
+    fn settle(&mut self, pod: Json, gib: u64, node: &str) {
+        let free = self.room("fast", node);
+        self.run(pod.phase("Running"), "fast", gib, node);
+        self.report(node, free - gib);
+    }
+}
+
+fn from<T: DeserializeOwned>(json: Value) -> T {
+    serde_json::from_value(json).unwrap()
+}
+
+fn column(rows: &Value, field: &str) -> Vec<String> {
+    rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().to_owned()).collect()
+}

@@ -1,0 +1,291 @@
+//! Manifests, losses, additions and growth.
+
+use super::*;
+
+fn db(replicas: u32, cpus: u32, gib: u64) -> Json {
+    stateful_set("db", replicas, bare_pod("db").needing_cpus(cpus), &[("fast", gib)])
+}
+
+/// Runs what a set like [`db`] would, with a replica on each of the nodes.
+fn running_db(cluster: &mut Cluster, set: Json, gib: u64, nodes: &[&str]) {
+    for (ordinal, node) in nodes.iter().enumerate() {
+        let (name, free) = (format!("db-{ordinal}"), cluster.room("fast", node));
+        let claim_name = format!("data-{name}");
+        cluster.put(claim(&claim_name, "fast", gib).pinned_to(node));
+        cluster.provision(&claim_name);
+        cluster.report(node, free - gib);
+        let pod = bare_pod(&name).with(set.0["spec"]["template"].clone()).using(&[&claim_name]);
+        cluster.put(pod.owned_by("StatefulSet").bound_to(node).phase("Running"));
+    }
+    cluster.put(set);
+}
+
+fn stuck(answer: &Value) -> String {
+    answer["stuck"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["pods"].as_array().unwrap())
+        .map(|it| it.as_str().unwrap())
+        .join(" ")
+}
+
+#[test]
+fn a_plan_shows_where_pods_go_and_what_is_left_and_changes_nothing() {
+    let cluster = cluster(&[100, 70]);
+    let answer = cluster.plan(&[db(2, 3, 60)], json!({}));
+    assert_eq!(column(&answer["placements"], "node"), ["a", "b"]);
+    let left = json!({"node": "b", "cpuMillis": 5000, "memoryBytes": 256 * GI, "pools": [{"pool": "ssd", "availableBytes": 10 * GI}]});
+    assert_eq!((&answer["fits"], &answer["left"][1]), (&json!(true), &left));
+    assert_eq!(cluster.plan(&[], json!({}))["left"][1]["cpuMillis"], 8000);
+}
+
+#[test]
+fn a_no_comes_with_the_fewest_nodes_that_would_do() {
+    let mut cluster = cluster(&[100, 300]);
+    cluster.settle(pod("old"), 250, "b");
+    let answer = cluster.plan(&[db(6, 1, 100)], json!({}));
+    assert_eq!(answer["addition"], json!({"add": ["2:b"], "verdict": "yes"}));
+    assert_eq!(["1:b", "2:b"].map(|add| cluster.outlook(&[db(6, 1, 100)], json!({"add": [add]}))), ["no", "yes"]);
+    assert_eq!(cluster.plan(&[db(1, 1, 301)], json!({}))["addition"], Value::Null);
+}
+
+#[test]
+fn a_copy_has_its_models_daemons_taints_and_static_disks() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(bare_pod("agent").needing_cpus(2).owned_by("DaemonSet").bound_to("a"));
+    cluster.occupy("busy", 6, "a");
+    let add = || json!({"add": ["1:a"]});
+    assert_eq!([6, 7].map(|cpus| cluster.outlook(&[db(1, cpus, 10)], add())), ["yes", "no"]);
+
+    cluster.put(class("disks", "kubernetes.io/no-provisioner", json!({})));
+    cluster.put(volume("disk", "disks", 50, "a").spec(json!({"local": {}, "claimRef": {"name": "taken"}})));
+    let on_disks = |replicas| stateful_set("db", replicas, bare_pod("db"), &[("disks", 50)]);
+    assert_eq!([1, 2].map(|replicas| cluster.outlook(&[on_disks(replicas)], add())), ["yes", "no"]);
+
+    cluster.edit(NODES, "a", |node| node.tainted("dedicated", "NoSchedule"));
+    assert_eq!(cluster.outlook(&[db(1, 1, 10)], add()), "no");
+}
+
+#[test]
+fn a_set_of_the_same_name_replaces_the_one_that_runs() {
+    let mut cluster = cluster(&[100, 100]);
+    running_db(&mut cluster, db(2, 5, 80), 80, &["a", "b"]);
+    cluster.occupy("busy", 2, "b");
+    assert_eq!(cluster.plan(&[db(2, 5, 80)], json!({}))["placements"], json!([]));
+    assert_eq!(cluster.outlook(&[db(2, 6, 80)], json!({})), "yes");
+    assert_eq!(stuck(&cluster.plan(&[db(2, 7, 80)], json!({}))), "default/db-1");
+    assert_eq!(cluster.outlook(&[db(1, 7, 80)], json!({})), "yes");
+    assert_eq!(stuck(&cluster.plan(&[db(2, 7, 80).spec(json!({"replicas": null}))], json!({}))), "default/db-1");
+
+    let larger = cluster.plan(&[db(2, 5, 200)], json!({}));
+    assert!(larger["fits"] == true && larger["unchecked"].to_string().contains("resizes no claim"), "{larger}");
+}
+
+#[test]
+fn a_scale_up_goes_back_to_the_claims_that_were_kept() {
+    let mut cluster = cluster(&[100, 100, 50]);
+    running_db(&mut cluster, db(2, 5, 80), 80, &["a", "b"]);
+    cluster.put(db(1, 5, 80));
+    cluster.delete(PODS, "db-1");
+    assert_eq!(
+        cluster.plan(&[db(2, 5, 80)], json!({}))["placements"],
+        json!([{"pod": "default/db-1", "node": "b", "evicts": []}])
+    );
+    cluster.occupy("busy", 4, "b");
+    assert_eq!(cluster.outlook(&[db(2, 5, 80)], json!({"add": ["1:b"]})), "no");
+}
+
+#[test]
+fn a_job_has_as_many_pods_as_run_at_once() {
+    let cluster = cluster(&[100, 100]);
+    let job = |spec| controller("Job", "load", 3, asking(&[("fast", 60)]).running_once()).spec(spec);
+    for (spec, expected) in [(json!({}), "no"), (json!({"completions": 2}), "yes"), (json!({"suspend": true}), "yes")] {
+        assert_eq!(cluster.outlook(&[job(spec.clone())], json!({})), expected, "{spec}");
+    }
+}
+
+#[test]
+fn a_rollout_that_takes_no_pod_down_first_needs_room_for_one_more() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(bare_pod("web-5d9-x").label("app", "web").needing_cpus(5).bound_to("a"));
+    let web = |cpus| controller("Deployment", "web", 1, bare_pod("web").needing_cpus(cpus));
+    assert_eq!([5, 3, 4].map(|cpus| cluster.outlook(&[web(cpus)], json!({}))), ["yes", "yes", "no"]);
+    for strategy in [
+        json!({"type": "Recreate"}),
+        json!({"rollingUpdate": {"maxUnavailable": 1}}),
+        json!({"rollingUpdate": {"maxSurge": "0%"}}),
+    ] {
+        assert_eq!(cluster.outlook(&[web(8).spec(json!({"strategy": strategy}))], json!({})), "yes");
+    }
+}
+
+#[test]
+fn pods_that_share_a_new_claim_share_its_node_and_its_bytes() {
+    let cluster = cluster(&[100, 100]);
+    let readers =
+        |cpus| [controller("Deployment", "web", 2, pod("web").needing_cpus(cpus)), claim("web-data", "fast", 90)];
+    assert_eq!([4, 5].map(|cpus| cluster.outlook(&readers(cpus), json!({}))), ["yes", "no"]);
+}
+
+#[test]
+fn a_claim_without_a_pod_must_fit_too() {
+    let cluster = cluster(&[100]);
+    assert_eq!([100, 101].map(|gib| cluster.outlook(&[claim("data", "fast", gib)], json!({}))), ["yes", "no"]);
+}
+
+#[test]
+fn a_manifest_may_bring_its_own_class_volume_and_priority() {
+    let mut cluster = cluster(&[100]);
+    let own = [
+        class("disks", "kubernetes.io/no-provisioner", json!({})),
+        volume("disk", "disks", 50, "a"),
+        stateful_set("db", 1, bare_pod("db"), &[("disks", 50)]),
+    ];
+    assert_eq!(cluster.outlook(&own, json!({})), "yes");
+    let bound = [volume("disk", "", 50, "a"), claim("db-data", "", 50).spec(json!({"volumeName": "disk"})), pod("db")];
+    assert_eq!(cluster.outlook(&bound, json!({})), "yes");
+
+    cluster.put(bare_pod("cheap").needing_cpus(8).owned_by("DaemonSet").bound_to("a"));
+    let urgent = bare_pod("new").needing_cpus(1).spec(json!({"priorityClassName": "urgent"}));
+    let class = global("scheduling.k8s.io/v1", "PriorityClass", "urgent").with(json!({"value": 10}));
+    assert_eq!(cluster.plan(&[urgent.clone(), class], json!({}))["placements"][0]["evicts"], json!(["default/cheap"]));
+    assert!(cluster.plan(&[urgent], json!({}))["unchecked"].to_string().contains("PriorityClass urgent"));
+}
+
+#[test]
+fn a_victim_needs_a_node_too() {
+    let mut cluster = cluster(&[100, 0]);
+    cluster.occupy("cheap", 6, "a");
+    let urgent = [asking(&[("fast", 10)]).needing_cpus(6).priority(10)];
+    assert_eq!(cluster.outlook(&urgent, json!({})), "yes");
+    cluster.occupy("other", 6, "b");
+    assert_eq!(stuck(&cluster.plan(&urgent, json!({}))), "default/cheap");
+}
+
+#[test]
+fn a_pod_that_names_its_node_meets_only_the_kubelets_checks() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.edit(NODES, "a", |node| node.tainted("dedicated", "NoSchedule").spec(json!({"unschedulable": true})));
+    cluster.edit(NODES, "b", |node| node.tainted("dedicated", "NoExecute"));
+    let outlook = |node, cpus| cluster.outlook(&[bare_pod("new").needing_cpus(cpus).bound_to(node)], json!({}));
+    assert_eq!([outlook("a", 8), outlook("a", 9), outlook("b", 1), outlook("z", 1)], ["yes", "no", "no", "no"]);
+}
+
+#[test]
+fn a_larger_claim_grows_where_it_is() {
+    let mut cluster = cluster(&[100, 1000]);
+    cluster.settle(pod("db"), 60, "a");
+    let resize =
+        |cluster: &Cluster, gib| cluster.plan(&[claim("db-data", "fast", gib)], json!({}))["shortages"].clone();
+    assert_eq!([60, 100].map(|gib| resize(&cluster, gib)), [json!([]), json!([])]);
+    let lacking = json!({"claims": ["default/db-data"], "reason": "pool ssd on a lacks 1Gi", "node": "a", "pool": "ssd", "missingBytes": GI});
+    assert_eq!(resize(&cluster, 101), json!([lacking]));
+    assert_eq!(resize(&cluster, 50)[0]["reason"], "a volume cannot shrink");
+    cluster.edit(CLASSES, "fast", |class| class.with(json!({"allowVolumeExpansion": false})));
+    assert_eq!(resize(&cluster, 70)[0]["reason"], "class fast does not allow volume expansion");
+}
+
+#[test]
+fn growth_applies_to_volumes_that_exist_that_are_rebuilt_and_that_are_new() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.settle(pod("one"), 40, "a");
+    cluster.settle(pod("two"), 40, "b");
+    assert_eq!(["150", "151%"].map(|grow| cluster.outlook(&[], json!({"grow": grow}))), ["yes", "no"]);
+    assert_eq!(["25", "26"].map(|grow| cluster.outlook(&[], json!({"grow": grow, "lose": ["a"]}))), ["yes", "no"]);
+    assert_eq!(["0", "1"].map(|grow| cluster.outlook(&[db(1, 1, 60)], json!({"grow": grow}))), ["yes", "no"]);
+    assert_eq!(cluster.outlook(&[], json!({"grow": "151", "add": ["1:a"]})), "no");
+}
+
+#[test]
+fn a_lost_nodes_pods_move_but_for_its_daemons_and_its_domain_goes_with_it() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.put(bare_pod("agent").needing_cpus(8).owned_by("DaemonSet").bound_to("a"));
+    for (name, node) in [("web-0", "a"), ("web-1", "b")] {
+        cluster.put(bare_pod(name).label("app", "web").spreading(term(ZONE, "web")).needing_cpus(4).bound_to(node));
+    }
+    assert_eq!(column(&cluster.plan(&[], json!({"lose": ["a"]}))["placements"], "pod"), ["default/web-0"]);
+    cluster.occupy("busy", 1, "b");
+    assert_eq!(stuck(&cluster.plan(&[], json!({"lose": [format!("{ZONE}=zone-a")]}))), "default/web-0");
+}
+
+#[test]
+fn a_network_volume_is_not_lost_with_a_node_and_keeps_its_pod_in_its_zone() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.put(class("cloud", "ebs.csi.aws.com", json!({})));
+    cluster.put(volume("disk", "cloud", 10, "a").reachable_from(ZONE, "zone-a"));
+    cluster.put(claim("db-data", "cloud", 10).spec(json!({"volumeName": "disk"})));
+    cluster.put(pod("db").bound_to("a"));
+    assert_eq!(cluster.outlook(&[], json!({"lose": ["a"]})), "no");
+    assert_eq!(cluster.outlook(&[], json!({"lose": ["a"], "add": ["1:a"]})), "yes");
+    assert_eq!(cluster.outlook(&[], json!({"lose": [format!("{ZONE}=zone-a")], "add": ["1:a"]})), "no");
+}
+
+#[test]
+fn each_loss_is_tried_alone_and_a_pod_that_is_stuck_anyway_is_named_once() {
+    let mut cluster = cluster(&[100, 200, 100]);
+    cluster.settle(pod("small"), 50, "a");
+    cluster.settle(pod("large"), 150, "b");
+    cluster.put(bare_pod("hungry").needing_cpus(9));
+    let answer = cluster.plan(&[], json!({"lose-any": HOSTNAME}));
+    assert_eq!((stuck(&answer), &answer["lossesTried"]), ("default/hungry".into(), &json!(3)));
+    assert_eq!(column(&answer["losses"], "value"), ["b"]);
+    assert_eq!(
+        (stuck(&answer["losses"][0]), &answer["losses"][0]["addition"]["add"]),
+        ("default/large".into(), &json!(["1:b"]))
+    );
+}
+
+#[test]
+fn an_outcome_that_depends_on_the_order_says_so() {
+    let cluster = cluster(&[100, 50]);
+    let sets = [db(1, 1, 100), stateful_set("cache", 1, bare_pod("cache"), &[("fast", 50)])];
+    let answer = cluster.plan(&sets, json!({}));
+    assert_eq!(
+        (&answer["verdict"], &answer["fits"], stuck(&answer)),
+        (&json!("depends"), &json!(false), "default/db-0".into())
+    );
+    assert_eq!(column(&answer["placements"], "node"), ["b", "a"]);
+}
+
+#[test]
+fn large_mixed_batches_are_settled_without_a_search() {
+    let nodes = (0..60)
+        .map(|at| node(&format!("n{at}")).with_cpus(16).label(ZONE, &format!("z{}", at % 3)).reporting("ssd", 1000));
+    let cluster =
+        Cluster::new("", nodes.chain([class("fast", "topolvm.io", json!({"topolvm.io/device-class": "ssd"}))]));
+    let apart = |app| bare_pod(app).needing_cpus(4).avoiding(term(HOSTNAME, app)).spreading(term(ZONE, app));
+    let sets = |brokers| {
+        [
+            stateful_set("kafka", brokers, apart("kafka"), &[("fast", 500)]),
+            stateful_set("zk", 30, apart("zk"), &[("fast", 20)]),
+            controller("Deployment", "web", 100, bare_pod("web").needing(json!({"cpu": "100m"}))),
+        ]
+    };
+    assert_eq!([30, 61].map(|brokers| cluster.outlook(&sets(brokers), json!({}))), ["yes", "no"]);
+}
+
+#[test]
+fn bad_input_is_named() {
+    let cluster = cluster(&[100]);
+    for (manifests, options, expected) in [
+        (vec![], json!({"lose": ["z"]}), r#"node "z" was not found"#),
+        (vec![], json!({"lose": [format!("{ZONE}=zone-z")]}), r#""zone-z" was not found; did you mean "zone-a"?"#),
+        (vec![], json!({"lose-any": "rack"}), r#"the node label "rack" was not found"#),
+        (vec![], json!({"add": ["a"]}), r#"add: "a" is not a count and a node"#),
+        (vec![], json!({"add": ["5001:a"]}), "at most 5000 nodes"),
+        (vec![], json!({"grow": "-5"}), r#"grow: "-5" is not a percentage"#),
+        (vec![], json!({"grow": "NaN"}), "is not a percentage"),
+        (vec![db(20_001, 1, 1)], json!({}), "the manifests have 20001 pods"),
+        (
+            vec![db(1, 1, 1).spec(json!({"replicas": "many"}))],
+            json!({}),
+            "file: line 1: in the StatefulSet that starts here, spec.replicas",
+        ),
+        (vec![Json(json!({"metadata": {"name": "db"}}))], json!({}), "kind is missing"),
+        (vec![Json(json!({}))], json!({}), "there is no object here"),
+    ] {
+        let error = cluster.plan(&manifests, options)["error"].to_string().replace('\\', "");
+        assert!(error.contains(expected), "{expected} is not in {error}");
+    }
+}

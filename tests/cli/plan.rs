@@ -1,0 +1,112 @@
+//! `berth plan` as people and pipelines run it.
+
+use insta::assert_snapshot;
+use serde_json::json;
+
+use crate::answers::transcript;
+use crate::run::{EXAMPLE, KAFKA, assert_has, berth, berth_with_input, from_dump, read};
+use crate::served::Served;
+
+const RELEASED_SNAPSHOT: &str = "tests/fixtures/0.1.0/snapshot.json";
+
+fn plan_of(manifests: impl AsRef<[u8]>, flags: &str) -> crate::run::Outcome {
+    berth_with_input(&format!("plan -f - --from {EXAMPLE} {flags}"), manifests)
+}
+
+#[test]
+fn plans_as_tables() {
+    let lines = [
+        "plan",
+        "plan -f examples/kafka.yaml --add 1:node-b",
+        "plan --grow 20",
+        "plan --lose node-a",
+        "plan --lose-any kubernetes.io/hostname",
+        "plan --lose-any kubernetes.io/hostname --add 1:node-b",
+    ];
+    assert_snapshot!(transcript(EXAMPLE, &lines));
+}
+
+#[test]
+fn a_dump_a_server_and_curl_agree_and_nothing_changes() {
+    let served = Served::start(EXAMPLE);
+    let before = served.get("/v1/pools?claims=true").body;
+    let line =
+        format!("plan -f {KAFKA} -n shop --add 1:node-a --add 1:node-b --lose kubernetes.io/hostname=node-c -o json");
+    let direct = berth(&format!("{line} --from {EXAMPLE}"));
+    assert_eq!(served.ask(&line), direct);
+    let query = "namespace=shop&add=1:node-a&add=1:node-b&lose=kubernetes.io/hostname=node-c";
+    assert_eq!(served.post(&format!("/v1/plan?{query}"), &read(KAFKA)).body, direct.stdout);
+    assert_has(&direct.exits(0), "shop/kafka-2");
+    assert_eq!(served.get("/v1/pools?claims=true").body, before);
+
+    for (route, body, status) in
+        [("?lose=nobody", "", 404), ("?loose=node-a", "", 400), ("", "kind: [", 400), ("", "\n", 400)]
+    {
+        assert_eq!(served.post(&format!("/v1/plan{route}"), body).status, status, "{route} {body}");
+    }
+}
+
+#[test]
+fn it_reads_what_helm_template_writes() {
+    let others = "\
+---
+# Source: kafka/templates/empty.yaml
+---
+apiVersion: v1
+kind: Service
+metadata: {name: kafka}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: backup}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: test, annotations: {helm.sh/hook: test}}
+spec: {nodeSelector: {no: such}}
+---
+";
+    let chart = format!("{others}{}", read(KAFKA));
+    let answer = plan_of(&chart, "--add 1:node-b -o json").json();
+    assert_eq!(
+        (&answer["fits"], &answer["unchecked"]),
+        (&json!(true), &json!(["The manifests' objects of these kinds: CronJob."]))
+    );
+
+    let from_powershell = ['\u{feff}'].into_iter().collect::<String>() + &chart.replace('\n', "\r\n");
+    let utf16 = Vec::from_iter(from_powershell.encode_utf16().flat_map(u16::to_le_bytes));
+    assert_eq!(plan_of(utf16, "--add 1:node-b -o json").json(), answer);
+}
+
+#[test]
+fn a_folder_is_read_whole_and_a_later_object_replaces_an_earlier_one() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.yaml"), read(KAFKA)).unwrap();
+    let line = format!("plan -f {} --from {EXAMPLE}", folder.path().display());
+    berth(&line).exits(1);
+    std::fs::write(folder.path().join("b.yaml"), read(KAFKA).replace("replicas: 3", "replicas: 2")).unwrap();
+    berth(&line).exits(0);
+}
+
+#[test]
+fn bad_input_is_an_error_and_never_a_yes() {
+    assert_has(&plan_of("", "").error(), "standard input: line 1: there is no object here");
+    assert_has(&plan_of(read(KAFKA).replace("200Gi", "200GB"), "").error(), r#""200GB" is not a size"#);
+    assert_has(&berth("plan -f absent.yaml").error(), "cannot read absent.yaml");
+    assert_has(&berth("plan --add node-a").error(), "such as 2:node-a");
+    assert_has(&berth("plan -f - --from -").error(), "only one of -f, --from and --config");
+    assert_has(&berth(&format!("plan --lose node-z --from {EXAMPLE}")).error(), r#"node "node-z" was not found"#);
+}
+
+#[test]
+fn a_snapshot_carries_what_a_plan_needs_and_an_older_one_says_what_it_lacks() {
+    let dump = read(EXAMPLE).replace("replicas: 2", "replicas: 3");
+    let (snapshot, line) = (from_dump("snapshot", &dump).exits(0), format!("plan -f {KAFKA} -o json"));
+    assert_has(&from_dump(&line, &snapshot).exits(1), "default/db-2");
+    assert_eq!(from_dump(&line, &snapshot), from_dump(&line, &dump));
+    assert_has(
+        &berth(&format!("plan --from {RELEASED_SNAPSHOT}")).exits(1),
+        "Not checked:\n  Replicas that a StatefulSet lacks",
+    );
+    assert_has(&berth(&format!("explain new --from {RELEASED_SNAPSHOT}")).exits(0), "without CPU, memory, host ports");
+}

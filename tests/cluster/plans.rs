@@ -1,0 +1,151 @@
+//! `plan` is asked about random workloads, which are then applied behind the real scheduler.
+//!
+//!     BERTH_WORKLOADS=200 cargo test --test cluster plans:: -- --nocapture
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::support::api::{PODS, name_of};
+use crate::support::driver::Source;
+use crate::support::kit::objects::{HOSTNAME, Json, ZONE, asking, bare_pod, controller, node, stateful_set, term};
+use crate::support::stage::{Setup, Stage};
+use crate::support::wait::{poll, wait_until};
+use crate::support::workload::{CLASS, Pod, why_pending};
+
+const IN_CI: u64 = 12;
+/// More would only make the control plane slow.
+const ON_ONE_CLUSTER: usize = 25;
+/// Several times the scheduler's longest backoff here.
+const STILLNESS: Duration = Duration::from_secs(8);
+const TAINT: &str = "dedicated";
+
+/// Some controllers, on nodes of their own.
+struct Workload {
+    name: String,
+    /// With its disk, and the CPUs that are in use.
+    nodes: Vec<(Json, u64, u32)>,
+    controllers: Vec<Json>,
+}
+
+impl Workload {
+    fn random(seed: u64) -> Self {
+        let (mut dice, name) = (Rng::with_seed(seed), format!("w{seed}"));
+        let nodes = (0..dice.usize(3..=6)).map(|index| {
+            let plain = node(&format!("{name}-n{index}"))
+                .with_cpus(8)
+                .label("workload", &name)
+                .label(ZONE, &format!("z{}", index % 3));
+            let node = if dice.f64() < 0.15 { plain.tainted(TAINT, "NoSchedule") } else { plain };
+            (node, dice.choice([60, 200, 400, 400]).unwrap(), dice.choice([0, 0, 0, 4, 7]).unwrap())
+        });
+        let nodes = nodes.collect();
+        let apps = (0..dice.choice([1, 1, 2, 2, 3]).unwrap()).map(|index| format!("{name}-a{index}")).collect_vec();
+        let controllers = apps.iter().map(|app| random_controller(&mut dice, &name, app, &apps)).collect();
+        Self { name, nodes, controllers }
+    }
+
+    fn size(&self) -> usize {
+        self.controllers.iter().map(|it| it.0["spec"]["replicas"].as_u64().unwrap() as usize).sum()
+    }
+
+    fn apply(&self, stage: &Stage) {
+        for Json(controller) in &self.controllers {
+            let resource = controller["kind"].as_str().unwrap().to_lowercase();
+            stage.api.create(&format!("/apis/apps/v1/namespaces/default/{resource}s"), controller);
+        }
+    }
+}
+
+fn random_controller(dice: &mut Rng, workload: &str, app: &str, apps: &[String]) -> Json {
+    let disks = dice
+        .choice([&[][..], &[20], &[50], &[100], &[150], &[100, 20]])
+        .unwrap()
+        .iter()
+        .map(|gib| (CLASS, *gib))
+        .collect_vec();
+    let (is_set, replicas, other) = (dice.f64() < 0.7, dice.u32(1..=4), dice.choice(apps).unwrap());
+    let requests = json!({"cpu": dice.u32(1..=3), "memory": dice.choice(["1Gi", "1Gi", "100Gi"])});
+    let container = json!({"name": "main", "image": "none", "resources": {"requests": requests}});
+    let mut pod = if is_set { bare_pod(app) } else { asking(&disks) };
+    pod = pod.spec(json!({"containers": [container], "nodeSelector": {"workload": workload}}));
+    let rules: [(f64, &dyn Fn(Json) -> Json); 7] = [
+        (0.4, &|pod| pod.tolerating(TAINT)),
+        (0.15, &|pod| pod.on_host_port(9094)),
+        (0.35, &|pod| pod.avoiding(term(HOSTNAME, app))),
+        (0.1, &|pod| pod.avoiding(term(ZONE, other))),
+        (0.1, &|pod| pod.seeking(term(ZONE, other))),
+        (0.35, &|pod| pod.spreading(term(ZONE, app))),
+        (0.1, &|pod| pod.spreading(term(HOSTNAME, app))),
+    ];
+    pod = rules.into_iter().filter(|(chance, _)| dice.f64() < *chance).fold(pod, |pod, (_, add)| add(pod));
+    if is_set { stateful_set(app, replicas, pod, &disks) } else { controller("Deployment", app, replicas, pod) }
+}
+
+/// By workload, how many pods are bound and how many the scheduler has refused.
+fn progress(stage: &Stage) -> BTreeMap<String, (usize, usize)> {
+    let mut counts = BTreeMap::<String, (usize, usize)>::new();
+    for pod in stage.api.list(&format!("{PODS}?labelSelector=app")) {
+        let (bound, refused) = counts.entry(name_of(&pod).split('-').next().unwrap().into()).or_default();
+        *bound += usize::from(pod["spec"]["nodeName"].is_string());
+        *refused += usize::from(why_pending(&pod).is_some());
+    }
+    counts
+}
+
+/// For each workload, the verdict and whether all of it then ran.
+fn ask_and_apply(workloads: &[Workload]) -> Vec<(String, bool)> {
+    let nodes = || workloads.iter().flat_map(|workload| &workload.nodes);
+    let stage =
+        nodes().fold(Setup::new(Source::TopoLvm), |setup, (node, disk, _)| setup.node(node.clone(), &[*disk])).start();
+    for (node, _, cpus) in nodes().filter(|(.., cpus)| *cpus > 0) {
+        let name = name_of(&node.0);
+        Pod::new(&format!("busy-{name}")).cpu(&cpus.to_string()).spec("nodeName", name).create(&stage.api);
+    }
+    let ask = |items: Vec<&Value>| {
+        stage.berth.post("/v1/plan", &json!({"apiVersion": "v1", "kind": "List", "items": items})).json()
+    };
+    let last = nodes()
+        .rfind(|(.., cpus)| *cpus > 0)
+        .map(|(node, ..)| format!("/v1/explain/default/busy-{}", name_of(&node.0)));
+    wait_until("Berth to see the last pod", || last.as_ref().is_none_or(|route| stage.berth.get(route).status == 200));
+    let verdict = |workload: &Workload| {
+        ask(workload.controllers.iter().map(|it| &it.0).collect())["verdict"].as_str().unwrap().to_owned()
+    };
+    let verdicts = workloads.iter().map(verdict).collect_vec();
+
+    workloads.iter().for_each(|workload| workload.apply(&stage));
+    let (mut seen, mut since) = (BTreeMap::new(), Instant::now());
+    let is_still = || {
+        let now = progress(&stage);
+        let all_tried =
+            workloads.iter().all(|it| now.get(&it.name).is_some_and(|(bound, refused)| bound + refused == it.size()));
+        if now != seen || !all_tried || !stage.driver.is_idle() {
+            (seen, since) = (now, Instant::now());
+        }
+        (since.elapsed() > STILLNESS).then_some(())
+    };
+    poll(Duration::from_secs(300), is_still).expect("the scheduler comes to rest");
+    stage.driver.assert_no_try_on_a_full_disk();
+    verdicts.into_iter().zip(workloads).map(|(verdict, it)| (verdict, seen[&it.name].0 == it.size())).collect()
+}
+
+#[test]
+fn no_yes_and_no_no_is_wrong() {
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse::<u64>().unwrap());
+    let first = number("BERTH_SEED", 0);
+    let workloads = (first..first + number("BERTH_WORKLOADS", IN_CI)).map(Workload::random).collect_vec();
+    let results = workloads.chunks(ON_ONE_CLUSTER).flat_map(ask_and_apply).collect_vec();
+    for (count, (verdict, ran)) in results.iter().sorted().dedup_with_count() {
+        println!("{count} said {verdict}, and {}", if *ran { "ran" } else { "did not run" });
+    }
+    let is_wrong = |(_, (verdict, ran)): &(_, &(String, bool))| verdict == if *ran { "no" } else { "yes" };
+    let wrong =
+        workloads.iter().zip(&results).filter(is_wrong).map(|(workload, (verdict, _))| (&workload.name, verdict));
+    assert_eq!(wrong.collect_vec(), []);
+    let decided = results.iter().filter(|(verdict, _)| verdict == "yes" || verdict == "no").count();
+    assert!(decided * 2 >= results.len(), "most verdicts say nothing");
+}
