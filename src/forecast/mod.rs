@@ -27,7 +27,7 @@ pub use arrivals::{Arrivals, MOST_PODS, Proposal};
 pub use cause::{Cause, Obstacle};
 pub use check::Check;
 pub use growth::{Shortage, grow};
-pub use outcome::{Effort, Forecast, Placed, Stuck, Verdict, foresee};
+pub use outcome::{Effort, Forecast, Placed, Stuck, Verdict, after_tied, foresee};
 pub use preemption::preemptions;
 pub use remedies::remedies;
 pub use scene::Scene;

@@ -122,9 +122,7 @@ impl Forecast {
 /// The pods that the forecast places stay in the scene.
 pub fn foresee(scene: &mut Scene, pods: Vec<Pod>, effort: Effort) -> Forecast {
     let (mut forecast, mut kinds) = (Forecast::default(), sort_into_kinds(scene, pods));
-    if scene.index().policies().holds_room() {
-        place_tied(scene, &mut kinds, &mut forecast);
-    }
+    place_tied(scene, &mut kinds, &mut forecast);
     for pod in kinds.iter().filter(|kind| kind.home.is_none()).flat_map(|kind| &kind.pods) {
         scene.release_room(&pod.key);
     }
@@ -157,9 +155,16 @@ pub fn foresee(scene: &mut Scene, pods: Vec<Pod>, effort: Effort) -> Forecast {
     forecast
 }
 
+/// Places the pods that come before any other, and returns the rest.
+pub fn after_tied(scene: &mut Scene, pods: Vec<Pod>) -> Vec<Pod> {
+    let mut kinds = sort_into_kinds(scene, pods);
+    place_tied(scene, &mut kinds, &mut Forecast::default());
+    kinds.into_iter().flat_map(|kind| kind.pods).collect()
+}
+
 /// Berth holds the room of a pod that is tied to a node, so no other pod can come before it.
 fn place_tied(scene: &mut Scene, kinds: &mut [Kind], forecast: &mut Forecast) {
-    let tied = kinds.iter().filter(|kind| kind.home.is_some()).collect_vec();
+    let tied = kinds.iter().filter(|kind| kind.home.is_some() && scene.index().policies().holds_room()).collect_vec();
     for check in tied.iter().map(|kind| Check::new(scene, &kind.model)) {
         check.doubts().iter().for_each(|doubt| forecast.doubt(doubt));
         forecast.assumptions.extend(check.assumptions());

@@ -85,7 +85,21 @@ pub(super) struct Rivals<'a> {
 
 impl Rivals<'_> {
     pub fn leave_one_of(&self, rooms: &[&Room<'_>]) -> bool {
-        self.leave_a_slot(rooms) || self.leave_some_slack(rooms)
+        self.leave_a_slot(rooms) || self.leave_some_slack(rooms) || self.leave_a_slot_though_all_go_everywhere(rooms)
+    }
+
+    fn taken_by_all(&self, at: usize) -> f64 {
+        self.taking.iter().filter_map(|(it, count)| Some(it.get(at)? * count)).sum()
+    }
+
+    /// That suits a few small rivals.
+    fn leave_a_slot_though_all_go_everywhere(&self, rooms: &[&Room<'_>]) -> bool {
+        let taken = Vector::from_iter((0..self.own.len()).map(|at| self.taken_by_all(at)));
+        let slots = |Room { node, free }: &Room<'_>| {
+            let rest = Room { node, free: free.iter().zip(&taken).map(|(free, taken)| free - taken).collect() };
+            rest.capacity(&self.own).floor().clamp(0.0, self.siblings + 1.0)
+        };
+        self.worth(rooms, slots) > self.siblings
     }
 
     /// A node is worth as many such pods as it could take. That is exact for siblings.
@@ -94,7 +108,7 @@ impl Rivals<'_> {
         let slots = |room: &Room<'_>| room.capacity(&self.own).floor().clamp(0.0, most);
         // A resource matters only if the others could take more of it than those pods leave.
         let scale = Vector::from_iter(self.own.iter().enumerate().map(|(at, own)| {
-            let taken: f64 = self.taking.iter().filter_map(|(it, count)| Some(it.get(at)? * count)).sum();
+            let taken = self.taken_by_all(at);
             let is_tight = |room: &&Room<'_>| {
                 slots(room) > 0.0 && room.free.get(at).is_some_and(|free| free - slots(room) * own < taken)
             };

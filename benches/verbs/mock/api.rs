@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -94,7 +94,8 @@ fn routes() -> Router<Arc<Api>> {
         let collection = Collection { kind, api_version, name };
         routes = routes.route(
             &format!("/{root}/{api_version}/{plural}"),
-            get(move |State(api): State<Arc<Api>>, Query(options): Query<ListOptions>| async move {
+            get(move |State(api): State<Arc<Api>>, RawQuery(query)| async move {
+                let options: ListOptions = serde_html_form::from_str(&query.unwrap_or_default()).unwrap();
                 if options.watch { watch(api, collection, &options) } else { list(&api, collection, &options) }
             }),
         );
@@ -271,7 +272,7 @@ async fn patch_claim(State(api): State<Arc<Api>>, Path((namespace, name)): Name,
 async fn bind(
     State(api): State<Arc<Api>>,
     Path((namespace, name)): Name,
-    Query(options): Query<BTreeMap<String, String>>,
+    RawQuery(query): RawQuery,
     body: Bytes,
 ) -> Response {
     #[derive(Deserialize)]
@@ -287,7 +288,7 @@ async fn bind(
     let (Some(pod), Some(target)) = (store.get(Kind::Pod, &key), target["name"].as_str().and_then(node_index)) else {
         return not_found();
     };
-    if !options.contains_key("dryRun") {
+    if !query.is_some_and(|query| query.contains("dryRun")) {
         api.calls.lock().bindings += 1;
         if !metadata.preconditions_hold(&pod) || !matches!(pod.object, Object::ReplicaPod { node: None, .. }) {
             return refusal(StatusCode::CONFLICT, "Conflict");

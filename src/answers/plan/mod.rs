@@ -15,7 +15,7 @@ use super::{
     Question, Unanswerable, node_named, not_found, require_fresh, require_in_dump, require_label, unchecked_in,
 };
 use crate::cluster::Cluster;
-use crate::forecast::{Arrivals, Effort, Forecast, Scene, Verdict, foresee, grow, smallest_addition};
+use crate::forecast::{Arrivals, Effort, Forecast, Scene, Verdict, after_tied, foresee, grow, smallest_addition};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Name, Node, Pod, Ratio, Set, kinds};
 use crate::text::abridge;
@@ -108,6 +108,7 @@ impl Question for Plan {
             let stuck = forecast.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
             let stuck = Set::from_iter(stuck.map(|pod| &pod.key));
             pods.retain(|pod| !stuck.contains(&pod.key));
+            let pods = after_tied(&mut scene, pods);
             let mut trial = Trials { scene: &mut scene, pods: &pods, lost: &lost, unchecked: &mut unchecked };
             (outlook.losses_tried, outlook.losses) = trial.lose_each(key, progress);
         }
