@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 use crate::forecast::{Effort, Verdict, foresee};
 use crate::placement::index::{ClaimEntry, NodeId};
 use crate::placement::judge::Facts;
-use crate::placement::model::{Bytes, ClaimUse, Key, Map, Occupant, Pod, Shared, kinds};
+use crate::placement::model::{Bytes, ClaimUse, Controller, Key, Map, Occupant, Pod, Shared, kinds};
 use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize)]
@@ -62,12 +62,16 @@ impl Question for DrainCheck {
         let (pods, mut rows): (Vec<_>, Vec<_>) = tied_to(scene.facts(), node).into_iter().unzip();
         let keys = pods.iter().map(|pod| pod.key.clone()).collect_vec();
         scene.drain(node);
+        let (daemons, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod.controller == Controller::Node);
         let forecast = foresee(&mut scene, pods, Effort::FULL);
         let nodes = Map::from_iter(forecast.placed.iter().map(|it| (&it.pod, it.node)));
         let stuck = Map::from_iter(forecast.stuck.iter().flat_map(|it| it.pods.iter().map(move |pod| (&pod.key, it))));
         for (key, row) in keys.iter().zip(&mut rows) {
             row.rebuild_on = nodes.get(key).map(|node| scene.name_of(*node).to_string());
             row.reason = stuck.get(key).filter(|_| row.rebuild_on.is_none()).map(|it| in_short(&it.obstacles));
+            if daemons.iter().any(|pod| pod.key == *key) {
+                row.reason = Some("a DaemonSet's pod needs no other node".into());
+            }
         }
         let on_nodes = unchecked_on_nodes(cluster, scene.index()).filter(|_| !rows.is_empty());
         Ok(Drain {
@@ -99,7 +103,7 @@ fn tied_to(Facts { index, reservations, .. }: Facts<'_>, node: NodeId) -> Vec<(P
         let present = index.pods().find(&key).filter(|_| has_pod);
         let of_set = || {
             let (set, ordinal) = key.name.rsplit_once('-').filter(|_| has_pod)?;
-            Some(index.stateful_set(&key.sibling(&set.into()))?.replica(ordinal.parse().ok()?))
+            Some(index.stateful_sets().find(&key.sibling(&set.into()))?.replica(ordinal.parse().ok()?))
         };
         let known = present.map(Pod::successor).or_else(of_set);
         let pod = known.unwrap_or_else(|| {

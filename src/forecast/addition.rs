@@ -64,10 +64,15 @@ pub fn smallest_addition(scene: &mut Scene, pods: &[Pod], may_copy: impl Fn(Node
     });
     let verdict;
     (verdict, like) = { tries }.find_or_first(|(verdict, _)| *verdict == Verdict::Yes)?;
+    // Copies of one node are all alike, so once one is needed the others are.
+    let mut needed = Set::default();
     for position in (0..like.len()).rev().take(MOST_REVIEWED) {
-        let fewer =
-            like.iter().enumerate().filter(|(other, _)| *other != position).map(|(_, model)| *model).collect_vec();
-        like = if verdict_with(&fewer).is_some_and(|other| other <= verdict) { fewer } else { like };
+        let mut fewer = like.clone();
+        match fewer.remove(position) {
+            model if needed.contains(&model) => {}
+            _ if verdict_with(&fewer).is_some_and(|other| other <= verdict) => like = fewer,
+            model => _ = needed.insert(model),
+        }
     }
     Some(Addition { like, verdict }).filter(|addition| !addition.like.is_empty())
 }

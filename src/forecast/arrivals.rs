@@ -1,22 +1,24 @@
 //! The pods that would ask for a node: those that wait, those that a StatefulSet lacks, and those of new manifests.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::check::Check;
-use super::outcome::{Stuck, Verdict};
+use super::herds::Surge;
 use super::scene::Scene;
 use super::wants::Supposed;
 use crate::placement::State;
+use crate::placement::index::NodeId;
 use crate::placement::model::{
-    Claim, ClaimSpec, ClaimUse, Key, Kind, Map, Name, Object, Operator, Pod, Rollout, Rules, Selector, Shared,
-    StatefulSet, Template, Time, Toleration, Workload, kinds,
+    Claim, ClaimSpec, ClaimUse, Controller, Herd, Key, Kind, Map, Name, Object, Pod, Rules, Selector, SetUpdate,
+    Shared, StatefulSet, Template, Time, Workload, kinds,
 };
 
 /// Of those that do not exist yet.
 pub const MOST_PODS: usize = 20_000;
+
+/// By PriorityClass, its value and whether its pods may evict others.
+type Priorities = Map<Name, (i32, bool)>;
 
 /// What some manifests would apply.
 #[derive(Default)]
@@ -24,8 +26,7 @@ pub struct Proposal {
     /// By kind and key, so that a later manifest replaces an earlier one.
     pub workloads: BTreeMap<(Name, Key), Workload>,
     pub claims: BTreeMap<Key, Claim>,
-    /// The values of PriorityClasses.
-    pub priorities: Map<Name, i32>,
+    pub priorities: Priorities,
     /// Classes, volumes and namespaces, which the pods may depend on.
     pub objects: Vec<(Kind, Key, Object)>,
 }
@@ -51,9 +52,8 @@ impl Proposal {
 
 #[derive(Default)]
 pub struct Arrivals {
-    pods: BTreeMap<Key, Pod>,
-    /// Rollouts that cannot start, because no old pod goes before a new one runs.
-    pub stalled: Vec<Stuck>,
+    pub(super) pods: BTreeMap<Key, Pod>,
+    pub(super) rollouts: Vec<Surge>,
     pub doubts: BTreeSet<String>,
     pub notes: BTreeSet<String>,
 }
@@ -64,9 +64,13 @@ impl Arrivals {
         let queued = scene.index().pods().values().filter(|pod| pod.is_queued());
         let mut arrivals = Self { pods: queued.map(|pod| (pod.key.clone(), pod.clone())).collect(), ..Self::default() };
         let mut left = MOST_PODS;
-        for set in Vec::from_iter(scene.index().stateful_sets().map(Arc::clone)) {
-            let is_missing =
-                |ordinal: &u64| scene.index().pods().any(&set.key_of(*ordinal)).is_none_or(|pod| !pod.is_active());
+        let lacks = |scene: &Scene, set: &StatefulSet, ordinal: u64| {
+            scene.index().pods().any(&set.key_of(ordinal)).is_none_or(|pod| !pod.is_active())
+        };
+        let sets = scene.index().stateful_sets().values();
+        let incomplete = sets.filter(|set| set.ordinals.clone().any(|ordinal| lacks(scene, set, ordinal)));
+        for set in incomplete.cloned().sorted_by(|a, b| a.key().cmp(b.key())) {
+            let is_missing = |ordinal: &u64| lacks(scene, &set, *ordinal);
             // One set with a mistyped count must leave the others their turn.
             let (most, mut missing) = (left / 2, set.ordinals.clone().filter(is_missing));
             let (ordinals, has_more) = (missing.by_ref().take(most).collect_vec(), missing.next().is_some());
@@ -76,8 +80,8 @@ impl Arrivals {
                     format!("StatefulSet {} lacks more replicas than the {most} that were tried.", set.key())
                 }));
             left -= ordinals.len();
-            let template = arrivals.with_priority(scene, &set.template, &Map::default(), !ordinals.is_empty());
-            let set = StatefulSet { template, ..(*set).clone() };
+            let template = arrivals.with_priority(scene, &set.template, &Map::default());
+            let set = StatefulSet { template, ..set };
             ordinals.into_iter().for_each(|ordinal| arrivals.add_replica(scene, &set, ordinal));
         }
         arrivals
@@ -89,30 +93,30 @@ impl Arrivals {
 
     pub fn apply(&mut self, scene: &mut Scene, Proposal { workloads, claims, priorities, .. }: Proposal) {
         let mut new_claims = Vec::new();
-        for (key, claim) in claims {
-            let existing =
-                scene.index().claims().find(&key).map(|it| &it.claim).filter(|it| scene.index().is_placed(it));
-            match existing {
+        for (key, Claim { spec, .. }) in claims {
+            let is_same =
+                |old: &Claim| old.spec.bytes == spec.bytes && (spec.class.is_none() || spec.class == old.spec.class);
+            match scene.index().claims().find(&key).map(|it| &it.claim) {
                 // Nothing else of a claim can be changed.
-                Some(old) => scene.suppose_claim(
-                    key,
-                    Supposed::Resized(Shared::new(ClaimSpec { bytes: claim.spec.bytes, ..(*old.spec).clone() })),
-                ),
-                None => {
-                    scene.suppose_claim(key.clone(), Supposed::Unmade(claim.spec));
-                    new_claims.push(key);
+                Some(old) if scene.index().is_placed(old) => {
+                    let resized = Shared::new(ClaimSpec { bytes: spec.bytes, ..(*old.spec).clone() });
+                    scene.suppose_claim(key, Supposed::Resized(resized));
+                    continue;
                 }
+                Some(old) if is_same(old) => {}
+                _ => scene.suppose_claim(key.clone(), Supposed::Unmade(spec)),
             }
+            new_claims.push(key);
         }
         for workload in workloads.into_values() {
             match workload {
-                Workload::Set { set, keeps_count } => self.apply_set(scene, set, keeps_count, &priorities),
-                Workload::Herd { template, selector, count, rollout } => {
-                    let template = self.with_priority(scene, &template, &priorities, true);
-                    self.apply_herd(scene, &template, &selector, count, rollout);
+                Workload::Set(set, update) => self.apply_set(scene, set, update, &priorities),
+                Workload::Herd(herd) => {
+                    let template = self.with_priority(scene, &herd.template, &priorities);
+                    self.apply_herd(scene, Herd { template, ..herd });
                 }
                 Workload::Pod(pod) => {
-                    let new = self.with_priority(scene, &Template(pod.clone()), &priorities, true).pod(&pod.key.name);
+                    let new = self.with_priority(scene, &Template(pod.clone()), &priorities).pod(&pod.key.name);
                     if !running(scene, &pod.key).is_some_and(|old| is_alike(scene, old, &new)) {
                         scene.remove(&pod.key);
                         self.pods.insert(pod.key, new);
@@ -120,22 +124,31 @@ impl Arrivals {
                 }
             }
         }
-        let used = BTreeSet::from_iter(self.pods.values().flat_map(Pod::claim_keys));
+        let coming = self.pods.values().chain(self.rollouts.iter().flat_map(|it| &it.new));
+        let used = BTreeSet::from_iter(coming.flat_map(Pod::claim_keys));
         for claim in new_claims.into_iter().filter(|claim| !used.contains(claim)) {
             let pod = bearer_of(&claim);
             self.pods.insert(pod.key.clone(), pod);
         }
     }
 
-    fn apply_set(&mut self, scene: &mut Scene, mut set: StatefulSet, keeps_count: bool, priorities: &Map<Name, i32>) {
-        let (key, old) = (set.key().clone(), scene.index().stateful_set(set.key()).cloned());
-        if let Some(old) = old.as_ref().filter(|_| keeps_count) {
+    /// A DaemonSet's pod that waits for one of the nodes goes with it.
+    pub fn lose(&mut self, scene: &mut Scene, nodes: &[NodeId]) {
+        self.pods.extend(nodes.iter().flat_map(|node| scene.lose(*node)).map(|pod| (pod.key.clone(), pod)));
+        self.pods.retain(|_, pod| {
+            pod.controller != Controller::Node || scene.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
+        });
+    }
+
+    fn apply_set(&mut self, scene: &mut Scene, mut set: StatefulSet, update: SetUpdate, priorities: &Priorities) {
+        let (key, old) = (set.key().clone(), scene.index().stateful_sets().find(set.key()).cloned());
+        if let Some(old) = old.as_ref().filter(|_| update.keeps_count) {
             set.ordinals.end = set.ordinals.start + (old.ordinals.end - old.ordinals.start);
         }
         let is_same = old.map(|old| {
             old.template == set.template && old.claims.iter().map(|it| &it.0).eq(set.claims.iter().map(|it| &it.0))
         });
-        set.template = self.with_priority(scene, &set.template, priorities, true);
+        set.template = self.with_priority(scene, &set.template, priorities);
         let ordinal_of = |pod: &Key| {
             pod.name
                 .strip_prefix(&*key.name)?
@@ -146,8 +159,12 @@ impl Arrivals {
         };
         self.pods.retain(|pod, _| ordinal_of(pod).is_none());
         for old in running_in(scene, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
-            let new = ordinal_of(&old.key).filter(|it| set.ordinals.contains(it)).map(|it| set.replica(it));
-            if !new.is_some_and(|new| is_same.unwrap_or_else(|| is_alike(scene, &old, &new))) {
+            let Some(ordinal) = ordinal_of(&old.key) else { continue };
+            let is_unchanged = || is_same.unwrap_or_else(|| is_alike(scene, &old, &set.replica(ordinal)));
+            if !set.ordinals.contains(&ordinal) {
+                scene.remove(&old.key);
+                set.claims_of(ordinal).filter(|_| update.erases_scaled).for_each(|(claim, _)| scene.erase(claim));
+            } else if ordinal - set.ordinals.start >= update.partition && !is_unchanged() {
                 scene.remove(&old.key);
             }
         }
@@ -174,58 +191,18 @@ impl Arrivals {
         self.pods.insert(set.key_of(ordinal), set.replica(ordinal));
     }
 
-    fn apply_herd(
-        &mut self,
-        scene: &mut Scene,
-        template: &Template,
-        selector: &Selector,
-        count: Option<u32>,
-        rollout: Rollout,
-    ) {
-        let Key { namespace, name } = &template.0.key;
-        let is_its = |pod: &Pod| {
-            let is_named = pod.key.name.strip_prefix(&**name).is_some_and(|rest| rest.starts_with('-'));
-            is_named && pod.key.namespace == *namespace && selector.matches(&pod.labels) && pod.membership().is_none()
-        };
-        let (waiting, old) =
-            (self.pods.extract_if(.., |_, pod| is_its(pod)).count(), running_in(scene, namespace, selector, is_its));
-        let count = count.unwrap_or(((waiting + old.len()) as u32).max(1));
-        let new = |number: usize| template.pod(&format!("{name}#{number}"));
-        let (mut kept, mut replaced): (Vec<_>, Vec<_>) =
-            old.into_iter().partition(|old| is_alike(scene, old, &template.pod(&old.key.name)));
-        if kept.is_empty() && replaced.len() >= count as usize && count > 0 && rollout.needs_surge(count) {
-            let first = new(1);
-            scene.expect(&first);
-            let check = Check::new(scene, &first);
-            if check.best(&mut 0).is_none() {
-                self.notes
-                    .insert(format!("The rollout of {namespace}/{name} takes no old pod down before a new one runs."));
-                self.stalled.push(Stuck {
-                    obstacles: check.obstacles(),
-                    pods: vec![first.clone()],
-                    verdict: Verdict::No,
-                });
-                return;
-            }
-        }
-        replaced.extend(kept.drain(kept.len().min(count as usize)..));
-        replaced.iter().for_each(|pod| scene.remove(&pod.key));
-        self.pods.extend((kept.len() + 1..=count as usize).map(new).map(|pod| (pod.key.clone(), pod)));
-    }
-
     /// The API server looks the priority up when a pod is made. Berth learns it from any pod that has the class.
-    fn with_priority(&mut self, scene: &Scene, template: &Template, given: &Map<Name, i32>, is_used: bool) -> Template {
-        let Some(class) = template.0.priority_class.as_ref().filter(|_| is_used && template.0.priority == 0) else {
-            return template.clone();
+    fn with_priority(&mut self, scene: &Scene, Template(pod): &Template, given: &Priorities) -> Template {
+        let Some(class) = pod.priority_class.as_ref().filter(|_| pod.priority == 0) else {
+            return Template(pod.clone());
         };
         let example = || scene.index().pods().values().find(|pod| pod.priority_class.as_ref() == Some(class));
-        let priority = given.get(class).copied().or_else(|| example().map(|pod| pod.priority));
-        self.notes.extend(
-            priority
-                .is_none()
-                .then(|| format!("The value of PriorityClass {class} is not known, so it was taken for 0.")),
-        );
-        Template(Pod { priority: priority.unwrap_or(0), ..template.0.clone() })
+        let known = given.get(class).copied().or_else(|| example().map(|pod| (pod.priority, pod.may_preempt)));
+        let (priority, may_preempt) = known.unwrap_or_else(|| {
+            self.notes.insert(format!("The value of PriorityClass {class} is not known, so it was taken for 0."));
+            (0, true)
+        });
+        Template(Pod { priority, may_preempt: may_preempt && pod.may_preempt, ..pod.clone() })
     }
 }
 
@@ -233,7 +210,12 @@ fn running<'a>(scene: &'a Scene, key: &Key) -> Option<&'a Pod> {
     scene.neighbours.find(key).filter(|it| it.role.is_none()).map(|it| &it.pod)
 }
 
-fn running_in(scene: &Scene, namespace: &Name, selector: &Selector, test: impl Fn(&Pod) -> bool) -> Vec<Pod> {
+pub(super) fn running_in(
+    scene: &Scene,
+    namespace: &Name,
+    selector: &Selector,
+    test: impl Fn(&Pod) -> bool,
+) -> Vec<Pod> {
     let members = scene.neighbours.selected_by(namespace, selector).into_iter();
     members
         .filter(|it| it.role.is_none() && test(&it.pod))
@@ -243,7 +225,7 @@ fn running_in(scene: &Scene, namespace: &Name, selector: &Selector, test: impl F
 }
 
 /// Whether a running pod may stay as it is. Admission adds tolerations to a pod, so those are tried on its node.
-fn is_alike(scene: &Scene, old: &Pod, new: &Pod) -> bool {
+pub(super) fn is_alike(scene: &Scene, old: &Pod, new: &Pod) -> bool {
     let node = old.node.as_ref().and_then(|name| scene.index().nodes().find(name)).map(|entry| &entry.node);
     let tolerates = node.is_some_and(|node| {
         node.taints.iter().all(|it| it.is_passing() || new.rules.tolerates(it) || !old.rules.tolerates(it))
@@ -258,10 +240,9 @@ fn is_alike(scene: &Scene, old: &Pod, new: &Pod) -> bool {
 
 /// Stands for whichever pod will use a claim that comes without one.
 fn bearer_of(claim: &Key) -> Pod {
-    let any_taint = Toleration { key: None, operator: Operator::Exists, value: Name::default(), effect: None };
     Pod {
         claims: [ClaimUse { name: claim.name.clone(), template: None }].into(),
-        rules: Shared::new(Rules { tolerations: [any_taint].into(), ..Rules::default() }),
+        rules: Shared::new(Rules::tolerating_all()),
         ..Pod::new(claim.sibling(&format!("(claim {})", claim.name).as_str().into()))
     }
 }

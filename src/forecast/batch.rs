@@ -90,7 +90,8 @@ fn open_claims(scene: &Scene, pod: &Pod, wants: &Wants<'_>) -> impl Iterator<Ite
         Some(Origin::Claim(source)) => Some(source.clone()),
         _ => None,
     });
-    let own = wants.unmade.iter().map(|it| &it.claim).chain(&wants.exclusive).cloned();
+    let unmade = wants.unmade.iter().filter(|it| !it.is_anywhere(scene.index()));
+    let own = unmade.map(|it| &it.claim).chain(&wants.exclusive).cloned();
     own.chain(sources).sorted().dedup()
 }
 

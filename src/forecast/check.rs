@@ -9,7 +9,7 @@ use super::cause::Cause;
 use super::scene::Scene;
 use super::surroundings::Surroundings;
 use super::wants::{Unmade, Wants};
-use crate::placement::index::{ClassEntry, Locality, NodeEntry, NodeId, PoolId, VolumeId};
+use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId, VolumeId};
 use crate::placement::judge::{Facts, Need, Outlook, RoomHold, Space, holds_against};
 use crate::placement::model::{
     Bytes, CPU, ClaimSpec, Class, EPHEMERAL_STORAGE, IGNORED_RESOURCE_GROUPS, Key, MEMORY, Name, Node, POD_COUNT, Pod,
@@ -64,7 +64,7 @@ pub struct Check<'a> {
     /// By unmade claim, how it would be made where no pool pays for it.
     unpooled: Vec<Supply>,
     /// The classes whose driver has the scheduler's own capacity check on.
-    checking_classes: Vec<&'a Name>,
+    pub(super) checking_classes: Vec<&'a Name>,
 }
 
 impl<'a> Check<'a> {
@@ -73,10 +73,8 @@ impl<'a> Check<'a> {
         if pod.rules.claims_devices {
             wants.doubts.push(format!("Pod {} claims devices, which only the scheduler can judge.", pod.key));
         }
-        let makers = || wants.unmade.iter().map(|it| it.maker.as_ref().ok());
-        let meets_stand_ins = wants.home().is_none() && makers().flatten().any(|class| class.concerns_berth());
-        let is_local =
-            |class: &&ClassEntry| class.concerns_berth() || scene.index().locality_of(class) >= Locality::Tied;
+        let makers = || wants.unmade.iter().filter_map(|it| it.maker.as_ref().ok());
+        let unpooled = |it: &Unmade<'_>| if it.is_remote(scene.index()) { Supply::Remote } else { Supply::Local };
         let is_checked = |class: &&Class| {
             let is_on = scene.index().csi_driver(&class.provisioner).is_some_and(|driver| driver.checks_capacity);
             is_on && class.waits_for_pod && scene.index().views().has_all_of(kinds::CAPACITIES, scene.now)
@@ -86,13 +84,11 @@ impl<'a> Check<'a> {
             surroundings: if pod.node.is_some() {
                 Surroundings::default()
             } else {
-                Surroundings::of(scene, pod, meets_stand_ins)
+                Surroundings::of(scene, pod, wants.meets_stand_ins())
             },
             space: space_for(scene.facts(), wants.unmade.iter()),
-            unpooled: makers()
-                .map(|class| if class.is_some_and(is_local) { Supply::Local } else { Supply::Remote })
-                .collect(),
-            checking_classes: makers().flatten().map(|it| &it.class).filter(is_checked).map(|it| &it.name).collect(),
+            unpooled: wants.unmade.iter().map(unpooled).collect(),
+            checking_classes: makers().map(|it| &it.class).filter(is_checked).map(|it| &it.name).collect(),
             scene,
             pod,
             wants,

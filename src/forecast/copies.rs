@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::company::Member;
+use super::largest_below;
 use super::scene::{Scene, Undo};
 use crate::placement::State;
 use crate::placement::capacity::{Pool, PoolChange};
@@ -18,8 +19,9 @@ impl Scene {
     /// It has the node's labels but for `relabelled`, its lasting taints, its DaemonSets' pods and its disks, all empty.
     pub fn add_copy(&mut self, like: NodeId, relabelled: &[(Name, Name)]) -> Option<NodeId> {
         let model = self.index().nodes().get(like)?;
-        let names = (1..).map(|number| Name::from(&*format!("{}+{number}", model.node.name)));
-        let name = { names }.find(|name| self.index().nodes().id(name).is_none())?;
+        let numbered = |number: u64| Name::from(&*format!("{}+{number}", model.node.name));
+        let is_taken = |number| self.index().nodes().id(&numbered(number)).is_some();
+        let name = numbered(largest_below(self.nodes.len() as u64 + 1, is_taken) + 1);
         let own_names = [Some(&model.node.name), model.node.labels.get(&HOSTNAME)];
         let renamed = model.node.labels.iter().filter(|(_, value)| own_names.contains(&Some(value)));
         let renamed = renamed.map(|(key, _)| (key.clone(), name.clone()));
@@ -32,7 +34,10 @@ impl Scene {
         };
         let report = |(id, pool): (PoolId, &Pool)| {
             let key = PoolKey { site: Site::node(name.clone()), ..self.index().pools().get(id)?.key.clone() };
-            Some(Report { pool: key, figure: emptied(pool)? })
+            Some(Report {
+                pool: key,
+                figure: emptied(pool, self.facts().capacity.pools(&pool.twins).map(|(_, twin)| twin))?,
+            })
         };
         let reports = self.own_pools(like).filter_map(report).collect();
         let volumes = self.static_volumes_like(like, &name);
@@ -129,11 +134,13 @@ impl Scene {
     }
 }
 
-fn emptied(pool: &Pool) -> Option<Figure> {
+/// Twins get the least of their sizes, which holds under either reading and makes them twins on the copy too.
+fn emptied<'a>(pool: &'a Pool, twins: impl Iterator<Item = &'a Pool>) -> Option<Figure> {
     let figure = pool.measured()?;
     let volumes = pool.allocations.iter().filter(|it| it.volume().is_some()).count() as u32;
+    let size = twins.map(|twin| twin.balance.size).fold(pool.balance.size, Ord::min);
     Some(Figure {
-        free: pool.balance.size.try_into().ok()?,
+        free: size.try_into().ok()?,
         slots: figure.slots.map(|slots| slots.saturating_add(volumes)),
         read_only: false,
         ..figure.clone()

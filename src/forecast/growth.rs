@@ -7,15 +7,15 @@ use super::wants::{Supposed, is_metered};
 use crate::placement::capacity::{Payer, PoolChange};
 use crate::placement::index::{ClaimEntry, ClaimId, NodeId, PoolId, VolumeEntry};
 use crate::placement::judge::Facts;
-use crate::placement::model::{Bytes, ClaimSpec, Key, Name, Ratio, Shared};
+use crate::placement::model::{Bytes, ClaimSpec, Key, Name, PoolKey, Ratio, Shared};
 use crate::quantity::human;
 
 /// Claims that cannot have the size that is asked for.
 pub struct Shortage {
     pub claims: Vec<Key>,
     pub reason: String,
-    /// The node, its pool and the bytes that would have to be added there.
-    pub disk: Option<(Name, Name, Bytes)>,
+    /// The node, unless several share the pool, the pool, and the bytes that would have to be added there.
+    pub disk: Option<(Option<Name>, Name, Bytes)>,
 }
 
 impl Scene {
@@ -33,7 +33,7 @@ fn scale(growth: Ratio, bytes: u64) -> u64 {
 
 #[derive(Default)]
 struct Survey {
-    by_pool: BTreeMap<PoolId, (NodeId, Bytes, Vec<Key>)>,
+    by_pool: BTreeMap<PoolId, (Option<NodeId>, Bytes, Vec<Key>)>,
     by_refusal: BTreeMap<String, Vec<Key>>,
     unchecked: BTreeSet<String>,
 }
@@ -50,9 +50,10 @@ pub fn grow(scene: &mut Scene, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String
     let Facts { index, capacity, .. } = scene.facts();
     let overdrawn = survey.by_pool.into_iter().filter_map(|(id, (node, _, claims))| {
         let missing = Some(-capacity.pool(id)?.balance.spare).filter(|missing| *missing > 0)?;
-        let (node, pool) = (scene.name_of(node), index.pools().get(id)?.key.name.clone());
-        let reason = format!("pool {pool} on {node} lacks {}", human(missing));
-        Some(Shortage { claims, reason, disk: Some((node, pool, missing)) })
+        let (node, PoolKey { name, site, .. }) = (node.map(|node| scene.name_of(node)), &index.pools().get(id)?.key);
+        let place = node.as_ref().map_or_else(|| site.to_string(), ToString::to_string);
+        let reason = format!("pool {name} on {place} lacks {}", human(missing));
+        Some(Shortage { claims, reason, disk: Some((node, name.clone(), missing)) })
     });
     let refused = survey.by_refusal.into_iter().map(|(reason, claims)| Shortage { claims, reason, disk: None });
     let mut shortages = Vec::from_iter(refused.chain(overdrawn));
@@ -64,9 +65,11 @@ pub fn grow(scene: &mut Scene, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String
 impl Survey {
     fn add(&mut self, scene: &Scene, (id, entry @ ClaimEntry { claim, .. }): (ClaimId, &ClaimEntry)) -> Option<()> {
         let Facts { index, capacity, .. } = scene.facts();
-        let resized =
-            if let Some(Supposed::Resized(spec)) = scene.claims.get(&claim.key) { Some(spec.bytes) } else { None };
-        (resized.is_some() || scene.growth != Ratio::ONE).then_some(())?;
+        let resized = match scene.claims.get(&claim.key) {
+            Some(Supposed::Resized(spec)) => Some(spec.bytes),
+            None if scene.growth != Ratio::ONE && index.is_placed(claim) => None,
+            _ => return None,
+        };
         let (volume, class) = (index.volumes().of_claim(claim), index.class_of(claim));
         let node = volume.map_or(entry.home(), |(_, it)| it.home());
         (!claim.terminating && !node.is_some_and(|node| scene.is_out(node))).then_some(())?;
@@ -79,7 +82,7 @@ impl Survey {
             return refuse("a volume cannot shrink".into());
         }
         let asked = resized.unwrap_or(claim.spec.bytes).max(size);
-        let metered = class.filter(|class| is_metered(class) && class.allocates()).zip(node);
+        let metered = class.filter(|class| is_metered(class) && class.allocates());
         let wanted = if metered.is_some() { scale(scene.growth, asked) } else { asked };
         if node.is_some() && metered.is_none() {
             let name = class.map_or("\"\"", |class| &class.class.name);
@@ -92,7 +95,7 @@ impl Survey {
                 class.map_or("\"\"", |it| &it.class.name)
             ));
         }
-        let (class, node) = metered?;
+        let class = metered?;
         for (pool, counted) in capacity.shares_of(volume.map_or(Payer::Claim(id), |(id, _)| Payer::Volume(id))) {
             let (_, taken, claims) = self.by_pool.entry(pool).or_insert((node, 0, Vec::new()));
             *taken += (Bytes::from(class.cost(wanted, claim.spec.shape.block)) - counted).max(0);

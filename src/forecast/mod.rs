@@ -12,6 +12,7 @@ mod company;
 mod copies;
 mod faults;
 mod growth;
+mod herds;
 mod outcome;
 mod preemption;
 mod proof;

@@ -13,8 +13,9 @@ use super::preemption::{Preemption, may_preempt, preemptions};
 use super::proof::{Proof, Prospect};
 use super::scene::Scene;
 use super::search::{Run, Search, play_by_score, replay, split};
+use super::wants::Wants;
 use crate::placement::index::NodeId;
-use crate::placement::model::{Controller, Key, Pod, Set};
+use crate::placement::model::{Key, NODE_NAME, Pod, Set};
 
 /// From the best to the worst.
 #[derive(
@@ -162,9 +163,18 @@ pub fn after_tied(scene: &mut Scene, pods: Vec<Pod>) -> Vec<Pod> {
     kinds.into_iter().flat_map(|kind| kind.pods).collect()
 }
 
-/// Berth holds the room of a pod that is tied to a node, so no other pod can come before it.
+/// Berth holds the room of a pod that is tied to a node, so it goes first unless a pod that no hold stops may go there.
 fn place_tied(scene: &mut Scene, kinds: &mut [Kind], forecast: &mut Forecast) {
-    let tied = kinds.iter().filter(|kind| kind.home.is_some() && scene.index().policies().holds_room()).collect_vec();
+    let (tied, free): (Vec<_>, Vec<_>) = kinds.iter().partition(|kind| kind.home.is_some());
+    let (index, free) = (scene.index(), Batch::new(free));
+    let may_be_overtaken = |Kind { model, home, .. }: &Kind| {
+        let ignores_stand_ins = |other: &&Kind| !Wants::of(scene, &other.model).meets_stand_ins();
+        let has_seat = |other: &&Kind| home.and_then(|home| Check::new(scene, &other.model).seat(home)).is_some();
+        let mut higher = free.kinds.iter().take_while(|other| other.model.priority > model.priority);
+        let repelling = free.repelling(index, model).into_iter().filter(|(_, key)| **key != *NODE_NAME);
+        higher.any(has_seat) || repelling.filter_map(|(other, _)| free.kinds.get(other)).any(ignores_stand_ins)
+    };
+    let tied = tied.into_iter().filter(|kind| index.policies().holds_room() && !may_be_overtaken(kind)).collect_vec();
     for check in tied.iter().map(|kind| Check::new(scene, &kind.model)) {
         check.doubts().iter().for_each(|doubt| forecast.doubt(doubt));
         forecast.assumptions.extend(check.assumptions());
@@ -230,7 +240,7 @@ fn preempt_or_leave(
                 for victim in victims {
                     scene.remove(&victim.key);
                     forecast.placed.retain(|placed| placed.pod != victim.key);
-                    queue.extend((victim.controller != Controller::Node).then(|| [victim.successor()].into()));
+                    queue.push_back([victim.successor()].into());
                     evicts.push(victim.key);
                 }
             }

@@ -29,6 +29,9 @@ pub fn preemptions(scene: &mut Scene, pod: &Pod) -> Vec<Preemption> {
         return Vec::new();
     }
     let check = Check::new(scene, pod);
+    // The scheduler picks victims by its own filters. Berth's extender then only says whether the disk would do.
+    let is_blind_to_disk = check.checking_classes.is_empty();
+    let is_unseen = |cause: &Cause<'_>| is_blind_to_disk && matches!(cause, Cause::Space(_));
     let is_a_pods_doing = |cause: &Cause<'_>| {
         matches!(
             cause,
@@ -38,8 +41,7 @@ pub fn preemptions(scene: &mut Scene, pod: &Pod) -> Vec<Preemption> {
                 | Cause::AntiAffinity(_)
                 | Cause::Spread(_)
                 | Cause::InUse(_)
-                | Cause::Space(_)
-        )
+        ) || is_unseen(cause)
     };
     let lower = |node| {
         let (lower, staying): (Vec<_>, Vec<_>) =
@@ -55,18 +57,18 @@ pub fn preemptions(scene: &mut Scene, pod: &Pod) -> Vec<Preemption> {
     let candidates = resolvable.filter_map(lower).take(MOST_TRIED).collect_vec();
     drop(check);
     let attempt = |(node, mut victims): (NodeId, Vec<Pod>)| {
-        let mut suffices = |victims: &[Pod]| {
+        let mut suffices = |victims: &[Pod], waived: &dyn Fn(&Cause<'_>) -> bool| {
             scene.trying(|scene| {
                 victims.iter().for_each(|victim| scene.remove(&victim.key));
-                Check::new(scene, pod).seat(node).is_some()
+                Check::new(scene, pod).seat_waiving(node, waived).is_some()
             })
         };
-        suffices(&victims).then_some(())?;
+        suffices(&victims, &is_unseen).then_some(())?;
         for spared in victims.clone() {
             let fewer = victims.iter().filter(|victim| victim.key != spared.key).cloned().collect_vec();
-            victims = if suffices(&fewer) { fewer } else { victims };
+            victims = if suffices(&fewer, &is_unseen) { fewer } else { victims };
         }
-        Some(Preemption { node, victims })
+        suffices(&victims, &|_| false).then_some(Preemption { node, victims })
     };
     candidates.into_iter().filter_map(attempt).take(ENOUGH).collect()
 }

@@ -216,10 +216,8 @@ impl Check<'_> {
         let tolerate = |key: &Name, phrase| {
             let toleration =
                 Toleration { key: Some(key.clone()), operator: Operator::Exists, value: Name::default(), effect: None };
-            edit(
-                &|rules| rules.tolerations = rules.tolerations.iter().cloned().chain([toleration.clone()]).collect(),
-                phrase,
-            )
+            let more = Shared::new(pod.rules.tolerations.iter().cloned().chain([toleration]).collect());
+            edit(&|rules| rules.tolerations = Shared::clone(&more), phrase)
         };
         match *cause {
             Cause::Cordon => tolerate(&CORDON.key, format!("uncordon {node}")),
@@ -256,7 +254,11 @@ impl Check<'_> {
             }
             Cause::Resource(_) | Cause::Port(_) | Cause::InUse(_) => {
                 let may_move = |other: &&Pod| {
-                    other.controller != Controller::Node && Check::new(self.scene, other).wants.home().is_none()
+                    let exists = self.scene.index().pods().any(&other.key).is_some_and(|it| it.uid == other.uid);
+                    exists
+                        && other.priority <= pod.priority
+                        && other.controller != Controller::Node
+                        && Check::new(self.scene, other).wants.home().is_none()
                 };
                 Some((Step::Evict(Box::new(self.users(cause, id).into_iter().find(may_move)?.clone())), String::new()))
             }

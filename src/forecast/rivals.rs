@@ -51,7 +51,9 @@ impl<'a> Check<'a> {
         for (unmade, supply) in self.wants.unmade.iter().zip(&seat.supplies) {
             match *supply {
                 Supply::Spare(_) if unmade.has_spares_for_several_nodes() => return None,
-                Supply::Spare(_) => volumes = volumes.min(seat.supplies.len() as f64),
+                Supply::Spare(_) => {
+                    volumes = volumes.min(unmade.spares_of(scene, seat.node).max(seat.supplies.len()) as f64)
+                }
                 Supply::Pooled(pool, _) => {
                     let available = self.available(pool, unmade.metered()?);
                     let slots = facts.capacity.pool(pool)?.balance.slots;

@@ -214,16 +214,23 @@ impl Scene {
 
     /// Takes a pod away, or a claim's stand-in for it, with its hold and the volumes that go with it.
     pub fn remove(&mut self, key: &Key) {
+        let pod = self.neighbours.find(key).filter(|it| it.role.is_none()).into_iter().map(|it| &it.pod);
+        let owned = pod.flat_map(|pod| self.index().claims_of(pod).filter(|entry| entry.claim.is_owned_by(pod.uid)));
+        owned.map(|entry| entry.claim.key.clone()).collect_vec().into_iter().for_each(|claim| self.erase(claim));
+        self.set_neighbour(key, None);
+    }
+
+    /// Deletes a claim. A pod that asks for it later gets a new one.
+    pub(super) fn erase(&mut self, key: Key) {
         let Facts { index, capacity, .. } = self.facts();
-        let claims = self.neighbours.find(key).filter(|it| it.role.is_none()).into_iter();
-        let owned = claims.flat_map(|it| index.claims_of(&it.pod).filter(|entry| entry.claim.is_owned_by(it.pod.uid)));
-        let volumes =
-            owned.filter_map(|entry| index.volumes().of_claim(&entry.claim)).filter(|(_, it)| !it.volume.retained);
-        let freed = Vec::from_iter(volumes.flat_map(|(id, _)| capacity.shares_of(Payer::Volume(id))));
+        let is_erased = matches!(self.claims.get(&key), Some(Supposed::Unmade(_) | Supposed::Made(..)));
+        let Some(claim) = index.claims().find(&key).map(|it| &it.claim).filter(|_| !is_erased) else { return };
+        let volume = index.volumes().of_claim(claim).filter(|(_, it)| !it.volume.retained);
+        let freed = volume.into_iter().flat_map(|(id, _)| capacity.shares_of(Payer::Volume(id))).collect_vec();
+        self.suppose_claim(key, Supposed::Unmade(claim.spec.clone()));
         for (pool, bytes) in freed {
             self.change_pool(pool, PoolChange { taken: -bytes, volumes: -1, added: 0 });
         }
-        self.set_neighbour(key, None);
     }
 
     pub(super) fn set_neighbour(&mut self, key: &Key, neighbour: Option<Neighbour>) {

@@ -118,7 +118,7 @@ impl Scene {
                 .collect(),
             node_selector: rules.node_selector.clone(),
             node_affinity: rules.node_affinity.clone(),
-            tolerations: if constraint.honours_taints { rules.tolerations.clone() } else { Box::default() },
+            tolerations: if constraint.honours_taints { rules.tolerations.clone() } else { Default::default() },
             ..Rules::default()
         };
         let mut cache = self.domains.borrow_mut();

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::faults::{self, Fault};
 use super::scene::{Scene, Spares};
-use crate::placement::index::{ClaimEntry, ClassEntry, Locality, NodeId, SourceNode, VolumeEntry, VolumeId};
+use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeId, SourceNode, VolumeEntry, VolumeId};
 use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Shared, Site, kinds};
 use crate::survey::{advice_on_loss, overdue_since};
@@ -58,6 +58,28 @@ impl<'a> Unmade<'a> {
     /// The class, if Berth has its figures.
     pub fn metered(&self) -> Option<&'a ClassEntry> {
         self.maker.as_ref().ok().copied().filter(|class| is_metered(class))
+    }
+
+    /// Whether it would be made off its node.
+    pub(super) fn is_remote(&self, index: &Index) -> bool {
+        !self.maker.as_ref().is_ok_and(|class| class.concerns_berth() || index.locality_of(class) >= Locality::Tied)
+    }
+
+    /// Whether it would be a network disk, which is often held to the zone of its first pod.
+    fn may_be_zonal(&self, index: &Index) -> bool {
+        let is_disk = |class: &&ClassEntry| {
+            class.class.waits_for_pod && index.csi_driver(&class.class.provisioner).is_none_or(|it| it.attaches)
+        };
+        self.is_remote(index) && self.maker.as_ref().is_ok_and(is_disk) && !self.spec.shape.has_mode("ReadWriteMany")
+    }
+
+    /// Whether it makes no difference to other pods where it is made.
+    pub(super) fn is_anywhere(&self, index: &Index) -> bool {
+        self.is_remote(index) && !self.has_spares() && self.metered().is_none() && !self.may_be_zonal(index)
+    }
+
+    pub(super) fn spares_of(&self, scene: &Scene, node: NodeId) -> usize {
+        self.matching(scene, self.spares.and_then(|spares| spares.get(&Some(node))).into_iter().flatten()).count()
     }
 
     /// The smallest Available volume that it could take on the node.
@@ -127,6 +149,12 @@ impl<'a> Wants<'a> {
     /// The only node that can use one of its volumes.
     pub(super) fn home(&self) -> Option<NodeId> {
         self.confined.iter().find_map(|(_, place)| if let Place::Node(node) = place { Some(*node) } else { None })
+    }
+
+    /// Berth's filter applies the rules of absent pods only to a pod that needs a new local volume.
+    pub(super) fn meets_stand_ins(&self) -> bool {
+        self.home().is_none()
+            && self.unmade.iter().any(|it| it.maker.as_ref().is_ok_and(|class| class.concerns_berth()))
     }
 
     fn add(&mut self, scene: &'a Scene, pod: &Pod, ClaimUse { name, template }: &ClaimUse) -> Result<(), Fault> {
@@ -225,6 +253,15 @@ impl<'a> Wants<'a> {
         }
         self.unmade.push(unmade);
         Ok(())
+    }
+}
+
+impl Scene {
+    /// New pods are placed after a loss, which says nothing of a loss that comes once their volumes are made.
+    pub fn doubt_of_losing(&self, key: &Name, pods: &[Pod]) -> Option<String> {
+        let pods = pods.iter().take_while(|_| !self.index().nodes().is_node_key(key));
+        let zonal = pods.flat_map(|pod| Wants::of(self, pod).unmade).find(|it| it.may_be_zonal(self.index()))?;
+        Some(format!("Claim {} gets a network volume, which may then hold its pod to one value of {key}.", zonal.claim))
     }
 }
 

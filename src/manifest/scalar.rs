@@ -22,6 +22,12 @@ impl Deref for Text {
     }
 }
 
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
 impl From<&Text> for Name {
     fn from(text: &Text) -> Self {
         text.0.clone().into()

@@ -100,9 +100,8 @@ impl Desk {
             let _turn = turn;
             question.answer(&self.cluster).map(|answer| pretty(&answer))
         };
-        let answer = tokio::task::spawn_blocking(work)
-            .await
-            .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+        let answer =
+            in_background(work).await.map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
         answer.map_err(|error| {
             let status = match error {
                 Unanswerable::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -112,4 +111,17 @@ impl Desk {
             Failure::new(status, error.to_string())
         })
     }
+}
+
+/// On a thread that gives way to those that answer the scheduler. It cannot be a pool's, as it may not rise again.
+async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    let yielding = move || {
+        // Elsewhere this would slow the whole process.
+        #[cfg(target_os = "linux")]
+        let _if_allowed = rustix::process::nice(19);
+        let _if_awaited = sender.send(work());
+    };
+    std::thread::Builder::new().name("question".into()).spawn(yielding).map_err(|error| error.to_string())?;
+    result.await.map_err(|error| error.to_string())
 }

@@ -34,8 +34,10 @@ struct Meta {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct PriorityClass {
     value: Integer<i32>,
+    preemption_policy: Option<Text>,
 }
 
 #[derive(Default)]
@@ -69,8 +71,8 @@ impl Manifests {
 
     pub fn check_size(&self) -> Result<(), String> {
         let count = |workload: &Workload| match workload {
-            Workload::Set { set, .. } => set.ordinals.end - set.ordinals.start,
-            Workload::Herd { count, .. } => count.unwrap_or(1).into(),
+            Workload::Set(set, _) => set.ordinals.end - set.ordinals.start,
+            Workload::Herd(herd) => herd.count.unwrap_or(1).into(),
             Workload::Pod(_) => 1,
         };
         let pods: u64 = self.proposal.workloads.values().map(count).sum();
@@ -106,7 +108,8 @@ impl Manifests {
                 return Ok(());
             }
             (_, "PriorityClass") => {
-                self.proposal.priorities.insert(key()?.name, from_json::<PriorityClass>(json)?.value.0);
+                let PriorityClass { value, preemption_policy } = from_json(json)?;
+                self.proposal.priorities.insert(key()?.name, (value.0, preemption_policy.as_deref() != Some("Never")));
                 return Ok(());
             }
             (_, "Namespace" | "PersistentVolume" | "StorageClass")

@@ -91,8 +91,9 @@ impl Question for Plan {
 
         let mut arrivals = Arrivals::due(&mut scene);
         arrivals.apply(&mut scene, proposal);
+        lost.iter().for_each(|lost| arrivals.lose(&mut scene, &lost.nodes));
+        let stalls = arrivals.start_rollouts(&mut scene);
         let mut pods = arrivals.pods();
-        pods.extend(lost.iter().flat_map(|lost| &lost.nodes).flat_map(|node| scene.lose(*node)).collect_vec());
         let (shortages, of_growth) = grow(&mut scene, growth);
 
         let (mut outlook, forecast) = scene.trying(|scene| {
@@ -101,19 +102,21 @@ impl Question for Plan {
             let outcome = Outcome { stuck: report::stuck_pods(scene, &forecast), addition: None };
             (Outlook { outcome, placements, left, ..Outlook::default() }, forecast)
         });
-        outlook.outcome.addition = addition_for(&mut scene, &pods, &forecast, &lost.iter().collect_vec());
-        outlook.outcome.stuck.extend(arrivals.stalled.iter().map(StuckPods::from));
+        if !stalls {
+            outlook.outcome.addition = addition_for(&mut scene, &pods, &forecast, &lost.iter().collect_vec());
+        }
         if let Some(key) = &key {
             // A pod that is stuck already has been reported once.
             let stuck = forecast.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
             let stuck = Set::from_iter(stuck.map(|pod| &pod.key));
             pods.retain(|pod| !stuck.contains(&pod.key));
+            arrivals.doubts.extend(scene.doubt_of_losing(key, &pods));
             let pods = after_tied(&mut scene, pods);
             let mut trial = Trials { scene: &mut scene, pods: &pods, lost: &lost, unchecked: &mut unchecked };
             (outlook.losses_tried, outlook.losses) = trial.lose_each(key, progress);
         }
 
-        let is_refused = !shortages.is_empty() || !arrivals.stalled.is_empty();
+        let is_refused = !shortages.is_empty();
         let others = [is_refused.then_some(Verdict::No), (!arrivals.doubts.is_empty()).then_some(Verdict::Unknown)];
         outlook.verdict = outlook
             .losses

@@ -114,7 +114,7 @@ impl From<Shortage> for GrowthShortage {
         Self {
             claims: claims.iter().map(ToString::to_string).collect(),
             reason,
-            node: disk.as_ref().map(|(node, ..)| node.to_string()),
+            node: disk.as_ref().and_then(|(node, ..)| Some(node.as_ref()?.to_string())),
             pool: disk.as_ref().map(|(_, pool, _)| pool.to_string()),
             missing_bytes: disk.map(|(.., bytes)| clamp(bytes)),
         }

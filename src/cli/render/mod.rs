@@ -173,7 +173,7 @@ impl Render for Drain {
     }
 
     fn render(&self) -> String {
-        let verdict = match self.pods.iter().filter(|pod| pod.rebuild_on.is_none()).count() {
+        let verdict = match self.pods.iter().filter(|pod| pod.rebuild_on.is_none() && !self.fits).count() {
             _ if self.pods.is_empty() => format!("No volume ties a pod to {}.", self.node),
             0 if self.verdict == Verdict::Depends => format!(
                 "There is room to rebuild all that is tied to {}, but not in every order. Berth moves no data.",

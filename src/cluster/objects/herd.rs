@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::pod::PodManifest;
 use crate::manifest::{Flag, Integer, LabelSelector, Text, or_default};
-use crate::placement::model::{Key, Requirement, Rollout, Selector, Workload};
+use crate::placement::model::{Herd, Key, REVISION, Requirement, Rollout, Selector, Workload};
 
 const JOB_NAME: &str = "job-name";
 const ALL_AT_ONCE: Rollout = Rollout::Percent(100);
@@ -60,7 +60,8 @@ impl<'de> Deserialize<'de> for Share {
 }
 
 impl HerdManifest {
-    pub fn deployment(&self, key: &Key) -> Workload {
+    pub fn deployment(mut self, key: &Key) -> Workload {
+        self.spec.template.add_label(REVISION, &format!("(new {})", key.name));
         let rollout = match &self.spec.strategy {
             Strategy { r#type, .. } if &**r#type == "Recreate" => ALL_AT_ONCE,
             // Without a surge, the controller takes one pod down whatever `maxUnavailable` rounds to.
@@ -79,23 +80,26 @@ impl HerdManifest {
         self.herd(key, ALL_AT_ONCE)
     }
 
-    pub fn job(&self, key: &Key) -> Workload {
-        let Spec { template, parallelism, completions, suspend, .. } = &self.spec;
+    pub fn job(self, key: &Key) -> Workload {
+        let Spec { mut template, parallelism, completions, suspend, .. } = self.spec;
         let at_once = parallelism.map_or(1, |it| it.0).min(completions.map_or(u32::MAX, |it| it.0));
-        let mut template = template.template(key, &[]);
-        let own = [JOB_NAME, "batch.kubernetes.io/job-name"].map(|label| (label.into(), key.name.clone()));
-        template.0.labels = template.0.labels.with(own);
-        Workload::Herd {
-            template,
+        [JOB_NAME, "batch.kubernetes.io/job-name"].into_iter().for_each(|label| template.add_label(label, &key.name));
+        Workload::Herd(Herd {
+            template: template.template(key, &[]),
             selector: Selector::from_iter([Requirement::equals(JOB_NAME, key.name.clone())]),
-            count: Some(if *suspend == Some(Flag(true)) { 0 } else { at_once }),
+            count: Some(if suspend == Some(Flag(true)) { 0 } else { at_once }),
             rollout: ALL_AT_ONCE,
-        }
+        })
     }
 
     fn herd(&self, key: &Key, rollout: Rollout) -> Workload {
         let Spec { template, selector, replicas, .. } = &self.spec;
         let selector = selector.as_ref().map_or_else(Selector::nothing, LabelSelector::reduce);
-        Workload::Herd { template: template.template(key, &[]), selector, count: replicas.map(|it| it.0), rollout }
+        Workload::Herd(Herd {
+            template: template.template(key, &[]),
+            selector,
+            count: replicas.map(|it| it.0),
+            rollout,
+        })
     }
 }

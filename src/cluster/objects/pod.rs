@@ -217,7 +217,15 @@ impl PodManifest {
     /// For the template of a controller. Those of its volumes that have one of these names are the controller's to give.
     pub fn template(&self, owner: &Key, replaced: &[&Text]) -> Template {
         let volumes = self.spec.volumes.iter().filter(|volume| !replaced.contains(&&volume.name));
-        Template(Pod { claims: volumes.filter_map(|volume| volume.claim(owner)).collect(), ..self.pod(owner) })
+        let mut pod = Pod { claims: volumes.filter_map(|volume| volume.claim(owner)).collect(), ..self.pod(owner) };
+        // A cluster may have thousands of templates.
+        pod.pending.take_if(|pending| **pending == Pending::default());
+        Template(pod)
+    }
+
+    /// As a controller adds it, before any rule is read.
+    pub fn add_label(&mut self, key: &str, value: &str) {
+        self.metadata.labels.insert(key.into(), value.into());
     }
 }
 

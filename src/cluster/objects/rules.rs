@@ -122,7 +122,7 @@ impl Sources<'_> {
                 .map(|(key, value)| Requirement::equals(key.clone(), value))
                 .collect(),
             node_affinity: node_affinity.map(NodeSelector::reduce),
-            tolerations: self.tolerations.iter().map(toleration).collect(),
+            tolerations: Shared::new(self.tolerations.iter().map(toleration).collect()),
             claims_devices: false,
         }
     }

@@ -1,11 +1,9 @@
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::claim::ClaimManifest;
 use super::pod::PodManifest;
-use crate::manifest::{Integer, Manifest, Meta, or_default};
-use crate::placement::model::{Key, Object, StatefulSet, Workload};
+use crate::manifest::{Integer, Manifest, Meta, Text, or_default};
+use crate::placement::model::{Key, Object, SetUpdate, StatefulSet, Workload};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +22,27 @@ struct Spec {
     template: PodManifest,
     #[serde(deserialize_with = "or_default")]
     volume_claim_templates: Vec<ClaimManifest>,
+    #[serde(skip_serializing)]
+    update_strategy: Option<Strategy>,
+    #[serde(skip_serializing)]
+    persistent_volume_claim_retention_policy: Option<Retention>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Strategy {
+    rolling_update: Option<RollingUpdate>,
+}
+
+#[derive(Deserialize)]
+struct RollingUpdate {
+    partition: Option<Integer<u32>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Retention {
+    when_scaled: Option<Text>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +52,14 @@ struct Numbering {
 
 impl StatefulSetManifest {
     pub fn workload(&self, key: &Key) -> Workload {
-        Workload::Set { set: self.set(key), keeps_count: self.spec.replicas.is_none() }
+        let partition = self.spec.update_strategy.as_ref().and_then(|it| it.rolling_update.as_ref()?.partition);
+        let retention = self.spec.persistent_volume_claim_retention_policy.as_ref();
+        let update = SetUpdate {
+            keeps_count: self.spec.replicas.is_none(),
+            partition: partition.map_or(0, |it| it.0.into()),
+            erases_scaled: retention.is_some_and(|it| it.when_scaled.as_deref() == Some("Delete")),
+        };
+        Workload::Set(self.set(key), update)
     }
 
     fn set(&self, key: &Key) -> StatefulSet {
@@ -54,7 +80,7 @@ impl Manifest for StatefulSetManifest {
     }
 
     fn reduce(&self, key: &Key) -> Object {
-        Object::StatefulSet(Arc::new(self.set(key)))
+        Object::StatefulSet(self.set(key))
     }
 
     fn redact(&mut self) {

@@ -18,7 +18,9 @@ pub struct PoolChange {
 }
 
 /// What a pool and its twins showed before a change.
-pub struct Figures(SmallVec<[(PoolId, Balance, Totals, Option<Figure>); 2]>);
+pub struct Figures(SmallVec<[Shown; 2]>);
+
+type Shown = (PoolId, Balance, Totals, Option<Figure>);
 
 impl Capacity {
     /// As if the driver had done it and had reported so.

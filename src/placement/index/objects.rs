@@ -1,6 +1,5 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::changes::Event;
 use super::classes::ClassEntry;
@@ -15,7 +14,7 @@ use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, Lineage, NAMESPACE_NAME, Name, Node,
     Object, Pod, Policies, PoolKey, Selector, Site, StatefulSet, Time, Uid, Volume, kinds,
 };
-use crate::placement::store::{Table, Tag};
+use crate::placement::store::{Entry, Table, Tag};
 
 #[derive(Clone, Default)]
 pub struct Index {
@@ -27,6 +26,7 @@ pub struct Index {
     pub(super) claims: Table<ClaimEntry>,
     pub(super) volumes: Table<VolumeEntry>,
     pub(super) pools: Table<PoolEntry>,
+    pub(super) stateful_sets: Table<StatefulSet>,
     /// Small objects that are kept as they come, and a marker for each one that could not be decoded.
     pub(super) others: BTreeMap<Kind, BTreeMap<Key, Object>>,
     pub(super) unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
@@ -40,6 +40,14 @@ pub struct Index {
     pub(super) stale_volumes: BTreeSet<VolumeId>,
     pub(super) stale_claims: BTreeSet<ClaimId>,
     pub(super) events: Vec<Event>,
+}
+
+impl Entry for StatefulSet {
+    type Key = Key;
+
+    fn key(&self) -> Option<&Key> {
+        Some(self.key())
+    }
 }
 
 impl Index {
@@ -121,19 +129,14 @@ impl Index {
     /// Whether the pod's StatefulSet is known to have shrunk below it, or to be gone.
     pub fn is_scaled_away(&self, pod: &Pod, now: Time) -> bool {
         let Some((set, ordinal)) = pod.membership() else { return false };
-        match self.stateful_set(&pod.key.sibling(&set.into())) {
+        match self.stateful_sets.find(&pod.key.sibling(&set.into())) {
             Some(set) => !set.ordinals.contains(&ordinal),
             None => self.views.has_all_of(kinds::STATEFUL_SETS, now),
         }
     }
 
-    pub fn stateful_set(&self, key: &Key) -> Option<&Arc<StatefulSet>> {
-        if let Object::StatefulSet(set) = self.other(kinds::STATEFUL_SETS, key)? { Some(set) } else { None }
-    }
-
-    pub fn stateful_sets(&self) -> impl Iterator<Item = &Arc<StatefulSet>> {
-        let all = self.all_of(kinds::STATEFUL_SETS);
-        all.filter_map(|(_, it)| if let Object::StatefulSet(set) = it { Some(set) } else { None })
+    pub fn stateful_sets(&self) -> &Table<StatefulSet> {
+        &self.stateful_sets
     }
 
     pub fn lineage(&self, kind: Kind, key: &Key) -> Option<&Lineage> {

@@ -11,7 +11,8 @@ use super::storage::{ClaimEntry, ClaimId, Locality, VolumeEntry};
 use super::views::View;
 use crate::placement::model::durations::VIEW_SKEW;
 use crate::placement::model::{
-    Backing, Claim, Class, Figure, Key, Kind, Name, Node, Object, Pod, Record, Report, Site, Time, Uid, Volume, kinds,
+    Backing, Claim, Class, Figure, Key, Kind, Name, Node, Object, Pod, Record, Report, Site, StatefulSet, Time, Uid,
+    Volume, kinds,
 };
 use crate::placement::store::Tag;
 
@@ -40,9 +41,8 @@ impl Index {
             Object::Claim(claim) => self.put_claim(claim, now),
             Object::Volume(volume) => self.put_volume(volume, now),
             Object::Reports(reports) => self.set_reports(kind, &key, reports),
-            Object::Namespace(_) | Object::Lineage(_) | Object::Driver(_) | Object::StatefulSet(_) => {
-                self.set_other(kind, key, Some(object))
-            }
+            Object::StatefulSet(set) => self.set_stateful_set(&key, Some(set)),
+            Object::Namespace(_) | Object::Lineage(_) | Object::Driver(_) => self.set_other(kind, key, Some(object)),
             // Its last good version stands, except for figures: an old one could pass for free space.
             Object::Unreadable { pinned } => {
                 self.set_reports(kind, &key, Vec::new());
@@ -58,6 +58,7 @@ impl Index {
             kinds::PODS => self.set_pod(key, None),
             kinds::CLAIMS => self.remove_claim(key),
             kinds::VOLUMES => self.remove_volume(&key.name),
+            kinds::STATEFUL_SETS => self.set_stateful_set(key, None),
             _ => self.set_other(kind, key.clone(), None),
         }
         self.set_reports(kind, key, Vec::new());
@@ -75,6 +76,7 @@ impl Index {
             kinds::PODS => Box::new(self.pods.values().map(|it| it.key.clone())),
             kinds::CLAIMS => Box::new(self.claims.values().map(|it| it.claim.key.clone())),
             kinds::VOLUMES => Box::new(self.volumes.values().map(|it| global(&it.volume.name))),
+            kinds::STATEFUL_SETS => Box::new(self.stateful_sets.values().map(|it| it.key().clone())),
             _ => Box::new(self.all_of(kind).map(|(key, _)| key.clone())),
         };
         let reporters = self.pools.values().filter(|it| it.kind == kind).flat_map(|it| &it.reports).map(|(key, _)| key);
@@ -134,6 +136,13 @@ impl Index {
         };
         if before != self.csi_driver(&name) {
             self.touch_volumes_where(|it| matches!(&it.backing, Backing::Csi { driver, .. } if *driver == name));
+        }
+    }
+
+    fn set_stateful_set(&mut self, key: &Key, set: Option<StatefulSet>) {
+        if self.stateful_sets.find(key) != set.as_ref() {
+            self.stateful_sets.id(key).and_then(|id| self.stateful_sets.remove(id));
+            set.into_iter().for_each(|set| _ = self.stateful_sets.insert(set));
         }
     }
 

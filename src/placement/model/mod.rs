@@ -33,4 +33,4 @@ pub use requests::{
 pub use rules::{Occupant, Rules, Spread, Term, Toleration};
 pub use storage::{Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Shape, Volume, VolumePhase};
 pub use time::Time;
-pub use workload::{Rollout, StatefulSet, Template, Workload};
+pub use workload::{Herd, REVISION, Rollout, SetUpdate, StatefulSet, Template, Workload};

@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use super::capacity::Report;
 use super::labels::Labels;
 use super::names::{Name, Uid};
@@ -20,7 +18,7 @@ pub enum Object {
     Reports(Vec<Report>),
     Lineage(Lineage),
     Driver(CsiDriver),
-    StatefulSet(Arc<StatefulSet>),
+    StatefulSet(StatefulSet),
     /// It could not be decoded. For a claim, `pinned` is its UID and selected node.
     Unreadable {
         pinned: Option<(Uid, Name)>,

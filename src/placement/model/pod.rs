@@ -119,8 +119,14 @@ impl Pod {
     /// The pod that its controller would make in its place.
     pub fn successor(&self) -> Self {
         let uid = format!("after {}", self.uid).as_str().into();
+        let held_to = |node: &Name| Shared::new(Rules::of_daemon(node.clone(), self.rules.anti_affinity.clone()));
         Self {
             uid,
+            rules: self
+                .node
+                .as_ref()
+                .filter(|_| self.controller == Controller::Node)
+                .map_or(self.rules.clone(), held_to),
             node: None,
             started: false,
             terminating: false,

@@ -30,12 +30,22 @@ pub struct Rules {
     pub spread: Box<[Spread]>,
     pub node_selector: Selector,
     pub node_affinity: Option<Site>,
-    pub tolerations: Box<[Toleration]>,
+    pub tolerations: Shared<Box<[Toleration]>>,
     /// It has resource claims, which only the scheduler can judge.
     pub claims_devices: bool,
 }
 
 impl Rules {
+    /// For a pod that stays with its node, of which nothing else was kept.
+    pub(super) fn of_daemon(node: Name, anti_affinity: Shared<Box<[Term]>>) -> Self {
+        Self { anti_affinity, node_affinity: Some(Site::node(node)), ..Self::tolerating_all() }
+    }
+
+    pub fn tolerating_all() -> Self {
+        let any_taint = Toleration { key: None, operator: Operator::Exists, value: Name::default(), effect: None };
+        Self { tolerations: Shared::new([any_taint].into()), ..Self::default() }
+    }
+
     pub fn required_anti_affinity(&self) -> impl Iterator<Item = &Term> {
         self.anti_affinity.iter().filter(|term| term.weight.is_none())
     }

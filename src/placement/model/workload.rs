@@ -2,14 +2,17 @@
 
 use std::ops::Range;
 
-use super::labels::Selector;
+use super::labels::{Requirement, Selector};
 use super::names::{Key, Name, Shared, Uid};
 use super::pod::{ClaimUse, Controller, Pod};
+use super::rules::{Rules, Spread, Term};
 use super::storage::ClaimSpec;
 
 /// The labels by which a StatefulSet tells its pods apart.
 const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
 const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
+/// The label by which a Deployment tells its templates apart.
+pub const REVISION: &str = "pod-template-hash";
 
 /// A pod that has its controller's name.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +27,26 @@ impl Template {
         };
         let uid = Uid::from(format!("planned {key}").as_str());
         Pod { key, uid, claims: self.0.claims.iter().map(renamed).collect(), ..self.0.clone() }
+    }
+
+    /// As it is in that revision of a Deployment, also in the rules that `matchLabelKeys` has given the label.
+    pub fn of_revision(&self, hash: &Name) -> Self {
+        let (key, rules) = (Name::from(REVISION), &self.0.rules);
+        let Some(own) = self.0.labels.get(&key) else { return self.clone() };
+        let requirement = |it: &Requirement| match it.key == key && it.values.contains(own) {
+            true => Requirement { values: vec![hash.clone()], ..it.clone() },
+            false => it.clone(),
+        };
+        let selector = |it: &Selector| it.requirements().iter().map(requirement).collect();
+        let term = |it: &Term| Term { selector: selector(&it.selector), ..it.clone() };
+        let spread = |it: &Spread| Spread { selector: it.selector.as_ref().map(selector), ..it.clone() };
+        let rules = Rules {
+            anti_affinity: Shared::new(rules.anti_affinity.iter().map(term).collect()),
+            affinity: rules.affinity.iter().map(term).collect(),
+            spread: rules.spread.iter().map(spread).collect(),
+            ..(**rules).clone()
+        };
+        Self(Pod { labels: self.0.labels.with([(key, hash.clone())]), rules: Shared::new(rules), ..self.0.clone() })
     }
 }
 
@@ -66,19 +89,29 @@ impl StatefulSet {
 /// A controller or a pod in a manifest.
 #[derive(Clone, Debug)]
 pub enum Workload {
-    /// `keeps_count` says that the manifest leaves the number of replicas as it is.
-    Set {
-        set: StatefulSet,
-        keeps_count: bool,
-    },
-    /// A Deployment, a ReplicaSet or a Job. Its pods have its name as a prefix.
-    Herd {
-        template: Template,
-        selector: Selector,
-        count: Option<u32>,
-        rollout: Rollout,
-    },
+    Set(StatefulSet, SetUpdate),
+    Herd(Herd),
     Pod(Pod),
+}
+
+/// What a StatefulSet's manifest says of the replicas that exist.
+#[derive(Clone, Copy, Debug)]
+pub struct SetUpdate {
+    /// It leaves their number as it is.
+    pub keeps_count: bool,
+    /// So many of the first keep their old template.
+    pub partition: u64,
+    /// A scale-down deletes their claims.
+    pub erases_scaled: bool,
+}
+
+/// A Deployment, a ReplicaSet or a Job. Its pods have its name as a prefix.
+#[derive(Clone, Debug)]
+pub struct Herd {
+    pub template: Template,
+    pub selector: Selector,
+    pub count: Option<u32>,
+    pub rollout: Rollout,
 }
 
 /// How many old pods may go before a new one has started.

@@ -2,8 +2,10 @@
 
 mod causes;
 mod claims;
+mod evictions;
 mod orders;
 mod plans;
+mod rollouts;
 
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
@@ -78,4 +80,14 @@ fn from<T: DeserializeOwned>(json: Value) -> T {
 
 fn column(rows: &Value, field: &str) -> Vec<String> {
     rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().to_owned()).collect()
+}
+
+fn stuck(answer: &Value) -> String {
+    answer["stuck"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["pods"].as_array().unwrap())
+        .map(|it| it.as_str().unwrap())
+        .join(" ")
 }

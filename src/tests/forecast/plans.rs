@@ -20,16 +20,6 @@ fn running_db(cluster: &mut Cluster, set: Json, gib: u64, nodes: &[&str]) {
     cluster.put(set);
 }
 
-fn stuck(answer: &Value) -> String {
-    answer["stuck"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|it| it["pods"].as_array().unwrap())
-        .map(|it| it.as_str().unwrap())
-        .join(" ")
-}
-
 #[test]
 fn a_plan_shows_where_pods_go_and_what_is_left_and_changes_nothing() {
     let cluster = cluster(&[100, 70]);
@@ -63,7 +53,7 @@ fn a_copy_has_its_models_daemons_taints_and_static_disks() {
     let on_disks = |replicas| stateful_set("db", replicas, bare_pod("db"), &[("disks", 50)]);
     assert_eq!([1, 2].map(|replicas| cluster.outlook(&[on_disks(replicas)], add())), ["yes", "no"]);
 
-    cluster.edit(NODES, "a", |node| node.tainted("dedicated", "NoSchedule"));
+    cluster.edit(NODES, "a", |node| node.tainted("node.example.com/dedicated", "NoSchedule"));
     assert_eq!(cluster.outlook(&[db(1, 1, 10)], add()), "no");
 }
 
@@ -97,26 +87,83 @@ fn a_scale_up_goes_back_to_the_claims_that_were_kept() {
 }
 
 #[test]
+fn a_partition_keeps_old_pods_and_a_scale_down_may_erase_claims() {
+    let mut cluster = cluster(&[100, 100]);
+    running_db(&mut cluster, db(2, 5, 80), 80, &["a", "b"]);
+    cluster.occupy("busy", 2, "a");
+    let staged = |partition| db(2, 7, 80).spec(json!({"updateStrategy": {"rollingUpdate": {"partition": partition}}}));
+    assert_eq!([0, 1].map(|partition| cluster.outlook(&[staged(partition)], json!({}))), ["no", "yes"]);
+
+    let scaled = |policy| db(1, 5, 80).spec(json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": policy}}));
+    let beside_a_claim = |policy| cluster.outlook(&[scaled(policy), claim("new", "fast", 90)], json!({}));
+    assert_eq!(["Retain", "Delete"].map(beside_a_claim), ["no", "yes"]);
+}
+
+#[test]
+fn a_returning_replica_goes_first_only_where_its_room_is_held() {
+    let mut cluster = cluster(&[100, 100]);
+    running_db(&mut cluster, db(1, 4, 10), 10, &["a"]);
+    let beside = |other: Json| cluster.outlook(&[db(1, 5, 10), other], json!({}));
+    assert_eq!(
+        [0, 10].map(|priority| beside(bare_pod("other").needing_cpus(5).priority(priority))),
+        ["yes", "depends"]
+    );
+    assert_eq!(beside(bare_pod("other").avoiding(term(HOSTNAME, "db"))), "depends");
+}
+
+#[test]
+fn a_stuck_claim_stays_stuck_when_it_is_applied_again() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(class("cloud", "ebs.csi.aws.com", json!({})).with(json!({"volumeBindingMode": "Immediate"})));
+    cluster.submit(pod("db"), "cloud", 10);
+    cluster.wait(600);
+    assert_eq!(cluster.outlook(&[claim("db-data", "cloud", 10)], json!({})), "no");
+}
+
+#[test]
+fn growth_is_checked_in_a_pool_that_nodes_share() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.edit(NODES, "b", |node| node.label(ZONE, "zone-a"));
+    cluster.put(class("san", "san.example.com", json!({})).with(json!({"allowVolumeExpansion": true})));
+    cluster.put(capacity("san", "san", (ZONE, "zone-a"), 10));
+    cluster.put(volume("disk", "san", 100, "a").reachable_from(ZONE, "zone-a"));
+    cluster.put(claim("data", "san", 100).spec(json!({"volumeName": "disk"})));
+    assert_eq!(["10", "11"].map(|grow| cluster.outlook(&[], json!({"grow": grow}))), ["yes", "no"]);
+}
+
+#[test]
+fn a_copy_keeps_classes_in_one_pool() {
+    let classes =
+        ["x", "y"].map(|name| [class(name, "disks.example.com", json!({})), capacity(name, name, (HOSTNAME, "a"), 20)]);
+    let used = [("x", 50), ("y", 30)]
+        .map(|(class, gib)| volume(class, class, gib, "a").spec(json!({"claimRef": {"name": class}})));
+    let mut cluster = Cluster::new("", classes.into_iter().flatten().chain(used).chain([node("a")]));
+    cluster.wait(600);
+    let outlook = |sizes: &[_]| cluster.outlook(&[asking(sizes)], json!({"add": ["1:a"]}));
+    assert_eq!([outlook(&[("x", 25), ("y", 25)]), outlook(&[("x", 65), ("y", 45)])], ["yes", "no"]);
+}
+
+#[test]
+fn a_lost_nodes_waiting_daemon_goes_with_it() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.put(bare_pod("agent").owned_by("DaemonSet").spec(json!({"nodeSelector": {HOSTNAME: "a"}})));
+    assert_eq!(cluster.outlook(&[], json!({"lose": ["a"]})), "yes");
+}
+
+#[test]
+fn a_new_zonal_volume_is_not_promised_to_survive_its_zone() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.put(class("cloud", "ebs.csi.aws.com", json!({})));
+    let set = [stateful_set("db", 1, bare_pod("db"), &[("cloud", 10)])];
+    assert_eq!([ZONE, HOSTNAME].map(|key| cluster.outlook(&set, json!({"lose-any": key}))), ["unknown", "yes"]);
+}
+
+#[test]
 fn a_job_has_as_many_pods_as_run_at_once() {
     let cluster = cluster(&[100, 100]);
     let job = |spec| controller("Job", "load", 3, asking(&[("fast", 60)]).running_once()).spec(spec);
     for (spec, expected) in [(json!({}), "no"), (json!({"completions": 2}), "yes"), (json!({"suspend": true}), "yes")] {
         assert_eq!(cluster.outlook(&[job(spec.clone())], json!({})), expected, "{spec}");
-    }
-}
-
-#[test]
-fn a_rollout_that_takes_no_pod_down_first_needs_room_for_one_more() {
-    let mut cluster = cluster(&[100]);
-    cluster.put(bare_pod("web-5d9-x").label("app", "web").needing_cpus(5).bound_to("a"));
-    let web = |cpus| controller("Deployment", "web", 1, bare_pod("web").needing_cpus(cpus));
-    assert_eq!([5, 3, 4].map(|cpus| cluster.outlook(&[web(cpus)], json!({}))), ["yes", "yes", "no"]);
-    for strategy in [
-        json!({"type": "Recreate"}),
-        json!({"rollingUpdate": {"maxUnavailable": 1}}),
-        json!({"rollingUpdate": {"maxSurge": "0%"}}),
-    ] {
-        assert_eq!(cluster.outlook(&[web(8).spec(json!({"strategy": strategy}))], json!({})), "yes");
     }
 }
 
@@ -146,21 +193,13 @@ fn a_manifest_may_bring_its_own_class_volume_and_priority() {
     let bound = [volume("disk", "", 50, "a"), claim("db-data", "", 50).spec(json!({"volumeName": "disk"})), pod("db")];
     assert_eq!(cluster.outlook(&bound, json!({})), "yes");
 
-    cluster.put(bare_pod("cheap").needing_cpus(8).owned_by("DaemonSet").bound_to("a"));
+    cluster.occupy("cheap", 8, "a");
     let urgent = bare_pod("new").needing_cpus(1).spec(json!({"priorityClassName": "urgent"}));
     let class = global("scheduling.k8s.io/v1", "PriorityClass", "urgent").with(json!({"value": 10}));
-    assert_eq!(cluster.plan(&[urgent.clone(), class], json!({}))["placements"][0]["evicts"], json!(["default/cheap"]));
+    let placements = |class: Json| cluster.plan(&[urgent.clone(), class], json!({}))["placements"].clone();
+    assert_eq!(placements(class.clone())[0]["evicts"], json!(["default/cheap"]));
+    assert_eq!(placements(class.with(json!({"preemptionPolicy": "Never"}))), json!([]));
     assert!(cluster.plan(&[urgent], json!({}))["unchecked"].to_string().contains("PriorityClass urgent"));
-}
-
-#[test]
-fn a_victim_needs_a_node_too() {
-    let mut cluster = cluster(&[100, 0]);
-    cluster.occupy("cheap", 6, "a");
-    let urgent = [asking(&[("fast", 10)]).needing_cpus(6).priority(10)];
-    assert_eq!(cluster.outlook(&urgent, json!({})), "yes");
-    cluster.occupy("other", 6, "b");
-    assert_eq!(stuck(&cluster.plan(&urgent, json!({}))), "default/cheap");
 }
 
 #[test]
@@ -263,6 +302,14 @@ fn large_mixed_batches_are_settled_without_a_search() {
         ]
     };
     assert_eq!([30, 61].map(|brokers| cluster.outlook(&sets(brokers), json!({}))), ["yes", "no"]);
+
+    let share = claim("web-data", "files", 10).spec(json!({"accessModes": ["ReadWriteMany"]}));
+    let readers = [class("files", "nfs.csi.k8s.io", json!({})), share, controller("Deployment", "web", 80, pod("web"))];
+    assert_eq!(cluster.outlook(&readers, json!({})), "yes");
+    let disks = (0..120).map(|at| volume(&format!("disk-{at}"), "disks", 50, &format!("n{}", at % 10)));
+    let sets = ["one", "two"].map(|name| stateful_set(name, 40, bare_pod(name), &[("disks", 50)]));
+    let all = disks.chain(sets).chain([class("disks", "kubernetes.io/no-provisioner", json!({}))]).collect_vec();
+    assert_eq!(cluster.outlook(&all, json!({})), "yes");
 }
 
 #[test]

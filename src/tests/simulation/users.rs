@@ -126,7 +126,7 @@ impl World {
 
     fn scale(&mut self, key: Key, replicas: u64) {
         let set = StatefulSet { ordinals: 0..replicas, template: Template(Pod::new(key.clone())), claims: [].into() };
-        self.write(kinds::STATEFUL_SETS, key, Some(Object::StatefulSet(set.into())));
+        self.write(kinds::STATEFUL_SETS, key, Some(Object::StatefulSet(set)));
     }
 
     fn create_workload(&mut self) {
