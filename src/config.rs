@@ -15,7 +15,7 @@ use crate::text::{abridge, suggestion};
 
 type Setter = fn(&mut Policy, &str) -> Result<(), String>;
 
-const SETTINGS: [(&str, Setter); 11] = [
+const SETTINGS: [(&str, Setter); 12] = [
     ("headroom", |policy, text| headroom(text).map(|it| policy.headroom = it)),
     ("strategy", |policy, text| either(text, "pack", "spread").map(|it| policy.packs = it)),
     ("thinOvercommitRatio", |policy, text| factor(text).map(|it| policy.thin_overcommit = it)),
@@ -26,6 +26,7 @@ const SETTINGS: [(&str, Setter); 11] = [
     ("ignore", |policy, text| flag(text).map(|it| policy.ignored = it)),
     ("restoreOnSourceNode", |policy, text| flag(text).map(|it| policy.restores_in_place = Some(it))),
     ("local", |policy, text| flag(text).map(|it| policy.local = Some(it))),
+    ("poolSize", |policy, text| size(text).map(|it| policy.pool_size = Some(it))),
     ("pool", |policy, text| {
         policy.pool = Some(text.into());
         Ok(())
@@ -90,6 +91,10 @@ fn headroom(text: &str) -> Result<Headroom, String> {
         .ok_or_else(|| format!("{text:?} is not a share from 0% to below 100%"))
 }
 
+fn size(text: &str) -> Result<u64, String> {
+    crate::quantity::parse(text).map_err(|error| error.to_string())
+}
+
 fn either(text: &str, yes: &str, no: &str) -> Result<bool, String> {
     match text.to_lowercase() {
         word if word == yes || word == no => Ok(word == yes),
@@ -122,7 +127,7 @@ fn lag(text: &str) -> Result<Duration, String> {
 fn apply(key: &Spanned<Text>, value: &Value, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
     let (line, key) = (key.referenced.line() as usize, &*key.value);
     let fail = |why: String| Error { line, message: format!("{prefix}{}: {why}", abridge(key, 100)) };
-    if prefix.is_empty() && matches!(key, "pool" | "local") {
+    if prefix.is_empty() && matches!(key, "pool" | "poolSize" | "local") {
         return Err(fail("this belongs to a class, under `classes`".into()));
     }
     let Some((_, set)) = SETTINGS.iter().find(|(name, _)| *name == key) else {

@@ -2,6 +2,7 @@
 //!
 //! The types here are the JSON of both, so a field may be added but never renamed or removed.
 
+pub mod config;
 pub mod doctor;
 pub mod drain;
 pub mod explain;

@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::answers::{doctor, drain, explain, fit, pools};
+use crate::answers::{config, doctor, drain, explain, fit, pools};
 
 /// A kube-scheduler extender for pods whose volumes live on a node's own disks.
 #[derive(Parser)]
@@ -46,6 +46,8 @@ enum Command {
     Plan(plan::Args),
     /// List each problem in the cluster, with its fix
     Doctor(Asking<doctor::Doctor>),
+    /// Show how each StorageClass was understood, and why
+    Config(Asking<config::Config>),
     /// Print a dump for --from, without images, environment values or Secrets
     Snapshot(ask::Options),
     /// Print a KubeSchedulerConfiguration that registers Berth
@@ -92,6 +94,7 @@ fn execute(cli: Cli) -> Result<bool> {
             Command::DrainCheck(it) => it.options.ask(|_| it.question).await,
             Command::Plan(args) => plan::run(args).await,
             Command::Doctor(it) => it.options.ask(|_| it.question).await,
+            Command::Config(it) => it.options.ask(|_| it.question).await,
             Command::Snapshot(options) => options.snapshot().await,
             Command::SchedulerConfig(args) => Ok(print(&scheduler_config::run(&args)?).map(|()| true)?),
             Command::Completions { shell } => {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::is_optional;
 use crate::placement::model::{Class, Key, Kind, Name, Object, Set, VolumePhase, kinds};
 
 pub struct Contents<'a> {
@@ -59,7 +60,8 @@ impl Contents<'_> {
         let names_a_class = claimed.union(&with_volumes).any(|class| !class.is_empty());
         let source_of = move |class: &Class| {
             let is_checked = checked.contains(&class.provisioner) && claimed.contains(&class.name);
-            let kind = class.layout.as_ref().map(|layout| layout.kind).or(is_checked.then_some(kinds::CAPACITIES))?;
+            let own = class.layout.as_ref().map(|layout| layout.kind).filter(|kind| !is_optional(kind));
+            let kind = own.or(is_checked.then_some(kinds::CAPACITIES))?;
             Some(if with_volumes.contains(&class.name) { Sign::Exists(kind) } else { Sign::Matters(kind) })
         };
         let signs = self.objects.iter().filter_map(move |(_, object)| match object {

@@ -119,7 +119,9 @@ impl Cluster {
         let Store::Api(api) = &self.store else { return Ok(()) };
         let read = async |resource: &'static Resource| match self.list(api, resource, &progress).await {
             Ok(_) => Ok((resource.kind, View::Current { until: Time::NEVER })),
-            Err(error) if is_unserved(resource, &error) => Ok((resource.kind, View::Absent)),
+            Err(error) if is_unserved(resource, &error) || is_withheld(resource, &error) => {
+                Ok((resource.kind, View::Absent))
+            }
             Err(error) if error.code() == Some(403) => Ok((resource.kind, View::Stale)),
             Err(error) => Err(error),
         };
@@ -133,4 +135,8 @@ impl Cluster {
 
 pub fn is_unserved(resource: &Resource, error: &Error) -> bool {
     error.code() == Some(404) && !kinds::ESSENTIAL.contains(&resource.kind)
+}
+
+pub fn is_withheld(resource: &Resource, error: &Error) -> bool {
+    error.code() == Some(403) && resource.is_optional
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub use api::{Api, Kubeconfig};
 use clock::Clock;
 pub use dump::{Dump, resource_of};
-pub use objects::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, resources};
+pub use objects::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, is_optional, resources};
 use parking_lot::{Mutex, MutexGuard};
 pub use store::Binding;
 use store::Store;

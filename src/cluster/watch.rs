@@ -14,7 +14,7 @@ use tracing::{debug, info, warn};
 
 use super::Cluster;
 use super::api::{Api, Error};
-use super::listing::{decode_leniently, is_unserved};
+use super::listing::{decode_leniently, is_unserved, is_withheld};
 use crate::manifest::{Decoded, Resource, Text};
 use crate::placement::index::View;
 use crate::placement::model::{Object, kinds};
@@ -192,7 +192,8 @@ impl Watcher {
     fn fail(&mut self, error: &Error) -> Duration {
         let kind = self.resource.kind;
         self.caught_up = false;
-        if is_unserved(self.resource, error) {
+        let was_never_read = self.cluster.with(|state, _| !state.index().views().was_ever_whole(kind));
+        if is_unserved(self.resource, error) || (was_never_read && is_withheld(self.resource, error)) {
             if self.version.take().is_some() {
                 info!(kind, "the cluster no longer serves a source");
             }

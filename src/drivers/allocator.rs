@@ -25,6 +25,10 @@ pub enum PoolChoice {
 }
 
 impl PoolChoice {
+    pub fn name(&self) -> Option<Name> {
+        if let Self::Named(name) = self { Some(name.clone()) } else { None }
+    }
+
     pub fn matching(pattern: &str) -> Self {
         Regex::new(pattern).map_or(Self::Nothing, Self::Matching)
     }

@@ -20,10 +20,6 @@ impl Driver for Source {
     fn resources(&self) -> &'static [Resource] {
         &RESOURCES
     }
-
-    fn is_local(&self, _: &str) -> bool {
-        false
-    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -1,5 +1,5 @@
 use crate::manifest::{Meta, Resource, TextMap};
-use crate::placement::model::{Layout, Name, Report};
+use crate::placement::model::{Name, Profile, Report};
 
 /// A driver gives reports, says how it allocates, and tells whether its volumes are local.
 pub trait Driver: Sync {
@@ -9,7 +9,7 @@ pub trait Driver: Sync {
     }
 
     /// `None` if the class is another driver's.
-    fn layout(&self, _provisioner: &str, _parameters: &Parameters<'_>) -> Option<Layout> {
+    fn profile(&self, _provisioner: &str, _parameters: &Parameters<'_>) -> Option<Profile> {
         None
     }
 
@@ -23,12 +23,14 @@ pub trait Driver: Sync {
         None
     }
 
-    /// Whether the provisioner is this driver's, and makes volumes on a node's own disks.
-    fn is_local(&self, provisioner: &str) -> bool;
-
-    /// The store behind a class's CSIStorageCapacity objects, if its parameters name one.
-    fn store(&self, _provisioner: &str, _parameters: &Parameters<'_>) -> Option<Name> {
+    /// The same for the node of a PV that has no node affinity.
+    fn node_taken(&self, _volume: &Meta, _attributes: &TextMap) -> Option<(&'static str, Name)> {
         None
+    }
+
+    /// Whether the provisioner is this driver's, and makes every volume on one node's own disks.
+    fn is_local(&self, _provisioner: &str) -> bool {
+        false
     }
 }
 
@@ -38,6 +40,11 @@ pub struct Parameters<'a>(pub &'a TextMap);
 impl Parameters<'_> {
     pub(super) fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(|value| &**value)
+    }
+
+    /// Those whose key has the prefix.
+    pub(super) fn under<'p>(&'p self, prefix: &'p str) -> impl Iterator<Item = (&'p str, &'p str)> {
+        self.0.iter().filter(move |(key, _)| key.starts_with(prefix)).map(|(key, value)| (&**key, &**value))
     }
 
     pub(super) fn get_in_any_case(&self, key: &str) -> Option<&str> {

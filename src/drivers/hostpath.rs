@@ -1,7 +1,7 @@
 //! The CSI hostpath driver publishes CSIStorageCapacity, from one store for each value of the parameter `kind`.
 
 use super::driver::{Driver, Parameters};
-use crate::placement::model::Name;
+use crate::placement::model::{Name, Profile};
 
 const PROVISIONER: &str = "hostpath.csi.k8s.io";
 
@@ -12,7 +12,8 @@ impl Driver for Source {
         provisioner == PROVISIONER
     }
 
-    fn store(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Name> {
-        parameters.get("kind").filter(|_| provisioner == PROVISIONER).map(Name::from)
+    fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
+        self.is_local(provisioner)
+            .then(|| Profile { store: parameters.get("kind").map(Name::from), ..Profile::default() })
     }
 }

@@ -16,11 +16,17 @@ macro_rules! drivers {
 
 // A new driver is a file with a unit struct `Source` that implements `Driver`, and a line here.
 drivers! {
+    azure,
     capacity_objects,
+    declared,
+    directories,
+    directpv,
     hostpath,
+    kubevirt,
+    linstor,
+    longhorn,
     openebs_lvm,
     openebs_zfs,
-    other_local,
     topolvm,
 }
 

@@ -1,14 +1,13 @@
 //! OpenEBS LVM LocalPV publishes each node's volume groups in an LVMNode.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::allocator::{ByName, EXTENT, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice, Rounding};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
 use crate::placement::model::{
-    Allocator, Figure, Key, Kind, Layout, Name, Object, PoolKey, Provisioning, Report, Role, Site,
+    Allocator, Clones, Figure, Key, Kind, Layout, Name, Object, PoolKey, Profile, Provisioning, Refusals, Report, Role,
+    Site,
 };
 
 const PROVISIONER: &str = "local.csi.openebs.io";
@@ -30,7 +29,7 @@ impl Driver for Source {
         provisioner == PROVISIONER
     }
 
-    fn layout(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Layout> {
+    fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
         if provisioner != PROVISIONER {
             return None;
         }
@@ -41,14 +40,18 @@ impl Driver for Source {
             None => PoolChoice::matching(parameters.get_in_any_case("vgpattern").unwrap_or("")),
         };
         let thin = parameters.get_in_any_case("thinProvision") == Some("yes");
-        let groups = ByName { pools, rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING } };
-        Some(Layout {
-            source: SOURCE.into(),
-            kind: KIND,
-            provisioning: if thin { Provisioning::Thin } else { Provisioning::Thick },
-            allocator: if thin { Arc::new(InThinPool(groups)) } else { Arc::new(groups) },
-            restores_in_place: true,
-        })
+        let (store, groups) =
+            (pools.name(), ByName { pools, rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING } });
+        let layout = match thin {
+            true => Layout {
+                provisioning: Provisioning::Thin,
+                ..Layout::new(SOURCE, KIND, Clones::InPlace, InThinPool(groups))
+            },
+            false => Layout::new(SOURCE, KIND, Clones::InPlace, groups),
+        };
+        // A thin pool's figure is not its group's.
+        let store = store.filter(|_| !thin);
+        Some(Profile { layout: Some(layout), store, refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
     }
 
     fn pool_taken(&self, attributes: &TextMap) -> Option<(&'static str, Name)> {
@@ -68,7 +71,7 @@ impl Allocator for InThinPool {
     fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
         let thin_pool = |group: &Name| allowed.iter().position(|(_, it)| it.role == Role::ThinIn(group.clone()));
         let is_useless =
-            |name, it: &Figure| it.read_only || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none());
+            |name, it: &Figure| it.closed || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none());
         let groups = allowed.iter().enumerate().filter(|(_, (_, figure))| !figure.is_thin());
         let fullest = groups.min_by_key(|(_, (name, figure))| (is_useless(name, figure), figure.free, *name));
         fullest.map(|(group, (name, _))| thin_pool(name).unwrap_or(group)).into_iter().collect()
@@ -101,6 +104,7 @@ struct Group {
     /// 0 is unlimited.
     max_lv: u32,
     permissions: i64,
+    missing_pv_count: u32,
     #[serde(deserialize_with = "or_default")]
     thin_pools: Vec<ThinPool>,
 }
@@ -126,9 +130,10 @@ impl Manifest for LvmNode {
             let figure = Figure {
                 size: group.size.map(|size| size.0),
                 slots: (group.max_lv > 0).then(|| group.max_lv.saturating_sub(group.lv_count)),
-                read_only: group.permissions == READ_ONLY,
+                closed: group.permissions == READ_ONLY,
                 ..Figure::new(group.free.0, OPENEBS_LAG)
             };
+            let figure = figure.with_defect((group.missing_pv_count > 0).then_some("lacks one of its disks"));
             let thin_name = format!("{}_thinpool", &*group.name);
             reports.extend(group.thin_pools.iter().find(|thin| *thin.name == thin_name).map(|thin| Report {
                 pool: pool(&thin.name),
@@ -136,7 +141,7 @@ impl Manifest for LvmNode {
                     free: thin.free.0,
                     size: Some(thin.size.0),
                     role: Role::ThinIn((&group.name).into()),
-                    ..figure
+                    ..figure.clone()
                 },
             }));
             reports.push(Report { pool: pool(&group.name), figure });

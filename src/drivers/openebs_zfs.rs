@@ -1,18 +1,24 @@
 //! OpenEBS ZFS LocalPV publishes each node's pools in a ZFSNode.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use super::allocator::{ByName, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice};
+use super::allocator::{ByName, MI, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
-use crate::placement::model::{Figure, Key, Kind, Layout, Name, Object, PoolKey, Provisioning, Report, Site};
+use crate::placement::model::{
+    Allocator, Clones, Figure, Key, Kind, Layout, Name, Object, PoolKey, Preference, Profile, Provisioning, Report,
+    Site,
+};
 
 const PROVISIONER: &str = "zfs.csi.openebs.io";
 const SOURCE: &str = "openebs-zfs";
 const KIND: Kind = "zfsnodes";
 const POOL_ATTRIBUTE: &str = "openebs.io/poolname";
+/// Since OpenZFS 2.2.
+const DEFAULT_BLOCK: u64 = 16 << 10;
+/// What a thick zvol reserves for its metadata.
+const FOR_EACH_BLOCK: u64 = 256;
+const FOR_EACH_VOLUME: u64 = 2 * MI;
 
 static RESOURCES: [Resource; 1] = [Resource::namespaced::<ZfsNode>(KIND, "zfs.openebs.io/v1", "ZFSNode")];
 
@@ -21,6 +27,20 @@ pub struct Source;
 /// A class may name a dataset inside a pool, but only whole pools are reported.
 fn root(dataset: &str) -> Name {
     dataset.split('/').next().unwrap_or(dataset).into()
+}
+
+/// As ZFS writes it, such as `8k`.
+fn block_size(text: &str) -> Option<u64> {
+    let text = text.to_lowercase();
+    let (digits, unit) = text.split_at_checked(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()))?;
+    let unit = if unit.starts_with('k') {
+        1 << 10
+    } else if unit.starts_with('m') {
+        MI
+    } else {
+        1
+    };
+    digits.parse::<u64>().ok()?.checked_mul(unit).filter(|bytes| *bytes >= 512)
 }
 
 impl Driver for Source {
@@ -32,7 +52,7 @@ impl Driver for Source {
         provisioner == PROVISIONER
     }
 
-    fn layout(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Layout> {
+    fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
         if provisioner != PROVISIONER {
             return None;
         }
@@ -41,22 +61,60 @@ impl Driver for Source {
             [None, Some(pattern)] => PoolChoice::matching(pattern),
             [None, None] => PoolChoice::Nothing,
         };
+        let is_dataset = parameters.get_in_any_case("fstype") == Some("zfs");
         let thin = match parameters.get_in_any_case("thinprovision") {
             Some("yes") => true,
             Some("no") => false,
-            _ => parameters.get_in_any_case("fstype") == Some("zfs"),
+            _ => is_dataset,
         };
-        Some(Layout {
-            source: SOURCE.into(),
-            kind: KIND,
-            provisioning: if thin { Provisioning::Sparse } else { Provisioning::Thick },
-            allocator: Arc::new(ByName { pools, rounding: OPENEBS_ROUNDING }),
-            restores_in_place: true,
-        })
+        let stated_block = parameters.get_in_any_case("volblocksize").and_then(block_size);
+        let (store, clones) = (pools.name(), Clones::OfSameSize { share: !is_dataset });
+        let allocator = Zfs {
+            pools: ByName { pools, rounding: OPENEBS_ROUNDING },
+            block: (!is_dataset && !thin).then(|| stated_block.unwrap_or(DEFAULT_BLOCK)),
+            preference: match parameters.get_in_any_case("scheduler") {
+                Some("SpaceWeighted") => Preference::Roomiest,
+                Some("VolumeWeighted") => Preference::Any,
+                _ => Preference::RoomiestOrLeastUsed,
+            },
+        };
+        let provisioning = if thin { Provisioning::Sparse } else { Provisioning::Thick };
+        let layout = Layout { provisioning, ..Layout::new(SOURCE, KIND, clones, allocator) };
+        Some(Profile { layout: Some(layout), store, ..Profile::default() })
     }
 
     fn pool_taken(&self, attributes: &TextMap) -> Option<(&'static str, Name)> {
         Some((POOL_ATTRIBUTE, root(attributes.get(POOL_ATTRIBUTE)?)))
+    }
+}
+
+#[derive(Debug)]
+struct Zfs {
+    pools: ByName,
+    /// Of a thick zvol.
+    block: Option<u64>,
+    preference: Preference,
+}
+
+impl Allocator for Zfs {
+    fn allows(&self, pool: &Name) -> bool {
+        self.pools.allows(pool)
+    }
+
+    fn names_one_pool(&self) -> bool {
+        self.pools.names_one_pool()
+    }
+
+    fn preference(&self) -> Preference {
+        self.preference
+    }
+
+    fn volume_size(&self, requested: u64, block: bool) -> u64 {
+        self.pools.volume_size(requested, block)
+    }
+
+    fn footprint(&self, size: u64) -> u64 {
+        self.block.map_or(size, |block| size.saturating_add(size.div_ceil(block) * FOR_EACH_BLOCK + FOR_EACH_VOLUME))
     }
 }
 
@@ -73,6 +131,7 @@ struct ZfsNode {
 struct ZfsPool {
     name: Text,
     free: Quantity,
+    used: Option<Quantity>,
 }
 
 impl Manifest for ZfsNode {
@@ -84,7 +143,7 @@ impl Manifest for ZfsNode {
         let site = Site::labelled_or_named("openebs.io/nodeid", &key.name);
         let report = |pool: &ZfsPool| Report {
             pool: PoolKey { source: SOURCE.into(), site: site.clone(), name: (&pool.name).into() },
-            figure: Figure::new(pool.free.0, OPENEBS_LAG),
+            figure: Figure { used: pool.used.map_or(0, |it| it.0), ..Figure::new(pool.free.0, OPENEBS_LAG) },
         };
         Object::Reports(self.pools.iter().map(report).collect())
     }

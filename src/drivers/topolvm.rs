@@ -1,6 +1,5 @@
 //! TopoLVM publishes each device class's free bytes as a node annotation.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +8,7 @@ use super::allocator::{ByName, EXTENT, MI, PoolChoice, Rounding};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Resource, Text, or_default};
 use crate::placement::model::{
-    Figure, Key, Layout, Lineage, Object, PoolKey, Provisioning, Report, Role, Site, Uid, kinds,
+    Clones, Figure, Key, Layout, Lineage, Object, PoolKey, Profile, Refusals, Report, Role, Site, Uid, kinds,
 };
 
 /// Each provisioner name is also the domain of its annotations and parameters. The second is the legacy one.
@@ -34,7 +33,7 @@ impl Driver for Source {
         FLAVOURS.iter().any(|(domain, _)| *domain == provisioner)
     }
 
-    fn layout(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Layout> {
+    fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
         let (domain, source) = FLAVOURS.into_iter().find(|(domain, _)| *domain == provisioner)?;
         let device_class = parameters.get(&format!("{domain}/device-class")).filter(|name| !name.is_empty());
         let least_filesystem =
@@ -47,14 +46,10 @@ impl Driver for Source {
         let pools = PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into());
         let rounding =
             Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT, extent: EXTENT };
-        Some(Layout {
-            source: source.into(),
-            kind: kinds::NODES,
-            // A thin device class's figure has its overprovisioning ratio applied already, and falls by whole volumes.
-            provisioning: Provisioning::Thick,
-            allocator: Arc::new(ByName { pools, rounding }),
-            restores_in_place: true,
-        })
+        // A thin device class's figure has its overprovisioning ratio applied already, and falls by whole volumes.
+        let layout = Layout::new(source, kinds::NODES, Clones::InPlace, ByName { pools, rounding });
+        let store = device_class.map(Into::into);
+        Some(Profile { layout: Some(layout), store, refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
     }
 
     fn node_reports(&self, node: &Meta) -> Vec<Report> {

@@ -17,6 +17,8 @@ pub(super) struct Appetite {
     pub requests: Shared<Requests>,
     pub bytes: u64,
     pub volumes: usize,
+    /// Of the bytes, those that any other node may have to give too.
+    pub roaming: u64,
 }
 
 pub(super) struct Kind {
@@ -69,11 +71,16 @@ pub(super) fn sort_into_kinds(scene: &mut Scene, mut pods: Vec<Pod>) -> Vec<Kind
             kind.pods.push(pod);
             continue;
         }
-        let costs = wants.unmade.iter().filter_map(|it| Some(it.metered()?.cost(it.spec.bytes, it.spec.shape.block)));
+        let cost = |only_roaming: bool| {
+            let classes = wants.unmade.iter().filter_map(|it| Some((it.metered()?, &it.spec)));
+            let counted = classes.filter(|(class, _)| !only_roaming || class.class.replication.roaming() > 0);
+            counted.map(|(class, spec)| class.cost_of(spec)).fold(0, u64::saturating_add)
+        };
         let appetite = Appetite {
             requests: pod.requests.clone(),
-            bytes: costs.fold(0, u64::saturating_add),
+            bytes: cost(false),
             volumes: wants.unmade.len(),
+            roaming: cost(true),
         };
         kinds.push(Kind { home: wants.home(), model: pod.clone(), pods: vec![pod], appetite, entangled });
     }

@@ -10,7 +10,7 @@ use super::scene::Scene;
 use super::surroundings::Surroundings;
 use super::wants::{Unmade, Wants};
 use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId, VolumeId};
-use crate::placement::judge::{Facts, Need, Outlook, RoomHold, Space, holds_against};
+use crate::placement::judge::{Need, Outlook, RoomHold, Space, holds_against};
 use crate::placement::model::{
     Bytes, CPU, ClaimSpec, Class, EPHEMERAL_STORAGE, IGNORED_RESOURCE_GROUPS, Key, MEMORY, Name, Node, POD_COUNT, Pod,
     Requests, Shared, Taint, kinds,
@@ -48,6 +48,8 @@ pub struct Seat {
 pub struct Booking {
     pub node: NodeId,
     pub volumes: Vec<(Key, Shared<ClaimSpec>, Supply)>,
+    /// What their replicas take on other nodes.
+    pub replicas: Vec<(PoolId, u64)>,
 }
 
 /// Hears each cause, and says whether to look for more.
@@ -86,7 +88,7 @@ impl<'a> Check<'a> {
             } else {
                 Surroundings::of(scene, pod, wants.meets_stand_ins())
             },
-            space: space_for(scene.facts(), wants.unmade.iter()),
+            space: space_for(scene, wants.unmade.iter()),
             unpooled: wants.unmade.iter().map(unpooled).collect(),
             checking_classes: makers().map(|it| &it.class).filter(is_checked).map(|it| &it.name).collect(),
             scene,
@@ -101,15 +103,20 @@ impl<'a> Check<'a> {
 
     /// What is taken to be in order without a check.
     pub fn assumptions(&self) -> impl Iterator<Item = String> {
+        let is_partly_declared = |class: &ClassEntry| {
+            class.evidence.declared && self.scene.nodes().any(|(_, node)| node.pools_for(&class.class.name).is_empty())
+        };
         let unchecked = self
             .wants
             .unmade
             .iter()
             .zip(&self.unpooled)
-            .filter(|(it, supply)| **supply == Supply::Local && it.metered().is_none());
+            .filter(move |(it, supply)| **supply == Supply::Local && it.metered().is_none_or(is_partly_declared));
         let classes = unchecked.filter_map(|(it, _)| it.maker.as_ref().ok());
-        let of_space =
-            classes.map(|class| format!("Class {} has no figure, so space was not checked.", class.class.name));
+        let of_space = classes.map(|ClassEntry { class, evidence, .. }| match evidence.declared {
+            true => format!("Class {} has no size on some nodes, so space was not checked there.", class.name),
+            false => format!("Class {} has no figure, so space was not checked.", class.name),
+        });
         let scheduler =
             Some(&self.pod.scheduler).filter(|name| !matches!(&***name, "" | "berth" | "default-scheduler"));
         of_space.chain(scheduler.map(|name| format!("Scheduler {name} may have plugins of its own.")))
@@ -173,9 +180,11 @@ impl<'a> Check<'a> {
     }
 
     pub(super) fn booking(&self, Seat { node, supplies }: Seat) -> Booking {
+        let is_made = supplies.iter().any(|it| !matches!(it, Supply::Spare(_)));
+        let replicas = if is_made { self.space.replica_pools(node) } else { Vec::new() };
         let volumes =
             self.wants.unmade.iter().zip(supplies).map(|(it, supply)| (it.claim.clone(), it.spec.clone(), supply));
-        Booking { node, volumes: volumes.collect() }
+        Booking { node, volumes: volumes.collect(), replicas }
     }
 
     /// What a new volume of the class may take from a pool.
@@ -190,6 +199,7 @@ impl<'a> Check<'a> {
             self.scene.nodes().any(|(_, node)| node.pools_for(&need.class.class.name).iter().any(is_shared))
         };
         self.wants.unmade.iter().any(Unmade::has_spares_for_several_nodes)
+            || self.space.needs.iter().any(Need::roams)
             || (!self.scene.shared_pools.is_empty() && self.space.needs.iter().any(has_shared_pool))
     }
 
@@ -304,7 +314,7 @@ impl<'a> Check<'a> {
         let to_make = || {
             self.wants.unmade.iter().zip(&supplies).filter(|(_, it)| !matches!(it, Supply::Spare(_))).map(|(it, _)| it)
         };
-        let fewer = (to_make().count() < supplies.len()).then(|| space_for(self.scene.facts(), to_make()));
+        let fewer = (to_make().count() < supplies.len()).then(|| space_for(self.scene, to_make()));
         let space = fewer.as_ref().unwrap_or(&self.space);
         match space.pools_on((id, entry)) {
             Ok(pools) => {
@@ -329,14 +339,14 @@ impl<'a> Check<'a> {
         let index = self.scene.index();
         let mut pools = node.pools.iter().filter_map(|id| index.pools().get(*id));
         self.checking_classes.contains(&&class.name)
-            && !pools.any(|pool| pool.class() == Some(&class.name) && pool.figure().is_some())
+            && !pools.any(|pool| pool.class() == Some(&class.name) && !pool.is_declared() && pool.figure().is_some())
     }
 }
 
-fn space_for<'a, 'u>(facts: Facts<'a>, unmade: impl Iterator<Item = &'u Unmade<'a>>) -> Space<'a>
+fn space_for<'a, 'u>(scene: &'a Scene, unmade: impl Iterator<Item = &'u Unmade<'a>>) -> Space<'a>
 where
     'a: 'u,
 {
-    let need = |it: &Unmade<'a>| Some(Need::new(facts.index, it.claim.clone(), it.spec.clone(), it.metered()?));
-    Space::for_making(facts, unmade.filter_map(need).collect())
+    let need = |it: &Unmade<'a>| Some(Need::new(scene.index(), it.claim.clone(), it.spec.clone(), it.metered()?));
+    Space::for_making(scene.facts(), unmade.filter_map(need).collect()).without_nodes(scene.outages.keys().copied())
 }

@@ -12,7 +12,7 @@ use crate::placement::capacity::{Pool, PoolChange};
 use crate::placement::index::{HOSTNAME, NodeEntry, NodeId, PoolId};
 use crate::placement::judge::Facts;
 use crate::placement::model::{
-    Controller, Figure, Key, Name, Node, Object, Pod, PoolKey, Report, Site, Time, Volume, VolumePhase, kinds,
+    Controller, Figure, Key, Listing, Name, Node, Object, Pod, PoolKey, Report, Site, Time, Volume, VolumePhase, kinds,
 };
 
 impl Scene {
@@ -138,11 +138,15 @@ impl Scene {
 fn emptied<'a>(pool: &'a Pool, twins: impl Iterator<Item = &'a Pool>) -> Option<Figure> {
     let figure = pool.measured()?;
     let volumes = pool.allocations.iter().filter(|it| it.volume().is_some()).count() as u32;
-    let size = twins.map(|twin| twin.balance.size).fold(pool.balance.size, Ord::min);
+    let size =
+        twins.map(|twin| twin.balance.size).fold(pool.balance.size, Ord::min) + pool.hidden.map_or(0, |it| it.covered);
     Some(Figure {
-        free: size.try_into().ok()?,
+        free: figure.size.filter(|_| figure.listing.is_some()).or(size.try_into().ok())?,
+        listing: figure.listing.as_ref().map(|_| Listing::default()),
+        used: 0,
+        defect: None,
         slots: figure.slots.map(|slots| slots.saturating_add(volumes)),
-        read_only: false,
+        closed: false,
         ..figure.clone()
     })
 }

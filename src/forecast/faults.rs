@@ -3,7 +3,7 @@
 use super::scene::Scene;
 use super::wants::Supposed;
 use crate::placement::index::{ClassEntry, Index};
-use crate::placement::model::{Backing, Claim, ClaimSpec, Key, Lineage, Name, Origin, Volume, kinds};
+use crate::placement::model::{Backing, Claim, ClaimSpec, Clones, Key, Lineage, Name, Origin, Volume, kinds};
 use crate::quantity::human;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -68,6 +68,10 @@ pub(super) fn maker<'a>(scene: &'a Scene, claim: &Key, spec: &ClaimSpec) -> Resu
             add_volume(),
         );
     }
+    if let Some(what) = entry.refusal_of(spec) {
+        let fix = format!("Give the pod a claim that the driver of class {class} accepts, in place of {}.", claim.name);
+        return fault(format!("is of class {class}, whose driver refuses {what}"), fix);
+    }
     let problem = match &spec.origin {
         Some(Origin::Claim(source)) => {
             of_clone(scene, source, spec, entry).map(|it| format!("claim {}, which {it}", source.name))
@@ -97,8 +101,8 @@ fn of_clone(scene: &Scene, source: &Key, spec: &ClaimSpec, class: &ClassEntry) -
         (None, None) => return Some("does not exist".into()),
         _ => return Some("has no volume".into()),
     };
-    if spec.bytes < original.bytes {
-        return Some(format!("is larger, at {}", human(original.bytes.into())));
+    if let Some(problem) = of_size(original.bytes, spec, class) {
+        return Some(problem);
     }
     if spec.shape.block != original.shape.block {
         return Some("has another volumeMode".into());
@@ -119,12 +123,25 @@ fn of_restore(scene: &Scene, source: &Key, spec: &ClaimSpec, class: &ClassEntry)
     if *broken {
         return Some("has failed or is being deleted".into());
     }
-    if spec.bytes < *bytes {
-        return Some(format!("is larger, at {}", human((*bytes).into())));
+    if let Some(problem) = of_size(*bytes, spec, class) {
+        return Some(problem);
     }
     driver_of(index, content.as_ref()?)
         .filter(|driver| **driver != class.class.provisioner)
         .map(|_| "is another driver's".into())
+}
+
+/// A size of 0 is not known.
+fn of_size(source: u64, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
+    let round = |bytes| class.round(bytes, spec.shape.block);
+    let must_equal = source > 0 && matches!(class.clones(), Clones::OfSameSize { .. });
+    match human(source.into()) {
+        size if spec.bytes < source => Some(format!("is larger, at {size}")),
+        size if must_equal && round(spec.bytes) != round(source) => {
+            Some(format!("has {size}, and no copy of it may differ"))
+        }
+        _ => None,
+    }
 }
 
 fn driver_of<'a>(index: &'a Index, content: &Name) -> Option<&'a Name> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::scene::Scene;
 use super::wants::{Supposed, is_metered};
 use crate::placement::capacity::{Payer, PoolChange};
-use crate::placement::index::{ClaimEntry, ClaimId, NodeId, PoolId, VolumeEntry};
+use crate::placement::index::{ClaimEntry, ClaimId, PoolId, Reach, VolumeEntry};
 use crate::placement::judge::Facts;
 use crate::placement::model::{Bytes, ClaimSpec, Key, Name, PoolKey, Ratio, Shared};
 use crate::quantity::human;
@@ -33,7 +33,8 @@ fn scale(growth: Ratio, bytes: u64) -> u64 {
 
 #[derive(Default)]
 struct Survey {
-    by_pool: BTreeMap<PoolId, (Option<NodeId>, Bytes, Vec<Key>)>,
+    /// And by whether they are thin.
+    by_pool: BTreeMap<(PoolId, bool), (Bytes, Vec<Key>)>,
     by_refusal: BTreeMap<String, Vec<Key>>,
     unchecked: BTreeSet<String>,
 }
@@ -44,13 +45,14 @@ pub fn grow(scene: &mut Scene, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String
     scene.growth = growth;
     let mut survey = Survey::default();
     scene.index().claims().iter().for_each(|claim| _ = survey.add(scene, claim));
-    for (pool, (_, taken, _)) in &survey.by_pool {
-        scene.change_pool(*pool, PoolChange { taken: *taken, ..PoolChange::default() });
+    for ((pool, thin), (taken, _)) in &survey.by_pool {
+        scene.change_pool(*pool, PoolChange { taken: *taken, thin: *thin, ..PoolChange::default() });
     }
     let Facts { index, capacity, .. } = scene.facts();
-    let overdrawn = survey.by_pool.into_iter().filter_map(|(id, (node, _, claims))| {
-        let missing = Some(-capacity.pool(id)?.balance.spare).filter(|missing| *missing > 0)?;
-        let (node, PoolKey { name, site, .. }) = (node.map(|node| scene.name_of(node)), &index.pools().get(id)?.key);
+    let overdrawn = survey.by_pool.into_iter().filter_map(|((id, thin), (_, claims))| {
+        let missing = Some(-capacity.pool(id)?.spare_for(thin)).filter(|missing| *missing > 0)?;
+        let PoolKey { name, site, .. } = &index.pools().get(id)?.key;
+        let node = if let Reach::One(node) = index.nodes().reach(site) { Some(scene.name_of(node)) } else { None };
         let place = node.as_ref().map_or_else(|| site.to_string(), ToString::to_string);
         let reason = format!("pool {name} on {place} lacks {}", human(missing));
         Some(Shortage { claims, reason, disk: Some((node, name.clone(), missing)) })
@@ -71,9 +73,10 @@ impl Survey {
             _ => return None,
         };
         let (volume, class) = (index.volumes().of_claim(claim), index.class_of(claim));
-        let node = volume.map_or(entry.home(), |(_, it)| it.home());
+        let node = volume.and_then(|(_, it)| it.home()).or(entry.home());
         (!claim.terminating && !node.is_some_and(|node| scene.is_out(node))).then_some(())?;
-        let size = volume.map_or(0, |(_, VolumeEntry { volume, .. })| volume.bytes);
+        let is_sized = !class.is_some_and(|it| it.class.charges_request);
+        let size = volume.filter(|_| is_sized).map_or(0, |(_, VolumeEntry { volume, .. })| volume.bytes);
         let mut refuse = |reason: String| {
             self.by_refusal.entry(reason).or_default().push(claim.key.clone());
             None
@@ -95,9 +98,9 @@ impl Survey {
                 class.map_or("\"\"", |it| &it.class.name)
             ));
         }
-        let class = metered?;
+        let class = metered.filter(|class| !class.shares_blocks(&claim.spec))?;
         for (pool, counted) in capacity.shares_of(volume.map_or(Payer::Claim(id), |(id, _)| Payer::Volume(id))) {
-            let (_, taken, claims) = self.by_pool.entry(pool).or_insert((node, 0, Vec::new()));
+            let (taken, claims) = self.by_pool.entry((pool, scene.is_thin(&claim.spec))).or_default();
             *taken += (Bytes::from(class.cost(wanted, claim.spec.shape.block)) - counted).max(0);
             claims.push(claim.key.clone());
         }

@@ -26,6 +26,7 @@ pub(super) struct Proof<'b> {
     /// How many pods have each.
     appetites: Map<&'b Appetite, f64>,
     bytes: Bytes,
+    roaming: Bytes,
     /// Kinds of several pods, of which no node takes two.
     loners: Vec<usize>,
 }
@@ -49,14 +50,17 @@ impl<'b> Proof<'b> {
     pub fn new(index: &Index, batch: &'b Batch<'b>) -> Self {
         let mut appetites = Map::<_, f64>::default();
         batch.kinds.iter().for_each(|kind| *appetites.entry(&kind.appetite).or_default() += kind.pods.len() as f64);
-        let bytes = batch.kinds.iter().map(|kind| Bytes::from(kind.appetite.bytes) * kind.pods.len() as Bytes).sum();
+        let sum = |of: fn(&Appetite) -> u64| {
+            batch.kinds.iter().map(|kind| Bytes::from(of(&kind.appetite)) * kind.pods.len() as Bytes).sum()
+        };
+        let (bytes, roaming) = (sum(|it| it.bytes), sum(|it| it.roaming));
         let is_on_all = |key: &Name| index.nodes().values().all(|entry| entry.node.labels.get(key).is_some());
         let is_loner = |(position, kind): &(usize, &&Kind)| {
             kind.pods.len() > 1
                 && batch.repelling(index, &kind.model).iter().any(|(other, key)| other == position && is_on_all(key))
         };
         let loners = batch.kinds.iter().enumerate().filter(is_loner).map(|(position, _)| position).take(MOST_LONERS);
-        Self { batch, appetites, bytes, loners: loners.collect() }
+        Self { batch, appetites, bytes, roaming, loners: loners.collect() }
     }
 
     pub fn prospect(&self, check: &Check<'_>, position: usize) -> Prospect {
@@ -121,7 +125,7 @@ impl<'b> Proof<'b> {
     fn holds(&self, argument @ Argument { check, kind, by_domain, everywhere, .. }: &Argument<'_>) -> bool {
         let is_waived = |cause: &Cause<'_>| by_domain.is_some_and(|it| *cause == Cause::Spread(it.constraint));
         let seats = check.candidates().filter_map(|node| check.seat_waiving(node, is_waived));
-        let mut all = seats.filter_map(|seat| check.room(&seat, self.bytes)).update(|room| {
+        let mut all = seats.filter_map(|seat| check.room(&seat, self.bytes, self.roaming)).update(|room| {
             room.free.iter_mut().zip(everywhere).for_each(|(free, taken)| *free -= taken);
         });
         let mut rooms = Vec::new();

@@ -337,6 +337,11 @@ impl Check<'_> {
             Cause::Space(Refusal::NoFigure(at)) => {
                 (need(at)?.0, format!("have the driver report a pool with room for class {} on {node}", need(at)?.1))
             }
+            Cause::Space(Refusal::NoDriver(at)) => {
+                let class = need(at)?.1;
+                self.shortest_pool(self.scene.index().nodes().id(node)?).is_none().then_some(())?;
+                (need(at)?.0, format!("have the driver of class {class} register with the kubelet of {node}"))
+            }
             Cause::Space(Refusal::DriverRefused(at)) => {
                 (need(at)?.0, format!("end the use of the pool on {node} that its figure does not show"))
             }

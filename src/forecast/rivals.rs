@@ -37,8 +37,9 @@ impl<'a> Check<'a> {
     }
 
     /// A shared pool or volume may be used up from any node, so a seat that needs one has room only if `claimed` bytes
-    /// would not do that.
-    pub(super) fn room(&self, seat: &Seat, claimed: Bytes) -> Option<Room<'a>> {
+    /// would not do that. The same goes for its replicas elsewhere. `roaming` bytes of replicas may come to any node.
+    pub(super) fn room(&self, seat: &Seat, claimed: Bytes, roaming: Bytes) -> Option<Room<'a>> {
+        self.space.has_room_for_replicas(seat.node, claimed).then_some(())?;
         let (scene, facts) = (self.scene, self.scene.facts());
         let (node, load, held) =
             (&facts.index.nodes().get(seat.node)?.node, scene.load(seat.node)?, self.holds_on(seat.node));
@@ -57,12 +58,17 @@ impl<'a> Check<'a> {
                 Supply::Pooled(pool, _) => {
                     let available = self.available(pool, unmade.metered()?);
                     let slots = facts.capacity.pool(pool)?.balance.slots;
+                    if unmade.metered()?.allocator().is_some_and(|it| it.one_to_a_pool().is_some()) {
+                        volumes = volumes.min(seat.supplies.len() as f64);
+                    }
                     match scene.shared_pools.contains(&pool) {
                         true if available < claimed || slots.is_some() => return None,
                         true => {}
                         false => {
-                            (bytes, volumes) =
-                                (bytes.min(available as f64), slots.map_or(volumes, |it| volumes.min(it.into())))
+                            (bytes, volumes) = (
+                                bytes.min((available - roaming) as f64),
+                                slots.map_or(volumes, |it| volumes.min(it.into())),
+                            )
                         }
                     }
                 }

@@ -13,7 +13,7 @@ use crate::placement::capacity::{Figures, Payer, PoolChange};
 use crate::placement::index::{Index, NodeEntry, NodeId, PoolId, Reach, VolumeId};
 use crate::placement::judge::Facts;
 use crate::placement::model::{
-    ClaimSpec, Controller, Key, Map, Name, Pod, Ratio, Requests, Rules, Set, Shared, Site, Time,
+    ClaimSpec, Controller, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Site, Time,
 };
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
@@ -192,7 +192,8 @@ impl Scene {
         self.journal.push(Undo::Outage(node, self.outages.insert(node, Outage::Drained)));
     }
 
-    pub fn book(&mut self, pod: &Pod, Booking { node, volumes }: Booking) {
+    pub fn book(&mut self, pod: &Pod, Booking { node, volumes, replicas }: Booking) {
+        replicas.into_iter().for_each(|(pool, bytes)| self.change_pool(pool, PoolChange::volume(bytes.into(), false)));
         for (claim, spec, supply) in volumes {
             let place = match supply {
                 Supply::Spare(volume) => {
@@ -201,7 +202,7 @@ impl Scene {
                     self.index().volumes().get(volume).and_then(Place::of_volume)
                 }
                 Supply::Pooled(pool, bytes) => {
-                    self.change_pool(pool, PoolChange { taken: bytes.into(), volumes: 1, added: 0 });
+                    self.change_pool(pool, PoolChange::volume(bytes.into(), self.is_thin(&spec)));
                     Some(Place::Node(node))
                 }
                 Supply::Local => Some(Place::Node(node)),
@@ -227,10 +228,15 @@ impl Scene {
         let Some(claim) = index.claims().find(&key).map(|it| &it.claim).filter(|_| !is_erased) else { return };
         let volume = index.volumes().of_claim(claim).filter(|(_, it)| !it.volume.retained);
         let freed = volume.into_iter().flat_map(|(id, _)| capacity.shares_of(Payer::Volume(id))).collect_vec();
+        let thin = self.is_thin(&claim.spec);
         self.suppose_claim(key, Supposed::Unmade(claim.spec.clone()));
         for (pool, bytes) in freed {
-            self.change_pool(pool, PoolChange { taken: -bytes, volumes: -1, added: 0 });
+            self.change_pool(pool, PoolChange::volume(-bytes, thin));
         }
+    }
+
+    pub(super) fn is_thin(&self, spec: &ClaimSpec) -> bool {
+        self.index().class_named(spec.class.as_ref()).is_some_and(|class| class.provisioning() == Provisioning::Thin)
     }
 
     pub(super) fn set_neighbour(&mut self, key: &Key, neighbour: Option<Neighbour>) {

@@ -11,7 +11,7 @@ use super::outcome::Verdict;
 use super::proof::{Proof, Prospect};
 use super::scene::Scene;
 use crate::placement::index::{FigureRule, NodeId, NodeSet};
-use crate::placement::model::{Bytes, CPU, MEMORY, POD_COUNT, Pod, Set};
+use crate::placement::model::{Bytes, CPU, MEMORY, POD_COUNT, Pod, Provisioning, Set};
 
 /// Above this many kinds, a batch is not split into the parts that cannot meet.
 const MOST_KINDS: usize = 256;
@@ -88,10 +88,12 @@ pub(super) fn split<'k>(scene: &Scene, batch: &Batch<'k>) -> Vec<Batch<'k>> {
     let shares = rest.kinds.iter().map(|kind| Check::new(scene, &kind.model).shares_storage()).collect_vec();
     let mut groups = Vec::from_iter(0..rest.kinds.len());
     for (one, (kind, own)) in rest.kinds.iter().zip(&nodes).enumerate() {
-        let meeting = nodes
-            .iter()
-            .zip(&shares)
-            .positions(|(theirs, too)| theirs.meets(own) || (*too && shares.get(one) == Some(&true)));
+        let shares_with = |other: &Kind, too: bool| {
+            let roams = kind.appetite.roaming > 0 || other.appetite.roaming > 0;
+            (too && shares.get(one) == Some(&true)) || (roams && kind.appetite.bytes.min(other.appetite.bytes) > 0)
+        };
+        let meeting = itertools::izip!(&rest.kinds, &nodes, &shares)
+            .positions(|(other, theirs, too)| theirs.meets(own) || shares_with(other, *too));
         let repelling = rest.repelling(index, &kind.model).into_iter().map(|(other, _)| other);
         let joined = meeting
             .chain(repelling)
@@ -200,11 +202,14 @@ impl<'b, 'k> Search<'b, 'k> {
             let check = Check::new(scene, &kind.model);
             let pooled =
                 check.wants.unmade.iter().filter(|it| !it.has_spares()).filter_map(|it| Some((it, it.metered()?)));
-            for (unmade, class) in
-                pooled.filter(|(_, class)| class.allocates() && index.figure_rule(class) == FigureRule::Required)
-            {
+            for (unmade, class) in pooled.filter(|(_, class)| {
+                class.allocates()
+                    && index.figure_rule(class) == FigureRule::Required
+                    && class.provisioning() == Provisioning::Thick
+                    && class.class.replication.needs_pods_node()
+            }) {
                 classes.insert(class.class.name.clone());
-                bytes += Bytes::from(class.cost(unmade.spec.bytes, unmade.spec.shape.block)) * kind.pods.len() as Bytes;
+                bytes += Bytes::from(class.cost_of(&unmade.spec)) * kind.pods.len() as Bytes;
             }
         }
         let pools =
@@ -231,7 +236,7 @@ impl<'b, 'k> Search<'b, 'k> {
                 let own = check.measure(&kind.appetite);
                 let rate = |seat: &Seat| match round {
                     0..4 => {
-                        check.room(seat, 0).map_or(0.0, |room| room.capacity(&own))
+                        check.room(seat, 0, 0).map_or(0.0, |room| room.capacity(&own))
                             * if round % 2 == 0 { -1.0 } else { 1.0 }
                     }
                     _ => dice.f64(),

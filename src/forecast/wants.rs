@@ -62,13 +62,15 @@ impl<'a> Unmade<'a> {
 
     /// Whether it would be made off its node.
     pub(super) fn is_remote(&self, index: &Index) -> bool {
-        !self.maker.as_ref().is_ok_and(|class| class.concerns_berth() || index.locality_of(class) >= Locality::Tied)
+        let is_local = |class: &&ClassEntry| class.concerns_berth() || index.locality_of(class) >= Locality::Tied;
+        !self.maker.as_ref().is_ok_and(|class| is_local(class) && class.class.replication.needs_pods_node())
     }
 
     /// Whether it would be a network disk, which is often held to the zone of its first pod.
     fn may_be_zonal(&self, index: &Index) -> bool {
         let is_disk = |class: &&ClassEntry| {
-            class.class.waits_for_pod && index.csi_driver(&class.class.provisioner).is_none_or(|it| it.attaches)
+            (class.class.waits_for_pod && class.class.replication.needs_pods_node())
+                && index.csi_driver(&class.class.provisioner).is_none_or(|it| it.attaches)
         };
         self.is_remote(index) && self.maker.as_ref().is_ok_and(is_disk) && !self.spec.shape.has_mode("ReadWriteMany")
     }
@@ -175,7 +177,9 @@ impl<'a> Wants<'a> {
             }
             (_, Some(entry)) => {
                 let volume = index.volumes().of_claim(&entry.claim);
-                volume.map_or(entry.whereabouts.pin.map(Place::Node), |(_, volume)| Place::of_volume(volume))
+                volume.map_or(entry.whereabouts.pin.map(Place::Node), |(_, volume)| {
+                    Place::of_volume(volume).or(entry.home().map(Place::Node))
+                })
             }
         };
         match place {

@@ -8,11 +8,13 @@ use super::{Text, TextMap, is_default, or_default};
 use crate::placement::model::{Controller, Key, Labels, Name, Owner, Time, Uid};
 
 /// Other annotations can be large or confidential, and are never kept.
-const READ_ANNOTATIONS: [&str; 10] = [
+const READ_ANNOTATIONS: [&str; 12] = [
     "berth.scheduler/hold",
     "berth.scheduler/placement",
     "berth.scheduler/retry",
     "capacity.",
+    "localdisk.csi.acstor.io/selected-node",
+    "size.berth.scheduler/",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",
     "volume.beta.kubernetes.io/storage-class",

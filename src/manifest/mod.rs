@@ -34,6 +34,8 @@ pub struct Resource {
     pub api_version: &'static str,
     pub object_kind: &'static str,
     pub namespaced: bool,
+    /// Rights and dumps that were made for 0.1.0 lack it, so it counts as absent where it cannot be had.
+    pub is_optional: bool,
     decode: fn(&str, bool) -> Result<Decoded, String>,
     slim: fn(&str) -> Option<Value>,
 }
@@ -46,11 +48,23 @@ pub struct Decoded {
 
 impl Resource {
     pub const fn global<T: Manifest>(kind: Kind, api_version: &'static str, object_kind: &'static str) -> Self {
-        Self { kind, api_version, object_kind, namespaced: false, decode: decode::<T>, slim: slim::<T> }
+        Self {
+            kind,
+            api_version,
+            object_kind,
+            namespaced: false,
+            is_optional: false,
+            decode: decode::<T>,
+            slim: slim::<T>,
+        }
     }
 
     pub const fn namespaced<T: Manifest>(kind: Kind, api_version: &'static str, object_kind: &'static str) -> Self {
         Self { namespaced: true, ..Self::global::<T>(kind, api_version, object_kind) }
+    }
+
+    pub const fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
     }
 
     pub fn plural(&self) -> &'static str {

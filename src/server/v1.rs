@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::body::Budget;
 use super::openapi;
 use super::reply::{Failure, json};
-use crate::answers::{Question, Unanswerable, doctor, drain, explain, fit, plan, pools};
+use crate::answers::{Question, Unanswerable, config, doctor, drain, explain, fit, plan, pools};
 use crate::cluster::Cluster;
 
 /// Questions are answered one at a time, so that they take one core and one copy of the state at most.
@@ -40,6 +40,7 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
         .route("/v1/drain-check/{node}", get(by_path::<drain::DrainCheck>))
         .route("/v1/plan", post(with_manifests))
         .route("/v1/doctor", get(by_query::<doctor::Doctor>))
+        .route("/v1/config", get(by_query::<config::Config>))
         .route("/v1/snapshot", get(snapshot))
         .with_state(Desk {
             cluster: cluster.clone(),

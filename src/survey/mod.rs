@@ -8,4 +8,4 @@ mod standings;
 pub use clashes::clashes;
 pub use holds::{all_holds, shortfall};
 pub use problems::{ClaimProblem, Trouble, advice_on_loss, claim_problems, overdue_since};
-pub use standings::{classes_of, offers_on, standings};
+pub use standings::{Standing, classes_of, offers_on, standings};

@@ -4,10 +4,10 @@ use itertools::Itertools;
 
 use super::holds::{all_holds, shortfall};
 use crate::placement::capacity::{DriverRefusal, Payer, Pool, Purpose};
-use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, LostVolume};
+use crate::placement::index::{ClaimEntry, Index, Locality, LostVolume};
 use crate::placement::judge::Facts;
 use crate::placement::model::durations::PROVISIONING;
-use crate::placement::model::{Claim, Key, Name, Time, Uid};
+use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
 use crate::quantity::human;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,10 +21,11 @@ pub enum Trouble {
     RoomNotHeld,
     NeverMade,
     BlockedGrowth,
+    VolumeMissing,
 }
 
 impl Trouble {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::ImpossiblePin,
         Self::ImpossibleGrowth,
         Self::PodlessPin,
@@ -34,6 +35,7 @@ impl Trouble {
         Self::RoomNotHeld,
         Self::NeverMade,
         Self::BlockedGrowth,
+        Self::VolumeMissing,
     ];
 
     /// Also the reason of its Kubernetes event.
@@ -48,6 +50,7 @@ impl Trouble {
             Self::RoomNotHeld => "RoomNotHeld",
             Self::NeverMade => "VolumeNeverMade",
             Self::BlockedGrowth => "ResizeCannotFinish",
+            Self::VolumeMissing => "ClaimLost",
         }
     }
 }
@@ -95,8 +98,34 @@ pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> 
     of_parts
         .chain(adrift)
         .chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now)))
+        .chain(index.claims().ailing().filter_map(ailment))
         .chain(unheld_room(facts))
+        .unique_by(|it| (it.uid, it.trouble))
         .collect()
+}
+
+fn ailment(claim: &Claim) -> Option<ClaimProblem> {
+    let (trouble, message, fix) = match claim.resize.as_deref() {
+        // A populator's claim is Lost for a moment, once it has handed its volume over.
+        _ if claim.terminating || (claim.lost && claim.fills().is_some()) => return None,
+        _ if claim.lost => (
+            Trouble::VolumeMissing,
+            format!("It is Lost: PersistentVolume {} is gone, or is another claim's.", claim.volume.as_ref()?),
+            "Create that PersistentVolume again. Its data may still be on the disk.",
+        ),
+        Some(Resize::Refused(bytes)) if claim.target_bytes() == 0 => (
+            Trouble::BlockedGrowth,
+            format!("The driver has refused to grow it to {}. That growth holds no space.", human((*bytes).into())),
+            "Lower the claim's request. Its conditions have the driver's reason.",
+        ),
+        Some(Resize::RefusedOnNode) => (
+            Trouble::BlockedGrowth,
+            "Its volume has grown, but its file system could not.".into(),
+            "Look at the claim's conditions, and at the log of the driver on its node.",
+        ),
+        _ => return None,
+    };
+    Some(ClaimProblem::new(claim, trouble, message, fix))
 }
 
 fn unheld_room(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> {
@@ -114,7 +143,7 @@ pub fn overdue_since(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntr
         entry.record().filter(|record| Some(&record.node) == claim.selected.as_ref()).map(|record| record.time);
     let of_pods = index.pods().users_of(&claim.key).filter_map(|pod| pod.pending.as_ref()?.created);
     let since = entry.pinned_at.or(recorded).or_else(|| of_pods.chain(claim.created).max())?;
-    (claim.volume.is_none() && now >= since + PROVISIONING).then_some(since)
+    (claim.volume.is_none() && !entry.whereabouts.is_being_filled && now >= since + PROVISIONING).then_some(since)
 }
 
 fn troubled_part(
@@ -124,7 +153,7 @@ fn troubled_part(
     (pool, figures): (&Name, &Pool),
 ) -> Option<ClaimProblem> {
     let entry @ ClaimEntry { claim, .. } = Some(payer).filter(|_| purpose != Purpose::Volume)?.claim(index)?;
-    let [asked, room] = [claim.spec.bytes.into(), figures.room].map(human);
+    let [asked, room] = [claim.target_bytes().into(), figures.room].map(human);
     let too_large = format!("It asks for {asked}, but the whole of pool {pool} holds {room}.");
     match purpose {
         Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),
@@ -143,7 +172,8 @@ fn troubled_part(
             Some(ClaimProblem::new(claim, Trouble::NeverMade, message, "Check the driver on that node, and its logs."))
         }
         Purpose::Growth => {
-            let lacking = Some(-figures.balance.spare - figures.totals.pins).filter(|lacking| *lacking > 0)?;
+            let is_thin = index.class_of(claim)?.provisioning() == Provisioning::Thin;
+            let lacking = Some(-figures.spare_for(is_thin) - figures.totals.pins).filter(|lacking| *lacking > 0)?;
             let message = format!(
                 "It is to grow to {asked}, but pool {pool} lacks {} for all that is to grow there.",
                 human(lacking)
@@ -164,7 +194,7 @@ fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
         let message = "Its volume is on a node that is gone.".into();
         return Some(ClaimProblem::new(claim, Trouble::Stranded, message, advice_on_loss(lost)));
     }
-    if let Some(site) = index.site_of(claim).filter(|_| index.class_of(claim).is_some_and(ClassEntry::is_managed)) {
+    if let Some(site) = index.site_of(claim).filter(|_| index.minds(claim)) {
         let message = format!("No node has {site}, which its volume needs. Its data may be intact.");
         let fix = "Bring back such a node or its label, or have the driver move the volume.";
         return Some(ClaimProblem::new(claim, Trouble::Unreachable, message, fix));

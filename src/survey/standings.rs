@@ -2,7 +2,7 @@
 
 use crate::placement::index::{ClassEntry, NodeEntry, PoolEntry, PoolId, Reach};
 use crate::placement::judge::{Facts, Holds, Outlook, Space};
-use crate::placement::model::{Bytes, Name, PoolKey, Role};
+use crate::placement::model::{Bytes, DECLARED, Name, PoolKey, Role};
 use crate::placement::reservations::Hold;
 
 pub struct Standing<'a> {
@@ -37,25 +37,22 @@ pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
         }
         let offered = space.held(id, Outlook::Now);
         let by_class = classes_of(facts, id).map(|class| space.available(id, class, Outlook::Now)).max();
-        let available = if figure.read_only { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
-        let committed = capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum();
-        Some(Standing {
-            id,
-            key,
-            place,
-            size: pool.balance.size,
-            free: figure.free.into(),
-            committed,
-            offered,
-            available,
-        })
+        let available = if figure.closed { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
+        let covered = pool.hidden.map_or(0, |it| it.covered);
+        let committed = capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum::<Bytes>() + covered;
+        // A declared size is all that is reported of such a pool.
+        let free = if key.source == *DECLARED { pool.balance.spare + pool.totals.pins } else { figure.free.into() };
+        Some(Standing { id, key, place, size: pool.balance.size + covered, free, committed, offered, available })
     })
 }
 
 fn repeats_another(facts: Facts<'_>, id: PoolId, node: &NodeEntry) -> Option<bool> {
     let (entry, store) = (facts.index.pools().get(id)?, facts.capacity.same_store(id));
     let is_alias = |entry: &PoolEntry| entry.figure().is_none_or(|figure| figure.role == Role::Alias);
-    let has_own_source = |it: &ClassEntry| it.class.layout.is_some() && !node.pools_for(&it.class.name).contains(&id);
+    let has_own_source = |it: &ClassEntry| match entry.is_declared() {
+        true => !it.evidence.declared,
+        false => it.class.layout.is_some() && !node.pools_for(&it.class.name).contains(&id),
+    };
     let speaker =
         store.filter_map(|(id, _)| facts.index.pools().get(id)).min_by_key(|it| (is_alias(it), &it.key.name))?;
     Some(

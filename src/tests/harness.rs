@@ -279,9 +279,9 @@ impl Cluster {
     }
 
     pub fn provision_as(&mut self, claim: &str, change: impl FnOnce(Json) -> Json) {
-        let volume = self.volume_for(&self.get(kinds::CLAIMS, claim));
+        let volume = change(self.volume_for(&self.get(kinds::CLAIMS, claim)));
         let name = volume.0["metadata"]["name"].clone();
-        self.put(change(volume));
+        self.put(volume);
         self.edit(kinds::CLAIMS, claim, |claim| claim.spec(json!({"volumeName": name})));
     }
 

@@ -21,8 +21,10 @@ fn provision_in(cluster: &mut Cluster, claim: &str, group: &str) {
 fn sizes_go_up_to_whole_mib_and_above_one_gib_to_whole_gib_and_lvm_takes_whole_extents() {
     let sizes = [(1, 4 * MI, MI), (50 * MI, 52 * MI, 50 * MI), (GI, GI, GI), (GI + 1, 2 * GI, 2 * GI)];
     for (request, of_lvm, of_zfs) in sizes {
-        let mut cluster =
-            Cluster::new("", [class("lvm", LVM, json!({})), class("zfs", ZFS, json!({"poolname": "tank"}))]);
+        let mut cluster = Cluster::new(
+            "",
+            [class("lvm", LVM, json!({})), class("zfs", ZFS, json!({"poolname": "tank", "fstype": "zfs"}))],
+        );
         for (name, short) in [("a", 0), ("b", 1)] {
             cluster.put(node(name));
             cluster.put(lvm_node(name, &[json!({"name": "data", "free": of_lvm - short})]));
@@ -150,8 +152,11 @@ fn a_thin_pin_moves_when_another_group_becomes_the_fullest() {
 #[test]
 fn a_zfs_node_is_named_after_the_nodes_id_and_a_dataset_after_its_pool() {
     let nodes = [node("a").label("openebs.io/nodeid", "b"), node("b").label("openebs.io/nodeid", "rack-7")];
-    let others =
-        [zfs_node("b", 10 * GI), zfs_node("rack-7", 20 * GI), class("zfs", ZFS, json!({"poolname": "tank/k8s"}))];
+    let others = [
+        zfs_node("b", 10 * GI),
+        zfs_node("rack-7", 20 * GI),
+        class("zfs", ZFS, json!({"poolname": "tank/k8s", "fstype": "zfs"})),
+    ];
     let mut cluster = Cluster::new("", nodes.into_iter().chain(others));
     assert_eq!([cluster.room("zfs", "a"), cluster.room("zfs", "b")], [10, 20]);
 }
@@ -159,7 +164,8 @@ fn a_zfs_node_is_named_after_the_nodes_id_and_a_dataset_after_its_pool() {
 #[test]
 fn only_thick_zfs_volumes_reserve_space() {
     for (parameters, room) in [
-        (json!({"fstype": "ext4"}), 60),
+        (json!({"fstype": "ext4"}), 58),
+        (json!({"fstype": "ext4", "volblocksize": "4k"}), 54),
         (json!({"fstype": "zfs"}), 100),
         (json!({"fstype": "zfs", "thinprovision": "no"}), 60),
         (json!({"fstype": "ext4", "thinProvision": "yes"}), 100),
@@ -226,4 +232,82 @@ fn a_waiting_claim_keeps_its_group_and_no_other_while_the_size_is_in_doubt() {
         cluster.edit(VOLUMES, "pv-old-data", |it| it.phase("Released"));
         assert_eq!(cluster.verdict(&asking(&[("lvm", need)])), verdict);
     }
+}
+
+#[test]
+fn a_claim_with_a_choice_does_not_count_against_a_group_that_it_would_never_take() {
+    let classes =
+        [class("any", LVM, json!({"vgpattern": "^vg"})), class("large", LVM, json!({"volgroup": "vg-large"}))];
+    let groups = lvm_node("a", &[group("vg-large", 200, 200), group("vg-small", 60, 60)]);
+    let mut cluster = Cluster::new("", classes.into_iter().chain([node("a"), groups]));
+    assert_eq!([60, 61].map(|gib| cluster.verdict(&asking(&[("any", gib), ("large", 180)]))), ["ok", "no-space"]);
+}
+
+#[test]
+fn many_claims_fit_on_every_equal_node_unless_some_order_would_fail() {
+    let groups = ["one", "two", "three", "four"].map(|name| group(name, 100, 100));
+    let nodes = (0..500).flat_map(|at| [node(&format!("n{at}")), lvm_node(&format!("n{at}"), &groups)]);
+    let mut cluster = Cluster::new("", nodes.chain([class("lvm", LVM, json!({}))]));
+    let mut verdicts = |sizes: &[u64]| {
+        let verdict = cluster.verdict(&asking(&Vec::from_iter(sizes.iter().map(|gib| ("lvm", *gib)))));
+        Vec::from_iter(std::collections::BTreeSet::from_iter(verdict.split(' ').map(String::from)))
+    };
+    assert_eq!(verdicts(&Vec::from_iter(10..22)), ["ok"]);
+    assert_eq!(verdicts(&[90, 91, 92, 93, 5]), ["ok"]);
+    assert_eq!(verdicts(&[60, 60, 60, 60, 40, 40, 40, 40]), ["no-space"]);
+}
+
+#[test]
+fn a_thin_pool_that_is_not_reported_is_what_the_group_lacks_beyond_its_thick_volumes() {
+    let thin = class("thin", LVM, json!({"volgroup": "data", "thinProvision": "yes"}));
+    let mut cluster =
+        Cluster::new("", [node("a"), thin, class("thick", LVM, json!({})), lvm_node("a", &[group("data", 100, 30)])]);
+    cluster.run(pod("thick"), "thick", 20, "a");
+    cluster.run(pod("thin"), "thin", 10, "a");
+    cluster.put(lvm_node("a", &[group("data", 100, 10)]));
+    cluster.wait(100);
+    assert_eq!([cluster.room("thin", "a"), cluster.room("thick", "a")], [60, 10]);
+    cluster.place(pod("more"), "thin", 45, "a");
+    assert_eq!([cluster.room("thin", "a"), cluster.room("thick", "a")], [15, 10]);
+    assert!(cluster.reasons(&asking(&[("thin", 16)]))[0].contains("thinOvercommitRatio"));
+    assert_eq!(cluster.problems(), [""; 0]);
+}
+
+#[test]
+fn a_group_that_lacks_a_disk_takes_nothing_and_needs_a_person() {
+    let broken = merged(group("data", 200, 199), json!({"missingPvCount": 1}));
+    let mut cluster = Cluster::new("", [node("a"), class("lvm", LVM, json!({})), lvm_node("a", &[broken])]);
+    assert_eq!((cluster.room("lvm", "a"), cluster.findings()), (0, vec!["PoolBroken/pool/a/data".into()]));
+}
+
+#[test]
+fn a_zfs_pattern_may_take_the_roomiest_pool_or_the_least_used() {
+    for (scheduler, used, room) in
+        [("CapacityWeighted", 0, 100), ("CapacityWeighted", 50, 50), ("SpaceWeighted", 50, 100)]
+    {
+        let thick =
+            |name, parameters| class(name, ZFS, merged(parameters, json!({"fstype": "zfs", "thinprovision": "no"})));
+        let classes = [
+            thick("any", json!({"poolpattern": "^tank", "scheduler": scheduler})),
+            thick("small", json!({"poolname": "tank-b"})),
+        ];
+        let pools = json!([{"name": "tank-a", "free": 200 * GI, "used": used * GI}, {"name": "tank-b", "free": 100 * GI, "used": GI}]);
+        let mut cluster =
+            Cluster::new("", classes.into_iter().chain([node("a"), zfs_node("a", 0).with(json!({"pools": pools}))]));
+        cluster.place(pod("db"), "any", 50, "a");
+        assert_eq!(cluster.room("small", "a"), room, "{scheduler} {used}");
+    }
+}
+
+#[test]
+fn the_clone_of_a_zvol_reserves_nothing_and_must_have_its_size() {
+    let mut cluster =
+        Cluster::new("", [node("a"), zfs_node("a", 200 * GI), class("zfs", ZFS, json!({"poolname": "tank"}))]);
+    cluster.run(pod("golden"), "zfs", 100, "a");
+    let clone = |name, gib| {
+        claim(name, "zfs", gib).spec(json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "golden-data"}}))
+    };
+    cluster.put(clone("first", 100).pinned_to("a"));
+    assert_eq!(cluster.room("zfs", "a"), 96);
+    assert_eq!([100, 101].map(|gib| cluster.judge(pod_with("test", &[clone("it", gib)]))), ["yes", "no claim"]);
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::burst::{Burst, DISKS, VOLUME_GI};
-use crate::support::berth::RECORD;
+use crate::support::api::PODS;
+use crate::support::berth::{NO_ROOM, RECORD};
 use crate::support::driver::{Driver, Settings, Source};
 use crate::support::kit::objects::GI;
 use crate::support::ports::Port;
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::wait_until;
-use crate::support::workload::{Pod, claim_annotation, ready_node};
+use crate::support::workload::{Pod, claim_annotation, placements, ready_node, why_pending};
 
 /// Sources that refresh on a timer show nothing of a burst until it is over.
 fn reporting_late(source: Source) -> Settings {
@@ -31,12 +32,58 @@ fn burst_on_topolvm() {
     play_burst(Setup::new(Source::TopoLvm).disks(&DISKS));
 }
 
-#[test]
-fn burst_on_openebs_lvm_never_adds_groups_up() {
-    // Every group ends with 10Gi to spare, so each node's sum would promise one more volume.
+/// Every group ends with 10Gi to spare, so each node's sum would promise one more volume.
+fn play_burst_on_groups(driver: Settings) {
     let add_node =
         |setup: Setup, index: u64| setup.node(ready_node(&format!("n{index}")), &[30, (index + 2) * VOLUME_GI + 10]);
-    play_burst((0..6).fold(Setup::new(reporting_late(Source::OpenEbsLvm)), add_node));
+    play_burst((0..6).fold(Setup::new(driver), add_node));
+}
+
+/// How many volumes fit depends on where the driver puts their replicas, so it is asked at the end.
+fn play_burst_with_replicas(source: Source, disks: &[u64]) {
+    let mut stage = Setup::new(reporting_late(source)).disks(disks).start_without_scheduler();
+    let count = disks.iter().sum::<u64>() / VOLUME_GI;
+    (0..count).for_each(|index| _ = Pod::new(&format!("pod-{index}")).claim(VOLUME_GI).create(&stage.api));
+    stage.start_scheduler();
+    wait_until("the disks to be full and the surplus refused", || {
+        stage.driver.assert_no_try_on_a_full_disk();
+        let waiting = stage.api.list(&format!("{PODS}?fieldSelector=spec.nodeName%3D"));
+        let is_refused =
+            |pod| why_pending(pod).is_some_and(|why| why.contains(NO_ROOM) || why.contains("too few nodes"));
+        waiting.iter().all(is_refused) && stage.driver.is_idle() && !stage.driver.has_room_for(VOLUME_GI)
+    });
+    assert_eq!(placements(&stage.api).len(), stage.driver.volume_count());
+    stage.driver.assert_no_try_on_a_full_disk();
+}
+
+#[test]
+fn burst_on_openebs_lvm_never_adds_groups_up() {
+    play_burst_on_groups(reporting_late(Source::OpenEbsLvm));
+}
+
+#[test]
+fn burst_on_directpv() {
+    play_burst_on_groups(Source::DirectPv.into());
+}
+
+#[test]
+fn burst_on_longhorn_with_strict_local_volumes() {
+    play_burst_on_groups(reporting_late(Source::Longhorn { replicas: 1 }));
+}
+
+#[test]
+fn burst_on_longhorn_with_replicas() {
+    play_burst_with_replicas(Source::Longhorn { replicas: 2 }, &DISKS[..6]);
+}
+
+#[test]
+fn burst_on_linstor_with_replicas_beside_the_pod() {
+    play_burst_with_replicas(Source::Linstor { replicas: 2, remote: false }, &DISKS[..6]);
+}
+
+#[test]
+fn burst_on_linstor_with_one_sum_for_equal_disks() {
+    play_burst_with_replicas(Source::Linstor { replicas: 2, remote: true }, &[100; 4]);
 }
 
 #[test]
@@ -74,6 +121,18 @@ fn burst_through_the_topolvm_listener() {
     }));
     burst.assert_fills_the_disks(&stage);
     assert_eq!(stage.berth.metrics().sum("berth_writes_total", &[("kind", "bind")]), 0.0);
+}
+
+#[test]
+fn longhorn_is_found_when_its_crds_come_after_berth() {
+    let stage = Setup::new(Source::TopoLvm).disks(&[100, 100]).start();
+    let late = Driver::start(&stage.api, Settings { class: "late", ..Source::Longhorn { replicas: 1 }.into() });
+    late.attach("n0", &[20, 20]);
+    late.attach("n1", &[50]);
+    wait_until("its disks to show", || stage.berth.get("/v1/config?class=late").body.contains("checked exactly"));
+    Pod::new("db").claim_of("late", 30).prefer("n0").create(&stage.api);
+    assert_eq!(stage.placed("db"), "n1");
+    late.assert_no_try_on_a_full_disk();
 }
 
 #[test]

@@ -68,7 +68,9 @@ fn an_object_that_cannot_be_decoded_spoils_nothing_else() {
     };
 
     // The API server stores anything in this custom resource. For a pod it takes the proxy.
-    stage.api.patch(&format!("{}/n0", Source::OpenEbsLvm.collection()), &json!({"volumeGroups": "nonsense"}));
+    stage
+        .api
+        .patch("/apis/local.openebs.io/v1alpha1/namespaces/default/lvmnodes/n0", &json!({"volumeGroups": "nonsense"}));
     stage.proxy().inject(Fault::Garble(r#""nodeName":"garbled""#, r#""nodeName":[7]"#), |call| call.follows("pods"));
     let mut garbled = Pod::new("garbled").claim_of("other", 1).spec("nodeName", "garbled");
     garbled.manifest["spec"]["containers"][0]["env"] = json!([{"name": "PASSWORD", "value": SECRET}]);

@@ -40,8 +40,13 @@ impl<Node, Name> Default for Disks<Node, Name> {
 }
 
 /// Of the allowed groups, the one with the least free space that fits, as OpenEBS takes it.
-pub fn pick(free: &[i128], allowed: impl IntoIterator<Item = usize>, bytes: u64) -> Option<usize> {
-    allowed.into_iter().filter(|group| free[*group] >= bytes.into()).min_by_key(|group| free[*group])
+pub fn fullest(free: &[i128], allowed: &[usize], bytes: u64) -> Option<usize> {
+    allowed.iter().copied().filter(|group| free[*group] >= bytes.into()).min_by_key(|group| free[*group])
+}
+
+/// As DirectPV takes it.
+pub fn roomiest(free: &[i128], allowed: &[usize], bytes: u64) -> Option<usize> {
+    allowed.iter().copied().filter(|group| free[*group] >= bytes.into()).max_by_key(|group| free[*group])
 }
 
 impl<Node: Ord + Clone, Name: Ord> Disks<Node, Name> {

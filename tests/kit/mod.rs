@@ -3,4 +3,5 @@
 #![allow(dead_code, reason = "each user takes a part")]
 
 pub mod disks;
+pub mod drivers;
 pub mod objects;

@@ -17,15 +17,17 @@ pub fn problems(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     for standing in standings(facts) {
         for class in classes_of(facts, standing.id) {
             let size = largest.entry(&class.class.name).or_default();
-            *size = standing.size.max(*size);
+            *size = facts.capacity.pool(standing.id).map_or(0, |pool| pool.room).max(standing.size).max(*size);
         }
     }
     let impossible = |ClaimEntry { claim, .. }: &ClaimEntry| {
-        let class = index
-            .class_of(claim)
-            .filter(|class| class.concerns_berth() && !index.is_placed(claim) && claim.selected.is_none())?;
-        let (size, cost) =
-            (*largest.get(&class.class.name)?, Bytes::from(class.cost(claim.spec.bytes, claim.spec.shape.block)));
+        let class = index.class_of(claim).filter(|class| {
+            class.concerns_berth()
+                && (!class.evidence.declared || class.policy.pool_size.is_some())
+                && !index.is_placed(claim)
+                && claim.selected.is_none()
+        })?;
+        let (size, cost) = (*largest.get(&class.class.name)?, Bytes::from(class.cost_of(&claim.spec)));
         let message = format!(
             "It needs {}, but the largest pool of class {} holds {}.",
             human(cost),

@@ -1,5 +1,6 @@
 mod claims;
 mod pods;
+mod pools;
 mod setup;
 
 use itertools::Itertools;
@@ -7,18 +8,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Question, Unanswerable, is_about, scene_of, unchecked_in};
-use crate::cluster::Cluster;
-use crate::placement::model::{Kind, kinds};
+use crate::cluster::{Cluster, resources};
+use crate::placement::model::{Kind, Layout, kinds};
 
 const MOST_NAMES: usize = 20;
 /// With these, a pod or a volume is held up now. Any other code is a warning.
-const CRITICAL: [&str; 12] = [
+const CRITICAL: [&str; 14] = [
     "ClaimCanNeverFit",
+    "ClaimLost",
     "GrowthCanNeverFit",
     "MissingRight",
     "NodeGone",
     "PodCannotRun",
     "PodFitsNowhere",
+    "PoolBroken",
     "ReplicasShareNode",
     "ResizeCannotFinish",
     "SetCanNeverBeComplete",
@@ -107,6 +110,9 @@ impl Question for Doctor {
             let checks = [
                 setup::classes,
                 setup::nodes_without_figures,
+                setup::unregistered_drivers,
+                pools::defects,
+                pools::multiples,
                 claims::problems,
                 claims::shared_domains,
                 setup::unreadable_objects,
@@ -145,8 +151,13 @@ impl Doctor {
 /// Missing rights, and the views that are stale for another reason.
 fn access(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Finding> {
     let mut denied = cluster.denied();
-    // No placement needs them, and the rights of 0.1.0 lack them.
-    denied.retain(|action, _| !is_about(action, kinds::STATEFUL_SETS));
+    let layouts =
+        cluster.read(|facts| facts.index.classes().values().filter_map(|it| it.class.layout.clone()).collect_vec());
+    // The rights of 0.1.0 lack these, so they are missed only where a class needs them.
+    let unneeded =
+        resources().filter(|it| it.is_optional && !layouts.iter().flat_map(Layout::kinds).contains(&it.kind));
+    let unneeded = unneeded.map(|it| it.kind).chain([kinds::STATEFUL_SETS]).collect_vec();
+    denied.retain(|action, _| !unneeded.iter().any(|kind| is_about(action, kind)));
     let grant = format!(
         "Grant the right in all namespaces, as the chart's ClusterRole does.{}",
         if is_blind { " Until then, nothing else can be checked." } else { "" }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Finding, finding, some_of};
 use crate::answers::nodes_by_name;
+use crate::cluster::is_optional;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
 use crate::placement::judge::Facts;
 use crate::placement::model::{CAPACITY_OBJECTS, Cause, Key, Name, Record};
@@ -26,12 +27,11 @@ pub fn classes(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
         )
     }));
     let sourceless = index.classes().values().filter(|entry| entry.is_managed() && !entry.is_metered());
-    findings.extend(sourceless.filter_map(|entry| Some((entry, entry.class.layout.as_ref()?.kind))).map(
-        |(entry, kind)| {
-            let problem = format!("The cluster serves no {kind}, so space is not checked.");
-            finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs.")
-        },
-    ));
+    let lacking = sourceless.filter_map(|entry| Some((entry, entry.class.layout.as_ref()?.kind)));
+    findings.extend(lacking.filter(|(_, kind)| !is_optional(kind)).map(|(entry, kind)| {
+        let problem = format!("The cluster serves no {kind}, so space is not checked.");
+        finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs.")
+    }));
     for driver in index.drivers_that_check_capacity() {
         let its_classes: Vec<_> = (index.classes().values())
             .filter(|entry| entry.class.provisioner == *driver && entry.is_metered() && entry.concerns_berth())
@@ -89,9 +89,39 @@ pub fn nodes_without_figures(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
             )
         })
     };
-    let needs_figures =
-        |class: &&ClassEntry| class.is_metered() && class.is_managed() && index.locality_of(class) >= Locality::Tied;
+    let needs_figures = |class: &&ClassEntry| {
+        class.is_metered()
+            && !class.evidence.declared
+            && class.is_managed()
+            && index.locality_of(class) >= Locality::Tied
+    };
     index.classes().values().filter(needs_figures).filter_map(check).collect()
+}
+
+/// Only where the driver reports space, as it is then meant to run.
+pub fn unregistered_drivers(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+    let mut by_driver = BTreeMap::<&Name, BTreeSet<&Name>>::new();
+    let local = index.classes().values().filter(|class| is_local(index, class));
+    for (class, driver) in local.filter_map(|class| Some((class, index.driver_of(class)?))) {
+        let has_figure =
+            |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some_and(|it| !it.closed));
+        for entry in index
+            .nodes()
+            .values()
+            .filter(|it| it.lacks_driver(driver) && it.pools_for(&class.class.name).iter().any(has_figure))
+        {
+            by_driver.entry(driver).or_default().insert(&entry.node.name);
+        }
+    }
+    let describe = |(driver, nodes): (&Name, BTreeSet<&Name>)| {
+        let problem = format!(
+            "It reports space on {}, but has not registered with the kubelet there.",
+            some_of(&Vec::from_iter(nodes))
+        );
+        let fix = "Look at the log of the driver's node-driver-registrar there, and at the kubelet's folder that it is given.";
+        finding("DriverNotRegistered", format!("driver {driver}"), problem, fix)
+    };
+    by_driver.into_iter().map(describe).collect()
 }
 
 pub fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {

@@ -6,6 +6,7 @@ mod plan;
 use itertools::Itertools;
 use page::Page;
 
+use crate::answers::config::{ClassReading, Understanding};
 use crate::answers::doctor::Diagnosis;
 use crate::answers::drain::Drain;
 use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
@@ -164,6 +165,23 @@ impl Render for Fitting {
             .table(["REPLICA", "NODE", "AVAILABLE"], rows)
             .list(&format!("Nodes that refuse replica {}:", self.placements.len() + 1), refusals)
             .finish()
+    }
+}
+
+impl Render for Understanding {
+    fn is_yes(&self) -> bool {
+        true
+    }
+
+    fn render(&self) -> String {
+        let describe = |page: Page, class: &ClassReading| {
+            let rows = class.conclusions.iter().map(|it| [it.about.clone(), it.is.clone(), it.because.clone()]);
+            let settings = class.settings.iter().map(|(key, value)| format!("{key}={value}")).join(" ");
+            page.lines([format!("Class {} of {}", class.name, class.provisioner), format!("Settings: {settings}")])
+                .table(["ABOUT", "IS", "BECAUSE"], rows)
+        };
+        let page = Page::default().lines(self.classes.is_empty().then(|| "There is no StorageClass.".into()));
+        self.classes.iter().fold(page, describe).finish()
     }
 }
 

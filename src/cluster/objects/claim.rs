@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Text, or_default};
-use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Shape, Shared};
+use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Resize, Shape, Shared};
 
 pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -58,9 +58,28 @@ struct DataSource {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    pub phase: Text,
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: Text,
+    allocated_resources: Option<Storage>,
+    allocated_resource_statuses: Option<ResizeStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ResizeStatus {
+    storage: Option<Text>,
+}
+
+impl Status {
+    /// Before 1.31, the API says "Failed" for "Infeasible".
+    fn resize(&self, requested: u64) -> Option<Resize> {
+        let allocated = self.allocated_resources.as_ref().map_or(requested, |it| it.storage.0);
+        match self.allocated_resource_statuses.as_ref().and_then(|it| it.storage.as_deref()) {
+            Some("ControllerResizeInfeasible" | "ControllerResizeFailed") => Some(Resize::Refused(allocated)),
+            Some("NodeResizeInfeasible" | "NodeResizeFailed") => Some(Resize::RefusedOnNode),
+            _ => (allocated > requested).then_some(Resize::UnderWay(allocated)),
+        }
+    }
 }
 
 pub fn class_name(meta: &Meta, field: Option<&Text>) -> Option<Name> {
@@ -116,6 +135,7 @@ impl ClaimManifest {
             owner: meta.owning_pod(key).map(Box::new),
             terminating: meta.deletion_timestamp.is_some(),
             lost: self.status.as_ref().is_some_and(|status| &*status.phase == "Lost"),
+            resize: self.status.as_ref().and_then(|it| it.resize(self.spec.resources.requests.storage.0)).map(Box::new),
             record: meta.annotation(RECORD_ANNOTATION).and_then(|text| Record::parse(text, uid)).map(Box::new),
         }
     }

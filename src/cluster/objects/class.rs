@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::drivers::{self, Parameters};
 use crate::manifest::{Flag, Manifest, Meta, Text, TextMap, is_default, or_default};
-use crate::placement::model::{Class, CsiDriver, Key, Layout, Name, Object, Operator, Requirement};
+use crate::placement::model::{Class, CsiDriver, Key, Name, Object, Operator, Profile, Requirement};
 
 const DEFAULT_MARKS: [&str; 2] =
     ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
@@ -36,13 +36,10 @@ struct AnyOf {
 }
 
 impl ClassManifest {
-    /// All that the drivers make of some parameters: the layout, and the name of the store.
-    fn meaning(&self, parameters: &TextMap) -> (Option<Layout>, Option<Name>) {
-        let (provisioner, parameters) = (&self.provisioner, &Parameters(parameters));
-        (
-            drivers::ALL.iter().find_map(|driver| driver.layout(provisioner, parameters)),
-            drivers::ALL.iter().find_map(|driver| driver.store(provisioner, parameters)),
-        )
+    fn profile(&self, parameters: &TextMap) -> Profile {
+        let profile = drivers::ALL.iter().find_map(|driver| driver.profile(&self.provisioner, &Parameters(parameters)));
+        let profile = profile.unwrap_or_default();
+        Profile { known_local: profile.known_local || drivers::locality_of(&self.provisioner) == Some(true), ..profile }
     }
 }
 
@@ -59,7 +56,6 @@ impl Manifest for ClassManifest {
         };
         let terms =
             self.allowed_topologies.iter().map(|term| term.match_label_expressions.iter().map(requirement).collect());
-        let (layout, store) = self.meaning(&self.parameters);
         Object::Class(Class {
             name: key.name.clone(),
             provisioner: (&self.provisioner).into(),
@@ -70,19 +66,17 @@ impl Manifest for ClassManifest {
             expands: self.allow_volume_expansion.is_some_and(|flag| flag.0),
             created: self.metadata.creation_timestamp.unwrap_or_default(),
             topologies: (!self.allowed_topologies.is_empty()).then(|| terms.collect()),
-            layout,
-            store,
-            known_local: drivers::locality_of(&self.provisioner) == Some(true),
+            profile: self.profile(&self.parameters),
         })
     }
 
     /// Some provisioners take credentials as parameters, so only those that make a difference to Berth stay.
     fn redact(&mut self) {
-        let meaning = self.meaning(&self.parameters);
+        let profile = self.profile(&self.parameters);
         for key in self.parameters.keys().cloned().collect::<Vec<_>>() {
             let mut fewer = self.parameters.clone();
             fewer.remove(&key);
-            if self.meaning(&fewer) == meaning {
+            if self.profile(&fewer) == profile {
                 self.parameters = fewer;
             }
         }

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::drivers;
 use crate::manifest::{Flag, Manifest, Meta, ResourceList, Text, is_default, or_default};
-use crate::placement::model::{Key, NAMESPACE_NAME, NODE_NAME, Name, Node, Object, Taint};
+use crate::placement::model::{Key, NAMESPACE_NAME, NODE_NAME, Name, Node, Object, Shared, Taint};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -76,5 +76,36 @@ impl Manifest for NamespaceManifest {
     fn reduce(&self, key: &Key) -> Object {
         let own = self.metadata.labels.iter().map(|(key, value)| (key.as_str(), &**value));
         Object::Namespace(own.chain([(NAMESPACE_NAME, &*key.name)]).collect())
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CsiNodeManifest {
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: Registrations,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Registrations {
+    #[serde(deserialize_with = "or_default")]
+    drivers: Vec<Registration>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Registration {
+    name: Text,
+}
+
+impl Manifest for CsiNodeManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, _: &Key) -> Object {
+        Object::Registered(Shared::new(self.spec.drivers.iter().map(|it| Name::from(&it.name)).collect()))
     }
 }

@@ -1,9 +1,9 @@
 use serde::{Deserialize, Serialize};
 
-use super::claim::{Status, Storage, class_name, shape};
+use super::claim::{Storage, class_name, shape};
 use crate::drivers;
 use crate::manifest::{Manifest, Meta, NodeSelector, Present, Text, TextMap, is_default, or_default};
-use crate::placement::model::{Backing, Key, Name, Object, Shared, Uid, Volume, VolumePhase};
+use crate::placement::model::{Backing, Key, Name, Object, Shared, Site, Uid, Volume, VolumePhase};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,6 +38,12 @@ struct Spec {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
+struct Status {
+    phase: Text,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct ClaimRef {
     namespace: Option<Text>,
     name: Text,
@@ -62,6 +68,10 @@ impl Csi {
     fn pool_taken(&self) -> Option<(&'static str, Name)> {
         drivers::ALL.iter().find_map(|driver| driver.pool_taken(&self.volume_attributes))
     }
+
+    fn node_taken(&self, volume: &Meta) -> Option<(&'static str, Name)> {
+        drivers::ALL.iter().find_map(|driver| driver.node_taken(volume, &self.volume_attributes))
+    }
 }
 
 impl Manifest for VolumeManifest {
@@ -83,6 +93,7 @@ impl Manifest for VolumeManifest {
             None if spec.network.is_some() => Backing::Network,
             None => Backing::Unstated,
         };
+        let affinity = spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelector::reduce);
         let modes = shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref());
         Object::Volume(Volume {
             name: key.name.clone(),
@@ -90,7 +101,7 @@ impl Manifest for VolumeManifest {
             class: class_name(meta, spec.storage_class_name.as_ref()),
             bytes: spec.capacity.storage.0,
             backing,
-            site: spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelector::reduce),
+            site: affinity.or_else(|| Some(Site::node(spec.csi.as_ref()?.node_taken(meta)?.1))),
             claim_uid: claim.and_then(|it| it.uid.as_deref()).filter(|uid| !uid.is_empty()).map(Uid::from),
             claim: claim.map(|it| Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name)),
             phase: match self.status.as_ref().map(|status| &*status.phase) {
@@ -107,8 +118,8 @@ impl Manifest for VolumeManifest {
 
     fn redact(&mut self) {
         if let Some(csi) = &mut self.spec.csi {
-            let needed = csi.pool_taken().map(|(attribute, _)| attribute);
-            csi.volume_attributes.retain(|key, _| Some(key.as_str()) == needed);
+            let needed = [csi.pool_taken(), csi.node_taken(&self.metadata)];
+            csi.volume_attributes.retain(|key, _| needed.iter().flatten().any(|(attribute, _)| key == attribute));
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Derives allocations from claims and volumes.
 
-use super::allocation::{Allocation, Exit, Payer, Provisioned, Stage};
+use super::allocation::{Allocation, Exit, Payer, Provisioned, Showing, Stage};
 use super::balance::Pool;
 use super::ledger::DriverRefusal;
-use super::ledgers::Capacity;
-use crate::placement::index::{ClaimEntry, ClaimId, Event, Index, NodeEntry, PoolId, PoolIds, VolumeEntry, VolumeId};
-use crate::placement::model::durations::{LONGEST_REFUSAL, SHORTEST_REFUSAL};
-use crate::placement::model::{Bytes, Claim, Provisioning, Time, Volume};
+use super::ledgers::{Capacity, Roamer};
+use crate::placement::index::{
+    ClaimEntry, ClaimId, ClassEntry, Event, Index, NodeEntry, PoolId, PoolIds, VolumeEntry, VolumeId,
+};
+use crate::placement::model::durations::{LATE_VOLUME, LONGEST_REFUSAL, PROVISIONING, SHORTEST_REFUSAL, VIEW_SKEW};
+use crate::placement::model::{Bytes, Claim, Preference, Provisioning, Site, Time, Uid, Volume};
 use crate::placement::reservations::Reservations;
 
 impl Capacity {
@@ -26,10 +28,12 @@ impl Capacity {
                 }
             }
             Event::ClaimGone(id, ref claim) => {
+                self.roamers.entry(Payer::Claim(id)).and_modify(|it| it.until = now + LATE_VOLUME);
                 let pools = self.set_pools_of(Payer::Claim(id), PoolIds::new());
                 self.edit(&pools, |pool| pool.ledger.abandon(Payer::Claim(id), claim.uid, now));
             }
             Event::VolumeGone(id) => {
+                self.roamers.remove(&Payer::Volume(id));
                 let pools = self.set_pools_of(Payer::Volume(id), PoolIds::new());
                 self.edit(&pools, |pool| pool.ledger.delete(Payer::Volume(id), now));
             }
@@ -38,15 +42,17 @@ impl Capacity {
     }
 
     fn note_refusal(&mut self, index: &Index, claim: &Claim, node: &NodeEntry, asked: Time, now: Time) {
-        let Some(class) = index.class_of(claim).filter(|class| class.is_metered() && !claim.terminating) else {
-            return;
+        // With replicas, any node may have been the one that lacked room.
+        let is_about_node = |class: &&ClassEntry| {
+            class.is_metered() && class.class.replication.roaming() == 0 && class.refusal_of(&claim.spec).is_none()
         };
+        let Some(class) = index.class_of(claim).filter(is_about_node).filter(|_| !claim.terminating) else { return };
         let pools = node.pools_for(&class.class.name);
         let refusal = DriverRefusal {
             claim: claim.key.clone(),
             class: class.class.name.clone(),
             node: node.node.name.clone(),
-            bytes: class.cost(claim.spec.bytes, claim.spec.shape.block),
+            bytes: class.cost_of(&claim.spec),
             news_until: now + SHORTEST_REFUSAL,
             until: now + LONGEST_REFUSAL,
         };
@@ -58,23 +64,35 @@ impl Capacity {
 
     /// Returns whether the allocations of its pin changed.
     pub fn follow_claim(&mut self, index: &Index, reservations: &Reservations, id: ClaimId) -> bool {
-        let Some(ClaimEntry { claim, whereabouts, .. }) = index.claims().get(id) else { return false };
+        let Some(ClaimEntry { claim, whereabouts, pinned_at, .. }) = index.claims().get(id) else { return false };
         let (payer, node) = (Payer::Claim(id), whereabouts.pin.and_then(|node| index.nodes().get(node)));
-        let Some((node, class)) = node.zip(index.class_of(claim).filter(|class| class.allocates())) else {
+        let pays =
+            |it: &&ClassEntry| it.allocates() && !whereabouts.is_being_filled && it.refusal_of(&claim.spec).is_none();
+        let Some((node, class)) = node.zip(index.class_of(claim).filter(pays)) else {
+            self.roamers.remove(&payer);
             return self.set_allocations(payer, Vec::new());
         };
-        let bytes = class.cost(claim.spec.bytes, claim.spec.shape.block);
-        let mut pools = Vec::from_iter(self.pools(node.pools_for(&class.class.name)));
+        let (bytes, listing) = (class.cost_of(&claim.spec), index.pools().listing(claim.uid));
+        let is_open = listing.is_empty() && class.class.replication.needs_pods_node();
+        let until = pinned_at.map_or(Time::NEVER, |at| at + PROVISIONING);
+        self.set_roamer(payer, class, bytes, listing.len() + usize::from(is_open), Some(until));
+        let mut pools = Vec::from_iter(self.pools(if is_open { node.pools_for(&class.class.name) } else { &listing }));
         pools.sort_by_key(|(id, pool)| {
             let spare = if pool.sizes.is_some() { pool.balance.spare } else { pool.free().unwrap_or(0).into() };
-            let unfit = spare < Bytes::from(bytes) || pool.figure.as_ref().is_none_or(|figure| figure.read_only);
-            (self.pools_of(payer).first() != Some(id), unfit, if unfit { -spare } else { spare })
+            let unfit = spare < Bytes::from(bytes) || pool.figure.as_ref().is_none_or(|figure| figure.closed);
+            let is_best_fit = !unfit && class.preference() == Preference::Fullest;
+            (self.pools_of(payer).first() != Some(id), unfit, if is_best_fit { spare } else { -spare })
         });
-        let expected =
-            Stage::Pinned { podless_since: reservations.tenancy(id).absent_since, floating: pools.len() > 1 };
-        let stages = std::iter::once(expected).chain(std::iter::repeat(Stage::Alternative));
+        let floating = is_open && pools.len() > 1;
+        let expected = Stage::Pinned { podless_since: reservations.tenancy(id).absent_since, floating };
+        let stages = std::iter::once(expected.clone()).chain(std::iter::repeat(if floating {
+            Stage::Alternative
+        } else {
+            expected
+        }));
+        let showing = showing(class, !listing.is_empty(), true);
         let allocate = |((id, pool), stage): ((_, &Pool), _)| {
-            (id, Allocation { payer, bytes, lag: class.lag(pool.figure.as_ref()), stage })
+            (id, Allocation { payer, bytes, lag: class.lag(pool.figure.as_ref()), showing, stage })
         };
         self.set_allocations(payer, pools.into_iter().zip(stages).map(allocate).collect())
     }
@@ -84,34 +102,52 @@ impl Capacity {
         let Some(entry @ VolumeEntry { volume, .. }) = index.volumes().get(id) else { return false };
         let (payer, block) = (Payer::Volume(id), volume.shape.block);
         let Some(class) = index.class_of_volume(volume).filter(|class| class.allocates()) else {
+            self.roamers.remove(&payer);
             return self.set_allocations(payer, Vec::new());
         };
-        let (bytes, owner) = (class.cost(volume.bytes, block), index.claim_of(volume));
+        let owner = index.claim_of(volume);
         let claim = owner.map(|(_, entry)| &entry.claim);
+        let cost =
+            |bytes| if claim.is_some_and(|it| class.shares_blocks(&it.spec)) { 0 } else { class.cost(bytes, block) };
+        let bytes = cost(if class.class.charges_request { claim.map_or(0, |it| it.spec.bytes) } else { volume.bytes });
+        let listing = index.pools().listing(Uid::of_volume(&volume.name));
         // A request for growth says nothing about the size that the volume has already.
         let fulfilled = owner.filter(|(_, it)| it.claim.spec.bytes <= volume.bytes);
         let stage = Stage::Provisioned(Provisioned {
-            growth: claim.map_or(0, |it| class.cost(it.spec.bytes, block).saturating_sub(bytes)),
+            growth: claim.map_or(0, |it| cost(it.target_bytes()).saturating_sub(bytes)),
             sized_at: entry.sized_at,
             asked_at: fulfilled
                 .and_then(|(id, it)| reservations.tenancy(id).offered_at.or(it.pinned_at).max(it.grown_at)),
-            moves_figure: class.provisioning() == Provisioning::Thick,
             retained: volume.retained,
             ephemeral: claim.is_some_and(|it| it.owner.is_some()),
             doomed: volume.is_released() && !volume.retained,
             leaving: exit_of(index, volume, claim).map(|exit| (exit, now)),
-            sure: 0,
+            sure: if listing.is_empty() { 0 } else { bytes },
         });
-        let pools = index.pools_holding(entry, class);
+        let named = volume.site.iter().filter(|_| class.class.replication.needs_pods_node()).flat_map(Site::terms);
+        let placed = if listing.is_empty() { named.count() } else { listing.len() };
+        // It may get its replicas only when it is first attached, and then all at once.
+        let until = entry.sized_at + if placed == 0 { PROVISIONING } else { VIEW_SKEW };
+        self.set_roamer(payer, class, bytes, placed, Some(until).filter(|until| now < *until));
+        let showing = showing(class, !listing.is_empty(), volume.site.is_some() || !class.class.known_local);
+        let pools = if listing.is_empty() { index.pools_holding(entry, class) } else { listing };
         if self.pools_of(payer).is_empty() {
             let is_its =
                 |it: &Allocation| matches!(it.stage, Stage::Abandoned { claim, .. } if Some(claim) == volume.claim_uid);
             self.edit(&pools, |pool| pool.ledger.allocations.retain(|it| !is_its(it)));
         }
         let allocate = |(id, pool): (_, &Pool)| {
-            (id, Allocation { payer, bytes, lag: class.lag(pool.figure.as_ref()), stage: stage.clone() })
+            (id, Allocation { payer, bytes, lag: class.lag(pool.figure.as_ref()), showing, stage: stage.clone() })
         };
         self.set_allocations(payer, self.pools(&pools).map(allocate).collect())
+    }
+
+    fn set_roamer(&mut self, payer: Payer, class: &ClassEntry, bytes: u64, placed: usize, until: Option<Time>) {
+        let (count, class) = (class.class.replication.unplaced(placed), class.class.name.clone());
+        match until.filter(|_| count > 0) {
+            Some(until) => self.roamers.insert(payer, Roamer { class, bytes, count, until }),
+            None => self.roamers.remove(&payer),
+        };
     }
 
     fn set_allocations(&mut self, payer: Payer, allocations: Vec<(PoolId, Allocation)>) -> bool {
@@ -124,6 +160,16 @@ impl Capacity {
         }
         self.dirty.extend(&changed);
         !changed.is_empty()
+    }
+}
+
+/// A local volume that names no node yet `is_made` only in name: its bytes are taken when it is first attached.
+fn showing(class: &ClassEntry, is_listed: bool, is_made: bool) -> Showing {
+    match class.provisioning() {
+        _ if is_listed => Showing::Listed,
+        _ if class.evidence.declared || (!is_made && class.class.layout.is_some()) => Showing::Unlisted,
+        Provisioning::Thick => Showing::Late,
+        Provisioning::Thin | Provisioning::Sparse => Showing::Thin,
     }
 }
 

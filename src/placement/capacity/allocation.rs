@@ -6,7 +6,7 @@ use crate::placement::index::{ClaimEntry, ClaimId, Index, VolumeId};
 use crate::placement::model::{Bytes, Time, Uid, Volume};
 
 /// The object that an allocation is derived from.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Payer {
     Claim(ClaimId),
     Volume(VolumeId),
@@ -37,7 +37,21 @@ pub struct Allocation {
     pub payer: Payer,
     pub bytes: u64,
     pub lag: Duration,
+    pub showing: Showing,
     pub stage: Stage,
+}
+
+/// When an allocation is in its pool's figure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Showing {
+    /// Within a lag of its being made.
+    Late,
+    /// The figure says that it is.
+    Listed,
+    /// Not until the figure says so.
+    Unlisted,
+    /// Never by itself: it is in a thin pool.
+    Thin,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,7 +87,6 @@ pub struct Provisioned {
     pub sized_at: Time,
     /// When Berth saw that size asked for, if it did.
     pub asked_at: Option<Time>,
-    pub moves_figure: bool,
     pub retained: bool,
     /// Its claim is deleted with a pod.
     pub ephemeral: bool,
@@ -102,6 +115,12 @@ pub enum Purpose {
     ImpossibleGrowth,
     ImpossiblePin,
     PodlessPin,
+}
+
+impl Purpose {
+    pub fn counts(self) -> bool {
+        matches!(self, Self::Volume | Self::Growth | Self::Pin)
+    }
 }
 
 impl Allocation {
@@ -166,6 +185,8 @@ pub struct Totals {
     /// Of claims that were deleted before their volume appeared.
     pub abandoned: Bytes,
     pub sure: Bytes,
+    /// Of the pins, those that the figure says it includes.
+    pub listed_pins: Bytes,
     pub erased: Bytes,
     /// Not committed, but able to explain a fall in the figure.
     pub slack: Bytes,

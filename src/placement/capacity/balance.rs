@@ -76,8 +76,13 @@ impl Pool {
         self.figure.as_ref().filter(|_| self.sizes.is_some())
     }
 
+    /// What a new volume may take. A thin one must fit in its thin pool, which LVM need not extend.
+    pub fn spare_for(&self, thin: bool) -> Bytes {
+        self.hidden.filter(|_| thin).map_or(self.balance.spare, |it| it.spare)
+    }
+
     pub(super) fn summary(&self) -> Option<Summary> {
-        let figure = self.measured().filter(|it| !it.is_thin() && !it.read_only && it.slots.is_none())?;
+        let figure = self.measured().filter(|it| !it.is_thin() && !it.closed && it.slots.is_none())?;
         let is_unlimited = figure.largest_volume.is_none_or(|largest| largest >= figure.free);
         (is_unlimited && !self.balance.has_floating_pins && self.refusals.is_empty() && self.twins.len() <= 1)
             .then_some(())?;
@@ -121,6 +126,10 @@ impl Pool {
         let (free, lasts) = (Bytes::from(figure.free), now >= self.lasts_from());
         let [alone, shared] = [totals, &around.shared].map(|totals| match figure.size.filter(|_| figure.is_thin()) {
             Some(size) => Bounds { lower: size.into(), upper: size.into() },
+            None if figure.listing.is_some() => {
+                let size = free + totals.sure + totals.listed_pins;
+                Bounds { lower: size, upper: size }
+            }
             None => {
                 let in_flight = totals.committed() - totals.volumes + totals.slack + around.offered;
                 Bounds::new(free, totals, if lasts { 0 } else { in_flight }, figure.size)

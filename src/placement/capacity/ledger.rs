@@ -1,6 +1,6 @@
 //! What is allocated in one pool, and what that adds up to.
 
-use super::allocation::{Allocation, Departures, Payer, Purpose, Stage, Totals};
+use super::allocation::{Allocation, Departures, Payer, Purpose, Showing, Stage, Totals};
 use crate::placement::model::durations::LATE_VOLUME;
 use crate::placement::model::{Bytes, Figure, Key, Name, Time, Uid};
 
@@ -16,6 +16,14 @@ pub struct DriverRefusal {
     pub(super) until: Time,
 }
 
+/// A thin pool that the driver does not report, though a thin volume in the group shows that it exists.
+#[derive(Clone, Copy, Debug)]
+pub struct HiddenThinPool {
+    pub spare: Bytes,
+    /// What it holds. The group's totals leave that out, as its figure leaves out the whole thin pool.
+    pub covered: Bytes,
+}
+
 /// One store of bytes: a volume group, a thin pool or a device class.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
@@ -28,6 +36,7 @@ pub struct Ledger {
     pub room: Bytes,
     /// Some allocation counts as zero.
     pub has_void_parts: bool,
+    pub hidden: Option<HiddenThinPool>,
     departures: Departures,
     pub(super) figure_moved_at: Time,
     /// When a PV was last deleted.
@@ -86,10 +95,14 @@ impl Ledger {
         if let (Stage::Provisioned(before), Stage::Provisioned(after)) = (&old.stage, &mut new.stage) {
             after.asked_at = after.asked_at.max(before.asked_at);
             after.leaving = after.leaving.map(|new| before.leaving.filter(|old| old.0 == new.0).unwrap_or(new));
-            if after.doomed && !before.doomed {
-                self.departures.doomed += Bytes::from(before.sure);
-            } else {
-                after.sure = before.sure.min(new.bytes);
+            match (old.showing, new.showing) {
+                // A listing does not say whether a growth is in the figure yet.
+                (Showing::Listed, Showing::Listed) => after.sure = before.sure.min(new.bytes),
+                (Showing::Late, Showing::Late) if !after.doomed || before.doomed => {
+                    after.sure = before.sure.min(new.bytes)
+                }
+                (Showing::Late, Showing::Late) => self.departures.doomed += Bytes::from(before.sure),
+                _ => {}
             }
         }
         std::mem::replace(old, new) != *old
@@ -113,17 +126,20 @@ impl Ledger {
 
     /// Moves on the allocation of a PV that was deleted.
     pub(super) fn delete(&mut self, payer: Payer, now: Time) {
-        let Some(Allocation { bytes, lag, stage: Stage::Provisioned(volume), .. }) = self.take(payer) else { return };
+        let Some(gone @ Allocation { bytes, lag, .. }) = self.take(payer) else { return };
+        let Some(volume) = gone.volume() else { return };
         self.deleted_at = now;
         self.outdate_refusals();
         // If its deletion was stuck, the size may count it twice. The figure restores what is taken off too much.
         let Departures { doomed, disowned } = &mut self.departures;
         *(if volume.retained || volume.doomed { disowned } else { doomed }) += Bytes::from(volume.sure);
-        if !volume.retained {
-            self.allocations.push(Allocation { payer, bytes, lag, stage: Stage::Erased { until: now + lag } });
-        } else if bytes > volume.sure {
+        if self.hidden.is_some() && gone.showing == Showing::Thin {
+            // It leaves the thin pool as large as it was.
+        } else if !volume.retained {
+            self.allocations.push(Allocation { stage: Stage::Erased { until: now + lag }, ..gone });
+        } else if bytes > volume.sure && self.figure.as_ref().is_none_or(|figure| figure.listing.is_none()) {
             let stage = Stage::Disowned { until: volume.sized_at + lag };
-            self.allocations.push(Allocation { payer, bytes: bytes - volume.sure, lag, stage });
+            self.allocations.push(Allocation { bytes: bytes - volume.sure, stage, ..gone });
         }
     }
 
@@ -157,9 +173,14 @@ impl Ledger {
         }
         totals.leaving += totals.abandoned;
         let emptied = Bytes::from(self.free().unwrap_or(0)) + totals.volumes + totals.erased;
-        (self.room, self.tallied_at) = (emptied.max(size(emptied)), now);
+        let is_thin = |it: &Allocation| it.showing == Showing::Thin;
+        let is_whole = |figure: &&Figure| figure.listing.is_some() || self.allocations.iter().any(is_thin);
+        let published = self.figure.as_ref().filter(is_whole).and_then(|figure| figure.size).unwrap_or(0);
+        (self.room, self.tallied_at) = (emptied.max(size(emptied)).max(published.into()), now);
         let mut has_void_parts = false;
-        for (_, purpose, bytes) in self.parts() {
+        for (allocation, purpose, bytes) in self.parts() {
+            totals.listed_pins +=
+                if (allocation.showing, purpose) == (Showing::Listed, Purpose::Pin) { bytes.into() } else { 0 };
             match purpose {
                 Purpose::Volume => {}
                 Purpose::Growth => totals.growth += Bytes::from(bytes),
@@ -169,10 +190,24 @@ impl Ledger {
                 Purpose::PodlessPin | Purpose::ImpossiblePin | Purpose::ImpossibleGrowth => has_void_parts = true,
             }
         }
+        self.hidden = self.hidden_thin_pool(&totals, now);
+        totals.volumes -= self.hidden.map_or(0, |it| it.covered);
         (self.totals, self.has_void_parts) = (totals, has_void_parts);
         let of_refusals = self.refusals.iter().flat_map(|it| [it.news_until, it.until]);
         let deadlines = self.allocations.iter().flat_map(Allocation::deadlines).chain(of_refusals);
         deadlines.chain([self.lasts_from()]).filter(|at| *at > now).min()
+    }
+
+    /// It is taken for all of the group that is neither free nor a thick volume.
+    fn hidden_thin_pool(&self, totals: &Totals, now: Time) -> Option<HiddenThinPool> {
+        let figure = self.figure.as_ref().filter(|figure| !figure.is_thin())?;
+        let thin = || self.parts().filter(|(it, purpose, _)| it.showing == Showing::Thin && purpose.counts());
+        let shown_at = thin().filter_map(|(it, ..)| Some(it.volume()?.sized_at + it.lag)).min()?;
+        let taken: Bytes = thin().map(|(.., bytes)| Bytes::from(bytes)).sum();
+        let size =
+            (Bytes::from(figure.size?) - Bytes::from(figure.free) - (totals.committed() - taken) - totals.erased)
+                .max(0);
+        Some(HiddenThinPool { spare: size - taken, covered: if now >= shown_at { size.min(taken) } else { 0 } })
     }
 
     /// When the figure has stood for so long that any volume in it would have its PV.
@@ -188,7 +223,7 @@ impl Ledger {
             let is_leaving = allocation.is_leaving(now);
             if let Stage::Provisioned(volume) = &mut allocation.stage
                 && volume.sure < allocation.bytes
-                && volume.moves_figure
+                && matches!(allocation.showing, Showing::Late | Showing::Listed)
                 && !(volume.doomed && is_leaving)
                 && test(volume.sized_at + allocation.lag, volume.asked_at)
             {

@@ -1,9 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::allocation::{Payer, Purpose};
+use super::allocation::Payer;
 use super::balance::{Pool, Summary};
 use crate::placement::index::{ClaimId, PoolEntry, PoolId, PoolIds, VolumeEntry};
-use crate::placement::model::{Bytes, Map, Time};
+use crate::placement::model::{Bytes, Map, Name, Time};
 use crate::placement::store::{Column, Timers};
 
 /// Whether two figures describe one store.
@@ -29,6 +29,16 @@ pub(super) fn pair(a: PoolId, b: PoolId) -> (PoolId, PoolId) {
     (a.min(b), a.max(b))
 }
 
+/// Replicas of a volume that is being made, whose nodes the driver has yet to show.
+#[derive(Clone, PartialEq)]
+pub struct Roamer {
+    pub class: Name,
+    /// Of each.
+    pub bytes: u64,
+    pub count: u32,
+    pub(super) until: Time,
+}
+
 #[derive(Clone, Default)]
 pub struct Capacity {
     pub(super) pools: Column<PoolEntry, Pool>,
@@ -36,6 +46,7 @@ pub struct Capacity {
     /// The pools that each has an allocation in, the expected one first.
     of_pins: Map<ClaimId, PoolIds>,
     of_volumes: Column<VolumeEntry, PoolIds>,
+    pub(super) roamers: Map<Payer, Roamer>,
     /// By [`pair`].
     pub(super) sharing: BTreeMap<(PoolId, PoolId), Sharing>,
     pub(super) dirty: BTreeSet<PoolId>,
@@ -70,8 +81,7 @@ impl Capacity {
     pub fn shares_of(&self, payer: Payer) -> impl Iterator<Item = (PoolId, Bytes)> {
         self.pools(self.pools_of(payer)).filter_map(move |(id, pool)| {
             let parts = pool.parts().filter(|(it, ..)| it.payer == payer);
-            let counted =
-                parts.filter(|(_, purpose, _)| matches!(purpose, Purpose::Volume | Purpose::Growth | Purpose::Pin));
+            let counted = parts.filter(|(_, purpose, _)| purpose.counts());
             Some((id, counted.map(|(.., bytes)| Bytes::from(bytes)).reduce(|sum, bytes| sum + bytes)?))
         })
     }
@@ -85,6 +95,10 @@ impl Capacity {
             Payer::Volume(id) => self.of_volumes.insert(id, pools),
         }
         before
+    }
+
+    pub fn roamers(&self, now: Time) -> impl Iterator<Item = (Payer, &Roamer)> {
+        self.roamers.iter().filter(move |(_, it)| now < it.until).map(|(payer, it)| (*payer, it))
     }
 
     pub fn driver_refusals(&self) -> u64 {

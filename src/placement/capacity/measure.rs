@@ -24,6 +24,7 @@ impl Capacity {
     /// Returns the pools that have neither a figure nor an allocation any more, and forgets them.
     pub fn measure(&mut self, index: &Index, reservations: &Reservations, now: Time) -> PoolIds {
         self.dirty.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
+        self.roamers.retain(|_, it| now < it.until);
         let mut unused = PoolIds::new();
         while let Some(id) = self.dirty.pop_first() {
             self.summaries.remove(id);

@@ -11,8 +11,8 @@ mod recorded;
 mod suppose;
 mod twins;
 
-pub use allocation::{Allocation, Payer, Purpose, Stage};
+pub use allocation::{Allocation, Payer, Purpose, Showing, Stage};
 pub use balance::Pool;
 pub use ledger::DriverRefusal;
-pub use ledgers::Capacity;
+pub use ledgers::{Capacity, Roamer};
 pub use suppose::{Figures, PoolChange};

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::allocation::Totals;
 use super::balance::{Balance, Pool};
+use super::ledger::HiddenThinPool;
 use super::ledgers::Capacity;
 use crate::placement::index::PoolId;
 use crate::placement::model::{Bytes, Figure};
@@ -15,17 +16,26 @@ pub struct PoolChange {
     pub volumes: i32,
     /// By a new disk.
     pub added: Bytes,
+    /// The volumes are thin.
+    pub thin: bool,
+}
+
+impl PoolChange {
+    /// One is made, or with negative bytes erased.
+    pub fn volume(taken: Bytes, thin: bool) -> Self {
+        Self { taken, volumes: if taken < 0 { -1 } else { 1 }, added: 0, thin }
+    }
 }
 
 /// What a pool and its twins showed before a change.
 pub struct Figures(SmallVec<[Shown; 2]>);
 
-type Shown = (PoolId, Balance, Totals, Option<Figure>);
+type Shown = (PoolId, Balance, Totals, Option<Figure>, Option<HiddenThinPool>);
 
 impl Capacity {
     /// As if the driver had done it and had reported so.
     pub fn suppose(&mut self, id: PoolId, change: PoolChange) -> Figures {
-        let shown = |(id, pool): (_, &Pool)| (id, pool.balance, pool.totals, pool.figure.clone());
+        let shown = |(id, pool): (_, &Pool)| (id, pool.balance, pool.totals, pool.figure.clone(), pool.hidden);
         let before = Figures(self.with_twins(id).map(shown).collect());
         for (id, ..) in &before.0 {
             if let Some(pool) = self.pools.get_mut(*id) {
@@ -37,9 +47,10 @@ impl Capacity {
     }
 
     pub fn restore(&mut self, Figures(before): Figures) {
-        for (id, balance, totals, figure) in before {
+        for (id, balance, totals, figure, hidden) in before {
             if let Some(pool) = self.pools.get_mut(id) {
-                (pool.balance, pool.ledger.totals, pool.ledger.figure) = (balance, totals, figure);
+                (pool.balance, pool.ledger.totals, pool.ledger.figure, pool.ledger.hidden) =
+                    (balance, totals, figure, hidden);
                 self.summarise(id);
             }
         }
@@ -47,7 +58,11 @@ impl Capacity {
 }
 
 impl Pool {
-    fn apply(&mut self, PoolChange { taken, volumes, added }: PoolChange) {
+    fn apply(&mut self, PoolChange { taken, volumes, added, thin }: PoolChange) {
+        if let Some(hidden) = self.ledger.hidden.as_mut().filter(|_| thin) {
+            hidden.spare -= taken;
+            return;
+        }
         let (Some(figure), balance) = (&mut self.ledger.figure, &mut self.balance) else { return };
         self.ledger.totals.volumes += taken;
         balance.size += added;

@@ -153,7 +153,7 @@ fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<(&ClaimEntry, Record, 
     let Facts { index, reservations, capacity, now } = facts;
     let entry = index.claims().get(id).filter(|it| !it.claim.terminating && !it.claim.awaits_handover())?;
     let (claim, node, tenancy) = (&entry.claim, &index.home_of(entry)?.name, reservations.tenancy(id));
-    let bytes = index.class_of(claim)?.round(claim.spec.bytes, claim.spec.shape.block);
+    let bytes = index.class_of(claim).map_or(claim.spec.bytes, |it| it.round(claim.spec.bytes, claim.spec.shape.block));
     let payer = index.volumes().of_claim(claim).map_or(Payer::Claim(id), |(volume, _)| Payer::Volume(volume));
     let pool = if let &[only] = capacity.pools_of(payer) { Some(only) } else { None };
     let old = claim.record.as_deref().filter(|old| old.node == *node);

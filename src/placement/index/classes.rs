@@ -2,7 +2,9 @@ use std::time::Duration;
 
 use super::pools::{PoolEntry, PoolId, PoolIds};
 use crate::placement::model::durations::LONGEST_LAG;
-use crate::placement::model::{Class, Figure, Layout, Name, Policy, Provisioning};
+use crate::placement::model::{
+    Allocator, ClaimSpec, Class, Clones, Figure, Layout, Name, Policy, Preference, Provisioning, Replication,
+};
 
 #[derive(Clone)]
 pub struct ClassEntry {
@@ -17,6 +19,8 @@ pub struct Evidence {
     /// It has a source of capacity figures.
     pub metered: bool,
     pub has_capacity_objects: bool,
+    /// Its only figures are those that the operator has declared.
+    pub declared: bool,
     pub has_tied_volumes: bool,
 }
 
@@ -44,16 +48,42 @@ impl ClassEntry {
         self.class.layout.as_ref().map_or(Provisioning::Thick, |layout| layout.provisioning)
     }
 
+    pub fn allocator(&self) -> Option<&dyn Allocator> {
+        Some(&*self.class.layout.as_ref()?.allocator)
+    }
+
+    pub fn preference(&self) -> Preference {
+        self.allocator().map_or(Preference::Fullest, Allocator::preference)
+    }
+
+    pub fn clones(&self) -> Clones {
+        self.class.layout.as_ref().map_or(Clones::Anywhere, |layout| layout.clones)
+    }
+
+    /// What the driver has against a claim of this kind, whatever its size.
+    pub fn refusal_of(&self, spec: &ClaimSpec) -> Option<String> {
+        self.class.refuses.of(&spec.shape).filter(|_| self.policy.local != Some(false))
+    }
+
     /// The size of the volume that the driver makes for a request.
     pub fn round(&self, bytes: u64, block: bool) -> u64 {
         self.class.layout.as_ref().map_or(bytes, |layout| layout.allocator.volume_size(bytes, block))
     }
 
-    /// What a request takes from a pool.
+    /// What a new volume takes from a pool.
+    pub fn cost_of(&self, spec: &ClaimSpec) -> u64 {
+        if self.shares_blocks(spec) { 0 } else { self.cost(spec.bytes, spec.shape.block) }
+    }
+
+    pub fn shares_blocks(&self, spec: &ClaimSpec) -> bool {
+        spec.origin.is_some() && self.clones() == Clones::OfSameSize { share: true }
+    }
+
     pub fn cost(&self, bytes: u64, block: bool) -> u64 {
         let size = self.round(bytes, block);
         let footprint = self.class.layout.as_ref().map_or(size, |layout| layout.allocator.footprint(size));
-        let bytes = self.policy.multiplier.times(footprint.into());
+        let replicas = if let Replication::Summed(count, _) = self.class.replication { count } else { 1 };
+        let bytes = self.policy.multiplier.times(footprint.into()) * i128::from(replicas);
         let thick = self.provisioning() == Provisioning::Thick;
         u64::try_from(if thick { bytes } else { self.policy.thin_overcommit.divide(bytes) }).unwrap_or(u64::MAX)
     }
@@ -63,13 +93,16 @@ impl ClassEntry {
     }
 
     pub fn restores_in_place(&self) -> bool {
-        let by_driver = self.class.layout.as_ref().is_some_and(|layout| layout.restores_in_place);
-        self.policy.restores_in_place.unwrap_or(by_driver)
+        self.policy.restores_in_place.unwrap_or(self.clones() != Clones::Anywhere)
     }
 
     /// Whether its parameters allow a pool, of the driver's own source or of capacity objects.
     pub fn allows(&self, pool: &PoolEntry) -> bool {
-        let by_driver = |layout: &Layout| layout.source == pool.key.source && layout.allocator.allows(pool.group());
+        let by_driver = |Layout { source, allocator, .. }: &Layout| {
+            *source == pool.key.source
+                && allocator.allows(pool.group())
+                && pool.figure().is_none_or(|it| allocator.suits(&it.traits))
+        };
         pool.class().map_or_else(|| self.class.layout.as_ref().is_some_and(by_driver), |it| *it == self.class.name)
     }
 
@@ -80,7 +113,8 @@ impl ClassEntry {
         let mut own = own.filter_map(|(id, pool)| Some((*id, *pool, pool.figure()?))).peekable();
         let Some(layout) = layout.filter(|_| own.peek().is_some()) else {
             // Overlapping segments describe the same disk, so only one counts. Without a figure it keeps its volumes.
-            let allowed = pools.iter().filter(|(_, pool)| self.allows(pool));
+            let allowed =
+                pools.iter().filter(|(_, pool)| self.allows(pool) && pool.is_declared() == self.evidence.declared);
             return allowed.min_by_key(|(_, pool)| pool.figure().is_none()).map(|(id, _)| *id).into_iter().collect();
         };
         let allowed = own.filter(|(_, pool, _)| taken.map_or_else(|| self.allows(pool), |it| it == pool.group()));

@@ -10,7 +10,9 @@ use super::nodes::{NodeId, Reach};
 use super::objects::Index;
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId, Whereabouts};
 use super::views::View;
-use crate::placement::model::{CAPACITY_OBJECTS, Cause, Labels, NODE_NAME, Name, PoolKey, Site, Time, Volume, kinds};
+use crate::placement::model::{
+    CAPACITY_OBJECTS, Cause, DECLARED, Labels, NODE_NAME, Name, PoolKey, Site, Time, Volume, kinds,
+};
 use crate::placement::store::Tag;
 
 impl Index {
@@ -25,7 +27,9 @@ impl Index {
         }
         let mut done = Changes::default();
         loop {
-            if let Some(id) = self.stale_nodes.pop_first() {
+            if let Some(class) = self.started.then(|| self.stale_sums.pop_first()).flatten() {
+                self.refile_reports(&class);
+            } else if let Some(id) = self.stale_nodes.pop_first() {
                 done.moved += u64::from(self.link_pools(id));
             } else if let Some(id) = self.stale_loads.pop_first() {
                 done.moved += u64::from(self.add_up_load(id).unwrap_or_default());
@@ -107,7 +111,7 @@ impl Index {
 
     /// A driver may choose among its own pools by their figures. Capacity objects matter only by being there.
     pub(super) fn touch_site(&mut self, pool: &PoolKey, came_or_went: bool) {
-        if came_or_went && pool.source == *CAPACITY_OBJECTS {
+        if came_or_went && [&*CAPACITY_OBJECTS, &*DECLARED].contains(&&pool.source) {
             self.weigh_evidence(&pool.name);
         }
         let has_choice = |it: &ClassEntry| {
@@ -129,13 +133,24 @@ impl Index {
     pub(super) fn weigh_evidence(&mut self, name: &Name) {
         let Some(entry) = self.classes.get_mut(name) else { return };
         let is_served = entry.class.layout.as_ref().is_some_and(|layout| self.views.get(layout.kind) != View::Absent);
-        let has_capacity_objects = self.pools.of_class(name).next().is_some();
-        let has_tied_volumes = self.volumes.tied_in(name).next().is_some();
-        let evidence = Evidence { metered: is_served || has_capacity_objects, has_capacity_objects, has_tied_volumes };
-        let before = (entry.is_metered(), entry.concerns_berth());
+        let [has_capacity_objects, has_sizes] = [&*CAPACITY_OBJECTS, &*DECLARED]
+            .map(|source| self.pools.of_class(source, name).any(|it| !it.is_declared() || it.figure().is_some()));
+        let (has_tied_volumes, is_reported) =
+            (self.volumes.tied_in(name).next().is_some(), is_served || has_capacity_objects);
+        let evidence = Evidence {
+            metered: is_reported || has_sizes,
+            has_capacity_objects,
+            declared: has_sizes && !is_reported,
+            has_tied_volumes,
+        };
+        let sum_up = |it: &ClassEntry| (it.is_metered(), it.concerns_berth(), it.evidence.declared);
+        let (before, was_declared) = (sum_up(entry), entry.evidence.declared);
         entry.evidence = evidence;
-        if before != (entry.is_metered(), entry.concerns_berth()) {
+        if before != sum_up(entry) {
             self.touch_class(name);
+        }
+        if was_declared != evidence.declared {
+            self.stale_nodes.extend(self.nodes.iter().map(|(id, _)| id));
         }
     }
 
@@ -146,11 +161,14 @@ impl Index {
         let choices = self.classes.iter().map(|(name, class)| (name.clone(), class.choose(&pools, None)));
         let mut choices = Vec::from_iter(choices.filter(|(_, pools)| !pools.is_empty()));
         let reported = pools.iter().filter(|(_, pool)| pool.figure().is_some()).count();
-        if (&entry.pools, &entry.choices, entry.reported) == (&ids, &choices, reported) {
+        let drivers = self.drivers.get(&entry.node.name).cloned();
+        if (&entry.pools, &entry.choices, entry.reported, &entry.drivers) == (&ids, &choices, reported, &drivers) {
             return false;
         }
         choices.shrink_to_fit();
-        self.nodes.table.edit(id, |entry| (entry.pools, entry.choices, entry.reported) = (ids, choices, reported));
+        self.nodes.table.edit(id, |entry| {
+            (entry.pools, entry.choices, entry.reported, entry.drivers) = (ids, choices, reported, drivers)
+        });
         self.touch_near(&labels);
         true
     }
@@ -190,13 +208,18 @@ impl Index {
         // A bound claim whose PV has not been seen yet is still paid for as a pin.
         let selected = claim.selected.as_ref().filter(|_| volume.is_none() && !entry.had_volume && !claim.lost);
         let pin = selected.and_then(|node| self.nodes.id(node));
+        let by_selection =
+            volume.is_some_and(|it| it.volume.site.is_none()) && class.is_some_and(|it| it.class.known_local);
         let home = match volume {
-            Some(volume) => volume.home().filter(|_| class.is_some_and(ClassEntry::is_managed)),
+            Some(_) if !self.minds(claim) => None,
+            Some(_) if by_selection => claim.selected.as_ref().and_then(|node| self.nodes.id(node)),
+            Some(volume) => volume.home(),
             None => pin.filter(|_| class.is_some_and(ClassEntry::concerns_berth)),
         };
+        let is_being_filled = pin.is_some() && self.claims.has_filler_of(claim);
         let adrift = volume.map_or(selected.is_some() && pin.is_none(), |it| it.is_tied() && it.home().is_none());
         let named_by_volume = volume.is_some_and(|it| it.volume.claim.as_ref() == Some(&claim.key));
-        let whereabouts = Whereabouts { pin, home, adrift, named_by_volume };
+        let whereabouts = Whereabouts { pin, home, adrift, named_by_volume, by_selection, is_being_filled };
         let has_volume = volume.is_some() && claim.volume.is_some();
         let newly_pinned = entry.whereabouts.pin.is_none() && pin.is_some();
         self.events.extend(newly_pinned.then_some(Event::Pinned(id)));

@@ -4,7 +4,7 @@ use super::classes::ClassEntry;
 use super::nodes::Reach;
 use super::objects::Index;
 use super::storage::{Locality, VolumeEntry};
-use crate::placement::model::{Backing, Claim, Key, Name, Site, Volume};
+use crate::placement::model::{Backing, CAPACITY_OBJECTS, Claim, Key, Name, Replication, Site, Volume};
 
 /// Proof that a volume's data was on a node that has left the cluster.
 pub struct LostVolume<'a> {
@@ -30,7 +30,10 @@ impl Index {
         let configured = volume.class.as_ref().and_then(|name| self.policies.of(name).local);
         let Some(site) = volume.site.as_ref().filter(|site| site.is_narrow()) else { return Locality::Unproved };
         let (known_local, driver) = match &volume.backing {
-            Backing::Csi { driver, known_local, .. } => (*known_local, self.csi_driver(driver)),
+            Backing::Csi { driver, known_local, .. } => {
+                let by_class = class.is_some_and(|it| it.class.known_local && it.class.provisioner == *driver);
+                (known_local.or(by_class.then_some(true)), self.csi_driver(driver))
+            }
             Backing::Network => (Some(false), None),
             Backing::Path | Backing::Unstated => (class.is_some_and(|it| it.class.known_local).then_some(true), None),
         };
@@ -58,7 +61,7 @@ impl Index {
         let name = &entry.class.name;
         let tied = || self.volumes.tied_in(name);
         let reports_by_node = || {
-            let mut pools = self.pools.of_class(name);
+            let mut pools = self.pools.of_class(&CAPACITY_OBJECTS, name);
             self.csi_driver(&entry.class.provisioner).is_some_and(|it| !it.attaches)
                 && pools.any(|pool| self.names_nodes(&pool.key.site))
         };
@@ -74,6 +77,8 @@ impl Index {
 
     pub fn figure_rule(&self, entry: &ClassEntry) -> FigureRule {
         match self.csi_driver(&entry.class.provisioner) {
+            _ if entry.evidence.declared => FigureRule::IfReported,
+            _ if matches!(entry.class.replication, Replication::Beside(_)) => FigureRule::Required,
             _ if entry.evidence.has_tied_volumes || self.locality_of(entry) == Locality::Local => FigureRule::Required,
             // The scheduler refuses a node without room for such a driver by itself.
             Some(driver) if driver.checks_capacity => FigureRule::Required,
@@ -85,7 +90,7 @@ impl Index {
     pub fn lost_volume<'a>(&'a self, claim: &'a Claim) -> Option<LostVolume<'a>> {
         let (_, entry) = self.volumes.of_claim(claim).filter(|(_, entry)| self.is_lost(entry, Some(claim)))?;
         let lost = LostVolume { claim: &claim.key, volume: &entry.volume.name, bytes: entry.volume.bytes };
-        self.class_of(claim).is_some_and(ClassEntry::is_managed).then_some(lost)
+        self.minds(claim).then_some(lost)
     }
 
     /// A node that has only lost the driver's label, as when it registers again, still has its disks.

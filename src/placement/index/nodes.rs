@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use derive_more::Deref;
 
 use super::pools::{PoolId, PoolIds};
-use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Requests, Site};
+use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Requests, Shared, Site};
 use crate::placement::store::{Entry, Id, IdSet, Table, Tag};
 
 pub static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".into());
@@ -23,9 +23,17 @@ pub struct NodeEntry {
     pub(super) choices: Vec<(Name, PoolIds)>,
     /// How many of the pools have a figure.
     pub(super) reported: usize,
+    /// Absent without a CSINode.
+    pub(super) drivers: Option<Shared<Box<[Name]>>>,
 }
 
 impl NodeEntry {
+    /// Whether its kubelet is known not to have heard of a CSI driver.
+    #[inline]
+    pub fn lacks_driver(&self, name: &Name) -> bool {
+        self.drivers.as_ref().is_some_and(|drivers| !drivers.contains(name))
+    }
+
     pub fn pools_for(&self, class: &Name) -> &[PoolId] {
         self.choices.iter().find(|(own, _)| own == class).map_or(&[], |(_, pools)| pools)
     }
@@ -104,7 +112,8 @@ impl Nodes {
             (Some(id), Some(node)) => self.table.edit(id, |entry| std::mem::replace(&mut entry.node, node)),
             (None, Some(node)) => {
                 let (load, pools) = (Requests::default(), PoolIds::new());
-                let id = self.table.insert(NodeEntry { node, load, pools, choices: Vec::new(), reported: 0 });
+                let id =
+                    self.table.insert(NodeEntry { node, load, pools, choices: Vec::new(), reported: 0, drivers: None });
                 self.ids.insert((**name).into(), id);
                 None
             }

@@ -5,14 +5,16 @@ use super::changes::Event;
 use super::classes::ClassEntry;
 use super::nodes::{NodeId, Nodes, Reach};
 use super::outdated::Outdated;
+use super::parts::PartEntry;
 use super::pods::Pods;
 use super::pools::{PoolEntry, PoolIds};
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
 use crate::placement::model::durations::LEARNING_HOLDS;
 use crate::placement::model::{
-    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, Lineage, NAMESPACE_NAME, Name, Node,
-    Object, Pod, Policies, PoolKey, Selector, Site, StatefulSet, Time, Uid, Volume, kinds,
+    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, Layout, Lineage, Map, NAMESPACE_NAME,
+    Name, Node, Object, Pod, Policies, Policy, PoolKey, Replication, Selector, Shared, Site, StatefulSet, Time, Uid,
+    Volume, kinds,
 };
 use crate::placement::store::{Entry, Table, Tag};
 
@@ -26,6 +28,11 @@ pub struct Index {
     pub(super) claims: Table<ClaimEntry>,
     pub(super) volumes: Table<VolumeEntry>,
     pub(super) pools: Table<PoolEntry>,
+    pub(super) parts: Table<PartEntry>,
+    /// By node, as its CSINode has them.
+    pub(super) drivers: Map<Name, Shared<Box<[Name]>>>,
+    /// Reports that are filed under the wider segment whose sum they are, with the sites that they came with.
+    pub(super) summed: Map<Key, Site>,
     pub(super) stateful_sets: Table<StatefulSet>,
     /// Small objects that are kept as they come, and a marker for each one that could not be decoded.
     pub(super) others: BTreeMap<Kind, BTreeMap<Key, Object>>,
@@ -34,6 +41,8 @@ pub struct Index {
     /// Nothing is derived until every essential kind has been listed once.
     pub(super) started: bool,
     pub(super) stale_nodes: BTreeSet<NodeId>,
+    /// Classes whose reports may belong under other segments.
+    pub(super) stale_sums: BTreeSet<Name>,
     pub(super) stale_loads: BTreeSet<NodeId>,
     /// Volumes with these tags may lie on a node that has changed.
     pub(super) stale_sites: BTreeSet<Tag>,
@@ -173,6 +182,24 @@ impl Index {
         }
     }
 
+    /// Also for one whose class has no object, as a hand-made volume needs none.
+    pub fn policy_of(&self, claim: &Claim) -> &Policy {
+        let named = || claim.spec.class.as_ref().map_or(&self.policies.default, |name| self.policies.of(name));
+        self.class_of(claim).map_or_else(named, |class| &class.policy)
+    }
+
+    /// Whether Berth is to mind the claim's volume.
+    pub fn minds(&self, claim: &Claim) -> bool {
+        self.class_of(claim).map_or_else(|| !self.policy_of(claim).ignored, ClassEntry::is_managed)
+    }
+
+    /// The CSI driver of a class, if it is known to have one.
+    pub fn driver_of<'a>(&self, ClassEntry { class, evidence, .. }: &'a ClassEntry) -> Option<&'a Name> {
+        let is_csi =
+            class.layout.is_some() || evidence.has_capacity_objects || self.csi_driver(&class.provisioner).is_some();
+        is_csi.then_some(&class.provisioner)
+    }
+
     pub fn class_of_volume(&self, volume: &Volume) -> Option<&ClassEntry> {
         self.classes.get(volume.class.as_ref()?)
     }
@@ -203,24 +230,30 @@ impl Index {
         claim.volume.is_some() || is_pinned || self.volumes.of_claim(claim).is_some()
     }
 
-    /// The pools that a volume of a metered class may be in.
+    /// The pools that a volume of a metered class may be in, unless some list it.
     pub fn pools_holding(&self, entry: &VolumeEntry, class: &ClassEntry) -> PoolIds {
         let taken = match &entry.volume.backing {
             Backing::Csi { driver, pool, .. } if *driver == class.class.provisioner => pool.as_ref(),
             Backing::Unstated => None,
+            Backing::Path if class.evidence.declared => None,
             Backing::Csi { .. } | Backing::Path | Backing::Network => return PoolIds::new(),
         };
-        match entry.reach {
-            Reach::One(node) | Reach::Several(node) => {
-                let pools = self.nodes.get(node).into_iter().flat_map(|node| &node.pools);
-                class.choose(&Vec::from_iter(pools.filter_map(|id| Some((*id, self.pools.get(*id)?)))), taken)
-            }
+        let on = |node| {
+            let pools = self.nodes.get(node).into_iter().flat_map(|node| &node.pools);
+            class.choose(&Vec::from_iter(pools.filter_map(|id| Some((*id, self.pools.get(*id)?)))), taken)
+        };
+        let selected = || self.claim_of(&entry.volume).filter(|(_, it)| it.whereabouts.by_selection)?.1.home();
+        match (entry.reach, &entry.volume.site, &class.class.replication) {
+            (.., Replication::Anywhere(_)) => PoolIds::new(),
+            (_, Some(site), Replication::Beside(_)) => self.nodes.within(site).flat_map(on).collect(),
+            (Reach::One(node) | Reach::Several(node), ..) => on(node),
+            (_, None, _) if let Some(node) = selected() => on(node),
             // Without node affinity it can only be in a pool that every node shares.
-            Reach::Nowhere if entry.volume.site.is_none() => {
+            (_, None, _) => {
                 let (site, name) = (Site::from_iter([Selector::default()]), class.class.name.clone());
                 self.pools.id(&PoolKey { source: CAPACITY_OBJECTS.clone(), site, name }).into_iter().collect()
             }
-            Reach::Nowhere => PoolIds::new(),
+            (Reach::Nowhere, ..) => PoolIds::new(),
         }
     }
 
@@ -231,10 +264,10 @@ impl Index {
 
     /// A kind that must be heard from before anything can be said about the class's space.
     pub fn stale_source(&self, entry: &ClassEntry, now: Time) -> Option<Kind> {
-        let own = entry.class.layout.as_ref().map(|it| it.kind).filter(|kind| self.views.get(kind) != View::Absent);
+        let own = entry.class.layout.as_ref().filter(|it| self.views.get(it.kind) != View::Absent);
         let unknown = own.is_none() && !self.views.was_ever_whole(kinds::CAPACITIES);
         let capacities = (entry.evidence.has_capacity_objects || unknown).then_some(kinds::CAPACITIES);
-        own.into_iter().chain(capacities).find(|kind| !self.views.is_fresh(kind, now))
+        own.into_iter().flat_map(Layout::kinds).chain(capacities).find(|kind| !self.views.is_fresh(kind, now))
     }
 
     /// A kind that a new process waits for, and without which it cannot tell what its predecessor held.
@@ -245,7 +278,7 @@ impl Index {
 
     /// The kinds that keep Berth from being ready.
     pub fn unready(&self, now: Time) -> Vec<Kind> {
-        let of_classes = self.classes.values().filter_map(|entry| Some(entry.class.layout.as_ref()?.kind));
+        let of_classes = self.classes.values().flat_map(|entry| &entry.class.layout).flat_map(Layout::kinds);
         let needed: BTreeSet<Kind> =
             kinds::ESSENTIAL.into_iter().chain([kinds::CAPACITIES]).chain(of_classes).collect();
         let blocks = |kind: &Kind| {

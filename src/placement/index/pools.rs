@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::placement::model::{CAPACITY_OBJECTS, Figure, Key, Kind, Labels, Name, PoolKey, Role};
+use crate::placement::model::{CAPACITY_OBJECTS, DECLARED, Figure, Key, Kind, Labels, Name, PoolKey, Role, Uid};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 pub type PoolId = Id<PoolEntry>;
@@ -32,9 +32,13 @@ impl PoolEntry {
         }
     }
 
-    /// The class whose capacity objects report it.
+    /// The class that it is named after: it is declared for that, or that one's capacity objects report it.
     pub fn class(&self) -> Option<&Name> {
-        (self.key.source == *CAPACITY_OBJECTS).then_some(&self.key.name)
+        (self.key.source == *CAPACITY_OBJECTS || self.is_declared()).then_some(&self.key.name)
+    }
+
+    pub fn is_declared(&self) -> bool {
+        self.key.source == *DECLARED
     }
 }
 
@@ -48,8 +52,9 @@ impl Entry for PoolEntry {
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let PoolKey { source, site, .. } = &self.key;
         let reporters = self.reports.iter().map(|(from, _)| Tag::of((self.kind, from)));
-        let own = [Tag::of((source, site))].into_iter().chain(self.class().map(Tag::of));
-        own.chain(Tag::of_site(site)).chain(reporters)
+        let own = [Tag::of((source, site))].into_iter().chain(self.class().map(|class| Tag::of((source, class))));
+        let listed = self.reports.iter().flat_map(|(_, figure)| &figure.listing).flat_map(|listing| listing.keys());
+        own.chain(Tag::of_site(site)).chain(reporters).chain(listed.map(Tag::of))
     }
 }
 
@@ -60,8 +65,15 @@ impl Table<PoolEntry> {
         near.filter(|(_, it)| it.key.source == pool.source && it.key.site == pool.site).map(|(id, _)| id).collect()
     }
 
-    pub(super) fn of_class(&self, class: &Name) -> impl Iterator<Item = &PoolEntry> {
-        self.tagged(Tag::of(class)).map(|(_, pool)| pool).filter(move |pool| pool.class() == Some(class))
+    pub(super) fn of_class<'a>(&'a self, source: &Name, class: &Name) -> impl Iterator<Item = &'a PoolEntry> {
+        let near = self.tagged(Tag::of((source, class))).map(|(_, pool)| pool);
+        near.filter(move |pool| pool.key.source == *source && pool.key.name == *class)
+    }
+
+    /// Those whose figure includes the volume.
+    pub fn listing(&self, volume: Uid) -> PoolIds {
+        let near = self.tagged(Tag::of(volume));
+        near.filter(|(_, pool)| pool.figure().is_some_and(|it| it.lists(volume))).map(|(id, _)| id).collect()
     }
 
     pub(super) fn serving(&self, node: &Labels) -> PoolIds {

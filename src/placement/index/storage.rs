@@ -1,7 +1,7 @@
 //! Claims and volumes, and which belong together.
 
 use super::nodes::{NodeId, Reach};
-use crate::placement::model::{Claim, Key, Name, Record, Time, Volume};
+use crate::placement::model::{Claim, Key, Name, Record, Resize, Time, Volume};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 pub type ClaimId = Id<ClaimEntry>;
@@ -9,6 +9,8 @@ pub type VolumeId = Id<VolumeEntry>;
 
 const ADRIFT: &str = "adrift";
 const AVAILABLE: &str = "available";
+const FILLING: &str = "filling";
+const AILING: &str = "ailing";
 const TIED: &str = "tied";
 
 #[derive(Clone)]
@@ -33,6 +35,10 @@ pub struct Whereabouts {
     pub adrift: bool,
     /// Its volume names it, and so finds it without a tag.
     pub(super) named_by_volume: bool,
+    /// Its volume is local but names no node, so only the claim's selected node says where it is.
+    pub(super) by_selection: bool,
+    /// A populator's claim has taken its place on the node, and pays for their one volume.
+    pub is_being_filled: bool,
 }
 
 impl ClaimEntry {
@@ -65,10 +71,17 @@ impl Entry for ClaimEntry {
     }
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        let Claim { selected, volume, owner, .. } = &self.claim;
+        let claim @ Claim { uid, selected, volume, owner, .. } = &self.claim;
         let volume = volume.iter().filter(|_| !self.whereabouts.named_by_volume);
-        let names = volume.chain(selected.as_ref().filter(|_| !self.had_volume)).map(Tag::of);
-        let others = [owner.as_ref().map(|it| Tag::of(it.uid)), self.whereabouts.adrift.then(|| Tag::of(ADRIFT))];
+        let selected = selected.as_ref().filter(|_| !self.had_volume || self.whereabouts.by_selection);
+        let names = volume.chain(selected).map(Tag::of);
+        let others = [
+            owner.as_ref().map(|it| Tag::of(it.uid)),
+            selected.map(|_| Tag::of(uid)),
+            claim.fills().map(|target| Tag::of((FILLING, target))),
+            self.whereabouts.adrift.then(|| Tag::of(ADRIFT)),
+            is_ailing(claim).then(|| Tag::of(AILING)),
+        ];
         names.chain(others.into_iter().flatten())
     }
 }
@@ -122,7 +135,27 @@ impl Entry for VolumeEntry {
     }
 }
 
+fn is_ailing(claim: &Claim) -> bool {
+    claim.lost || matches!(claim.resize.as_deref(), Some(Resize::Refused(_) | Resize::RefusedOnNode))
+}
+
 impl Table<ClaimEntry> {
+    /// Those that are Lost, or whose resize was refused.
+    pub fn ailing(&self) -> impl Iterator<Item = &Claim> {
+        self.tagged(Tag::of(AILING)).map(|(_, entry)| &entry.claim).filter(|claim| is_ailing(claim))
+    }
+
+    /// Anyone can give a claim such a name, so it must cost at least as much as the one that it stands for.
+    pub(super) fn has_filler_of(&self, target: &Claim) -> bool {
+        let stands_for_it = |claim: &Claim| {
+            claim.fills() == Some(target.uid)
+                && (claim.selected == target.selected && !claim.terminating && !claim.lost)
+                && (claim.spec.class == target.spec.class && claim.spec.bytes >= target.spec.bytes)
+        };
+        target.spec.populator.is_some()
+            && self.tagged(Tag::of((FILLING, target.uid))).any(|(_, it)| stands_for_it(&it.claim))
+    }
+
     pub fn adrift(&self) -> impl Iterator<Item = &ClaimEntry> {
         self.tagged(Tag::of(ADRIFT)).map(|(_, entry)| entry).filter(|entry| entry.whereabouts.adrift)
     }

@@ -6,13 +6,13 @@ use super::nodes::Reach;
 use super::objects::Index;
 use super::outdated::{ClaimRead, Outdated};
 use super::pods::Fingerprint;
-use super::pools::{PoolEntry, PoolId};
+use super::pools::PoolId;
 use super::storage::{ClaimEntry, ClaimId, Locality, VolumeEntry};
 use super::views::View;
 use crate::placement::model::durations::VIEW_SKEW;
 use crate::placement::model::{
-    Backing, Claim, Class, Figure, Key, Kind, Name, Node, Object, Pod, Record, Report, Site, StatefulSet, Time, Uid,
-    Volume, kinds,
+    Backing, Claim, Class, Key, Kind, Name, Node, Object, Pod, Record, Replication, Shared, Site, StatefulSet, Time,
+    Uid, Volume, kinds,
 };
 use crate::placement::store::Tag;
 
@@ -34,8 +34,10 @@ impl Index {
         match object {
             Object::Node(node, reports) => {
                 self.set_node(&key.name, Some(node));
-                self.set_reports(kind, &key, reports);
+                self.set_reports(kind, &key, self.with_declared(&key.name, reports));
             }
+            Object::Part(part) => self.set_part(kind, &key, Some(part)),
+            Object::Registered(drivers) => self.set_drivers(&key.name, Some(drivers)),
             Object::Class(class) => self.set_class(key.name, Some(class)),
             Object::Pod(pod) => self.set_pod(&key, Some(pod)),
             Object::Claim(claim) => self.put_claim(claim, now),
@@ -45,6 +47,7 @@ impl Index {
             Object::Namespace(_) | Object::Lineage(_) | Object::Driver(_) => self.set_other(kind, key, Some(object)),
             // Its last good version stands, except for figures: an old one could pass for free space.
             Object::Unreadable { pinned } => {
+                self.set_part(kind, &key, None);
                 self.set_reports(kind, &key, Vec::new());
                 self.unreadable.insert((kind, key), pinned);
             }
@@ -59,7 +62,11 @@ impl Index {
             kinds::CLAIMS => self.remove_claim(key),
             kinds::VOLUMES => self.remove_volume(&key.name),
             kinds::STATEFUL_SETS => self.set_stateful_set(key, None),
-            _ => self.set_other(kind, key.clone(), None),
+            kinds::CSI_NODES => self.set_drivers(&key.name, None),
+            _ => {
+                self.set_part(kind, key, None);
+                self.set_other(kind, key.clone(), None);
+            }
         }
         self.set_reports(kind, key, Vec::new());
         self.unreadable.remove(&(kind, key.clone()));
@@ -77,7 +84,11 @@ impl Index {
             kinds::CLAIMS => Box::new(self.claims.values().map(|it| it.claim.key.clone())),
             kinds::VOLUMES => Box::new(self.volumes.values().map(|it| global(&it.volume.name))),
             kinds::STATEFUL_SETS => Box::new(self.stateful_sets.values().map(|it| it.key().clone())),
-            _ => Box::new(self.all_of(kind).map(|(key, _)| key.clone())),
+            kinds::CSI_NODES => Box::new(self.drivers.keys().map(global)),
+            _ => {
+                let parts = self.parts.values().filter(|it| it.id.0 == kind).map(|it| &it.id.1);
+                Box::new(self.all_of(kind).map(|(key, _)| key).chain(parts).cloned())
+            }
         };
         let reporters = self.pools.values().filter(|it| it.kind == kind).flat_map(|it| &it.reports).map(|(key, _)| key);
         let unreadable = self.unreadable.keys().filter(|(own, _)| *own == kind).map(|(_, key)| key);
@@ -146,6 +157,14 @@ impl Index {
         }
     }
 
+    fn set_drivers(&mut self, node: &Name, drivers: Option<Shared<Box<[Name]>>>) {
+        match drivers {
+            Some(drivers) => self.drivers.insert(node.clone(), drivers),
+            None => self.drivers.remove(node),
+        };
+        self.stale_nodes.extend(self.nodes.id(node));
+    }
+
     fn set_node(&mut self, name: &Name, node: Option<Node>) {
         let new = node.as_ref().map(|node| node.labels.clone()).unwrap_or_default();
         let old = self.nodes.set(name, node);
@@ -154,6 +173,10 @@ impl Index {
             self.stale_loads.extend(self.nodes.id(name));
             self.events.extend(self.pods.near_nomination(name).map(Event::Pod));
             [&old, &new].into_iter().for_each(|labels| self.touch_near(labels));
+            let sums_by_label =
+                |it: &&Class| matches!(&it.replication, Replication::Summed(_, keys) if !keys.is_empty());
+            self.stale_sums
+                .extend(self.classes.values().map(|it| &it.class).filter(sums_by_label).map(|it| it.name.clone()));
             // One node's labels can change what a key says of every volume that has it.
             for key in self.nodes.relabel(&old, &new) {
                 self.touch_volumes_where(|it| it.site.iter().flat_map(Site::requirements).any(|it| it.key == key));
@@ -174,34 +197,10 @@ impl Index {
         };
         self.weigh_evidence(&name);
         self.touch_class(&name);
+        self.stale_sums.insert(name.clone());
         self.stale_nodes.extend(self.nodes.iter().map(|(id, _)| id));
         let allowed = self.pools.iter().filter(|(_, pool)| self.classes.get(&name).is_some_and(|it| it.allows(pool)));
         self.events.extend(allowed.map(|(id, _)| Event::Pool(id)));
-    }
-
-    fn set_reports(&mut self, kind: Kind, from: &Key, reports: Vec<Report>) {
-        let mut withdrawn = self.pools.reported_by(kind, from);
-        for Report { pool: key, figure } in reports {
-            let id =
-                self.pools.id(&key).unwrap_or_else(|| self.pools.insert(PoolEntry { key, kind, reports: Vec::new() }));
-            withdrawn.retain(|other| *other != id);
-            self.set_figure(id, from, Some(figure));
-        }
-        withdrawn.into_iter().for_each(|id| self.set_figure(id, from, None));
-    }
-
-    fn set_figure(&mut self, id: PoolId, from: &Key, figure: Option<Figure>) {
-        let change = self.pools.edit(id, |pool| {
-            let before = pool.figure().cloned();
-            pool.reports.retain(|(source, _)| source != from);
-            pool.reports.reserve_exact(1);
-            pool.reports.extend(figure.map(|figure| (from.clone(), figure)));
-            (before.as_ref() != pool.figure()).then(|| (pool.key.clone(), before.is_some() != pool.figure().is_some()))
-        });
-        if let Some((key, came_or_went)) = change.flatten() {
-            self.events.push(Event::Pool(id));
-            self.touch_site(&key, came_or_went);
-        }
     }
 
     fn set_pod(&mut self, key: &Key, mut pod: Option<Pod>) {
@@ -238,6 +237,7 @@ impl Index {
             self.remove_claim(&claim.key);
         }
         self.outdated.resolve(&claim.key, Some(&claim));
+        claim.fills().into_iter().for_each(|target| self.touch_claims(Tag::of(target)));
         let Some(id) = self.claims.id(&claim.key) else {
             self.stale_claims.insert(self.claims.insert(ClaimEntry::new(claim)));
             return;
@@ -264,6 +264,7 @@ impl Index {
         self.outdated.resolve(key, None);
         if let Some((id, entry)) = self.claims.id(key).and_then(|id| Some((id, self.claims.remove(id)?))) {
             self.stale_volumes.extend(self.volumes.of_claim(&entry.claim).map(|(id, _)| id));
+            entry.claim.fills().into_iter().for_each(|target| self.touch_claims(Tag::of(target)));
             self.events.push(Event::ClaimGone(id, Box::new(entry.claim)));
         }
     }

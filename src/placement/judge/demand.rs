@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::facts::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, FigureRule, Index, NodeId, SourceNode};
-use crate::placement::model::{ClaimSpec, Key, Kind, Name, Pod, Shared, Uid, kinds};
+use crate::placement::model::{Bytes, ClaimSpec, Key, Kind, Name, Pod, Preference, Shared, Uid, kinds};
 
 #[derive(Default)]
 pub struct Demand<'a> {
@@ -26,12 +26,24 @@ pub struct Need<'a> {
     /// What it takes from a pool.
     pub cost: u64,
     pub(super) figure_rule: FigureRule,
+    /// The CSI driver that the node must have.
+    pub(super) driver: Option<&'a Name>,
 }
 
 impl<'a> Need<'a> {
     pub fn new(index: &Index, claim: Key, spec: Shared<ClaimSpec>, class: &'a ClassEntry) -> Self {
-        let (cost, figure_rule) = (class.cost(spec.bytes, spec.shape.block), index.figure_rule(class));
-        Self { claim, uid: None, spec, class, cost, figure_rule }
+        let (cost, figure_rule) = (class.cost_of(&spec), index.figure_rule(class));
+        Self { claim, uid: None, spec, class, cost, figure_rule, driver: index.driver_of(class) }
+    }
+
+    /// Whether nothing but its bytes in one pool matters.
+    pub(super) fn is_plain(&self) -> bool {
+        !self.roams() && self.class.allocator().is_none_or(|it| it.one_to_a_pool().is_none())
+    }
+
+    /// Of pools that it would leave with so much, the driver is likeliest to take the least by this.
+    pub(super) fn rank(&self, left: Bytes) -> (bool, Bytes) {
+        (left < 0, if left >= 0 && self.class.preference() == Preference::Fullest { left } else { -left })
     }
 
     /// The volume's size, as the driver rounds it.

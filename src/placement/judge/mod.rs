@@ -11,6 +11,7 @@ mod node_order;
 mod packing;
 mod promises;
 mod refusal;
+mod replicas;
 mod room;
 mod room_holds;
 mod scores;

@@ -1,6 +1,7 @@
 use itertools::Itertools;
 
 use super::demand::Need;
+use crate::placement::model::Provisioning;
 use crate::quantity::human;
 
 /// Why a node is refused. A number is the position of one of the pod's needs, ties or constraints.
@@ -9,11 +10,13 @@ pub enum Refusal {
     Undecided,
     UnknownNode,
     Tied(usize),
+    NoDriver(usize),
     NoFigure(usize),
     TooLarge(usize),
     DriverRefused(usize),
     NoSlots,
     NoSpace,
+    NoReplicas(usize),
     Reserved,
     /// `closing` says that the offers in the way should close within a second.
     Offered {
@@ -52,12 +55,21 @@ impl Refusal {
             Self::Undecided => "cannot decide yet".into(),
             Self::UnknownNode => "the node is not known".into(),
             Self::Tied(_) => "its volume is on another node".into(),
+            Self::NoDriver(position) => {
+                format!("the driver of class {} has not registered with the kubelet", class(position))
+            }
+            Self::NoReplicas(position) => {
+                format!("too few nodes have a disk with room for a replica of claim {}", claim(position))
+            }
             Self::NoFigure(position) => format!("no usable capacity is reported for class {}", class(position)),
             Self::TooLarge(position) => format!("claim {} is above the driver's maximum volume size", claim(position)),
             Self::DriverRefused(position) => {
                 format!("the driver has refused as much as claim {} needs, for lack of space", claim(position))
             }
             Self::NoSlots => format!("the volume limit leaves no room for {}", wanted()),
+            Self::NoSpace if needs.iter().any(|need| need.class.provisioning() == Provisioning::Thin) => {
+                format!("not enough free space for {}, at its thinOvercommitRatio", wanted())
+            }
             Self::NoSpace => format!("not enough free space for {}", wanted()),
             Self::Reserved => format!("the space for {} is kept for a nominated pod", wanted()),
             Self::Offered { .. } => format!("the space for {} is on offer to another pod", wanted()),
@@ -76,6 +88,8 @@ impl Refusal {
             Self::Undecided => "undecided",
             Self::UnknownNode => "unknown-node",
             Self::Tied(_) => "volume-elsewhere",
+            Self::NoDriver(_) => "no-driver",
+            Self::NoReplicas(_) => "no-space-for-replicas",
             Self::NoFigure(_) => "no-figure",
             Self::TooLarge(_) => "volume-too-large",
             Self::DriverRefused(_) => "driver-refused",

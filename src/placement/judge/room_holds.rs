@@ -99,7 +99,7 @@ fn could_run_on(facts: Facts<'_>, pod: &Pod, (id, NodeEntry { node, .. }): (Node
     let is_welcome = node.taints.iter().all(|taint| taint.is_passing() || pod.rules.tolerates(taint));
     let holds_room = |class: &ClassEntry| !class.policy.room_hold.is_zero();
     let homed = facts.index.claims_of(pod).filter(|it| it.home().is_some());
-    let is_held = homed.filter_map(|it| facts.index.class_of(&it.claim)).any(holds_room);
+    let is_held = { homed }.any(|it| !facts.index.policy_of(&it.claim).room_hold.is_zero());
     let suits_volumes = || match Demand::of(facts, pod) {
         Ok(Demand { needs, ties, .. }) => {
             (is_held || needs.iter().any(|need| holds_room(need.class)))

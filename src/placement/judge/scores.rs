@@ -60,7 +60,7 @@ impl Space<'_> {
             let pools = self.facts.capacity.pools(&take.pools);
             let afterwards =
                 pools.map(|(id, pool)| (self.available(id, need.class, Outlook::Now) - taken, pool.balance.size));
-            afterwards.min_by_key(|(left, _)| (*left < 0, left.abs())).map(|(left, size)| rate(left, size, need.class))
+            afterwards.min_by_key(|(left, _)| need.rank(*left)).map(|(left, size)| rate(left, size, need.class))
         };
         // An existing volume costs no space, and nothing beats that.
         let without_pools = if takes.iter().any(|it| it.volume.is_some()) { 10 } else { 0 };

@@ -1,14 +1,13 @@
 //! Whether all of a pod's new volumes fit on a node together.
 
-use std::cell::Cell;
-
 use smallvec::SmallVec;
 
 use super::demand::Need;
 use super::facts::Facts;
 use super::holds::{Holds, Outlook};
-use super::packing::SEARCH_BUDGET;
+use super::packing::Packer;
 use super::refusal::Refusal;
+use super::replicas::Replicas;
 use crate::placement::capacity::Pool;
 use crate::placement::index::{
     ClaimEntry, ClassEntry, FigureRule, Index, NodeEntry, NodeId, PoolId, PoolIds, Reach, VolumeEntry, VolumeId,
@@ -56,7 +55,8 @@ pub struct Space<'a> {
     obscured: Vec<NodeId>,
     /// The class and sum of the needs, if they are thick volumes of one class and nothing else complicates them.
     pub(super) plain: Option<(&'a ClassEntry, Bytes)>,
-    pub(super) search_budget: Cell<u32>,
+    pub(super) packer: Packer,
+    pub(super) replicas: Replicas<'a>,
 }
 
 impl<'a> Space<'a> {
@@ -72,22 +72,40 @@ impl<'a> Space<'a> {
 
     fn with(facts: Facts<'a>, needs: Vec<Need<'a>>, holds: Holds, spares: Vec<Spares<'a>>) -> Self {
         let obscured = Vec::from_iter(facts.index.obscured_nodes());
+        let mut replicas = Replicas::default();
+        let roamers = facts.capacity.roamers(facts.now);
+        replicas
+            .roamers
+            .extend(roamers.filter_map(|(payer, it)| Some((payer, it, facts.index.classes().get(&it.class)?))));
         let is_plain = |class: &&ClassEntry| {
-            let is_alike =
-                |need: &Need<'_>| std::ptr::eq(need.class, *class) && need.figure_rule != FigureRule::UnlessDiskless;
-            let is_thick = class.is_metered() && class.provisioning() == Provisioning::Thick;
-            is_thick && needs.iter().all(is_alike) && spares.iter().all(Spares::is_empty) && obscured.is_empty()
+            let is_alike = |need: &Need<'_>| {
+                std::ptr::eq(need.class, *class) && need.figure_rule != FigureRule::UnlessDiskless && need.is_plain()
+            };
+            let is_undisturbed =
+                spares.iter().all(Spares::is_empty) && obscured.is_empty() && replicas.roamers.is_empty();
+            class.is_metered()
+                && class.provisioning() == Provisioning::Thick
+                && needs.iter().all(is_alike)
+                && is_undisturbed
         };
         let class = needs.first().map(|need| need.class).filter(is_plain);
         let plain = class.map(|class| (class, needs.iter().map(|need| Bytes::from(need.cost)).sum()));
-        Self { facts, needs, holds, spares, obscured, plain, search_budget: Cell::new(SEARCH_BUDGET) }
+        Self { facts, needs, holds, spares, obscured, plain, packer: Packer::default(), replicas }
     }
 
     pub(super) fn empty_holds(&self) -> Vec<Hold> {
         let hold = |need: &Need<'_>| {
-            let (bytes, pools) =
-                (if need.class.allocates() { need.cost } else { 0 }, self.facts.index.pools().set_of([]));
-            Hold { claim: need.claim.clone(), uid: need.uid, bytes, pools, volumes: Vec::new(), floating: false }
+            let all = self.facts.index.pools().iter().take_while(|_| need.roams());
+            Hold {
+                claim: need.claim.clone(),
+                uid: need.uid,
+                class: need.class.class.name.clone(),
+                bytes: if need.class.allocates() { need.cost } else { 0 },
+                pools: self.facts.index.pools().set_of(all.filter(|(_, it)| need.class.allows(it)).map(|(id, _)| id)),
+                volumes: Vec::new(),
+                floating: false,
+                roams: need.roams(),
+            }
         };
         self.needs.iter().map(hold).collect()
     }
@@ -97,6 +115,7 @@ impl<'a> Space<'a> {
     pub(super) fn by_summary(&self, node: &NodeEntry) -> Option<Outcome> {
         let (class, bytes) = self.plain?;
         let &[pool] = node.pools_for(&class.class.name) else { return None };
+        (!node.lacks_driver(&class.class.provisioner)).then_some(())?;
         let held = |pool| self.holds.on(self.facts.index, pool, Outlook::Now);
         let (summary, own) = (self.facts.capacity.summary(pool)?, Some(held(pool)).filter(|it| !it.floating)?);
         let held = Bytes::from(own.bytes) + summary.twin.map_or(0, |twin| held(twin).bytes.into());
@@ -129,7 +148,7 @@ impl<'a> Space<'a> {
         Err(hopes.into_iter().find(|(outlook, _)| fits(*outlook)).map_or(Refusal::Reserved, |(_, refusal)| refusal))
     }
 
-    /// The pool that the driver would take for each need, if they fit. It takes the fullest that has room.
+    /// The pool that the driver would take for each need, if they fit.
     pub fn pools_on(&self, node: NodeRef<'_>) -> Result<SmallVec<[Option<PoolId>; 2]>, Refusal> {
         let (mut takes, mut picks) = (Takes::new(), SmallVec::<[Option<PoolId>; 2]>::new());
         self.judge(node, &[], &mut takes)?;
@@ -138,7 +157,7 @@ impl<'a> Space<'a> {
                 let earlier = self.needs.iter().zip(&picks).filter(|(_, pick)| **pick == Some(*id));
                 let taken: Bytes = earlier.map(|(it, _)| it).chain([need]).map(|it| Bytes::from(it.cost)).sum();
                 let left = self.facts.capacity.pool(*id).map_or(0, |pool| pool.balance.spare) - taken;
-                (left < 0, left.abs())
+                need.rank(left)
             };
             picks.push(if let [only] = pools[..] { Some(only) } else { pools.into_iter().min_by_key(left) });
         }
@@ -159,7 +178,7 @@ impl<'a> Space<'a> {
         }
         let paying = || self.needs.iter().zip(takes.iter()).enumerate().filter(|(_, (_, take))| !take.pools.is_empty());
         let held = |id, outlook| self.holds.on(self.facts.index, id, outlook);
-        let mut driver_picks = false;
+        let mut driver_picks = paying().any(|(_, (need, _))| !need.is_plain() && !need.roams());
         for (position, (need, take)) in paying() {
             let only = self.facts.capacity.pools(&take.pools).next().filter(|_| take.pools.len() == 1);
             let Some((id, pool)) =
@@ -168,8 +187,8 @@ impl<'a> Space<'a> {
                 driver_picks = true;
                 continue;
             };
-            let together =
-                paying().filter(|(_, (_, other))| other.pools.iter().any(|it| *it == id || pool.twins.contains(it)));
+            let together = paying()
+                .filter(|(_, (_, other))| matches!(other.pools[..], [it] if it == id || pool.twins.contains(&it)));
             let (bytes, count) =
                 together.fold((0, 0), |sum, (_, (need, _))| (sum.0 + Bytes::from(need.cost), sum.1 + 1));
             if self.available(id, need.class, outlook) + self.freed_by(victims, id, outlook) < bytes {
@@ -185,6 +204,7 @@ impl<'a> Space<'a> {
         if driver_picks && !self.fits_whatever_the_driver_picks(node.1, outlook, victims, takes) {
             return Err(Refusal::NoSpace);
         }
+        self.check_replicas(node.0, outlook, takes, 0)?;
         if self.obscured.contains(&node.0) && paying().next().is_some() { Err(Refusal::Undecided) } else { Ok(()) }
     }
 
@@ -195,9 +215,12 @@ impl<'a> Space<'a> {
         outlook: Outlook,
         earlier: &Takes,
     ) -> Result<Take, Refusal> {
-        let Some(need) = self.needs.get(position).filter(|need| need.class.is_metered()) else {
+        let Some(need) = self.needs.get(position) else { return Ok(Take::default()) };
+        if need.driver.is_some_and(|driver| node.lacks_driver(driver)) {
+            return Err(Refusal::NoDriver(position));
+        } else if !need.class.is_metered() {
             return Ok(Take::default());
-        };
+        }
         let spares =
             self.spares.get(position).into_iter().flat_map(|it| [it.get(&Some(id)), it.get(&None)]).flatten().flatten();
         let usable = spares.filter(|(id, volume)| {
@@ -210,6 +233,7 @@ impl<'a> Space<'a> {
         let pools =
             || self.facts.capacity.pools(node.pools_for(&need.class.class.name)).filter(|(_, it)| it.figure.is_some());
         let is_made_elsewhere = match need.figure_rule {
+            _ if !need.class.class.replication.needs_pods_node() => true,
             FigureRule::Required => false,
             FigureRule::IfReported => pools().next().is_none(),
             FigureRule::UnlessDiskless => {
@@ -218,29 +242,40 @@ impl<'a> Space<'a> {
         };
         let (mut take, mut refusal) = (Take::default(), Refusal::NoFigure(position));
         for (id, pool) in pools().filter(|_| !is_made_elsewhere) {
-            let Some(figure) = pool.measured().filter(|figure| !figure.read_only) else { continue };
-            if figure.largest_volume.is_some_and(|largest| need.bytes() > largest) {
-                refusal = if need.cost > figure.free { Refusal::NoSpace } else { Refusal::TooLarge(position) };
-            } else if figure.slots == Some(0) {
-                refusal = Refusal::NoSlots;
-            } else if pool.has_refused(&need.claim, &need.class.class.name, need.cost) {
-                refusal = Refusal::DriverRefused(position);
-            } else {
-                take.pools.push(id);
+            match self.objection_to(pool, position, need) {
+                None => take.pools.push(id),
+                Some(Refusal::NoFigure(_)) => {}
+                Some(objection) => refusal = objection,
             }
         }
         if take.pools.is_empty() && !is_made_elsewhere { Err(refusal) } else { Ok(take) }
     }
 
+    /// What keeps a need out of a pool, whatever else is to go there.
+    pub(super) fn objection_to(&self, pool: &Pool, position: usize, need: &Need<'_>) -> Option<Refusal> {
+        match pool.measured().filter(|figure| !figure.closed) {
+            None => Some(Refusal::NoFigure(position)),
+            Some(figure) if figure.largest_volume.is_some_and(|largest| need.bytes() > largest) => {
+                Some(if need.cost > figure.free { Refusal::NoSpace } else { Refusal::TooLarge(position) })
+            }
+            Some(figure) if figure.slots == Some(0) => Some(Refusal::NoSlots),
+            Some(_) => pool
+                .has_refused(&need.claim, &need.class.class.name, need.cost)
+                .then_some(Refusal::DriverRefused(position)),
+        }
+    }
+
     /// What a claim of the class may take from a pool.
     pub fn available(&self, id: PoolId, class: &ClassEntry, outlook: Outlook) -> Bytes {
         let Some(pool) = self.facts.capacity.pool(id) else { return 0 };
-        outlook.spare(pool) - self.held(id, outlook) - class.policy.headroom.of(pool.balance.size)
+        let in_thin_pool = pool.spare_for(class.provisioning() == Provisioning::Thin) - pool.balance.spare;
+        outlook.spare(pool) + in_thin_pool - self.held(id, outlook) - class.policy.headroom.of(pool.balance.size)
     }
 
     pub fn held(&self, id: PoolId, outlook: Outlook) -> Bytes {
         let twins = self.facts.capacity.pool(id).into_iter().flat_map(|pool| &pool.twins);
-        twins.chain([&id]).map(|id| Bytes::from(self.holds.on(self.facts.index, *id, outlook).bytes)).sum()
+        let offered = twins.chain([&id]).map(|id| Bytes::from(self.holds.on(self.facts.index, *id, outlook).bytes));
+        offered.sum::<Bytes>() + self.roaming_in(id, outlook)
     }
 
     /// Evicting a pod frees the volumes of the claims that it owns, and no others.

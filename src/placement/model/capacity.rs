@@ -1,18 +1,19 @@
-use std::fmt::Debug;
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use itertools::Itertools;
-
-use super::kind::Kind;
-use super::labels::Site;
-use super::names::Name;
+use super::durations::VIEW_SKEW;
+use super::labels::{Labels, Site};
+use super::names::{Name, Uid};
 
 /// Wide enough that no sum of 64-bit sizes overflows, and signed because a pool can be overdrawn.
 pub type Bytes = i128;
 
 /// The source of every pool that is read from CSIStorageCapacity. Such a pool is named after its class.
 pub static CAPACITY_OBJECTS: LazyLock<Name> = LazyLock::new(|| "csi".into());
+/// That of the pools whose size the operator has declared. They are named after their class too.
+pub static DECLARED: LazyLock<Name> = LazyLock::new(|| "declared".into());
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PoolKey {
@@ -28,6 +29,29 @@ pub struct Report {
     pub figure: Figure,
 }
 
+impl Report {
+    /// Its figure is its size, and never includes a volume.
+    pub fn declared(node: Name, class: Name, bytes: u64) -> Self {
+        let figure = Figure { size: Some(bytes), listing: Some(Listing::default()), ..Figure::new(bytes, VIEW_SKEW) };
+        Self { pool: PoolKey { source: DECLARED.clone(), site: Site::node(node), name: class }, figure }
+    }
+}
+
+/// One of several objects from which a driver's reports on a node are put together.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub source: Name,
+    /// Absent for one that concerns every node.
+    pub node: Option<Name>,
+    /// Only the driver knows its type.
+    pub data: Arc<dyn Any + Send + Sync>,
+    /// For the one that speaks for its node. It gets all that concern the node, its own too.
+    pub assemble: Option<fn(&[&Part]) -> Vec<Report>>,
+}
+
+/// The names of the volumes that a figure includes, by [`Uid::of_volume`].
+pub type Listing = Arc<BTreeMap<Uid, Name>>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Figure {
     pub free: u64,
@@ -38,13 +62,42 @@ pub struct Figure {
     pub largest_volume: Option<u64>,
     /// How many more volumes may be made.
     pub slots: Option<u32>,
-    pub read_only: bool,
+    /// It takes no new volume.
+    pub closed: bool,
+    /// Why, if that needs a person. It completes "the pool".
+    pub defect: Option<&'static str>,
     pub role: Role,
+    /// What classes select it by, besides its name.
+    pub traits: Labels,
+    /// For a driver that may choose by it.
+    pub used: u64,
+    /// With one, the figure is exact and nothing is estimated.
+    pub listing: Option<Listing>,
 }
 
 impl Figure {
     pub fn new(free: u64, lag: Duration) -> Self {
-        Self { free, lag, size: None, largest_volume: None, slots: None, read_only: false, role: Role::Own }
+        Self {
+            free,
+            lag,
+            size: None,
+            largest_volume: None,
+            slots: None,
+            closed: false,
+            defect: None,
+            role: Role::Own,
+            traits: Labels::default(),
+            used: 0,
+            listing: None,
+        }
+    }
+
+    pub fn with_defect(self, defect: Option<&'static str>) -> Self {
+        Self { closed: self.closed || defect.is_some(), defect, ..self }
+    }
+
+    pub fn lists(&self, volume: Uid) -> bool {
+        self.listing.as_ref().is_some_and(|listing| listing.contains_key(&volume))
     }
 
     pub fn is_thin(&self) -> bool {
@@ -62,58 +115,4 @@ pub enum Role {
     MaybeShared,
     /// A thin pool inside the named group. Its figure is unwritten space, which a new volume does not move.
     ThinIn(Name),
-}
-
-/// How a class draws on its driver's pools.
-#[derive(Clone, Debug)]
-pub struct Layout {
-    pub source: Name,
-    /// The kind of object that carries the source's figures.
-    pub kind: Kind,
-    pub provisioning: Provisioning,
-    /// A clone or a restore can be made only on its source's node.
-    pub restores_in_place: bool,
-    pub allocator: Arc<dyn Allocator>,
-}
-
-/// An allocator is plain data, so what it prints is all there is to it.
-impl PartialEq for Layout {
-    fn eq(&self, other: &Self) -> bool {
-        format!("{self:?}") == format!("{other:?}")
-    }
-}
-
-/// Where a driver puts the volumes of one class, and how large it makes them.
-pub trait Allocator: Debug + Send + Sync {
-    /// Whether the class's parameters allow a pool, and the thin pools inside it.
-    fn allows(&self, pool: &Name) -> bool;
-
-    /// Whether they name the one pool that every volume goes to.
-    fn names_one_pool(&self) -> bool {
-        false
-    }
-
-    /// The positions of those of a node's allowed pools that a new volume may go to. If there are several, the driver
-    /// takes the one with the least free space that fits.
-    fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
-        allowed.iter().positions(|(_, figure)| !figure.is_thin()).collect()
-    }
-
-    /// The size of the volume that is made for a request.
-    fn volume_size(&self, requested: u64, block: bool) -> u64;
-
-    /// What a volume of that size takes from a pool.
-    fn footprint(&self, size: u64) -> u64 {
-        size
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Provisioning {
-    /// A new volume lowers the figure by its size.
-    Thick,
-    /// Volumes are counted against a thin pool, or against its group until that exists.
-    Thin,
-    /// Volumes reserve nothing, so only the figure counts.
-    Sparse,
 }

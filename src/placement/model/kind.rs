@@ -12,6 +12,7 @@ pub mod kinds {
     pub const VOLUMES: Kind = "persistentvolumes";
     pub const STATEFUL_SETS: Kind = "statefulsets";
     pub const CSI_DRIVERS: Kind = "csidrivers";
+    pub const CSI_NODES: Kind = "csinodes";
     pub const CAPACITIES: Kind = "csistoragecapacities";
     pub const SNAPSHOTS: Kind = "volumesnapshots";
     pub const SNAPSHOT_CONTENTS: Kind = "volumesnapshotcontents";

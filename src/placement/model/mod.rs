@@ -10,6 +10,7 @@ mod node;
 mod object;
 mod pod;
 mod policy;
+mod profile;
 mod record;
 mod requests;
 mod rules;
@@ -17,7 +18,7 @@ mod storage;
 mod time;
 mod workload;
 
-pub use capacity::{Allocator, Bytes, CAPACITY_OBJECTS, Figure, Layout, PoolKey, Provisioning, Report, Role};
+pub use capacity::{Bytes, CAPACITY_OBJECTS, DECLARED, Figure, Listing, Part, PoolKey, Report, Role};
 pub use hold_note::{Former, HoldNote};
 pub use kind::{Kind, kinds};
 pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, Operator, Requirement, Selector, Site};
@@ -26,11 +27,14 @@ pub use node::{Node, Taint};
 pub use object::Object;
 pub use pod::{ClaimUse, Controller, Mark, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
 pub use policy::{Headroom, Policies, Policy, Ratio, ReservationPods};
+pub use profile::{Allocator, Clones, Layout, Preference, Profile, Provisioning, Refusals, Replication};
 pub use record::{Cause, Record};
 pub use requests::{
     Amounts, CPU, EPHEMERAL_STORAGE, HostPort, IGNORED_RESOURCE_GROUPS, MEMORY, POD_COUNT, Requests, quantity_of,
 };
 pub use rules::{Occupant, Rules, Spread, Term, Toleration};
-pub use storage::{Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Shape, Volume, VolumePhase};
+pub use storage::{
+    Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Resize, Shape, Volume, VolumePhase,
+};
 pub use time::Time;
 pub use workload::{Herd, REVISION, Rollout, SetUpdate, StatefulSet, Template, Workload};

@@ -89,6 +89,11 @@ impl Uid {
     pub fn derived(key: &Key) -> Self {
         key.to_string().as_str().into()
     }
+
+    /// A provisioner names a volume after its claim's UID, so this knows it before its PV exists.
+    pub fn of_volume(name: &str) -> Self {
+        name.strip_prefix("pvc-").unwrap_or(name).into()
+    }
 }
 
 impl From<&str> for Uid {

@@ -1,6 +1,6 @@
-use super::capacity::Report;
+use super::capacity::{Part, Report};
 use super::labels::Labels;
-use super::names::{Name, Uid};
+use super::names::{Name, Shared, Uid};
 use super::node::Node;
 use super::pod::Pod;
 use super::storage::{Claim, Class, CsiDriver, Lineage, Volume};
@@ -16,6 +16,9 @@ pub enum Object {
     Claim(Claim),
     Volume(Volume),
     Reports(Vec<Report>),
+    Part(Part),
+    /// The CSI drivers that a node's kubelet knows.
+    Registered(Shared<Box<[Name]>>),
     Lineage(Lineage),
     Driver(CsiDriver),
     StatefulSet(StatefulSet),

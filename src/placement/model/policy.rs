@@ -56,6 +56,8 @@ pub struct Policy {
     pub multiplier: Ratio,
     /// Classes with the same name here share a pool, and classes with different names do not.
     pub pool: Option<Name>,
+    /// On each node, for a class whose driver publishes no figure.
+    pub pool_size: Option<u64>,
     /// Replaces the source's own lag.
     pub lag: Option<Duration>,
     pub absent_pod_hold: Duration,
@@ -75,6 +77,7 @@ impl Default for Policy {
             thin_overcommit: Ratio::ONE,
             multiplier: Ratio::ONE,
             pool: None,
+            pool_size: None,
             lag: None,
             absent_pod_hold: ABSENT_POD_HOLD,
             room_hold: ROOM_HOLD,

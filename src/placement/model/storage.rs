@@ -1,11 +1,13 @@
-use super::capacity::Layout;
+use derive_more::Deref;
+
 use super::labels::{Labels, Selector, Site};
 use super::names::{Key, Name, Shared, Uid};
 use super::node::Node;
+use super::profile::Profile;
 use super::record::Record;
 use super::time::Time;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deref)]
 pub struct Class {
     pub name: Name,
     pub provisioner: Name,
@@ -15,12 +17,8 @@ pub struct Class {
     pub expands: bool,
     pub created: Time,
     pub topologies: Option<Site>,
-    /// Present if Berth knows the class's driver.
-    pub layout: Option<Layout>,
-    /// The store behind its capacity objects, if the driver's parameters name one.
-    pub store: Option<Name>,
-    /// The provisioner is known to make volumes on a node's own disks.
-    pub known_local: bool,
+    #[deref]
+    pub profile: Profile,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +56,18 @@ pub struct Claim {
     pub terminating: bool,
     pub lost: bool,
     pub record: Option<Box<Record>>,
+    /// Present while the resizer has unfinished business with it.
+    pub resize: Option<Box<Resize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Resize {
+    /// It finishes at this size, even if the request is lowered.
+    UnderWay(u64),
+    /// The driver rejects this size.
+    Refused(u64),
+    /// The volume has grown, and its file system cannot.
+    RefusedOnNode,
 }
 
 /// The pod with which a claim is deleted. It need not use the claim.
@@ -68,6 +78,20 @@ pub struct Owner {
 }
 
 impl Claim {
+    /// The size that its volume is on the way to, or 0 if it will not grow.
+    pub fn target_bytes(&self) -> u64 {
+        match self.resize.as_deref() {
+            Some(Resize::UnderWay(bytes)) => self.spec.bytes.max(*bytes),
+            Some(Resize::Refused(bytes)) if self.spec.bytes >= *bytes => 0,
+            _ => self.spec.bytes,
+        }
+    }
+
+    /// The claim that a populator will hand this one's volume to. The second name is for KubeVirt's clones.
+    pub fn fills(&self) -> Option<Uid> {
+        ["prime-", "tmp-pvc-"].into_iter().find_map(|prefix| self.key.name.strip_prefix(prefix)).map(Uid::from)
+    }
+
     pub fn is_owned_by(&self, pod: Uid) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.uid == pod)
     }

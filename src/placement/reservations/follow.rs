@@ -141,10 +141,8 @@ impl Reservations {
                 let stand_in = stand_in(pod.occupant(), phase, Time::NEVER);
                 wanted.push(if pod.awaits_node() { stand_in.with_room_of(pod) } else { stand_in });
             }
-            if let (Some(pod), Some(since), Some(class)) =
-                (&tenancy.occupant, tenancy.absent_since, index.class_of(claim))
-            {
-                wanted.push(stand_in(pod.clone(), Phase::Absent(node), since + class.policy.absent_pod_hold));
+            if let (Some(pod), Some(since)) = (&tenancy.occupant, tenancy.absent_since) {
+                wanted.push(stand_in(pod.clone(), Phase::Absent(node), since + index.policy_of(claim).absent_pod_hold));
             }
         }
         self.tenancies.insert(id, tenancy);

@@ -1,6 +1,6 @@
 use crate::placement::index::{Index, NodeId, NodeSet, PoolEntry, VolumeId};
 use crate::placement::model::durations::YOUNG_OFFER;
-use crate::placement::model::{Claim, Key, Pod, Time, Uid};
+use crate::placement::model::{Claim, Key, Name, Pod, Time, Uid};
 use crate::placement::store::IdSet;
 
 /// What one claim would take on any of an offer's nodes.
@@ -9,12 +9,15 @@ pub struct Hold {
     pub claim: Key,
     /// Absent for an ephemeral claim that has not been seen yet.
     pub uid: Option<Uid>,
+    pub class: Name,
     pub bytes: u64,
     pub pools: IdSet<PoolEntry>,
     /// Existing volumes that the claim would take instead of bytes.
     pub volumes: Vec<VolumeId>,
     /// On some node the driver has a choice of pools.
     pub floating: bool,
+    /// Its replicas may go to any of the pools, whichever node the pod gets.
+    pub roams: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,7 +61,7 @@ impl Offer {
 
     pub(super) fn narrow(&mut self, index: &Index, node: NodeId) {
         self.nodes = index.nodes().set_of([node]);
-        for hold in &mut self.holds {
+        for hold in self.holds.iter_mut().filter(|hold| !hold.roams) {
             let pools = index.nodes().get(node).into_iter().flat_map(|entry| &entry.pools);
             hold.pools = index.pools().set_of(pools.copied().filter(|pool| hold.pools.contains(*pool)));
         }

@@ -27,10 +27,11 @@ impl Pass {
 
 /// How long the claim keeps the room of a pod that has left this node. `None` if no pod could come back to it there.
 fn hold_of(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, node: NodeId) -> Option<Duration> {
-    let class = index.class_of(claim).filter(|class| !class.policy.room_hold.is_zero())?;
+    let hold = Some(index.policy_of(claim).room_hold).filter(|hold| !hold.is_zero())?;
     // The claim of a pod that was bound has its node, even if the watch has yet to say so.
-    let is_there = entry.home().map_or_else(|| class.concerns_berth() && !index.is_placed(claim), |home| home == node);
-    (is_there && !claim.terminating && claim.owner.is_none()).then_some(class.policy.room_hold)
+    let is_coming = || index.class_of(claim).is_some_and(|class| class.concerns_berth()) && !index.is_placed(claim);
+    let is_there = entry.home().map_or_else(is_coming, |home| home == node);
+    (is_there && !claim.terminating && claim.owner.is_none()).then_some(hold)
 }
 
 impl Reservations {

@@ -27,17 +27,17 @@ fn cluster(free: &[u64]) -> Cluster {
 }
 
 impl Cluster {
-    fn answer(&self, question: &impl Question) -> Value {
+    pub(super) fn answer(&self, question: &impl Question) -> Value {
         let answer = question.answer(&crate::cluster::Cluster::of(self.state.copy(), self.now));
         answer.map_or_else(|error| json!({"error": error.to_string()}), |answer| json!(answer))
     }
 
-    fn explain(&self, pod: &str) -> Value {
+    pub(super) fn explain(&self, pod: &str) -> Value {
         self.answer(&Explain { namespace: "default".into(), pod: pod.into() })
     }
 
     /// The verdict on a new pod, and the code of each of its obstacles.
-    fn judge(&mut self, pod: Json) -> String {
+    pub(super) fn judge(&mut self, pod: Json) -> String {
         let name = pod.0["metadata"]["name"].as_str().unwrap().to_owned();
         self.put(pod);
         let answer = self.explain(&name);
@@ -46,17 +46,17 @@ impl Cluster {
         [answer["verdict"].as_str().unwrap().to_owned()].into_iter().chain(codes).join(" ")
     }
 
-    fn findings(&self) -> Vec<String> {
+    pub(super) fn findings(&self) -> Vec<String> {
         column(&self.answer(&from::<Doctor>(json!({"scheduler": "default-scheduler"})))["findings"], "id")
     }
 
-    fn plan(&self, manifests: &[Json], options: Value) -> Value {
+    pub(super) fn plan(&self, manifests: &[Json], options: Value) -> Value {
         let mut plan: Plan = from(options);
         plan.manifests = manifests.iter().map(|json| ("file".into(), json.0.to_string())).collect();
         self.answer(&plan)
     }
 
-    fn outlook(&self, manifests: &[Json], options: Value) -> String {
+    pub(super) fn outlook(&self, manifests: &[Json], options: Value) -> String {
         let answer = self.plan(manifests, options);
         answer["verdict"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
     }

@@ -12,7 +12,6 @@ use super::world::{ABSENT_POD_HOLD, World};
 use crate::placement::judge::{Inquiry, Opening};
 use crate::placement::model::durations::SCHEDULER_MEMORY;
 use crate::placement::model::{Claim, Name, Pod, Time};
-use crate::tests::kit::disks::pick;
 use crate::tests::kit::objects::ZONE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,11 +146,11 @@ impl World {
         (held_afresh && lapses.next().is_some()).then_some(Excuse::HoldRestarted)
     }
 
-    /// Whether the pod's new volumes fit in whatever order the driver takes them, once `leaving` claims have gone.
-    fn has_room(&self, pod: &Pod, machine: usize, leaving: impl Fn(&Claim) -> bool) -> bool {
+    /// Once volumes have grown as asked, and `leaving` claims have gone.
+    fn free_in_the_end(&self, machine: usize, leaving: impl Fn(&Claim) -> bool) -> [i128; 3] {
         let mut free = self.storage.free(machine);
         for (uid, carving) in self.storage.disks.volumes.iter().filter(|(_, it)| it.node == machine) {
-            match self.api.claims().find(|claim| claim.uid == *uid) {
+            match self.api.claims().find(|claim| claim.uid == *self.storage.mirrored.get(uid).unwrap_or(uid)) {
                 Some(claim) if leaving(claim) => free[carving.group] += i128::from(carving.bytes),
                 Some(claim) => {
                     let (_, wanted) = self.storage.demand(&claim.spec);
@@ -161,16 +160,30 @@ impl World {
                 None => {}
             }
         }
-        let unplaced = pod.claim_keys().filter_map(|key| self.api.claim(&key)).filter(|claim| claim.selected.is_none());
-        let demands: Vec<_> = unplaced.map(|claim| self.storage.demand(&claim.spec)).collect();
+        free
+    }
+
+    fn unplaced_claims(&self, pod: &Pod) -> impl Iterator<Item = &Claim> {
+        pod.claim_keys().filter_map(|key| self.api.claim(&key)).filter(|claim| claim.selected.is_none())
+    }
+
+    /// Whether the pod's new volumes fit in whatever order the driver takes them.
+    fn has_room(&self, pod: &Pod, machine: usize, leaving: impl Fn(&Claim) -> bool) -> bool {
+        let free = self.free_in_the_end(machine, leaving);
+        let demands: Vec<_> = self.unplaced_claims(pod).map(|claim| self.storage.demand(&claim.spec)).collect();
         demands.iter().permutations(demands.len()).all(|order| {
             let mut free = free;
             order.into_iter().all(|demand| {
-                pick(&free, demand.0.iter().copied(), demand.1)
-                    .inspect(|disk| free[*disk] -= i128::from(demand.1))
-                    .is_some()
+                self.storage.pick(&free, *demand).inspect(|disk| free[*disk] -= i128::from(demand.1)).is_some()
             })
         })
+    }
+
+    /// Whether one other machine could take the second replicas of all of them.
+    fn has_room_for_mirrors(&self, pod: &Pod, machine: usize) -> bool {
+        let bytes =
+            self.unplaced_claims(pod).filter(|it| self.storage.is_mirrored(&it.spec)).map(|it| it.spec.bytes).sum();
+        bytes == 0 || self.storage.pick_mirror(machine, bytes, |other| self.free_in_the_end(other, |_| false)).is_some()
     }
 
     pub fn check_eviction(&mut self, pod: &Pod, machine: usize, victim: &Pod) {
@@ -197,6 +210,7 @@ impl World {
             if by_rules
                 && self.plugins_allow(pod, machine, &[])
                 && self.has_room(pod, machine, |_| false)
+                && self.has_room_for_mirrors(pod, machine)
                 && !self.must_leave_room(pod, machine)
             {
                 if may_excuse && self.storage.looks_silent(machine) {

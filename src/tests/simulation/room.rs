@@ -129,7 +129,11 @@ impl World {
         if !all_fit(None) || all_fit(Some(pod)) {
             return;
         }
-        let of_holds = owed.iter().filter_map(|(workload, since)| self.why_unheld(workload, *since)).min();
+        // The other scheduler knows of a nominee only by its reservation pod.
+        let unseen = nominated.iter().filter(|_| !is_ours(pod));
+        let unseen =
+            unseen.filter_map(|it| Some((self.users.workloads.get(&it.key)?, self.users.changes[&family_of(&it.key)])));
+        let of_holds = owed.iter().copied().chain(unseen).filter_map(|(it, since)| self.why_unheld(it, since)).min();
         let victims = Vec::from_iter(owed.iter().map(|(it, _)| it.pod.key.to_string()));
         match of_holds.or_else(|| self.why_misjudged(pod, machine, &placed)) {
             Some(excuse) => self.excuse(excuse),

@@ -9,16 +9,18 @@ use super::excuses::Excuse;
 use super::oracle::Broken;
 use super::world::{LAG, World, note};
 use crate::placement::model::{
-    Allocator, Backing, CAPACITY_OBJECTS, CPU, Claim, ClaimSpec, Class, Figure, Key, Labels, Layout, NODE_NAME, Name,
-    Node, Object, PoolKey, Provisioning, Report, Role, Shared, Site, Time, Uid, Volume, VolumePhase, kinds,
+    Allocator, Backing, CAPACITY_OBJECTS, CPU, Claim, ClaimSpec, Class, Clones, Figure, Key, Labels, Layout, NODE_NAME,
+    Name, Node, Object, PoolKey, Preference, Profile, Provisioning, Replication, Report, Role, Shared, Site, Time, Uid,
+    Volume, VolumePhase, kinds,
 };
-use crate::tests::kit::disks::{self, Disks, Group, pick};
+use crate::tests::kit::disks::{self, Disks, Group, fullest, roomiest};
 use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
 
 pub const CLASSES: [&str; 3] = ["a", "b", "c"];
 pub const DRIVER: &str = "driver";
 /// As the simulated Berth is configured.
 const THIN_OVERCOMMIT: u64 = 2;
+const MIRRORED_DISK: usize = 2;
 const UNNOTICED: Duration = Duration::from_secs(25);
 /// One lag until foreign use is reported, and two in which claims in flight and erased volumes may explain the fall.
 pub const HIDDEN: Duration = LAG.saturating_mul(3);
@@ -34,6 +36,9 @@ enum Flavour {
     Groups,
     /// a and b share disk 0, and nothing says so; c has disk 1.
     CapacityObjects,
+    /// Each figure names its volumes. The driver picks the roomier of disks 0 and 1 for a; b names disk 1; c has disk
+    /// 2, and a replica on that of another node.
+    Exact,
 }
 
 /// The thick disk whose figure is published for the class with this index.
@@ -82,12 +87,19 @@ pub struct Storage {
     pub disks: Disks<usize, Uid>,
     report_delay_ms: u64,
     erased: Vec<(Time, Carving)>,
+    /// By [`mirror_of`], the claim.
+    pub mirrored: BTreeMap<Uid, Uid>,
     /// The operator has said which classes share a pool.
     pub sharing_configured: bool,
 }
 
+/// The name among the disks of a volume's second replica.
+pub fn mirror_of(claim: Uid) -> Uid {
+    format!("mirror of {claim}").as_str().into()
+}
+
 fn volume_name(claim: Uid) -> Name {
-    format!("pv-{claim}").as_str().into()
+    format!("pvc-{claim}").as_str().into()
 }
 
 impl Storage {
@@ -119,12 +131,14 @@ impl Storage {
             }
         };
         let machines = (0..count).map(machine).collect();
-        let flavour = dice.choice([Flavour::Annotations, Flavour::Groups, Flavour::CapacityObjects]).unwrap();
+        let flavour =
+            dice.choice([Flavour::Annotations, Flavour::Groups, Flavour::CapacityObjects, Flavour::Exact]).unwrap();
         Self {
             flavour,
             machines,
             disks,
             erased: Vec::new(),
+            mirrored: BTreeMap::new(),
             sharing_configured: flavour == Flavour::CapacityObjects && dice.bool(),
             report_delay_ms: dice.choice([50, 1000, 7000]).unwrap(),
         }
@@ -137,12 +151,28 @@ impl Storage {
     /// The disks that a claim may be put on, and what it takes there.
     pub fn demand(&self, spec: &ClaimSpec) -> (&'static [usize], u64) {
         match (self.flavour, spec.class.as_deref().unwrap()) {
-            (Flavour::Groups, "a") => (&[0, 1], spec.bytes),
-            (Flavour::Groups, "b") => (&[1], spec.bytes),
+            (Flavour::Groups | Flavour::Exact, "a") => (&[0, 1], spec.bytes),
+            (Flavour::Groups | Flavour::Exact, "b") => (&[1], spec.bytes),
+            (Flavour::Exact, _) => (&[MIRRORED_DISK], spec.bytes),
             (Flavour::Groups, _) => (&[2], spec.bytes / THIN_OVERCOMMIT),
             (_, "c") => (&[1], spec.bytes),
             _ => (&[0], spec.bytes),
         }
+    }
+
+    pub fn pick(&self, free: &[i128], (disks, cost): (&[usize], u64)) -> Option<usize> {
+        (if self.flavour == Flavour::Exact { roomiest } else { fullest })(free, disks, cost)
+    }
+
+    pub fn is_mirrored(&self, spec: &ClaimSpec) -> bool {
+        self.flavour == Flavour::Exact && self.demand(spec).0 == [MIRRORED_DISK]
+    }
+
+    /// The roomiest other machine that can take so much, given what is free on each.
+    pub fn pick_mirror(&self, own: usize, bytes: u64, free: impl Fn(usize) -> [i128; 3]) -> Option<usize> {
+        let machines = 0..self.machines.len();
+        let free = Vec::from_iter(machines.clone().map(|machine| free(machine)[MIRRORED_DISK]));
+        roomiest(&free, &Vec::from_iter(machines.filter(|other| *other != own)), bytes)
     }
 
     pub fn size(&self, machine: usize, disk: usize) -> u64 {
@@ -155,7 +185,7 @@ impl Storage {
 
     /// A new volume that exactly cancels an erased one never shows in the figure, as if the driver had stopped.
     pub fn looks_silent(&self, machine: usize) -> bool {
-        self.machines[machine].figures.iter().any(|figure| figure.unanswered)
+        self.flavour != Flavour::Exact && self.machines[machine].figures.iter().any(|figure| figure.unanswered)
     }
 
     fn carve(&mut self, claim: Uid, carving: Carving) {
@@ -165,30 +195,31 @@ impl Storage {
         self.disks.carve(claim, carving);
     }
 
-    fn layout(&self, class: &str) -> Option<Layout> {
+    fn profile(&self, class: &str) -> Profile {
         let (kind, pools): (_, &[_]) = match (self.flavour, class) {
-            (Flavour::CapacityObjects, _) => return None,
+            (Flavour::CapacityObjects, _) => return Profile::default(),
             (Flavour::Annotations, "a") => (kinds::NODES, &["d0"]),
             (Flavour::Annotations, "b") => (kinds::NODES, &["alias"]),
             (Flavour::Annotations, _) => (kinds::NODES, &["d1"]),
-            (Flavour::Groups, "a") => (LVM_NODES, &["d0", "d1"]),
-            (Flavour::Groups, "b") => (LVM_NODES, &["d1"]),
-            (Flavour::Groups, _) => (LVM_NODES, &["d2"]),
+            (_, "a") => (LVM_NODES, &["d0", "d1"]),
+            (_, "b") => (LVM_NODES, &["d1"]),
+            (_, _) => (LVM_NODES, &["d2"]),
         };
-        let provisioning = if pools == ["d2"] { Provisioning::Thin } else { Provisioning::Thick };
-        Some(Layout {
-            source: DRIVER.into(),
-            kind,
-            provisioning,
-            restores_in_place: false,
-            allocator: Arc::new(Among(pools)),
-        })
+        let is_exact = self.flavour == Flavour::Exact;
+        let allocator = Among(pools, if is_exact { Preference::Roomiest } else { Preference::Fullest });
+        let layout = Layout::new(DRIVER, kind, Clones::Anywhere, allocator);
+        let (provisioning, replication) = match pools {
+            ["d2"] if is_exact => (Provisioning::Thick, Replication::Beside(2)),
+            ["d2"] => (Provisioning::Thin, Replication::None),
+            _ => (Provisioning::Thick, Replication::None),
+        };
+        Profile { layout: Some(Layout { provisioning, ..layout }), replication, ..Profile::default() }
     }
 }
 
 /// Makes volumes of the size that is asked for, in one of these groups or in its thin pool.
 #[derive(Debug)]
-struct Among(&'static [&'static str]);
+struct Among(&'static [&'static str], Preference);
 
 impl Allocator for Among {
     fn allows(&self, pool: &Name) -> bool {
@@ -197,6 +228,10 @@ impl Allocator for Among {
 
     fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
         allowed.iter().position(|(_, it)| it.is_thin()).map_or_else(|| (0..allowed.len()).collect(), |thin| vec![thin])
+    }
+
+    fn preference(&self) -> Preference {
+        self.1
     }
 
     fn volume_size(&self, requested: u64, _: bool) -> u64 {
@@ -221,9 +256,7 @@ impl World {
                 expands: true,
                 created: self.now,
                 topologies: None,
-                layout: self.storage.layout(name),
-                store: None,
-                known_local: false,
+                profile: self.storage.profile(name),
             };
             self.write(kinds::CLASSES, Key::global(name), Some(Object::Class(class)));
         }
@@ -255,6 +288,17 @@ impl World {
                 reports.extend([report(DRIVER, "d2", 0, Role::Own), thin]);
                 (LVM_NODES, Key::global(node.name.clone()), Object::Reports(reports))
             }
+            Flavour::Exact => {
+                reports.push(report(DRIVER, "d2", free[2], Role::Own));
+                for (disk, Report { figure, .. }) in reports.iter_mut().enumerate() {
+                    let here =
+                        self.storage.disks.volumes.iter().filter(|(_, it)| (it.node, it.group) == (machine, disk));
+                    let claims = here.map(|(name, _)| *self.storage.mirrored.get(name).unwrap_or(name));
+                    figure.listing = Some(Arc::new(claims.map(|claim| (claim, volume_name(claim))).collect()));
+                    figure.size = Some(self.storage.size(machine, disk));
+                }
+                (LVM_NODES, Key::global(node.name.clone()), Object::Reports(reports))
+            }
             Flavour::CapacityObjects => {
                 let report = report(&CAPACITY_OBJECTS, class, free[usize::from(class == "c")], Role::MaybeShared);
                 (kinds::CAPACITIES, Key::new(class, node.name.clone()), Object::Reports(vec![report]))
@@ -282,6 +326,9 @@ impl World {
     }
 
     fn report_later(&mut self, machine: usize) {
+        if self.storage.flavour == Flavour::Exact {
+            return self.publish(machine, CLASSES[0]);
+        }
         self.after(1..self.storage.report_delay_ms, move |world| {
             let staggered =
                 if world.storage.flavour == Flavour::CapacityObjects { &CLASSES[..] } else { &CLASSES[..1] };
@@ -306,16 +353,27 @@ impl World {
     fn provision(&mut self, claim: Claim, filtered: Time) {
         let machine = self.storage.machine_named(claim.selected.as_ref().unwrap());
         let (disks, cost) = self.storage.demand(&claim.spec);
-        let Some(disk) = pick(&self.storage.free(machine), disks.iter().copied(), cost) else {
+        let Some(disk) = self.storage.pick(&self.storage.free(machine), (disks, cost)) else {
             return self.refuse(&claim, machine, filtered);
         };
+        let is_mirrored = self.storage.is_mirrored(&claim.spec);
+        let mirror = self.storage.pick_mirror(machine, cost, |it| self.storage.free(it)).filter(|_| is_mirrored);
+        if is_mirrored && mirror.is_none() {
+            return self.refuse(&claim, machine, filtered);
+        }
         if self.api.claim(&claim.key).is_none() && self.extender.outages.any_since(filtered) {
-            self.disturb(machine, Excuse::ForgottenClaim, LAG);
+            mirror.into_iter().chain([machine]).for_each(|it| self.disturb(it, Excuse::ForgottenClaim, LAG));
         }
         self.excuse_unforeseeable_pick(machine, (disks, cost), disk);
         note!(self, "driver carves {} on n{machine} disk {disk}", claim.key);
         self.storage.carve(claim.uid, Carving { node: machine, group: disk, bytes: cost });
         self.report_later(machine);
+        if let Some(node) = mirror {
+            note!(self, "its replica goes to n{node}");
+            self.storage.mirrored.insert(mirror_of(claim.uid), claim.uid);
+            self.storage.carve(mirror_of(claim.uid), Carving { node, group: disk, bytes: cost });
+            self.report_later(node);
+        }
         self.after(5..400, move |world| world.create_volume(&claim, machine, disk));
     }
 
@@ -325,7 +383,7 @@ impl World {
         for (_, erased) in self.storage.erased.iter().filter(|(at, it)| it.node == machine && self.now < *at + span) {
             free[erased.group] -= i128::from(erased.bytes);
         }
-        if pick(&free, demand.0.iter().copied(), demand.1).is_some_and(|foreseen| foreseen != picked) {
+        if self.storage.pick(&free, demand).is_some_and(|foreseen| foreseen != picked) {
             self.disturb(machine, Excuse::UnheardSpace, Duration::from_secs(1));
         }
     }
@@ -336,7 +394,9 @@ impl World {
             return;
         }
         note!(self, "driver refuses {} on n{machine}", claim.key);
-        let Some(excuse) = self.disturbance(machine, filtered) else {
+        let is_mirrored = self.storage.is_mirrored(&claim.spec);
+        let concerned = self.machines().filter(|it| *it == machine || is_mirrored);
+        let Some(excuse) = { concerned }.find_map(|it| self.disturbance(it, filtered)) else {
             return self.fail(Broken::Overcommit, format!("{} was sent to n{machine}, which is full", claim.key));
         };
         self.excuse(excuse);
@@ -347,7 +407,7 @@ impl World {
                 && *changed_at + LONGEST_DELAY < earlier.filtered
                 && !self.extender.outages.any_since(earlier.filtered - LONGEST_DELAY)
         };
-        if refusals.iter().any(is_repeated) {
+        if refusals.iter().any(is_repeated) && !is_mirrored {
             return self.fail(Broken::Overcommit, format!("{} repeats a refusal on n{machine}", claim.key));
         }
         refusals.push(Refused { spec: claim.spec.clone(), filtered, at: self.now });
@@ -403,19 +463,25 @@ impl World {
         if retained {
             // An operator removes the PV, and leaves its data on the disk.
             return self.after(2000..15_000, move |world| {
-                let kept = world.storage.disks.erase(&claim).unwrap();
-                if kept.group != 2 {
-                    world.storage.machines[kept.node].disowned_at = world.now;
-                    world.storage.disks.group_mut(&kept.node, kept.group).size -= kept.bytes;
+                for kept in
+                    Vec::from_iter([claim, mirror_of(claim)].iter().filter_map(|it| world.storage.disks.erase(it)))
+                {
+                    if kept.group != 2 || world.storage.flavour == Flavour::Exact {
+                        world.storage.machines[kept.node].disowned_at = world.now;
+                        world.storage.disks.group_mut(&kept.node, kept.group).size -= kept.bytes;
+                    }
                 }
                 delete(world);
             });
         }
         self.after(20..800, move |world| {
-            let erased = world.storage.disks.erase(&claim).unwrap();
-            note!(world, "driver erases {}Gi on n{} disk {}", erased.bytes / GI, erased.node, erased.group);
-            world.report_later(erased.node);
-            world.storage.erased.push((world.now, erased));
+            for erased in
+                Vec::from_iter([claim, mirror_of(claim)].iter().filter_map(|it| world.storage.disks.erase(it)))
+            {
+                note!(world, "driver erases {}Gi on n{} disk {}", erased.bytes / GI, erased.node, erased.group);
+                world.report_later(erased.node);
+                world.storage.erased.push((world.now, erased));
+            }
             world.after(5..400, delete);
         });
     }
@@ -425,14 +491,17 @@ impl World {
         let Some(spec) = self.api.claim(&key).filter(|claim| claim.uid == uid).map(|claim| claim.spec.clone()) else {
             return;
         };
-        let (Carving { node: machine, group: disk, bytes: cost }, (_, wanted)) =
-            (self.storage.disks.volumes[&uid].clone(), self.storage.demand(&spec));
-        if self.storage.free(machine)[disk] < i128::from(wanted - cost) {
+        let replicas = [uid, mirror_of(uid)].map(|name| Some((name, self.storage.disks.volumes.get(&name)?.clone())));
+        let (_, wanted) = self.storage.demand(&spec);
+        if replicas.iter().flatten().any(|(_, it)| self.storage.free(it.node)[it.group] < i128::from(wanted - it.bytes))
+        {
             return self.after(1000..2000, move |world| world.resize(key, uid));
         }
         note!(self, "driver grows {key}");
-        self.storage.carve(uid, Carving { node: machine, group: disk, bytes: wanted });
-        self.report_later(machine);
+        for (name, replica @ Carving { node, .. }) in replicas.into_iter().flatten() {
+            self.storage.carve(name, Carving { bytes: wanted, ..replica });
+            self.report_later(node);
+        }
         self.after(5..400, move |world| world.edit_volume(&volume_name(uid), |volume| volume.bytes = spec.bytes));
     }
 
@@ -451,7 +520,7 @@ impl World {
             let unnoticed = if self.chance(50) { Duration::ZERO } else { UNNOTICED };
             self.disturb(machine, Excuse::ForeignUse, unnoticed + HIDDEN);
             return self.at(self.now + unnoticed, move |world| world.report_later(machine));
-        } else if self.storage.flavour == Flavour::Groups {
+        } else if matches!(self.storage.flavour, Flavour::Groups | Flavour::Exact) {
             // Until the report, the driver may put a claim in a group that Berth takes to be too small for it.
             self.disturb(machine, Excuse::UnheardSpace, LAG);
         }

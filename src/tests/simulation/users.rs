@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::api::{LONGEST_DELAY, WATCHED};
 use super::excuses::Excuse;
 use super::room::Leave;
-use super::storage::CLASSES;
+use super::storage::{CLASSES, mirror_of};
 use super::world::{ABSENT_POD_HOLD, World, note};
 use crate::placement::model::{
     Claim, ClaimSpec, ClaimUse, Controller, Key, Name, Object, Owner, Pod, Requirement, Rules, Selector, Shared,
@@ -157,6 +157,7 @@ impl World {
                 terminating: false,
                 lost: false,
                 record: None,
+                resize: None,
             };
             note!(self, "user makes {}: {}Gi of {class}, ephemeral {ephemeral}", claim.key, spec.bytes / GI);
             claims.push(ClaimUse { name: claim.key.name.clone(), template: ephemeral.then_some(spec) });
@@ -312,7 +313,10 @@ impl World {
             self.edit_claim(&claim.key, |claim| claim.spec = Shared::new(ClaimSpec { bytes, ..(*claim.spec).clone() }));
         self.users.grown.insert(claim.uid, self.now);
         note!(self, "user grows {} to {}Gi ({version:?})", claim.key, bytes / GI);
-        self.disturb(self.storage.disks.volumes[&claim.uid].node, Excuse::Resize, Duration::ZERO);
+        for name in [claim.uid, mirror_of(claim.uid)] {
+            let machine = self.storage.disks.volumes.get(&name).map(|it| it.node);
+            machine.into_iter().for_each(|machine| self.disturb(machine, Excuse::Resize, Duration::ZERO));
+        }
         self.after(20..800, move |world| world.resize(claim.key, claim.uid));
     }
 }

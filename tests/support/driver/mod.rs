@@ -118,7 +118,14 @@ impl Driver {
     }
 
     pub fn volume_count(&self) -> usize {
-        self.provisioner.with_state(|state| state.disks.volumes.len())
+        self.provisioner.with_state(|state| state.disks.volumes.keys().filter(|(_, replica)| *replica == 0).count())
+    }
+
+    /// Whether the driver could make one more volume for a pod on some node.
+    pub fn has_room_for(&self, gibibytes: u64) -> bool {
+        self.provisioner.with_state(|state| {
+            state.disks.nodes.keys().any(|node| self.source().place(&state.disks, node, gibibytes * GI).is_some())
+        })
     }
 
     /// One sentence for each claim that was sent to a node without room for it.
@@ -140,7 +147,7 @@ impl Driver {
     }
 
     fn install_groups(&self, node: &str, gibibytes: &[u64]) {
-        assert!(gibibytes.len() == 1 || self.source() == Source::OpenEbsLvm, "this source has one group a node");
+        assert!(gibibytes.len() == 1 || self.source().has_several_groups(), "this source has one group a node");
         let groups = gibibytes.iter().map(|size| Group::empty(size * GI)).collect();
         self.provisioner.with_state(|state| state.disks.nodes.insert(node.to_owned(), groups));
         self.report(node);

@@ -7,9 +7,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use super::Settings;
+use super::source::{Truth, publish};
 use crate::support::api::{Api, ApiError, VOLUMES, annotation, name_of, uid_of};
-use crate::support::kit::disks::{Disks, Volume, pick};
-use crate::support::kit::objects::{GI, SELECTED_NODE, volume_for};
+use crate::support::kit::disks::Volume;
+use crate::support::kit::objects::{GI, Json, SELECTED_NODE, volume_for};
 use crate::support::workload::requested_bytes;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -23,7 +24,7 @@ pub struct Provisioner {
 
 #[derive(Default)]
 pub struct State {
-    pub disks: Disks<String, String>,
+    pub disks: Truth,
     /// One sentence for each claim that was sent to a node without room for it.
     pub tries_on_full_disks: Vec<String>,
     pub paused: bool,
@@ -41,6 +42,7 @@ pub struct State {
 enum Task {
     Carve { claim_path: String, uid: String },
     Unpin { claim_path: String, uid: String },
+    Publish(Json),
     CreateVolume(Value),
     DeleteVolume(String),
     Report { node: String },
@@ -87,10 +89,14 @@ impl Provisioner {
             return;
         }
         self.with_state(|state| {
-            if let Some(Volume { node, .. }) = state.disks.erase(&name_of(volume).to_owned()) {
+            let erased =
+                Vec::from_iter((0..).map_while(|replica| state.disks.erase(&(name_of(volume).to_owned(), replica))));
+            if !erased.is_empty() {
                 state.schedule(self.settings.volume_delay, Task::DeleteVolume(name_of(volume).to_owned()));
-                state.schedule(self.settings.report_delay, Task::Report { node });
             }
+            erased
+                .into_iter()
+                .for_each(|Volume { node, .. }| state.schedule(self.settings.report_delay, Task::Report { node }));
         });
     }
 
@@ -99,8 +105,8 @@ impl Provisioner {
     }
 
     pub fn report(&self, node: &str) -> Result<(), ApiError> {
-        let groups = self.state.lock().disks.nodes[node].clone();
-        self.settings.source.publish(&self.api, self.settings.class, node, &groups)
+        let figures = self.settings.source.figures(self.settings.class, node, &self.state.lock().disks);
+        figures.iter().try_for_each(|object| publish(&self.api, object))
     }
 
     /// Does the tasks, one at a time, until the state says `stopped`.
@@ -130,6 +136,7 @@ impl Provisioner {
                 let patch = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
                 tolerate(404, self.api.call("PATCH", claim_path, Some(&patch))).map(drop)
             }
+            Task::Publish(object) => publish(&self.api, object),
             Task::CreateVolume(volume) => tolerate(409, self.api.call("POST", VOLUMES, Some(volume))).map(drop),
             Task::DeleteVolume(name) => {
                 tolerate(404, self.api.call("DELETE", &format!("{VOLUMES}/{name}"), None)).map(drop)
@@ -146,9 +153,8 @@ impl Provisioner {
             return Ok(());
         };
         let bytes = requested_bytes(claim);
-        let free = state.disks.free(&node.to_owned());
-        let Some(group) = pick(&free, 0..free.len(), bytes) else {
-            let free: Vec<_> = free.iter().map(|free| free / i128::from(GI)).collect();
+        let Some(places) = self.settings.source.place(&state.disks, node, bytes) else {
+            let free: Vec<_> = state.disks.free(&node.to_owned()).iter().map(|free| free / i128::from(GI)).collect();
             state.tries_on_full_disks.push(format!(
                 "{} wants {}Gi of {free:?}Gi on {node}",
                 name_of(claim),
@@ -159,18 +165,24 @@ impl Provisioner {
         };
         state.claims_in_hand.remove(uid);
         state.carved.insert(volume_name(uid));
-        let volume = Volume { node: node.to_owned(), group, bytes };
-        state.disks.carve(volume_name(uid), volume.clone());
-        state.schedule(self.settings.volume_delay, Task::CreateVolume(self.persistent_volume(claim, &volume)));
-        state.schedule(self.settings.report_delay, Task::Report { node: volume.node });
+        state.schedule(self.settings.volume_delay, Task::CreateVolume(self.persistent_volume(claim, &places)));
+        for (replica, (node, group)) in places.into_iter().enumerate() {
+            let volume = Volume { node, group, bytes };
+            if let Some(object) = self.settings.source.replica_object(&volume_name(uid), &volume) {
+                state.schedule(self.settings.volume_delay * 3, Task::Publish(object));
+            }
+            state.schedule(self.settings.report_delay, Task::Report { node: volume.node.clone() });
+            state.disks.carve((volume_name(uid), replica), volume);
+        }
         Ok(())
     }
 
-    fn persistent_volume(&self, claim: &Value, volume: &Volume<String>) -> Value {
-        let (source, uid) = (self.settings.source, uid_of(claim));
-        let made = volume_for(&volume_name(uid), claim, source.provisioner(), (source.topology_key(), &volume.node));
-        let csi = json!({"volumeHandle": uid, "volumeAttributes": source.volume_attributes(volume.group)});
-        made.annotation("pv.kubernetes.io/provisioned-by", source.provisioner()).spec(json!({"csi": csi})).0
+    fn persistent_volume(&self, claim: &Value, places: &[(String, usize)]) -> Value {
+        let (source, uid, (node, group)) = (self.settings.source, uid_of(claim), &places[0]);
+        let made = volume_for(&volume_name(uid), claim, source.provisioner(), (source.topology_key(), node));
+        let csi = json!({"volumeHandle": uid, "volumeAttributes": source.volume_attributes(*group)});
+        let spec = json!({"csi": csi, "nodeAffinity": source.node_affinity(places.iter().map(|(node, _)| node))});
+        made.annotation("pv.kubernetes.io/provisioned-by", source.provisioner()).spec(spec).0
     }
 }
 

@@ -1,0 +1,28 @@
+//! Azure's local disks publish CSIStorageCapacity. Their PVs have no node affinity, and a pod that starts on another
+//! node gets an empty volume while the old one is erased.
+
+use super::driver::{Driver, Parameters};
+use crate::manifest::{Meta, TextMap};
+use crate::placement::model::{Name, Profile, Refusals};
+
+const PROVISIONER: &str = "localdisk.csi.acstor.io";
+/// The driver writes it once a volume has been made anew.
+const PRESENT_NODE: &str = "localdisk.csi.acstor.io/selected-node";
+const FIRST_NODE: &str = "localdisk.csi.acstor.io/selected-initial-node";
+
+pub struct Source;
+
+impl Driver for Source {
+    fn is_local(&self, provisioner: &str) -> bool {
+        provisioner == PROVISIONER
+    }
+
+    fn profile(&self, provisioner: &str, _: &Parameters<'_>) -> Option<Profile> {
+        self.is_local(provisioner).then(|| Profile { refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
+    }
+
+    fn node_taken(&self, volume: &Meta, attributes: &TextMap) -> Option<(&'static str, Name)> {
+        let mut stated = volume.annotation(PRESENT_NODE).into_iter().chain(attributes.get(FIRST_NODE));
+        Some((FIRST_NODE, stated.find(|node| !node.is_empty())?.into()))
+    }
+}

@@ -1,0 +1,17 @@
+//! KubeVirt's hostpath provisioner publishes CSIStorageCapacity, and gives each PV the size of the whole file system.
+
+use super::driver::{Driver, Parameters};
+use crate::placement::model::{Profile, Refusals};
+
+pub struct Source;
+
+impl Driver for Source {
+    fn is_local(&self, provisioner: &str) -> bool {
+        provisioner == "kubevirt.io.hostpath-provisioner"
+    }
+
+    fn profile(&self, provisioner: &str, _: &Parameters<'_>) -> Option<Profile> {
+        let refuses = Refusals { block: true, ..Refusals::default() };
+        self.is_local(provisioner).then(|| Profile { charges_request: true, refuses, ..Profile::default() })
+    }
+}

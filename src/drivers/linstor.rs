@@ -1,0 +1,54 @@
+//! LINSTOR publishes CSIStorageCapacity for each node, but with remote access each is a sum over many nodes.
+
+use itertools::Itertools;
+use serde::Deserialize;
+
+use super::driver::{Driver, Parameters};
+use crate::input::Dialect;
+use crate::placement::model::{Name, Profile, Replication};
+
+const PROVISIONER: &str = "linstor.csi.linbit.com";
+
+pub struct Source;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AccessRule {
+    #[serde(default)]
+    from_same: Vec<Name>,
+}
+
+impl Driver for Source {
+    fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
+        (provisioner == PROVISIONER).then_some(())?;
+        let get = |key: &str| {
+            parameters.get_in_any_case(&format!("{PROVISIONER}/{key}")).or_else(|| parameters.get_in_any_case(key))
+        };
+        let count = match get("nodeList") {
+            Some(nodes) => u32::try_from(nodes.split_whitespace().count()).ok(),
+            None => get("placementCount").or_else(|| get("autoPlace")).and_then(|count| count.parse().ok()),
+        };
+        let count = count.unwrap_or(1).max(1);
+        let has_network_layer = get("layerList").is_none_or(|layers| {
+            layers.split_whitespace().any(|it| it.eq_ignore_ascii_case("drbd") || it.eq_ignore_ascii_case("nvme"))
+        });
+        let replication = match get("allowRemoteVolumeAccess").map(str::trim) {
+            Some("false" | "False" | "FALSE" | "f" | "F" | "0") => Replication::Beside(count),
+            None if !has_network_layer => Replication::Beside(count),
+            rules => {
+                let rules: Vec<Vec<AccessRule>> =
+                    rules.and_then(|it| Dialect::Config.parse(it).ok()).unwrap_or_default();
+                Replication::Summed(
+                    count,
+                    rules.into_iter().flatten().flat_map(|it| it.from_same).sorted().dedup().collect(),
+                )
+            }
+        };
+        Some(Profile {
+            store: get("storagePool").map(|pools| pools.split_whitespace().sorted().join(" ").as_str().into()),
+            known_local: replication == Replication::Beside(1),
+            replication,
+            ..Profile::default()
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Replicas that go to nodes of the driver's choosing.
+//!
+//! Until the driver shows where they went, each counts against every pool that it could go to.
+
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::demand::Need;
+use super::holds::Outlook;
+use super::refusal::Refusal;
+use super::space::{Space, Take, Takes};
+use crate::placement::capacity::{Payer, Roamer};
+use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId};
+use crate::placement::model::{Bytes, Set};
+
+/// A pool that a replica could go to.
+#[derive(Clone, Copy)]
+struct Spot {
+    node: NodeId,
+    pool: PoolId,
+    /// Apart from other volumes' replicas that roam.
+    available: Bytes,
+    roaming: Bytes,
+}
+
+#[derive(Default)]
+pub(super) struct Replicas<'a> {
+    pub roamers: Vec<(Payer, &'a Roamer, &'a ClassEntry)>,
+    /// Nodes that are supposed to be gone.
+    pub out: Set<NodeId>,
+    /// By outlook and need, the roomiest first.
+    roomiest: [OnceCell<Vec<Vec<Spot>>>; Outlook::WithoutNominations as usize + 1],
+}
+
+impl Need<'_> {
+    pub fn roams(&self) -> bool {
+        self.class.is_metered() && self.class.class.replication.roaming() > 0
+    }
+}
+
+impl Space<'_> {
+    /// For a what-if.
+    pub fn without_nodes(mut self, out: impl Iterator<Item = NodeId>) -> Self {
+        self.replicas.out.extend(out.take_while(|_| self.needs.iter().any(Need::roams)));
+        self
+    }
+
+    pub(super) fn roaming_in(&self, id: PoolId, outlook: Outlook) -> Bytes {
+        let (index, capacity) = (self.facts.index, self.facts.capacity);
+        let store = || capacity.pool(id).into_iter().flat_map(|pool| &pool.twins).copied().chain([id]);
+        let may_land = |(payer, _, class): &&(Payer, _, &ClassEntry)| {
+            store().filter_map(|id| index.pools().get(id)).any(|pool| class.allows(pool))
+                && !store().any(|id| capacity.pools_of(*payer).contains(&id))
+        };
+        self.roamers(outlook).filter(may_land).map(|(_, roamer, _)| Bytes::from(roamer.bytes)).sum()
+    }
+
+    /// Whether each need's replicas find their nodes, in whatever order they come and wherever the others go.
+    ///
+    /// The others can spoil a node only by taking all that it has to spare, and each replica goes to one node.
+    pub(super) fn check_replicas(
+        &self,
+        own: NodeId,
+        outlook: Outlook,
+        takes: &Takes,
+        taken_everywhere: Bytes,
+    ) -> Result<(), Refusal> {
+        let is_made = |position| takes.get(position).is_none_or(|take: &Take| take.volume.is_none());
+        let roaming = || self.needs.iter().enumerate().filter(|(position, need)| need.roams() && is_made(*position));
+        for (position, need) in roaming() {
+            let siblings = || {
+                roaming()
+                    .filter(|(other, _)| *other != position)
+                    .map(|(_, it)| (it.cost, it.class.class.replication.roaming()))
+            };
+            let rivals = || siblings().chain(self.roamers(outlook).map(|(_, it, _)| (it.bytes, it.count)));
+            let mut budget: Bytes = rivals().map(|(bytes, count)| Bytes::from(bytes) * Bytes::from(count)).sum();
+            let of_siblings: Bytes = siblings().map(|(bytes, _)| Bytes::from(bytes)).sum();
+            let to_spare = |it: &Spot| {
+                let here = self.needs.iter().zip(takes).filter(|(_, take)| take.pools.contains(&it.pool));
+                it.available
+                    - taken_everywhere
+                    - here.chain([(need, &Take::default())]).map(|(it, _)| Bytes::from(it.cost)).sum::<Bytes>()
+            };
+            let fitting =
+                self.spots(outlook, position, own).filter(|it| to_spare(it) >= 0).into_group_map_by(|it| it.node);
+            let cost_of_spoiling = |spots: &Vec<&Spot>| {
+                let is_possible = spots.iter().all(|it| to_spare(it) < it.roaming + of_siblings);
+                is_possible.then(|| spots.iter().map(|it| to_spare(it) + 1).sum::<Bytes>())
+            };
+            let cheapest = fitting
+                .values()
+                .filter_map(cost_of_spoiling)
+                .sorted()
+                .take(rivals().map(|(_, count)| count as usize).sum());
+            let spoiled = cheapest.take_while(|cost| {
+                budget -= cost;
+                budget >= 0
+            });
+            let starts_degraded = fitting.values().flatten().any(|it| self.starts_degraded(need, it.pool));
+            if fitting.len() - spoiled.count()
+                < if starts_degraded { 1 } else { need.class.class.replication.roaming() as usize }
+            {
+                return Err(Refusal::NoReplicas(position));
+            }
+        }
+        Ok(())
+    }
+
+    /// The same for a what-if, in which other pods may take so much of every node.
+    pub fn has_room_for_replicas(&self, own: NodeId, taken_everywhere: Bytes) -> bool {
+        self.check_replicas(own, Outlook::Now, &Takes::new(), taken_everywhere).is_ok()
+    }
+
+    /// The pool and the bytes of each replica that is not on the pod's node. The drivers favour the roomiest nodes.
+    pub fn replica_pools(&self, own: NodeId) -> Vec<(PoolId, u64)> {
+        let mut taken = Vec::<(PoolId, u64)>::new();
+        for (position, need) in self.needs.iter().enumerate().rev().filter(|(_, need)| need.roams()) {
+            let left = |it: &Spot| {
+                it.available
+                    - taken.iter().filter(|(id, _)| *id == it.pool).map(|(_, bytes)| Bytes::from(*bytes)).sum::<Bytes>()
+            };
+            let fitting = self.spots(Outlook::Now, position, own).filter(|it| left(it) >= need.cost.into());
+            let best = fitting.sorted_by_key(|it| Reverse(left(it))).unique_by(|it| it.node);
+            taken.extend(best.take(need.class.class.replication.roaming() as usize).map(|it| (it.pool, need.cost)));
+        }
+        taken
+    }
+
+    fn starts_degraded(&self, need: &Need<'_>, pool: PoolId) -> bool {
+        let figure = self.facts.capacity.pool(pool).and_then(|pool| pool.figure.as_ref());
+        need.class.allocator().zip(figure).is_some_and(|(it, figure)| it.starts_degraded(&figure.traits))
+    }
+
+    fn roamers(&self, outlook: Outlook) -> impl Iterator<Item = &(Payer, &Roamer, &ClassEntry)> {
+        self.replicas.roamers.iter().take_while(move |_| outlook < Outlook::AfterAllOffers)
+    }
+
+    fn spots(&self, outlook: Outlook, position: usize, own: NodeId) -> impl Iterator<Item = &Spot> {
+        let is_apart = self.needs.get(position).is_some_and(|need| need.class.class.replication.needs_pods_node());
+        self.roomiest(outlook).get(position).into_iter().flatten().filter(move |it| !is_apart || it.node != own)
+    }
+
+    /// No more pools than the replicas could use up, however many nodes there are.
+    fn roomiest(&self, outlook: Outlook) -> &[Vec<Spot>] {
+        let own: usize = self.needs.iter().map(|need| need.class.class.replication.roaming() as usize).sum();
+        let others: usize = self.roamers(outlook).map(|(_, it, _)| it.count as usize).sum();
+        let of_need = |(position, need): (usize, &Need<'_>)| {
+            let class = &need.class.class;
+            let nodes = self.facts.index.nodes().iter().take_while(|_| need.roams());
+            let eligible = nodes.filter(|(id, it)| {
+                !self.replicas.out.contains(id) && (!class.replication.needs_pods_node() || class.allows(&it.node))
+            });
+            let best_of = |(node, entry): (NodeId, &NodeEntry)| {
+                let pools = self.facts.capacity.pools(entry.pools_for(&class.name));
+                let open = pools.filter(|(_, pool)| self.objection_to(pool, position, need).is_none());
+                let describe = |(pool, _)| {
+                    let roaming = self.roaming_in(pool, outlook);
+                    Spot { node, pool, available: self.available(pool, need.class, outlook) + roaming, roaming }
+                };
+                open.map(describe).k_largest_by_key(self.needs.len(), |it| it.available)
+            };
+            let most = (own + others + 1).saturating_mul(self.needs.len());
+            eligible.flat_map(best_of).k_largest_relaxed_by_key(most, |it| it.available).collect()
+        };
+        let known = self.replicas.roomiest.get(outlook as usize);
+        known.map_or(&[], |it| it.get_or_init(|| self.needs.iter().enumerate().map(of_need).collect()))
+    }
+}
