@@ -385,3 +385,11 @@ fn a_more_important_pod_that_cannot_start_does_not_strand_a_replica() {
         assert_eq!(cluster.verdict(&successor(db().needing_cpus(2))), expected);
     }
 }
+
+#[test]
+fn a_hold_counts_together_with_a_more_important_nominee() {
+    let mut cluster = left_by(db().needing_cpus(2), "");
+    assert_eq!(cluster.verdict(&web("web", 2)), "ok ok");
+    cluster.put(web("urgent", 1).priority(10).nominated_to("a"));
+    assert_eq!([1, 2].map(|cpus| cluster.verdict(&web("web", cpus))), ["ok ok", HELD]);
+}

@@ -6,7 +6,7 @@ use super::facts::Facts;
 use super::refusal::Refusal;
 use super::room_holds::{RoomHold, room_holds};
 use crate::placement::index::{NodeEntry, NodeId, NodeSet};
-use crate::placement::model::{Map, Pod, Requests, Set, Uid, kinds};
+use crate::placement::model::{Map, Node, Pod, Requests, Set, Uid, kinds};
 
 pub struct RoomCheck<'a> {
     facts: Facts<'a>,
@@ -32,7 +32,9 @@ impl<'a> RoomCheck<'a> {
         }
         let is_contested = |(id, (sum, is_held)): &(NodeId, (Requests, bool))| {
             let fits = |it: &NodeEntry| {
-                pod.requests.fit_beside(&[&it.load, sum, &anywhere].into_iter().sum(), &it.node.allocatable)
+                let ahead = nominees_ahead_of(facts, pod, &it.node).map(|other| &*other.requests);
+                pod.requests
+                    .fit_beside(&[&it.load, sum, &anywhere].into_iter().chain(ahead).sum(), &it.node.allocatable)
             };
             *is_held && !facts.index.nodes().get(*id).is_none_or(fits)
         };
@@ -54,9 +56,12 @@ impl<'a> RoomCheck<'a> {
         let (Facts { index, reservations, .. }, held) = (self.facts, holds_against(self.facts, self.pod, id));
         let Some(NodeEntry { node, .. }) = index.nodes().get(id).filter(|_| !held.is_empty()) else { return Ok(()) };
         let holders = held.iter().flat_map(|(hold, _)| [hold.pod].into_iter().chain(hold.former.map(|it| it.0)));
-        let counted = Set::from_iter(holders.chain([self.pod]).map(|pod| pod.uid).chain(victims.iter().copied()));
+        let mut counted = Set::from_iter(holders.chain([self.pod]).map(|pod| pod.uid).chain(victims.iter().copied()));
         let staying = index.pods().residents_of(&node.name).filter(|it| !counted.contains(&it.uid));
         let mut taken: Requests = staying.map(|it| it.requests).chain(held.iter().map(|(_, kept)| *kept)).sum();
+        nominees_ahead_of(self.facts, self.pod, node)
+            .filter(|it| counted.insert(it.uid))
+            .for_each(|it| taken.add(&it.requests));
         if !self.pod.requests.fit_beside(&taken, &node.allocatable) {
             return Err(Refusal::RoomHeld);
         }
@@ -64,6 +69,11 @@ impl<'a> RoomCheck<'a> {
         passes.filter(|pass| !counted.contains(&pass.pod.uid)).for_each(|pass| taken.add(&pass.pod.requests));
         if self.pod.requests.fit_beside(&taken, &node.allocatable) { Ok(()) } else { Err(Refusal::RoomOffered) }
     }
+}
+
+/// They may take held room. The scheduler counts them and not the holds, so only Berth can count both.
+fn nominees_ahead_of<'a>(facts: Facts<'a>, pod: &'a Pod, node: &'a Node) -> impl Iterator<Item = &'a Pod> {
+    facts.index.pods().nominated_to(&node.name).filter(|other| other.priority > pod.priority)
 }
 
 /// The holds that the pod must leave alone, and how much of each.

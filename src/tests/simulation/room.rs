@@ -129,11 +129,8 @@ impl World {
         if !all_fit(None) || all_fit(Some(pod)) {
             return;
         }
-        // The other scheduler knows of a nominee only by its reservation pod.
-        let unseen = nominated.iter().filter(|_| !is_ours(pod));
-        let unseen =
-            unseen.filter_map(|it| Some((self.users.workloads.get(&it.key)?, self.users.changes[&family_of(&it.key)])));
-        let of_holds = owed.iter().copied().chain(unseen).filter_map(|(it, since)| self.why_unheld(it, since)).min();
+        let of_holds = owed.iter().filter_map(|(workload, since)| self.why_unheld(workload, *since)).min();
+        let of_holds = of_holds.or_else(|| nominated.iter().find_map(|nominee| self.why_uncounted(nominee, pod)));
         let victims = Vec::from_iter(owed.iter().map(|(it, _)| it.pod.key.to_string()));
         match of_holds.or_else(|| self.why_misjudged(pod, machine, &placed)) {
             Some(excuse) => self.excuse(excuse),
@@ -166,6 +163,15 @@ impl World {
         (self.now < since + TIME_TO_HOLD)
             .then_some(Excuse::HoldOnItsWay)
             .or((was_missed || may_have_lapsed).then_some(Excuse::HoldUnseen))
+    }
+
+    /// Berth knows of a nominee by its watch, and the other scheduler only by a reservation pod.
+    fn why_uncounted(&self, nominee: &Pod, pod: &Pod) -> Option<Excuse> {
+        let since = self.users.changes[&family_of(&nominee.key)];
+        (self.now < since + TIME_TO_HOLD)
+            .then_some(Excuse::HoldOnItsWay)
+            .or(self.extender.outages.any_between(since, since + TIME_TO_HOLD).then_some(Excuse::HoldUnseen))
+            .or((nominee.claims.is_empty() && !is_ours(pod)).then_some(Excuse::TwoSchedulers))
     }
 
     fn why_misjudged(&self, pod: &Pod, machine: usize, placed: &[&Pod]) -> Option<Excuse> {
