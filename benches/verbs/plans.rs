@@ -1,4 +1,4 @@
-//! How long a plan takes, and how long filter takes meanwhile.
+//! How long a plan and the report take, and how long filter takes during a plan.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use crate::connection::Connection;
 use crate::mock::{CLASS, Replica};
 use crate::scheduler::{Case, Scheduler};
+use crate::support::browser::{Browser, TAB};
 use crate::support::kit::objects::{HOSTNAME, ZONE, bare_pod, stateful_set, term};
 
 const REPLICAS: u32 = 100;
@@ -20,6 +21,9 @@ const AT_REST: Duration = Duration::from_secs(5);
 pub struct PlanTimes {
     pub of_replicas: Duration,
     pub of_every_loss: Duration,
+    pub of_report: Duration,
+    /// Until Chromium has drawn the page and answered a search.
+    pub of_opening_it: Duration,
 }
 
 #[derive(Deserialize)]
@@ -61,5 +65,18 @@ pub async fn measure(
     let of_replicas = time(Case::FilterBesidePlans, "/v1/plan", set, REPEATS, &has_all).await?;
     let path = format!("/v1/plan?lose-any={HOSTNAME}");
     let of_every_loss = time(Case::FilterBesideLosses, &path, Bytes::new(), 1, &|it| it.losses_tried == nodes).await?;
-    Ok(PlanTimes { of_replicas, of_every_loss })
+    let began = Instant::now();
+    let page = asker.get("/report").await?;
+    Ok(PlanTimes { of_replicas, of_every_loss, of_report: began.elapsed(), of_opening_it: open(&page)? })
+}
+
+fn open(page: &[u8]) -> anyhow::Result<Duration> {
+    let (browser, began) = (Browser::start(), Instant::now());
+    browser.open(page);
+    browser.press(&format!("{TAB}1"));
+    ensure!(
+        browser.texts("#matches").concat().contains("match") && !browser.texts(".pool").is_empty(),
+        "the report is empty"
+    );
+    Ok(began.elapsed())
 }

@@ -27,7 +27,7 @@ impl Size {
 type Figure = fn(&Round) -> f64;
 
 /// Each row's title and decimal places.
-const COSTS: [(&str, usize, Figure); 11] = [
+const COSTS: [(&str, usize, Figure); 13] = [
     ("start-up, s", 2, |round| round.start_up.as_secs_f64()),
     ("start-up, CPU s", 2, |round| round.start_up_cpu.as_secs_f64()),
     ("relist of every kind, s", 2, |round| round.relist.as_secs_f64()),
@@ -39,6 +39,10 @@ const COSTS: [(&str, usize, Figure); 11] = [
     ("a plan of 100 replicas, s", 2, |round| round.plans.as_ref().map_or(f64::NAN, |it| it.of_replicas.as_secs_f64())),
     ("--lose-any over all hosts, s", 2, |round| {
         round.plans.as_ref().map_or(f64::NAN, |it| it.of_every_loss.as_secs_f64())
+    }),
+    ("making the report, s", 2, |round| round.plans.as_ref().map_or(f64::NAN, |it| it.of_report.as_secs_f64())),
+    ("opening it and searching, s", 2, |round| {
+        round.plans.as_ref().map_or(f64::NAN, |it| it.of_opening_it.as_secs_f64())
     }),
     ("CPU a change, periodic work included, µs", 0, |round| round.cpu_a_change.as_secs_f64() * 1e6),
 ];

@@ -132,6 +132,8 @@ monitoring:
   alerts:
     enabled: false
     labels: {}
+    # The URL at which you serve docs/runbooks.md. Each alert links to its section there.
+    runbooks: ""
   # A ConfigMap with files/dashboard.json, for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

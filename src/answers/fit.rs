@@ -13,6 +13,8 @@ use crate::placement::model::{
 };
 use crate::text::in_url;
 
+/// What fits at this size is not checked on some node.
+const BEYOND_ANY_POOL: u64 = 1 << 56;
 const MAX_REPLICAS: usize = 256;
 /// No real namespace or label has such a name, so no real pod's rules meet the imagined ones by name.
 const IMAGINED: &str = "(fit)";
@@ -51,6 +53,9 @@ pub struct Fitting {
     pub largest_bytes: Option<u64>,
     /// Why the first replica that does not fit is refused, and by how many nodes.
     pub refusals: BTreeMap<String, usize>,
+    /// What could not be checked.
+    #[serde(default)]
+    pub unchecked: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -78,7 +83,8 @@ impl Question for Fit {
         let (placements, refusals) = place(size);
         let fits = placements.len() == replicas;
         let largest_bytes = (!fits).then(|| largest_below(size, |size| place(size).0.len() == replicas));
-        Ok(Fitting { fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
+        let unchecked = Check::new(&scene, &self.replica(0, size)).assumptions().collect();
+        Ok(Fitting { unchecked, fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
     }
 
     fn url(&self) -> String {
@@ -93,6 +99,14 @@ impl Question for Fit {
 }
 
 impl Fit {
+    /// The largest one volume of the class, unless Berth cannot say.
+    pub(super) fn largest_of(scene: &mut Scene, class: &Name) -> Option<u64> {
+        let fit = Self { class: class.to_string(), size: String::new(), replicas: None, apart: None };
+        fit.check(scene.index()).ok()?;
+        let fits = |size| scene.trying(|scene| !fit.place(scene, size, 1).0.is_empty());
+        Some(largest_below(BEYOND_ANY_POOL, fits)).filter(|size| *size < BEYOND_ANY_POOL - 1)
+    }
+
     fn check<'a>(&self, index: &'a Index) -> Result<&'a ClassEntry, Unanswerable> {
         self.apart.iter().try_for_each(|key| require_label(index, &key.as_str().into()))?;
         let class = index.classes().get(&Name::from(&*self.class));

@@ -9,6 +9,9 @@ pub mod explain;
 pub mod fit;
 pub mod plan;
 pub mod pools;
+mod rebuilds;
+pub mod release;
+pub mod report;
 
 use itertools::Itertools;
 use schemars::JsonSchema;

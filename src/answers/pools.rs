@@ -1,31 +1,80 @@
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, node_named, require_fresh};
+use super::{Question, Unanswerable, clamp, node_named, not_found, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::capacity::{Allocation, Purpose};
 use crate::placement::index::PoolId;
 use crate::placement::judge::Facts;
-use crate::placement::model::Volume;
-use crate::survey::{classes_of, offers_on, standings};
-use crate::text::in_url;
+use crate::placement::model::{Name, Volume};
+use crate::survey::{Standing, Wiped, ZONE, classes_of, disuse_of, offers_on, standings};
 
-#[derive(clap::Args, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+/// More rows than this are not read.
+const MOST_SHOWN: usize = 100;
+
+#[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Pools {
     /// Only this node's pools
     #[arg(long)]
     node: Option<String>,
 
+    /// Only those that this StorageClass draws on
+    #[arg(long)]
+    class: Option<String>,
+
+    /// Only those in this zone
+    #[arg(long)]
+    zone: Option<String>,
+
+    /// Only those of which at least this share is not available
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(..=100))]
+    min_usage: Option<u8>,
+
+    /// The order: by node, or the fullest, the roomiest or the largest first [default: node]
+    #[arg(long, value_name = "ORDER")]
+    pub sort: Option<Order>,
+
     /// Also list the claims that hold each pool's bytes
     #[arg(long)]
-    #[serde(default)]
     claims: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub enum Order {
+    Node,
+    Usage,
+    Available,
+    Size,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PoolList {
     pub pools: Vec<PoolRow>,
+    /// Of those pools. One that several classes draw on counts for each.
+    #[serde(default)]
+    pub totals: Vec<Total>,
+    #[serde(skip)]
+    pub not_shown: usize,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Total {
+    pub class: String,
+    /// Absent for the whole class, and empty for the pools that are in no one zone.
+    pub zone: Option<String>,
+    pub pools: usize,
+    pub size_bytes: u64,
+    pub committed_bytes: u64,
+    pub available_bytes: u64,
+    /// In the roomiest pool.
+    pub most_available_bytes: u64,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -33,6 +82,7 @@ pub struct PoolList {
 pub struct PoolRow {
     /// The node, or the label selector of a segment with several.
     pub node: String,
+    pub zone: Option<String>,
     pub pool: String,
     pub source: String,
     pub classes: Vec<String>,
@@ -54,22 +104,53 @@ pub struct Holder {
     pub claim: String,
     pub bytes: u64,
     /// `volume`, `released`, `growth`, `pinned`, `offered` or `nominated`; or one that counts as zero:
-    /// `impossible-growth`, `impossible-pin` or `podless-pin`.
+    /// `impossible-growth`, `impossible-pin`, `lost` or `podless-pin`.
     pub kind: String,
+    /// Why nothing uses it, if that is so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused: Option<String>,
+}
+
+/// The share that is not available, from 0 to 1.
+pub fn usage(available: u64, size: u64) -> f64 {
+    1.0 - (available as f64 / size.max(1) as f64).min(1.0)
+}
+
+impl PoolRow {
+    pub fn usage(&self) -> f64 {
+        usage(self.available_bytes, self.size_bytes)
+    }
+}
+
+impl PoolList {
+    /// Keeps the first rows, or if no order was asked for, the fullest.
+    pub fn cut_short(&mut self, is_sorted: bool) {
+        self.not_shown = self.pools.len().saturating_sub(MOST_SHOWN);
+        if self.not_shown > 0 && !is_sorted {
+            sort(&mut self.pools, Order::Usage);
+        }
+        self.pools.truncate(MOST_SHOWN);
+    }
 }
 
 impl Holder {
     pub fn counts(&self) -> bool {
-        !matches!(&*self.kind, "impossible-growth" | "impossible-pin" | "podless-pin")
+        !matches!(&*self.kind, "impossible-growth" | "impossible-pin" | "lost" | "podless-pin")
     }
 }
 
 /// Largest first. `promised` adds what offers and nominations hold.
-pub(super) fn holders(facts: Facts<'_>, pool: PoolId, promised: impl Iterator<Item = Holder>) -> Vec<Holder> {
+pub(super) fn holders(
+    facts: Facts<'_>,
+    wiped: &Wiped,
+    pool: PoolId,
+    promised: impl Iterator<Item = Holder>,
+) -> Vec<Holder> {
     let parts = facts.capacity.same_store(pool).flat_map(|(_, pool)| pool.parts());
     let allocated = parts.map(|(Allocation { payer, .. }, purpose, bytes)| {
         let volume = payer.volume(facts.index);
         let kind = match purpose {
+            _ if wiped.has(*payer) => "lost",
             Purpose::Volume if volume.is_some_and(Volume::is_released) => "released",
             Purpose::Volume => "volume",
             Purpose::Growth => "growth",
@@ -78,7 +159,8 @@ pub(super) fn holders(facts: Facts<'_>, pool: PoolId, promised: impl Iterator<It
             Purpose::ImpossiblePin => "impossible-pin",
             Purpose::PodlessPin => "podless-pin",
         };
-        Holder { claim: payer.name(facts.index).unwrap_or_default(), bytes, kind: kind.into() }
+        let unused = disuse_of(facts, *payer).filter(|_| purpose == Purpose::Volume).map(|it| it.to_string());
+        Holder { claim: payer.name(facts.index).unwrap_or_default(), bytes, kind: kind.into(), unused }
     });
     let mut holders: Vec<_> = allocated.chain(promised).collect();
     holders.sort_by(|a, b| (b.bytes, &a.claim).cmp(&(a.bytes, &b.claim)));
@@ -90,38 +172,99 @@ impl Question for Pools {
 
     fn answer(&self, cluster: &Cluster) -> Result<PoolList, Unanswerable> {
         require_fresh(cluster)?;
-        let (state, now) = cluster.lock();
-        let facts @ Facts { index, .. } = state.facts(now);
-        let node =
-            self.node.as_deref().map(|name| node_named(index, name)).transpose()?.and_then(|id| index.nodes().get(id));
-        let wanted = standings(facts).filter(|it| node.is_none_or(|node| node.pools.contains(&it.id)));
-        let rows = wanted.map(|it| {
-            let offered = offers_on(facts, it.id).map(|hold| Holder {
-                claim: hold.claim.to_string(),
-                bytes: hold.bytes,
-                kind: "offered".into(),
-            });
-            PoolRow {
-                node: it.place.to_string(),
-                pool: it.key.name.to_string(),
-                source: it.key.source.to_string(),
-                classes: classes_of(facts, it.id).map(|entry| entry.class.name.to_string()).collect(),
-                size_bytes: clamp(it.size),
-                reported_free_bytes: clamp(it.free),
-                committed_bytes: clamp(it.committed),
-                offered_bytes: clamp(it.offered),
-                available_bytes: clamp(it.available),
-                claims: self.claims.then(|| holders(facts, it.id, offered)),
-            }
-        });
-        let mut pools: Vec<_> = rows.collect();
-        drop(state);
-        pools.sort_by(|a, b| (&a.node, &a.pool, &a.source).cmp(&(&b.node, &b.pool, &b.source)));
-        Ok(PoolList { pools })
+        let (state, now) = cluster.copy();
+        self.list(state.facts(now))
     }
 
     fn url(&self) -> String {
-        let node = self.node.as_deref().map(|node| format!("&node={}", in_url(node))).unwrap_or_default();
-        format!("/v1/pools?claims={}{node}", self.claims)
+        format!("/v1/pools?{}", serde_html_form::to_string(self).unwrap_or_default())
     }
+}
+
+impl Pools {
+    pub(super) fn with_claims() -> Self {
+        Self { claims: true, ..Self::default() }
+    }
+
+    pub(super) fn list(&self, facts @ Facts { index, .. }: Facts<'_>) -> Result<PoolList, Unanswerable> {
+        let node =
+            self.node.as_deref().map(|name| node_named(index, name)).transpose()?.and_then(|id| index.nodes().get(id));
+        let zones = index.nodes().values().filter_map(|entry| entry.node.labels.get(&ZONE));
+        require_among("class", self.class.as_deref(), index.classes().keys())?;
+        require_among("zone", self.zone.as_deref(), zones)?;
+        let is_wanted = |row: &PoolRow| {
+            self.class.as_ref().is_none_or(|class| row.classes.contains(class))
+                && (self.zone.is_none() || row.zone == self.zone)
+                && row.usage() * 100.0 + 1e-9 >= self.min_usage.unwrap_or(0).into()
+        };
+        let on_node = standings(facts).filter(|it| node.is_none_or(|node| node.pools.contains(&it.id)));
+        let wiped = Wiped::find(facts);
+        let mut pools = Vec::from_iter(on_node.map(|it| self.row(facts, &wiped, &it)).filter(is_wanted));
+        pools.sort_by(|a, b| (&a.node, &a.pool, &a.source).cmp(&(&b.node, &b.pool, &b.source)));
+        self.sort.into_iter().for_each(|order| sort(&mut pools, order));
+        Ok(PoolList { totals: self.totals(&pools), pools, not_shown: 0 })
+    }
+
+    fn row(&self, facts: Facts<'_>, wiped: &Wiped, it: &Standing<'_>) -> PoolRow {
+        let offered = offers_on(facts, it.id).map(|hold| Holder {
+            claim: hold.claim.to_string(),
+            bytes: hold.bytes,
+            kind: "offered".into(),
+            unused: None,
+        });
+        PoolRow {
+            node: it.place.to_string(),
+            zone: it.zone.map(ToString::to_string),
+            pool: it.key.name.to_string(),
+            source: it.key.source.to_string(),
+            classes: classes_of(facts, it.id).map(|entry| entry.class.name.to_string()).collect(),
+            size_bytes: clamp(it.size),
+            reported_free_bytes: clamp(it.free),
+            committed_bytes: clamp(it.committed),
+            offered_bytes: clamp(it.offered),
+            available_bytes: clamp(it.available),
+            claims: self.claims.then(|| holders(facts, wiped, it.id, offered)),
+        }
+    }
+
+    fn totals(&self, pools: &[PoolRow]) -> Vec<Total> {
+        let has_zones = pools.iter().any(|row| row.zone.is_some());
+        let mut totals = BTreeMap::<(&String, Option<&str>), Total>::new();
+        for row in pools {
+            let classes = row.classes.iter().filter(|class| self.class.as_ref().is_none_or(|only| only == *class));
+            let zones = [None].into_iter().chain(has_zones.then(|| Some(row.zone.as_deref().unwrap_or(""))));
+            for key in classes.cartesian_product(zones) {
+                let total = totals.entry(key).or_default();
+                total.pools += 1;
+                total.size_bytes = total.size_bytes.saturating_add(row.size_bytes);
+                total.committed_bytes = total.committed_bytes.saturating_add(row.committed_bytes);
+                total.available_bytes = total.available_bytes.saturating_add(row.available_bytes);
+                total.most_available_bytes = total.most_available_bytes.max(row.available_bytes);
+            }
+        }
+        totals
+            .into_iter()
+            .map(|((class, zone), total)| Total { class: class.clone(), zone: zone.map(Into::into), ..total })
+            .collect()
+    }
+}
+
+fn require_among<'a>(
+    what: &str,
+    name: Option<&str>,
+    known: impl Iterator<Item = &'a Name>,
+) -> Result<(), Unanswerable> {
+    let Some(name) = name else { return Ok(()) };
+    let known = known.map(|it| &**it).unique().collect_vec();
+    if known.contains(&name) { Ok(()) } else { Err(not_found(what, name, known)) }
+}
+
+/// Equal rows stay as they were.
+fn sort(pools: &mut [PoolRow], order: Order) {
+    pools.sort_by(|a, b| match order {
+        Order::Node => a.node.cmp(&b.node),
+        Order::Usage => b.usage().total_cmp(&a.usage()),
+        Order::Available => b.available_bytes.cmp(&a.available_bytes),
+        Order::Size => b.size_bytes.cmp(&a.size_bytes),
+    });
 }

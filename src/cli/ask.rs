@@ -5,18 +5,28 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
 
 use super::print;
 use super::remote::Remote;
 use super::render::Render;
 use super::source::Source;
 use crate::answers::Question;
+use crate::answers::pools::Pools;
 use crate::placement::model::ReservationPods;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
+pub enum Output {
     Table,
     Json,
+}
+
+impl Output {
+    /// Returns whether the answer is yes.
+    pub fn show(self, answer: &(impl Render + Serialize)) -> Result<bool> {
+        print(&if self == Self::Json { crate::text::pretty_json(answer) } else { answer.render() })?;
+        Ok(answer.is_yes())
+    }
 }
 
 #[derive(clap::Args)]
@@ -25,7 +35,7 @@ pub struct Options {
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 
-    /// How to print the answer; a snapshot is always JSON
+    /// How to print the answer; a snapshot is always JSON, and a report is HTML unless this says json
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Output,
 
@@ -39,6 +49,20 @@ pub struct Options {
 impl Options {
     /// `question` gets the namespace to use. Returns whether the answer is yes.
     pub async fn ask<Q: Question<Answer: Render>>(&self, question: impl FnOnce(String) -> Q) -> Result<bool> {
+        self.output.show(&self.answer(question).await?)
+    }
+
+    /// A table is cut to what can be read, unless all of it is asked for.
+    pub async fn pools(&self, question: Pools, all: bool) -> Result<bool> {
+        let is_sorted = question.sort.is_some();
+        let mut list = self.answer(|_| question).await?;
+        if !all && self.output == Output::Table {
+            list.cut_short(is_sorted);
+        }
+        self.output.show(&list)
+    }
+
+    async fn answer<Q: Question>(&self, question: impl FnOnce(String) -> Q) -> Result<Q::Answer> {
         let progress = spinner();
         let namespace = |default| self.namespace.clone().unwrap_or(default);
         let answer: Q::Answer = match self.remote.is_chosen(&self.source)? {
@@ -54,8 +78,7 @@ impl Options {
             }
         };
         progress.finish_and_clear();
-        print(&if self.output == Output::Json { crate::text::pretty_json(&answer) } else { answer.render() })?;
-        Ok(answer.is_yes())
+        Ok(answer)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
@@ -82,7 +105,7 @@ impl Options {
 }
 
 /// Drawn on standard error, and only if that is a terminal.
-fn spinner() -> ProgressBar {
+pub fn spinner() -> ProgressBar {
     let count = |state: &indicatif::ProgressState, out: &mut dyn std::fmt::Write| {
         if state.pos() > 0 {
             let _cosmetic = write!(out, ": {} objects", state.pos());

@@ -3,6 +3,7 @@
 mod ask;
 mod logging;
 mod plan;
+mod release;
 mod remote;
 mod render;
 mod scheduler_config;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::answers::{config, doctor, drain, explain, fit, pools};
+use crate::answers::{config, doctor, drain, explain, fit, pools, report};
 
 /// A kube-scheduler extender for pods whose volumes live on a node's own disks.
 #[derive(Parser)]
@@ -37,7 +38,14 @@ enum Command {
         options: ask::Options,
     },
     /// List each pool's size and what is left of it
-    Pools(Asking<pools::Pools>),
+    #[group(skip)]
+    Pools {
+        /// List every pool in a table too, and not only a hundred
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        asking: Asking<pools::Pools>,
+    },
     /// Say whether new volumes would fit, and where
     Fit(Asking<fit::Fit>),
     /// List what is tied to a node, and whether it could be rebuilt elsewhere
@@ -46,6 +54,10 @@ enum Command {
     Plan(plan::Args),
     /// List each problem in the cluster, with its fix
     Doctor(Asking<doctor::Doctor>),
+    /// Print one HTML page with the findings, each pool, and what could be lost
+    Report(ask::Options),
+    /// Let the replicas of a node that is gone or re-imaged be rebuilt
+    Release(release::Args),
     /// Show how each StorageClass was understood, and why
     Config(Asking<config::Config>),
     /// Print a dump for --from, without images, environment values or Secrets
@@ -70,11 +82,14 @@ pub fn run() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {
-            let _nowhere_to_report =
-                writeln!(std::io::stderr(), "error: {}", crate::text::inert(&format!("{error:#}")));
+            complain(&format!("{error:#}"));
             ExitCode::from(2)
         }
     }
+}
+
+fn complain(message: &str) {
+    let _nowhere_to_report = writeln!(std::io::stderr(), "error: {}", crate::text::inert(message));
 }
 
 /// Returns whether the answer is yes.
@@ -89,11 +104,13 @@ fn execute(cli: Cli) -> Result<bool> {
         match cli.command {
             Command::Serve(args) => serve::run(args).await.map(|()| true),
             Command::Explain { pod, options } => options.ask(|namespace| name_pod(&pod, namespace)).await,
-            Command::Pools(it) => it.options.ask(|_| it.question).await,
+            Command::Pools { all, asking } => asking.options.pools(asking.question, all).await,
             Command::Fit(it) => it.options.ask(|_| it.question).await,
             Command::DrainCheck(it) => it.options.ask(|_| it.question).await,
             Command::Plan(args) => plan::run(args).await,
             Command::Doctor(it) => it.options.ask(|_| it.question).await,
+            Command::Report(options) => options.ask(|_| report::Report {}).await,
+            Command::Release(args) => release::run(args).await,
             Command::Config(it) => it.options.ask(|_| it.question).await,
             Command::Snapshot(options) => options.snapshot().await,
             Command::SchedulerConfig(args) => Ok(print(&scheduler_config::run(&args)?).map(|()| true)?),

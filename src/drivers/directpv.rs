@@ -65,7 +65,6 @@ impl Allocator for Drives {
 
     fn suits(&self, traits: &Labels) -> bool {
         self.labels.iter().all(|(key, value)| traits.get(key) == Some(value))
-            && self.mark.as_ref().is_none_or(|mark| traits.get(mark).is_none_or(|value| &**value != "true"))
     }
 
     fn preference(&self) -> Preference {

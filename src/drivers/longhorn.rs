@@ -29,9 +29,6 @@ const SHARING_NODES: (&str, &str) = ("replica-soft-anti-affinity", "false");
 const ANY_NODE: (&str, &str) = ("allow-empty-node-selector-volume", "true");
 const ANY_DISK: (&str, &str) = ("allow-empty-disk-selector-volume", "true");
 
-/// The traits of a disk are `node/TAG`, `disk/TAG` and its type. An empty tag admits classes that ask for none.
-const ONE_IS_ENOUGH: &str = "one replica is enough";
-
 static RESOURCES: [Resource; 3] = [
     Resource::namespaced::<Node>(NODES, API, "Node").optional(),
     Resource::namespaced::<Replica>(REPLICAS, API, "Replica").optional(),
@@ -56,7 +53,10 @@ impl Driver for Source {
         let disk_type = if parameters.get("dataEngine") == Some("v2") { "block" } else { "filesystem" };
         let disks = Disks {
             traits: tags("node").chain(tags("disk")).chain([disk_type.into()]).collect(),
-            may_share_nodes: parameters.get("replicaSoftAntiAffinity") == Some("enabled"),
+            may_share_nodes: parameters
+                .get("replicaSoftAntiAffinity")
+                .filter(|it| *it != "ignored")
+                .map(|it| it == "enabled"),
         };
         let too_many = count.is_some_and(|count| count > 1).then_some("strict-local with more than one replica");
         Some(Profile {
@@ -75,7 +75,8 @@ impl Driver for Source {
 #[derive(Debug)]
 struct Disks {
     traits: Vec<Name>,
-    may_share_nodes: bool,
+    /// In place of the setting.
+    may_share_nodes: Option<bool>,
 }
 
 impl Allocator for Disks {
@@ -93,7 +94,8 @@ impl Allocator for Disks {
     }
 
     fn starts_degraded(&self, traits: &Labels) -> bool {
-        self.may_share_nodes || traits.iter().any(|(key, _)| &**key == ONE_IS_ENOUGH)
+        let is_on = |(setting, _): (&str, _)| traits.iter().any(|(name, _)| **name == *setting);
+        is_on(DEGRADED) || self.may_share_nodes.unwrap_or_else(|| is_on(SHARING_NODES))
     }
 
     fn volume_size(&self, requested: u64, _: bool) -> u64 {
@@ -298,6 +300,7 @@ impl Parts<'_> {
         figure.with_defect(is_broken.then_some("is a disk that Longhorn calls not ready"))
     }
 
+    /// `node/TAG`, `disk/TAG`, its type, and the settings that are on. An empty tag admits classes that ask for none.
     fn traits(&self, node: &NodeSpec, disk: &DiskSpec) -> Labels {
         let of_tags =
             [("node", &node.tags, ANY_NODE), ("disk", &disk.tags, ANY_DISK)].into_iter().flat_map(|(of, tags, any)| {
@@ -305,11 +308,8 @@ impl Parts<'_> {
                 tags.iter().map(|tag| &**tag).chain(none).map(move |tag| format!("{of}/{tag}"))
             });
         let disk_type = if disk.disk_type.is_empty() { "filesystem" } else { &disk.disk_type };
-        let others = (self.setting(DEGRADED) || self.setting(SHARING_NODES)).then_some(ONE_IS_ENOUGH);
-        of_tags
-            .chain(others.into_iter().chain([disk_type]).map(String::from))
-            .map(|it| (Name::from(&*it), ""))
-            .collect()
+        let others = [DEGRADED, SHARING_NODES].into_iter().filter(|it| self.setting(*it)).map(|(name, _)| name);
+        of_tags.chain(others.chain([disk_type]).map(String::from)).map(|it| (Name::from(&*it), "")).collect()
     }
 }
 

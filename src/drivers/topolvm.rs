@@ -99,7 +99,7 @@ impl Manifest for LogicalVolume {
         if key.name.starts_with("pvc-") {
             return Object::Reports(Vec::new());
         }
-        let handle = self.status.volume_id.as_deref().map(Uid::from);
+        let handle = self.status.volume_id.as_deref().map(Uid::of_volume);
         Object::Lineage(Lineage::Handle { handle, node: (&self.spec.node_name).into() })
     }
 }

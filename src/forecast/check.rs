@@ -101,6 +101,11 @@ impl<'a> Check<'a> {
         &self.wants.doubts
     }
 
+    /// Those in which it needs space.
+    pub fn classes(&self) -> impl Iterator<Item = &Name> {
+        self.space.needs.iter().map(|need| &need.class.class.name)
+    }
+
     /// What is taken to be in order without a check.
     pub fn assumptions(&self) -> impl Iterator<Item = String> {
         let is_partly_declared = |class: &ClassEntry| {

@@ -30,14 +30,17 @@ impl Scene {
             labels: model.node.labels.with(renamed.chain(relabelled.iter().cloned())),
             taints: model.node.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect(),
             cordoned: false,
+            unreachable: false,
+            created: self.now,
             allocatable: model.node.allocatable.clone(),
         };
         let report = |(id, pool): (PoolId, &Pool)| {
             let key = PoolKey { site: Site::node(name.clone()), ..self.index().pools().get(id)?.key.clone() };
-            Some(Report {
-                pool: key,
-                figure: emptied(pool, self.facts().capacity.pools(&pool.twins).map(|(_, twin)| twin))?,
-            })
+            let figure = emptied(pool, self.facts().capacity.pools(&pool.twins).map(|(_, twin)| twin))?;
+            let is_mark = |name| self.index().classes().values().any(|class| class.one_to_a_pool() == Some(name));
+            let traits =
+                figure.traits.iter().filter(|(name, _)| !is_mark(name)).map(|(name, it)| (name.clone(), it.clone()));
+            Some(Report { pool: key, figure: Figure { traits: traits.collect(), ..figure.clone() } })
         };
         let reports = self.own_pools(like).filter_map(report).collect();
         let volumes = self.static_volumes_like(like, &name);
@@ -138,10 +141,9 @@ impl Scene {
 fn emptied<'a>(pool: &'a Pool, twins: impl Iterator<Item = &'a Pool>) -> Option<Figure> {
     let figure = pool.measured()?;
     let volumes = pool.allocations.iter().filter(|it| it.volume().is_some()).count() as u32;
-    let size =
-        twins.map(|twin| twin.balance.size).fold(pool.balance.size, Ord::min) + pool.hidden.map_or(0, |it| it.covered);
+    let size = twins.map(Pool::whole_size).fold(pool.whole_size(), Ord::min);
     Some(Figure {
-        free: figure.size.filter(|_| figure.listing.is_some()).or(size.try_into().ok())?,
+        free: size.try_into().ok()?,
         listing: figure.listing.as_ref().map(|_| Listing::default()),
         used: 0,
         defect: None,

@@ -80,18 +80,20 @@ fn of_faults(scene: &mut Scene, pod: &Pod, faults: Vec<Fault>) -> Vec<String> {
     let (mut mended, mut has_lost_volume) = (Pod { node: None, ..pod.clone() }, false);
     for key in faults.iter().map(|fault| pod.key.sibling(&fault.claim)) {
         let claim = scene.index().claims().find(&key).map(|entry| &entry.claim);
-        match claim.filter(|claim| scene.index().lost_volume(claim).is_some()).map(|claim| claim.spec.clone()) {
-            Some(spec) => {
-                scene.suppose_claim(key, Supposed::Unmade(Shared::new(ClaimSpec { origin: None, ..(*spec).clone() })));
-                has_lost_volume = true;
-            }
-            None => mended = without_claim(&mended, &key.name),
+        if claim.is_some_and(|claim| scene.loss_of(claim).is_some()) {
+            scene.start_afresh(&key);
+            scene.remove(&pod.key);
+            has_lost_volume = true;
+        } else {
+            mended = without_claim(&mended, &key.name);
         }
     }
     let fixes = faults.into_iter().map(|fault| fault.fix).unique();
     match Check::new(scene, &mended).best(&mut 0) {
         Some(_) => fixes.collect(),
-        None if has_lost_volume => vec!["Bring the node back: no other could take the pod.".into()],
+        None if has_lost_volume => {
+            vec!["Bring the node or its disks back: no node could take the pod with a new volume.".into()]
+        }
         None => remedies(scene, &mended)
             .first()
             .map(|then| format!("{} Also: {then}", { fixes }.join(" ")))

@@ -58,7 +58,7 @@ impl<'a> Check<'a> {
                 Supply::Pooled(pool, _) => {
                     let available = self.available(pool, unmade.metered()?);
                     let slots = facts.capacity.pool(pool)?.balance.slots;
-                    if unmade.metered()?.allocator().is_some_and(|it| it.one_to_a_pool().is_some()) {
+                    if unmade.metered()?.one_to_a_pool().is_some() {
                         volumes = volumes.min(seat.supplies.len() as f64);
                     }
                     match scene.shared_pools.contains(&pool) {

@@ -7,17 +7,17 @@ use itertools::Itertools;
 
 use super::check::{Booking, Supply};
 use super::company::{Company, Member, selectors_of};
-use super::wants::{Place, Supposed};
+use super::wants::{Place, Supposed, blank};
 use crate::placement::State;
 use crate::placement::capacity::{Figures, Payer, PoolChange};
-use crate::placement::index::{Index, NodeEntry, NodeId, PoolId, Reach, VolumeId};
+use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId, PoolId, Reach, VolumeId};
 use crate::placement::judge::Facts;
 use crate::placement::model::{
-    ClaimSpec, Controller, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Site, Time,
+    Claim, ClaimSpec, Controller, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Site, Time,
 };
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
-use crate::survey::all_holds;
+use crate::survey::{Loss, Wiped, all_holds};
 
 /// A pod on its node. One that only a claim stands in for has that claim's reservation, and takes no room.
 pub type Neighbour = Member<Option<Box<Reservation>>>;
@@ -69,6 +69,7 @@ pub struct Scene {
     /// The label keys by which any rule tells pods apart.
     pub(super) telling_keys: Set<Name>,
     pub(super) lowest_priority: i32,
+    wiped: Wiped,
     /// By a topology key, and the rules that decide which nodes count.
     pub(super) domains: RefCell<Map<(Name, Rules), DomainSizes>>,
     pub(super) journal: Vec<Undo>,
@@ -108,6 +109,7 @@ impl Scene {
             growth: Ratio::ONE,
             telling_keys: neighbours.all().flat_map(|it| keys_of(&it.pod)).collect(),
             lowest_priority: neighbours.all().map(|it| it.pod.priority).min().unwrap_or(i32::MAX),
+            wiped: Wiped::find(facts),
             domains: RefCell::default(),
             journal: Vec::new(),
             neighbours,
@@ -148,6 +150,25 @@ impl Scene {
 
     pub(super) fn spec_of(&self, claim: &Key) -> Option<&Shared<ClaimSpec>> {
         self.claims.get(claim).map(Supposed::spec).or_else(|| Some(&self.index().claims().find(claim)?.claim.spec))
+    }
+
+    pub fn wiped(&self) -> &Wiped {
+        &self.wiped
+    }
+
+    pub fn loss_of<'a>(&'a self, claim: &'a Claim) -> Option<Loss<'a>> {
+        self.wiped.loss_of(self.index(), claim)
+    }
+
+    pub fn losses(&self) -> impl Iterator<Item = Loss<'_>> {
+        self.wiped.losses(self.index())
+    }
+
+    /// A claim gives way to a new one, which gets its data from its pod's peers.
+    pub fn start_afresh(&mut self, claim: &Key) {
+        if let Some(spec) = self.spec_of(claim).map(|spec| blank(spec)) {
+            self.suppose_claim(claim.clone(), Supposed::Unmade(spec));
+        }
     }
 
     pub fn running_on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
@@ -202,7 +223,12 @@ impl Scene {
                     self.index().volumes().get(volume).and_then(Place::of_volume)
                 }
                 Supply::Pooled(pool, bytes) => {
-                    self.change_pool(pool, PoolChange::volume(bytes.into(), self.is_thin(&spec)));
+                    let mark =
+                        self.index().class_named(spec.class.as_ref()).and_then(ClassEntry::one_to_a_pool).cloned();
+                    self.change_pool(
+                        pool,
+                        PoolChange { mark, ..PoolChange::volume(bytes.into(), self.is_thin(&spec)) },
+                    );
                     Some(Place::Node(node))
                 }
                 Supply::Local => Some(Place::Node(node)),

@@ -4,10 +4,12 @@ use itertools::Itertools;
 
 use super::faults::{self, Fault};
 use super::scene::{Scene, Spares};
+use crate::placement::capacity::Payer;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeId, SourceNode, VolumeEntry, VolumeId};
+use crate::placement::judge::Facts;
 use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Shared, Site, kinds};
-use crate::survey::{advice_on_loss, overdue_since};
+use crate::survey::overdue_since;
 
 /// The nodes that can use a volume.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -182,14 +184,12 @@ impl<'a> Wants<'a> {
                 })
             }
         };
-        match place {
-            Some(Place::Node(node)) if scene.is_out(node) => {
-                // The replica gets its data from its peers.
-                let blank = Shared::new(ClaimSpec { origin: None, populator: None, ..(**spec).clone() });
-                return self.add_unmade(scene, pod, key, &blank, None);
-            }
-            place => self.confined.extend(place.map(|place| (name.clone(), place))),
+        let has_no_replica =
+            || !matches!(supposed, Some(Supposed::Made(..))) && entry.is_some_and(|it| scene.has_lost_all_replicas(it));
+        if matches!(place, Some(Place::Node(node)) if scene.is_out(node)) || has_no_replica() {
+            return self.add_unmade(scene, pod, key, &blank(spec), None);
         }
+        self.confined.extend(place.map(|place| (name.clone(), place)));
         Ok(())
     }
 
@@ -260,7 +260,24 @@ impl<'a> Wants<'a> {
     }
 }
 
+/// For a claim that is made anew, and gets its data from its pod's peers.
+pub(super) fn blank(spec: &ClaimSpec) -> Shared<ClaimSpec> {
+    Shared::new(ClaimSpec { origin: None, populator: None, ..spec.clone() })
+}
+
 impl Scene {
+    fn has_lost_all_replicas(&self, ClaimEntry { claim, .. }: &ClaimEntry) -> bool {
+        let Facts { index, capacity, .. } = self.facts();
+        let is_replicated = || index.class_of(claim).is_some_and(|it| it.class.replication.roaming() > 0);
+        let Some((id, _)) = index.volumes().of_claim(claim).filter(|_| !self.outages.is_empty() && is_replicated())
+        else {
+            return false;
+        };
+        let pools = capacity.pools_of(Payer::Volume(id)).iter().filter_map(|id| index.pools().get(*id));
+        let mut nodes = pools.flat_map(|pool| index.nodes().within(&pool.key.site)).peekable();
+        nodes.peek().is_some() && nodes.all(|node| self.is_out(node))
+    }
+
     /// New pods are placed after a loss, which says nothing of a loss that comes once their volumes are made.
     pub fn doubt_of_losing(&self, key: &Name, pods: &[Pod]) -> Option<String> {
         let pods = pods.iter().take_while(|_| !self.index().nodes().is_node_key(key));
@@ -281,8 +298,12 @@ fn has_node(scene: &Scene, pod: &Pod, entry: &ClaimEntry) -> Result<bool, Fault>
         let fix = format!("Look at claim {name}: its data is safe only if its volume's policy is Retain.");
         return fault("is being deleted".into(), fix);
     }
-    if let Some(lost) = index.lost_volume(claim) {
-        return fault("has its volume on a node that is gone".into(), advice_on_loss(lost));
+    if let Some(loss) = scene.loss_of(claim) {
+        let re_imaged = |_| format!("had its volume on node {}, which has been re-imaged", loss.node);
+        return fault(
+            loss.wiped.map_or_else(|| "has its volume on a node that is gone".into(), re_imaged),
+            loss.advice(),
+        );
     }
     match (volume, &claim.volume, &claim.selected) {
         (Some(entry), Some(_), _) if !claim.lost => faults::of_binding(claim, &entry.volume).map_or(Ok(true), Err),

@@ -12,15 +12,18 @@ use crate::cluster::Cluster;
 use crate::placement::index::View;
 use crate::placement::judge::{Facts, HolderState};
 use crate::placement::model::{Bytes, Name};
-use crate::survey::{Trouble, all_holds, claim_problems, standings};
+use crate::survey::{
+    POOL_BROKEN, POOL_FULL, Trouble, all_holds, claim_problems, disuse_of, problem_of_pool, standings,
+};
 use crate::text::inert;
 
-const POOL_GAUGES: [(&str, &str); 5] = [
+const POOL_GAUGES: [(&str, &str); 6] = [
     ("pool_size_bytes", "The estimated size of a pool that is Kubernetes' to use"),
     ("pool_reported_free_bytes", "The driver's figure for a pool"),
     ("pool_committed_bytes", "A pool's volumes, pinned claims and pending growth"),
     ("pool_offered_bytes", "A pool's bytes that are on offer to pods"),
     ("pool_available_bytes", "What a new claim may take from a pool"),
+    ("pool_unused_bytes", "A pool's volumes that nothing uses"),
 ];
 
 pub struct Gauges(pub Arc<Cluster>);
@@ -31,11 +34,17 @@ impl fmt::Debug for Gauges {
     }
 }
 
-/// Each pool's node, name and source, with its figures in the order of [`POOL_GAUGES`].
-fn pools(facts: Facts<'_>) -> Vec<([Name; 3], [Bytes; 5])> {
+/// Each pool's node, name and source, with its figures in the order of [`POOL_GAUGES`] and the code of its problem.
+fn pools(facts: Facts<'_>) -> Vec<([Name; 3], [Bytes; 6], Option<&'static str>)> {
     let rows = standings(facts).map(|it| {
-        let (key, figures) = (it.key, [it.size, it.free, it.committed, it.offered, it.available]);
-        ([it.place, key.name.clone(), key.source.clone()], figures)
+        let volumes = facts.capacity.same_store(it.id).flat_map(|(_, pool)| &pool.allocations);
+        let unused = volumes.filter(|it| disuse_of(facts, it.payer).is_some()).map(|it| Bytes::from(it.bytes)).sum();
+        let figures = [it.size, it.free, it.committed, it.offered, it.available, unused];
+        (
+            [it.place.clone(), it.key.name.clone(), it.key.source.clone()],
+            figures,
+            problem_of_pool(facts, &it).map(|it| it.code),
+        )
     });
     rows.collect()
 }
@@ -73,9 +82,11 @@ impl Collector for Gauges {
             .filter(|(kind, _)| state.index().views().get(kind) != View::Absent)
             .map(view)
             .collect();
+        let copy = state.copy();
+        drop(state);
+        let facts = copy.facts(now);
         let (mut pools, problems, refusals) = (pools(facts), claim_problems(facts), facts.capacity.driver_refusals());
         let holds = all_holds(facts).counts_by(|(_, hold)| hold.state());
-        drop(state);
         // Overlapping segments could give two pools the same labels, and Prometheus refuses a repeated series.
         pools.sort_by(|a, b| a.0.cmp(&b.0));
         pools.dedup_by(|a, b| a.0 == b.0);
@@ -107,6 +118,16 @@ impl Collector for Gauges {
             let count = problems.iter().filter(|problem| problem.trouble == trouble).count();
             family.encode_family(&[("problem", trouble.code())])?.encode_gauge(&(count as i64))?;
         }
+        let mut family = encoder.encode_descriptor(
+            "pool_problems",
+            "Pools that an operator must act on",
+            None,
+            MetricType::Gauge,
+        )?;
+        for code in [POOL_BROKEN, POOL_FULL] {
+            let count = pools.iter().filter(|(.., problem)| *problem == Some(code)).count();
+            family.encode_family(&[("problem", code)])?.encode_gauge(&(count as i64))?;
+        }
         let help = "Pods for which CPU, memory and ports are held on a node";
         let mut family = encoder.encode_descriptor("room_holds", help, None, MetricType::Gauge)?;
         for state in [HolderState::Waiting, HolderState::Stopping, HolderState::Absent] {
@@ -116,7 +137,7 @@ impl Collector for Gauges {
         for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for ([node, pool, source], bytes) in
-                pools.iter().filter_map(|(labels, figures)| Some((labels, *figures.get(index)?)))
+                pools.iter().filter_map(|(labels, figures, _)| Some((labels, *figures.get(index)?)))
             {
                 let labels = [("node", &*inert(node)), ("pool", &*inert(pool)), ("source", source)];
                 family.encode_family(&labels)?.encode_gauge(&i64::try_from(bytes).unwrap_or(i64::MAX))?;

@@ -98,7 +98,7 @@ fn extender_routes(cluster: &Arc<Cluster>) -> Router {
         .route("/bind", post(verbs::bind));
     finish(
         routes.with_state(verbs::Context::new(cluster)).merge(v1::routes(cluster)),
-        "POST /filter, /prioritize, /preempt or /bind, or GET /v1",
+        "POST /filter, /prioritize, /preempt or /bind, or GET /v1 or /report",
     )
 }
 

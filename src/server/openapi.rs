@@ -4,7 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::answers::{config, doctor, drain, explain, fit, plan, pools};
+use crate::answers::{config, doctor, drain, explain, fit, plan, pools, report};
 
 struct Route {
     path: &'static str,
@@ -25,7 +25,7 @@ const fn with_query<Query: JsonSchema>(route: Route) -> Route {
 
 type AnyObject = Map<String, Value>;
 
-const ROUTES: [Route; 10] = [
+const ROUTES: [Route; 11] = [
     route::<AnyObject>("/v1", "This index"),
     route::<AnyObject>("/v1/openapi.json", "The OpenAPI document"),
     route::<explain::Explanation>("/v1/explain/{namespace}/{pod}", "Why a pod waits, or why it is where it is"),
@@ -41,6 +41,7 @@ const ROUTES: [Route; 10] = [
     },
     with_query::<doctor::Doctor>(route::<doctor::Diagnosis>("/v1/doctor", "Each problem in the cluster, with its fix")),
     with_query::<config::Config>(route::<config::Understanding>("/v1/config", "How each StorageClass was understood")),
+    route::<report::Overview>("/v1/report", "What the page at /report shows"),
     route::<AnyObject>("/v1/snapshot", "A dump for --from, fit for a bug report"),
 ];
 

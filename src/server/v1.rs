@@ -6,7 +6,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
-use axum::response::Response;
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use http::StatusCode;
 use serde::Serialize;
@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::body::Budget;
 use super::openapi;
 use super::reply::{Failure, json};
-use crate::answers::{Question, Unanswerable, config, doctor, drain, explain, fit, plan, pools};
+use crate::answers::{Question, Unanswerable, config, doctor, drain, explain, fit, plan, pools, report};
 use crate::cluster::Cluster;
 
 /// Questions are answered one at a time, so that they take one core and one copy of the state at most.
@@ -41,6 +41,13 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
         .route("/v1/plan", post(with_manifests))
         .route("/v1/doctor", get(by_query::<doctor::Doctor>))
         .route("/v1/config", get(by_query::<config::Config>))
+        .route("/v1/report", get(by_query::<report::Report>))
+        .route(
+            "/report",
+            get(async |State(desk): State<Desk>| {
+                desk.answer_as(report::Report {}, |it| Html(it.page()).into_response()).await
+            }),
+        )
         .route("/v1/snapshot", get(snapshot))
         .with_state(Desk {
             cluster: cluster.clone(),
@@ -96,10 +103,14 @@ impl Desk {
     }
 
     async fn answer(self, question: impl Question) -> Result<Response, Failure> {
+        self.answer_as(question, pretty).await
+    }
+
+    async fn answer_as<Q: Question>(self, question: Q, show: fn(&Q::Answer) -> Response) -> Result<Response, Failure> {
         let turn = self.take_turn().await?;
         let work = move || {
             let _turn = turn;
-            question.answer(&self.cluster).map(|answer| pretty(&answer))
+            question.answer(&self.cluster).map(|answer| show(&answer))
         };
         let answer =
             in_background(work).await.map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;

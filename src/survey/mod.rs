@@ -2,10 +2,16 @@
 
 mod clashes;
 mod holds;
+mod losses;
+mod pools;
 mod problems;
 mod standings;
+mod unused;
 
 pub use clashes::clashes;
 pub use holds::{all_holds, shortfall};
-pub use problems::{ClaimProblem, Trouble, advice_on_loss, claim_problems, overdue_since};
-pub use standings::{Standing, classes_of, offers_on, standings};
+pub use losses::{Loss, Wiped};
+pub use pools::{POOL_BROKEN, POOL_FULL, PoolProblem, problem_of_pool};
+pub use problems::{ClaimProblem, Trouble, claim_problems, overdue_since};
+pub use standings::{Standing, ZONE, classes_of, offers_on, standings};
+pub use unused::{disuse_of, replica_of};

@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use super::holds::{all_holds, shortfall};
+use super::losses::{Loss, Wiped};
 use crate::placement::capacity::{DriverRefusal, Payer, Pool, Purpose};
-use crate::placement::index::{ClaimEntry, Index, Locality, LostVolume};
+use crate::placement::index::{ClaimEntry, Index, Locality};
 use crate::placement::judge::Facts;
 use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
@@ -22,10 +23,12 @@ pub enum Trouble {
     NeverMade,
     BlockedGrowth,
     VolumeMissing,
+    Wiped,
+    NodeSilent,
 }
 
 impl Trouble {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::ImpossiblePin,
         Self::ImpossibleGrowth,
         Self::PodlessPin,
@@ -36,6 +39,8 @@ impl Trouble {
         Self::NeverMade,
         Self::BlockedGrowth,
         Self::VolumeMissing,
+        Self::Wiped,
+        Self::NodeSilent,
     ];
 
     /// Also the reason of its Kubernetes event.
@@ -51,6 +56,8 @@ impl Trouble {
             Self::NeverMade => "VolumeNeverMade",
             Self::BlockedGrowth => "ResizeCannotFinish",
             Self::VolumeMissing => "ClaimLost",
+            Self::Wiped => "NodeReimaged",
+            Self::NodeSilent => "NodeUnreachable",
         }
     }
 }
@@ -76,15 +83,6 @@ impl ClaimProblem {
     }
 }
 
-/// The only advice that destroys data, so it takes proof that the data is lost already.
-pub fn advice_on_loss(LostVolume { claim, volume, bytes }: LostVolume<'_>) -> String {
-    format!(
-        "Bring the node back. If its disks will never return, delete claim {claim} and then its pod. All data in volume \
-         {volume} ({}) is then lost, and the pod starts with an empty one on a node that has room.",
-        human(bytes.into())
-    )
-}
-
 pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let pools = || index.pools().iter().filter_map(|(id, entry)| Some((&entry.key.name, capacity.pool(id)?)));
     let unsettled =
@@ -95,8 +93,11 @@ pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> 
     let adrift =
         index.claims().adrift().filter(|it| !it.claim.terminating).filter_map(|it| stranding(index, &it.claim));
     let refusals = pools().flat_map(|(_, pool)| &pool.refusals).unique_by(|refusal| &refusal.claim);
+    let wiped = Wiped::find(facts);
     of_parts
+        .chain(wiped.losses(index).filter(|it| !it.claim.terminating).map(lost))
         .chain(adrift)
+        .chain(on_silent_nodes(index))
         .chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now)))
         .chain(index.claims().ailing().filter_map(ailment))
         .chain(unheld_room(facts))
@@ -189,11 +190,34 @@ fn troubled_part(
     }
 }
 
+fn lost(loss @ Loss { claim, node, wiped, .. }: Loss<'_>) -> ClaimProblem {
+    let (trouble, message) = match wiped {
+        Some(sign) => (
+            Trouble::Wiped,
+            format!("Node {node} has been re-imaged: it is younger than the claim's volume, and {sign}."),
+        ),
+        None => (Trouble::Stranded, format!("Its volume is on a node that is gone, {node}.")),
+    };
+    ClaimProblem::new(claim, trouble, message, loss.advice())
+}
+
+fn on_silent_nodes(index: &Index) -> impl Iterator<Item = ClaimProblem> {
+    let has_any = index.nodes().values().any(|entry| entry.node.unreachable);
+    index.claims().values().take_while(move |_| has_any).filter_map(|entry @ ClaimEntry { claim, .. }| {
+        let node =
+            &index.home_of(entry).filter(|node| node.unreachable && claim.volume.is_some() && !claim.terminating)?.name;
+        let message = format!("Its volume is on node {node}, which does not answer. Its data may be intact.");
+        Some(ClaimProblem::new(
+            claim,
+            Trouble::NodeSilent,
+            message,
+            "Bring the node back: look at its power, its network and its kubelet.",
+        ))
+    })
+}
+
 fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
-    if let Some(lost) = index.lost_volume(claim) {
-        let message = "Its volume is on a node that is gone.".into();
-        return Some(ClaimProblem::new(claim, Trouble::Stranded, message, advice_on_loss(lost)));
-    }
+    index.lost_volume(claim).is_none().then_some(())?;
     if let Some(site) = index.site_of(claim).filter(|_| index.minds(claim)) {
         let message = format!("No node has {site}, which its volume needs. Its data may be intact.");
         let fix = "Bring back such a node or its label, or have the driver move the volume.";

@@ -1,15 +1,24 @@
 //! Each pool's figures, from the same arithmetic as a decision.
 
-use crate::placement::index::{ClassEntry, NodeEntry, PoolEntry, PoolId, Reach};
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+
+use super::losses::Wiped;
+use crate::placement::index::{ClassEntry, Index, NodeEntry, PoolEntry, PoolId, Reach};
 use crate::placement::judge::{Facts, Holds, Outlook, Space};
-use crate::placement::model::{Bytes, DECLARED, Name, PoolKey, Role};
+use crate::placement::model::{Bytes, DECLARED, Name, PoolKey, Role, Site};
 use crate::placement::reservations::Hold;
+
+pub static ZONE: LazyLock<Name> = LazyLock::new(|| "topology.kubernetes.io/zone".into());
 
 pub struct Standing<'a> {
     pub id: PoolId,
     pub key: &'a PoolKey,
     /// Its node, or the selector of a segment that has several.
     pub place: Name,
+    /// If all of its nodes are known to have one.
+    pub zone: Option<&'a Name>,
     pub size: Bytes,
     pub free: Bytes,
     pub committed: Bytes,
@@ -23,7 +32,7 @@ pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
     let Facts { index, reservations, capacity, .. } = facts;
     let holds =
         reservations.offers().flat_map(|offer| &offer.holds).map(|hold| (Outlook::AfterAllOffers, hold.clone()));
-    let space = Space::new(facts, Vec::new(), Holds::new(holds.collect()));
+    let (space, wiped) = (Space::new(facts, Vec::new(), Holds::new(holds.collect())), Wiped::find(facts));
     index.pools().iter().filter_map(move |(id, PoolEntry { key, .. })| {
         let pool = capacity.pool(id)?;
         let figure = pool.measured()?;
@@ -39,11 +48,28 @@ pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
         let by_class = classes_of(facts, id).map(|class| space.available(id, class, Outlook::Now)).max();
         let available = if figure.closed { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
         let covered = pool.hidden.map_or(0, |it| it.covered);
-        let committed = capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum::<Bytes>() + covered;
+        let gone: Bytes = capacity.same_store(id).map(|(_, pool)| wiped.bytes_in(pool)).sum();
+        let committed =
+            capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum::<Bytes>() + covered - gone;
         // A declared size is all that is reported of such a pool.
         let free = if key.source == *DECLARED { pool.balance.spare + pool.totals.pins } else { figure.free.into() };
-        Some(Standing { id, key, place, size: pool.balance.size + covered, free, committed, offered, available })
+        Some(Standing {
+            id,
+            key,
+            place,
+            zone: zone_of(index, &key.site),
+            size: if figure.listing.is_some() { pool.whole_size() } else { pool.whole_size() - gone },
+            free,
+            committed,
+            offered,
+            available,
+        })
     })
+}
+
+fn zone_of<'a>(index: &'a Index, site: &Site) -> Option<&'a Name> {
+    let zones = index.nodes().within(site).map(|id| index.nodes().get(id)?.node.labels.get(&ZONE));
+    { zones }.all_equal_value().ok().flatten()
 }
 
 fn repeats_another(facts: Facts<'_>, id: PoolId, node: &NodeEntry) -> Option<bool> {

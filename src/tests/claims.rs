@@ -134,7 +134,7 @@ fn a_pin_to_a_deleted_node_is_void_but_a_volume_there_strands_its_pod() {
     cluster.delete(NODES, "a");
     assert_eq!(cluster.verdict(&pod("pinned")), "ok no-space");
     assert_eq!(cluster.reasons(&pod("bound")), ["claim bound-data has its volume on a node that is gone"]);
-    assert_eq!(cluster.problems(), ["NodeGone pinned-data", "NodeGone bound-data"]);
+    assert_eq!(cluster.problems(), ["NodeGone bound-data", "NodeGone pinned-data"]);
 }
 
 #[test]

@@ -65,6 +65,10 @@ fn a_volume_counts_once_whether_its_drive_or_its_pv_is_heard_of_first() {
 fn a_claim_id_allows_one_volume_to_a_drive() {
     let mut cluster = cluster(json!({"directpv.min.io/volume-claim-id": "minio"}), &[100; 4]);
     assert_eq!([4, 5].map(|count| verdict(&mut cluster, &vec![1; count])), ["ok", "no-space"]);
+    let outlook = |replicas| {
+        cluster.outlook(&[stateful_set("minio", replicas, bare_pod("minio"), &[("direct", 1); 2])], json!({}))
+    };
+    assert_eq!([2, 3].map(outlook), ["yes", "no"]);
     cluster.put(drive("a", "sd0", 100 * GI, &[]).label("directpv.min.io/volume-claim-id-minio", "true"));
     cluster.place(pod("db"), "direct", 1, "a");
     assert_eq!([2, 3].map(|count| verdict(&mut cluster, &vec![1; count])), ["ok", "no-space"]);

@@ -34,6 +34,7 @@ fn parity_takes_two_pools_to_show() {
 #[test]
 fn without_records_it_takes_three_equal_disks() {
     assert_eq!(findings_after(&[500, 500, 500], &[40, 20, 100], 2.0, false), [FINDING]);
+    assert_eq!(findings_after(&[100, 100, 100], &[10, 30], 2.0, false), [FINDING]);
     assert_eq!(findings_after(&[460, 480], &[40, 20], 1.0, false), [""; 0]);
     assert_eq!(findings_after(&[500, 500, 500], &[40, 20, 100], 1.0, false), [""; 0]);
 }

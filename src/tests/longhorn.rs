@@ -124,3 +124,27 @@ fn strict_local_with_two_replicas_is_refused() {
     cluster.edit(CLASSES, "local", |class| class.with(json!({"parameters": {"numberOfReplicas": "2"}})));
     assert_eq!(cluster.judge(asking(&[("local", 1)])), "no claim");
 }
+
+#[test]
+fn a_growth_that_the_disk_shows_already_counts_once_and_a_volume_is_known_by_its_handle() {
+    let mut cluster = cluster(&[100]);
+    cluster.place(pod("db"), "local", 20, "a");
+    cluster.provision_as("db-data", |volume| volume.spec(json!({"csi": {"volumeHandle": "restored"}})));
+    cluster.edit(CLAIMS, "db-data", |claim| claim.requesting("80Gi"));
+    for gib in [20, 80] {
+        cluster.put(longhorn_node("a").with_disk("d", 100 * GI, &[("restored", gib * GI)]));
+        assert_eq!((cluster.room("local", "a"), cluster.problems()), (20, vec![]));
+    }
+}
+
+#[test]
+fn a_volume_starts_afresh_in_a_plan_once_all_of_its_replicas_are_lost() {
+    let mut cluster = cluster(&[100, 100, 10]);
+    cluster.place(pod("db").bound_to("a"), "double", 60, "a");
+    cluster.provision_as("db-data", without_affinity);
+    ["a", "b"].into_iter().for_each(|node| cluster.put(longhorn_replica("pv-db-data", node, "d", 60 * GI)));
+    assert_eq!(
+        [json!(["a"]), json!(["a", "b"])].map(|lost| cluster.outlook(&[], json!({"lose": lost}))),
+        ["yes", "no"]
+    );
+}

@@ -269,6 +269,11 @@ fn a_thin_pool_that_is_not_reported_is_what_the_group_lacks_beyond_its_thick_vol
     assert_eq!([cluster.room("thin", "a"), cluster.room("thick", "a")], [60, 10]);
     cluster.place(pod("more"), "thin", 45, "a");
     assert_eq!([cluster.room("thin", "a"), cluster.room("thick", "a")], [15, 10]);
+    cluster.place(pod("last"), "thick", 6, "a");
+    assert_eq!(
+        (cluster.room("thin", "a"), cluster.room("thick", "a"), cluster.pools()),
+        (15, 4, vec!["data 100 thick,thin".into()])
+    );
     assert!(cluster.reasons(&asking(&[("thin", 16)]))[0].contains("thinOvercommitRatio"));
     assert_eq!(cluster.problems(), [""; 0]);
 }

@@ -98,7 +98,7 @@ fn doctor_leaves_out_the_findings_that_it_is_told_to_ignore() {
     assert_eq!(ids("--ignore PodCannotRun/pod/default/db --ignore Pod"), all, "only whole parts of an id count");
     assert!(!ids("--ignore PodCannotRun").concat().contains("PodFits"), "the summary goes with the last of its pods");
     let printed = berth(&format!("doctor --from {TROUBLED} --ignore {}", all.join(","))).exits(0);
-    assert_has(&printed, "No problems found.\n\nIgnored: 15.");
+    assert_has(&printed, "No problems found.\n\nIgnored: 16.");
 }
 
 #[test]

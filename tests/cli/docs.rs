@@ -8,6 +8,7 @@ use crate::served::Served;
 
 const PAGE: &str = "docs/debugging.md";
 const PLANNING: &str = "docs/planning.md";
+const RECOVERY: &str = "docs/lost-nodes.md";
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
     let (text, fence) = (read(page), format!("```{language}\n"));
@@ -41,7 +42,9 @@ fn the_readme_shows_real_output() {
 
 #[test]
 fn the_pages_show_real_output() {
-    for page in [PAGE, PLANNING, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md", "docs/room.md"] {
+    for page in
+        [PAGE, PLANNING, RECOVERY, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md", "docs/room.md"]
+    {
         assert!(!check_transcripts(page).is_empty(), "{page}");
     }
 }
@@ -76,8 +79,10 @@ fn the_curl_lines_work() {
 
 #[test]
 fn the_page_names_every_flag() {
-    let page = read(PAGE) + &read(PLANNING);
-    for command in ["explain", "pools", "fit", "drain-check", "plan", "doctor", "snapshot"] {
+    let page = read(PAGE) + &read(PLANNING) + &read(RECOVERY);
+    for command in
+        ["explain", "pools", "fit", "drain-check", "plan", "doctor", "config", "report", "release", "snapshot"]
+    {
         let help = berth(&format!("{command} --help")).exits(0);
         let flags = help.split(|c: char| !c.is_ascii_lowercase() && c != '-').filter(|word| word.starts_with("--"));
         flags.unique().for_each(|flag| assert_has(&page, flag));

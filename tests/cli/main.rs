@@ -14,6 +14,7 @@ mod live;
 mod openapi;
 mod plan;
 mod released;
+mod report;
 mod run;
 mod served;
 mod snapshot;

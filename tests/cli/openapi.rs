@@ -22,7 +22,9 @@ fn sample(parameter: &Value) -> &'static str {
         "lose" => "a2",
         "lose-any" => "zone",
         "add" => "1:a1",
-        "grow" => "10",
+        "grow" | "min-usage" => "10",
+        "sort" => "usage",
+        "zone" => "a",
         other => panic!("no sample of {other}"),
     }
 }

@@ -14,6 +14,7 @@ mod plans;
 mod preemption;
 mod quiet;
 mod record;
+mod release;
 mod room;
 mod rules;
 mod sources;

@@ -17,6 +17,7 @@ tests:
             exp_annotations:
               summary: No Berth is ready.
               description: Pods wait, or go unchecked if the cluster's own scheduler calls Berth. Read Berth's log.
+              runbook_url: docs/runbooks.md#berthunavailable
 
   - name: no Berth is scraped at all
     interval: 1m
@@ -29,6 +30,7 @@ tests:
             exp_annotations:
               summary: No Berth is ready.
               description: Pods wait, or go unchecked if the cluster's own scheduler calls Berth. Read Berth's log.
+              runbook_url: docs/runbooks.md#berthunavailable
 
   - name: a short lapse is forgiven
     interval: 1m
@@ -44,6 +46,7 @@ tests:
             exp_annotations:
               summary: Berth cannot keep up with pods.
               description: Its log says why the watch fails. Check its rights and the API server.
+              runbook_url: docs/runbooks.md#berthviewstale
 
   - name: only the scheduler's verbs count as slow
     interval: 1m
@@ -66,6 +69,7 @@ tests:
             exp_annotations:
               summary: Berth takes more than 2 s to answer filter.
               description: Check its CPU and the API server's latency.
+              runbook_url: docs/runbooks.md#berthslow
 
   - name: conflicts are not failures
     interval: 1m
@@ -81,6 +85,7 @@ tests:
             exp_annotations:
               summary: Berth's record writes keep failing.
               description: Its log has the API server's answer. Check its rights and the admission webhooks.
+              runbook_url: docs/runbooks.md#berthwritesfailing
 
   - name: two Berths give one alert
     interval: 1m
@@ -97,6 +102,7 @@ tests:
             exp_annotations:
               summary: Berth cannot read 2 of the lvmnodes.
               description: "`berth doctor` names them."
+              runbook_url: docs/runbooks.md#berthunreadableobjects
 
   - name: only the leader knows of waiting pods
     interval: 1m
@@ -112,6 +118,7 @@ tests:
             exp_annotations:
               summary: Berth has been keeping pods waiting for 15 minutes.
               description: Run "berth explain" on a Pending pod.
+              runbook_url: docs/runbooks.md#berthpodswaiting
 
   - name: roomy pools and pools of no size are left out
     interval: 1m
@@ -131,6 +138,7 @@ tests:
             exp_annotations:
               summary: Pool ssd on full has 5% left.
               description: Its volumes have little room to grow. Run "berth pools --node full --claims".
+              runbook_url: docs/runbooks.md#berthpoolnearlyfull
 
   - name: one refusal is enough
     interval: 1m
@@ -145,6 +153,7 @@ tests:
             exp_annotations:
               summary: A driver refused a volume on the node that was chosen for it.
               description: Something else uses the pool, or the class needs a multiplier or headroom. Run "berth doctor".
+              runbook_url: docs/runbooks.md#berthdriverrefusals
 
   - name: each kind of problem has its alert
     interval: 1m
@@ -160,6 +169,7 @@ tests:
             exp_annotations:
               summary: Claims need attention (stranded).
               description: Run "berth doctor" for their names and the fix.
+              runbook_url: docs/runbooks.md#berthclaimproblems
 
   - name: 13 days are too few, 15 are enough
     interval: 1m
@@ -175,6 +185,7 @@ tests:
             exp_annotations:
               summary: Berth's certificate expires within 14 days.
               description: Renew its Secret or, if Berth made the certificate itself, delete the pod.
+              runbook_url: docs/runbooks.md#berthcertificateexpiring
 
   - name: one failed reload is enough
     interval: 1m
@@ -189,3 +200,82 @@ tests:
             exp_annotations:
               summary: Berth could not load a new certificate.
               description: It still uses the old one, but would not start again. Mend the Secret.
+              runbook_url: docs/runbooks.md#berthcertificaterejected
+
+  - name: a lost node has an alert of its own
+    interval: 1m
+    input_series:
+      - {series: 'berth_claim_problems{problem="NodeGone"}', values: 2x30}
+    alert_rule_test:
+      - {alertname: BerthNodeLost, eval_time: 4m}
+      - alertname: BerthNodeLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, problem: NodeGone}
+            exp_annotations:
+              summary: 2 claims have lost their node (NodeGone).
+              description: Their pods wait. Run "berth doctor" for the node, and then "berth release" on it.
+              runbook_url: docs/runbooks.md#berthnodelost
+      - {alertname: BerthClaimProblems, eval_time: 20m}
+
+  - name: a reboot is forgiven
+    interval: 1m
+    input_series:
+      - {series: 'berth_claim_problems{problem="NodeUnreachable"}', values: 3x8 0 3x20}
+    alert_rule_test:
+      - {alertname: BerthNodeUnreachable, eval_time: 15m}
+      - alertname: BerthNodeUnreachable
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: 3 claims are on nodes that do not answer.
+              description: Their data may be intact. Run "berth doctor" for the nodes, and bring them back.
+              runbook_url: docs/runbooks.md#berthnodeunreachable
+
+  - name: full pools give one alert
+    interval: 1m
+    input_series:
+      - {series: 'berth_pool_problems{problem="PoolFull"}', values: 4x40}
+    alert_rule_test:
+      - {alertname: BerthVolumesCannotGrow, eval_time: 20m}
+      - alertname: BerthVolumesCannotGrow
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 4 pools are too full for their volumes to grow.
+              description: Run "berth doctor" for their names, and add disk before a volume fills up.
+              runbook_url: docs/runbooks.md#berthvolumescannotgrow
+      - {alertname: BerthPoolBroken, eval_time: 31m}
+
+  - name: broken pools give one alert
+    interval: 1m
+    input_series:
+      - {series: 'berth_pool_problems{problem="PoolBroken"}', values: 2x40}
+    alert_rule_test:
+      - {alertname: BerthPoolBroken, eval_time: 9m}
+      - alertname: BerthPoolBroken
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: 2 pools have a fault, such as a missing disk.
+              description: Run "berth doctor" for their names.
+              runbook_url: docs/runbooks.md#berthpoolbroken
+
+  - name: unused space matters only while pods wait
+    interval: 1m
+    input_series:
+      - {series: 'berth_pool_unused_bytes{node="a", pool="ssd", source="topolvm"}', values: 1073741824x80}
+      - {series: 'berth_waiting_pods', values: 0x39 1x40}
+    alert_rule_test:
+      - {alertname: BerthSpaceUnused, eval_time: 39m}
+      - alertname: BerthSpaceUnused
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: Pods wait, and 1GiB are in volumes that nothing uses.
+              description: Run "berth pools --claims" to see those volumes.
+              runbook_url: docs/runbooks.md#berthspaceunused

@@ -33,6 +33,18 @@ fn every_alert_fires_when_it_should() {
 }
 
 #[test]
+fn every_alert_links_to_its_runbook() {
+    const URL: &str = "https://wiki.example.com/runbooks";
+    let manifests = Manifests::render(&json!({"monitoring": {"alerts": {"enabled": true, "runbooks": URL}}}), &[]);
+    let mut alerts = Vec::new();
+    for rule in each(&manifests.get("PrometheusRule")["spec"]["groups"][0]["rules"]) {
+        alerts.push(text(&rule["alert"]));
+        assert_eq!(rule["annotations"]["runbook_url"], format!("{URL}#{}", text(&rule["alert"]).to_lowercase()));
+    }
+    assert_eq!(captures(r"(?m)^## (\w+)$", include_str!("../../docs/runbooks.md")), alerts);
+}
+
+#[test]
 fn the_dashboard_and_the_alerts_find_what_berth_exports() {
     let manifests = monitored();
     let mut cluster = Cluster::start(&[20]);

@@ -50,6 +50,10 @@ impl Api {
         Self { token: token.to_owned(), ..self.clone() }
     }
 
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         self.must("GET", path, None)

@@ -9,6 +9,7 @@
 pub mod api;
 pub mod audit;
 pub mod berth;
+pub mod browser;
 pub mod certificates;
 pub mod control_plane;
 pub mod driver;

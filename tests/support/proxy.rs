@@ -74,6 +74,8 @@ struct Rule {
     applies_to: Box<dyn Fn(&Call) -> bool + Send + Sync>,
 }
 
+type Interceptor = Box<dyn Fn(&Call) -> Option<Fault> + Send>;
+
 pub struct Proxy {
     relay: Arc<Relay>,
     _runtime: Runtime,
@@ -84,6 +86,7 @@ struct Relay {
     upstream: SocketAddr,
     connector: TlsConnector,
     rule: watch::Sender<Option<Rule>>,
+    interceptor: Mutex<Option<Interceptor>>,
     calls: Mutex<Vec<Call>>,
 }
 
@@ -91,7 +94,13 @@ impl Proxy {
     pub fn start(plane: &ControlPlane) -> Self {
         let (acceptor, connector) = tls_ends(plane);
         let (upstream, port) = (plane.api_port.address(), Port::reserve());
-        let relay = Arc::new(Relay { upstream, connector, rule: watch::Sender::new(None), calls: Mutex::default() });
+        let relay = Arc::new(Relay {
+            upstream,
+            connector,
+            rule: watch::Sender::new(None),
+            interceptor: Mutex::default(),
+            calls: Mutex::default(),
+        });
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind(port.address())).unwrap();
         let shared = relay.clone();
@@ -110,6 +119,11 @@ impl Proxy {
     /// Applies `fault` to the chosen calls, open ones too, in place of any earlier fault.
     pub fn inject(&self, fault: Fault, applies_to: impl Fn(&Call) -> bool + Send + Sync + 'static) {
         self.relay.rule.send_replace(Some(Rule { fault, applies_to: Box::new(applies_to) }));
+    }
+
+    /// Runs once for each new call, before it is passed on, and may give that one call a fault.
+    pub fn intercept(&self, interceptor: impl Fn(&Call) -> Option<Fault> + Send + 'static) {
+        *self.relay.interceptor.lock() = Some(Box::new(interceptor));
     }
 
     pub fn heal(&self) {
@@ -135,7 +149,8 @@ impl Relay {
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
         let call = Call { method: request.method().to_string(), path: request.uri().path().to_owned(), is_watch };
         self.calls.lock().push(call.clone());
-        let fault = fault_for(&self.rule.borrow(), &call);
+        let own = self.interceptor.lock().as_ref().and_then(|interceptor| interceptor(&call));
+        let fault = own.or_else(|| fault_for(&self.rule.borrow(), &call));
         match fault {
             Some(Fault::Status(code)) => Ok(json_reply(code, &status_object(code))),
             Some(Fault::Expired) => Ok(json_reply(200, &json!({"type": "ERROR", "object": status_object(410)}))),

@@ -5,5 +5,6 @@ metadata:
   name: {{ include "berth.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (include "berth.labels" . | fromYaml) .Values.monitoring.alerts.labels | toYaml | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+{{- $runbooks := .Values.monitoring.alerts.runbooks | default "docs/runbooks.md" }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "docs/runbooks.md" $runbooks | trim | nindent 2 }}
 {{- end }}

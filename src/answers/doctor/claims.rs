@@ -5,14 +5,41 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Finding, finding};
+use crate::answers::rebuilds::rebuild;
+use crate::forecast::Scene;
 use crate::placement::index::ClaimEntry;
 use crate::placement::judge::Facts;
-use crate::placement::model::{Bytes, Name};
+use crate::placement::model::{Bytes, Map, Name};
 use crate::placement::reservations::Reservation;
 use crate::quantity::human;
-use crate::survey::{ClaimProblem, claim_problems, clashes, classes_of, standings};
+use crate::survey::{ClaimProblem, Trouble, claim_problems, clashes, classes_of, standings};
 
-pub fn problems(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+pub fn problems(scene: &mut Scene) -> Vec<Finding> {
+    let mut all = claim_problems(scene.facts());
+    all.extend(oversized(scene.facts()));
+    all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
+    let has_lost = |it: &&ClaimProblem| {
+        it.trouble == Trouble::NodeSilent
+            || scene.index().claims().find(&it.claim).is_some_and(|it| scene.loss_of(&it.claim).is_some())
+    };
+    let affected = all.iter().filter(has_lost).map(|it| it.claim.clone()).unique().collect_vec();
+    let silent = scene.nodes().filter(|(_, entry)| entry.node.unreachable).map(|(id, _)| id).collect_vec();
+    let (rows, _) = scene.trying(|scene| {
+        silent.into_iter().for_each(|node| scene.drain(node));
+        rebuild(scene, &affected)
+    });
+    let prospects =
+        Map::from_iter(rows.iter().flat_map(|row| row.claims.iter().map(move |claim| (claim, row.prospect()))));
+    let describe = |ClaimProblem { claim, trouble, message, fix, .. }| {
+        let is_of_node = matches!(trouble, Trouble::Stranded | Trouble::Wiped | Trouble::NodeSilent);
+        let prospect = prospects.get(&claim.to_string()).filter(|_| is_of_node);
+        finding(trouble.code(), format!("claim {claim}"), [&message].into_iter().chain(prospect).join(" "), fix)
+    };
+    all.into_iter().map(describe).collect()
+}
+
+/// Claims without a node that no pool could ever hold.
+fn oversized(facts @ Facts { index, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let mut largest = BTreeMap::<&Name, Bytes>::new();
     for standing in standings(facts) {
         for class in classes_of(facts, standing.id) {
@@ -36,10 +63,7 @@ pub fn problems(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
         );
         (cost > size).then(|| ClaimProblem::too_large(claim, message))
     };
-    let mut all = claim_problems(facts);
-    all.extend(index.claims().values().filter_map(impossible));
-    all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
-    all.into_iter().map(|it| finding(it.trouble.code(), format!("claim {}", it.claim), it.message, it.fix)).collect()
+    index.claims().values().filter_map(impossible).collect()
 }
 
 pub fn shared_domains(facts: Facts<'_>) -> Vec<Finding> {

@@ -13,12 +13,14 @@ use crate::placement::model::{Kind, Layout, kinds};
 
 const MOST_NAMES: usize = 20;
 /// With these, a pod or a volume is held up now. Any other code is a warning.
-const CRITICAL: [&str; 14] = [
+const CRITICAL: [&str; 16] = [
     "ClaimCanNeverFit",
     "ClaimLost",
     "GrowthCanNeverFit",
     "MissingRight",
     "NodeGone",
+    "NodeReimaged",
+    "NodeUnreachable",
     "PodCannotRun",
     "PodFitsNowhere",
     "PoolBroken",
@@ -30,7 +32,7 @@ const CRITICAL: [&str; 14] = [
     "VolumeUnreachable",
 ];
 
-#[derive(clap::Args, Serialize, Deserialize, JsonSchema)]
+#[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Doctor {
     /// A scheduler that uses Berth, besides "berth" and those that records show to
@@ -106,14 +108,14 @@ impl Question for Doctor {
         let (mut findings, mut unchecked) = (access(cluster, &stale, is_blind), Vec::new());
         if !is_blind {
             let mut scene = scene_of(cluster);
+            findings.extend(claims::problems(&mut scene));
             let (facts, scheduler) = (scene.facts(), self.scheduler.as_deref());
             let checks = [
                 setup::classes,
                 setup::nodes_without_figures,
                 setup::unregistered_drivers,
-                pools::defects,
+                pools::problems,
                 pools::multiples,
-                claims::problems,
                 claims::shared_domains,
                 setup::unreadable_objects,
             ];

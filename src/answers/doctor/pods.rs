@@ -1,10 +1,13 @@
 //! Findings about pods that cannot run, and about replicas that could not once they are made.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
+use super::pools::unused_space;
 use super::{Finding, finding, some_of};
 use crate::answers::in_short;
-use crate::forecast::{Arrivals, Effort, Scene, Stuck, Verdict, foresee};
+use crate::forecast::{Arrivals, Check, Effort, Scene, Stuck, Verdict, foresee};
 use crate::placement::model::{Key, Pod};
 
 const POD_CANNOT_RUN: &str = "PodCannotRun";
@@ -26,9 +29,14 @@ pub fn stuck(scene: &mut Scene) -> (Vec<Finding>, Vec<String>) {
     let arrivals = Arrivals::due(scene);
     let forecast = foresee(scene, arrivals.pods(), Effort::FULL);
     let exists = |pod: &&Pod| scene.index().pods().any(&pod.key).is_some_and(|it| it.is_active());
-    let mut unmade = Vec::new();
+    let (mut unmade, mut short_classes) = (Vec::new(), BTreeMap::new());
     for Stuck { pods, obstacles, .. } in forecast.stuck.iter().filter(|stuck| stuck.verdict == Verdict::No) {
         let (waiting, missing): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(exists);
+        if let Some(pod) = pods.first().filter(|_| obstacles.iter().any(|it| it.code.starts_with("no-space"))) {
+            Check::new(scene, pod)
+                .classes()
+                .for_each(|class| _ = short_classes.entry(class.clone()).or_insert(&pod.key));
+        }
         let why = |pod: &Pod| match pods.first().filter(|first| first.key != pod.key) {
             Some(first) => format!("As for {}, {}", first.key.name, in_short(obstacles)),
             None => in_short(obstacles),
@@ -57,6 +65,7 @@ pub fn stuck(scene: &mut Scene) -> (Vec<Finding>, Vec<String>) {
             "Run `berth plan` to see what would help.",
         ));
     }
+    findings.extend(short_classes.iter().filter_map(|(class, pod)| unused_space(scene.facts(), class, pod)));
     findings.sort_by(|a, b| a.id.cmp(&b.id));
     (findings, forecast.doubts.into_iter().chain(arrivals.doubts).collect())
 }

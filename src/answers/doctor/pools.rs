@@ -1,5 +1,6 @@
 //! Findings about pools.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
@@ -8,8 +9,9 @@ use super::{Finding, finding, some_of};
 use crate::placement::capacity::{Allocation, Pool, Showing};
 use crate::placement::index::Index;
 use crate::placement::judge::Facts;
-use crate::placement::model::{Bytes, Name, Ratio, Record};
-use crate::survey::{Standing, standings};
+use crate::placement::model::{Bytes, Key, Name, Ratio, Record};
+use crate::quantity::human;
+use crate::survey::{PoolProblem, Standing, classes_of, disuse_of, problem_of_pool, standings};
 
 /// By how much a figure may miss a multiple: RAID keeps a little metadata beside each volume.
 const TOLERANCE: f64 = 0.02;
@@ -18,14 +20,36 @@ const MIRRORS: [f64; 3] = [2.0, 3.0, 4.0];
 /// What stripes with parity take. These are too near each other to be told from one pool.
 const PARITIES: [f64; 4] = [1.25, 4.0 / 3.0, 1.5, 5.0 / 3.0];
 
-pub fn defects(facts: Facts<'_>) -> Vec<Finding> {
-    let describe = |Standing { id, key, place, .. }: Standing<'_>| {
-        let figure = facts.capacity.pool(id)?.figure.as_ref().filter(|figure| !figure.is_thin())?;
-        let problem = format!("It {}, so it takes no new volume.", figure.defect?);
-        let fix = format!("Look at the pool on {place}, and at the log of the driver there.");
-        Some(finding("PoolBroken", format!("pool {place} {}", key.name), problem, fix))
+pub fn problems(facts: Facts<'_>) -> Vec<Finding> {
+    let describe = |it: Standing<'_>| {
+        let PoolProblem { code, message, fix } = problem_of_pool(facts, &it)?;
+        Some(finding(code, format!("pool {} {}", it.place, it.key.name), message, fix))
     };
     standings(facts).filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
+}
+
+/// For a class in which a pod waits for space.
+pub fn unused_space(facts @ Facts { index, capacity, .. }: Facts<'_>, class: &Name, waiting: &Key) -> Option<Finding> {
+    let pools = standings(facts).filter(|it| classes_of(facts, it.id).any(|it| it.class.name == *class)).collect_vec();
+    let parts = pools
+        .iter()
+        .flat_map(|it| capacity.same_store(it.id).flat_map(|(_, pool)| &pool.allocations).map(move |part| (it, part)));
+    let unused = parts.filter(|(_, it)| it.volume().is_some_and(|volume| !volume.doomed));
+    let unused = unused.filter_map(|(pool, it)| {
+        Some((Reverse(it.bytes), it.payer.name(index)?, &pool.place, disuse_of(facts, it.payer)?))
+    });
+    let unused = unused.sorted_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1))).collect_vec();
+    let all = unused.iter().map(|(bytes, ..)| Bytes::from(bytes.0)).reduce(|sum, bytes| sum + bytes)?;
+    let named =
+        unused.iter().map(|(bytes, name, place, why)| format!("{name} ({} on {place}, {why})", human(bytes.0.into())));
+    let problem =
+        format!("While pod {waiting} waits for space, nothing uses {}: {}.", human(all), some_of(&named.collect_vec()));
+    Some(finding(
+        "UnusedSpace",
+        format!("class {class}"),
+        problem,
+        "Their data is intact. Ask its owners whether it is still needed, or add disk.",
+    ))
 }
 
 /// What one pool says of one class in it.
@@ -34,8 +58,10 @@ struct Sample {
     /// The figure and all volumes, each counted once.
     size: Bytes,
     of_class: Bytes,
-    /// Multiples of the class's volumes that would explain why the pool is smaller than it was, or than it says.
-    explaining: Vec<f64>,
+    /// The multiples of the class's volumes that would explain why the pool has shrunk since a record.
+    by_records: Vec<f64>,
+    /// The one that would explain why it is smaller than the driver says. So would any other use of it.
+    by_published: Option<f64>,
 }
 
 /// A class whose volumes take a multiple of their size, such as a mirrored one, makes its pools seem to shrink.
@@ -48,17 +74,14 @@ pub fn multiples(facts @ Facts { index, capacity, .. }: Facts<'_>) -> Vec<Findin
         let volumes = store.iter().flat_map(|pool| &pool.allocations).filter(|it| it.showing == Showing::Late);
         let by_class = volumes.filter_map(|it| Some((it.payer.volume(index)?.class.as_ref()?, it))).into_group_map();
         let published = store.first().and_then(|pool| pool.figure.as_ref()?.size);
-        for (class, volumes) in by_class.into_iter().filter(|_| store.iter().all(is_settled)) {
-            let of_class = bytes_of(volumes.iter().copied());
-            let by_published = published.map(|published| (Bytes::from(published) - size, of_class));
-            let falls = by_published.into_iter().chain(falls_since_records(index, &volumes, size));
-            let explaining = falls.map(|(fall, bytes)| 1.0 + fall as f64 / bytes as f64).collect();
-            samples.entry((class, &key.name)).or_default().push(Sample {
-                place: place.clone(),
-                size,
-                of_class,
-                explaining,
-            });
+        for class in classes_of(facts, id).map(|it| &it.class.name).filter(|_| store.iter().all(is_settled)) {
+            let volumes = by_class.get(class).map_or(&[][..], Vec::as_slice);
+            let (of_class, multiple) =
+                (bytes_of(volumes.iter().copied()), |(fall, bytes): (Bytes, Bytes)| 1.0 + fall as f64 / bytes as f64);
+            let by_records = falls_since_records(index, volumes, size).into_iter().map(multiple).collect();
+            let by_published = published.map(|published| multiple((Bytes::from(published) - size, of_class)));
+            let sample = Sample { place: place.clone(), size, of_class, by_records, by_published };
+            samples.entry((class, &key.name)).or_default().push(sample);
         }
     }
     let describe = |((class, _), samples): ((&Name, &Name), Vec<Sample>)| {
@@ -98,9 +121,12 @@ fn falls_since_records(index: &Index, volumes: &[&Allocation], size: Bytes) -> V
 /// The places that show a multiple, if enough do.
 fn showing(multiple: f64, samples: &[Sample]) -> Option<Vec<&Name>> {
     let is_near = |other: &f64| (other - multiple).abs() <= TOLERANCE * (multiple - 1.0);
-    let (direct, silent): (Vec<_>, Vec<_>) = samples.iter().partition(|it| it.explaining.iter().any(is_near));
+    let used = samples.iter().filter(|it| it.of_class > 0);
+    let (direct, silent): (Vec<_>, Vec<_>) =
+        used.partition(|it| it.by_records.iter().chain(&it.by_published).any(is_near));
     let distinct = |samples: &[&Sample]| samples.iter().map(|it| it.of_class).unique().count();
-    let by_own = distinct(&direct) >= if MIRRORS.contains(&multiple) { 1 } else { 2 } && direct.len() >= silent.len();
+    let is_telling = MIRRORS.contains(&multiple) && direct.iter().any(|it| it.by_records.iter().any(is_near));
+    let by_own = (is_telling || distinct(&direct) >= 2) && direct.len() >= silent.len();
     // Disks of one size hold different sums, and only the multiple makes them equal again.
     let whole = |it: &Sample| it.size as f64 + (multiple - 1.0) * it.of_class as f64;
     let spread = samples.iter().map(|it| it.of_class).minmax().into_option().map_or(0, |(least, most)| most - least);

@@ -217,7 +217,7 @@ impl Explanation {
             recorded: None,
         }));
         let nodes = scene.nodes().take_while(|_| inquiry.is_local());
-        self.nodes = nodes.map(|node| nodes::verdict(scene.facts(), check, inquiry, node)).collect();
+        self.nodes = nodes.map(|node| nodes::verdict(scene, check, inquiry, node)).collect();
     }
 }
 

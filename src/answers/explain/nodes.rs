@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::clamp;
 use crate::answers::pools::{Holder, holders};
-use crate::forecast::{Cause, Check};
+use crate::forecast::{Cause, Check, Scene};
 use crate::placement::index::{NodeEntry, NodeId, PoolId};
-use crate::placement::judge::{Facts, Inquiry, Need, Outlook};
+use crate::placement::judge::{Inquiry, Need, Outlook};
 use crate::placement::model::{Bytes, Name};
 use crate::placement::reservations::{Phase, Reservation};
 
@@ -57,12 +57,12 @@ pub struct Bar {
 }
 
 pub fn verdict(
-    facts: Facts<'_>,
+    scene: &Scene,
     check: &Check<'_>,
     inquiry: &Inquiry<'_>,
     (id, entry): (NodeId, &NodeEntry),
 ) -> NodeVerdict {
-    let refusal = inquiry.judge(id).err();
+    let (facts, refusal) = (scene.facts(), inquiry.judge(id).err());
     let causes = check.causes(id);
     let is_news = |cause: &&Cause<'_>| {
         let is_filters =
@@ -80,14 +80,15 @@ pub fn verdict(
             claim: hold.claim.to_string(),
             bytes: hold.bytes,
             kind: if *gone == Outlook::WithoutNominations { "nominated" } else { "offered" }.into(),
+            unused: None,
         });
         Some(PoolView {
             pool: facts.index.pools().get(id)?.key.name.to_string(),
             need_bytes: clamp(needs.iter().map(|need| Bytes::from(need.cost)).sum()),
-            size_bytes: clamp(pool.balance.size),
+            size_bytes: clamp(pool.whole_size()),
             reported_free_bytes: pool.free()?,
             available_bytes: clamp(needs.iter().map(|need| space.available(id, need.class, Outlook::Now)).min()?),
-            held_by: holders(facts, id, promised),
+            held_by: holders(facts, scene.wiped(), id, promised),
         })
     };
     let bar = |(key, neighbour): (&Name, &Reservation)| {

@@ -1,32 +1,28 @@
 //! What a change would do.
 
+mod losses;
 mod manifests;
 mod report;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
+pub(super) use losses::each_loss;
+use losses::{Lost, Trials, addition_for};
 use manifests::Manifests;
 pub use report::{Addition, Loss, Outcome, Outlook, StuckPods};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Question, Unanswerable, node_named, not_found, require_fresh, require_in_dump, require_label, unchecked_in,
-};
+use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, require_label, unchecked_in};
 use crate::cluster::Cluster;
-use crate::forecast::{Arrivals, Effort, Forecast, Scene, Verdict, after_tied, foresee, grow, smallest_addition};
-use crate::placement::index::NodeId;
-use crate::placement::model::{Name, Node, Pod, Ratio, Set, kinds};
+use crate::forecast::{Arrivals, Effort, Scene, Verdict, after_tied, foresee, grow};
+use crate::placement::model::{Name, Ratio, Set, kinds};
 use crate::text::abridge;
 
 pub const MAX_MANIFESTS: u64 = 16 << 20;
 const MOST_ADDED: usize = 5000;
 const MOST_GROWTH: f64 = 100_000.0;
-/// Of the losses that are not survived, for which causes and an addition are worked out.
-const MOST_DETAILED: usize = 5;
-/// For each loss, however many there are.
-const LEAST_BUDGET: usize = 20_000;
 
 #[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -182,96 +178,5 @@ impl Plan {
         let additions: Vec<_> = additions.try_collect()?;
         let is_modest = additions.iter().map(|(count, _)| count).sum::<usize>() <= MOST_ADDED;
         is_modest.then_some(additions).ok_or_else(|| invalid(format!("add: at most {MOST_ADDED} nodes can be added")))
-    }
-}
-
-/// Nodes that go together, and the label that they were named by.
-struct Lost {
-    nodes: Vec<NodeId>,
-    label: Option<(Name, Name)>,
-}
-
-impl Lost {
-    fn named(scene: &Scene, text: &str) -> Result<Self, Unanswerable> {
-        let index = scene.index();
-        let Some((key, value)) = text.split_once('=').map(|(key, value)| (Name::from(key), Name::from(value))) else {
-            return Ok(Self {
-                nodes: vec![node_named(index, text.strip_prefix("node/").unwrap_or(text))?],
-                label: None,
-            });
-        };
-        require_label(index, &key)?;
-        let nodes = index.nodes().labelled(&key, &value).collect_vec();
-        if nodes.is_empty() {
-            let values = index.nodes().values().filter_map(|entry| entry.node.labels.get(&key)).map(|value| &**value);
-            return Err(not_found(&format!("a node whose {key} is"), &value, values));
-        }
-        Ok(Self { nodes, label: Some((key, value)) })
-    }
-
-    /// Whether a new copy of the node would be lost too.
-    fn would_take(&self, scene: &Scene, node: &Node) -> bool {
-        self.label
-            .as_ref()
-            .is_some_and(|(key, value)| node.labels.get(key) == Some(value) && !scene.index().nodes().is_node_key(key))
-    }
-}
-
-fn addition_for(scene: &mut Scene, pods: &[Pod], forecast: &Forecast, lost: &[&Lost]) -> Option<Addition> {
-    (!forecast.stuck.is_empty()).then_some(())?;
-    let doomed =
-        scene.index().nodes().iter().filter(|(_, entry)| lost.iter().any(|lost| lost.would_take(scene, &entry.node)));
-    let doomed = Set::from_iter(doomed.map(|(id, _)| id));
-    smallest_addition(scene, pods, |node| !doomed.contains(&node)).map(|addition| Addition::new(scene, addition))
-}
-
-/// The losses of `--lose-any`, each on top of the rest of the plan.
-struct Trials<'a> {
-    scene: &'a mut Scene,
-    pods: &'a [Pod],
-    lost: &'a [Lost],
-    unchecked: &'a mut BTreeSet<String>,
-}
-
-impl Trials<'_> {
-    /// Returns how many were tried, and those that are not survived.
-    fn lose_each(&mut self, key: &Name, progress: &dyn Fn(usize, usize)) -> (usize, Vec<Loss>) {
-        let mut domains = BTreeMap::<Name, Vec<NodeId>>::new();
-        for (id, value) in self.scene.nodes().filter_map(|(id, entry)| Some((id, entry.node.labels.get(key)?))) {
-            domains.entry(value.clone()).or_default().push(id);
-        }
-        let (all, mut losses) = (domains.len(), Vec::new());
-        let quick = Effort { budget: (Effort::FULL.budget / all.max(1)).max(LEAST_BUDGET), details: false };
-        for (done, (value, nodes)) in domains.into_iter().enumerate() {
-            progress(done, all);
-            let lost = Lost { nodes, label: Some((key.clone(), value.clone())) };
-            let (mut verdict, mut outcome) = self.lose(&lost, quick);
-            if verdict != Verdict::Yes && losses.len() < MOST_DETAILED {
-                (verdict, outcome) = self.lose(&lost, Effort::FULL);
-            }
-            losses.extend((verdict != Verdict::Yes).then(|| Loss { value: value.to_string(), verdict, outcome }));
-        }
-        (all, losses)
-    }
-
-    fn lose(&mut self, lost: &Lost, effort: Effort) -> (Verdict, Outcome) {
-        self.scene.trying(|scene| {
-            let pods =
-                lost.nodes.iter().flat_map(|node| scene.lose(*node)).chain(self.pods.iter().cloned()).collect_vec();
-            let (forecast, outcome) = if effort.details {
-                let (stuck, forecast) = scene.trying(|scene| {
-                    let forecast = foresee(scene, pods.clone(), effort);
-                    (report::stuck_pods(scene, &forecast), forecast)
-                });
-                let addition = addition_for(scene, &pods, &forecast, &self.lost.iter().chain([lost]).collect_vec());
-                (forecast, Outcome { stuck, addition })
-            } else {
-                let forecast = foresee(scene, pods, effort);
-                let stuck = forecast.stuck.iter().map(StuckPods::from).collect();
-                (forecast, Outcome { stuck, addition: None })
-            };
-            self.unchecked.extend(forecast.doubts.into_iter().chain(forecast.assumptions));
-            (forecast.verdict, outcome)
-        })
     }
 }

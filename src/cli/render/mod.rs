@@ -2,6 +2,8 @@
 
 mod page;
 mod plan;
+mod pools;
+mod release;
 
 use itertools::Itertools;
 use page::Page;
@@ -11,13 +13,13 @@ use crate::answers::doctor::Diagnosis;
 use crate::answers::drain::Drain;
 use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
 use crate::answers::fit::Fitting;
-use crate::answers::pools::{Holder, PoolList, PoolRow};
+use crate::answers::pools::Holder;
+use crate::answers::report::Overview;
 use crate::forecast::{Obstacle, Verdict};
 use crate::text::first_few;
 
 const MOST_HOLDERS: usize = 3;
 const NOT_CHECKED: &str = "Not checked:";
-const BAR_WIDTH: usize = 10;
 
 pub trait Render {
     fn is_yes(&self) -> bool;
@@ -104,40 +106,6 @@ impl Render for Explanation {
     }
 }
 
-fn usage(pool: &PoolRow) -> String {
-    let share = 1.0 - (pool.available_bytes as f64 / pool.size_bytes.max(1) as f64).min(1.0);
-    let filled = (share * BAR_WIDTH as f64).round() as usize;
-    format!("[{:.<BAR_WIDTH$}] {:.0}%", "#".repeat(filled), share * 100.0)
-}
-
-impl Render for PoolList {
-    fn is_yes(&self) -> bool {
-        true
-    }
-
-    fn render(&self) -> String {
-        if self.pools.is_empty() {
-            return "No driver reports a pool.\n".into();
-        }
-        let pools = self.pools.iter().map(|it| {
-            let [total, free, committed, offered, available] =
-                [it.size_bytes, it.reported_free_bytes, it.committed_bytes, it.offered_bytes, it.available_bytes]
-                    .map(size);
-            [it.node.clone(), it.pool.clone(), it.source.clone(), total, free, committed, offered, available, usage(it)]
-        });
-        let claims = self.pools.iter().flat_map(|pool| {
-            pool.claims
-                .iter()
-                .flatten()
-                .map(|it| [pool.node.clone(), pool.pool.clone(), it.claim.clone(), size(it.bytes), it.kind.clone()])
-        });
-        Page::default()
-            .table(["NODE", "POOL", "SOURCE", "SIZE", "FREE", "COMMITTED", "OFFERED", "AVAILABLE", "USAGE"], pools)
-            .table(["NODE", "POOL", "CLAIM", "SIZE", "KIND"], claims)
-            .finish()
-    }
-}
-
 impl Render for Fitting {
     fn is_yes(&self) -> bool {
         self.fits
@@ -164,6 +132,7 @@ impl Render for Fitting {
             .line(verdict)
             .table(["REPLICA", "NODE", "AVAILABLE"], rows)
             .list(&format!("Nodes that refuse replica {}:", self.placements.len() + 1), refusals)
+            .list(NOT_CHECKED, self.unchecked.clone())
             .finish()
     }
 }
@@ -182,6 +151,16 @@ impl Render for Understanding {
         };
         let page = Page::default().lines(self.classes.is_empty().then(|| "There is no StorageClass.".into()));
         self.classes.iter().fold(page, describe).finish()
+    }
+}
+
+impl Render for Overview {
+    fn is_yes(&self) -> bool {
+        true
+    }
+
+    fn render(&self) -> String {
+        self.page()
     }
 }
 

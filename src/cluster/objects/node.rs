@@ -19,6 +19,21 @@ pub struct NodeManifest {
 struct Status {
     #[serde(deserialize_with = "or_default")]
     allocatable: ResourceList,
+    #[serde(deserialize_with = "or_default")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: Text,
+    status: Text,
+}
+
+impl Condition {
+    fn is_silence(&self) -> bool {
+        &*self.r#type == "Ready" && &*self.status == "Unknown"
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -56,9 +71,16 @@ impl Manifest for NodeManifest {
                 .map(|it| Taint { key: (&it.key).into(), value: (&it.value).into(), effect: (&it.effect).into() })
                 .collect(),
             cordoned: self.spec.unschedulable.0,
+            unreachable: self.status.conditions.iter().any(Condition::is_silence)
+                || self.spec.taints.iter().any(|taint| &*taint.key == "node.kubernetes.io/unreachable"),
+            created: self.metadata.creation_timestamp.unwrap_or_default(),
             allocatable: self.status.allocatable.iter().collect(),
         };
         Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())
+    }
+
+    fn redact(&mut self) {
+        self.status.conditions.retain(Condition::is_silence);
     }
 }
 

@@ -125,6 +125,18 @@ impl Condition {
     }
 }
 
+impl Status {
+    /// After its node's restart a pod stays Running while its containers wait, so those decide.
+    fn shows_a_start(&self) -> bool {
+        let mut containers = self.container_statuses.iter().chain(&self.init_container_statuses).peekable();
+        match self.phase.as_deref() {
+            Some("Failed") => false,
+            phase if containers.peek().is_none() => matches!(phase, Some("Running" | "Succeeded")),
+            _ => !containers.all(ContainerStatus::may_await_volumes),
+        }
+    }
+}
+
 impl PodVolume {
     fn claim(&self, pod: &Key) -> Option<ClaimUse> {
         let by_name = self.persistent_volume_claim.as_ref();
@@ -157,7 +169,7 @@ impl PodManifest {
             priority: spec.priority.map_or(0, |it| it.0),
             priority_class: non_empty(spec.priority_class_name.as_ref()),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
-            started: status.phase.as_deref() == Some("Running"),
+            started: status.shows_a_start(),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             runs_once: matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),

@@ -44,6 +44,30 @@ pub struct ContainerStatus {
     resources: Resources,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     allocated_resources: ResourceList,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    state: ContainerState,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Waiting>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: Text,
+}
+
+impl ContainerStatus {
+    /// The kubelet mounts a pod's volumes before it does anything else for a container, even before it pulls an image.
+    pub fn may_await_volumes(&self) -> bool {
+        self.state
+            .waiting
+            .as_ref()
+            .is_some_and(|it| matches!(&*it.reason, "" | "ContainerCreating" | "PodInitializing"))
+    }
 }
 
 /// The parts of a pod that its requests come from.

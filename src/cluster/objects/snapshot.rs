@@ -80,8 +80,8 @@ impl Manifest for ContentManifest {
         // A snapshot's handle is often `volume@name`, which leads to the source of an imported one too.
         let volume = source.volume_handle.as_deref().or_else(|| Some(snapshot?.split_once('@')?.0));
         Object::Lineage(Lineage::Content {
-            snapshot_handle: snapshot.map(Uid::from),
-            volume_handle: volume.map(Uid::from),
+            snapshot_handle: snapshot.map(Uid::of_volume),
+            volume_handle: volume.map(Uid::of_volume),
             driver: non_empty(self.0.spec.driver.as_ref()),
         })
     }

@@ -86,7 +86,7 @@ impl Manifest for VolumeManifest {
             Some(csi) => Backing::Csi {
                 driver: (&csi.driver).into(),
                 known_local: drivers::locality_of(&csi.driver),
-                handle: Uid::from(&*csi.volume_handle),
+                handle: Uid::of_volume(&csi.volume_handle),
                 pool: csi.pool_taken().map(|(_, pool)| pool),
             },
             None if spec.local.is_some() || spec.host_path.is_some() => Backing::Path,

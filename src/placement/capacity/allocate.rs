@@ -110,7 +110,8 @@ impl Capacity {
         let cost =
             |bytes| if claim.is_some_and(|it| class.shares_blocks(&it.spec)) { 0 } else { class.cost(bytes, block) };
         let bytes = cost(if class.class.charges_request { claim.map_or(0, |it| it.spec.bytes) } else { volume.bytes });
-        let listing = index.pools().listing(Uid::of_volume(&volume.name));
+        let names = volume.handle().into_iter().chain([Uid::of_volume(&volume.name)]);
+        let listing = names.map(|name| index.pools().listing(name)).find(|pools| !pools.is_empty()).unwrap_or_default();
         // A request for growth says nothing about the size that the volume has already.
         let fulfilled = owner.filter(|(_, it)| it.claim.spec.bytes <= volume.bytes);
         let stage = Stage::Provisioned(Provisioned {

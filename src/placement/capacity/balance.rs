@@ -2,7 +2,7 @@
 
 use derive_more::Deref;
 
-use super::allocation::{Allocation, Stage, Totals};
+use super::allocation::{Allocation, Showing, Stage, Totals};
 use super::estimate::{Bounds, Estimate};
 use super::ledger::Ledger;
 use crate::placement::index::{PoolId, PoolIds};
@@ -81,6 +81,12 @@ impl Pool {
         self.hidden.filter(|_| thin).map_or(self.balance.spare, |it| it.spare)
     }
 
+    /// For people: with a thin pool that is hidden in it, or as the driver gives it exactly.
+    pub fn whole_size(&self) -> Bytes {
+        let published = self.figure.as_ref().and_then(|figure| figure.size.filter(|_| figure.listing.is_some()));
+        published.map_or(self.balance.size + self.hidden.map_or(0, |it| it.size), Bytes::from)
+    }
+
     pub(super) fn summary(&self) -> Option<Summary> {
         let figure = self.measured().filter(|it| !it.is_thin() && !it.closed && it.slots.is_none())?;
         let is_unlimited = figure.largest_volume.is_none_or(|largest| largest >= figure.free);
@@ -126,8 +132,15 @@ impl Pool {
         let (free, lasts) = (Bytes::from(figure.free), now >= self.lasts_from());
         let [alone, shared] = [totals, &around.shared].map(|totals| match figure.size.filter(|_| figure.is_thin()) {
             Some(size) => Bounds { lower: size.into(), upper: size.into() },
-            None if figure.listing.is_some() => {
-                let size = free + totals.sure + totals.listed_pins;
+            None if let Some(listing) = &figure.listing => {
+                // A listing names no sizes. If it has no stranger, what else is in use must be growth.
+                let listed = || allocations.iter().filter(|it| it.showing == Showing::Listed && it.end().is_none());
+                let growth = listed().filter_map(|it| {
+                    it.volume().map(|volume| it.bytes.saturating_sub(volume.sure).saturating_add(volume.growth))
+                });
+                let least = free + totals.sure + totals.listed_pins;
+                let published = figure.size.filter(|_| listed().count() == listing.len()).map_or(least, Bytes::from);
+                let size = published.clamp(least, least + growth.map(Bytes::from).sum::<Bytes>());
                 Bounds { lower: size, upper: size }
             }
             None => {

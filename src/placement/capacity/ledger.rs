@@ -19,6 +19,7 @@ pub struct DriverRefusal {
 /// A thin pool that the driver does not report, though a thin volume in the group shows that it exists.
 #[derive(Clone, Copy, Debug)]
 pub struct HiddenThinPool {
+    pub size: Bytes,
     pub spare: Bytes,
     /// What it holds. The group's totals leave that out, as its figure leaves out the whole thin pool.
     pub covered: Bytes,
@@ -198,16 +199,21 @@ impl Ledger {
         deadlines.chain([self.lasts_from()]).filter(|at| *at > now).min()
     }
 
-    /// It is taken for all of the group that is neither free nor a thick volume.
+    /// It is taken for all of the group that is neither free nor a thick volume. While it is open which thick bytes the
+    /// figure has, it keeps the size that it had.
     fn hidden_thin_pool(&self, totals: &Totals, now: Time) -> Option<HiddenThinPool> {
         let figure = self.figure.as_ref().filter(|figure| !figure.is_thin())?;
         let thin = || self.parts().filter(|(it, purpose, _)| it.showing == Showing::Thin && purpose.counts());
         let shown_at = thin().filter_map(|(it, ..)| Some(it.volume()?.sized_at + it.lag)).min()?;
-        let taken: Bytes = thin().map(|(.., bytes)| Bytes::from(bytes)).sum();
-        let size =
-            (Bytes::from(figure.size?) - Bytes::from(figure.free) - (totals.committed() - taken) - totals.erased)
-                .max(0);
-        Some(HiddenThinPool { spare: size - taken, covered: if now >= shown_at { size.min(taken) } else { 0 } })
+        let sum = |only: Option<Purpose>| -> Bytes {
+            thin().filter(|(_, it, _)| only.is_none_or(|only| only == *it)).map(|(.., bytes)| Bytes::from(bytes)).sum()
+        };
+        let (in_use, taken) = (Bytes::from(figure.size?) - Bytes::from(figure.free), sum(None));
+        let most = (in_use - totals.sure).max(0);
+        let least = in_use - (totals.committed() - taken) - totals.erased;
+        let at_first = in_use - (totals.volumes - sum(Some(Purpose::Volume)));
+        let size = self.hidden.map_or(at_first, |it| it.size).max(least).clamp(0, most);
+        Some(HiddenThinPool { size, spare: size - taken, covered: if now >= shown_at { most.min(taken) } else { 0 } })
     }
 
     /// When the figure has stood for so long that any volume in it would have its PV.

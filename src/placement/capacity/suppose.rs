@@ -7,9 +7,9 @@ use super::balance::{Balance, Pool};
 use super::ledger::HiddenThinPool;
 use super::ledgers::Capacity;
 use crate::placement::index::PoolId;
-use crate::placement::model::{Bytes, Figure};
+use crate::placement::model::{Bytes, Figure, Name};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct PoolChange {
     /// By volumes that are made or grow. It is negative for those that are erased.
     pub taken: Bytes,
@@ -18,12 +18,14 @@ pub struct PoolChange {
     pub added: Bytes,
     /// The volumes are thin.
     pub thin: bool,
+    /// A trait that the pool gets with them.
+    pub mark: Option<Name>,
 }
 
 impl PoolChange {
     /// One is made, or with negative bytes erased.
     pub fn volume(taken: Bytes, thin: bool) -> Self {
-        Self { taken, volumes: if taken < 0 { -1 } else { 1 }, added: 0, thin }
+        Self { taken, volumes: if taken < 0 { -1 } else { 1 }, thin, ..Self::default() }
     }
 }
 
@@ -39,7 +41,7 @@ impl Capacity {
         let before = Figures(self.with_twins(id).map(shown).collect());
         for (id, ..) in &before.0 {
             if let Some(pool) = self.pools.get_mut(*id) {
-                pool.apply(change);
+                pool.apply(change.clone());
                 self.summarise(*id);
             }
         }
@@ -58,12 +60,15 @@ impl Capacity {
 }
 
 impl Pool {
-    fn apply(&mut self, PoolChange { taken, volumes, added, thin }: PoolChange) {
+    fn apply(&mut self, PoolChange { taken, volumes, added, thin, mark }: PoolChange) {
         if let Some(hidden) = self.ledger.hidden.as_mut().filter(|_| thin) {
             hidden.spare -= taken;
             return;
         }
         let (Some(figure), balance) = (&mut self.ledger.figure, &mut self.balance) else { return };
+        if let Some(mark) = mark {
+            figure.traits = figure.traits.with([(mark, Name::default())]);
+        }
         self.ledger.totals.volumes += taken;
         balance.size += added;
         // A thin pool's figure is unwritten space, which a new volume does not move.

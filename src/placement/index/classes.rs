@@ -56,6 +56,10 @@ impl ClassEntry {
         self.allocator().map_or(Preference::Fullest, Allocator::preference)
     }
 
+    pub fn one_to_a_pool(&self) -> Option<&Name> {
+        self.allocator()?.one_to_a_pool()
+    }
+
     pub fn clones(&self) -> Clones {
         self.class.layout.as_ref().map_or(Clones::Anywhere, |layout| layout.clones)
     }

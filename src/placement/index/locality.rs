@@ -4,14 +4,7 @@ use super::classes::ClassEntry;
 use super::nodes::Reach;
 use super::objects::Index;
 use super::storage::{Locality, VolumeEntry};
-use crate::placement::model::{Backing, CAPACITY_OBJECTS, Claim, Key, Name, Replication, Site, Volume};
-
-/// Proof that a volume's data was on a node that has left the cluster.
-pub struct LostVolume<'a> {
-    pub claim: &'a Key,
-    pub volume: &'a Name,
-    pub bytes: u64,
-}
+use crate::placement::model::{Backing, CAPACITY_OBJECTS, Claim, Name, Pod, Replication, Site, Volume};
 
 /// What a new volume requires of a node's figure.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,10 +80,11 @@ impl Index {
         }
     }
 
-    pub fn lost_volume<'a>(&'a self, claim: &'a Claim) -> Option<LostVolume<'a>> {
+    /// The claim's volume, if there is proof that its data was on a node that has left the cluster.
+    pub fn lost_volume(&self, claim: &Claim) -> Option<&Volume> {
         let (_, entry) = self.volumes.of_claim(claim).filter(|(_, entry)| self.is_lost(entry, Some(claim)))?;
-        let lost = LostVolume { claim: &claim.key, volume: &entry.volume.name, bytes: entry.volume.bytes };
-        self.minds(claim).then_some(lost)
+        let is_mounted = |pod: &Pod| pod.started && pod.node.as_ref().is_some_and(|node| self.nodes.id(node).is_some());
+        (self.minds(claim) && !self.pods.users_of(&claim.key).any(is_mounted)).then_some(&entry.volume)
     }
 
     /// A node that has only lost the driver's label, as when it registers again, still has its disks.

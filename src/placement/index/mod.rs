@@ -18,7 +18,7 @@ mod views;
 
 pub use changes::{Changes, Event};
 pub use classes::ClassEntry;
-pub use locality::{FigureRule, LostVolume};
+pub use locality::FigureRule;
 pub use nodes::{HOSTNAME, NodeEntry, NodeId, NodeSet, Reach};
 pub use objects::Index;
 pub use origins::SourceNode;

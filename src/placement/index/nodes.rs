@@ -62,6 +62,8 @@ pub struct Nodes {
     pub(super) table: Table<NodeEntry>,
     /// By text, so that the thousands of names in a request need not be interned.
     ids: Map<CompactString, NodeId>,
+    /// How many names have each first part, of those that have a domain.
+    hosts: Map<CompactString, usize>,
     /// By label key, how many nodes have it, and how many of those have their own name as its value.
     keys: Map<Name, (isize, isize)>,
 }
@@ -97,8 +99,11 @@ impl Nodes {
         }
     }
 
+    /// A machine may have registered again with its domain, or without it.
     pub(super) fn has_one_called(&self, name: &Name) -> bool {
-        self.id(name).is_some() || self.labelled(&HOSTNAME, name).next().is_some()
+        [Some(&**name), host_of(name)].into_iter().flatten().any(|name| self.id(name).is_some())
+            || self.hosts.contains_key(&**name)
+            || self.labelled(&HOSTNAME, name).next().is_some()
     }
 
     /// Whether a label names nodes. Unique values are not enough: a rack may have one node.
@@ -115,9 +120,17 @@ impl Nodes {
                 let id =
                     self.table.insert(NodeEntry { node, load, pools, choices: Vec::new(), reported: 0, drivers: None });
                 self.ids.insert((**name).into(), id);
+                host_of(name).into_iter().for_each(|host| *self.hosts.entry(host.into()).or_default() += 1);
                 None
             }
-            (_, None) => self.ids.remove(&**name).and_then(|id| self.table.remove(id)).map(|entry| entry.node),
+            (Some(id), None) => {
+                self.ids.remove(&**name);
+                if let Some((host, count)) = host_of(name).and_then(|host| self.hosts.remove_entry(host)) {
+                    self.hosts.extend((count > 1).then_some((host, count - 1)));
+                }
+                self.table.remove(id).map(|entry| entry.node)
+            }
+            (None, None) => None,
         };
         former.map(|node| node.labels).unwrap_or_default()
     }
@@ -138,4 +151,8 @@ impl Nodes {
         }
         before.into_iter().filter(|(key, was)| self.is_node_key(key) != *was).map(|(key, _)| key.clone()).collect()
     }
+}
+
+fn host_of(name: &str) -> Option<&str> {
+    name.split_once('.').map(|(host, _)| host)
 }

@@ -188,6 +188,12 @@ impl Pods {
         near.filter(move |(_, note)| note.node == *node)
     }
 
+    /// Without reservation pods.
+    pub fn nominated_to(&self, node: &Name) -> impl Iterator<Item = &Pod> {
+        let near = self.by(Lookup::NominatedTo(node));
+        near.filter(move |pod| pod.nominated() == Some(node) && pod.awaits_node() && pod.note().is_none())
+    }
+
     pub fn marked(&self) -> impl Iterator<Item = &Pod> {
         self.by(Lookup::Marked).filter(|pod| pod.mark.is_some())
     }

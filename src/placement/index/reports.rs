@@ -79,6 +79,7 @@ impl Index {
             let listed = one.iter().flat_map(|figure| &figure.listing).flat_map(|listing| listing.iter());
             for (volume, name) in listed.filter(|(volume, _)| !other.as_ref().is_some_and(|it| it.lists(**volume))) {
                 self.stale_volumes.extend(self.volumes.id(name));
+                self.stale_sites.insert(Tag::of(volume));
                 self.touch_claims(Tag::of(volume));
             }
         }

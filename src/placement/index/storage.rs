@@ -128,6 +128,7 @@ impl Entry for VolumeEntry {
         let in_class = |role, applies: bool| class.as_ref().filter(|_| applies).map(|class| Tag::of((role, class)));
         let own = [
             claim.as_ref().map(Tag::of),
+            self.volume.handle().map(Tag::of),
             in_class(AVAILABLE, self.volume.is_available()),
             in_class(TIED, self.is_tied()),
         ];

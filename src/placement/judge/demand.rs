@@ -38,7 +38,7 @@ impl<'a> Need<'a> {
 
     /// Whether nothing but its bytes in one pool matters.
     pub(super) fn is_plain(&self) -> bool {
-        !self.roams() && self.class.allocator().is_none_or(|it| it.one_to_a_pool().is_none())
+        !self.roams() && self.class.one_to_a_pool().is_none()
     }
 
     /// Of pools that it would leave with so much, the driver is likeliest to take the least by this.

@@ -8,12 +8,13 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::demand::Need;
+use super::facts::Facts;
 use super::holds::Outlook;
 use super::refusal::Refusal;
 use super::space::{Space, Take, Takes};
-use crate::placement::capacity::{Payer, Roamer};
+use crate::placement::capacity::Roamer;
 use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId};
-use crate::placement::model::{Bytes, Set};
+use crate::placement::model::{Bytes, Map, Set};
 
 /// A pool that a replica could go to.
 #[derive(Clone, Copy)]
@@ -25,13 +26,50 @@ struct Spot {
     roaming: Bytes,
 }
 
+/// For each outlook.
+type Cached<T> = [OnceCell<T>; Outlook::WithoutNominations as usize + 1];
+
+/// Other volumes' replicas that roam.
 #[derive(Default)]
 pub(super) struct Replicas<'a> {
-    pub roamers: Vec<(Payer, &'a Roamer, &'a ClassEntry)>,
+    /// What one replica of each volume of the class adds up to.
+    by_class: Vec<(&'a ClassEntry, Bytes)>,
+    /// Of those bytes, the ones whose volume has a replica in the pool already.
+    placed: Map<PoolId, Bytes>,
+    count: usize,
+    bytes: Bytes,
     /// Nodes that are supposed to be gone.
-    pub out: Set<NodeId>,
-    /// By outlook and need, the roomiest first.
-    roomiest: [OnceCell<Vec<Vec<Spot>>>; Outlook::WithoutNominations as usize + 1],
+    out: Set<NodeId>,
+    /// By need, the roomiest first.
+    roomiest: Cached<Vec<Vec<Spot>>>,
+    /// For a pod whose node makes no difference.
+    verdicts: Cached<Result<(), Refusal>>,
+}
+
+impl<'a> Replicas<'a> {
+    pub fn new(Facts { index, capacity, now, .. }: Facts<'a>) -> Self {
+        let (mut replicas, mut by_class) = (Self::default(), Map::<_, Bytes>::default());
+        for (payer, Roamer { class, bytes, count, .. }) in capacity.roamers(now) {
+            let bytes = Bytes::from(*bytes);
+            *by_class.entry(class).or_default() += bytes;
+            capacity.pools_of(payer).iter().for_each(|pool| *replicas.placed.entry(*pool).or_default() += bytes);
+            replicas.count += *count as usize;
+            replicas.bytes += bytes * Bytes::from(*count);
+        }
+        replicas
+            .by_class
+            .extend(by_class.into_iter().filter_map(|(class, bytes)| Some((index.classes().get(class)?, bytes))));
+        replicas
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Their number and their bytes.
+    fn under(&self, outlook: Outlook) -> (usize, Bytes) {
+        if outlook < Outlook::AfterAllOffers { (self.count, self.bytes) } else { (0, 0) }
+    }
 }
 
 impl Need<'_> {
@@ -48,19 +86,29 @@ impl Space<'_> {
     }
 
     pub(super) fn roaming_in(&self, id: PoolId, outlook: Outlook) -> Bytes {
-        let (index, capacity) = (self.facts.index, self.facts.capacity);
-        let store = || capacity.pool(id).into_iter().flat_map(|pool| &pool.twins).copied().chain([id]);
-        let may_land = |(payer, _, class): &&(Payer, _, &ClassEntry)| {
-            store().filter_map(|id| index.pools().get(id)).any(|pool| class.allows(pool))
-                && !store().any(|id| capacity.pools_of(*payer).contains(&id))
-        };
-        self.roamers(outlook).filter(may_land).map(|(_, roamer, _)| Bytes::from(roamer.bytes)).sum()
+        if self.replicas.under(outlook).0 == 0 {
+            return 0;
+        }
+        let store = || self.facts.capacity.pool(id).into_iter().flat_map(|pool| &pool.twins).copied().chain([id]);
+        let may_land =
+            |class: &ClassEntry| store().filter_map(|id| self.facts.index.pools().get(id)).any(|it| class.allows(it));
+        let all: Bytes =
+            self.replicas.by_class.iter().filter(|(class, _)| may_land(class)).map(|(_, bytes)| bytes).sum();
+        (all - store().filter_map(|id| self.replicas.placed.get(&id)).sum::<Bytes>()).max(0)
+    }
+
+    pub(super) fn check_replicas(&self, own: NodeId, outlook: Outlook, takes: &Takes) -> Result<(), Refusal> {
+        let is_alike_everywhere = takes.iter().all(|it| it.pools.is_empty() && it.volume.is_none());
+        match self.replicas.verdicts.get(outlook as usize).filter(|_| is_alike_everywhere) {
+            Some(verdict) => *verdict.get_or_init(|| self.weigh_replicas(own, outlook, takes, 0)),
+            None => self.weigh_replicas(own, outlook, takes, 0),
+        }
     }
 
     /// Whether each need's replicas find their nodes, in whatever order they come and wherever the others go.
     ///
     /// The others can spoil a node only by taking all that it has to spare, and each replica goes to one node.
-    pub(super) fn check_replicas(
+    fn weigh_replicas(
         &self,
         own: NodeId,
         outlook: Outlook,
@@ -75,8 +123,10 @@ impl Space<'_> {
                     .filter(|(other, _)| *other != position)
                     .map(|(_, it)| (it.cost, it.class.class.replication.roaming()))
             };
-            let rivals = || siblings().chain(self.roamers(outlook).map(|(_, it, _)| (it.bytes, it.count)));
-            let mut budget: Bytes = rivals().map(|(bytes, count)| Bytes::from(bytes) * Bytes::from(count)).sum();
+            let add = |(all, sum), (bytes, count): (u64, u32)| {
+                (all + count as usize, sum + Bytes::from(bytes) * Bytes::from(count))
+            };
+            let (rivals, mut budget) = siblings().fold(self.replicas.under(outlook), add);
             let of_siblings: Bytes = siblings().map(|(bytes, _)| Bytes::from(bytes)).sum();
             let to_spare = |it: &Spot| {
                 let here = self.needs.iter().zip(takes).filter(|(_, take)| take.pools.contains(&it.pool));
@@ -90,11 +140,7 @@ impl Space<'_> {
                 let is_possible = spots.iter().all(|it| to_spare(it) < it.roaming + of_siblings);
                 is_possible.then(|| spots.iter().map(|it| to_spare(it) + 1).sum::<Bytes>())
             };
-            let cheapest = fitting
-                .values()
-                .filter_map(cost_of_spoiling)
-                .sorted()
-                .take(rivals().map(|(_, count)| count as usize).sum());
+            let cheapest = fitting.values().filter_map(cost_of_spoiling).sorted().take(rivals);
             let spoiled = cheapest.take_while(|cost| {
                 budget -= cost;
                 budget >= 0
@@ -111,7 +157,7 @@ impl Space<'_> {
 
     /// The same for a what-if, in which other pods may take so much of every node.
     pub fn has_room_for_replicas(&self, own: NodeId, taken_everywhere: Bytes) -> bool {
-        self.check_replicas(own, Outlook::Now, &Takes::new(), taken_everywhere).is_ok()
+        self.weigh_replicas(own, Outlook::Now, &Takes::new(), taken_everywhere).is_ok()
     }
 
     /// The pool and the bytes of each replica that is not on the pod's node. The drivers favour the roomiest nodes.
@@ -134,10 +180,6 @@ impl Space<'_> {
         need.class.allocator().zip(figure).is_some_and(|(it, figure)| it.starts_degraded(&figure.traits))
     }
 
-    fn roamers(&self, outlook: Outlook) -> impl Iterator<Item = &(Payer, &Roamer, &ClassEntry)> {
-        self.replicas.roamers.iter().take_while(move |_| outlook < Outlook::AfterAllOffers)
-    }
-
     fn spots(&self, outlook: Outlook, position: usize, own: NodeId) -> impl Iterator<Item = &Spot> {
         let is_apart = self.needs.get(position).is_some_and(|need| need.class.class.replication.needs_pods_node());
         self.roomiest(outlook).get(position).into_iter().flatten().filter(move |it| !is_apart || it.node != own)
@@ -146,7 +188,7 @@ impl Space<'_> {
     /// No more pools than the replicas could use up, however many nodes there are.
     fn roomiest(&self, outlook: Outlook) -> &[Vec<Spot>] {
         let own: usize = self.needs.iter().map(|need| need.class.class.replication.roaming() as usize).sum();
-        let others: usize = self.roamers(outlook).map(|(_, it, _)| it.count as usize).sum();
+        let (others, _) = self.replicas.under(outlook);
         let of_need = |(position, need): (usize, &Need<'_>)| {
             let class = &need.class.class;
             let nodes = self.facts.index.nodes().iter().take_while(|_| need.roams());

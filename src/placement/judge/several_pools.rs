@@ -1,5 +1,7 @@
 //! Where the driver chooses among pools, the outcome depends on the order in which it takes the waiting claims.
 
+use itertools::Itertools;
+
 use super::holds::Outlook;
 use super::packing::{Bin, Filling, Item};
 use super::space::{Space, Takes};
@@ -17,7 +19,7 @@ impl Space<'_> {
     ) -> bool {
         let (index, capacity, mut groups) = (self.facts.index, self.facts.capacity, Vec::new());
         let mut item = |bytes: u64, pools: PoolIds, class: Option<&ClassEntry>| {
-            let group = class.and_then(|it| it.allocator()?.one_to_a_pool().cloned()).map_or(0, |name| {
+            let group = class.and_then(ClassEntry::one_to_a_pool).cloned().map_or(0, |name| {
                 groups.extend((!groups.contains(&name)).then(|| name.clone()));
                 1 << (groups.iter().position(|own| *own == name).unwrap_or(0) % 64)
             });
@@ -37,6 +39,11 @@ impl Space<'_> {
         }
         // Other pods' claims land before any victim has gone, so the room that it leaves cannot draw them away.
         let victims = if items.iter().any(Item::has_choice) { &[] } else { victims };
+        for (need, take) in self.needs.iter().zip(takes).filter(|(_, take)| !take.pools.is_empty()) {
+            let headroom =
+                capacity.pools(&take.pools).map(|(_, pool)| need.class.policy.headroom.of(pool.balance.size));
+            items.push(Item { headroom: headroom.collect(), ..item(need.cost, take.pools.clone(), Some(need.class)) });
+        }
         let bin = |(id, pool): (PoolId, &Pool)| {
             let figure = pool.figure.as_ref().filter(|figure| !figure.closed)?;
             let to_land = pool.totals.pins - pool.totals.listed_pins;
@@ -46,14 +53,11 @@ impl Space<'_> {
             let pins = pool.allocations.iter().filter(|it| matches!(it.stage, Stage::Pinned { .. })).count() as u32;
             let slots = figure.slots.zip(pool.balance.slots).map(|(published, left)| published.min(left + pins));
             let unreported = Bytes::from(figure.free) + pool.totals.leaving + pool.totals.erased;
+            let marks = groups.iter().positions(|mark| figure.traits.get(mark).is_some());
+            let groups = marks.fold(0, |groups, at| groups | 1 << (at % 64));
             let (free, most) = (free - self.roaming_in(id, outlook), free.max(unreported));
-            Some(Bin { id, state: Filling { free, most, used: figure.used.into(), slots, groups: 0 } })
+            Some(Bin { id, state: Filling { free, most, used: figure.used.into(), slots, groups } })
         };
-        for (need, take) in self.needs.iter().zip(takes).filter(|(_, take)| !take.pools.is_empty()) {
-            let headroom =
-                capacity.pools(&take.pools).map(|(_, pool)| need.class.policy.headroom.of(pool.balance.size));
-            items.push(Item { headroom: headroom.collect(), ..item(need.cost, take.pools.clone(), Some(need.class)) });
-        }
         self.packer.always_fits(&Vec::from_iter(capacity.pools(&node.pools).filter_map(bin)), items)
     }
 }

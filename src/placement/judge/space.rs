@@ -72,17 +72,12 @@ impl<'a> Space<'a> {
 
     fn with(facts: Facts<'a>, needs: Vec<Need<'a>>, holds: Holds, spares: Vec<Spares<'a>>) -> Self {
         let obscured = Vec::from_iter(facts.index.obscured_nodes());
-        let mut replicas = Replicas::default();
-        let roamers = facts.capacity.roamers(facts.now);
-        replicas
-            .roamers
-            .extend(roamers.filter_map(|(payer, it)| Some((payer, it, facts.index.classes().get(&it.class)?))));
+        let replicas = Replicas::new(facts);
         let is_plain = |class: &&ClassEntry| {
             let is_alike = |need: &Need<'_>| {
                 std::ptr::eq(need.class, *class) && need.figure_rule != FigureRule::UnlessDiskless && need.is_plain()
             };
-            let is_undisturbed =
-                spares.iter().all(Spares::is_empty) && obscured.is_empty() && replicas.roamers.is_empty();
+            let is_undisturbed = spares.iter().all(Spares::is_empty) && obscured.is_empty() && replicas.is_empty();
             class.is_metered()
                 && class.provisioning() == Provisioning::Thick
                 && needs.iter().all(is_alike)
@@ -155,9 +150,11 @@ impl<'a> Space<'a> {
         for (need, Take { pools, .. }) in self.needs.iter().zip(takes) {
             let left = |id: &PoolId| {
                 let earlier = self.needs.iter().zip(&picks).filter(|(_, pick)| **pick == Some(*id));
+                let mark = need.class.one_to_a_pool();
+                let is_marked = mark.is_some() && earlier.clone().any(|(it, _)| it.class.one_to_a_pool() == mark);
                 let taken: Bytes = earlier.map(|(it, _)| it).chain([need]).map(|it| Bytes::from(it.cost)).sum();
                 let left = self.facts.capacity.pool(*id).map_or(0, |pool| pool.balance.spare) - taken;
-                need.rank(left)
+                (is_marked, need.rank(left))
             };
             picks.push(if let [only] = pools[..] { Some(only) } else { pools.into_iter().min_by_key(left) });
         }
@@ -204,7 +201,7 @@ impl<'a> Space<'a> {
         if driver_picks && !self.fits_whatever_the_driver_picks(node.1, outlook, victims, takes) {
             return Err(Refusal::NoSpace);
         }
-        self.check_replicas(node.0, outlook, takes, 0)?;
+        self.check_replicas(node.0, outlook, takes)?;
         if self.obscured.contains(&node.0) && paying().next().is_some() { Err(Refusal::Undecided) } else { Ok(()) }
     }
 
@@ -258,7 +255,12 @@ impl<'a> Space<'a> {
             Some(figure) if figure.largest_volume.is_some_and(|largest| need.bytes() > largest) => {
                 Some(if need.cost > figure.free { Refusal::NoSpace } else { Refusal::TooLarge(position) })
             }
-            Some(figure) if figure.slots == Some(0) => Some(Refusal::NoSlots),
+            Some(figure)
+                if figure.slots == Some(0)
+                    || need.class.one_to_a_pool().is_some_and(|it| figure.traits.get(it).is_some()) =>
+            {
+                Some(Refusal::NoSlots)
+            }
             Some(_) => pool
                 .has_refused(&need.claim, &need.class.class.name, need.cost)
                 .then_some(Refusal::DriverRefused(position)),

@@ -1,6 +1,7 @@
 use super::labels::Labels;
 use super::names::Name;
 use super::requests::Amounts;
+use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -10,6 +11,9 @@ pub struct Node {
     /// Only those that keep pods away: `NoSchedule` and `NoExecute`.
     pub taints: Box<[Taint]>,
     pub cordoned: bool,
+    /// The control plane has stopped hearing from it.
+    pub unreachable: bool,
+    pub created: Time,
     pub allocatable: Amounts,
 }
 

@@ -17,7 +17,7 @@ pub struct Pod {
     pub priority: i32,
     pub priority_class: Option<Name>,
     pub may_preempt: bool,
-    /// Its phase is Running.
+    /// The kubelet has mounted its volumes.
     pub started: bool,
     pub terminating: bool,
     /// Succeeded or Failed.

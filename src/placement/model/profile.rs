@@ -133,7 +133,7 @@ pub trait Allocator: Debug + Send + Sync {
         Preference::Fullest
     }
 
-    /// No pool takes two volumes of classes that give the same name here.
+    /// A trait that a pool gets with a volume of the class, and then it takes no other.
     fn one_to_a_pool(&self) -> Option<&Name> {
         None
     }

@@ -195,6 +195,11 @@ impl Volume {
             && (modes.is_empty() || spec.shape.access_modes.iter().all(|mode| modes.contains(mode)))
     }
 
+    /// The name by which a driver that is not known to be local may list it.
+    pub fn handle(&self) -> Option<Uid> {
+        if let Backing::Csi { known_local: None, handle, .. } = self.backing { Some(handle) } else { None }
+    }
+
     pub fn is_released(&self) -> bool {
         self.phase == VolumePhase::Released
     }

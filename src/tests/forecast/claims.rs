@@ -151,15 +151,15 @@ fn a_resize_cannot_finish_if_the_pool_lacks_the_difference() {
     let mut cluster = cluster(&[100]);
     cluster.settle(pod("db"), 30, "a");
     cluster.settle(pod("other"), 40, "a");
-    for (size, expected) in [("60Gi", &[][..]), ("61Gi", &["ResizeCannotFinish/claim/default/db-data"])] {
+    for (size, is_blocked) in [("60Gi", false), ("61Gi", true)] {
         cluster.edit(CLAIMS, "db-data", |claim| claim.requesting(size));
-        assert_eq!(cluster.findings(), expected);
+        assert_eq!(cluster.findings().contains(&"ResizeCannotFinish/claim/default/db-data".into()), is_blocked);
     }
 }
 
 #[test]
 fn giving_up_a_lost_volume_is_advised_only_if_the_pod_would_then_run() {
-    for (free, expected) in [(50, "delete claim default/db-data"), (49, "no other could take the pod")] {
+    for (free, expected) in [(50, "delete claim default/db-data"), (49, "no node could take the pod")] {
         let mut cluster = cluster(&[100, free]);
         cluster.settle(pod("db"), 50, "a");
         [(NODES, "a"), (PODS, "db")].into_iter().for_each(|(kind, name)| cluster.delete(kind, name));

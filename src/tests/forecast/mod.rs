@@ -3,8 +3,10 @@
 mod causes;
 mod claims;
 mod evictions;
+mod lost_nodes;
 mod orders;
 mod plans;
+mod pools;
 mod rollouts;
 
 use itertools::Itertools;

@@ -123,6 +123,7 @@ impl World {
 fn worlds() -> impl Strategy<Value = World> {
     let host = (0..3_u8, select(&[2, 4, 8, 16][..]), select(&[30, 60, 100, 400][..]))
         .prop_map(|(zone, cpus, disk)| Host { zone, cpus, disk });
+    type RuleDraws = (Option<(Key, usize)>, Option<(Key, usize)>, Option<Vec<((Key, usize), usize)>>);
     let rule = || (select(&[HOSTNAME, ZONE][..]), 0..3_usize);
     let rules = (
         option::weighted(0.3, rule()),
@@ -133,10 +134,7 @@ fn worlds() -> impl Strategy<Value = World> {
         (1..4_usize, select(&[0, 1, 1, 2, 4][..]), select(&[0, 10, 30, 50][..]), prop::bool::weighted(0.1), rules);
     (vec(host, 2..6), vec(app, 1..4)).prop_map(|(hosts, apps)| {
         let count = apps.len();
-        let app = |(number, (replicas, cpus, disk, has_port, rules)): (
-            usize,
-            (_, _, _, _, (Option<_>, Option<_>, Option<Vec<_>>)),
-        )| {
+        let app = |(number, (replicas, cpus, disk, has_port, rules)): (usize, (_, _, _, _, RuleDraws))| {
             // Two rules in three are about the app itself.
             let aim = move |(key, of): (Key, usize)| (key, (number + of / 2) % count);
             let spreads =

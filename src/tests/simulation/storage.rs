@@ -119,6 +119,8 @@ impl Storage {
                     labels,
                     taints: Box::default(),
                     cordoned: false,
+                    unreachable: false,
+                    created: Time::LONG_AGO,
                     allocatable: [(CPU, cpus)].into_iter().collect(),
                 },
                 cpus,

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Makes docs/report.png from the example. Needs Chromium.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+folder=$(mktemp -d)
+trap 'rm -r "$folder"' EXIT
+cargo run --quiet -- report --from examples/zones.yaml >"$folder/report.html"
+chromium --headless --no-sandbox --hide-scrollbars --host-resolver-rules='MAP * ~NOTFOUND' --no-proxy-server \
+  --user-data-dir="$folder/profile" --window-size=1100,1030 --screenshot=docs/report.png "file://$folder/report.html"

@@ -1,0 +1,7 @@
+import js from "@eslint/js";
+
+export default [
+  { ignores: ["target", "fuzz"] },
+  js.configs.recommended,
+  { files: ["src/**/*.js"], languageOptions: { globals: { document: "readonly" } } },
+];

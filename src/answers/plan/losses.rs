@@ -1,0 +1,127 @@
+//! Nodes that are lost, and each value of a label in turn.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::report::{self, Addition, Loss, Outcome, StuckPods};
+use crate::answers::{Unanswerable, node_named, not_found, require_label};
+use crate::forecast::{Effort, Forecast, Scene, Verdict, foresee, smallest_addition};
+use crate::placement::index::NodeId;
+use crate::placement::model::{Name, Node, Pod, Set};
+
+/// Of the losses that are not survived, for which causes and an addition are worked out.
+const MOST_DETAILED: usize = 5;
+/// For each loss, however many there are.
+const LEAST_BUDGET: usize = 20_000;
+
+/// Nodes that go together, and the label that they were named by.
+pub(super) struct Lost {
+    pub nodes: Vec<NodeId>,
+    label: Option<(Name, Name)>,
+}
+
+impl Lost {
+    pub fn named(scene: &Scene, text: &str) -> Result<Self, Unanswerable> {
+        let index = scene.index();
+        let Some((key, value)) = text.split_once('=').map(|(key, value)| (Name::from(key), Name::from(value))) else {
+            return Ok(Self {
+                nodes: vec![node_named(index, text.strip_prefix("node/").unwrap_or(text))?],
+                label: None,
+            });
+        };
+        require_label(index, &key)?;
+        let nodes = index.nodes().labelled(&key, &value).collect_vec();
+        if nodes.is_empty() {
+            let values = index.nodes().values().filter_map(|entry| entry.node.labels.get(&key)).map(|value| &**value);
+            return Err(not_found(&format!("a node whose {key} is"), &value, values));
+        }
+        Ok(Self { nodes, label: Some((key, value)) })
+    }
+
+    /// Whether a new copy of the node would be lost too.
+    fn would_take(&self, scene: &Scene, node: &Node) -> bool {
+        self.label
+            .as_ref()
+            .is_some_and(|(key, value)| node.labels.get(key) == Some(value) && !scene.index().nodes().is_node_key(key))
+    }
+}
+
+pub(super) fn addition_for(scene: &mut Scene, pods: &[Pod], forecast: &Forecast, lost: &[&Lost]) -> Option<Addition> {
+    (!forecast.stuck.is_empty()).then_some(())?;
+    let doomed =
+        scene.index().nodes().iter().filter(|(_, entry)| lost.iter().any(|lost| lost.would_take(scene, &entry.node)));
+    let doomed = Set::from_iter(doomed.map(|(id, _)| id));
+    smallest_addition(scene, pods, |node| !doomed.contains(&node)).map(|addition| Addition::new(scene, addition))
+}
+
+/// The losses of `--lose-any`, each on top of the rest of the plan.
+pub(super) struct Trials<'a> {
+    pub scene: &'a mut Scene,
+    pub pods: &'a [Pod],
+    pub lost: &'a [Lost],
+    pub unchecked: &'a mut BTreeSet<String>,
+}
+
+impl Trials<'_> {
+    /// Returns how many were tried, and those that are not survived.
+    pub fn lose_each(&mut self, key: &Name, progress: &dyn Fn(usize, usize)) -> (usize, Vec<Loss>) {
+        let domains = domains_of(self.scene, key);
+        let (all, mut losses) = (domains.len(), Vec::new());
+        for (done, (value, nodes)) in domains.into_iter().enumerate() {
+            progress(done, all);
+            let lost = Lost { nodes, label: Some((key.clone(), value.clone())) };
+            let (mut verdict, mut outcome) = self.lose(&lost, one_of(all));
+            if verdict != Verdict::Yes && losses.len() < MOST_DETAILED {
+                (verdict, outcome) = self.lose(&lost, Effort::FULL);
+            }
+            losses.extend((verdict != Verdict::Yes).then(|| Loss { value: value.to_string(), verdict, outcome }));
+        }
+        (all, losses)
+    }
+
+    fn lose(&mut self, lost: &Lost, effort: Effort) -> (Verdict, Outcome) {
+        self.scene.trying(|scene| {
+            let pods =
+                lost.nodes.iter().flat_map(|node| scene.lose(*node)).chain(self.pods.iter().cloned()).collect_vec();
+            let (forecast, outcome) = if effort.details {
+                let (stuck, forecast) = scene.trying(|scene| {
+                    let forecast = foresee(scene, pods.clone(), effort);
+                    (report::stuck_pods(scene, &forecast), forecast)
+                });
+                let addition = addition_for(scene, &pods, &forecast, &self.lost.iter().chain([lost]).collect_vec());
+                (forecast, Outcome { stuck, addition })
+            } else {
+                let forecast = foresee(scene, pods, effort);
+                let stuck = forecast.stuck.iter().map(StuckPods::from).collect();
+                (forecast, Outcome { stuck, addition: None })
+            };
+            self.unchecked.extend(forecast.doubts.into_iter().chain(forecast.assumptions));
+            (forecast.verdict, outcome)
+        })
+    }
+}
+
+fn domains_of(scene: &Scene, key: &Name) -> BTreeMap<Name, Vec<NodeId>> {
+    let labelled = scene.nodes().filter_map(|(id, entry)| Some((entry.node.labels.get(key)?.clone(), id)));
+    labelled.into_group_map().into_iter().collect()
+}
+
+/// For one of so many losses.
+fn one_of(all: usize) -> Effort {
+    Effort { budget: (Effort::FULL.budget / all.max(1)).max(LEAST_BUDGET), details: false }
+}
+
+/// Each value, with its verdict and without causes. One whose nodes have more than `most_pods` is not tried.
+pub fn each_loss(scene: &mut Scene, key: &Name, most_pods: usize) -> Vec<Loss> {
+    let domains = domains_of(scene, key);
+    let (effort, mut trials) =
+        (one_of(domains.len()), Trials { scene, pods: &[], lost: &[], unchecked: &mut BTreeSet::new() });
+    let try_one = |(value, nodes): (Name, Vec<NodeId>)| {
+        let is_modest = nodes.iter().flat_map(|node| trials.scene.running_on(*node)).nth(most_pods).is_none();
+        let tried = is_modest.then(|| trials.lose(&Lost { nodes, label: None }, effort));
+        let (verdict, outcome) = tried.unwrap_or((Verdict::Unknown, Outcome::default()));
+        Loss { value: value.to_string(), verdict, outcome }
+    };
+    domains.into_iter().map(try_one).collect()
+}

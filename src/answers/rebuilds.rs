@@ -1,0 +1,110 @@
+//! Where the pods of some claims would go if those started afresh.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{clamp, in_short};
+use crate::forecast::{Effort, Forecast, Scene, foresee};
+use crate::placement::index::ClaimEntry;
+use crate::placement::judge::Facts;
+use crate::placement::model::{Bytes, ClaimUse, Controller, Key, Map, Occupant, Pod, Set, Shared};
+use crate::survey::replica_of;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TiedPod {
+    /// Absent for a claim whose pod is not known.
+    pub pod: Option<String>,
+    /// Whether the pod exists now.
+    pub present: bool,
+    pub claims: Vec<String>,
+    pub bytes: u64,
+    /// A node with room to rebuild them.
+    pub rebuild_on: Option<String>,
+    /// Why there is none.
+    pub reason: Option<String>,
+}
+
+impl TiedPod {
+    /// As a sentence.
+    pub fn prospect(&self) -> String {
+        let subject = self.pod.as_ref().map_or_else(|| "It".into(), |pod| format!("Pod {pod}"));
+        match (&self.rebuild_on, &self.reason) {
+            (Some(node), _) => format!("{subject} could be rebuilt on {node}."),
+            (None, reason) => {
+                format!("{subject} could not be rebuilt: {}.", reason.as_deref().unwrap_or("no node has room"))
+            }
+        }
+    }
+}
+
+/// The largest come first. It leaves the scene as it was.
+pub(super) fn rebuild(scene: &mut Scene, claims: &[Key]) -> (Vec<TiedPod>, Forecast) {
+    let (pods, mut rows): (Vec<_>, Vec<_>) = by_pod(scene.facts(), claims).into_iter().unzip();
+    let forecast = scene.trying(|scene| {
+        claims.iter().for_each(|claim| scene.start_afresh(claim));
+        pods.iter().for_each(|pod| scene.remove(&pod.key));
+        foresee(scene, pods.iter().filter(|pod| pod.controller != Controller::Node).cloned().collect(), Effort::FULL)
+    });
+    let nodes = Map::from_iter(forecast.placed.iter().map(|it| (&it.pod, it.node)));
+    let stuck = Map::from_iter(forecast.stuck.iter().flat_map(|it| it.pods.iter().map(move |pod| (&pod.key, it))));
+    for (pod, row) in pods.iter().zip(&mut rows) {
+        row.rebuild_on = nodes.get(&pod.key).map(|node| scene.name_of(*node).to_string());
+        row.reason = match pod.controller {
+            Controller::Node => Some("a DaemonSet's pod needs no other node".into()),
+            _ => stuck.get(&pod.key).filter(|_| row.rebuild_on.is_none()).map(|it| in_short(&it.obstacles)),
+        };
+    }
+    (rows, forecast)
+}
+
+/// Claims, and the pod that they stand in for.
+#[derive(Default)]
+struct Group<'a> {
+    occupant: Option<Shared<Occupant>>,
+    /// The one that exists, or that a StatefulSet would make.
+    pod: Option<Pod>,
+    claims: Vec<&'a ClaimEntry>,
+}
+
+/// Each group with the pod that would be made in its place.
+fn by_pod(Facts { index, reservations, .. }: Facts<'_>, claims: &[Key]) -> Vec<(Pod, TiedPod)> {
+    let mut groups = BTreeMap::<_, Group<'_>>::new();
+    let entries = || claims.iter().filter_map(|key| index.claims().entry(key));
+    // A populator's own claim is the same volume.
+    let filled = Set::from_iter(entries().filter(|(_, it)| it.whereabouts.is_being_filled).map(|(_, it)| it.claim.uid));
+    for (id, entry @ ClaimEntry { claim, .. }) in
+        entries().filter(|(_, it)| !it.claim.fills().is_some_and(|uid| filled.contains(&uid)))
+    {
+        let occupant = reservations.tenancy(id).occupant;
+        let named = occupant.as_ref().map(|pod| claim.key.sibling(&pod.name));
+        let user = || index.pods().users_of(&claim.key).min_by_key(|pod| (!pod.is_active(), pod.runs_once, &pod.key));
+        let present = named.as_ref().and_then(|key| index.pods().find(key)).or_else(user).map(Pod::successor);
+        let pod = present.or_else(|| replica_of(index, &claim.key).map(|(set, ordinal)| set.replica(ordinal)));
+        let key = pod.as_ref().map(|pod| pod.key.clone()).or(named);
+        let group = groups.entry((key.clone().unwrap_or_else(|| claim.key.clone()), key.is_some())).or_default();
+        (group.occupant, group.pod) = (occupant, pod);
+        group.claims.push(entry);
+    }
+    let describe = |((key, has_pod), Group { occupant, pod, claims }): ((Key, bool), Group<'_>)| {
+        let pod = pod.unwrap_or_else(|| {
+            let own = claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None });
+            let unknown = || Pod::new(key.sibling(&format!("(claim {})", key.name).as_str().into()));
+            Pod { claims: own.collect(), ..occupant.map_or_else(unknown, |it| Pod::remembered(&it, &key.namespace)) }
+        });
+        let row = TiedPod {
+            pod: has_pod.then(|| key.to_string()),
+            present: has_pod && index.pods().find(&key).is_some(),
+            claims: claims.iter().map(|entry| entry.claim.key.to_string()).sorted().collect(),
+            bytes: clamp(claims.iter().map(|entry| Bytes::from(entry.claim.spec.bytes)).sum()),
+            rebuild_on: None,
+            reason: None,
+        };
+        // A rebuild should evict nobody.
+        (Pod { may_preempt: false, ..pod }, row)
+    };
+    groups.into_iter().map(describe).sorted_by_key(|(_, row)| std::cmp::Reverse(row.bytes)).collect()
+}

@@ -1,0 +1,75 @@
+//! The other answers together, as one page that needs nothing else.
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::doctor::{Diagnosis, Doctor};
+use super::fit::Fit;
+use super::plan::{Loss, each_loss};
+use super::pools::{PoolList, Pools};
+use super::{Question, Unanswerable, require_fresh, scene_of};
+use crate::cluster::Cluster;
+use crate::forecast::{Arrivals, Effort, foresee};
+use crate::placement::model::NODE_NAME;
+use crate::survey::ZONE;
+
+/// Of one node or zone. Placing more would hold the page up.
+const MOST_DISPLACED: usize = 2000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Report {}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    pub taken: String,
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
+    #[serde(flatten)]
+    pub pools: PoolList,
+    pub largest: Vec<Largest>,
+    /// Whether the loss of each would be survived.
+    pub nodes: Vec<Loss>,
+    pub zones: Vec<Loss>,
+}
+
+/// The largest volume that still fits in a class.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Largest {
+    pub class: String,
+    pub bytes: u64,
+}
+
+impl Question for Report {
+    type Answer = Overview;
+
+    fn answer(&self, cluster: &Cluster) -> Result<Overview, Unanswerable> {
+        require_fresh(cluster)?;
+        let diagnosis = Doctor::default().answer(cluster)?;
+        let mut scene = scene_of(cluster);
+        let (taken, pools) = (scene.facts().now.to_string(), Pools::with_claims().list(scene.facts())?);
+        let classes = scene.index().classes().keys().cloned().collect_vec();
+        let largest = |class| Some(Largest { bytes: Fit::largest_of(&mut scene, &class)?, class: class.to_string() });
+        let largest = classes.into_iter().filter_map(largest).collect();
+        // The pods that wait have their nodes by the time of a loss.
+        let waiting = Arrivals::due(&mut scene).pods();
+        foresee(&mut scene, waiting, Effort::FULL);
+        let [nodes, zones] = [&*NODE_NAME, &*ZONE].map(|key| each_loss(&mut scene, key, MOST_DISPLACED));
+        Ok(Overview { taken, diagnosis, pools, largest, nodes, zones })
+    }
+
+    fn url(&self) -> String {
+        "/v1/report".into()
+    }
+}
+
+impl Overview {
+    /// The script puts every name on the page as text. With `<` escaped, none can end the element that has them.
+    pub fn page(&self) -> String {
+        let json = serde_json::to_string(self).unwrap_or_default().replace('<', "\\u003c");
+        let (style, script) = (include_str!("page.css"), include_str!("page.js"));
+        format!(include_str!("page.html"), style = style, script = script, json = crate::text::inert_json(&json))
+    }
+}

@@ -1,0 +1,59 @@
+use super::page::Page;
+use super::{Render, size};
+use crate::answers::pools::{PoolList, usage};
+
+const BAR_WIDTH: usize = 10;
+
+fn bar(available: u64, size: u64) -> String {
+    let share = usage(available, size);
+    let filled = (share * BAR_WIDTH as f64).round() as usize;
+    format!("[{:.<BAR_WIDTH$}] {:.0}%", "#".repeat(filled), share * 100.0)
+}
+
+impl Render for PoolList {
+    fn is_yes(&self) -> bool {
+        true
+    }
+
+    fn render(&self) -> String {
+        if self.pools.is_empty() {
+            return "No driver reports such a pool.\n".into();
+        }
+        let pools = self.pools.iter().map(|it| {
+            let [total, free, committed, offered, available] =
+                [it.size_bytes, it.reported_free_bytes, it.committed_bytes, it.offered_bytes, it.available_bytes]
+                    .map(size);
+            let bar = bar(it.available_bytes, it.size_bytes);
+            [it.node.clone(), it.pool.clone(), it.source.clone(), total, free, committed, offered, available, bar]
+        });
+        let claims = self.pools.iter().flat_map(|pool| {
+            pool.claims.iter().flatten().map(|it| {
+                let why = it.unused.as_ref().filter(|_| it.kind == "volume").map(|why| format!(", {why}"));
+                [
+                    pool.node.clone(),
+                    pool.pool.clone(),
+                    it.claim.clone(),
+                    size(it.bytes),
+                    it.kind.clone() + &why.unwrap_or_default(),
+                ]
+            })
+        });
+        let totals = self.totals.iter().filter(|_| self.pools.len() > 1).map(|it| {
+            let [total, committed, available, most] =
+                [it.size_bytes, it.committed_bytes, it.available_bytes, it.most_available_bytes].map(size);
+            let (zone, bar) =
+                (it.zone.clone().unwrap_or_else(|| "(all)".into()), bar(it.available_bytes, it.size_bytes));
+            [it.class.clone(), zone, it.pools.to_string(), total, committed, available, most, bar]
+        });
+        let more = format!(
+            "{} more pools count in the totals. --all lists them, and --class, --zone or --node fewer.",
+            self.not_shown
+        );
+        Page::default()
+            .table(["NODE", "POOL", "SOURCE", "SIZE", "FREE", "COMMITTED", "OFFERED", "AVAILABLE", "USAGE"], pools)
+            .table(["NODE", "POOL", "CLAIM", "SIZE", "KIND"], claims)
+            .lines((self.not_shown > 0).then_some(more))
+            .table(["CLASS", "ZONE", "POOLS", "SIZE", "COMMITTED", "AVAILABLE", "IN ONE POOL", "USAGE"], totals)
+            .finish()
+    }
+}

@@ -1,0 +1,42 @@
+//! Volumes that hold space and that nothing uses. Their data may well be wanted.
+
+use crate::placement::capacity::Payer;
+use crate::placement::index::Index;
+use crate::placement::judge::Facts;
+use crate::placement::model::{Key, StatefulSet};
+
+#[derive(Clone, Copy, PartialEq, derive_more::Display)]
+pub enum Disuse {
+    #[display("Released")]
+    Released,
+    #[display("left by a scale-down")]
+    ScaledAway,
+    #[display("without a pod")]
+    Podless,
+}
+
+pub fn disuse_of(Facts { index, reservations, now, .. }: Facts<'_>, payer: Payer) -> Option<Disuse> {
+    let volume = payer.volume(index)?;
+    if volume.is_released() {
+        return Some(Disuse::Released);
+    }
+    let (id, entry) = index.claim_of(volume).filter(|(_, it)| index.pods().users_of(&it.claim.key).next().is_none())?;
+    let may_return = reservations
+        .tenancy(id)
+        .absent_since
+        .is_some_and(|at| now < at + index.policy_of(&entry.claim).absent_pod_hold);
+    match replica_of(index, &entry.claim.key) {
+        Some((set, ordinal)) => (!set.ordinals.contains(&ordinal)).then_some(Disuse::ScaledAway),
+        // A dump may have no pods at all.
+        None => (!may_return && index.pods().values().next().is_some()).then_some(Disuse::Podless),
+    }
+}
+
+/// The StatefulSet that would make a claim of this name, and for which ordinal.
+pub fn replica_of<'a>(index: &'a Index, claim: &Key) -> Option<(&'a StatefulSet, u64)> {
+    let (stem, ordinal) = claim.name.rsplit_once('-')?;
+    let ordinal = ordinal.parse().ok()?;
+    let names = stem.match_indices('-').filter_map(|(at, _)| stem.get(at + 1..));
+    let mut sets = names.filter_map(|name| index.stateful_sets().find(&claim.sibling(&name.into())));
+    Some((sets.find(|set| set.claims_of(ordinal).any(|(own, _)| own == *claim))?, ordinal))
+}
