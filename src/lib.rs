@@ -3,6 +3,8 @@
 //! It is a program rather than a library: the only public item is [`run`].
 
 mod answers;
+mod autoscaling;
+mod background;
 mod cli;
 mod cluster;
 mod config;

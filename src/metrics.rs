@@ -20,6 +20,7 @@ pub struct Metrics {
     relists: Family<[Label; 1], Counter>,
     repairs: Counter,
     pub offer_waits: Counter,
+    pub node_asks: Counter,
     pub certificate_expiry: Gauge,
     pub certificate_reload_failures: Counter,
 }
@@ -40,6 +41,7 @@ impl Default for Metrics {
             relists: Family::default(),
             repairs: Counter::default(),
             offer_waits: Counter::default(),
+            node_asks: Counter::default(),
             certificate_expiry: Gauge::default(),
             certificate_reload_failures: Counter::default(),
         };
@@ -48,9 +50,10 @@ impl Default for Metrics {
             drop(metrics.requests.get_or_create(&Served { verb, code: 200 }));
             drop(metrics.durations.get_or_create(&[("verb", verb)]));
         }
-        for (kind, outcome) in
-            itertools::iproduct!(["record", "wake", "bind", "event", "hold"], ["ok", "conflict", "error"])
-        {
+        for (kind, outcome) in itertools::iproduct!(
+            ["record", "wake", "bind", "event", "hold", "ask", "mark"],
+            ["ok", "conflict", "error"]
+        ) {
             drop(metrics.writes.get_or_create(&[("kind", kind), ("outcome", outcome)]));
         }
         for kind in crate::placement::model::kinds::ESSENTIAL {
@@ -74,6 +77,7 @@ impl Metrics {
             "Requests that waited for an offer to close, or for a watch",
             self.offer_waits.clone(),
         );
+        registry.register("node_asks", "Asks for a node that were opened or renewed", self.node_asks.clone());
         let expiry = self.certificate_expiry.clone();
         registry.register("certificate_expiry_timestamp_seconds", "When the server certificate expires", expiry);
         let failures = self.certificate_reload_failures.clone();

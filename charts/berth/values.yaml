@@ -75,6 +75,10 @@ reservationPods:
   # Schedulers that share the nodes and do not call Berth. The mode sidecar adds default-scheduler.
   otherSchedulers: []
 
+# cluster-autoscaler or karpenter. Berth then asks it for a node when disks are full, which needs reservationPods, and
+# marks nodes with data against its scale-down, which needs the right to patch nodes. See docs/autoscalers.md.
+nodeAutoscaler: ""
+
 # In the modes sidecar and bypass: send new pods of labelled namespaces to the second scheduler.
 # Needs MutatingAdmissionPolicy, which Kubernetes 1.34 has but turns off by default.
 admissionPolicy:

@@ -13,7 +13,6 @@ use super::render::Render;
 use super::source::Source;
 use crate::answers::Question;
 use crate::answers::pools::Pools;
-use crate::placement::model::ReservationPods;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Output {
@@ -72,7 +71,7 @@ impl Options {
                 serde_json::from_str(&json).context("the server's answer is not Berth's")?
             }
             false => {
-                let (cluster, default) = self.source.open(ReservationPods::Read).await?;
+                let (cluster, default) = self.source.open().await?;
                 cluster.read_once(|objects| progress.inc(objects as u64)).await?;
                 question(namespace(default)).answer_with(&cluster, &|done, all| show_steps(&progress, done, all))?
             }
@@ -89,14 +88,7 @@ impl Options {
         let progress = spinner();
         let text = match self.remote.is_chosen(&self.source)? {
             true => self.remote.ask("/v1/snapshot", None).await?,
-            false => {
-                self.source
-                    .open(ReservationPods::Read)
-                    .await?
-                    .0
-                    .snapshot(|objects| progress.inc(objects as u64))
-                    .await?
-            }
+            false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?,
         };
         progress.finish_and_clear();
         print(&crate::text::inert_json(&text))?;

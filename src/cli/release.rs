@@ -5,7 +5,6 @@ use anyhow::{Result, ensure};
 use super::ask::{Output, spinner};
 use super::source::Source;
 use crate::answers::release::release_of;
-use crate::placement::model::ReservationPods;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +25,7 @@ pub struct Args {
 
 pub async fn run(Args { node, yes, output, source }: Args) -> Result<bool> {
     ensure!(!(yes && source.from.is_some()), "--yes needs a cluster, and --from names a dump");
-    let ((cluster, _), progress) = (source.open(ReservationPods::Read).await?, spinner());
+    let ((cluster, _), progress) = (source.open().await?, spinner());
     cluster.read_once(|objects| progress.inc(objects as u64)).await?;
     let mut release = release_of(&cluster, &node, yes)?;
     progress.finish_and_clear();

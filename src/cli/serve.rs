@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use super::source::Source;
-use crate::placement::model::ReservationPods;
+use crate::placement::model::{Autoscaler, ReservationPods};
 use crate::server::{self, Options, TlsFiles};
 
 #[derive(clap::Args)]
@@ -57,6 +57,10 @@ pub struct Args {
     #[arg(long, env = "BERTH_HOLD_OWNER", value_name = "ROLE", requires = "hold_namespace")]
     hold_owner: Option<String>,
 
+    /// Mark nodes with data against this autoscaler's scale-down and, with --hold-namespace, ask it for nodes
+    #[arg(long, env = "BERTH_NODE_AUTOSCALER", value_name = "NAME")]
+    node_autoscaler: Option<Autoscaler>,
+
     /// How to write the log, on standard error
     #[arg(long, env = "BERTH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logging::Format,
@@ -95,7 +99,7 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<()> {
     logging::start(args.log_format, args.log_level);
-    let (cluster, _) = args.source.open(args.reservation_pods()).await?;
+    let (cluster, _) = args.source.open_with(args.reservation_pods(), args.node_autoscaler).await?;
     let (tls, own_ca) = match args.tls_cert.zip(args.tls_key) {
         Some((certificate, key)) => (TlsFiles { certificate, key, client_ca: args.client_ca }, None),
         None => {

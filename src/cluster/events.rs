@@ -1,4 +1,4 @@
-//! Kubernetes events on the claims that an operator must act on.
+//! Kubernetes events, and those on the claims that an operator must act on.
 //!
 //! kube's `Recorder` writes to `events.k8s.io`, which a ClusterRole that was made for 0.1.0 does not allow.
 
@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use http::Method;
 use serde_json::json;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{Api, Cluster};
-use crate::placement::model::{Map, Time, Uid};
-use crate::survey::{ClaimProblem, Trouble, claim_problems};
-use crate::text::inert;
+use crate::placement::judge::Facts;
+use crate::placement::model::{Key, Map, Time, Uid};
+use crate::survey::{ClaimProblem, claim_problems};
+use crate::text::{in_url, inert};
 
 const ROUND: Duration = Duration::from_secs(2);
 const PER_ROUND: usize = 4;
@@ -21,42 +22,74 @@ const REPEAT_AFTER: Duration = Duration::from_secs(50 * 60);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 const DEADLINE: Duration = Duration::from_secs(5);
 
+pub struct Event {
+    pub kind: &'static str,
+    pub object: Key,
+    pub uid: Uid,
+    pub reason: &'static str,
+    pub is_warning: bool,
+    pub message: String,
+}
+
+/// Says each thing about an object once, and again before that has expired.
+#[derive(Default)]
+pub struct Recorder {
+    quiet_until: Map<(Uid, &'static str), Time>,
+}
+
 pub async fn run(cluster: Arc<Cluster>, api: Api) {
-    let mut quiet_until = Map::<(Uid, Trouble), Time>::default();
+    let mut recorder = Recorder::default();
     loop {
         tokio::time::sleep(ROUND).await;
+        let problems = cluster.read(
+            |facts @ Facts { index, now, .. }| {
+                if index.unready(now).is_empty() { claim_problems(facts) } else { Vec::new() }
+            },
+        );
+        let describe = |ClaimProblem { claim: object, uid, trouble, message, fix }| Event {
+            kind: "PersistentVolumeClaim",
+            object,
+            uid,
+            reason: trouble.code(),
+            is_warning: true,
+            message: format!("{message} {fix}"),
+        };
+        recorder.publish(&cluster, &api, problems.into_iter().map(describe).collect()).await;
+    }
+}
+
+impl Recorder {
+    /// Writes the first few that are news. The others are expected again in the next round.
+    pub async fn publish(&mut self, cluster: &Cluster, api: &Api, mut events: Vec<Event>) {
         let now = cluster.now();
-        let mut problems =
-            cluster.read(|facts| if facts.index.unready(now).is_empty() { claim_problems(facts) } else { Vec::new() });
-        quiet_until.retain(|_, until| now < *until);
-        problems.retain(|problem| !quiet_until.contains_key(&(problem.uid, problem.trouble)));
-        for problem in problems.iter().take(PER_ROUND) {
-            let published = publish(&cluster, &api, problem).await;
-            quiet_until
-                .insert((problem.uid, problem.trouble), now + if published { REPEAT_AFTER } else { RETRY_AFTER });
+        self.quiet_until.retain(|_, until| now < *until);
+        events.retain(|event| !self.quiet_until.contains_key(&(event.uid, event.reason)));
+        for event in events.iter().take(PER_ROUND) {
+            let quiet = if write(cluster, api, event).await { REPEAT_AFTER } else { RETRY_AFTER };
+            self.quiet_until.insert((event.uid, event.reason), now + quiet);
         }
     }
 }
 
-async fn publish(cluster: &Cluster, api: &Api, problem: &ClaimProblem) -> bool {
-    let ClaimProblem { claim, uid, trouble, message, fix } = problem;
-    warn!(claim = ?claim.to_string(), problem = trouble.code(), "{}", inert(message));
-    let time = cluster.now().to_string();
+async fn write(cluster: &Cluster, api: &Api, Event { kind, object, uid, reason, is_warning, message }: &Event) -> bool {
+    let (name, message, time) = (object.to_string(), inert(message), cluster.now().to_string());
+    match *kind {
+        "Pod" => info!(pod = ?name, reason, "{message}"),
+        _ => warn!(claim = ?name, problem = reason, "{message}"),
+    }
     let event = json!({
         "metadata": {"generateName": "berth-"},
-        "involvedObject": {
-            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": claim.namespace, "name": claim.name, "uid": uid,
-        },
-        "type": "Warning",
-        "reason": trouble.code(),
-        "message": format!("{} {}", inert(message), inert(fix)),
+        "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": object.namespace, "name": object.name, "uid": uid},
+        "type": if *is_warning { "Warning" } else { "Normal" },
+        "reason": reason,
+        "message": message,
         "source": {"component": "berth"},
         "firstTimestamp": time,
         "lastTimestamp": time,
         "count": 1,
     });
-    let result =
-        api.call(Method::POST, &format!("/api/v1/namespaces/{}/events", claim.namespace), Some(&event), DEADLINE).await;
-    cluster.note_write("event", "create", "events", claim, &result);
+    let path = format!("/api/v1/namespaces/{}/events", in_url(&object.namespace));
+    let result = api.call(Method::POST, &path, Some(&event), DEADLINE).await;
+    cluster.note_write("event", "create", "events", object, &result);
     result.is_ok()
 }

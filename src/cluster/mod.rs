@@ -6,10 +6,12 @@ mod coverage;
 mod dump;
 mod events;
 mod housekeeping;
+mod idle_pods;
 mod listing;
 mod objects;
 mod release;
 mod reservation_pods;
+mod scaling;
 mod snapshot;
 mod store;
 mod watch;
@@ -23,6 +25,8 @@ pub use dump::{Dump, resource_of};
 pub use objects::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, is_optional, resources};
 use parking_lot::{Mutex, MutexGuard};
 pub use release::{Doomed, Sign};
+#[cfg(test)]
+pub use scaling::manifests;
 pub use store::Binding;
 use store::Store;
 use tokio::sync::Notify;
@@ -47,6 +51,8 @@ pub struct Cluster {
     relist_claims: Notify,
     /// What the API server forbade when it was last tried, such as `list pods`.
     denied: Mutex<BTreeMap<String, String>>,
+    /// Why the last round could not write its asks for nodes.
+    ask_failure: Mutex<Option<String>>,
     heartbeat: Mutex<Time>,
 }
 
@@ -62,6 +68,7 @@ impl Cluster {
             work: Notify::new(),
             relist_claims: Notify::new(),
             denied: Mutex::default(),
+            ask_failure: Mutex::default(),
         }
     }
 
@@ -78,6 +85,9 @@ impl Cluster {
         tasks.spawn(housekeeping::run(self.clone()));
         if let Store::Api(api) = &self.store {
             tasks.spawn(events::run(self.clone(), api.clone()));
+            if let Some(autoscaler) = self.read(|facts| facts.index.policies().autoscaler) {
+                tasks.spawn(scaling::run(self.clone(), api.clone(), autoscaler));
+            }
             // A connection keeps the buffer that a page of a list needed, so the watches' many are spared that.
             let for_lists = api.apart().await;
             for resource in resources() {

@@ -32,6 +32,7 @@ impl Scene {
             cordoned: false,
             unreachable: false,
             created: self.now,
+            protection: Default::default(),
             allocatable: model.node.allocatable.clone(),
         };
         let report = |(id, pool): (PoolId, &Pool)| {

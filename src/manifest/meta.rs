@@ -8,11 +8,15 @@ use super::{Text, TextMap, is_default, or_default};
 use crate::placement::model::{Controller, Key, Labels, Name, Owner, Time, Uid};
 
 /// Other annotations can be large or confidential, and are never kept.
-const READ_ANNOTATIONS: [&str; 12] = [
+const READ_ANNOTATIONS: [&str; 16] = [
+    "berth.scheduler/ask",
     "berth.scheduler/hold",
+    "berth.scheduler/kept",
     "berth.scheduler/placement",
     "berth.scheduler/retry",
     "capacity.",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
     "localdisk.csi.acstor.io/selected-node",
     "size.berth.scheduler/",
     "storageclass.beta.kubernetes.io/is-default-class",

@@ -8,6 +8,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
+use crate::autoscaling::asks_in;
 use crate::cluster::Cluster;
 use crate::placement::index::View;
 use crate::placement::judge::{Facts, HolderState};
@@ -91,7 +92,16 @@ impl Collector for Gauges {
         pools.sort_by(|a, b| a.0.cmp(&b.0));
         pools.dedup_by(|a, b| a.0 == b.0);
 
-        for (name, help, value) in plain {
+        let kept = facts.index.nodes().values().filter(|entry| entry.node.protection.own.is_some());
+        let for_autoscalers = [
+            (
+                "node_asks_open",
+                "Nodes that the autoscaler is being asked for",
+                asks_in(facts.index).filter(|(_, note)| note.open).count(),
+            ),
+            ("nodes_kept", "Nodes that Berth has marked against scale-down", kept.count()),
+        ];
+        for (name, help, value) in plain.into_iter().chain(for_autoscalers) {
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;
         }
         let help = "Claims that a driver refused after they had a node";

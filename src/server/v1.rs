@@ -17,6 +17,7 @@ use super::body::Budget;
 use super::openapi;
 use super::reply::{Failure, json};
 use crate::answers::{Question, Unanswerable, config, doctor, drain, explain, fit, plan, pools, report};
+use crate::background::in_background;
 use crate::cluster::Cluster;
 
 /// Questions are answered one at a time, so that they take one core and one copy of the state at most.
@@ -123,17 +124,4 @@ impl Desk {
             Failure::new(status, error.to_string())
         })
     }
-}
-
-/// On a thread that gives way to those that answer the scheduler. It cannot be a pool's, as it may not rise again.
-async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
-    let (sender, result) = tokio::sync::oneshot::channel();
-    let yielding = move || {
-        // Elsewhere this would slow the whole process.
-        #[cfg(target_os = "linux")]
-        let _if_allowed = rustix::process::nice(19);
-        let _if_awaited = sender.send(work());
-    };
-    std::thread::Builder::new().name("question".into()).spawn(yielding).map_err(|error| error.to_string())?;
-    result.await.map_err(|error| error.to_string())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::kit::autoscalers::Autoscaler;
 use super::kit::objects::*;
 use crate::cluster::resources;
 use crate::placement::State;
@@ -88,6 +89,13 @@ impl Cluster {
         self.state = State::new(Policies { reservation_pods, ..self.state.index().policies().clone() });
         self.restart();
         self
+    }
+
+    /// Restarts with asks in the namespace `berth`.
+    pub fn scaled_by(mut self, autoscaler: Autoscaler) -> Self {
+        let autoscaler = serde_json::from_value(json!(autoscaler.name())).unwrap();
+        self.state = State::new(Policies { autoscaler, ..self.state.index().policies().clone() });
+        self.holding_against(&[])
     }
 
     pub fn restart(&mut self) {
@@ -218,6 +226,10 @@ impl Cluster {
 impl Cluster {
     pub fn get(&self, kind: Kind, name: &str) -> Json {
         self.objects[&(kind, key(kind, name))].clone()
+    }
+
+    pub fn all(&self, kind: Kind) -> Vec<Json> {
+        self.objects.iter().filter(|((own, _), _)| *own == kind).map(|(_, json)| json.clone()).collect()
     }
 
     pub fn put(&mut self, json: Json) {

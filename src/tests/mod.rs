@@ -5,6 +5,7 @@ mod harness;
 mod kit;
 
 mod anti_affinity;
+mod autoscaling;
 mod capacity_objects;
 mod claims;
 mod clones;

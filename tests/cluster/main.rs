@@ -6,6 +6,7 @@
 mod support;
 
 mod api_faults;
+mod autoscalers;
 mod bind;
 mod burst;
 mod control;

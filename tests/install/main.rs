@@ -9,6 +9,7 @@ mod rig;
 
 mod cluster_scheduler;
 mod monitoring;
+mod node_marks;
 mod options;
 mod own_scheduler;
 mod render;

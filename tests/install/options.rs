@@ -29,6 +29,7 @@ pub fn variants() -> Vec<Value> {
             "config": {"headroom": "5%", "classes": {"fast": {"strategy": "pack"}}},
             "log": {"level": "debug", "format": "json"},
             "listenAddress": "::",
+            "nodeAutoscaler": "karpenter",
             "scheduler": {"name": "storage", "replicas": 3, "weight": 2, "extraArgs": ["--v=2"], "resources": null},
             "admissionPolicy": {"enabled": true},
             "networkPolicy": {"enabled": true, "metricsFrom": [{"namespaceSelector": {}}]},

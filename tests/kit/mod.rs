@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each user takes a part")]
 
+pub mod autoscalers;
 pub mod disks;
 pub mod drivers;
 pub mod objects;

@@ -92,6 +92,13 @@ impl Account {
         self.api.patch(&format!("{ROLES}/{NAME}"), &json!({"rules": rules_without(Some(resource))}));
     }
 
+    /// Gives the right that `nodeAutoscaler` adds.
+    pub fn allow_marks(&self) {
+        let mut rules = rules_without(None);
+        rules.as_array_mut().unwrap().push(json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["patch"]}));
+        self.api.patch(&format!("{ROLES}/{NAME}"), &json!({"rules": rules}));
+    }
+
     pub fn restore(&self) {
         self.api.patch(&format!("{ROLES}/{NAME}"), &json!({"rules": rules_without(None)}));
     }

@@ -31,6 +31,9 @@ args:
   - --hold-against={{ . }}
   {{- end }}
   {{- end }}
+  {{- with .Values.nodeAutoscaler }}
+  - --node-autoscaler={{ . }}
+  {{- end }}
   - --log-level={{ .Values.log.level }}
   - --log-format={{ .Values.log.format }}
 ports:

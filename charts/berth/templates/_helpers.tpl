@@ -89,3 +89,16 @@ subjects:
     name: {{ include "berth.name" . }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* Takes the chart's context and the name of a ValidatingAdmissionPolicy. */}}
+{{- define "berth.policyBinding" -}}
+---
+apiVersion: {{ include "berth.validatingPolicyApi" (first .) }}
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ last . }}
+  labels: {{- include "berth.labels" (first .) | nindent 4 }}
+spec:
+  policyName: {{ last . }}
+  validationActions: [Deny]
+{{- end }}

@@ -27,6 +27,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if .Values.nodeAutoscaler }}
+  # Marks against scale-down. The policy in node-marks.yaml allows no other change.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
   # A replica that is scaled away keeps no room.
   - apiGroups: [apps]
     resources: [statefulsets]

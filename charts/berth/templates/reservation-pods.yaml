@@ -61,14 +61,6 @@ spec:
         : has(variables.spec.schedulingGates) && variables.spec.schedulingGates.exists(gate, gate.name == "berth.scheduler/reservation")
       reason: Forbidden
       message: Berth may create and delete only pods that can never run.
----
-apiVersion: {{ . }}
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $policy }}
-  labels: {{- include "berth.labels" $ | nindent 4 }}
-spec:
-  policyName: {{ $policy }}
-  validationActions: [Deny]
+{{ include "berth.policyBinding" (list $ $policy) }}
 {{- end }}
 {{- end }}

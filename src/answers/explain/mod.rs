@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Question, Unanswerable, not_found, require_fresh, require_in_dump, scene_of, unchecked_on_nodes};
+use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
 use crate::forecast::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
 use crate::placement::index::{ClaimEntry, Index};
@@ -49,6 +50,9 @@ pub struct Explanation {
     /// What could not be checked.
     #[serde(default)]
     pub unchecked: Vec<String>,
+    /// With a node autoscaler: that a node was asked for, or why not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_node: Option<String>,
     /// The scheduler's own last word on the pod.
     pub scheduler_message: Option<String>,
 }
@@ -95,6 +99,7 @@ impl Question for Explain {
         explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
             explanation.advice.extend(remedies(&mut scene, &pod));
+            explanation.new_node = prospect_of(&mut scene, &key).map(|prospect| cluster.describe(&prospect));
         }
         Ok(explanation)
     }

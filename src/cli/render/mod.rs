@@ -99,6 +99,7 @@ impl Render for Explanation {
             .table(["NODES", "CAUSE", "HELD BY"], self.obstacles.iter().map(obstacle_row))
             .table(["NODE", "HELD FOR", "ROOM", "UNTIL"], holds)
             .list("Not held:", self.holds.iter().filter(|it| !it.keeps_out).filter_map(|it| it.shortfall.clone()))
+            .lines(self.new_node.clone())
             .list("What would help:", self.advice.clone())
             .list(NOT_CHECKED, self.unchecked.clone())
             .list("The scheduler says:", self.scheduler_message.clone().filter(|_| self.fits))

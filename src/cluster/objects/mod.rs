@@ -13,7 +13,8 @@ mod volume;
 
 pub use claim::{ClaimManifest, RECORD_ANNOTATION};
 pub use herd::HerdManifest;
-pub use pod::{HOLD_ANNOTATION, PodManifest, RETRY_ANNOTATION};
+pub use node::KEPT_ANNOTATION;
+pub use pod::{ASK_ANNOTATION, HOLD_ANNOTATION, PodManifest, RETRY_ANNOTATION};
 pub use stateful_set::StatefulSetManifest;
 
 use crate::drivers;

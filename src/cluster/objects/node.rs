@@ -2,7 +2,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::drivers;
 use crate::manifest::{Flag, Manifest, Meta, ResourceList, Text, is_default, or_default};
-use crate::placement::model::{Key, NAMESPACE_NAME, NODE_NAME, Name, Node, Object, Shared, Taint};
+use crate::placement::model::{
+    Autoscaler, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, Object, Protection, Shared, Taint,
+};
+
+/// Names the mark against scale-down that Berth has set.
+pub const KEPT_ANNOTATION: &str = "berth.scheduler/kept";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,6 +58,16 @@ struct TaintManifest {
     effect: Text,
 }
 
+impl NodeManifest {
+    fn protection(&self) -> Protection {
+        let has = |key: &str, value: &str| self.metadata.annotation(key).is_some_and(|own| &**own == value);
+        Protection {
+            marks: Autoscaler::ALL.map(|it| has(it.mark(), "true")),
+            own: Autoscaler::ALL.into_iter().find(|it| has(KEPT_ANNOTATION, it.mark())),
+        }
+    }
+}
+
 impl Manifest for NodeManifest {
     fn meta(&self) -> &Meta {
         &self.metadata
@@ -74,6 +89,7 @@ impl Manifest for NodeManifest {
             unreachable: self.status.conditions.iter().any(Condition::is_silence)
                 || self.spec.taints.iter().any(|taint| &*taint.key == "node.kubernetes.io/unreachable"),
             created: self.metadata.creation_timestamp.unwrap_or_default(),
+            protection: self.protection(),
             allocatable: self.status.allocatable.iter().collect(),
         };
         Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())

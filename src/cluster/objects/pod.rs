@@ -5,10 +5,11 @@ use super::requests::{self, Container, ContainerStatus, Resources};
 use super::rules::{self, Affinity, Constraint, TolerationManifest};
 use crate::manifest::{Flag, Integer, Manifest, Meta, Present, ResourceList, Text, TextMap, is_default, or_default};
 use crate::placement::model::{
-    ClaimUse, Controller, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod, Requests, Rules, Shared,
-    Template,
+    AskNote, ClaimUse, Controller, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod, Requests, Rules,
+    Shared, Template,
 };
 
+pub const ASK_ANNOTATION: &str = "berth.scheduler/ask";
 pub const HOLD_ANNOTATION: &str = "berth.scheduler/hold";
 pub const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
 const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
@@ -160,6 +161,7 @@ impl PodManifest {
             gang: self.gang(),
             gated: !spec.scheduling_gates.is_empty(),
             note: meta.annotation(HOLD_ANNOTATION).and_then(|text| HoldNote::parse(text)).map(Box::new),
+            ask: meta.annotation(ASK_ANNOTATION).and_then(|text| AskNote::parse(text)).map(Box::new),
         });
         Pod {
             key: key.clone(),

@@ -15,11 +15,11 @@ use crate::placement::model::durations::{
     AFTER_REFUSED_HOLD, BETWEEN_HOLD_REVIEWS, CLOCK_SKEW, LULL, RENEWAL, THROUGH_BURST, UNTIL_NUDGE, UNTIL_PEER,
     UNTIL_SEEN,
 };
-use crate::placement::model::{Former, HoldNote, Key, Map, Name, Requests, ReservationPods, Set, Time, Uid};
+use crate::placement::model::{
+    Former, HoldNote, Key, Map, NO_SCHEDULER, Name, Requests, ReservationPods, Set, Time, Uid,
+};
 use crate::placement::store::Timers;
 
-/// The scheduler of a reservation pod that is only there to outlive Berth.
-const NO_SCHEDULER: &str = "nobody.invalid";
 const MAX_WRITING: usize = 16;
 
 /// The last write to one reservation pod.

@@ -64,6 +64,11 @@ pub const AFTER_REFUSED_HOLD: Duration = seconds(15);
 /// A scheduler that noticed the end of a reservation pod has placed the pods that it kept out by then.
 pub const UNTIL_NUDGE: Duration = seconds(2);
 
+// New nodes
+
+/// A new node's driver has reported by then, or is taken never to. cluster-autoscaler lets an empty node stand as long.
+pub const NODE_START: Duration = seconds(10 * 60);
+
 // Pools
 
 /// The longest of any source: for a pool that has lost its figure, and for a nominated pod's wait for erased space.

@@ -14,6 +14,7 @@ mod profile;
 mod record;
 mod requests;
 mod rules;
+mod scaling;
 mod storage;
 mod time;
 mod workload;
@@ -25,7 +26,7 @@ pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, Operator, Requirement, Selec
 pub use names::{Key, Map, Name, Set, Shared, Uid};
 pub use node::{Node, Taint};
 pub use object::Object;
-pub use pod::{ClaimUse, Controller, Mark, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
+pub use pod::{ClaimUse, Controller, Mark, NO_SCHEDULER, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
 pub use policy::{Headroom, Policies, Policy, Ratio, ReservationPods};
 pub use profile::{Allocator, Clones, Layout, Preference, Profile, Provisioning, Refusals, Replication};
 pub use record::{Cause, Record};
@@ -33,6 +34,7 @@ pub use requests::{
     Amounts, CPU, EPHEMERAL_STORAGE, HostPort, IGNORED_RESOURCE_GROUPS, MEMORY, POD_COUNT, Requests, quantity_of,
 };
 pub use rules::{Occupant, Rules, Spread, Term, Toleration};
+pub use scaling::{AskNote, Autoscaler, Protection};
 pub use storage::{
     Backing, Claim, ClaimSpec, Class, CsiDriver, Lineage, Origin, Owner, Resize, Shape, Volume, VolumePhase,
 };

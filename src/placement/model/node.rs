@@ -1,6 +1,7 @@
 use super::labels::Labels;
 use super::names::Name;
 use super::requests::Amounts;
+use super::scaling::Protection;
 use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +15,7 @@ pub struct Node {
     /// The control plane has stopped hearing from it.
     pub unreachable: bool,
     pub created: Time,
+    pub protection: Protection,
     pub allocatable: Amounts,
 }
 

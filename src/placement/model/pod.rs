@@ -5,6 +5,7 @@ use super::labels::Labels;
 use super::names::{Key, Name, Shared, Uid};
 use super::requests::Requests;
 use super::rules::{Occupant, Rules};
+use super::scaling::AskNote;
 use super::storage::ClaimSpec;
 use super::time::Time;
 
@@ -49,6 +50,8 @@ pub struct Pending {
     pub gated: bool,
     /// Present if it says that it is a reservation pod.
     pub note: Option<Box<HoldNote>>,
+    /// Present if it says that it asks for a node.
+    pub ask: Option<Box<AskNote>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +67,8 @@ pub enum Controller {
 
 /// Marks Berth's reasons among the scheduler's.
 pub const REASON_PREFIX: &str = "berth: ";
+/// For Berth's own pods, where no scheduler should count them.
+pub const NO_SCHEDULER: &str = "nobody.invalid";
 /// The node to which a wake nominates a pod for a moment.
 pub const NO_SUCH_NODE: &str = "berth-retry.invalid";
 
@@ -179,6 +184,10 @@ impl Pod {
 
     pub fn note(&self) -> Option<&HoldNote> {
         self.pending.as_ref()?.note.as_deref()
+    }
+
+    pub fn ask(&self) -> Option<&AskNote> {
+        self.pending.as_ref()?.ask.as_deref()
     }
 
     /// Whether a scheduler should be trying to place it.

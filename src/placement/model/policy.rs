@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use super::durations::{ABSENT_POD_HOLD, ROOM_HOLD};
 use super::names::Name;
+use super::scaling::Autoscaler;
 
 /// The operator's settings for every class.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,6 +11,7 @@ pub struct Policies {
     pub default: Policy,
     pub classes: BTreeMap<Name, Policy>,
     pub reservation_pods: ReservationPods,
+    pub autoscaler: Option<Autoscaler>,
 }
 
 /// The pods by which room is held against other schedulers, and across a restart.

@@ -3,6 +3,7 @@
 //! `BERTH_HISTORIES` sets how many histories run, and `BERTH_SEED` replays one with its whole log.
 
 mod api;
+mod autoscaler;
 mod dumps;
 mod excuses;
 mod extender;

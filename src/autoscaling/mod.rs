@@ -1,0 +1,99 @@
+//! What a node autoscaler must be shown: asks for nodes, and marks on those that hold data.
+//!
+//! It does no I/O and remembers nothing. Each round is worked out afresh from the cluster, so any Berth may take the next.
+
+mod asks;
+mod marks;
+mod prospect;
+mod shape;
+
+use std::cmp::Reverse;
+
+#[cfg(test)]
+pub use asks::{MOST_IN_VAIN, MOST_OPEN};
+pub use asks::{Step, asks_in};
+use itertools::Itertools;
+pub use marks::Marking;
+pub use prospect::Prospect;
+pub use shape::Shape;
+
+use crate::forecast::{Scene, Wait, new_nodes};
+use crate::placement::State;
+use crate::placement::index::Index;
+use crate::placement::model::{Autoscaler, Key, Name, Pod, Set, Time, Uid};
+
+/// The others are looked at once these have their nodes.
+const MOST_WAITING: usize = 200;
+
+pub struct Round {
+    /// For each pod that Berth has refused.
+    pub prospects: Vec<(Key, Uid, Prospect)>,
+    /// In order.
+    pub steps: Vec<Step>,
+    pub markings: Vec<Marking>,
+}
+
+impl Round {
+    pub fn of(state: State, now: Time, autoscaler: Autoscaler) -> Self {
+        let index = state.index();
+        let (waiting, holding_data) = (waiting_in(index), marks::nodes_with_data(index));
+        // A scene costs far more than the rest, and most rounds have no waiting pod.
+        if waiting.is_empty() {
+            let steps = asks::Asks::new(index, autoscaler, Set::default()).finish();
+            return Self { prospects: Vec::new(), steps, markings: marks::due(index, autoscaler, &holding_data) };
+        }
+        let mut scene = Scene::new(state, now);
+        let (prospects, steps, awaited) = ask(&mut scene, autoscaler, &waiting);
+        // Karpenter removes an empty node at once, and the ask that bought it has been withdrawn.
+        let awaited = awaited.into_iter().filter(|_| autoscaler == Autoscaler::Karpenter);
+        let kept = holding_data.into_iter().chain(awaited).collect();
+        Self { prospects, steps, markings: marks::due(scene.index(), autoscaler, &kept) }
+    }
+}
+
+/// It leaves the scene as it was. A command finds out from Berth's marks and asks which autoscaler there is.
+pub fn prospect_of(scene: &mut Scene, pod: &Key) -> Option<Prospect> {
+    let index = scene.index();
+    let by_marks = || index.nodes().values().find_map(|entry| entry.node.protection.own);
+    let autoscaler =
+        index.policies().autoscaler.or_else(by_marks).or_else(|| Some(asks_in(index).next()?.1.autoscaler))?;
+    let waiting = Some(waiting_in(index)).filter(|waiting| waiting.iter().any(|it| it.key == *pod))?;
+    let (prospects, ..) = ask(scene, autoscaler, &waiting);
+    prospects.into_iter().find(|(key, ..)| key == pod).map(|(.., prospect)| prospect)
+}
+
+/// In the scheduler's order.
+fn waiting_in(index: &Index) -> Vec<Pod> {
+    let is_refused = |pod: &&Pod| {
+        pod.is_queued() && pod.nominated().is_none() && pod.was_refused_by_berth() && !pod.claims.is_empty()
+    };
+    let order = |pod: &&Pod| (Reverse(pod.priority), pod.pending.as_ref().and_then(|it| it.created), pod.key.clone());
+    index.pods().values().filter(is_refused).k_smallest_by_key(MOST_WAITING, order).cloned().collect()
+}
+
+/// Also returns the nodes that waiting pods are about to take.
+fn ask(
+    scene: &mut Scene,
+    autoscaler: Autoscaler,
+    waiting: &[Pod],
+) -> (Vec<(Key, Uid, Prospect)>, Vec<Step>, Vec<Name>) {
+    let sources = shape::Sources::new(scene.index(), autoscaler);
+    let (waits, added) = scene.trying(|scene| sources.with_kinds(|kinds| new_nodes(scene, waiting, kinds)));
+    let taken = waits.iter().filter_map(|wait| if let Wait::Nothing(node) = wait { Some(*node) } else { None });
+    let awaited = taken.chain(added.iter().filter_map(|it| it.starting)).map(|node| scene.name_of(node)).collect_vec();
+    let index = scene.index();
+    let homes = index.claims().values().filter_map(|entry| Some(&index.home_of(entry)?.name));
+    let mut asks = asks::Asks::new(index, autoscaler, homes.chain(&awaited).cloned().collect());
+    let of_nodes = asks.serve(&added);
+    let describe = |(pod, wait): (&Pod, Wait)| {
+        let prospect = match wait {
+            Wait::Nothing(_) | Wait::News => return None,
+            Wait::ItsOwnNode => Prospect::Tied,
+            Wait::MoreThanSpace => Prospect::NotForSpace,
+            Wait::TheImpossible => Prospect::NoNodeWould,
+            Wait::NewNode(position) => of_nodes.get(position)?.clone(),
+        };
+        Some((pod.key.clone(), pod.uid, prospect))
+    };
+    (waiting.iter().zip(waits).filter_map(describe).collect(), asks.finish(), awaited)
+}

@@ -1,0 +1,29 @@
+use super::asks::{MOST_IN_VAIN, MOST_OPEN};
+use crate::placement::model::Name;
+
+/// Whether a node is coming for a pod. It displays as a sentence for `explain` and for an event.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub enum Prospect {
+    #[display("A node like {_0} has been asked for.")]
+    Asked(Name),
+    #[display("A node like {_0} is to be asked for.")]
+    ToBeAsked(Name),
+    #[display("No node is asked for until the new node {_0} has started, and its driver has reported.")]
+    Starting(Name),
+    #[display("No node is asked for yet, because {MOST_OPEN} asks are open.")]
+    Capped,
+    #[display(
+        "No node is asked for any more, because {MOST_IN_VAIN} times nodes came that could not take it. To try again, delete pod {_0}."
+    )]
+    GivenUp(String),
+    #[display("No node is asked for, because it is tied to a node.")]
+    Tied,
+    #[display("No node is asked for, because more than local space keeps it off every node.")]
+    NotForSpace,
+    #[display("No node is asked for, because no empty node of a kind that the cluster has would take it.")]
+    NoNodeWould,
+    #[display("No node is asked for, because its driver gives nodes no label by which Karpenter could tell a new one.")]
+    NoLabel,
+    #[display("No node is asked for, because Berth may create no pods: reservation pods are turned off.")]
+    NoRight,
+}

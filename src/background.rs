@@ -1,0 +1,14 @@
+//! Work on a copy of the state, which must not slow the answers to the scheduler.
+
+/// On a thread that gives way to all others. It cannot be a pool's, as it may not rise again.
+pub async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    let yielding = move || {
+        // Elsewhere this would slow the whole process.
+        #[cfg(target_os = "linux")]
+        let _if_allowed = rustix::process::nice(19);
+        let _if_awaited = sender.send(work());
+    };
+    std::thread::Builder::new().name("background".into()).spawn(yielding).map_err(|error| error.to_string())?;
+    result.await.map_err(|error| error.to_string())
+}

@@ -1,0 +1,57 @@
+//! Asks and marks as the API server takes them.
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use crate::autoscaling::{Marking, Shape};
+use crate::cluster::idle_pods::{GATE, idle_spec, with_fields};
+use crate::cluster::objects::{ASK_ANNOTATION, KEPT_ANNOTATION};
+use crate::placement::index::HOSTNAME;
+use crate::placement::model::{AskNote, Autoscaler, NO_SCHEDULER, Operator, POD_COUNT, Toleration};
+
+/// Its metadata and its spec.
+pub fn ask_pod(note: &AskNote, shape: &Shape) -> (Value, Value) {
+    let Shape { requests, priority_class, tolerations, node_selector, node_affinity } = shape;
+    let label = json!({ASK_ANNOTATION: "true"});
+    let terms = node_affinity.terms().iter().map(|term| json!({"matchExpressions": term}));
+    let selected = node_selector.lists().filter_map(|it| Some((it.key.to_string(), json!(it.values.first()?))));
+    let own = json!({
+        "schedulerName": NO_SCHEDULER,
+        "schedulingGates": [{"name": GATE}],
+        "priorityClassName": priority_class,
+        "tolerations": tolerations.iter().map(toleration).collect_vec(),
+        "nodeSelector": Map::from_iter(selected),
+        "affinity": {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms.collect_vec()}},
+            // Each ask is for a node of its own, however little CPU it needs.
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [
+                {"topologyKey": *HOSTNAME, "labelSelector": {"matchLabels": label}},
+            ]},
+        },
+    });
+    let spec = idle_spec(requests.amounts.iter().filter(|(resource, _)| *resource != POD_COUNT), [].into_iter());
+    (json!({"labels": label, "annotations": {ASK_ANNOTATION: note.to_json()}}), with_fields(spec, own))
+}
+
+fn toleration(Toleration { key, operator, value, effect }: &Toleration) -> Value {
+    let operator = if *operator == Operator::In { json!("Equal") } else { json!(operator) };
+    json!({"key": key, "operator": operator, "value": value, "effect": effect})
+}
+
+/// Both autoscalers go by the reason alone, and neither looks at the gate.
+pub fn ask_status(note: &AskNote) -> Value {
+    let (reason, message) = match note.open {
+        true => ("Unschedulable", format!("Pod {} needs a node with local space.", note.asker())),
+        false => ("SchedulingGated", format!("No node is asked for pod {} now.", note.asker())),
+    };
+    json!({
+        "metadata": {"annotations": {ASK_ANNOTATION: note.to_json()}},
+        "status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason, "message": message}]},
+    })
+}
+
+pub fn node_patch(Marking { remove, set, .. }: &Marking) -> Value {
+    let marks = [remove.map(|it| (it.mark(), Value::Null)), set.map(|it| (it.mark(), json!("true")))];
+    let all = marks.into_iter().flatten().chain([(KEPT_ANNOTATION, json!(set.map(Autoscaler::mark)))]);
+    json!({"metadata": {"annotations": Value::from_iter(all)}})
+}

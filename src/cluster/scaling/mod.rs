@@ -1,0 +1,113 @@
+//! Carries out the rounds of [`crate::autoscaling`].
+
+pub mod manifests;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::Method;
+use tracing::{info, warn};
+
+use super::Cluster;
+use super::api::{Api, Error};
+use super::events::{Event, Recorder};
+use super::idle_pods::{IdlePods, is_overtaken};
+use super::store::WRITE_DEADLINE;
+use crate::autoscaling::{Marking, Prospect, Round, Step};
+use crate::background::in_background;
+use crate::placement::model::{Autoscaler, Key, Uid, kinds};
+use crate::text::in_url;
+
+/// Also the time that the watches get to show a round's writes.
+const BETWEEN_ROUNDS: Duration = Duration::from_secs(2);
+const AFTER_FAILURE: Duration = Duration::from_secs(15);
+/// In a large cluster, rounds take no more than one part in this many of a core.
+const REST_FACTOR: u32 = 10;
+/// When every node of a large cluster needs its mark, asks must not wait for that.
+const MARKINGS_A_ROUND: usize = 200;
+
+pub async fn run(cluster: Arc<Cluster>, api: Api, autoscaler: Autoscaler) {
+    let (mut recorder, mut pause) = (Recorder::default(), BETWEEN_ROUNDS);
+    loop {
+        tokio::time::sleep(std::mem::replace(&mut pause, BETWEEN_ROUNDS)).await;
+        let ((state, now), began) = (cluster.copy(), Instant::now());
+        if !state.index().unready(now).is_empty() {
+            continue;
+        }
+        let Ok(round) = in_background(move || Round::of(state, now, autoscaler))
+            .await
+            .inspect_err(|error| warn!(error, "a round for the autoscaler failed"))
+        else {
+            continue;
+        };
+        pause = pause.max(began.elapsed() * REST_FACTOR);
+        let (marked, asked) = (cluster.mark_nodes(&api, &round.markings).await, cluster.take_steps(round.steps).await);
+        if marked.is_err() || asked.is_err() {
+            pause = pause.max(AFTER_FAILURE);
+        }
+        *cluster.ask_failure.lock() = asked.err().map(|error| error.to_string());
+        let events =
+            round.prospects.into_iter().filter_map(|(pod, uid, prospect)| cluster.event_of(pod, uid, &prospect));
+        recorder.publish(&cluster, &api, events.collect()).await;
+    }
+}
+
+impl Cluster {
+    /// With the API server's reason, if it is what keeps an ask from being made.
+    pub fn describe(&self, prospect: &Prospect) -> String {
+        match (prospect, &*self.ask_failure.lock()) {
+            (Prospect::ToBeAsked(_), Some(failure)) => format!("No node could be asked for: {failure}"),
+            _ => prospect.to_string(),
+        }
+    }
+
+    fn event_of(&self, object: Key, uid: Uid, prospect: &Prospect) -> Option<Event> {
+        let (reason, is_warning) = match prospect {
+            Prospect::ToBeAsked(_) if self.ask_failure.lock().is_none() => return None,
+            Prospect::Asked(_) => ("NodeAsked", false),
+            Prospect::Starting(_) => ("NodeStarting", false),
+            _ => ("NodeNotAsked", true),
+        };
+        Some(Event { kind: "Pod", object, uid, reason, is_warning, message: self.describe(prospect) })
+    }
+
+    /// One node's failure stops no other's mark.
+    async fn mark_nodes(&self, api: &Api, markings: &[Marking]) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        for marking in markings.iter().take(MARKINGS_A_ROUND) {
+            let path = format!("/api/v1/nodes/{}", in_url(&marking.node));
+            let result = api.call(Method::PATCH, &path, Some(&manifests::node_patch(marking)), WRITE_DEADLINE).await;
+            self.note_write("mark", "patch", kinds::NODES, &Key::global(marking.node.clone()), &result);
+            match result {
+                Err(error) if error.code().is_none() => return Err(error),
+                Err(error) if !is_overtaken(&error) => outcome = Err(error),
+                _ => {}
+            }
+        }
+        outcome
+    }
+
+    /// An ask that cannot be made leaves the one that it was to replace, which has the count of nodes that came in vain.
+    async fn take_steps(&self, steps: Vec<Step>) -> Result<(), Error> {
+        let Some(pods) = IdlePods::new(self, "ask") else { return Ok(()) };
+        let (mut outcome, mut unmade) = (Ok(()), Vec::new());
+        for step in steps {
+            let result = match &step {
+                Step::Create(key, note, shape) => {
+                    let ((metadata, spec), owners) = (manifests::ask_pod(note, shape), pods.owners(&key.namespace).await?);
+                    let result = pods.create(key, &owners, metadata, spec).await;
+                    unmade.extend(result.as_ref().is_err_and(|error| !is_overtaken(error)).then(|| key.clone()));
+                    result
+                }
+                Step::Update(key, _) | Step::Delete { successor: Some(key), .. } if unmade.contains(key) => continue,
+                Step::Update(key, note) => pods.patch_status(key, &manifests::ask_status(note)).await.inspect(|()| {
+                    info!(pod = ?note.asker().to_string(), open = note.open, in_vain = note.in_vain, "changed an ask for a node");
+                    self.metrics.node_asks.inc_by(note.open.into());
+                }),
+                Step::Delete { key, uid, .. } => pods.delete(key, Some(*uid)).await,
+            };
+            outcome = outcome.and(result.or_else(|error| if is_overtaken(&error) { Ok(()) } else { Err(error) }));
+        }
+        outcome
+    }
+}
