@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::answers::{Question, doctor, drain, explain, fit, plan, pools};
+use crate::answers::{self, Question, doctor, drain, explain, fit, plan, pools};
 use crate::cluster::Cluster;
 use crate::placement::judge::{Candidate, Request, scores};
 use crate::placement::model::{Key, Policies, Record};
@@ -88,6 +88,14 @@ pub fn dump(data: &[u8]) {
     Cluster::from_text(&snapshot_of(&cluster), Policies::default()).expect("a snapshot opens");
 }
 
+/// Manifests for `plan`, on the example.
+pub fn plan(data: &[u8]) {
+    let Some(text) = text_of(data) else { return };
+    let mut plan: plan::Plan = serde_json::from_value(json!({})).expect("the question is well formed");
+    plan.manifests.push(("input".into(), text));
+    let _refusal_is_fine = plan.answer(&example(Policies::default()));
+}
+
 /// A file for `--config`. What parses is applied to the example.
 pub fn config(data: &[u8]) {
     let Some(Ok(policies)) = text_of(data).map(|text| config::parse(&text)) else {
@@ -119,6 +127,7 @@ fn exercise(cluster: &Cluster) {
     });
     ask::<pools::Pools>(cluster, json!({"claims": true}));
     ask::<doctor::Doctor>(cluster, json!({}));
+    ask::<answers::config::Config>(cluster, json!({}));
     for node in &nodes {
         ask::<drain::DrainCheck>(cluster, json!({"node": node}));
         ask::<plan::Plan>(cluster, json!({"lose": [node], "add": [format!("1:{node}")], "grow": "50"}));

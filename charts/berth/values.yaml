@@ -79,6 +79,12 @@ reservationPods:
 # marks nodes with data against its scale-down, which needs the right to patch nodes. See docs/autoscalers.md.
 nodeAutoscaler: ""
 
+# By default Berth's calls queue in the API server with those of every other service account. This moves them to the
+# priority level of the cluster's own scheduler.
+flowSchema:
+  enabled: false
+  priorityLevel: workload-high
+
 # In the modes sidecar and bypass: send new pods of labelled namespaces to the second scheduler.
 # Needs MutatingAdmissionPolicy, which Kubernetes 1.34 has but turns off by default.
 admissionPolicy:

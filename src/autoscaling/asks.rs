@@ -1,7 +1,7 @@
 //! Brings the asks in line with the nodes that are needed.
 //!
 //! An ask is open while the autoscaler should see it. It is closed when a node has come for it, and stays, so that nodes
-//! which come in vain are counted. It goes when its pod no longer waits.
+//! which come in vain are counted. It goes when its pod no longer waits, unless it has such a count.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +11,10 @@ use super::prospect::Prospect;
 use super::shape::Shape;
 use crate::forecast::NewNode;
 use crate::placement::index::Index;
-use crate::placement::model::{AskNote, Autoscaler, Key, Name, Pod, ReservationPods, Set, Time, Uid};
+use crate::placement::model::durations::FAILED_ASK;
+use crate::placement::model::{AskNote, Autoscaler, Key, Map, Name, Pod, ReservationPods, Set, Time, Uid};
 
-/// As many nodes can be on their way at once.
+/// For each kind of node, so that a group which cannot grow holds up no other.
 pub const MOST_OPEN: usize = 10;
 pub const MOST_IN_VAIN: u32 = 3;
 
@@ -21,8 +22,8 @@ pub const MOST_IN_VAIN: u32 = 3;
 pub enum Step {
     /// It is made closed, so that it and the one that it replaces are never open together.
     Create(Key, AskNote, Box<Shape>),
-    /// Opens or closes it.
-    Update(Key, AskNote),
+    /// Opens or closes it. With a resource version, a Berth whose view is behind changes nothing.
+    Update(Key, AskNote, Option<u64>),
     Delete {
         key: Key,
         uid: Uid,
@@ -31,7 +32,9 @@ pub enum Step {
     },
 }
 
-pub fn asks_in(index: &Index) -> impl Iterator<Item = (&Pod, &AskNote)> {
+type Ask<'a> = (&'a Pod, &'a AskNote);
+
+pub fn asks_in(index: &Index) -> impl Iterator<Item = Ask<'_>> {
     let is_own =
         |pod: &&Pod| pod.awaits_node() && index.policies().reservation_pods.are_believed_in(&pod.key.namespace);
     index.pods().values().filter_map(move |pod| Some((pod, pod.ask().filter(|_| is_own(&pod))?)))
@@ -41,65 +44,82 @@ pub(super) struct Asks<'a> {
     index: &'a Index,
     autoscaler: Autoscaler,
     /// The nodes that have a local claim, or are about to.
-    in_use: Set<Name>,
+    in_use: Set<&'a Name>,
+    notes: Vec<&'a AskNote>,
     /// By the pod that each is for. One is taken out when it has been dealt with.
-    left: BTreeMap<Key, (&'a Pod, &'a AskNote)>,
-    open: usize,
+    left: BTreeMap<Key, Ask<'a>>,
+    /// By kind.
+    open: Map<Uid, usize>,
     steps: Vec<Step>,
 }
 
 impl<'a> Asks<'a> {
-    pub fn new(index: &'a Index, autoscaler: Autoscaler, in_use: Set<Name>) -> Self {
-        let mut asks = Self { index, autoscaler, in_use, left: BTreeMap::new(), open: 0, steps: Vec::new() };
-        for (pod, note) in asks_in(index).sorted_by_key(|(_, note)| note.generation) {
-            let is_needed = index.pods().find(&note.asker()).is_some_and(Pod::awaits_node);
+    pub fn new(index: &'a Index, autoscaler: Autoscaler, awaited: &'a [Name], now: Time) -> Self {
+        let all = asks_in(index).sorted_by_key(|(_, note)| note.generation).collect_vec();
+        let homes = index
+            .claims()
+            .values()
+            .take_while(|_| !all.is_empty())
+            .filter_map(|entry| Some(&index.home_of(entry)?.name));
+        let in_use = Set::from_iter(homes.chain(awaited));
+        let (mut left, mut steps) = (BTreeMap::new(), Vec::new());
+        for (pod, note) in all.iter().copied() {
+            let has_failed = note.answer.as_ref().map_or(note.in_vain > 0, |node| !in_use.contains(node));
+            let is_recent = pod.pending.as_ref().and_then(|it| it.created).is_some_and(|at| now < at + FAILED_ASK);
+            let is_needed = index.pods().find(&note.asker()).map_or(has_failed && is_recent, Pod::awaits_node);
             let surplus =
-                if is_needed { asks.left.insert(note.asker(), (pod, note)).map(|(older, _)| older) } else { Some(pod) };
-            asks.steps.extend(surplus.map(|pod| Step::Delete { key: pod.key.clone(), uid: pod.uid, successor: None }));
+                if is_needed { left.insert(note.asker(), (pod, note)).map(|(older, _)| older) } else { Some(pod) };
+            steps.extend(surplus.map(|pod| Step::Delete { key: pod.key.clone(), uid: pod.uid, successor: None }));
         }
-        asks
+        Self {
+            index,
+            autoscaler,
+            in_use,
+            notes: all.into_iter().map(|(_, note)| note).collect(),
+            left,
+            open: Map::default(),
+            steps,
+        }
     }
 
     pub fn serve(&mut self, nodes: &[NewNode<'_>]) -> Vec<Prospect> {
-        let name_of = |node: &NewNode<'_>| Some(self.index.nodes().get(node.starting?)?.node.name.clone());
-        let starting = nodes.iter().map(name_of).collect_vec();
-        let serve = |(node, own): (&NewNode<'_>, &Option<Name>)| {
+        let index = self.index;
+        let starting_for = |node: &NewNode<'_>| Some(&index.nodes().get(node.starting?)?.node);
+        let starting = nodes.iter().filter_map(starting_for).collect_vec();
+        let serve = |node: &NewNode<'_>| {
             let ask = self.left.remove(&node.lead.key);
-            let is_alike =
-                |name: &&Name| self.index.nodes().find(name).is_some_and(|it| node.site.contains(&it.node.labels));
-            match (own, starting.iter().flatten().find(is_alike)) {
+            match (starting_for(node), starting.iter().find(|it| node.site.contains(&it.labels))) {
                 (Some(own), _) => {
-                    self.update(ask, |note| AskNote { open: false, answer: Some(own.clone()), ..note });
-                    Prospect::Starting(own.clone())
+                    self.update(ask, |note| AskNote { open: false, answer: Some(own.name.clone()), ..note });
+                    Prospect::Starting(own.name.clone())
                 }
-                (None, Some(_)) if ask.is_some_and(|(_, note)| note.open) => {
-                    self.open += 1;
-                    Prospect::Asked(node.like.clone())
-                }
-                (None, Some(other)) => Prospect::Starting(other.clone()),
+                (None, Some(_)) if ask.is_some_and(|(_, note)| note.open) => Prospect::Asked(node.like.clone()),
+                (None, Some(other)) => Prospect::Starting(other.name.clone()),
                 (None, None) => self.ask_for(node, ask),
             }
         };
-        nodes.iter().zip(&starting).map(serve).collect()
+        nodes.iter().map(serve).collect()
     }
 
     /// Closes those that no node is needed for. What withdraws comes before what asks, so the cap always holds.
     pub fn finish(mut self) -> Vec<Step> {
-        std::mem::take(&mut self.left)
-            .into_values()
-            .for_each(|ask| self.update(Some(ask), |note| AskNote { open: false, ..note }));
-        self.steps.sort_by_key(|step| matches!(step, Step::Update(_, note) if note.open));
+        for ask in std::mem::take(&mut self.left).into_values() {
+            self.update(Some(ask), |note| AskNote { open: false, ..note });
+        }
+        self.steps.sort_by_key(|step| matches!(step, Step::Update(_, note, _) if note.open));
         self.steps
     }
 
-    fn ask_for(&mut self, node: &NewNode<'_>, ask: Option<(&Pod, &AskNote)>) -> Prospect {
+    fn ask_for(&mut self, node: &NewNode<'_>, ask: Option<Ask<'_>>) -> Prospect {
+        let kind = Uid::from(&*node.site.terms().iter().map(|term| format!("{term:?}")).sorted().join(""));
         let newest_node = self.index.nodes().values().map(|it| it.node.created).max().unwrap_or(Time::LONG_AGO);
-        let in_vain = ask.map_or(0, |(_, note)| note.in_vain.saturating_add(self.came_in_vain(node, note).into()));
+        let in_vain =
+            self.notes.iter().filter(|note| note.kind == kind).map(|note| self.in_vain(node, note)).max().unwrap_or(0);
         let settled = |open| move |note| AskNote { open, in_vain, newest_node, answer: None, ..note };
-        let shape = match (Shape::of(self.index, self.autoscaler, node), ask) {
-            (_, Some((pod, _))) if in_vain >= MOST_IN_VAIN => Err(Prospect::GivenUp(pod.key.to_string())),
-            _ if self.open >= MOST_OPEN => Err(Prospect::Capped),
-            (shape, _) => shape.ok_or(Prospect::NoLabel),
+        let shape = match self.open.get(&kind) {
+            _ if in_vain >= MOST_IN_VAIN => Err(Prospect::GivenUp),
+            Some(MOST_OPEN..) => Err(Prospect::Capped),
+            _ => Shape::of(self.index, self.autoscaler, node).ok_or(Prospect::NoLabel),
         };
         let shape = match shape {
             Ok(shape) => shape,
@@ -114,10 +134,11 @@ impl<'a> Asks<'a> {
             (Some((_, note)), _) if note.digest == digest => self.update(ask, settled(true)),
             (_, Some(namespace)) => {
                 let generation = ask.map_or(0, |(_, note)| note.generation.wrapping_add(1));
-                let note = settled(false)(AskNote {
+                let note = AskNote {
                     generation,
-                    ..AskNote::new(self.autoscaler, &node.lead.key, digest, newest_node)
-                });
+                    in_vain,
+                    ..AskNote::new(self.autoscaler, &node.lead.key, kind, digest, newest_node)
+                };
                 let key = Key::new(namespace.clone(), &*format!("ask-{}-{generation}", Uid::derived(&node.lead.key)));
                 self.steps.push(Step::Create(key.clone(), note.clone(), Box::new(shape)));
                 self.steps.extend(ask.map(|(old, _)| Step::Delete {
@@ -125,11 +146,12 @@ impl<'a> Asks<'a> {
                     uid: old.uid,
                     successor: Some(key.clone()),
                 }));
-                self.steps.push(Step::Update(key, AskNote { open: true, ..note }));
+                self.steps.push(Step::Update(key, AskNote { open: true, ..note }, None));
             }
+            // A command writes nothing.
             (_, None) => {}
         }
-        self.open += 1;
+        *self.open.entry(kind).or_default() += 1;
         if ask.is_some_and(|(_, note)| note.open) {
             Prospect::Asked(node.like.clone())
         } else {
@@ -137,15 +159,19 @@ impl<'a> Asks<'a> {
         }
     }
 
-    /// Whether a node that came for the ask has gone again, or stands empty.
-    fn came_in_vain(&self, wanted: &NewNode<'_>, note: &AskNote) -> bool {
-        let nodes = self.index.nodes().values().map(|it| &it.node).take_while(|_| note.open);
-        let since = nodes.filter(|node| node.created > note.newest_node && wanted.site.contains(&node.labels));
-        since.map(|node| &node.name).chain(&note.answer).any(|name| !self.in_use.contains(name))
+    /// The note's count: one more if the nodes that came for it stand empty or have gone, and none once any is of use.
+    fn in_vain(&self, wanted: &NewNode<'_>, note: &AskNote) -> u32 {
+        let nodes = self.index.nodes().values().map(|it| &it.node);
+        let since =
+            nodes.filter(|node| node.created > note.newest_node && wanted.site.contains(&node.labels)).collect_vec();
+        match since.iter().map(|node| &node.name).chain(&note.answer).any(|name| self.in_use.contains(name)) {
+            true => 0,
+            false => note.in_vain.saturating_add((note.answer.is_some() || (note.open && !since.is_empty())).into()),
+        }
     }
 
-    fn update(&mut self, ask: Option<(&Pod, &AskNote)>, change: impl FnOnce(AskNote) -> AskNote) {
+    fn update(&mut self, ask: Option<Ask<'_>>, change: impl FnOnce(AskNote) -> AskNote) {
         let changed = ask.map(|(pod, note)| (pod, note, change(note.clone()))).filter(|(_, old, new)| *old != new);
-        self.steps.extend(changed.map(|(pod, _, new)| Step::Update(pod.key.clone(), new)));
+        self.steps.extend(changed.map(|(pod, _, new)| Step::Update(pod.key.clone(), new, Some(pod.version()))));
     }
 }

@@ -20,13 +20,13 @@ pub use shape::Shape;
 use crate::forecast::{Scene, Wait, new_nodes};
 use crate::placement::State;
 use crate::placement::index::Index;
-use crate::placement::model::{Autoscaler, Key, Name, Pod, Set, Time, Uid};
+use crate::placement::model::{Autoscaler, Key, Name, Pod, Time, Uid};
 
 /// The others are looked at once these have their nodes.
 const MOST_WAITING: usize = 200;
 
 pub struct Round {
-    /// For each pod that Berth has refused.
+    /// For each pod that was refused for space.
     pub prospects: Vec<(Key, Uid, Prospect)>,
     /// In order.
     pub steps: Vec<Step>,
@@ -39,7 +39,7 @@ impl Round {
         let (waiting, holding_data) = (waiting_in(index), marks::nodes_with_data(index));
         // A scene costs far more than the rest, and most rounds have no waiting pod.
         if waiting.is_empty() {
-            let steps = asks::Asks::new(index, autoscaler, Set::default()).finish();
+            let steps = asks::Asks::new(index, autoscaler, &[], now).finish();
             return Self { prospects: Vec::new(), steps, markings: marks::due(index, autoscaler, &holding_data) };
         }
         let mut scene = Scene::new(state, now);
@@ -64,9 +64,11 @@ pub fn prospect_of(scene: &mut Scene, pod: &Key) -> Option<Prospect> {
 
 /// In the scheduler's order.
 fn waiting_in(index: &Index) -> Vec<Pod> {
-    let is_refused = |pod: &&Pod| {
-        pod.is_queued() && pod.nominated().is_none() && pod.was_refused_by_berth() && !pod.claims.is_empty()
-    };
+    // Where the scheduler's own capacity check is on, it leaves no node to ask Berth about.
+    let lacks_space =
+        |pod: &Pod| pod.was_refused_by_berth() || pod.failure().is_some_and(|it| it.contains("enough free storage"));
+    let is_refused =
+        |pod: &&Pod| pod.is_queued() && pod.nominated().is_none() && lacks_space(pod) && !pod.claims.is_empty();
     let order = |pod: &&Pod| (Reverse(pod.priority), pod.pending.as_ref().and_then(|it| it.created), pod.key.clone());
     index.pods().values().filter(is_refused).k_smallest_by_key(MOST_WAITING, order).cloned().collect()
 }
@@ -81,9 +83,7 @@ fn ask(
     let (waits, added) = scene.trying(|scene| sources.with_kinds(|kinds| new_nodes(scene, waiting, kinds)));
     let taken = waits.iter().filter_map(|wait| if let Wait::Nothing(node) = wait { Some(*node) } else { None });
     let awaited = taken.chain(added.iter().filter_map(|it| it.starting)).map(|node| scene.name_of(node)).collect_vec();
-    let index = scene.index();
-    let homes = index.claims().values().filter_map(|entry| Some(&index.home_of(entry)?.name));
-    let mut asks = asks::Asks::new(index, autoscaler, homes.chain(&awaited).cloned().collect());
+    let mut asks = asks::Asks::new(scene.index(), autoscaler, &awaited, scene.facts().now);
     let of_nodes = asks.serve(&added);
     let describe = |(pod, wait): (&Pod, Wait)| {
         let prospect = match wait {

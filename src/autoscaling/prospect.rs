@@ -10,12 +10,12 @@ pub enum Prospect {
     ToBeAsked(Name),
     #[display("No node is asked for until the new node {_0} has started, and its driver has reported.")]
     Starting(Name),
-    #[display("No node is asked for yet, because {MOST_OPEN} asks are open.")]
+    #[display("No node is asked for yet, because {MOST_OPEN} of that kind are being asked for.")]
     Capped,
     #[display(
-        "No node is asked for any more, because {MOST_IN_VAIN} times nodes came that could not take it. To try again, delete pod {_0}."
+        "No node is asked for any more, because {MOST_IN_VAIN} times nodes came that could not take it. To try again, delete the pods with the label berth.scheduler/ask."
     )]
-    GivenUp(String),
+    GivenUp,
     #[display("No node is asked for, because it is tied to a node.")]
     Tied,
     #[display("No node is asked for, because more than local space keeps it off every node.")]

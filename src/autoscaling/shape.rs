@@ -63,10 +63,7 @@ impl Shape {
         let only_new = |kind: &Selector| match autoscaler {
             // Its template has every label of a real node, but for this one.
             Autoscaler::ClusterAutoscaler => {
-                let alike = nodes
-                    .values()
-                    .map(|it| &it.node.labels)
-                    .filter(|it| kind.matches(it) && lead.rules.node_selector.matches(it));
+                let alike = nodes.values().map(|it| &it.node.labels).filter(|it| kind.matches(it));
                 let values = alike.filter_map(|labels| labels.get(&HOSTNAME)).cloned().sorted().collect_vec();
                 Vec::from_iter((!values.is_empty()).then(|| Requirement {
                     key: HOSTNAME.clone(),

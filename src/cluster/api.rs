@@ -11,12 +11,12 @@ use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use kube::config::KubeConfigOptions;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::text::{abridge, inert};
 
 const MAX_REPLY: usize = 256 << 20;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 const BETWEEN_RECONNECTS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default)]
@@ -58,14 +58,40 @@ impl Kubeconfig {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the API server answered {code}: {message}")]
-    Status { code: u16, message: String },
+    Status { code: u16, message: String, advice: Advice },
     #[error("the API server did not answer in time")]
     Timeout,
     #[error("{0}")]
     Transport(String),
 }
 
+/// How the API server says to go on.
+#[derive(Debug, Default)]
+pub struct Advice {
+    pub retry_after: Option<Duration>,
+    /// For a list whose own token has expired. The rest of it is then of a later moment.
+    pub token: Option<String>,
+}
+
 impl Error {
+    /// The object has changed, gone or been replaced, and its watch is about to say so.
+    pub fn is_conflict(&self) -> bool {
+        match self {
+            // A patch that names another UID is invalid, and so is one that an admission policy denies.
+            Self::Status { code: 422, message, .. } => message.contains("metadata.uid: Invalid value"),
+            _ => matches!(self.code(), Some(404 | 409)),
+        }
+    }
+
+    /// A right, a quota, a policy or a webhook is against the write.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code(), Some(400 | 403 | 413 | 422)) && !self.is_conflict()
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        if let Self::Status { advice, .. } = self { advice.retry_after } else { None }
+    }
+
     pub fn code(&self) -> Option<u16> {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
@@ -75,18 +101,18 @@ impl Error {
         Self::Transport(format!("the call to the API server failed: {}", inert(&abridge(&cause.to_string(), 300))))
     }
 
-    /// From a `Status` object. The HTTP code stands if there is one.
-    pub fn from_status(http_code: Option<u16>, body: &[u8]) -> Self {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Status {
-            code: u16,
-            message: String,
-        }
-        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+    /// From a `Status` object, and the head of the reply if it is not part of a watch.
+    pub fn from_status(head: Option<&http::response::Parts>, body: &[u8]) -> Self {
+        let status: kube::core::Status = serde_json::from_slice(body).unwrap_or_default();
+        let header = head.and_then(|head| head.headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok());
+        let seconds = header.or(status.details.map(|it| it.retry_after_seconds)).filter(|seconds| *seconds > 0);
         Self::Status {
-            code: http_code.unwrap_or(status.code),
+            code: head.map_or(status.code, |head| head.status.as_u16()),
             message: inert(&abridge(&status.message, 500)).into_owned(),
+            advice: Advice {
+                retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)),
+                token: status.metadata.and_then(|it| it.continue_).filter(|token| !token.is_empty()),
+            },
         }
     }
 }
@@ -158,11 +184,11 @@ impl Api {
             .body(Body::from(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()))
             .map_err(|error| Error::transport(&error))?;
         let response = self.0.client.load_full().send(request).await.map_err(|error| Error::transport(&error))?;
-        let (status, body) = (response.status(), response.into_body());
-        if status.is_success() {
+        let (head, body) = response.into_parts();
+        if head.status.is_success() {
             Ok(body)
         } else {
-            Err(Error::from_status(Some(status.as_u16()), &read(body, Vec::new()).await?))
+            Err(Error::from_status(Some(&head), &read(body, Vec::new()).await?))
         }
     }
 

@@ -50,16 +50,6 @@ pub fn with_fields(mut object: Value, fields: Value) -> Value {
     object
 }
 
-/// An admission policy answers 422, and a webhook 400.
-pub fn is_refusal(error: &Error) -> bool {
-    matches!(error.code(), Some(400 | 403 | 422))
-}
-
-/// Another Berth has done the same, or the pod has gone.
-pub fn is_overtaken(error: &Error) -> bool {
-    matches!(error.code(), Some(404 | 409))
-}
-
 pub struct IdlePods<'a> {
     cluster: &'a Cluster,
     api: &'a Api,
@@ -88,7 +78,7 @@ impl<'a> IdlePods<'a> {
         let api_version = "rbac.authorization.k8s.io/v1";
         let path = format!("/apis/{api_version}/namespaces/{}/roles/{}", in_url(namespace), in_url(&name));
         let json = self.api.get(&path, WRITE_DEADLINE).await.map_err(|error| match error {
-            Error::Status { code: 404, message } => Error::Status { code: 403, message },
+            Error::Status { code: 404, message, advice } => Error::Status { code: 403, message, advice },
             other => other,
         })?;
         let role: Role = serde_json::from_str(&json).map_err(|error| Error::transport(&error))?;
@@ -112,7 +102,7 @@ impl<'a> IdlePods<'a> {
 
     async fn write(&self, method: Method, path: &str, key: &Key, body: &Value) -> Result<(), Error> {
         let result = self.api.call(method, path, Some(body), WRITE_DEADLINE).await;
-        self.cluster.count_write(self.purpose, key, &result, is_overtaken);
+        self.cluster.count_write(self.purpose, key, &result);
         result.map(drop)
     }
 }

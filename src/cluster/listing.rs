@@ -1,6 +1,4 @@
-//! Reading all objects of a kind, a page at a time, so that a relist needs no second copy of the cluster.
-
-use std::time::Duration;
+//! Applies a list a page at a time, so that a relist needs no second copy of the cluster.
 
 use futures_util::future::join_all;
 use serde::Deserialize;
@@ -8,44 +6,45 @@ use serde_json::value::RawValue;
 
 use super::api::{Api, Error};
 use super::objects::ClaimManifest;
+use super::pager::{PAGE_SIZE, Pager};
 use super::{Cluster, Store, resources};
-use crate::manifest::{Decoded, Meta, Resource, Text, or_default};
+use crate::manifest::{Decoded, Meta, Resource};
 use crate::placement::index::{Listed, View};
-use crate::placement::model::{Kind, Object, Time, kinds};
-use crate::text::in_url;
+use crate::placement::model::{Key, Kind, Object, Set, Time, kinds};
 
-const PAGE_SIZE: usize = 100;
-const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 /// Objects applied under one hold of the lock, so that requests get their turn.
 const BATCH: usize = 32;
 
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMeta,
-    #[serde(borrow, deserialize_with = "or_default")]
-    items: Vec<&'a RawValue>,
+/// A list that is under way.
+#[derive(Default)]
+pub struct Listing {
+    listed: Listed,
+    /// What a watch has told of meanwhile. That may be newer than a page, and it will tell of any later change.
+    watched: Set<Key>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: Text,
-    r#continue: Text,
-}
-
-/// Returns the resource version from which to watch.
-pub async fn for_each_page(api: &Api, resource: &Resource, mut take: impl FnMut(&[&RawValue])) -> Result<Text, Error> {
-    let (mut next, mut text) = (String::new(), String::new());
-    loop {
-        let path = format!("{}?limit={PAGE_SIZE}{next}", resource.path());
-        text = api.call_into(text, http::Method::GET, &path, None, PAGE_DEADLINE).await?;
-        let page: Page<'_> =
-            serde_json::from_str(&text).map_err(|_| Error::Transport("a list is not valid JSON".into()))?;
-        take(&page.items);
-        if page.metadata.r#continue.is_empty() {
-            return Ok(page.metadata.resource_version);
+impl Listing {
+    pub fn note_watched(&mut self, key: &Key) {
+        if self.watched.insert(key.clone()) {
+            self.listed.insert(key);
         }
-        next = format!("&continue={}", in_url(&page.metadata.r#continue));
+    }
+
+    pub fn apply(&mut self, cluster: &Cluster, resource: &Resource, items: &[&RawValue]) {
+        for batch in items.chunks(BATCH) {
+            let decoded = batch.iter().filter_map(|item| decode_leniently(resource, item.get()));
+            let batch = Vec::from_iter(decoded.filter(|it| !self.watched.contains(&it.key)));
+            let (mut state, now) = cluster.lock();
+            for Decoded { key, object, .. } in batch {
+                self.listed.insert(&key);
+                state.put(resource.kind, key, object, now);
+            }
+        }
+    }
+
+    /// Removes what it did not have.
+    pub fn finish(self, cluster: &Cluster, kind: Kind) {
+        cluster.with(|state, now| state.retain(kind, self.listed, now));
     }
 }
 
@@ -79,30 +78,24 @@ pub fn decode_leniently(resource: &Resource, json: &str) -> Option<Decoded> {
 }
 
 impl Cluster {
-    /// Brings the state in line with a fresh list. `progress` hears how many objects each page had.
-    pub(super) async fn list(
-        &self,
-        api: &Api,
-        resource: &Resource,
-        progress: &(impl Fn(usize) + Sync),
-    ) -> Result<Text, Error> {
-        let mut listed = Listed::default();
-        let result = for_each_page(api, resource, |items| {
-            for batch in items.chunks(BATCH) {
-                let batch: Vec<_> = batch.iter().filter_map(|item| decode_leniently(resource, item.get())).collect();
-                let (mut state, now) = self.lock();
-                for Decoded { key, object, .. } in batch {
-                    listed.insert(&key);
-                    state.put(resource.kind, key, object, now);
-                }
-            }
+    /// `progress` hears how many objects each page had.
+    async fn list(&self, api: &Api, resource: &Resource, progress: &(impl Fn(usize) + Sync)) -> Result<(), Error> {
+        let (mut pager, mut listing) = (Pager::new(api, resource, PAGE_SIZE), Listing::default());
+        while let Some(items) = self.next_page(&mut pager, resource).await? {
+            listing.apply(self, resource, &items);
             progress(items.len());
-        })
-        .await;
-        self.note_access("list", resource.kind, &result);
-        if result.is_ok() {
-            self.with(|state, now| state.retain(resource.kind, listed, now));
         }
+        listing.finish(self, resource.kind);
+        Ok(())
+    }
+
+    pub(super) async fn next_page<'p>(
+        &self,
+        pager: &'p mut Pager<'_>,
+        resource: &Resource,
+    ) -> Result<Option<Vec<&'p RawValue>>, Error> {
+        let result = pager.next().await;
+        self.note_access("list", resource.kind, &result);
         result
     }
 
@@ -118,7 +111,7 @@ impl Cluster {
     pub async fn read_once(&self, progress: impl Fn(usize) + Sync) -> Result<(), Error> {
         let Store::Api(api) = &self.store else { return Ok(()) };
         let read = async |resource: &'static Resource| match self.list(api, resource, &progress).await {
-            Ok(_) => Ok((resource.kind, View::Current { until: Time::NEVER })),
+            Ok(()) => Ok((resource.kind, View::Current { until: Time::NEVER })),
             Err(error) if is_unserved(resource, &error) || is_withheld(resource, &error) => {
                 Ok((resource.kind, View::Absent))
             }

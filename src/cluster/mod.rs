@@ -9,6 +9,7 @@ mod housekeeping;
 mod idle_pods;
 mod listing;
 mod objects;
+mod pager;
 mod release;
 mod reservation_pods;
 mod scaling;
@@ -142,7 +143,7 @@ impl Cluster {
     fn note_access<T>(&self, verb: &str, resource: &str, result: &Result<T, api::Error>) {
         let mut denied = self.denied.lock();
         match result {
-            Err(api::Error::Status { code: 403, message }) => {
+            Err(api::Error::Status { code: 403, message, .. }) => {
                 drop(denied.insert(format!("{verb} {resource}"), message.clone()))
             }
             _ if denied.is_empty() => {}

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Cluster;
 use super::api::Error;
-use super::idle_pods::{GATE, IdlePods, idle_spec, is_overtaken, is_refusal, with_fields};
+use super::idle_pods::{GATE, IdlePods, idle_spec, with_fields};
 use super::objects::HOLD_ANNOTATION;
 use crate::placement::effects::{Outcome, ReservationPod};
 use crate::placement::model::{CPU, HoldNote, Key, MEMORY, NO_SUCH_NODE, POD_COUNT, Requests, Uid};
@@ -90,10 +90,7 @@ impl Cluster {
         let manifest = |left_out: &[Part], _: Option<&Error>| {
             (json!({}), with_fields(spec(&requests, left_out), json!({"nodeName": NO_SUCH_NODE})))
         };
-        if create(&pods, &key, parts_of(&requests, 0).collect(), manifest)
-            .await
-            .err()
-            .is_none_or(|it| is_overtaken(&it))
+        if create(&pods, &key, parts_of(&requests, 0).collect(), manifest).await.err().is_none_or(|it| it.is_conflict())
         {
             let _counted = pods.delete(&key, None).await;
         }
@@ -101,8 +98,8 @@ impl Cluster {
 
     fn report(&self, key: &Key, note: &HoldNote, result: Result<(), Error>) {
         let outcome = match result {
-            Err(error) if is_refusal(&error) => Outcome::Refused(error.to_string()),
-            Err(error) if !is_overtaken(&error) => Outcome::Failed,
+            Err(error) if error.is_refusal() => Outcome::Refused(error.to_string()),
+            Err(error) if !error.is_conflict() => Outcome::Failed,
             _ => Outcome::Written,
         };
         self.with(|state, now| state.reservation_pod_written(key, note, outcome, now));
@@ -121,7 +118,7 @@ async fn create(
     for left_out in parts.into_iter().powerset() {
         let (annotations, spec) = manifest(&left_out, first_refusal.as_ref());
         match pods.create(key, &owners, json!({"labels": {GATE: "true"}, "annotations": annotations}), spec).await {
-            Err(error) if is_refusal(&error) => _ = first_refusal.get_or_insert(error),
+            Err(error) if error.is_refusal() => _ = first_refusal.get_or_insert(error),
             result => return result,
         }
     }

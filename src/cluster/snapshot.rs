@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::api::Error;
-use super::listing::{for_each_page, is_unserved};
+use super::listing::is_unserved;
+use super::pager::{PAGE_SIZE, Pager};
 use super::{Cluster, Store, resources};
 use crate::placement::model::{Time, kinds};
 
@@ -54,12 +54,18 @@ impl Cluster {
             }
             Store::Api(api) => {
                 for resource in resources() {
-                    let take = |items: &[&RawValue]| {
-                        items.iter().filter_map(|item| resource.slim(item.get())).for_each(|item| add(&item));
-                        progress(items.len());
+                    let mut pager = Pager::new(api, resource, PAGE_SIZE);
+                    let result = loop {
+                        match pager.next().await {
+                            Ok(Some(items)) => {
+                                items.iter().filter_map(|item| resource.slim(item.get())).for_each(|item| add(&item));
+                                progress(items.len());
+                            }
+                            last => break last.map(drop),
+                        }
                     };
-                    match for_each_page(api, resource, take).await {
-                        Ok(_) => header.kinds.push(resource.kind.into()),
+                    match result {
+                        Ok(()) => header.kinds.push(resource.kind.into()),
                         Err(error) if is_unserved(resource, &error) => {}
                         Err(error) if error.code() == Some(403) && !kinds::ESSENTIAL.contains(&resource.kind) => {
                             tracing::warn!(kind = resource.kind, %error, "left out of the snapshot");

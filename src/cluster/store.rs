@@ -13,9 +13,9 @@ use super::api::{Api, Error};
 use super::objects::{ClaimManifest, PodManifest, RECORD_ANNOTATION, RETRY_ANNOTATION};
 use super::{Cluster, Dump};
 use crate::manifest::Meta;
-use crate::placement::effects::{RecordWrite, Wake};
+use crate::placement::effects::{Outcome, RecordWrite, Wake};
 use crate::placement::index::{ClaimRead, Found};
-use crate::placement::model::{Claim, Key, NO_SUCH_NODE, Name, Object, Pod, Time, Uid, kinds};
+use crate::placement::model::{Claim, Key, NO_SUCH_NODE, Name, Object, Pod, Requests, Time, Uid, kinds};
 use crate::text::in_url;
 
 pub(super) const WRITE_DEADLINE: Duration = Duration::from_secs(5);
@@ -83,30 +83,35 @@ impl Cluster {
     }
 
     pub(super) async fn write_record(self: Arc<Self>, write: RecordWrite) {
-        let version = match &self.store {
-            Store::Memory(_) => {
-                self.with(|state, _| state.index().claims().find(&write.claim).map(|entry| entry.claim.version))
-            }
+        let result = match &self.store {
+            Store::Memory(_) => self.with(|state, _| {
+                state.index().claims().find(&write.claim).map(|it| it.claim.version).ok_or(Outcome::Failed)
+            }),
             Store::Api(api) => {
                 let annotations = json!({RECORD_ANNOTATION: write.record.to_json()});
                 let patch = json!({"metadata": guarded(write.record.claim_uid, write.if_version, annotations)});
                 self.patch(api, "record", kinds::CLAIMS, &write.claim, &patch).await
             }
         };
-        self.with(|state, now| state.record_written(write, version, now));
+        self.with(|state, now| {
+            if let Err(Outcome::Refused(_)) = result {
+                state.record_refused(&write.claim.namespace, now);
+            }
+            state.record_written(write, result.ok(), now)
+        });
         self.changed.notify_waiters();
         self.hurry();
     }
 
     pub(super) async fn wake_claim(&self, Wake { object: claim, uid, if_version }: Wake) {
-        let written = match &self.store {
-            Store::Memory(_) => true,
+        let outcome = match &self.store {
+            Store::Memory(_) => Outcome::Written,
             Store::Api(api) => {
                 let patch = json!({"metadata": guarded(uid, if_version, json!({RETRY_ANNOTATION: self.now()}))});
-                self.patch(api, "wake", kinds::CLAIMS, &claim, &patch).await.is_some()
+                self.patch(api, "wake", kinds::CLAIMS, &claim, &patch).await.err().unwrap_or(Outcome::Written)
             }
         };
-        self.with(|state, now| state.claim_woken(written, now));
+        self.with(|state, now| state.claim_woken(&outcome, now));
     }
 
     /// The status subresource takes annotations too, and needs no right to change what a pod runs.
@@ -115,11 +120,31 @@ impl Cluster {
         let Store::Api(api) = &self.store else { return };
         let status = if_version.map_or(json!({}), |_| json!({"nominatedNodeName": at.map(|_| NO_SUCH_NODE)}));
         let patch = json!({"metadata": guarded(uid, if_version, json!({RETRY_ANNOTATION: at})), "status": status});
-        self.patch(api, "wake", "pods/status", &pod, &patch).await;
+        if let (Err(Outcome::Refused(_)), Some(_)) = (self.patch(api, "wake", "pods/status", &pod, &patch).await, at) {
+            self.wake_without_annotation(api, &pod, uid).await;
+        }
     }
 
-    /// Returns the object's new resource version, or `None` if the write failed.
-    async fn patch(&self, api: &Api, purpose: &'static str, resource: &str, key: &Key, patch: &Value) -> Option<u64> {
+    /// For a policy that denies Berth's annotations on pods too. The end of a nomination is news to a scheduler.
+    async fn wake_without_annotation(&self, api: &Api, key: &Key, uid: Uid) {
+        let pod = self.read(|facts| {
+            facts.index.pods().find(key).filter(|pod| pod.uid == uid && pod.nominated().is_none()).cloned()
+        });
+        let Some(pod) = pod.filter(Pod::awaits_node) else { return };
+        let patch = json!({"metadata": guarded(uid, Some(pod.version()), json!({})), "status": {"nominatedNodeName": NO_SUCH_NODE}});
+        let _counted = self.patch(api, "wake", "pods/status", key, &patch).await;
+        self.nudge(Requests::clone(&pod.requests)).await;
+    }
+
+    /// Returns the object's new resource version.
+    async fn patch(
+        &self,
+        api: &Api,
+        purpose: &'static str,
+        resource: &str,
+        key: &Key,
+        patch: &Value,
+    ) -> Result<u64, Outcome> {
         #[derive(Deserialize)]
         struct Written {
             metadata: Meta,
@@ -130,7 +155,11 @@ impl Cluster {
         };
         let result = api.call(Method::PATCH, &path, Some(patch), WRITE_DEADLINE).await;
         self.note_write(purpose, "patch", resource, key, &result);
-        result.ok().map(|json| serde_json::from_str::<Written>(&json).map_or(0, |it| it.metadata.version()))
+        match result {
+            Ok(json) => Ok(serde_json::from_str::<Written>(&json).map_or(0, |it| it.metadata.version())),
+            Err(error) if error.is_refusal() => Err(Outcome::Refused(error.to_string())),
+            Err(_) => Err(Outcome::Failed),
+        }
     }
 
     pub(super) fn note_write(
@@ -142,20 +171,13 @@ impl Cluster {
         result: &Result<String, Error>,
     ) {
         self.note_access(verb, resource, result);
-        // The object has changed or gone, and its watch is about to say so.
-        self.count_write(purpose, key, result, |error| matches!(error.code(), Some(404 | 409 | 422)));
+        self.count_write(purpose, key, result);
     }
 
-    pub(super) fn count_write(
-        &self,
-        purpose: &'static str,
-        key: &Key,
-        result: &Result<String, Error>,
-        is_conflict: fn(&Error) -> bool,
-    ) {
+    pub(super) fn count_write(&self, purpose: &'static str, key: &Key, result: &Result<String, Error>) {
         let outcome = match result {
             Ok(_) => "ok",
-            Err(error) if is_conflict(error) => "conflict",
+            Err(error) if error.is_conflict() => "conflict",
             Err(_) => "error",
         };
         let count = self.metrics.wrote(purpose, outcome);

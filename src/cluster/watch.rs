@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
@@ -14,10 +15,12 @@ use tracing::{debug, info, warn};
 
 use super::Cluster;
 use super::api::{Api, Error};
-use super::listing::{decode_leniently, is_unserved, is_withheld};
+use super::listing::{Listing, decode_leniently, is_unserved, is_withheld};
+use super::pager::{PAGE_SIZE, Pager};
 use crate::manifest::{Decoded, Resource, Text};
 use crate::placement::index::View;
 use crate::placement::model::{Object, kinds};
+use crate::text::in_url;
 
 const WATCH: Duration = Duration::from_secs(5);
 /// After a list or a failure. It also lets pins land that the scheduler was writing when the last Berth died.
@@ -25,6 +28,10 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 const OVERRUN: Duration = Duration::from_secs(8);
 const DISCOVERY: Duration = Duration::from_secs(5);
 const MAX_BACKOFF: Duration = Duration::from_secs(3);
+/// A long list is followed by a watch this often, so that the version to watch from does not expire before its end.
+const WHILE_LISTING: Duration = Duration::from_secs(20);
+/// After a list that has expired all the same, pages are ten times as large, up to this.
+const LARGEST_PAGE: usize = 5000;
 const MAX_EVENT: usize = 32 << 20;
 
 #[derive(Deserialize)]
@@ -41,13 +48,24 @@ struct Watcher {
     resource: &'static Resource,
     /// Absent when a list is needed.
     version: Option<Text>,
+    listing: Option<Listing>,
+    page_size: usize,
     caught_up: bool,
     failures: u32,
 }
 
 pub async fn run(cluster: Arc<Cluster>, api: Api, for_lists: Api, resource: &'static Resource) {
-    let mut watcher =
-        Watcher { cluster: cluster.clone(), api, for_lists, resource, version: None, caught_up: false, failures: 0 };
+    let mut watcher = Watcher {
+        cluster: cluster.clone(),
+        api,
+        for_lists,
+        resource,
+        version: None,
+        listing: None,
+        page_size: PAGE_SIZE,
+        caught_up: false,
+        failures: 0,
+    };
     loop {
         tokio::select! {
             biased;
@@ -61,27 +79,42 @@ pub async fn run(cluster: Arc<Cluster>, api: Api, for_lists: Api, resource: &'st
 
 impl Watcher {
     async fn step(&mut self) -> Result<(), Error> {
-        match self.version.clone() {
-            None => self.list().await,
-            Some(version) => self.watch(&version).await,
-        }
+        self.listing = None;
+        let Some(version) = self.version.clone() else {
+            let result = self.list().await;
+            self.version.take_if(|_| result.is_err());
+            if result.as_ref().is_err_and(|error| error.code() == Some(410)) && self.listing.is_some() {
+                self.page_size = (self.page_size * 10).min(LARGEST_PAGE);
+            }
+            return result;
+        };
+        self.watch(&version).await
     }
 
     async fn list(&mut self) -> Result<(), Error> {
-        let kind = self.resource.kind;
-        // An absent source stays so while it is only being asked for, and turns stale with its first object.
-        let appeared = |_| {
-            let (mut state, now) = self.cluster.lock();
-            if state.index().views().get(kind) == View::Absent {
-                info!(kind, "the cluster now serves a source");
-                state.set_view(kind, View::Stale, now);
-            }
-        };
+        let (kind, cluster, api) = (self.resource.kind, self.cluster.clone(), self.for_lists.clone());
         let again = self.cluster.with(|state, _| {
             state.index().views().get(kind) != View::Absent && state.index().views().was_ever_whole(kind)
         });
-        self.version = Some(self.cluster.list(&self.for_lists, self.resource, &appeared).await?);
-        self.caught_up = false;
+        let (mut pager, mut followed_at) = (Pager::new(&api, self.resource, self.page_size), cluster.now());
+        while let Some(items) = cluster.next_page(&mut pager, self.resource).await? {
+            self.listing.get_or_insert_default().apply(&cluster, self.resource, &items);
+            // An absent source stays so while it is only being asked for, and turns stale with its first page.
+            if cluster.read(|facts| facts.index.views().get(kind) == View::Absent) {
+                info!(kind, "the cluster now serves a source");
+                cluster.set_view(kind, View::Stale);
+            }
+            let version = self.version.get_or_insert_with(|| pager.version.clone().unwrap_or_default()).clone();
+            if cluster.now().since(followed_at) >= WHILE_LISTING {
+                followed_at = cluster.now();
+                match self.follow_for(CATCH_UP, &version).await {
+                    Err(error) if error.code() == Some(410) || self.version.is_none() => return Err(error),
+                    _tried_again_later => {}
+                }
+            }
+        }
+        self.listing.take().unwrap_or_default().finish(&cluster, kind);
+        (self.caught_up, self.page_size) = (false, PAGE_SIZE);
         self.cluster.set_view(kind, View::Listed);
         if again {
             self.cluster.metrics.relisted(kind);
@@ -91,16 +124,12 @@ impl Watcher {
 
     async fn watch(&mut self, version: &str) -> Result<(), Error> {
         let length = if self.caught_up { WATCH } else { CATCH_UP };
-        let version = crate::text::in_url(version);
-        let query = format!(
-            "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
-            length.as_secs()
-        );
-        let (api, path, began) = (self.api.clone(), format!("{}?{query}", self.resource.path()), self.cluster.now());
-        let result = api.within(length + OVERRUN, self.follow(&path)).await;
-        self.cluster.note_access("watch", self.resource.kind, &result);
-        result?;
-        let took = self.cluster.now().since(began);
+        let (api, began) = (self.api.clone(), self.cluster.now());
+        let probe =
+            OptionFuture::from((self.resource.kind == kinds::NAMESPACES).then(|| store_answers(&api, self.resource)));
+        let (result, store_answered) =
+            tokio::join!(async { self.follow_for(length, version).await.map(|()| self.cluster.now()) }, probe);
+        let took = result?.since(began);
         if took > length + OVERRUN {
             // This process was suspended, and has been reading old news.
             return Err(Error::Timeout);
@@ -111,12 +140,28 @@ impl Watcher {
             tokio::time::sleep(Duration::from_millis(200)).await;
             return Ok(());
         }
+        if store_answered == Some(false) {
+            debug!("the API server does not answer from its store");
+            return Ok(());
+        }
         if std::mem::take(&mut self.failures) > 0 {
             info!(kind = self.resource.kind, "the view is fresh again");
         }
         self.caught_up = true;
         self.cluster.set_view(self.resource.kind, View::Current { until: began + length + WATCH + OVERRUN });
         Ok(())
+    }
+
+    async fn follow_for(&mut self, length: Duration, version: &str) -> Result<(), Error> {
+        let query = format!(
+            "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+            length.as_secs(),
+            in_url(version)
+        );
+        let (api, path) = (self.api.clone(), format!("{}?{query}", self.resource.path()));
+        let result = api.within(length + OVERRUN, self.follow(&path)).await;
+        self.cluster.note_access("watch", self.resource.kind, &result);
+        result
     }
 
     async fn follow(&mut self, path: &str) -> Result<(), Error> {
@@ -161,6 +206,7 @@ impl Watcher {
                 let Some(Decoded { key, version, object }) = decode_leniently(self.resource, json) else {
                     return Err(self.lose_track("an event names no object"));
                 };
+                self.listing.iter_mut().for_each(|listing| listing.note_watched(&key));
                 let (mut state, now) = self.cluster.lock();
                 // A deleted PV's last state says whether its bytes are erased or kept.
                 if change != "DELETED" || matches!(object, Object::Volume(_)) {
@@ -216,6 +262,12 @@ impl Watcher {
             debug!(kind, %error, "the view is still stale");
         }
         self.failures = self.failures.saturating_add(1);
-        (Duration::from_millis(100) * (1 << self.failures.min(8))).min(MAX_BACKOFF).mul_f32(0.5 + fastrand::f32() / 2.0)
+        let backoff = (Duration::from_millis(100) * (1 << self.failures.min(8))).min(MAX_BACKOFF);
+        error.retry_after().unwrap_or_default() + backoff.mul_f32(0.5 + fastrand::f32() / 2.0)
     }
+}
+
+/// Watches are served from a cache, and end on time even without etcd. A list needs it, and one that is throttled shows nothing.
+async fn store_answers(api: &Api, resource: &Resource) -> bool {
+    api.get(&format!("{}?limit=1", resource.path()), WATCH).await.err().is_none_or(|error| error.code() == Some(429))
 }

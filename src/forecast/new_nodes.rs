@@ -142,7 +142,7 @@ impl Market<'_> {
             keys_that_matter(&check).chain(self.kinds.group_keys).filter(|key| !nodes.is_node_key(key)).collect_vec();
         let sample = |id: &NodeId| {
             let entry @ NodeEntry { node, .. } = nodes.get(*id)?;
-            let has_storage = check.classes().all(|class| !entry.pools_for(class).is_empty());
+            let has_storage = check.classes().all(|class| has_pool(scene, entry, class));
             let is_tolerated = node.taints.iter().all(|taint| taint.is_passing() || pod.rules.tolerates(taint));
             (has_storage && is_tolerated && pod.rules.selects(node) && (self.kinds.can_make)(node)).then_some(())?;
             let own = pod
@@ -150,8 +150,12 @@ impl Market<'_> {
                 .node_affinity
                 .as_ref()
                 .and_then(|site| site.terms().iter().find(|term| term.matches(&node.labels)));
-            let own =
-                own.into_iter().flat_map(Selector::requirements).filter(|it| !nodes.is_node_key(&it.key)).cloned();
+            let own = own
+                .into_iter()
+                .chain([&pod.rules.node_selector])
+                .flat_map(Selector::requirements)
+                .filter(|it| !nodes.is_node_key(&it.key))
+                .cloned();
             let pinned =
                 keys.iter().filter_map(|key| Some(Requirement::equals((*key).clone(), node.labels.get(key)?.clone())));
             let is_grouped = self.is_grouped(node);
@@ -167,11 +171,17 @@ impl Market<'_> {
         let nodes = self.existing.iter().filter_map(|id| Some((*id, &scene.index().nodes().get(*id)?.node)));
         let mut young = nodes.take_while(|(_, node)| scene.now < node.created + NODE_START);
         let is_starting = |(id, node): &(NodeId, &Node)| {
+            let lacks_pool = scene
+                .index()
+                .nodes()
+                .get(*id)
+                .is_some_and(|it| !check.classes().all(|class| has_pool(scene, it, class)));
             let will_lift = |cause: &Cause<'_>| match cause {
-                Cause::Space(refusal) => matches!(refusal, Refusal::NoFigure(_) | Refusal::NoDriver(_)),
+                Cause::Space(Refusal::NoDriver(_)) => true,
+                Cause::Space(_) => lacks_pool,
                 Cause::NoCapacityObject(_) => true,
                 // Its group shows what it will be once its agents have started.
-                Cause::Taint(_) | Cause::NodeRules | Cause::Resource(_) if self.is_grouped(node) => true,
+                Cause::Taint(_) | Cause::Resource(_) if self.is_grouped(node) => true,
                 Cause::Taint(key) => node.taints.iter().any(|taint| taint.key == **key && taint.is_passing()),
                 _ => false,
             };
@@ -182,6 +192,15 @@ impl Market<'_> {
         };
         young.find(is_starting).map(|(id, _)| id)
     }
+}
+
+/// A driver may report a size of nothing until its disks are set up.
+fn has_pool(scene: &Scene, node: &NodeEntry, class: &Name) -> bool {
+    scene
+        .facts()
+        .capacity
+        .pools(node.pools_for(class))
+        .any(|(_, pool)| pool.measured().is_some() && pool.whole_size() > 0)
 }
 
 /// The labels by which the pod's neighbours and volumes tell nodes apart. A new node must have its model's.

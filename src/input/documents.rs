@@ -10,7 +10,9 @@ use serde_saphyr::Spanned;
 
 use super::Error;
 use super::boundary::{Ambiguity, document_ends};
-use super::yaml::{Dialect, syntax_error, yaml_error};
+use super::yaml::{Dialect, most_expanded, syntax_error, yaml_error};
+
+const EXPANDS: &str = "the file's aliases expand it beyond the limit";
 
 pub struct Item {
     pub line: usize,
@@ -27,11 +29,19 @@ pub struct Document {
 pub fn documents(text: &str) -> impl Iterator<Item = Result<Document, Error>> {
     // The lengths of YAML documents that follow without separators, the next one last.
     let (mut rest, mut line, mut lengths) = (text, 1, Vec::new());
+    // Each document's parser has its own budget, and a file may have thousands.
+    let mut allowance = most_expanded(text);
     std::iter::from_fn(move || {
-        let skipped: usize = rest.split_inclusive('\n').take_while(|line| is_filler(line)).map(str::len).sum();
+        // JSON documents may all be on one line, whose end must not be looked for each time.
+        let lines = if rest.trim_start_matches([' ', '\t']).starts_with(['{', '[']) { "" } else { rest };
+        let skipped: usize = lines.split_inclusive('\n').take_while(|line| is_filler(line)).map(str::len).sum();
         let (filler, body) = rest.split_at_checked(skipped).filter(|(_, body)| !body.is_empty())?;
         line += count_lines(filler);
-        let result = next_document(body, line, &mut lengths);
+        let result = next_document(body, line, &mut lengths).and_then(|(document, length)| {
+            let size = document.items.iter().flatten().chain([&document.head]).map(|it| it.json.len()).sum();
+            allowance = allowance.checked_sub(size).ok_or_else(|| Error { line, message: EXPANDS.into() })?;
+            Ok((document, length))
+        });
         let length = result.as_ref().map_or(body.len(), |(_, length)| *length);
         let (read, unread) = body.split_at_checked(length)?;
         (rest, line) = (unread, line + count_lines(read));
@@ -92,8 +102,8 @@ fn json_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
 }
 
 fn yaml_document(text: &str, line: usize) -> Result<Document, Error> {
-    let parts: Parts<Spanned<AsJson>> =
-        serde_saphyr::from_str_with_options(text, Dialect::Dump.options()).map_err(|error| yaml_error(&error, line))?;
+    let parts: Parts<Spanned<AsJson>> = serde_saphyr::from_str_with_options(text, Dialect::Dump.options(text))
+        .map_err(|error| yaml_error(&error, line))?;
     // kubectl writes a list's kind after its items, and YAML that is cut between two lines still parses.
     let kind = parts.head.get("kind").and_then(Value::as_str).unwrap_or_default();
     if parts.items.is_some() && parts.head.contains_key("apiVersion") && "Lis".starts_with(kind) {

@@ -5,6 +5,12 @@ use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{Error, without_position};
 
+/// Without aliases, JSON is at most this much longer than the same in YAML.
+const EXPANSION: usize = 6;
+/// What aliases may add: enough for thousands of objects that share a template.
+const ALIASED_BYTES: usize = 16 << 20;
+const ALIASED_NODES: usize = 500_000;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     /// As kubectl reads it, the later of two equal keys winning. `yes` and `010` stay text until a field says what
@@ -19,16 +25,20 @@ pub enum Dialect {
 impl Dialect {
     /// Every document in the text.
     pub fn parse<T: DeserializeOwned>(self, text: &str) -> Result<Vec<T>, Error> {
-        serde_saphyr::from_multiple_with_options(text, self.options()).map_err(|error| yaml_error(&error, 1))
+        serde_saphyr::from_multiple_with_options(text, self.options(text)).map_err(|error| yaml_error(&error, 1))
     }
 
-    /// The file's size is the only bound on a dump's, but depth and the expansion of aliases keep the parser's limits.
-    pub fn options(self) -> serde_saphyr::Options {
+    /// The budget follows the size of the text, so that only depth and aliases can exhaust it.
+    pub fn options(self, text: &str) -> serde_saphyr::Options {
         serde_saphyr::options! {
             budget: serde_saphyr::budget! {
                 max_events: usize::MAX,
-                max_nodes: usize::MAX,
-                max_total_scalar_bytes: super::MAX_DUMP as usize,
+                max_nodes: text.len() + ALIASED_NODES,
+                max_total_scalar_bytes: most_expanded(text),
+                max_aliases: usize::MAX,
+                max_merge_keys: usize::MAX,
+                // It would refuse a hundred objects that share one template.
+                enforce_alias_anchor_ratio: false,
                 max_depth: 128,
                 // kubectl writes no anchors, and the default lets a file of 500 bytes take most of a second.
                 max_recorded_anchor_events: 50_000,
@@ -42,6 +52,11 @@ impl Dialect {
             with_snippet: false,
         }
     }
+}
+
+/// The most bytes that a text may come to once its aliases are expanded.
+pub fn most_expanded(text: &str) -> usize {
+    text.len().saturating_mul(EXPANSION).saturating_add(ALIASED_BYTES)
 }
 
 /// `first_line` is where the parsed text starts in its file.

@@ -7,6 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::{Text, TextMap, is_default, or_default};
 use crate::placement::model::{Controller, Key, Labels, Name, Owner, Time, Uid};
 
+/// Four times what Kubernetes allows for most kinds. A name is copied into those of claims, and into messages.
+const MAX_NAME: usize = 1024;
 /// Other annotations can be large or confidential, and are never kept.
 const READ_ANNOTATIONS: [&str; 16] = [
     "berth.scheduler/ask",
@@ -58,12 +60,8 @@ struct OwnerReference {
 
 impl Meta {
     pub fn key(&self, namespaced: bool) -> Result<Key, String> {
-        match (&*self.name, &*self.namespace) {
-            ("", _) => Err("metadata.name is missing".into()),
-            (name, _) if !namespaced => Ok(Key::global(name)),
-            (name, "") => Ok(Key::new("default", name)),
-            (name, namespace) => Ok(Key::new(namespace, name)),
-        }
+        let namespace = if self.namespace.is_empty() { "default" } else { &self.namespace };
+        checked_key(if namespaced { namespace } else { "" }, &self.name)
     }
 
     pub fn uid(&self, key: &Key) -> Uid {
@@ -135,5 +133,13 @@ impl<'de> Visitor<'de> for Annotations {
             }
         }
         Ok(self)
+    }
+}
+
+pub fn checked_key(namespace: &str, name: &str) -> Result<Key, String> {
+    match name.len().max(namespace.len()) {
+        _ if name.is_empty() => Err("metadata.name is missing".into()),
+        0..=MAX_NAME => Ok(Key::new(namespace, name)),
+        _ => Err(format!("its name or namespace is longer than the limit of {MAX_NAME} bytes")),
     }
 }

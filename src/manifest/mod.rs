@@ -2,12 +2,14 @@
 //!
 //! A manifest type holds only the fields that Berth reads, so serializing one gives an object fit for a bug report.
 
+mod bounds;
 mod meta;
 mod resource_list;
 mod scalar;
 mod selector;
 
-pub use meta::Meta;
+pub use bounds::{check_breadth, check_depth};
+pub use meta::{Meta, checked_key};
 pub use resource_list::ResourceList;
 pub use scalar::{Flag, Integer, Present, Quantity, Text, TextMap, is_default, or_default};
 pub use selector::{LabelSelector, NodeSelector};
@@ -105,6 +107,7 @@ pub fn from_json<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T, Stri
 }
 
 fn decode<T: Manifest>(json: &str, namespaced: bool) -> Result<Decoded, String> {
+    check_breadth(json)?;
     let manifest: T = from_json(json)?;
     let key = manifest.meta().key(namespaced)?;
     Ok(Decoded { object: manifest.reduce(&key), version: manifest.meta().resource_version.clone(), key })

@@ -4,7 +4,7 @@ use crate::placement::capacity::{Capacity, Figures, PoolChange};
 use crate::placement::effects::{Effect, Keeper, Marks, Outcome, RecordWrite, Records, Waiters};
 use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, PoolId, View};
 use crate::placement::judge::{self, Candidate, Facts, Filtered, Preempted, Request, Wait};
-use crate::placement::model::{HoldNote, Key, Kind, Object, Pod, Policies, Time, Uid, kinds};
+use crate::placement::model::{HoldNote, Key, Kind, Name, Object, Pod, Policies, Time, Uid, kinds};
 use crate::placement::reservations::{ReservationId, Reservations};
 
 #[derive(Default)]
@@ -240,9 +240,15 @@ impl State {
     pub fn record_written(&mut self, write: RecordWrite, version: Option<u64>, now: Time) {
         let Some(id) = self.records.end(&self.index, &write, now) else { return };
         if let Some(version) = version {
+            self.records.note_admitted(&write.claim.namespace);
             self.index.note_record(id, write.record, version);
         }
         self.records.review(facts!(self, now), id);
+    }
+
+    /// The API server has refused a record for another reason than a change to its claim.
+    pub fn record_refused(&mut self, namespace: &Name, now: Time) {
+        self.records.note_refused(namespace, now);
     }
 
     /// Whether a hold has begun or ended, which cannot wait for the next tick.
@@ -273,8 +279,8 @@ impl State {
         self.waiters.review_next(facts!(self, now))
     }
 
-    pub fn claim_woken(&mut self, written: bool, now: Time) {
-        self.waiters.claim_woken(written, now);
+    pub fn claim_woken(&mut self, outcome: &Outcome, now: Time) {
+        self.waiters.claim_woken(outcome, now);
     }
 
     pub fn waiting_pods(&self) -> usize {

@@ -16,6 +16,8 @@ use crate::input::{decode, tidy};
 
 /// 5,000 whole Nodes of 8 kB are 40 MB.
 const MAX_BODY: usize = 128 << 20;
+/// Of a body that must be decoded, which can make it three times as large.
+const MAX_SAVED: usize = 16 << 20;
 const DEADLINE: Duration = Duration::from_secs(10);
 /// A buffer of such a size is kept for the next request. Left to the allocator, one would stay with each thread.
 const REUSED: Range<usize> = 1 << 20..48 << 20;
@@ -93,16 +95,22 @@ impl Budget {
             bytes.extend_from_slice(data);
         }
         // A file that PowerShell or Notepad saved may be posted as it is. The scheduler's 40 MB are spared that copy.
-        let is_plain = bytes.starts_with(b"{");
-        let text = match is_plain {
+        let is_large = bytes.len() > MAX_SAVED;
+        let text = match if is_large { bytes.trim_ascii_start() } else { &bytes }.starts_with(b"{") {
             true => String::from_utf8(bytes)
                 .map_err(|error| Failure::bad_request(format!("the body is not UTF-8: {error}")))?,
+            false if is_large => {
+                let limit =
+                    format!("a body above {} MiB must be JSON in UTF-8, without a byte-order mark", MAX_SAVED >> 20);
+                return Err(Failure::bad_request(limit));
+            }
             false => {
                 let not_json =
                     |error: &dyn std::fmt::Display| Failure::bad_request(format!("the body is not JSON: {error}"));
                 tidy(decode(&*bytes).map_err(|error| not_json(&error))?).map_err(|error| not_json(&error))?
             }
         };
+        share.merge(self.reserve(share.num_permits(), text.len().min(self.limit))?);
         Ok(Received(Arc::new(Held { text, budget: self.clone(), _share: share })))
     }
 

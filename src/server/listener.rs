@@ -21,6 +21,7 @@ use tower::ServiceExt;
 use tracing::{debug, info, warn};
 
 use super::access::{Credentials, Rules};
+use super::places::{Place, Places};
 use super::reply::Failure;
 use super::tls::Reloading;
 
@@ -48,6 +49,7 @@ pub struct Listener {
 struct Service {
     security: Security,
     routes: Router,
+    places: Arc<Places>,
     anonymous: Semaphore,
     refused: AtomicU64,
 }
@@ -55,27 +57,31 @@ struct Service {
 impl Listener {
     pub fn new(name: &'static str, socket: TcpListener, security: Security, routes: Router) -> Self {
         let (anonymous, refused) = (Semaphore::new(MAX_ANONYMOUS), AtomicU64::new(0));
-        Self { name, socket, service: Arc::new(Service { security, routes, anonymous, refused }) }
+        Self {
+            name,
+            socket,
+            service: Arc::new(Service { security, routes, places: Places::new(MAX_CONNECTIONS), anonymous, refused }),
+        }
     }
 
     pub async fn run(self, stop: CancellationToken, connections: TaskTracker) {
         let address = self.socket.local_addr().map(|address| address.to_string()).unwrap_or_default();
         info!(listener = self.name, %address, "listening");
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Some(accepted) = stop.run_until_cancelled(self.socket.accept()).await {
-            match accepted.map(|(stream, _)| (stream, places.clone().try_acquire_owned())) {
-                Ok((stream, Ok(place))) => {
+            match accepted {
+                Ok((stream, _)) => {
+                    let Some(place) = self.service.places.take().await else {
+                        debug!(listener = self.name, "closed a connection past the limit");
+                        continue;
+                    };
                     let (service, stop) = (self.service.clone(), stop.clone());
-                    connections.spawn(async move {
-                        service.greet(stream, &stop).await;
-                        drop(place);
-                    });
+                    connections.spawn(async move { place.until_evicted(service.greet(stream, &place, &stop)).await });
                 }
-                Ok((_, Err(_))) => debug!(listener = self.name, "closed a connection past the limit"),
                 Err(error) => {
-                    // Usually out of file descriptors, which only time mends.
+                    // Usually out of file descriptors.
+                    self.service.places.evict();
                     debug!(listener = self.name, %error, "cannot accept");
-                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    tokio::time::sleep(Duration::from_millis(5)).await;
                 }
             }
         }
@@ -83,13 +89,13 @@ impl Listener {
 }
 
 impl Service {
-    async fn greet(&self, stream: TcpStream, stop: &CancellationToken) {
+    async fn greet(&self, stream: TcpStream, place: &Place, stop: &CancellationToken) {
         let _best_effort = stream.set_nodelay(true);
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(STALLED_WRITE));
         let stream = Box::pin(stream);
         let Security::Tls(tls, rules) = &self.security else {
-            return self.converse(stream, Credentials::Trusted { until: i64::MAX }, false, stop).await;
+            return self.converse(stream, Credentials::Trusted { until: i64::MAX }, false, place, stop).await;
         };
         let stream =
             match stop.run_until_cancelled(tokio::time::timeout(HANDSHAKE, tls.acceptor().accept(stream))).await {
@@ -102,8 +108,12 @@ impl Service {
         if let Credentials::Refused(why) = credentials {
             self.log_refusal(&why);
         }
-        let place = (!matches!(credentials, Credentials::Trusted { .. })).then(|| self.anonymous.try_acquire());
-        self.converse(stream, credentials, matches!(place, Some(Err(_))), stop).await;
+        let is_trusted = matches!(credentials, Credentials::Trusted { .. });
+        if is_trusted {
+            place.keep();
+        }
+        let seat = (!is_trusted).then(|| self.anonymous.try_acquire());
+        self.converse(stream, credentials, matches!(seat, Some(Err(_))), place, stop).await;
     }
 
     /// A scheduler that may ignore Berth goes on without it, so nothing else would show this. The log thins out.
@@ -114,13 +124,20 @@ impl Service {
         }
     }
 
-    async fn converse<S>(&self, stream: S, credentials: Credentials, crowded: bool, stop: &CancellationToken)
-    where
+    async fn converse<S>(
+        &self,
+        stream: S,
+        credentials: Credentials,
+        crowded: bool,
+        place: &Place,
+        stop: &CancellationToken,
+    ) where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let has_asked = AtomicBool::new(false);
         let service = hyper::service::service_fn(|mut request| {
             has_asked.store(true, Ordering::Relaxed);
+            place.note_use();
             let routes = self.routes.clone();
             let crowding = || {
                 Failure::new(

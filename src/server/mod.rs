@@ -7,6 +7,7 @@ mod gauges;
 mod listener;
 mod openapi;
 mod ops;
+mod places;
 mod reply;
 mod tls;
 mod v1;

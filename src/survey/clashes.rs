@@ -1,35 +1,34 @@
 //! Pods whose volumes are together although a rule keeps the pods apart.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
-use crate::placement::judge::{Facts, selects};
-use crate::placement::model::{Map, Name};
+use crate::placement::judge::{Facts, namespaces_of};
+use crate::placement::model::{Name, Term};
 use crate::placement::reservations::Reservation;
 
 /// Pairs of stand-ins that are in one domain although a required term of the first forbids it, with its topology key.
 pub fn clashes(Facts { index, reservations, now, .. }: Facts<'_>) -> Vec<(&Reservation, &Reservation, &Name)> {
-    let current = || reservations.stand_ins().filter(|it| now < it.until);
-    let keys: BTreeSet<&Name> =
-        current().flat_map(|it| it.pod.anti_affinity.iter()).map(|it| &it.topology_key).collect();
+    let is_current = |it: &&Reservation| now < it.until;
     let domain = |stand_in: &Reservation, key| index.nodes().get(stand_in.node()?)?.node.labels.get(key);
-    let mut by_domain = Map::<_, Vec<&Reservation>>::default();
-    for (stand_in, key) in current().flat_map(|it| keys.iter().map(move |key| (it, *key))) {
-        by_domain.entry((key, domain(stand_in, key))).or_default().push(stand_in);
-    }
+    let with_terms = reservations.stand_ins().filter(is_current).flat_map(|one| {
+        let required = one.pod.anti_affinity.iter().filter(|term| term.weight.is_none());
+        required.filter_map(move |term| Some(((&one.claim.namespace, term), (one, domain(one, &term.topology_key)?))))
+    });
     let mut clashes = Vec::new();
-    for one in current() {
-        for term in one.pod.anti_affinity.iter().filter(|term| term.weight.is_none()) {
-            let key = &term.topology_key;
-            let mut neighbours =
-                domain(one, key).and_then(|value| by_domain.get(&(key, Some(value)))).into_iter().flatten();
-            let repelled = neighbours.find(|other| {
-                one.reaches(&other.claim.namespace)
-                    && other.claim != one.claim
-                    && other.pod_key() != one.pod_key()
-                    && selects(index, term, &one.claim.namespace, &other.claim.namespace, &other.pod.labels)
-            });
-            clashes.extend(repelled.map(|other| (one, *other, key)));
+    // Replicas have the same terms, so whom a term selects is worked out once for all of them.
+    for ((home, term @ Term { topology_key: key, selector, .. }), owners) in with_terms.into_group_map() {
+        let selected = namespaces_of(index, term, home)
+            .into_iter()
+            .flat_map(|it| reservations.stand_ins_selected_by(it, selector));
+        let by_domain =
+            selected.filter(is_current).filter_map(|other| Some((domain(other, key)?, other))).into_group_map();
+        for (one, own) in owners {
+            let is_other = |other: &&&Reservation| {
+                one.reaches(&other.claim.namespace) && other.claim != one.claim && other.pod_key() != one.pod_key()
+            };
+            clashes.extend(by_domain.get(own).into_iter().flatten().find(is_other).map(|other| (one, *other, key)));
         }
     }
+    clashes.sort_by_key(|(one, other, key)| (&one.claim, &other.claim, *key));
     clashes
 }

@@ -29,8 +29,8 @@ impl Cluster {
                     let (metadata, spec) = manifests::ask_pod(&note, &shape);
                     self.put(object("v1", "Pod", &key.to_string()).meta(metadata).spec(spec));
                 }
-                Step::Update(key, note) => {
-                    self.edit(PODS, &key.to_string(), |pod| pod.with(manifests::ask_status(&note)))
+                Step::Update(key, note, version) => {
+                    self.edit(PODS, &key.to_string(), |pod| pod.with(manifests::ask_status(&note, version)))
                 }
                 Step::Delete { key, .. } => self.delete(PODS, &key.to_string()),
             }
@@ -102,7 +102,7 @@ fn an_ask_has_the_pods_needs_and_fits_only_a_new_node() {
         (&ask.0["spec"]["tolerations"][0]["key"], &ask.0["spec"]["nodeSelector"]["disk"]),
         (&json!("dedicated"), &json!("nvme"))
     );
-    assert_eq!(terms_of(&ask), json!([[{"key": HOSTNAME, "operator": "NotIn", "values": ["a"]}]]));
+    assert_eq!(terms_of(&ask)[0][1], json!({"key": HOSTNAME, "operator": "NotIn", "values": ["a"]}));
     assert_eq!(cluster.new_node("db"), "A node like a has been asked for.");
     assert!(!cluster.findings().concat().contains("ask-"));
 
@@ -206,10 +206,62 @@ fn nodes_that_are_of_no_use_end_the_asks_also_if_they_are_removed_again() {
             bought += 1;
         }
         assert_eq!(bought, MOST_IN_VAIN, "{disk:?} {is_removed}");
-        assert!(cluster.new_node("db").contains("To try again, delete pod berth/ask-"));
+        assert!(cluster.new_node("db").contains("To try again, delete the pods"));
         cluster.delete(PODS, &cluster.asks()[0].name());
         assert_eq!(cluster.scale().len(), 1);
     }
+}
+
+#[test]
+fn pods_under_new_names_do_not_start_the_series_again() {
+    let (mut cluster, mut bought) = (full(), 0);
+    for run in 0..8 {
+        let name = format!("job-{run}");
+        cluster.refuse(pod(&name), 60);
+        if !cluster.scale().is_empty() {
+            cluster.skip(60);
+            cluster.put(node(&format!("new-{run}")));
+            bought += 1;
+        }
+        cluster.scale();
+        cluster.delete(PODS, &name);
+        cluster.skip(601);
+        cluster.scale();
+    }
+    assert_eq!(bought, MOST_IN_VAIN);
+    cluster.skip(6 * 3600);
+    cluster.scale();
+    assert_eq!(cluster.asks().len(), 0);
+}
+
+#[test]
+fn a_node_that_the_pod_does_not_select_is_no_answer() {
+    let mut cluster = full();
+    cluster.edit(NODES, "a", |node| node.label("disk", "nvme"));
+    cluster.refuse(pod("db").spec(json!({"nodeSelector": {"disk": "nvme"}})), 60);
+    for web in 0..5 {
+        assert_eq!(cluster.scale().len(), 1);
+        cluster.skip(60);
+        cluster.put(node(&format!("web-{web}")));
+    }
+}
+
+#[test]
+fn a_young_node_with_a_pool_of_no_size_is_starting_and_no_model() {
+    let mut cluster = full();
+    cluster.edit(NODES, "a", |node| node.label(INSTANCE_TYPE, "large"));
+    cluster.put(with_disk("b", 0).label(INSTANCE_TYPE, "large"));
+    cluster.refuse(pod("db"), 60);
+    assert_eq!(cluster.scale().len(), 0);
+    cluster.skip(601);
+    assert_eq!(cluster.scale().len(), 1);
+}
+
+#[test]
+fn a_refusal_by_the_schedulers_own_capacity_check_counts() {
+    let mut cluster = full();
+    cluster.submit(pod("db").unschedulable("1 node(s) did not have enough free storage."), "fast", 60);
+    assert_eq!(cluster.scale().len(), 1);
 }
 
 #[test]

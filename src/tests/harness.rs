@@ -168,11 +168,15 @@ impl Cluster {
                         it.annotation(RECORD, write.record.to_json())
                     });
                 }
+                if !allowed {
+                    self.state.record_refused(&write.claim.namespace, self.now);
+                }
                 self.state.record_written(write, allowed.then_some(self.version), self.now);
             }
             Effect::WakeClaim(Wake { object: claim, .. }) => {
                 self.writes.push(format!("wake {}", claim.name));
-                self.state.claim_woken(!(self.rejects)(&claim), self.now);
+                self.state
+                    .claim_woken(&if (self.rejects)(&claim) { Outcome::Failed } else { Outcome::Written }, self.now);
             }
             Effect::WakePod(Wake { object: pod, if_version: None, .. }) => {
                 self.writes.push(format!("wake-pod {}", pod.name))

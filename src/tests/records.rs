@@ -299,3 +299,18 @@ fn a_rise_in_the_size_is_recorded_only_once_it_cannot_be_taken_back() {
         assert_eq!(cluster.record("db-data")["poolBytes"], gib * GI);
     }
 }
+
+#[test]
+fn a_namespace_that_refuses_records_is_tried_ever_more_slowly_and_holds_up_no_other() {
+    let mut cluster = Cluster::topolvm(&[1000]);
+    cluster.rejects = |claim| &*claim.namespace == "default";
+    (0..200).for_each(|at| cluster.run(pod(&format!("db-{at}")), "fast", 1, "a"));
+    cluster.wait(30);
+    cluster.writes.clear();
+    cluster.run(pod("other/db"), "fast", 1, "a");
+    cluster.wait(60);
+    assert!(cluster.writes.len() < 10 && !cluster.record("other/db-data").is_null(), "{:?}", cluster.writes);
+    cluster.rejects = |_| false;
+    cluster.wait(30);
+    assert_eq!(cluster.state.records_due(), 0);
+}

@@ -188,3 +188,18 @@ fn what_a_wake_has_left_on_any_pod_is_taken_off_and_tried_again_if_that_fails() 
         assert!(cluster.writes_within(15).is_empty());
     }
 }
+
+#[test]
+fn a_pod_with_intricate_rules_is_woken_for_space_at_once_and_for_its_rules_only_now_and_then() {
+    let terms = Vec::from_iter((0..40).map(|at| term(HOSTNAME, &format!("app-{at}"))));
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+    for (app, refusal, quiet_seconds) in [("other", "no-space", 0), ("app-39", "anti-affinity", 55)] {
+        let mut cluster = Cluster::topolvm(&[20]);
+        cluster.place(pod("first").label("app", app), "fast", 10, "a");
+        let pod = cluster.submit(pod("db").spec(json!({"affinity": affinity})), "fast", 50);
+        assert_eq!(cluster.filter(&pod), refusal);
+        cluster.report("a", 200);
+        assert_eq!(cluster.writes_within(quiet_seconds), [""; 0]);
+        assert_eq!(cluster.writes_within(10).first().unwrap(), "wake db-data");
+    }
+}

@@ -10,6 +10,7 @@ mod answers;
 mod docs;
 mod dumps;
 mod errors;
+mod kubeconfigs;
 mod live;
 mod openapi;
 mod plan;

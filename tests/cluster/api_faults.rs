@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::burst::{Burst, VOLUME_GI};
 use crate::support::berth::UNDECIDED;
 use crate::support::driver::Source;
+use crate::support::process::Signal;
 use crate::support::proxy::Fault;
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::wait_until;
@@ -118,5 +119,17 @@ fn the_token_rotates() {
     let mut stage = Setup::new(Source::TopoLvm).disks(&[2 * VOLUME_GI]).start();
     stage.account.rotate_token(&stage.plane);
     Burst::submit(&stage, "pod").assert_fills_the_disks(&stage);
+    stage.berth.wait_until_ready();
+}
+
+#[test]
+fn etcd_hangs_while_watches_still_end_on_time() {
+    let mut stage = Setup::new(Source::TopoLvm).disks(&[100]).start_without_scheduler();
+    stage.plane.etcd.signal(Signal::STOP);
+    wait_until("Berth to turn unready", || stage.berth.probe("/readyz") == Some(503));
+    // The watches alone would have kept it ready.
+    assert_eq!(stage.berth.metrics().value("berth_view_fresh", &[("kind", "namespaces")]), Some(0.0));
+    assert_eq!(stage.berth.metrics().value("berth_view_fresh", &[("kind", "nodes")]), Some(1.0));
+    stage.plane.etcd.signal(Signal::CONT);
     stage.berth.wait_until_ready();
 }

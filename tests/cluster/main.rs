@@ -11,6 +11,8 @@ mod bind;
 mod burst;
 mod control;
 mod crashes;
+mod denials;
+mod lists;
 mod plans;
 mod preemption;
 mod quiet;

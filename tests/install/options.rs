@@ -30,6 +30,7 @@ pub fn variants() -> Vec<Value> {
             "log": {"level": "debug", "format": "json"},
             "listenAddress": "::",
             "nodeAutoscaler": "karpenter",
+            "flowSchema": {"enabled": true},
             "scheduler": {"name": "storage", "replicas": 3, "weight": 2, "extraArgs": ["--v=2"], "resources": null},
             "admissionPolicy": {"enabled": true},
             "networkPolicy": {"enabled": true, "metricsFrom": [{"namespaceSelector": {}}]},

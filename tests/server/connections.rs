@@ -1,5 +1,6 @@
 //! The limits on connections and slow clients.
 
+use std::io::{Read, Write};
 use std::thread;
 use std::time::Duration;
 
@@ -31,23 +32,30 @@ fn trickle_until_closed(mut socket: Socket) {
     panic!("the connection stays open");
 }
 
-#[test]
-fn connections_are_limited() {
-    // The usual soft limit of 1,024 files is too low for both ends.
+/// The usual soft limit of 1,024 files is too low for both ends.
+fn with_many_files() -> Server {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current.map(|files| files.max(2 * CONNECTIONS as u64));
-    setrlimit(Resource::Nofile, Rlimit { current, maximum }).expect("this test needs 2,048 open files");
-    let server = Server::start();
-    let scheduler = || admitted(&server, Some(&server.scheduler));
-    // Connections that never shake hands are cheap, but on a slow machine they may be dropped too early: hence retries.
-    let (_crowd, last) = wait_for("exactly the limit to be admitted", || {
-        let crowd: Vec<_> = (1..CONNECTIONS).map(|_| socket::connect(server.address()).unwrap()).collect();
-        let last = scheduler()?;
-        scheduler().is_none().then_some((crowd, last))
-    });
+    let current = current.map(|files| files.max(4 * CONNECTIONS as u64));
+    setrlimit(Resource::Nofile, Rlimit { current, maximum }).expect("this test needs 4,096 open files");
+    Server::start()
+}
+
+#[test]
+fn idle_connections_give_way_to_probes_and_to_the_scheduler() {
+    let server = with_many_files();
+    let mut kept = admitted(&server, Some(&server.scheduler)).unwrap();
+    let served_once = |_| {
+        let mut stream = socket::connect(server.ops_address()).unwrap();
+        stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: berth\r\n\r\n").unwrap();
+        assert!(stream.read(&mut [0; 1024]).unwrap() > 0, "a connection was turned away");
+        stream
+    };
+    let mut on_ops: Vec<_> = (0..CONNECTIONS + 100).map(served_once).collect();
+    let _silent: Vec<_> = (0..CONNECTIONS + 100).map(|_| socket::connect(server.address()).unwrap()).collect();
     assert_eq!(server.ops().get("/healthz").status, 200);
-    drop(last);
-    wait_for("a freed place to be used", scheduler);
+    assert!(admitted(&server, Some(&server.scheduler)).is_some());
+    assert_eq!(kept.get("/v1").unwrap().status, 200);
+    socket::wait_until_closed(on_ops.remove(0));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::fixture::{self, NODES, by_name, pod, uid, usual_request};
 use crate::server::{Server, Setup, assert_refused};
 use crate::socket::Socket;
 use crate::support::berth::RECORD;
-use crate::support::kit::objects::{GI, SELECTED_NODE};
+use crate::support::kit::objects::{self, GI, SELECTED_NODE};
 use crate::support::workload::Pod;
 
 const MI: usize = 1 << 20;
@@ -148,6 +148,52 @@ fn a_pod_is_limited_in_size_and_claims() {
     assert_refused(&post(with_claims(CLAIMS_A_POD + 1)), 400, "claims");
 }
 
+#[test]
+fn a_body_that_would_grow_in_memory_is_refused() {
+    let server = Server::start();
+    let filter = |pod: Value| format!(r#"{{"Pod":{pod},"NodeNames":["roomy"]}}"#);
+    let with_spec = |field: &str, item: &str, count: usize| {
+        filter(json!({"metadata": {"name": "many"}, "spec": {field: "HERE"}}))
+            .replace(r#""HERE""#, &format!("[{}]", vec![item; count].join(",")))
+    };
+    let long_named = (0..1000).fold(Pod::new(&"a".repeat(MI)), |pod, _| pod.ephemeral(1));
+    for (body, why) in [
+        (vec![0xff; BODY_BYTES], "UTF-8"),
+        ([&b"{"[..], &vec![0xff; BODY_BYTES - 1]].concat(), "UTF-8"),
+        ([&b"\xff\xfe"[..], &vec![0x21; BODY_BYTES - 2]].concat(), "byte-order mark"),
+        (vec![0xff; MI], "JSON"),
+        (filter(long_named.manifest).into(), "1024"),
+        (with_spec("topologySpreadConstraints", "{}", 1_300_000).into(), "maps and lists"),
+        (with_spec("containers", "[]", 1_300_000).into(), "maps and lists"),
+    ] {
+        assert_refused(&server.as_scheduler().try_post("/filter", body).unwrap(), 400, why);
+    }
+    let within = with_spec("topologySpreadConstraints", "{}", 199_000);
+    assert_eq!(server.caller(None).try_post("/filter", within).unwrap().status, 200);
+    let manifest = format!(r#"{{"kind":"Pod","spec":{{"containers":[{}{{}}]}}}}"#, "{},".repeat(1_300_000));
+    assert_refused(&server.as_scheduler().try_post("/v1/plan", manifest).unwrap(), 400, "maps and lists");
+    server.assert_still_filters();
+}
+
+#[test]
+fn a_shared_pools_largest_holders_are_listed_once() {
+    let nodes = (0..50).map(|at| objects::node(&format!("n{at:02}")).label("rack", "one"));
+    let claims = (0..200).map(|at| objects::claim(&format!("c{at}"), "shared", 1 + at % 7).pinned_to("n07"));
+    let rest = [
+        objects::class("shared", "example.com", json!({})),
+        objects::capacity("pool", "shared", ("rack", "one"), 5000),
+    ];
+    let all = nodes.chain(claims).chain(rest).chain([objects::asking(&[("shared", 1)])]);
+    let server = Setup::with_objects(&all.map(|it| it.0).collect_vec()).start();
+    let answer = server.as_scheduler().get("/v1/explain/default/asking").json();
+    let [first, last] = [0, 49].map(|at| &answer["nodes"][at]["pools"][0]);
+    assert_eq!(
+        (first["heldBy"].as_array().unwrap().len(), &first["heldBy"][19]["bytes"], &first["notListed"]),
+        (20, &json!(7 * GI), &json!(180))
+    );
+    assert_eq!((&last["heldBy"], &last["listedUnder"]), (&json!([]), &json!("n00")));
+}
+
 /// What filter passes for `first`, when a claim on `roomy` has a record that keeps its absent twin's place.
 fn passed_beside_record(write: impl FnOnce(&Value) -> String) -> Value {
     let mut claim = fixture::claim("twin");
@@ -199,10 +245,15 @@ fn an_endless_configuration_is_refused() {
 }
 
 /// Small files that would fill the memory or the stack.
-fn explosive_yaml() -> [String; 2] {
+fn explosive_yaml() -> [String; 4] {
     let level = |level: usize| format!("  a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 10].join(", "));
     let aliases = format!("classes:\n  a0: &a0 {{}}\n{}", (1..12).map(level).join(""));
-    [aliases, format!("classes: {}", nested_arrays(100_000))]
+    let of_text = |times: usize| {
+        let list = |alias| vec![alias; times].join(",");
+        format!("classes:\n  a: &a {}\n  b: &b [{}]\n  c: [{}]\n", "x".repeat(60_000), list("*a"), list("*b"))
+    };
+    let in_many_documents = vec![of_text(12); 16].join("---\n");
+    [aliases, of_text(120), in_many_documents, format!("classes: {}", nested_arrays(100_000))]
 }
 
 #[test]
@@ -224,4 +275,15 @@ fn a_from_file_that_expands_without_end_is_refused() {
         let said = setup.refusal();
         assert!(said.contains("cluster.json") && said.contains("limit"), "{said:.500}");
     }
+}
+
+#[test]
+fn ordinary_anchors_work() {
+    let setup = Setup::with_objects(&[]);
+    let first =
+        "- &node {kind: Node, metadata: {name: n0, annotations: &disk {capacity.topolvm.io/ssd: '1073741824'}}}\n";
+    let others =
+        (1..500).map(|at| format!("- {{<<: *node, metadata: {{name: n{at}, annotations: *disk}}}}\n")).join("");
+    fs::write(setup.path("cluster.json"), format!("kind: List\nitems:\n{first}{others}")).unwrap();
+    assert_eq!(setup.start().as_scheduler().get("/v1/pools").json()["pools"].as_array().unwrap().len(), 500);
 }

@@ -101,6 +101,12 @@ impl Process {
         pages * rustix::param::page_size() as u64
     }
 
+    pub fn peak_bytes(&self) -> u64 {
+        let status = self.proc_file("status");
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+        kibibytes.trim().parse::<u64>().unwrap() << 10
+    }
+
     /// Processor time used so far, in user and kernel mode.
     pub fn cpu_time(&self) -> Duration {
         let stat = self.proc_file("stat");

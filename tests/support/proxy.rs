@@ -51,6 +51,7 @@ pub enum Fault {
 pub struct Call {
     pub method: String,
     pub path: String,
+    pub query: String,
     pub is_watch: bool,
 }
 
@@ -74,7 +75,7 @@ struct Rule {
     applies_to: Box<dyn Fn(&Call) -> bool + Send + Sync>,
 }
 
-type Interceptor = Box<dyn Fn(&Call) -> Option<Fault> + Send>;
+type Interceptor = Arc<dyn Fn(&Call) -> Option<Fault> + Send + Sync>;
 
 pub struct Proxy {
     relay: Arc<Relay>,
@@ -122,8 +123,8 @@ impl Proxy {
     }
 
     /// Runs once for each new call, before it is passed on, and may give that one call a fault.
-    pub fn intercept(&self, interceptor: impl Fn(&Call) -> Option<Fault> + Send + 'static) {
-        *self.relay.interceptor.lock() = Some(Box::new(interceptor));
+    pub fn intercept(&self, interceptor: impl Fn(&Call) -> Option<Fault> + Send + Sync + 'static) {
+        *self.relay.interceptor.lock() = Some(Arc::new(interceptor));
     }
 
     pub fn heal(&self) {
@@ -146,10 +147,13 @@ impl Relay {
 
     /// An error drops the connection, which is also how Berth learns that the API server is down.
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
-        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-        let call = Call { method: request.method().to_string(), path: request.uri().path().to_owned(), is_watch };
+        let query = request.uri().query().unwrap_or_default().to_owned();
+        let is_watch = query.contains("watch=true");
+        let call =
+            Call { method: request.method().to_string(), path: request.uri().path().to_owned(), query, is_watch };
         self.calls.lock().push(call.clone());
-        let own = self.interceptor.lock().as_ref().and_then(|interceptor| interceptor(&call));
+        let interceptor = self.interceptor.lock().clone();
+        let own = tokio::task::block_in_place(|| interceptor.and_then(|interceptor| interceptor(&call)));
         let fault = own.or_else(|| fault_for(&self.rule.borrow(), &call));
         match fault {
             Some(Fault::Status(code)) => Ok(json_reply(code, &status_object(code))),
@@ -253,18 +257,23 @@ fn status_object(code: u16) -> Value {
 
 fn json_reply(status: u16, body: &Value) -> Response<Body> {
     let body = Full::from(format!("{body}\n")).map_err(Failure::from).boxed_unsync();
-    Response::builder().status(status).header("content-type", "application/json").body(body).unwrap()
+    let reply = Response::builder().status(status).header("content-type", "application/json");
+    if status == 429 { reply.header("retry-after", "1") } else { reply }.body(body).unwrap()
 }
 
-fn tls_ends(plane: &ControlPlane) -> (TlsAcceptor, TlsConnector) {
+/// For a server on loopback that the control plane's clients trust.
+pub fn server_config(plane: &ControlPlane) -> ServerConfig {
     let identity = plane.authority.issue("proxy");
     let chain = vec![CertificateDer::from_pem_file(identity.certificate).unwrap()];
-    let server = ServerConfig::builder_with_provider(crypto())
+    ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::from_pem_file(identity.key).unwrap())
-        .unwrap();
+        .unwrap()
+}
+
+fn tls_ends(plane: &ControlPlane) -> (TlsAcceptor, TlsConnector) {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&plane.authority.certificate).unwrap()).unwrap();
     let client = ClientConfig::builder_with_provider(crypto())
@@ -272,5 +281,5 @@ fn tls_ends(plane: &ControlPlane) -> (TlsAcceptor, TlsConnector) {
         .unwrap()
         .with_root_certificates(roots)
         .with_no_client_auth();
-    (Arc::new(server).into(), Arc::new(client).into())
+    (Arc::new(server_config(plane)).into(), Arc::new(client).into())
 }

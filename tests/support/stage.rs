@@ -26,6 +26,7 @@ pub struct Setup {
     driver: driver::Settings,
     nodes: Vec<(Json, Vec<u64>)>,
     flags: Vec<String>,
+    api_server_flags: &'static [&'static str],
     config: Option<String>,
     is_proxied: bool,
 }
@@ -34,7 +35,15 @@ impl Setup {
     /// Takes the driver's `Source` or `Settings`.
     pub fn new(driver: impl Into<driver::Settings>) -> Self {
         let (release, driver) = (default_version(), driver.into());
-        Self { release, driver, nodes: Vec::new(), flags: Vec::new(), config: None, is_proxied: false }
+        Self {
+            release,
+            driver,
+            nodes: Vec::new(),
+            flags: Vec::new(),
+            api_server_flags: &[],
+            config: None,
+            is_proxied: false,
+        }
     }
 
     pub fn release(self, release: &str) -> Self {
@@ -60,6 +69,10 @@ impl Setup {
         self
     }
 
+    pub fn api_server_flags(self, api_server_flags: &'static [&'static str]) -> Self {
+        Self { api_server_flags, ..self }
+    }
+
     pub fn with_reservation_pods(mut self) -> Self {
         self.flags.extend(HOLD_FLAGS.map(str::to_owned));
         self
@@ -82,7 +95,7 @@ impl Setup {
     }
 
     pub fn start_without_scheduler(mut self) -> Stage {
-        let plane = ControlPlane::start_with(&self.release, &[]);
+        let plane = ControlPlane::start_with(&self.release, self.api_server_flags);
         let api = plane.api.clone();
         for (name, value, policy) in [(URGENT, 1000, "PreemptLowerPriority"), (EARLY, 10, "Never")] {
             let class = json!({"metadata": {"name": name}, "value": value, "preemptionPolicy": policy});

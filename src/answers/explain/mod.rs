@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::forecast::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::judge::{Doubt, Facts, Inquiry, Opening};
-use crate::placement::model::{Key, Name, Pod, kinds};
+use crate::placement::model::{Key, Map, Name, Pod, kinds};
 use crate::quantity::human;
 use crate::text::{first_few, in_url};
 
@@ -222,7 +222,8 @@ impl Explanation {
             recorded: None,
         }));
         let nodes = scene.nodes().take_while(|_| inquiry.is_local());
-        self.nodes = nodes.map(|node| nodes::verdict(scene, check, inquiry, node)).collect();
+        let mut listed = Map::default();
+        self.nodes = nodes.map(|node| nodes::verdict(scene, check, inquiry, node, &mut listed)).collect();
     }
 }
 

@@ -9,8 +9,10 @@ use crate::answers::pools::{Holder, holders};
 use crate::forecast::{Cause, Check, Scene};
 use crate::placement::index::{NodeEntry, NodeId, PoolId};
 use crate::placement::judge::{Inquiry, Need, Outlook};
-use crate::placement::model::{Bytes, Name};
+use crate::placement::model::{Bytes, Map, Name};
 use crate::placement::reservations::{Phase, Reservation};
+
+const MOST_HOLDERS: usize = 20;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -39,7 +41,14 @@ pub struct PoolView {
     pub size_bytes: u64,
     pub reported_free_bytes: u64,
     pub available_bytes: u64,
+    /// The largest. Of a pool that several nodes share, only the first of those has them.
     pub held_by: Vec<Holder>,
+    /// How many more there are. `pools` lists them all.
+    #[serde(default, skip_serializing_if = "crate::manifest::is_default")]
+    pub not_listed: usize,
+    /// The earlier node under which the pool's holders are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listed_under: Option<String>,
 }
 
 /// A claim that stands in for its pod.
@@ -56,11 +65,13 @@ pub struct Bar {
     pub held_until: Option<String>,
 }
 
+/// `listed` has the node under which each pool's holders have been given.
 pub fn verdict(
     scene: &Scene,
     check: &Check<'_>,
     inquiry: &Inquiry<'_>,
     (id, entry): (NodeId, &NodeEntry),
+    listed: &mut Map<PoolId, Name>,
 ) -> NodeVerdict {
     let (facts, refusal) = (scene.facts(), inquiry.judge(id).err());
     let causes = check.causes(id);
@@ -82,13 +93,18 @@ pub fn verdict(
             kind: if *gone == Outlook::WithoutNominations { "nominated" } else { "offered" }.into(),
             unused: None,
         });
+        let first = listed.entry(id).or_insert_with(|| entry.node.name.clone());
+        let listed_under = (*first != entry.node.name).then(|| first.to_string());
+        let mut held_by = if listed_under.is_none() { holders(facts, scene.wiped(), id, promised) } else { Vec::new() };
         Some(PoolView {
+            not_listed: held_by.drain(MOST_HOLDERS.min(held_by.len())..).count(),
+            listed_under,
             pool: facts.index.pools().get(id)?.key.name.to_string(),
             need_bytes: clamp(needs.iter().map(|need| Bytes::from(need.cost)).sum()),
             size_bytes: clamp(pool.whole_size()),
             reported_free_bytes: pool.free()?,
             available_bytes: clamp(needs.iter().map(|need| space.available(id, need.class, Outlook::Now)).min()?),
-            held_by: holders(facts, scene.wiped(), id, promised),
+            held_by,
         })
     };
     let bar = |(key, neighbour): (&Name, &Reservation)| {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use crate::cluster::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, resource_of};
 use crate::forecast::{MOST_PODS, Proposal};
 use crate::input::{self, Item};
-use crate::manifest::{Decoded, Integer, Text, TextMap, from_json, or_default};
-use crate::placement::model::{Key, Workload};
+use crate::manifest::{Decoded, Integer, Text, TextMap, check_breadth, checked_key, from_json, or_default};
+use crate::placement::model::Workload;
 use crate::text::abridge;
 
 /// These make or limit pods in ways that a plan does not play.
@@ -58,7 +58,7 @@ impl Manifests {
             {
                 let at_line =
                     |message: String| input::Error { line, message: input::without_position(&message).into() };
-                let head: Head = from_json(&json).map_err(at_line)?;
+                let head: Head = check_breadth(&json).and_then(|()| from_json(&json)).map_err(at_line)?;
                 let what = if head.kind.is_empty() { "object".into() } else { abridge(&head.kind, 64) };
                 self.add(&head, &json, namespace)
                     .map_err(|error| at_line(format!("in the {what} that starts here, {error}")))?;
@@ -91,7 +91,7 @@ impl Manifests {
         let key = || {
             let name = [&metadata.name, &metadata.generate_name].into_iter().find(|name| !name.is_empty());
             let namespace = Some(&*metadata.namespace).filter(|own| !own.is_empty()).unwrap_or(namespace);
-            name.map(|name| Key::new(namespace, name)).ok_or("metadata.name is missing")
+            checked_key(namespace, name.map_or("", |name| name))
         };
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         let workload = match (group, &**kind) {

@@ -20,7 +20,8 @@ use crate::forecast::{Arrivals, Effort, Scene, Verdict, after_tied, foresee, gro
 use crate::placement::model::{Name, Ratio, Set, kinds};
 use crate::text::abridge;
 
-pub const MAX_MANIFESTS: u64 = 16 << 20;
+/// An object is a tree of values while it is read, which can take fifty times the size of its text.
+pub const MAX_MANIFESTS: u64 = 4 << 20;
 const MOST_ADDED: usize = 5000;
 const MOST_GROWTH: f64 = 100_000.0;
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::non_empty;
 use crate::manifest::{Integer, LabelSelector, NodeSelector, Text, TextMap, or_default};
-use crate::placement::model::{Name, Operator, Requirement, Rules, Selector, Shared, Spread, Term, Toleration};
+use crate::placement::model::{Name, Operator, Requirement, Rules, Selector, Set, Shared, Spread, Term, Toleration};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -132,7 +132,10 @@ impl Sources<'_> {
         let required = anti().flat_map(|anti| &anti.required).map(|term| (term, None));
         let preferred = anti().flat_map(|anti| &anti.preferred).map(|it| (&it.pod_affinity_term, Some(it.weight.0)));
         let selecting = required.chain(preferred).filter(|(term, _)| term.label_selector.is_some());
-        Shared::new(selecting.map(|(term, weight)| self.term(term, weight)).collect())
+        let mut seen = Set::default();
+        let terms = selecting.map(|(term, weight)| self.term(term, weight));
+        // Only a preferred term counts for more by being repeated.
+        Shared::new(terms.filter(|term| term.weight.is_some() || seen.insert(term.clone())).collect())
     }
 
     fn term(&self, term: &TermManifest, weight: Option<u8>) -> Term {
@@ -151,12 +154,12 @@ impl Sources<'_> {
     fn selector(&self, selector: &LabelSelector, same: &[Text], different: &[Text]) -> Selector {
         let stated: Vec<Requirement> = selector.requirements().collect();
         let keys = same.iter().map(|key| (key, Operator::In)).chain(different.iter().map(|key| (key, Operator::NotIn)));
-        let merged = |key: &Text, operator| {
-            stated.iter().any(|it| *it.key == **key && it.operator == operator && it.values.len() == 1)
-        };
-        let added = keys.filter(|(key, operator)| !merged(key, *operator)).filter_map(|(key, operator)| {
-            Some(Requirement { operator, ..Requirement::equals(key, self.labels.get(&**key)?) })
-        });
+        let single = stated.iter().filter(|it| it.values.len() == 1).take_while(|_| same.len() + different.len() > 0);
+        let merged = Set::from_iter(single.map(|it| (&*it.key, it.operator)));
+        let added =
+            keys.filter(|(key, operator)| !merged.contains(&(&***key, *operator))).filter_map(|(key, operator)| {
+                Some(Requirement { operator, ..Requirement::equals(key, self.labels.get(&**key)?) })
+            });
         added.chain(stated.iter().cloned()).collect()
     }
 }

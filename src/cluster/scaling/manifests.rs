@@ -39,13 +39,13 @@ fn toleration(Toleration { key, operator, value, effect }: &Toleration) -> Value
 }
 
 /// Both autoscalers go by the reason alone, and neither looks at the gate.
-pub fn ask_status(note: &AskNote) -> Value {
+pub fn ask_status(note: &AskNote, version: Option<u64>) -> Value {
     let (reason, message) = match note.open {
         true => ("Unschedulable", format!("Pod {} needs a node with local space.", note.asker())),
         false => ("SchedulingGated", format!("No node is asked for pod {} now.", note.asker())),
     };
     json!({
-        "metadata": {"annotations": {ASK_ANNOTATION: note.to_json()}},
+        "metadata": {"annotations": {ASK_ANNOTATION: note.to_json()}, "resourceVersion": version.map(|it| it.to_string())},
         "status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason, "message": message}]},
     })
 }

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::Cluster;
 use super::api::{Api, Error};
 use super::events::{Event, Recorder};
-use super::idle_pods::{IdlePods, is_overtaken};
+use super::idle_pods::IdlePods;
 use super::store::WRITE_DEADLINE;
 use crate::autoscaling::{Marking, Prospect, Round, Step};
 use crate::background::in_background;
@@ -23,6 +23,8 @@ const BETWEEN_ROUNDS: Duration = Duration::from_secs(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(15);
 /// In a large cluster, rounds take no more than one part in this many of a core.
 const REST_FACTOR: u32 = 10;
+/// But a mark must not wait long.
+const LONGEST_REST: Duration = Duration::from_secs(30);
 /// When every node of a large cluster needs its mark, asks must not wait for that.
 const MARKINGS_A_ROUND: usize = 200;
 
@@ -40,7 +42,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api, autoscaler: Autoscaler) {
         else {
             continue;
         };
-        pause = pause.max(began.elapsed() * REST_FACTOR);
+        pause = (began.elapsed() * REST_FACTOR).clamp(pause, LONGEST_REST);
         let (marked, asked) = (cluster.mark_nodes(&api, &round.markings).await, cluster.take_steps(round.steps).await);
         if marked.is_err() || asked.is_err() {
             pause = pause.max(AFTER_FAILURE);
@@ -65,7 +67,8 @@ impl Cluster {
         let (reason, is_warning) = match prospect {
             Prospect::ToBeAsked(_) if self.ask_failure.lock().is_none() => return None,
             Prospect::Asked(_) => ("NodeAsked", false),
-            Prospect::Starting(_) => ("NodeStarting", false),
+            Prospect::Starting(_) | Prospect::Capped => ("NodeAskWaits", false),
+            Prospect::ToBeAsked(_) | Prospect::GivenUp => ("NodeAskFailed", true),
             _ => ("NodeNotAsked", true),
         };
         Some(Event { kind: "Pod", object, uid, reason, is_warning, message: self.describe(prospect) })
@@ -80,7 +83,7 @@ impl Cluster {
             self.note_write("mark", "patch", kinds::NODES, &Key::global(marking.node.clone()), &result);
             match result {
                 Err(error) if error.code().is_none() => return Err(error),
-                Err(error) if !is_overtaken(&error) => outcome = Err(error),
+                Err(error) if !error.is_conflict() => outcome = Err(error),
                 _ => {}
             }
         }
@@ -96,17 +99,17 @@ impl Cluster {
                 Step::Create(key, note, shape) => {
                     let ((metadata, spec), owners) = (manifests::ask_pod(note, shape), pods.owners(&key.namespace).await?);
                     let result = pods.create(key, &owners, metadata, spec).await;
-                    unmade.extend(result.as_ref().is_err_and(|error| !is_overtaken(error)).then(|| key.clone()));
+                    unmade.extend(result.is_err().then(|| key.clone()));
                     result
                 }
-                Step::Update(key, _) | Step::Delete { successor: Some(key), .. } if unmade.contains(key) => continue,
-                Step::Update(key, note) => pods.patch_status(key, &manifests::ask_status(note)).await.inspect(|()| {
+                Step::Update(key, ..) | Step::Delete { successor: Some(key), .. } if unmade.contains(key) => continue,
+                Step::Update(key, note, version) => pods.patch_status(key, &manifests::ask_status(note, *version)).await.inspect(|()| {
                     info!(pod = ?note.asker().to_string(), open = note.open, in_vain = note.in_vain, "changed an ask for a node");
                     self.metrics.node_asks.inc_by(note.open.into());
                 }),
                 Step::Delete { key, uid, .. } => pods.delete(key, Some(*uid)).await,
             };
-            outcome = outcome.and(result.or_else(|error| if is_overtaken(&error) { Ok(()) } else { Err(error) }));
+            outcome = outcome.and(result.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) }));
         }
         outcome
     }

@@ -57,3 +57,11 @@ pub struct ReservationPod {
     pub priority_class: Option<Name>,
     pub note: HoldNote,
 }
+
+/// How a write went.
+pub enum Outcome {
+    Written,
+    Failed,
+    /// By a quota, a policy or for lack of a right, with the API server's reason.
+    Refused(String),
+}

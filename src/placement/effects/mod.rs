@@ -6,8 +6,8 @@ mod records;
 mod reservation_pods;
 mod waiters;
 
-pub use effect::{Effect, RecordWrite, ReservationPod, Wake};
+pub use effect::{Effect, Outcome, RecordWrite, ReservationPod, Wake};
 pub use marks::Marks;
 pub use records::Records;
-pub use reservation_pods::{Keeper, Outcome};
+pub use reservation_pods::Keeper;
 pub use waiters::Waiters;

@@ -7,10 +7,12 @@ use crate::placement::judge::Facts;
 use crate::placement::model::durations::{
     BACKOFF_RESET, BETWEEN_RECORDS, LULL, REWRITE_BACKOFF, THROUGH_BURST, UNTIL_BIND, UNTIL_PEER, UNTIL_SETTLED,
 };
-use crate::placement::model::{Bytes, Cause, Key, Map, Record, Set, Time, Uid};
+use crate::placement::model::{Bytes, Cause, Key, Map, Name, Record, Set, Time, Uid};
 use crate::placement::store::{Column, Timers};
 
 const MAX_WRITING: usize = 16;
+/// With it, a namespace whose records are refused is tried every 13 s.
+const MOST_SHARED_STRAIN: u8 = 7;
 /// One part in this many.
 const SLIVER: Bytes = 20;
 
@@ -37,6 +39,8 @@ pub struct Records {
     next_paced: Time,
     under_way: Set<Uid>,
     writes: Map<ClaimId, Writes>,
+    /// The namespaces in which the last record was refused, as by an admission policy. They share one backoff.
+    refused: Map<Name, Writes>,
     /// Each pool's size in the last record that was written.
     sizes: Column<PoolEntry, Option<u64>>,
 }
@@ -112,10 +116,34 @@ impl Records {
             let within_pace = self.next_paced <= now + BETWEEN_RECORDS * MAX_WRITING as u32;
             let urgent_only = Writes::default().not_before();
             let Some(id) = self.due.pop_due(if within_pace { now } else { urgent_only }) else { break };
+            if let Some(later) = self.put_off(facts, id) {
+                self.due.add(id, later);
+                continue;
+            }
             writes
                 .extend(self.start(facts, id, false).inspect(|_| self.next_paced = self.next_paced + BETWEEN_RECORDS));
         }
         writes
+    }
+
+    /// Where records are refused, one at a time finds out whether they still are. A claim just placed is tried once.
+    fn put_off(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, id: ClaimId) -> Option<Time> {
+        let refused = self.refused.get_mut(&index.claims().get(id)?.claim.key.namespace)?;
+        if now < refused.not_before() {
+            let is_just_placed = reservations.tenancy(id).offered_at.is_some() && !self.writes.contains_key(&id);
+            return (!is_just_placed).then(|| refused.not_before());
+        }
+        *refused = Writes { last: now, strain: (refused.strain + 1).min(MOST_SHARED_STRAIN) };
+        None
+    }
+
+    pub fn note_refused(&mut self, namespace: &Name, now: Time) {
+        self.refused.retain(|_, it| now < it.not_before() + 3 * BACKOFF_RESET);
+        self.refused.entry(namespace.clone()).or_insert(Writes { last: now, strain: 1 });
+    }
+
+    pub fn note_admitted(&mut self, namespace: &Name) {
+        self.refused.remove(namespace);
     }
 
     /// Starts the records that a bind should write first, and says whether another write of one is under way.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::effect::{Effect, ReservationPod};
+use super::effect::{Effect, Outcome, ReservationPod};
 use crate::placement::index::{ClaimId, Event, Index, NodeEntry};
 use crate::placement::judge::{Facts, RoomHold, room_holds};
 use crate::placement::model::durations::{
@@ -28,14 +28,6 @@ struct Write {
     releases: bool,
     /// Until then, the same is not done again. Absent while it is under way.
     pause: Option<Time>,
-}
-
-/// How a write to a reservation pod went.
-pub enum Outcome {
-    Written,
-    Failed,
-    /// By a quota, a policy or for lack of a right, with the API server's reason.
-    Refused(String),
 }
 
 #[derive(Default)]

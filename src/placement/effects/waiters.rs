@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use super::effect::{Effect, Wake};
+use super::effect::{Effect, Outcome, Wake};
 use crate::placement::index::{ClaimEntry, ClassEntry, Event, Index, NodeId, NodeSet};
 use crate::placement::judge::{Facts, Filtered, Inquiry, Opening, Refusal, VictimUids};
 use crate::placement::model::durations::{
-    BETWEEN_CLAIM_WAKES, BETWEEN_POD_WAKES, BETWEEN_REVIEWS, CLAIM_WAKE_DELAY, POD_WAKE_DELAY, UNSEEN_POD,
+    BETWEEN_CLAIM_WAKES, BETWEEN_POD_WAKES, BETWEEN_REVIEWS, BLIND_WAKE, CLAIM_WAKE_DELAY, POD_WAKE_DELAY, UNSEEN_POD,
 };
-use crate::placement::model::{Key, Pod, Time};
+use crate::placement::model::{Key, Pod, Rules, Shared, Time};
 
 /// What the scheduler says when the extenders have dropped all of its candidates.
 const NO_CANDIDATE: &str = "no candidate node for preemption";
@@ -44,12 +44,22 @@ struct Waiter {
 }
 
 impl Waiter {
-    fn new(pod: &Pod, nodes: NodeSet, now: Time) -> Self {
+    /// Intricate rules are left out of reviews. If they may be why it waits, the pod is only tried again now and then.
+    fn new(pod: &Pod, nodes: NodeSet, may_be_for_rules: bool, now: Time) -> Self {
+        let (mut pod, mut reviewed) = (pod.clone(), now);
+        if pod.rules.are_intricate() {
+            pod.rules = Shared::new(Rules {
+                anti_affinity: Shared::default(),
+                spread: Box::default(),
+                ..Rules::clone(&pod.rules)
+            });
+            reviewed = if may_be_for_rules { now + BLIND_WAKE } else { now };
+        }
         Self {
-            pod: pod.clone(),
+            pod,
             since: now,
             progress: Progress::Refused,
-            reviewed: now,
+            reviewed,
             nodes,
             has_strangers: false,
             provisional: None,
@@ -107,11 +117,12 @@ impl Waiters {
         if !filtered.passes_some() {
             let is_provisional = |refusal: &Option<Refusal>| refusal.is_some_and(Refusal::is_provisional);
             let provisional = nodes.iter().zip(refusals).filter_map(|(node, it)| node.filter(|_| is_provisional(it)));
+            let is_for_rules = refusals.iter().any(|it| matches!(it, Some(Refusal::AntiAffinity | Refusal::Spread(_))));
             self.insert(Waiter {
                 has_strangers: nodes.contains(&None),
                 provisional: Some(index.nodes().set_of(provisional)),
                 awaits_certainty: refusals.iter().any(is_provisional),
-                ..Waiter::new(pod, index.nodes().set_of(nodes.iter().flatten().copied()), now)
+                ..Waiter::new(pod, index.nodes().set_of(nodes.iter().flatten().copied()), is_for_rules, now)
             });
         }
     }
@@ -128,8 +139,8 @@ impl Waiters {
         // Filter is not called when the scheduler's own checks leave no node. What it said earlier is then void.
         let of_this_attempt = self.all.remove(&pod.key).filter(|it| it.pod.uid == pod.uid && it.provisional.is_some());
         let refused_by_preempt = deferred || !refused.is_empty();
-        if let Some(waiter) =
-            of_this_attempt.or_else(|| refused_by_preempt.then(|| Waiter::new(pod, index.nodes().set_of([]), now)))
+        if let Some(waiter) = of_this_attempt
+            .or_else(|| refused_by_preempt.then(|| Waiter::new(pod, index.nodes().set_of([]), true, now)))
         {
             let (progress, awaits_certainty) = (Progress::Refused, waiter.awaits_certainty || deferred);
             self.insert(Waiter {
@@ -177,7 +188,7 @@ impl Waiters {
                 || index.claims_of(pod).filter_map(|it| index.class_of(&it.claim)).any(ClassEntry::concerns_berth)
             {
                 let (was_refused, waiter) =
-                    (refused_by_filter || refused_by_preempt, Waiter::new(pod, nodes.clone(), now));
+                    (refused_by_filter || refused_by_preempt, Waiter::new(pod, nodes.clone(), false, now));
                 self.insert(Waiter { was_refused, awaits_certainty: was_refused, refused_by_preempt, ..waiter });
             }
         }
@@ -222,11 +233,12 @@ impl Waiters {
         Some(Effect::WakeClaim(Wake { object: claim.key.clone(), uid: claim.uid, if_version }))
     }
 
-    pub fn claim_woken(&mut self, written: bool, now: Time) {
-        self.failed_wakes = if written { 0 } else { self.failed_wakes.saturating_add(1) };
+    /// After a refusal the claims may never be written to, so the pods get writes of their own.
+    pub fn claim_woken(&mut self, outcome: &Outcome, now: Time) {
+        self.failed_wakes = if matches!(outcome, Outcome::Written) { 0 } else { self.failed_wakes.saturating_add(1) };
         self.next_claim_wake = now + BETWEEN_CLAIM_WAKES * (1 << self.failed_wakes.min(3));
         for waiter in self.all.values_mut().filter(|waiter| waiter.progress == Progress::Waking) {
-            waiter.progress = if written { Progress::Woken(now) } else { Progress::Refused };
+            waiter.progress = if matches!(outcome, Outcome::Failed) { Progress::Refused } else { Progress::Woken(now) };
         }
     }
 

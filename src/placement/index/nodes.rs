@@ -106,6 +106,10 @@ impl Nodes {
             || self.labelled(&HOSTNAME, name).next().is_some()
     }
 
+    pub fn have_label(&self, key: &Name) -> bool {
+        self.keys.contains_key(key)
+    }
+
     /// Whether a label names nodes. Unique values are not enough: a rack may have one node.
     pub fn is_node_key(&self, key: &Name) -> bool {
         *key == *NODE_NAME || *key == *HOSTNAME || self.keys.get(key).is_some_and(|(all, named)| all == named)

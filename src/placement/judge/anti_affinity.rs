@@ -23,11 +23,12 @@ impl<'a> Neighbours<'a> {
 
     /// Whether a running pod that is tied to its own node keeps the pod from this one.
     pub fn bar_for_good(&self, pod: &'a Pod, node: &Node) -> bool {
-        self.conflicts(pod, |term| term.weight.is_none()).any(|(other, Term { topology_key: key, .. })| {
-            let domain = self.node_of(other).and_then(|theirs| theirs.labels.get(key));
-            let is_near = domain.is_some() && domain == node.labels.get(key);
-            is_near && matches!(other.phase, Phase::Bound(_)) && other.binds(pod, self.facts.now)
-        })
+        !pod.rules.are_intricate()
+            && self.conflicts(pod, |term| term.weight.is_none()).any(|(other, Term { topology_key: key, .. })| {
+                let domain = self.node_of(other).and_then(|theirs| theirs.labels.get(key));
+                let is_near = domain.is_some() && domain == node.labels.get(key);
+                is_near && matches!(other.phase, Phase::Bound(_)) && other.binds(pod, self.facts.now)
+            })
     }
 
     /// Adds the weights of preferred terms, and of required ones that no longer bind. Bound pods are left to the scheduler.
@@ -45,7 +46,8 @@ impl<'a> Neighbours<'a> {
     /// Each neighbour, with each term by which it selects the pod or the pod selects it.
     fn conflicts(&self, pod: &'a Pod, wanted: fn(&&Term) -> bool) -> impl Iterator<Item = (&'a Reservation, &'a Term)> {
         let (index, home) = (self.facts.index, &pod.key.namespace);
-        let selected = pod.rules.anti_affinity.iter().filter(wanted).flat_map(move |term| {
+        let can_apply = move |term: &&Term| index.nodes().have_label(&term.topology_key);
+        let selected = pod.rules.anti_affinity.iter().filter(wanted).filter(can_apply).flat_map(move |term| {
             let namespaces = namespaces_of(index, term, home).into_iter();
             namespaces.flat_map(|it| self.selected_by(it, &term.selector)).map(move |other| (other, term))
         });

@@ -68,6 +68,8 @@ pub const UNTIL_NUDGE: Duration = seconds(2);
 
 /// A new node's driver has reported by then, or is taken never to. cluster-autoscaler lets an empty node stand as long.
 pub const NODE_START: Duration = seconds(10 * 60);
+/// Nodes that came in vain count for this long against later pods, which may be the same job under new names.
+pub const FAILED_ASK: Duration = seconds(6 * 3600);
 
 // Pools
 
@@ -109,6 +111,8 @@ pub const BACKOFF_RESET: Duration = seconds(10);
 
 /// Between reviews of one refused pod, each of which judges all of its nodes.
 pub const BETWEEN_REVIEWS: Duration = millis(400);
+/// Between tries of a pod whose rules are too many to review. Each try costs the scheduler as much as Berth.
+pub const BLIND_WAKE: Duration = seconds(60);
 /// Whatever freed the pod has often woken the scheduler too, and a write in mid-attempt would fail that attempt.
 pub const CLAIM_WAKE_DELAY: Duration = millis(500);
 /// Each write to a claim makes the scheduler retry all refused pods.

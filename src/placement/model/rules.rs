@@ -46,6 +46,12 @@ impl Rules {
         Self { tolerations: Shared::new([any_taint].into()), ..Self::default() }
     }
 
+    /// Whether judging them against every neighbour can take too long to be done unasked, under the lock.
+    pub fn are_intricate(&self) -> bool {
+        const MOST_PLAIN: usize = 32;
+        self.anti_affinity.len() + self.spread.len() > MOST_PLAIN
+    }
+
     pub fn required_anti_affinity(&self) -> impl Iterator<Item = &Term> {
         self.anti_affinity.iter().filter(|term| term.weight.is_none())
     }

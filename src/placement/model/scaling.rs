@@ -52,6 +52,8 @@ pub struct AskNote {
     pub pod: Name,
     /// A pod's spec cannot change, so an ask is replaced by one of the next generation.
     pub generation: u32,
+    /// Of the nodes that would do. Asks of one kind share a cap, and their count of nodes that came in vain.
+    pub kind: Uid,
     /// Of its spec.
     pub digest: Uid,
     /// Whether the autoscaler sees it.
@@ -61,12 +63,12 @@ pub struct AskNote {
     /// The node that has come for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<Name>,
-    /// How often nodes have come and stayed empty.
+    /// How often in a row nodes have come and all stayed empty.
     pub in_vain: u32,
 }
 
 impl AskNote {
-    pub fn new(autoscaler: Autoscaler, pod: &Key, digest: Uid, newest_node: Time) -> Self {
+    pub fn new(autoscaler: Autoscaler, pod: &Key, kind: Uid, digest: Uid, newest_node: Time) -> Self {
         let Key { namespace, name: pod } = pod.clone();
         Self {
             version: VERSION,
@@ -74,6 +76,7 @@ impl AskNote {
             namespace,
             pod,
             generation: 0,
+            kind,
             digest,
             open: false,
             newest_node,

@@ -12,7 +12,6 @@ use smallvec::SmallVec;
 
 /// Ten times what Kubernetes supports.
 const MAX_ENTRIES: usize = 50_000;
-const MAX_DEPTH: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
@@ -159,35 +158,4 @@ pub fn name_of(json: &str) -> Option<Str<'_>> {
     let _stopped_early =
         Find(&["metadata", "name"], &mut name).deserialize(&mut serde_json::Deserializer::from_str(json));
     name.filter(|name| !name.0.is_empty())
-}
-
-/// Parts that Berth skips or hands back are not parsed into values, so the parser's own limit does not cover them.
-pub fn check_depth(json: &str) -> Result<(), String> {
-    if memchr::memchr2_iter(b'{', b'[', json.as_bytes()).nth(MAX_DEPTH).is_none() {
-        return Ok(());
-    }
-    let (mut rest, mut depth) = (json.as_bytes(), 0_usize);
-    while let Some((byte, after)) = rest.split_first() {
-        rest = after;
-        match byte {
-            b'{' | b'[' if depth == MAX_DEPTH => {
-                return Err(format!("the JSON is nested deeper than the limit of {MAX_DEPTH}"));
-            }
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            b'"' => rest = after_string(rest),
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-fn after_string(mut rest: &[u8]) -> &[u8] {
-    loop {
-        match memchr::memchr2(b'"', b'\\', rest).and_then(|at| rest.get(at..)) {
-            Some([b'"', after @ ..]) => return after,
-            Some([_, _, after @ ..]) => rest = after,
-            _ => return &[],
-        }
-    }
 }

@@ -1,9 +1,9 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::lenient::{AnyCase, Entries, Items, List, Str, check_depth, name_of};
+use super::lenient::{AnyCase, Entries, Items, List, Str, name_of};
 use crate::cluster::{Binding, PodManifest};
-use crate::manifest::{Manifest, from_json};
+use crate::manifest::{Manifest, check_breadth, check_depth, from_json};
 use crate::placement::model::{Key, Pod};
 
 /// Above what etcd stores.
@@ -28,7 +28,8 @@ fn parse_pod(raw: Option<&RawValue>) -> Result<Pod, String> {
     if !json.starts_with('{') {
         return Err("Pod must be a JSON object".into());
     }
-    let manifest: PodManifest = from_json(json).map_err(|error| format!("Pod: {error}"))?;
+    let manifest: PodManifest =
+        check_breadth(json).and_then(|()| from_json(json)).map_err(|error| format!("Pod: {error}"))?;
     let pod = manifest.pod(&manifest.meta().key(true).map_err(|error| format!("Pod: {error}"))?);
     if pod.claims.len() > MAX_CLAIMS {
         Err(format!("Pod has more than the limit of {MAX_CLAIMS} claims"))

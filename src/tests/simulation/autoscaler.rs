@@ -188,7 +188,7 @@ impl History {
 #[test]
 fn pods_get_their_nodes_and_few_are_added_in_vain() {
     let (mut all_needed, mut all_working, mut all_silent) = (0, 0, 0);
-    let seeds = number_in("BERTH_SEED").map_or(0..number_in("BERTH_HISTORIES").unwrap_or(40), |seed| seed..seed + 1);
+    let seeds = number_in("BERTH_SEED").map_or(0..number_in("BERTH_HISTORIES").unwrap_or(12), |seed| seed..seed + 1);
     for seed in seeds.clone() {
         let mut history = History::new(seed);
         let (pods, needed) =

@@ -136,7 +136,11 @@ impl World {
             Effect::WakeClaim(Wake { object: claim, uid, if_version }) => {
                 note!(self, "berth wakes through {claim}");
                 let written = self.patch_claim(&claim, uid, if_version, |_| {}).is_some();
-                self.extender.state.as_mut().unwrap().claim_woken(written, now);
+                self.extender
+                    .state
+                    .as_mut()
+                    .unwrap()
+                    .claim_woken(&if written { Outcome::Written } else { Outcome::Failed }, now);
                 self.retry_pods(|_, waiting| written && waiting.refused_by_filter);
             }
             Effect::WakePod(Wake { object: pod, .. }) => {
