@@ -10,14 +10,16 @@ use serde_with::{As, Map, Same};
 
 use crate::input::{self, Dialect, Error};
 use crate::manifest::{Flag, Text};
-use crate::placement::model::{Headroom, Policies, Policy, Ratio};
+use crate::placement::model::{Headroom, Policies, Policy, Ratio, Strategy};
 use crate::text::{abridge, suggestion};
 
 type Setter = fn(&mut Policy, &str) -> Result<(), String>;
 
 const SETTINGS: [(&str, Setter); 12] = [
     ("headroom", |policy, text| headroom(text).map(|it| policy.headroom = it)),
-    ("strategy", |policy, text| either(text, "pack", "spread").map(|it| policy.packs = it)),
+    ("strategy", |policy, text| {
+        one_of(text, &[Strategy::Auto, Strategy::Pack, Strategy::Spread]).map(|it| policy.strategy = it)
+    }),
     ("thinOvercommitRatio", |policy, text| factor(text).map(|it| policy.thin_overcommit = it)),
     ("multiplier", |policy, text| factor(text).map(|it| policy.multiplier = it)),
     ("lag", |policy, text| lag(text).map(|it| policy.lag = Some(it))),
@@ -95,15 +97,16 @@ fn size(text: &str) -> Result<u64, String> {
     crate::quantity::parse(text).map_err(|error| error.to_string())
 }
 
-fn either(text: &str, yes: &str, no: &str) -> Result<bool, String> {
-    match text.to_lowercase() {
-        word if word == yes || word == no => Ok(word == yes),
-        _ => Err(format!("{text:?} is neither {yes} nor {no}{}", suggestion(text, [yes, no]))),
-    }
+fn one_of<T: Copy + std::fmt::Display>(text: &str, choices: &[T]) -> Result<T, String> {
+    let words = Vec::from_iter(choices.iter().map(T::to_string));
+    let found = choices.iter().find(|choice| choice.to_string().eq_ignore_ascii_case(text)).copied();
+    found.ok_or_else(|| {
+        format!("{text:?} is neither {}{}", words.join(" nor "), suggestion(text, words.iter().map(String::as_str)))
+    })
 }
 
 fn flag(text: &str) -> Result<bool, String> {
-    Flag::parse(text).map_or_else(|| either(text, "true", "false"), |flag| Ok(flag.0))
+    Flag::parse(text).map_or_else(|| one_of(text, &[true, false]), |flag| Ok(flag.0))
 }
 
 fn factor(text: &str) -> Result<Ratio, String> {
@@ -175,7 +178,10 @@ mod tests {
                 "lag: 1s\nclasses:\n  fast:\n    headrom: 1Gi\n",
                 "line 4: classes.fast.headrom: unknown key; did you mean \"headroom\"?",
             ),
-            ("\nstrategy: packing", "line 2: strategy: \"packing\" is neither pack nor spread; did you mean \"pack\"?"),
+            (
+                "\nstrategy: packing",
+                "line 2: strategy: \"packing\" is neither auto nor pack nor spread; did you mean \"pack\"?",
+            ),
             ("lag: 30", "line 1: lag: \"30\" is not a duration such as 90s, 15m or 1h30m"),
             ("multiplier: 0.5", "line 1: multiplier: \"0.5\" is not a number from 1 to 1000"),
             ("headroom: 100%", "line 1: headroom: \"100%\" is not a share from 0% to below 100%"),

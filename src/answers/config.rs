@@ -235,7 +235,7 @@ fn settings(policy: &Policy, lag: Duration) -> BTreeMap<String, String> {
     };
     let all = [
         ("headroom", Some(headroom)),
-        ("strategy", Some(if policy.packs { "pack" } else { "spread" }.into())),
+        ("strategy", Some(policy.strategy.to_string())),
         ("thinOvercommitRatio", Some(factor(policy.thin_overcommit, 1.0))),
         ("multiplier", Some(factor(policy.multiplier, 1.0))),
         ("lag", duration(lag)),

@@ -25,9 +25,11 @@ use crate::placement::model::{Autoscaler, Key, Name, Pod, Time, Uid};
 /// The others are looked at once these have their nodes.
 const MOST_WAITING: usize = 200;
 
+type PodProspect = (Key, Uid, Prospect);
+
 pub struct Round {
     /// For each pod that was refused for space.
-    pub prospects: Vec<(Key, Uid, Prospect)>,
+    pub prospects: Vec<PodProspect>,
     /// In order.
     pub steps: Vec<Step>,
     pub markings: Vec<Marking>,
@@ -74,11 +76,7 @@ fn waiting_in(index: &Index) -> Vec<Pod> {
 }
 
 /// Also returns the nodes that waiting pods are about to take.
-fn ask(
-    scene: &mut Scene,
-    autoscaler: Autoscaler,
-    waiting: &[Pod],
-) -> (Vec<(Key, Uid, Prospect)>, Vec<Step>, Vec<Name>) {
+fn ask(scene: &mut Scene, autoscaler: Autoscaler, waiting: &[Pod]) -> (Vec<PodProspect>, Vec<Step>, Vec<Name>) {
     let sources = shape::Sources::new(scene.index(), autoscaler);
     let (waits, added) = scene.trying(|scene| sources.with_kinds(|kinds| new_nodes(scene, waiting, kinds)));
     let taken = waits.iter().filter_map(|wait| if let Wait::Nothing(node) = wait { Some(*node) } else { None });

@@ -12,6 +12,7 @@ mod clones;
 mod declared;
 mod directpv;
 mod doctor;
+mod filling;
 mod forecast;
 mod gangs;
 mod hidden_use;

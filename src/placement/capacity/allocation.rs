@@ -134,7 +134,7 @@ impl Allocation {
     }
 
     /// For one whose object is gone.
-    pub(super) fn end(&self) -> Option<Time> {
+    pub fn end(&self) -> Option<Time> {
         match self.stage {
             Stage::Abandoned { until, .. } | Stage::Erased { until } | Stage::Disowned { until } => Some(until),
             _ => None,

@@ -19,7 +19,7 @@ impl Entry for PartEntry {
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let Part { source, node, assemble, .. } = &self.part;
-        let speaking = assemble.into_iter().flat_map(move |_| [Tag::of(source), Tag::of((node, source))]);
+        let speaking = assemble.iter().flat_map(move |_| [Tag::of(source), Tag::of((node, source))]);
         speaking.chain([Tag::of((source, node))])
     }
 }

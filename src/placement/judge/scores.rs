@@ -1,5 +1,7 @@
 //! How well a pod would sit on each node.
 
+use itertools::Itertools;
+
 use super::demand::{Demand, Need};
 use super::facts::Facts;
 use super::holds::{Holds, Outlook};
@@ -7,11 +9,24 @@ use super::neighbours::{Domains, Neighbours};
 use super::node_order::in_memory_order;
 use super::promises::Promises;
 use super::space::{NodeRef, Outcome, Space, Take, Takes};
-use crate::placement::index::{ClassEntry, NodeId};
-use crate::placement::model::{Bytes, Pod};
+use crate::placement::index::{ClassEntry, NodeId, PoolId};
+use crate::placement::model::{Bytes, Pod, Strategy};
 
 /// Where the pod's rules prefer some nodes, they get this much of the scale and space gets the rest.
 const FOR_RULES: u64 = 7;
+/// Under `auto`, a volume should be able to grow by one part in this many.
+const GROWTH: Bytes = 4;
+/// Past this share of a class in use, room for growth would be taken from the large volumes that are still to come.
+const PLENTY_BELOW: f64 = 0.55;
+/// The best fit differs little from the next, so it gets a lead that the scheduler's small preferences do not undo.
+const RUNNER_UP: f64 = 7.0;
+
+/// Of all the pools of one class.
+#[derive(Clone, Copy)]
+pub(super) struct Supply {
+    has_plenty: bool,
+    largest_pool: f64,
+}
 
 /// From 0 to 10 for each node, or `None` for a pod that has no new local volume to place.
 pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<Vec<u8>> {
@@ -29,9 +44,17 @@ pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<V
     }
     let all_penalties = || ratings.iter().flatten().map(|(_, penalty)| *penalty);
     let (least, most) = (all_penalties().min().unwrap_or(0), all_penalties().max().unwrap_or(0));
-    let combine = |(space, penalty): (u8, u64)| match ((most - penalty) * FOR_RULES).checked_div(most - least) {
-        Some(rules) => (rules + (u64::from(space) * (10 - FOR_RULES) + 5) / 10) as u8,
-        None => space,
+    let is_ranked = space.needs.iter().any(|need| need.class.policy.strategy == Strategy::Auto);
+    let merits = ratings.iter().flatten().map(|(merit, _)| *merit).take_while(|_| is_ranked);
+    let range = merits.minmax().into_option();
+    let points = |merit: f64| match range {
+        Some((_, best)) if merit == best => 10,
+        Some((worst, best)) => (RUNNER_UP * (merit - worst) / (best - worst)).round() as u8,
+        None => merit as u8,
+    };
+    let combine = |(merit, penalty): (f64, u64)| match ((most - penalty) * FOR_RULES).checked_div(most - least) {
+        Some(rules) => (rules + (u64::from(points(merit)) * (10 - FOR_RULES) + 5) / 10) as u8,
+        None => points(merit),
     };
     Some(ratings.iter().map(|rating| rating.map_or(0, combine)).collect())
 }
@@ -42,34 +65,70 @@ pub(super) fn first_best(scored: impl Iterator<Item = (NodeId, u8)>) -> Option<N
 }
 
 impl Space<'_> {
-    pub fn score_of(&self, node: NodeRef<'_>) -> Option<u8> {
+    pub fn score_of(&self, node: NodeRef<'_>) -> Option<f64> {
         self.score(node, &mut Takes::new())
     }
 
-    /// The least share of a pool that is left afterwards, in tenths; for a class that packs, the share that is used.
-    pub(super) fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<u8> {
-        match self.by_summary(node.1).zip(self.plain) {
-            Some((Outcome { left: left @ 0.., size, .. }, (class, _))) => return Some(rate(left, size, class)),
-            Some((Outcome { hopeless: true, .. }, _)) => return None,
+    /// From 0 to 10, by the pool that does worst.
+    pub(super) fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<f64> {
+        match self.by_summary(node.1) {
+            Some(Outcome { pool, left: left @ 0.., size, .. }) => return Some(self.rate(0, pool, left, size)),
+            Some(Outcome { hopeless: true, .. }) => return None,
             _ => self.fit(node, Outlook::AfterAllOffers, &[], takes).ok()?,
         }
         let paying = || self.needs.iter().zip(takes.iter());
-        let score_of = |(need, take): (&Need<'_>, &Take)| {
+        let score_of = |(position, (need, take)): (usize, (&Need<'_>, &Take))| {
             let taken: Bytes =
                 paying().filter(|(_, other)| other.pools == take.pools).map(|(it, _)| Bytes::from(it.cost)).sum();
             let pools = self.facts.capacity.pools(&take.pools);
             let afterwards =
-                pools.map(|(id, pool)| (self.available(id, need.class, Outlook::Now) - taken, pool.balance.size));
-            afterwards.min_by_key(|(left, _)| need.rank(*left)).map(|(left, size)| rate(left, size, need.class))
+                pools.map(|(id, pool)| (id, self.available(id, need.class, Outlook::Now) - taken, pool.balance.size));
+            afterwards
+                .min_by_key(|(_, left, _)| need.rank(*left))
+                .map(|(pool, left, size)| self.rate(position, pool, left, size))
         };
         // An existing volume costs no space, and nothing beats that.
-        let without_pools = if takes.iter().any(|it| it.volume.is_some()) { 10 } else { 0 };
-        Some(paying().filter_map(score_of).min().unwrap_or(without_pools))
+        let without_pools = if takes.iter().any(|it| it.volume.is_some()) { 10.0 } else { 0.0 };
+        Some(paying().enumerate().filter_map(score_of).reduce(f64::min).unwrap_or(without_pools))
+    }
+
+    /// For the need at a position, which would leave so much of a pool.
+    fn rate(&self, position: usize, pool: PoolId, left: Bytes, size: Bytes) -> f64 {
+        let Some(need) = self.needs.get(position) else { return 0.0 };
+        let tenths = || f64::from((real(left) * 10.0 / real(size.max(1)) + 0.5).min(10.0) as u8);
+        match need.class.policy.strategy {
+            Strategy::Spread => tenths(),
+            Strategy::Pack => 10.0 - tenths(),
+            Strategy::Auto => {
+                let supplies = self
+                    .supplies
+                    .get_or_init(|| self.needs.iter().map(|need| supply_of(self.facts, need.class)).collect());
+                supplies.get(position).map_or(0.0, |supply| self.closeness_of_fit(*supply, pool, left))
+            }
+        }
+    }
+
+    /// Above 5 if the pool's largest volume could still grow, and the higher the less is left. Otherwise the reverse.
+    fn closeness_of_fit(&self, Supply { has_plenty, largest_pool }: Supply, pool: PoolId, left: Bytes) -> f64 {
+        let stores = self.facts.capacity.same_store(pool).take_while(|_| has_plenty);
+        let volumes = stores.flat_map(|(_, pool)| &pool.allocations).filter(|it| it.end().is_none()).map(|it| it.bytes);
+        let largest = volumes.chain(self.needs.iter().map(|need| need.cost)).max().unwrap_or(0);
+        match if has_plenty { Bytes::from(largest) / GROWTH } else { 0 } {
+            reserve if left < reserve => 5.0 * real(left) / real(reserve.max(1)),
+            _ => 10.0 - 5.0 * (real(left) / largest_pool).min(1.0),
+        }
     }
 }
 
-fn rate(left: Bytes, size: Bytes, class: &ClassEntry) -> u8 {
-    let [left, size] = [left.max(0), size.max(1)].map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX) as f64);
-    let tenths = (left * 10.0 / size + 0.5).min(10.0) as u8;
-    if class.policy.packs { 10 - tenths } else { tenths }
+fn supply_of(Facts { index, capacity, .. }: Facts<'_>, class: &ClassEntry) -> Supply {
+    let pools = index.nodes().values().flat_map(|node| capacity.pools(node.pools_for(&class.class.name)));
+    let (spare, size, largest) = pools.fold((0, 0, 1), |(spare, size, largest), (_, pool)| {
+        (spare + pool.balance.spare.max(0), size + pool.balance.size, pool.balance.size.max(largest))
+    });
+    Supply { has_plenty: real(size - spare) < PLENTY_BELOW * real(size), largest_pool: real(largest) }
+}
+
+/// By way of 64 bits, which converts many times faster.
+fn real(bytes: Bytes) -> f64 {
+    i64::try_from(bytes.max(0)).unwrap_or(i64::MAX) as f64
 }

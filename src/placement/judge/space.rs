@@ -1,5 +1,7 @@
 //! Whether all of a pod's new volumes fit on a node together.
 
+use std::cell::OnceCell;
+
 use smallvec::SmallVec;
 
 use super::demand::Need;
@@ -8,6 +10,7 @@ use super::holds::{Holds, Outlook};
 use super::packing::Packer;
 use super::refusal::Refusal;
 use super::replicas::Replicas;
+use super::scores::Supply;
 use crate::placement::capacity::Pool;
 use crate::placement::index::{
     ClaimEntry, ClassEntry, FigureRule, Index, NodeEntry, NodeId, PoolId, PoolIds, Reach, VolumeEntry, VolumeId,
@@ -39,7 +42,7 @@ type Spares<'a> = Map<Option<NodeId>, Vec<(VolumeId, &'a Volume)>>;
 
 /// What a pool's summary says of a pod whose needs are all alike.
 pub(super) struct Outcome {
-    pool: PoolId,
+    pub pool: PoolId,
     /// After the pod's needs, and all that is held.
     pub left: Bytes,
     pub size: Bytes,
@@ -54,9 +57,11 @@ pub struct Space<'a> {
     spares: Vec<Spares<'a>>,
     obscured: Vec<NodeId>,
     /// The class and sum of the needs, if they are thick volumes of one class and nothing else complicates them.
-    pub(super) plain: Option<(&'a ClassEntry, Bytes)>,
+    plain: Option<(&'a ClassEntry, Bytes)>,
     pub(super) packer: Packer,
     pub(super) replicas: Replicas<'a>,
+    /// By need.
+    pub(super) supplies: OnceCell<Vec<Supply>>,
 }
 
 impl<'a> Space<'a> {
@@ -85,7 +90,17 @@ impl<'a> Space<'a> {
         };
         let class = needs.first().map(|need| need.class).filter(is_plain);
         let plain = class.map(|class| (class, needs.iter().map(|need| Bytes::from(need.cost)).sum()));
-        Self { facts, needs, holds, spares, obscured, plain, packer: Packer::default(), replicas }
+        Self {
+            facts,
+            needs,
+            holds,
+            spares,
+            obscured,
+            plain,
+            packer: Packer::default(),
+            replicas,
+            supplies: OnceCell::new(),
+        }
     }
 
     pub(super) fn empty_holds(&self) -> Vec<Hold> {

@@ -46,8 +46,10 @@ pub struct Part {
     /// Only the driver knows its type.
     pub data: Arc<dyn Any + Send + Sync>,
     /// For the one that speaks for its node. It gets all that concern the node, its own too.
-    pub assemble: Option<fn(&[&Part]) -> Vec<Report>>,
+    pub assemble: Option<Assemble>,
 }
+
+type Assemble = fn(&[&Part]) -> Vec<Report>;
 
 /// The names of the volumes that a figure includes, by [`Uid::of_volume`].
 pub type Listing = Arc<BTreeMap<Uid, Name>>;

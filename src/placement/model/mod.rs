@@ -27,7 +27,7 @@ pub use names::{Key, Map, Name, Set, Shared, Uid};
 pub use node::{Node, Taint};
 pub use object::Object;
 pub use pod::{ClaimUse, Controller, Mark, NO_SCHEDULER, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
-pub use policy::{Headroom, Policies, Policy, Ratio, ReservationPods};
+pub use policy::{Headroom, Policies, Policy, Ratio, ReservationPods, Strategy};
 pub use profile::{Allocator, Clones, Layout, Preference, Profile, Provisioning, Refusals, Replication};
 pub use record::{Cause, Record};
 pub use requests::{

@@ -53,7 +53,7 @@ impl Policies {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub headroom: Headroom,
-    pub packs: bool,
+    pub strategy: Strategy,
     pub thin_overcommit: Ratio,
     pub multiplier: Ratio,
     /// Classes with the same name here share a pool, and classes with different names do not.
@@ -75,7 +75,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             headroom: Headroom::Bytes(0),
-            packs: false,
+            strategy: Strategy::Spread,
             thin_overcommit: Ratio::ONE,
             multiplier: Ratio::ONE,
             pool: None,
@@ -88,6 +88,15 @@ impl Default for Policy {
             local: None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
+pub enum Strategy {
+    Spread,
+    Pack,
+    /// Packs, but leaves volumes room to grow for as long as the class has plenty.
+    Auto,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
