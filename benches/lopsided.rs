@@ -33,7 +33,7 @@ type Input = (Vec<Json>, String, Option<Value>);
 /// A name, the full size, and the input of a size.
 type Case = (&'static str, usize, fn(usize) -> Input);
 
-const CASES: [Case; 9] = [
+const CASES: [Case; 11] = [
     ("doctor: claims in apps of three", 20_000, |size| (apps(size, |_| ZONE.into()), "/v1/doctor".into(), None)),
     ("explain: claims in apps of three", 20_000, |size| {
         (apps(size, |_| HOSTNAME.into()), "/v1/explain/default/waiting".into(), None)
@@ -43,6 +43,8 @@ const CASES: [Case; 9] = [
     ("filter: terms, each selecting 5,000 pods", 1000, many_terms),
     ("filter: equal nodes, 12 claims over 4 groups", 500, many_groups),
     ("explain: claims in one shared pool", 4000, shared_pool),
+    ("filter: Available volumes on lost nodes", 20_000, spares_beside_live_nodes),
+    ("doctor: claims whose pods fit nowhere", 20_000, all_waiting),
     ("doctor: Available volumes on lost nodes", 20_000, lost_spares),
     ("start: JSON documents on one line", 100_000, |size| {
         let namespaces = (0..size).map(|at| namespace(&format!("namespace-{at}")));
@@ -114,6 +116,24 @@ fn lost_spares(volumes: usize) -> Input {
     let pods = (0..volumes / 20).flat_map(|at| [pod(&format!("w{at}")), claim(&format!("w{at}-data"), "static", 1)]);
     let rest = [class("static", "kubernetes.io/no-provisioner", json!({})), node("left").with_cpus(8)];
     ((0..volumes).map(spare).chain(pods).chain(rest).collect(), "/v1/doctor".into(), None)
+}
+
+fn spares_beside_live_nodes(volumes: usize) -> Input {
+    let spares = (0..volumes).map(|at| volume(&format!("spare-{at}"), "fast", 1, &format!("gone-{at}")));
+    let rest = apps(volumes, |_| HOSTNAME.into())
+        .into_iter()
+        .filter(|it| it.0["kind"] == "Node" || it.0["kind"] == "StorageClass");
+    filter_of(spares.chain(rest).collect(), &asking(&[("fast", 1)]))
+}
+
+fn all_waiting(claims: usize) -> Input {
+    let unplace = |it: Json| match it.0["kind"].as_str().unwrap() {
+        "PersistentVolume" => None,
+        "PersistentVolumeClaim" => Some(it.requesting("1Ti").spec(json!({"volumeName": null}))),
+        "Pod" => Some(it.phase("Pending").spec(json!({"nodeName": null}))),
+        _ => Some(it),
+    };
+    (apps(claims, |_| HOSTNAME.into()).into_iter().filter_map(unplace).collect(), "/v1/doctor".into(), None)
 }
 
 /// Seconds to start and to answer, the longest that a probe waited in ms, the reply in kB, and peak memory in MB.

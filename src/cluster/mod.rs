@@ -10,6 +10,7 @@ mod idle_pods;
 mod listing;
 mod objects;
 mod pager;
+mod pulse;
 mod release;
 mod reservation_pods;
 mod scaling;
@@ -54,6 +55,7 @@ pub struct Cluster {
     denied: Mutex<BTreeMap<String, String>>,
     /// Why the last round could not write its asks for nodes.
     ask_failure: Mutex<Option<String>>,
+    store_alive_until: Mutex<Time>,
     heartbeat: Mutex<Time>,
 }
 
@@ -64,6 +66,7 @@ impl Cluster {
             changed: Notify::new(),
             state: Mutex::new(State::new(policies)),
             heartbeat: Mutex::new(clock.now()),
+            store_alive_until: Mutex::new(Time::NEVER),
             clock,
             store,
             work: Notify::new(),
@@ -86,6 +89,7 @@ impl Cluster {
         tasks.spawn(housekeeping::run(self.clone()));
         if let Store::Api(api) = &self.store {
             tasks.spawn(events::run(self.clone(), api.clone()));
+            tasks.spawn(pulse::run(self.clone(), api.clone()));
             if let Some(autoscaler) = self.read(|facts| facts.index.policies().autoscaler) {
                 tasks.spawn(scaling::run(self.clone(), api.clone(), autoscaler));
             }

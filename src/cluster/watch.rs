@@ -6,20 +6,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
 use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tracing::{debug, info, warn};
 
-use super::Cluster;
 use super::api::{Api, Error};
 use super::listing::{Listing, decode_leniently, is_unserved, is_withheld};
 use super::pager::{PAGE_SIZE, Pager};
+use super::{Cluster, pulse};
 use crate::manifest::{Decoded, Resource, Text};
 use crate::placement::index::View;
-use crate::placement::model::{Object, kinds};
+use crate::placement::model::{Object, Time, kinds};
 use crate::text::in_url;
 
 const WATCH: Duration = Duration::from_secs(5);
@@ -83,9 +82,12 @@ impl Watcher {
         let Some(version) = self.version.clone() else {
             let result = self.list().await;
             self.version.take_if(|_| result.is_err());
-            if result.as_ref().is_err_and(|error| error.code() == Some(410)) && self.listing.is_some() {
-                self.page_size = (self.page_size * 10).min(LARGEST_PAGE);
-            }
+            self.page_size = match &result {
+                Err(error) if error.code() == Some(410) && self.listing.is_some() => {
+                    (self.page_size * 10).min(LARGEST_PAGE)
+                }
+                _ => PAGE_SIZE,
+            };
             return result;
         };
         self.watch(&version).await
@@ -114,7 +116,7 @@ impl Watcher {
             }
         }
         self.listing.take().unwrap_or_default().finish(&cluster, kind);
-        (self.caught_up, self.page_size) = (false, PAGE_SIZE);
+        self.caught_up = false;
         self.cluster.set_view(kind, View::Listed);
         if again {
             self.cluster.metrics.relisted(kind);
@@ -124,12 +126,9 @@ impl Watcher {
 
     async fn watch(&mut self, version: &str) -> Result<(), Error> {
         let length = if self.caught_up { WATCH } else { CATCH_UP };
-        let (api, began) = (self.api.clone(), self.cluster.now());
-        let probe =
-            OptionFuture::from((self.resource.kind == kinds::NAMESPACES).then(|| store_answers(&api, self.resource)));
-        let (result, store_answered) =
-            tokio::join!(async { self.follow_for(length, version).await.map(|()| self.cluster.now()) }, probe);
-        let took = result?.since(began);
+        let began = self.cluster.now();
+        self.follow_for(length, version).await?;
+        let took = self.cluster.now().since(began);
         if took > length + OVERRUN {
             // This process was suspended, and has been reading old news.
             return Err(Error::Timeout);
@@ -140,15 +139,14 @@ impl Watcher {
             tokio::time::sleep(Duration::from_millis(200)).await;
             return Ok(());
         }
-        if store_answered == Some(false) {
-            debug!("the API server does not answer from its store");
-            return Ok(());
-        }
         if std::mem::take(&mut self.failures) > 0 {
             info!(kind = self.resource.kind, "the view is fresh again");
         }
         self.caught_up = true;
-        self.cluster.set_view(self.resource.kind, View::Current { until: began + length + WATCH + OVERRUN });
+        let vouched_for =
+            if self.resource.kind == pulse::KIND { *self.cluster.store_alive_until.lock() } else { Time::NEVER };
+        self.cluster
+            .set_view(self.resource.kind, View::Current { until: vouched_for.min(began + length + WATCH + OVERRUN) });
         Ok(())
     }
 
@@ -265,9 +263,4 @@ impl Watcher {
         let backoff = (Duration::from_millis(100) * (1 << self.failures.min(8))).min(MAX_BACKOFF);
         error.retry_after().unwrap_or_default() + backoff.mul_f32(0.5 + fastrand::f32() / 2.0)
     }
-}
-
-/// Watches are served from a cache, and end on time even without etcd. A list needs it, and one that is throttled shows nothing.
-async fn store_answers(api: &Api, resource: &Resource) -> bool {
-    api.get(&format!("{}?limit=1", resource.path()), WATCH).await.err().is_none_or(|error| error.code() == Some(429))
 }

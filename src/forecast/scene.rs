@@ -13,7 +13,7 @@ use crate::placement::capacity::{Figures, Payer, PoolChange};
 use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId, PoolId, Reach, VolumeId};
 use crate::placement::judge::Facts;
 use crate::placement::model::{
-    Claim, ClaimSpec, Controller, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Site, Time,
+    Claim, ClaimSpec, Controller, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Time,
 };
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
@@ -289,7 +289,7 @@ impl Scene {
         let Some(entry) = index.volumes().get(id).filter(|it| it.volume.is_available()) else { return };
         let node = match entry.reach {
             _ if index.claims().naming(&entry.volume.name).is_some() => return,
-            Reach::Nowhere if entry.volume.site.as_ref().is_some_and(Site::is_narrow) => return,
+            _ if entry.is_out_of_reach() => return,
             Reach::One(node) if entry.is_tied() => Some(node),
             _ => None,
         };

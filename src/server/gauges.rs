@@ -101,6 +101,8 @@ impl Collector for Gauges {
             ),
             ("nodes_kept", "Nodes that Berth has marked against scale-down", kept.count()),
         ];
+        drop(copy);
+
         for (name, help, value) in plain.into_iter().chain(for_autoscalers) {
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;
         }

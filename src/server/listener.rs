@@ -78,10 +78,9 @@ impl Listener {
                     connections.spawn(async move { place.until_evicted(service.greet(stream, &place, &stop)).await });
                 }
                 Err(error) => {
-                    // Usually out of file descriptors.
-                    self.service.places.evict();
+                    // Usually out of file descriptors, which only time mends.
                     debug!(listener = self.name, %error, "cannot accept");
-                    tokio::time::sleep(Duration::from_millis(5)).await;
+                    tokio::time::sleep(Duration::from_millis(50)).await;
                 }
             }
         }

@@ -24,6 +24,7 @@ use axum::routing::{any, post};
 pub use certificates::{TlsFiles, ensure_own};
 use http::{HeaderValue, header};
 use listener::{Listener, Security};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -50,6 +51,9 @@ pub struct Options {
 /// Serves until SIGTERM or SIGINT. `announce` hears the HTTPS address once every listener is open.
 pub async fn serve(cluster: Arc<Cluster>, options: Options, announce: impl FnOnce(SocketAddr)) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // The usual soft limit is less than the listeners' own, so one of them could starve the others.
+    let files = getrlimit(Resource::Nofile);
+    let _if_allowed = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let tls = tls::Reloading::load(options.tls, cluster.clone())?;
     let https = bind(options.listen, "--listen").await?;
     let address = https.local_addr()?;

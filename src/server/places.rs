@@ -39,7 +39,7 @@ impl Places {
     }
 
     /// Returns whether there was one to evict.
-    pub fn evict(&self) -> bool {
+    fn evict(&self) -> bool {
         self.evictable.lock().pop_first().map(|(_, token)| token.cancel()).is_some()
     }
 

@@ -41,7 +41,7 @@ impl Setup {
         fs::write(folder.path().join("cluster.json"), list.to_string()).unwrap();
         let berth = crate::support::berth::command();
         let mut command = Command::new("/bin/sh");
-        command.arg("-c").arg(format!(r#"ulimit -d {MEMORY_CAP_KIB} && exec "$0" "$@""#));
+        command.arg("-c").arg(format!(r#"ulimit -d {MEMORY_CAP_KIB} && ulimit -Sn 1024 && exec "$0" "$@""#));
         for (unset, _) in berth.get_envs() {
             command.env_remove(unset);
         }

@@ -126,12 +126,15 @@ impl Records {
         writes
     }
 
-    /// Where records are refused, one at a time finds out whether they still are. A claim just placed is tried once.
+    /// Where records are refused, one at a time finds out whether they still are. The policy may be against some claims
+    /// only, so one that was just placed, or that has had a record admitted, does not wait until it has failed itself.
     fn put_off(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, id: ClaimId) -> Option<Time> {
-        let refused = self.refused.get_mut(&index.claims().get(id)?.claim.key.namespace)?;
+        let claim = &index.claims().get(id)?.claim;
+        let refused = self.refused.get_mut(&claim.key.namespace)?;
         if now < refused.not_before() {
-            let is_just_placed = reservations.tenancy(id).offered_at.is_some() && !self.writes.contains_key(&id);
-            return (!is_just_placed).then(|| refused.not_before());
+            let is_promising = reservations.tenancy(id).offered_at.is_some() || claim.record.is_some();
+            return (!is_promising || self.writes.get(&id).is_some_and(|it| it.strain > 0))
+                .then(|| refused.not_before());
         }
         *refused = Writes { last: now, strain: (refused.strain + 1).min(MOST_SHARED_STRAIN) };
         None

@@ -27,6 +27,8 @@ enum Progress {
 
 struct Waiter {
     pod: Pod,
+    /// Present if its rules are too intricate to be reviewed. It is then tried again at this time, whatever has changed.
+    blind_wake: Option<Time>,
     since: Time,
     progress: Progress,
     reviewed: Time,
@@ -44,22 +46,22 @@ struct Waiter {
 }
 
 impl Waiter {
-    /// Intricate rules are left out of reviews. If they may be why it waits, the pod is only tried again now and then.
-    fn new(pod: &Pod, nodes: NodeSet, may_be_for_rules: bool, now: Time) -> Self {
-        let (mut pod, mut reviewed) = (pod.clone(), now);
-        if pod.rules.are_intricate() {
+    fn new(pod: &Pod, nodes: NodeSet, now: Time) -> Self {
+        let mut pod = pod.clone();
+        let is_intricate = pod.rules.are_intricate();
+        if is_intricate {
             pod.rules = Shared::new(Rules {
                 anti_affinity: Shared::default(),
                 spread: Box::default(),
                 ..Rules::clone(&pod.rules)
             });
-            reviewed = if may_be_for_rules { now + BLIND_WAKE } else { now };
         }
         Self {
             pod,
+            blind_wake: is_intricate.then(|| now + BLIND_WAKE),
             since: now,
             progress: Progress::Refused,
-            reviewed,
+            reviewed: now,
             nodes,
             has_strangers: false,
             provisional: None,
@@ -72,6 +74,7 @@ impl Waiter {
 
     fn is_freed(&self, facts: Facts<'_>) -> bool {
         let inquiry = match Inquiry::open(facts, &self.pod) {
+            _ if self.blind_wake.is_some_and(|at| facts.now >= at) => return true,
             Opening::Ready(inquiry) => inquiry,
             Opening::NotLocal => return true,
             Opening::Undecided(_) => return false,
@@ -117,12 +120,13 @@ impl Waiters {
         if !filtered.passes_some() {
             let is_provisional = |refusal: &Option<Refusal>| refusal.is_some_and(Refusal::is_provisional);
             let provisional = nodes.iter().zip(refusals).filter_map(|(node, it)| node.filter(|_| is_provisional(it)));
-            let is_for_rules = refusals.iter().any(|it| matches!(it, Some(Refusal::AntiAffinity | Refusal::Spread(_))));
+            let is_for_rules = |at| matches!(refusals.get(at), Some(Some(Refusal::AntiAffinity | Refusal::Spread(_))));
+            let reviewed = nodes.iter().enumerate().filter(|(at, _)| !(pod.rules.are_intricate() && is_for_rules(*at)));
             self.insert(Waiter {
                 has_strangers: nodes.contains(&None),
                 provisional: Some(index.nodes().set_of(provisional)),
                 awaits_certainty: refusals.iter().any(is_provisional),
-                ..Waiter::new(pod, index.nodes().set_of(nodes.iter().flatten().copied()), is_for_rules, now)
+                ..Waiter::new(pod, index.nodes().set_of(reviewed.filter_map(|(_, node)| *node)), now)
             });
         }
     }
@@ -139,15 +143,15 @@ impl Waiters {
         // Filter is not called when the scheduler's own checks leave no node. What it said earlier is then void.
         let of_this_attempt = self.all.remove(&pod.key).filter(|it| it.pod.uid == pod.uid && it.provisional.is_some());
         let refused_by_preempt = deferred || !refused.is_empty();
-        if let Some(waiter) = of_this_attempt
-            .or_else(|| refused_by_preempt.then(|| Waiter::new(pod, index.nodes().set_of([]), true, now)))
+        if let Some(waiter) =
+            of_this_attempt.or_else(|| refused_by_preempt.then(|| Waiter::new(pod, index.nodes().set_of([]), now)))
         {
             let (progress, awaits_certainty) = (Progress::Refused, waiter.awaits_certainty || deferred);
             self.insert(Waiter {
                 progress,
                 provisional: None,
                 awaits_certainty,
-                candidates: refused,
+                candidates: if waiter.blind_wake.is_some() { Vec::new() } else { refused },
                 refused_by_preempt,
                 ..waiter
             });
@@ -188,7 +192,7 @@ impl Waiters {
                 || index.claims_of(pod).filter_map(|it| index.class_of(&it.claim)).any(ClassEntry::concerns_berth)
             {
                 let (was_refused, waiter) =
-                    (refused_by_filter || refused_by_preempt, Waiter::new(pod, nodes.clone(), false, now));
+                    (refused_by_filter || refused_by_preempt, Waiter::new(pod, nodes.clone(), now));
                 self.insert(Waiter { was_refused, awaits_certainty: was_refused, refused_by_preempt, ..waiter });
             }
         }

@@ -316,7 +316,7 @@ impl<'a> Space<'a> {
 fn spares_for<'a>(index: &'a Index, need: &Need<'_>) -> Spares<'a> {
     let mut spares = Spares::default();
     let available = index.volumes().available_in(&need.class.class.name).take_while(|_| need.class.is_metered());
-    for (id, VolumeEntry { volume, reach, .. }) in available {
+    for (id, VolumeEntry { volume, reach, .. }) in available.filter(|(_, entry)| !entry.is_out_of_reach()) {
         if volume.satisfies(&need.spec) && index.claims().naming(&volume.name).is_none() {
             spares.entry(if let Reach::One(node) = reach { Some(*node) } else { None }).or_default().push((id, volume));
         }

@@ -6,7 +6,8 @@ use foldhash::fast::FixedState;
 
 use crate::placement::model::{Labels, Name, Requirement, Site};
 
-const SHARDS: usize = 32;
+/// While a copy of the state lives, each write duplicates one.
+const SHARDS: usize = 512;
 
 /// The hash of something that a value is found by. A collision only adds a candidate, so every look-up tests its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,8 +42,14 @@ impl Tag {
 }
 
 /// The slots that have each tag. A clone shares each shard until one side changes it.
-#[derive(Clone, Default)]
-pub(super) struct TagIndex([Arc<BTreeSet<(Tag, u32)>>; SHARDS]);
+#[derive(Clone)]
+pub(super) struct TagIndex(Vec<Arc<BTreeSet<(Tag, u32)>>>);
+
+impl Default for TagIndex {
+    fn default() -> Self {
+        Self(std::iter::repeat_n(Arc::default(), SHARDS).collect())
+    }
+}
 
 impl TagIndex {
     pub fn slots(&self, tag: Tag) -> impl Iterator<Item = usize> {
