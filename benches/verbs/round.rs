@@ -36,6 +36,9 @@ pub struct Load {
     /// For a binary that has no `/v1/plan`.
     #[arg(long)]
     pub without_plans: bool,
+    /// Leave out the StatefulSet that every three replicas have, to see what those cost.
+    #[arg(long)]
+    pub without_sets: bool,
 }
 
 pub struct Round {
@@ -68,7 +71,7 @@ pub struct CallsAClaim {
 pub fn run(nodes: usize, load: &Load) -> anyhow::Result<Round> {
     // The mock has threads of its own, so that no timing includes a turn of its work.
     let mock = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let cluster = Arc::new(Cluster::new(nodes));
+    let cluster = Arc::new(Cluster::new(nodes, !load.without_sets));
     let api = mock.block_on(Api::serve(cluster.clone()))?;
     mock.spawn(cluster.clone().churn(load.changes));
     let client = Builder::new_current_thread().enable_all().build()?;

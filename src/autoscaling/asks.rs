@@ -7,16 +7,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::prospect::Prospect;
+use super::prospect::{MOST_IN_VAIN, MOST_OPEN, Prospect};
 use super::shape::Shape;
 use crate::forecast::NewNode;
 use crate::placement::index::Index;
 use crate::placement::model::durations::FAILED_ASK;
 use crate::placement::model::{AskNote, Autoscaler, Key, Map, Name, Pod, ReservationPods, Set, Time, Uid};
-
-/// For each kind of node, so that a group which cannot grow holds up no other.
-pub const MOST_OPEN: usize = 10;
-pub const MOST_IN_VAIN: u32 = 3;
 
 #[derive(Debug)]
 pub enum Step {

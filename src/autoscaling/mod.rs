@@ -9,12 +9,12 @@ mod shape;
 
 use std::cmp::Reverse;
 
-#[cfg(test)]
-pub use asks::{MOST_IN_VAIN, MOST_OPEN};
 pub use asks::{Step, asks_in};
 use itertools::Itertools;
 pub use marks::Marking;
 pub use prospect::Prospect;
+#[cfg(test)]
+pub use prospect::{MOST_IN_VAIN, MOST_OPEN};
 pub use shape::Shape;
 
 use crate::forecast::{Scene, Wait, new_nodes};
@@ -77,8 +77,8 @@ fn waiting_in(index: &Index) -> Vec<Pod> {
 
 /// Also returns the nodes that waiting pods are about to take.
 fn ask(scene: &mut Scene, autoscaler: Autoscaler, waiting: &[Pod]) -> (Vec<PodProspect>, Vec<Step>, Vec<Name>) {
-    let sources = shape::Sources::new(scene.index(), autoscaler);
-    let (waits, added) = scene.trying(|scene| sources.with_kinds(|kinds| new_nodes(scene, waiting, kinds)));
+    let kinds = shape::node_kinds(scene.index(), autoscaler);
+    let (waits, added) = scene.trying(|scene| new_nodes(scene, waiting, &kinds));
     let taken = waits.iter().filter_map(|wait| if let Wait::Nothing(node) = wait { Some(*node) } else { None });
     let awaited = taken.chain(added.iter().filter_map(|it| it.starting)).map(|node| scene.name_of(node)).collect_vec();
     let mut asks = asks::Asks::new(scene.index(), autoscaler, &awaited, scene.facts().now);
@@ -88,7 +88,7 @@ fn ask(scene: &mut Scene, autoscaler: Autoscaler, waiting: &[Pod]) -> (Vec<PodPr
             Wait::Nothing(_) | Wait::News => return None,
             Wait::ItsOwnNode => Prospect::Tied,
             Wait::MoreThanSpace => Prospect::NotForSpace,
-            Wait::TheImpossible => Prospect::NoNodeWould,
+            Wait::Hopeless => Prospect::NoNodeWould,
             Wait::NewNode(position) => of_nodes.get(position)?.clone(),
         };
         Some((pod.key.clone(), pod.uid, prospect))

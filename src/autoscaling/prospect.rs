@@ -1,5 +1,8 @@
-use super::asks::{MOST_IN_VAIN, MOST_OPEN};
 use crate::placement::model::Name;
+
+/// For each kind of node, so that a group which cannot grow holds up no other.
+pub const MOST_OPEN: usize = 10;
+pub const MOST_IN_VAIN: u32 = 3;
 
 /// Whether a node is coming for a pod. It displays as a sentence for `explain` and for an event.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]

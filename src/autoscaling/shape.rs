@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::forecast::{NewNode, NodeKinds};
 use crate::placement::index::{HOSTNAME, Index};
 use crate::placement::model::{
-    Autoscaler, NODE_NAME, Name, Node, Operator, Requests, Requirement, Selector, Shared, Site, Toleration, Uid,
+    Autoscaler, NODE_NAME, Name, Operator, Requests, Requirement, Selector, Shared, Site, Toleration, Uid,
 };
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
@@ -18,27 +18,12 @@ const NODE_GROUPS: [&str; 4] = [
     "kubernetes.azure.com/agentpool",
 ];
 
-/// What an autoscaler makes its nodes from.
-pub(super) struct Sources {
-    group_keys: Vec<Name>,
-    /// If Karpenter has made any nodes, it can make only those with this label.
-    required: Option<Name>,
-}
-
-impl Sources {
-    pub fn new(index: &Index, autoscaler: Autoscaler) -> Self {
-        let is_karpenter = autoscaler == Autoscaler::Karpenter;
-        let groups = if is_karpenter { &[NODE_POOL][..] } else { &NODE_GROUPS };
-        let is_in_use = |key: &Name| is_karpenter && index.nodes().values().any(|it| it.node.labels.get(key).is_some());
-        Self {
-            group_keys: groups.iter().chain([&INSTANCE_TYPE]).map(|key| Name::from(*key)).collect(),
-            required: Some(NODE_POOL.into()).filter(is_in_use),
-        }
-    }
-
-    pub fn with_kinds<T>(&self, action: impl FnOnce(&NodeKinds<'_>) -> T) -> T {
-        let can_make = |node: &Node| self.required.as_ref().is_none_or(|key| node.labels.get(key).is_some());
-        action(&NodeKinds { group_keys: &self.group_keys, can_make: &can_make })
+pub(super) fn node_kinds(index: &Index, autoscaler: Autoscaler) -> NodeKinds {
+    let is_karpenter = autoscaler == Autoscaler::Karpenter;
+    let groups = if is_karpenter { &[NODE_POOL][..] } else { &NODE_GROUPS };
+    NodeKinds {
+        group_keys: groups.iter().chain([&INSTANCE_TYPE]).map(|key| Name::from(*key)).collect(),
+        made_with: Some(NODE_POOL.into()).filter(|key| is_karpenter && index.nodes().have_label(key)),
     }
 }
 

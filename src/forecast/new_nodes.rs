@@ -18,11 +18,11 @@ const MOST_TRIED: usize = 24;
 const MOST_KINDS: usize = 8;
 
 /// How an autoscaler's nodes are told apart.
-pub struct NodeKinds<'a> {
+pub struct NodeKinds {
     /// The labels that name a node's group or its type of machine.
-    pub group_keys: &'a [Name],
-    /// Whether it could make another like the node.
-    pub can_make: &'a dyn Fn(&Node) -> bool,
+    pub group_keys: Vec<Name>,
+    /// A label that all of its own nodes have, if it can make no others.
+    pub made_with: Option<Name>,
 }
 
 /// What one pod waits for.
@@ -36,7 +36,7 @@ pub enum Wait {
     ItsOwnNode,
     MoreThanSpace,
     /// No empty node of a kind that exists would take it.
-    TheImpossible,
+    Hopeless,
     /// For the new node at this position.
     NewNode(usize),
 }
@@ -56,15 +56,15 @@ pub struct NewNode<'a> {
 }
 
 /// Gives each pod in turn the first new node that takes it. The scene is left with those nodes and pods.
-pub fn new_nodes<'a>(scene: &mut Scene, pods: &'a [Pod], kinds: &NodeKinds<'_>) -> (Vec<Wait>, Vec<NewNode<'a>>) {
+pub fn new_nodes<'a>(scene: &mut Scene, pods: &'a [Pod], kinds: &NodeKinds) -> (Vec<Wait>, Vec<NewNode<'a>>) {
     let mut waits = pods.iter().map(|pod| place_now(scene, pod)).collect_vec();
-    if !waits.contains(&Wait::TheImpossible) {
+    if !waits.contains(&Wait::Hopeless) {
         return (waits, Vec::new());
     }
     let existing = scene.nodes().sorted_by_key(|(_, it)| Reverse(it.node.created)).map(|(id, _)| id).collect_vec();
     let mut market = Market { kinds, sorts: scene.models().into_iter().collect(), existing, claimed: Set::default() };
     let mut added = Vec::<NewNode<'_>>::new();
-    for (pod, wait) in pods.iter().zip(&mut waits).filter(|(_, wait)| **wait == Wait::TheImpossible) {
+    for (pod, wait) in pods.iter().zip(&mut waits).filter(|(_, wait)| **wait == Wait::Hopeless) {
         let mut position = added.iter().position(|it| book_on(scene, pod, it.copy));
         if let Some(node) = position.is_none().then(|| market.add_for(scene, pod)).flatten() {
             position = Some(added.len());
@@ -76,7 +76,7 @@ pub fn new_nodes<'a>(scene: &mut Scene, pods: &'a [Pod], kinds: &NodeKinds<'_>) 
     (waits, added)
 }
 
-/// A pod that waits for space alone counts as impossible until a new node is found for it.
+/// A pod that waits for space alone counts as hopeless until a new node is found for it.
 fn place_now(scene: &mut Scene, pod: &Pod) -> Wait {
     scene.expect(pod);
     let check = Check::new(scene, pod);
@@ -94,7 +94,7 @@ fn place_now(scene: &mut Scene, pod: &Pod) -> Wait {
         Some(_) => Wait::ItsOwnNode,
         None if !fits_but_for(|_| true) => Wait::MoreThanSpace,
         None if fits_but_for(|refusal| refusal.is_provisional()) => Wait::News,
-        None => Wait::TheImpossible,
+        None => Wait::Hopeless,
     }
 }
 
@@ -107,7 +107,7 @@ fn book_on(scene: &mut Scene, pod: &Pod, node: NodeId) -> bool {
 
 /// The nodes that exist, as samples of what can be had.
 struct Market<'a> {
-    kinds: &'a NodeKinds<'a>,
+    kinds: &'a NodeKinds,
     /// The youngest first.
     existing: Vec<NodeId>,
     /// One node of each sort.
@@ -139,12 +139,13 @@ impl Market<'_> {
     fn samples(&self, scene: &Scene, pod: &Pod) -> Vec<(NodeId, Selector)> {
         let (check, nodes) = (Check::new(scene, pod), scene.index().nodes());
         let keys =
-            keys_that_matter(&check).chain(self.kinds.group_keys).filter(|key| !nodes.is_node_key(key)).collect_vec();
+            keys_that_matter(&check).chain(&self.kinds.group_keys).filter(|key| !nodes.is_node_key(key)).collect_vec();
         let sample = |id: &NodeId| {
             let entry @ NodeEntry { node, .. } = nodes.get(*id)?;
+            let can_be_made = self.kinds.made_with.as_ref().is_none_or(|key| node.labels.get(key).is_some());
             let has_storage = check.classes().all(|class| has_pool(scene, entry, class));
             let is_tolerated = node.taints.iter().all(|taint| taint.is_passing() || pod.rules.tolerates(taint));
-            (has_storage && is_tolerated && pod.rules.selects(node) && (self.kinds.can_make)(node)).then_some(())?;
+            (has_storage && is_tolerated && pod.rules.selects(node) && can_be_made).then_some(())?;
             let own = pod
                 .rules
                 .node_affinity

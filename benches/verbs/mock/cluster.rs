@@ -27,7 +27,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// A cluster that Berth has been scheduling for a day, so that every claim carries its record.
-    pub fn new(nodes: usize) -> Self {
+    pub fn new(nodes: usize, has_sets: bool) -> Self {
         let yesterday = now() - SignedDuration::from_hours(24);
         let stateless: Vec<_> = (0..nodes * STATELESS_A_NODE).map(Stateless).collect();
         let mut store = Store::new();
@@ -36,7 +36,9 @@ impl Cluster {
         add(Object::CsiDriver);
         (0..=namespace_of(nodes * REPLICAS_A_NODE / REPLICAS_A_SET)).for_each(|index| add(Object::Namespace(index)));
         (0..nodes).for_each(|index| add(Object::Node { index, free: initially_free(index) }));
-        (0..nodes * REPLICAS_A_NODE / REPLICAS_A_SET).for_each(|set| add(Object::StatefulSet(set)));
+        (0..nodes * REPLICAS_A_NODE / REPLICAS_A_SET)
+            .filter(|_| has_sets)
+            .for_each(|set| add(Object::StatefulSet(set)));
         for &pod in &stateless {
             add(Object::StatelessPod { pod, node: Some(pod.0 % nodes), restarts: 0 });
         }
