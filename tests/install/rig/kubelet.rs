@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::container::{Container, TOKEN_VOLUME};
 use super::helm::NAMESPACE;
 use super::{each, text};
-use crate::support::api::name_of;
+use crate::support::api::{NODES, name_of};
 use crate::support::control_plane::ControlPlane;
 use crate::support::ports::Port;
 
@@ -25,7 +25,8 @@ pub struct Kubelet {
 impl Kubelet {
     /// One pass over the pods.
     pub fn sync(&mut self, plane: &ControlPlane) {
-        let is_ours = |pod: &&Value| pod["spec"]["nodeName"].as_str().is_some_and(|node| node.starts_with("node-"));
+        let nodes = plane.api.list(NODES);
+        let is_ours = |pod: &&Value| nodes.iter().any(|node| pod["spec"]["nodeName"] == name_of(node));
         for pod in plane.api.list(&path_of("pods")).iter().filter(is_ours) {
             let path = format!("{}/{}", path_of("pods"), name_of(pod));
             if pod["metadata"]["deletionTimestamp"].is_string() {
