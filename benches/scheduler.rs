@@ -362,9 +362,10 @@ fn report(samples: &BTreeMap<Subject, Vec<Sample>>) {
         let (name, rate, ratio) = (format!("{subject:?}"), median(rates), median(ratios.iter().copied()));
         println!("{name:<10} {rate:>10.2} {ratio:>16.3}   {ratios:.3?}");
     }
-    if let Some((own, baseline)) = samples.get(&Subject::Berth).zip(samples.get(&Subject::Baseline)) {
-        let ratios = own.iter().zip(baseline).map(|(own, old)| own.pods_per_second / old.pods_per_second).collect_vec();
-        println!("Berth over the baseline: {:.3}   {ratios:.3?}", median(ratios.iter().copied()));
+    for other in [Subject::Echo, Subject::Baseline] {
+        let Some((own, theirs)) = samples.get(&Subject::Berth).zip(samples.get(&other)) else { continue };
+        let ratios = own.iter().zip(theirs).map(|(own, it)| own.pods_per_second / it.pods_per_second).collect_vec();
+        println!("Berth over {other:?}: {:.3}   {ratios:.3?}", median(ratios.iter().copied()));
     }
     println!("\nCPU ms a pod{}", PROCESSES.iter().format_with("", |name, write| write(&format_args!("{name:>13}"))));
     for (subject, rounds) in samples {

@@ -1,4 +1,4 @@
-//! One HTTP/1.1 connection, kept open as kube-scheduler keeps its own.
+//! One connection, kept open as kube-scheduler keeps its own. Like that, it takes HTTP/2 where TLS offers it.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -9,8 +9,8 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -19,6 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 const PATIENCE: Duration = Duration::from_secs(120);
+pub const PROTOCOLS: [&str; 2] = ["h2", "http/1.1"];
 
 /// One side's share of the certificates that Berth made in its `--tls-dir`.
 pub struct Identity {
@@ -36,19 +37,29 @@ impl Identity {
     }
 }
 
-pub struct Connection(SendRequest<Full<Bytes>>);
+pub enum Connection {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
+}
 
 impl Connection {
     pub async fn plain(address: SocketAddr) -> anyhow::Result<Self> {
-        Self::over(connect(address).await?).await
+        Self::http_1(connect(address).await?).await
     }
 
     pub async fn mutual_tls(address: SocketAddr, tls_dir: &Path) -> anyhow::Result<Self> {
         let Identity { roots, chain, key } = Identity::read(tls_dir, "client")?;
         let tls = rustls::ClientConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
-        let tls = tls.with_root_certificates(roots).with_client_auth_cert(chain, key)?;
+        let mut tls = tls.with_root_certificates(roots).with_client_auth_cert(chain, key)?;
+        tls.alpn_protocols = PROTOCOLS.map(Vec::from).into();
         let connector = tokio_rustls::TlsConnector::from(Arc::new(tls));
-        Self::over(connector.connect(address.ip().into(), connect(address).await?).await?).await
+        let stream = connector.connect(address.ip().into(), connect(address).await?).await?;
+        if stream.get_ref().1.alpn_protocol() != Some(PROTOCOLS[0].as_bytes()) {
+            return Self::http_1(stream).await;
+        }
+        let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(Self::Http2(sender))
     }
 
     pub async fn get(&mut self, path: &str) -> anyhow::Result<Bytes> {
@@ -59,19 +70,26 @@ impl Connection {
         self.call(Method::POST, path, body).await
     }
 
-    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> anyhow::Result<Self> {
-        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
+    async fn http_1(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> anyhow::Result<Self> {
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        Ok(Self(sender))
+        Ok(Self::Http1(sender))
     }
 
     /// The whole body of a successful reply.
     async fn call(&mut self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
-        let request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
-        let request = request.header(header::CONTENT_TYPE, "application/json").body(Full::new(body))?;
+        let request = Request::builder().method(method).header(header::CONTENT_TYPE, "application/json");
         let exchange = async {
-            self.0.ready().await?;
-            let (head, body) = self.0.send_request(request).await?.into_parts();
+            let reply = match self {
+                Self::Http1(sender) => {
+                    sender.ready().await?;
+                    sender.send_request(request.uri(path).header(header::HOST, "localhost").body(body.into())?).await?
+                }
+                Self::Http2(sender) => {
+                    sender.send_request(request.uri(format!("https://localhost{path}")).body(body.into())?).await?
+                }
+            };
+            let (head, body) = reply.into_parts();
             anyhow::Ok((head.status, body.collect().await?.to_bytes()))
         };
         let (status, body) = tokio::time::timeout(PATIENCE, exchange).await.context(format!("{path} hangs"))??;

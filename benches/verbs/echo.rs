@@ -15,7 +15,8 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use rustls::server::WebPkiClientVerifier;
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,7 @@ use serde_json::value::RawValue;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
-use crate::connection::{Connection, Identity, ring};
+use crate::connection::{Connection, Identity, PROTOCOLS, ring};
 use crate::support::ports::Port;
 use crate::support::process::Process;
 use crate::support::wait::wait_until;
@@ -73,7 +74,8 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let Identity { roots, chain, key } = Identity::read(&options.tls_dir, "server")?;
     let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), ring()).build()?;
     let tls = rustls::ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
-    let tls = tls.with_client_cert_verifier(clients).with_single_cert(chain, key)?;
+    let mut tls = tls.with_client_cert_verifier(clients).with_single_cert(chain, key)?;
+    tls.alpn_protocols = PROTOCOLS.map(Vec::from).into();
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
     let mut routes = Router::new()
         .route("/filter", post(filter))
@@ -91,7 +93,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         let (handshake, service) = (acceptor.accept(stream), TowerToHyperService::new(routes.clone()));
         tokio::spawn(async move {
             let stream = TokioIo::new(handshake.await?);
-            anyhow::Ok(hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await?)
+            auto::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await
         });
     }
 }

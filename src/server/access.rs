@@ -60,6 +60,10 @@ impl Rules {
 }
 
 impl Credentials {
+    pub fn is_trusted(self) -> bool {
+        matches!(self, Self::Trusted { .. })
+    }
+
     pub fn caller(self) -> Result<Caller, Failure> {
         match self {
             Self::Trusted { until } if jiff::Timestamp::now().as_second() <= until => Ok(Caller::Scheduler),

@@ -3,27 +3,31 @@
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::response::IntoResponse;
-use http::{HeaderValue, StatusCode, header};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use http::{HeaderValue, Request, StatusCode, header};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 use tracing::{debug, info, warn};
 
-use super::access::{Credentials, Rules};
+use super::access::{Caller, Credentials, Rules};
+use super::lingering::Lingering;
 use super::places::{Place, Places};
 use super::reply::Failure;
-use super::tls::Reloading;
+use super::tls::{HTTP_2, Reloading};
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_ANONYMOUS: usize = 64;
@@ -32,7 +36,9 @@ const FIRST_HEAD: Duration = Duration::from_secs(10);
 /// Above the 90 s for which Go's client reuses an idle connection.
 const IDLE: Duration = Duration::from_secs(120);
 const STALLED_WRITE: Duration = Duration::from_secs(10);
-const MAX_HEAD: usize = 128 << 10;
+const MAX_HEAD: u32 = 128 << 10;
+/// On one HTTP/2 connection. A scheduler that has more binds under way opens another.
+const MAX_STREAMS: u32 = 200;
 
 pub enum Security {
     Tls(Reloading, Rules),
@@ -52,6 +58,14 @@ struct Service {
     places: Arc<Places>,
     anonymous: Semaphore,
     refused: AtomicU64,
+}
+
+/// What the handshake has settled about a connection.
+#[derive(Clone, Copy)]
+struct Peer {
+    credentials: Credentials,
+    is_past_limit: bool,
+    speaks_http_2: bool,
 }
 
 impl Listener {
@@ -80,7 +94,7 @@ impl Listener {
                 Err(error) => {
                     // Usually out of file descriptors, which only time mends.
                     debug!(listener = self.name, %error, "cannot accept");
-                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    sleep(Duration::from_millis(50)).await;
                 }
             }
         }
@@ -94,25 +108,28 @@ impl Service {
         stream.set_write_timeout(Some(STALLED_WRITE));
         let stream = Box::pin(stream);
         let Security::Tls(tls, rules) = &self.security else {
-            return self.converse(stream, Credentials::Trusted { until: i64::MAX }, false, place, stop).await;
+            let credentials = Credentials::Trusted { until: i64::MAX };
+            let peer = Peer { credentials, is_past_limit: false, speaks_http_2: false };
+            return self.converse(stream, peer, place, stop).await;
         };
-        let stream =
-            match stop.run_until_cancelled(tokio::time::timeout(HANDSHAKE, tls.acceptor().accept(stream))).await {
-                Some(Ok(Ok(stream))) => stream,
-                Some(Ok(Err(error))) if is_about_certificates(&error) => return self.log_refusal(&error),
-                Some(Ok(Err(error))) => return debug!(%error, "a TLS handshake failed"),
-                _ => return,
-            };
-        let credentials = rules.check(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
+        let stream = match stop.run_until_cancelled(timeout(HANDSHAKE, tls.acceptor().accept(stream))).await {
+            Some(Ok(Ok(stream))) => stream,
+            Some(Ok(Err(error))) if is_about_certificates(&error) => return self.log_refusal(&error),
+            Some(Ok(Err(error))) => return debug!(%error, "a TLS handshake failed"),
+            _ => return,
+        };
+        let session = stream.get_ref().1;
+        let credentials = rules.check(session.peer_certificates().and_then(<[_]>::first));
         if let Credentials::Refused(why) = credentials {
             self.log_refusal(&why);
         }
-        let is_trusted = matches!(credentials, Credentials::Trusted { .. });
-        if is_trusted {
+        if credentials.is_trusted() {
             place.keep();
         }
-        let seat = (!is_trusted).then(|| self.anonymous.try_acquire());
-        self.converse(stream, credentials, matches!(seat, Some(Err(_))), place, stop).await;
+        let seat = (!credentials.is_trusted()).then(|| self.anonymous.try_acquire());
+        let speaks_http_2 = session.alpn_protocol() == Some(HTTP_2);
+        let peer = Peer { credentials, is_past_limit: matches!(seat, Some(Err(_))), speaks_http_2 };
+        self.converse(stream, peer, place, stop).await;
     }
 
     /// A scheduler that may ignore Berth goes on without it, so nothing else would show this. The log thins out.
@@ -123,28 +140,17 @@ impl Service {
         }
     }
 
-    async fn converse<S>(
-        &self,
-        stream: S,
-        credentials: Credentials,
-        crowded: bool,
-        place: &Place,
-        stop: &CancellationToken,
-    ) where
+    async fn converse<S>(&self, stream: S, peer: Peer, place: &Place, stop: &CancellationToken)
+    where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let has_asked = AtomicBool::new(false);
-        let service = hyper::service::service_fn(|mut request| {
-            has_asked.store(true, Ordering::Relaxed);
+        let (asked, closing) = (Notify::new(), stop.child_token());
+        let service = hyper::service::service_fn(|request: Request<Incoming>| {
+            let mut request =
+                request.map(Body::new).map(|body| if peer.speaks_http_2 { Body::new(Lingering(body)) } else { body });
+            asked.notify_one();
             place.note_use();
-            let routes = self.routes.clone();
-            let crowding = || {
-                Failure::new(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    format!("the limit is {MAX_ANONYMOUS} connections without a certificate"),
-                )
-            };
-            let caller = if crowded { Err(crowding()) } else { credentials.caller() };
+            let (routes, caller) = (self.routes.clone(), peer.caller().inspect_err(|_| closing.cancel()));
             async move {
                 match caller {
                     Ok(caller) => {
@@ -157,25 +163,46 @@ impl Service {
                 }
             }
         });
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
-        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-        let never_asks = async {
-            tokio::time::sleep(if crowded { Duration::from_secs(1) } else { FIRST_HEAD }).await;
-            if has_asked.load(Ordering::Relaxed) {
-                std::future::pending::<()>().await;
-            }
-        };
+        let protocol = peer.protocol();
+        let mut connection = std::pin::pin!(protocol.serve_connection(TokioIo::new(stream), service));
         let drain = async {
-            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
                 let _client_gone = connection.await;
             }
         };
+        // Only requests count, as an HTTP/2 client can ping for ever without taking its reply.
+        let falls_silent = async {
+            let first = if peer.is_past_limit { Duration::from_secs(1) } else { FIRST_HEAD };
+            if timeout(first, asked.notified()).await.is_ok() {
+                while timeout(IDLE, asked.notified()).await.is_ok() {}
+                closing.cancel();
+                sleep(IDLE).await;
+            }
+        };
         tokio::select! {
             () = drain => {}
-            () = never_asks => {}
+            () = falls_silent => {}
         }
+    }
+}
+
+impl Peer {
+    fn caller(self) -> Result<Caller, Failure> {
+        if self.is_past_limit {
+            let limit = format!("the limit is {MAX_ANONYMOUS} connections without a certificate");
+            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, limit));
+        }
+        self.credentials.caller()
+    }
+
+    fn protocol(self) -> auto::Builder<TokioExecutor> {
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().max_buf_size(MAX_HEAD as usize);
+        // The limit on connections without a certificate must also bound their requests.
+        let streams = if self.credentials.is_trusted() { MAX_STREAMS } else { 1 };
+        builder.http2().max_header_list_size(MAX_HEAD).max_concurrent_streams(streams);
+        if self.speaks_http_2 { builder.http2_only() } else { builder.http1_only() }
     }
 }
 

@@ -4,6 +4,7 @@ mod access;
 mod body;
 mod certificates;
 mod gauges;
+mod lingering;
 mod listener;
 mod openapi;
 mod ops;

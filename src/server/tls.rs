@@ -20,6 +20,7 @@ use crate::input;
 
 /// Contents are compared, because a mounted Secret changes by a swap of links that no file's time shows.
 const POLL: Duration = Duration::from_secs(1);
+pub const HTTP_2: &[u8] = b"h2";
 
 #[derive(Clone)]
 pub struct Reloading(Arc<Inner>);
@@ -87,7 +88,8 @@ impl Pems {
         let mut config = builder.with_single_cert(chain, key).with_context(|| {
             format!("{} and {} are not a usable pair", files.certificate.display(), files.key.display())
         })?;
-        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        // The scheduler keeps only two idle HTTP/1.1 connections, so its concurrent binds would each cost a handshake.
+        config.alpn_protocols = vec![HTTP_2.to_vec(), b"http/1.1".to_vec()];
         // A resumed session would skip the check of the client's certificate.
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
         Ok((config, expires))
