@@ -284,6 +284,7 @@ fn ordinary_anchors_work() {
         "- &node {kind: Node, metadata: {name: n0, annotations: &disk {capacity.topolvm.io/ssd: '1073741824'}}}\n";
     let others =
         (1..500).map(|at| format!("- {{<<: *node, metadata: {{name: n{at}, annotations: *disk}}}}\n")).join("");
-    fs::write(setup.path("cluster.json"), format!("kind: List\nitems:\n{first}{others}")).unwrap();
+    let class = "- {kind: StorageClass, metadata: {name: ssd}, provisioner: topolvm.io}\n";
+    fs::write(setup.path("cluster.json"), format!("kind: List\nitems:\n{class}{first}{others}")).unwrap();
     assert_eq!(setup.start().as_scheduler().get("/v1/pools").json()["pools"].as_array().unwrap().len(), 500);
 }
