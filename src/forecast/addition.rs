@@ -5,9 +5,10 @@ use itertools::Itertools;
 use super::batch::sort_into_kinds;
 use super::cause::Cause;
 use super::check::Check;
-use super::outcome::{Effort, Verdict, foresee};
+use super::outcome::{Effort, foresee};
 use super::scene::Scene;
 use super::search::play_by_score;
+use super::verdict::Verdict;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Pod, Set};
 

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::herds::Surge;
 use super::scene::Scene;
-use super::wants::Supposed;
+use super::supposed::Supposed;
 use crate::placement::State;
 use crate::placement::index::NodeId;
 use crate::placement::model::{
@@ -48,6 +47,15 @@ impl Proposal {
             }
         }
     }
+}
+
+/// A rollout in which no old pod goes before a new one runs.
+pub(super) struct Surge {
+    pub controller: Key,
+    pub first: Pod,
+    /// Both are empty if nothing that the scheduler reads has changed. Something like an image still may have.
+    pub old: Vec<Pod>,
+    pub new: Vec<Pod>,
 }
 
 #[derive(Default)]

@@ -7,13 +7,14 @@ use smallvec::SmallVec;
 
 use super::cause::Cause;
 use super::scene::Scene;
+use super::supposed::{Booking, Supply};
 use super::surroundings::Surroundings;
 use super::wants::{Unmade, Wants};
-use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId, VolumeId};
+use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId};
 use crate::placement::judge::{Need, Outlook, RoomHold, Space, holds_against};
 use crate::placement::model::{
-    Bytes, CPU, ClaimSpec, Class, EPHEMERAL_STORAGE, IGNORED_RESOURCE_GROUPS, Key, MEMORY, Name, Node, POD_COUNT, Pod,
-    Requests, Shared, Taint, kinds,
+    Bytes, CPU, Class, EPHEMERAL_STORAGE, IGNORED_RESOURCE_GROUPS, Key, MEMORY, Name, Node, POD_COUNT, Pod, Requests,
+    Taint, kinds,
 };
 
 /// A node that does not list one of these has not said how much it has. Of any other resource it then has none.
@@ -26,30 +27,11 @@ pub(super) static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
 /// As the scheduler does, the best of this many nodes that pass is taken.
 const SAMPLE: usize = 100;
 
-/// Where a new claim gets its volume.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Supply {
-    Spare(VolumeId),
-    /// It is made, and takes this much of a pool.
-    Pooled(PoolId, u64),
-    /// It is made on the node, without a figure.
-    Local,
-    Remote,
-}
-
 /// A node that passes, and what each unmade claim would take there.
 #[derive(Clone, Hash)]
 pub struct Seat {
     pub node: NodeId,
     pub supplies: SmallVec<[Supply; 2]>,
-}
-
-/// A seat that no longer borrows the scene, and so can change it.
-pub struct Booking {
-    pub node: NodeId,
-    pub volumes: Vec<(Key, Shared<ClaimSpec>, Supply)>,
-    /// What their replicas take on other nodes.
-    pub replicas: Vec<(PoolId, u64)>,
 }
 
 /// Hears each cause, and says whether to look for more.

@@ -1,7 +1,7 @@
 //! Why a claim can never get a volume, by the rules of the PV controller and of the CSI provisioner.
 
 use super::scene::Scene;
-use super::wants::Supposed;
+use super::supposed::Supposed;
 use crate::placement::index::{ClassEntry, Index};
 use crate::placement::model::{Backing, Claim, ClaimSpec, Clones, Key, Lineage, Name, Origin, Volume, kinds};
 use crate::quantity::human;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::scene::Scene;
-use super::wants::{Supposed, is_metered};
+use super::supposed::Supposed;
+use super::wants::is_metered;
 use crate::placement::capacity::{Payer, PoolChange};
 use crate::placement::index::{ClaimEntry, ClaimId, PoolId, Reach, VolumeEntry};
 use crate::placement::judge::Facts;

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::arrivals::{Arrivals, is_alike, running_in};
+use super::arrivals::{Arrivals, Surge, is_alike, running_in};
 use super::check::Check;
 use super::preemption::preemptions;
 use super::scene::Scene;
@@ -10,15 +10,6 @@ use crate::placement::model::{Controller, Herd, Key, Name, Pod, REVISION};
 
 /// The API server cuts the stem of a generated name to this.
 const LONGEST_STEM: usize = 58;
-
-/// A rollout in which no old pod goes before a new one runs.
-pub(super) struct Surge {
-    controller: Key,
-    first: Pod,
-    /// Both are empty if nothing that the scheduler reads has changed. Something like an image still may have.
-    old: Vec<Pod>,
-    pub new: Vec<Pod>,
-}
 
 impl Arrivals {
     pub(super) fn apply_herd(&mut self, scene: &mut Scene, herd: Herd) {

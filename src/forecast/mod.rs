@@ -14,6 +14,7 @@ mod faults;
 mod growth;
 mod herds;
 mod new_nodes;
+mod obstacles;
 mod outcome;
 mod preemption;
 mod proof;
@@ -21,19 +22,24 @@ mod remedies;
 mod rivals;
 mod scene;
 mod search;
+mod steps;
+mod supposed;
 mod surroundings;
+mod verdict;
 mod wants;
 
 pub use addition::{Addition, smallest_addition};
 pub use arrivals::{Arrivals, MOST_PODS, Proposal};
-pub use cause::{Cause, Obstacle};
+pub use cause::Cause;
 pub use check::Check;
 pub use growth::{Shortage, grow};
 pub use new_nodes::{NewNode, NodeKinds, Wait, new_nodes};
-pub use outcome::{Effort, Forecast, Placed, Stuck, Verdict, after_tied, foresee};
+pub use obstacles::Obstacle;
+pub use outcome::{Effort, Forecast, Placed, Stuck, after_tied, foresee};
 pub use preemption::preemptions;
 pub use remedies::remedies;
 pub use scene::Scene;
+pub use verdict::Verdict;
 
 /// The largest size that fits, by bisection, or 0 if there is none.
 pub fn largest_below(mut too_large: u64, mut fits: impl FnMut(u64) -> bool) -> u64 {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::cause::Cause;
 use super::check::Check;
 use super::scene::Scene;
-use super::wants::Place;
+use super::supposed::Place;
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::judge::Refusal;
 use crate::placement::model::durations::NODE_START;

@@ -3,47 +3,18 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Kind, sort_into_kinds};
-use super::cause::Obstacle;
 use super::check::Check;
+use super::obstacles::Obstacle;
 use super::preemption::{Preemption, may_preempt, preemptions};
 use super::proof::{Proof, Prospect};
 use super::scene::Scene;
 use super::search::{Run, Search, play_by_score, replay, split};
+use super::verdict::Verdict;
 use super::wants::Wants;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Key, NODE_NAME, Pod, Set};
-
-/// From the best to the worst.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    derive_more::Display,
-)]
-#[serde(rename_all = "lowercase")]
-#[display(rename_all = "lowercase")]
-pub enum Verdict {
-    /// In every order, whichever nodes are chosen.
-    #[default]
-    Yes,
-    /// In some orders or on some nodes, and not otherwise.
-    Depends,
-    Unknown,
-    /// In no order.
-    No,
-}
 
 #[derive(Clone, Copy)]
 pub struct Effort {

@@ -7,7 +7,8 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::batch::Appetite;
-use super::check::{Check, Seat, Supply};
+use super::check::{Check, Seat};
+use super::supposed::Supply;
 use crate::placement::model::{Bytes, Map, Name, Node};
 
 /// Far more than sums of shares can be out by.

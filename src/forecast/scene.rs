@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::check::{Booking, Supply};
 use super::company::{Company, Member, selectors_of};
-use super::wants::{Place, Supposed, blank};
+use super::supposed::{Booking, Supply};
+use super::supposed::{Place, Supposed, blank};
 use crate::placement::State;
 use crate::placement::capacity::{Figures, Payer, PoolChange};
 use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId, PoolId, Reach, VolumeId};

@@ -6,10 +6,11 @@ use foldhash::fast::FixedState;
 use itertools::Itertools;
 
 use super::batch::{Batch, Kind};
-use super::check::{Booking, Check, Seat};
-use super::outcome::Verdict;
+use super::check::{Check, Seat};
 use super::proof::{Proof, Prospect};
 use super::scene::Scene;
+use super::supposed::Booking;
+use super::verdict::Verdict;
 use crate::placement::index::{FigureRule, NodeId, NodeSet};
 use crate::placement::model::{Bytes, CPU, MEMORY, POD_COUNT, Pod, Provisioning, Set};
 

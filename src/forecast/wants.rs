@@ -4,47 +4,13 @@ use itertools::Itertools;
 
 use super::faults::{self, Fault};
 use super::scene::{Scene, Spares};
+use super::supposed::{Place, Supposed, blank};
 use crate::placement::capacity::Payer;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeId, SourceNode, VolumeEntry, VolumeId};
 use crate::placement::judge::Facts;
 use crate::placement::model::durations::PROVISIONING;
-use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Shared, Site, kinds};
+use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Shared, kinds};
 use crate::survey::overdue_since;
-
-/// The nodes that can use a volume.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Place {
-    Node(NodeId),
-    Site(Site),
-}
-
-impl Place {
-    pub(super) fn of_volume(entry: &VolumeEntry) -> Option<Self> {
-        entry.home().map(Self::Node).or_else(|| entry.volume.site.clone().map(Self::Site))
-    }
-
-    pub(super) fn contains(&self, id: NodeId, node: &Node) -> bool {
-        match self {
-            Self::Node(own) => *own == id,
-            Self::Site(site) => site.contains(&node.labels),
-        }
-    }
-}
-
-/// What the scene says of a claim, in place of the cluster.
-pub enum Supposed {
-    Unmade(Shared<ClaimSpec>),
-    Made(Shared<ClaimSpec>, Option<Place>),
-    /// It keeps the volume that it has.
-    Resized(Shared<ClaimSpec>),
-}
-
-impl Supposed {
-    pub(super) fn spec(&self) -> &Shared<ClaimSpec> {
-        let (Self::Unmade(spec) | Self::Made(spec, _) | Self::Resized(spec)) = self;
-        spec
-    }
-}
 
 /// A claim that has no volume yet.
 pub struct Unmade<'a> {
@@ -258,11 +224,6 @@ impl<'a> Wants<'a> {
         self.unmade.push(unmade);
         Ok(())
     }
-}
-
-/// For a claim that is made anew, and gets its data from its pod's peers.
-pub(super) fn blank(spec: &ClaimSpec) -> Shared<ClaimSpec> {
-    Shared::new(ClaimSpec { origin: None, populator: None, ..spec.clone() })
 }
 
 impl Scene {

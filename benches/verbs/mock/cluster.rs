@@ -8,10 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::objects::{
-    CLAIM_BYTES, GI, Kind, Object, REPLICAS_A_SET, Replica, Stateless, namespace_of, node_index, node_name,
-};
+use super::objects::{Kind, Object, Replica, Stateless, namespace_of, node_index, node_name};
 use super::record;
+use super::shapes::{CLAIM_BYTES, GI, REPLICAS_A_SET};
 use super::store::Store;
 
 const REPLICAS_A_NODE: usize = 10;

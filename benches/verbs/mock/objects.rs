@@ -9,9 +9,6 @@ use uuid::Uuid;
 use super::shapes;
 use super::template::{Fields, Template};
 
-pub const GI: u64 = 1 << 30;
-pub const CLAIM_BYTES: u64 = 10 * GI;
-pub const REPLICAS_A_SET: usize = 3;
 const CLAIM_SIZE: &str = "10Gi";
 const ZONES: usize = 3;
 const APPS_A_NAMESPACE: usize = 50;

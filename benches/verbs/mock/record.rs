@@ -4,8 +4,8 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::objects::{CLAIM_BYTES, Replica, node_name};
-use super::shapes;
+use super::objects::{Replica, node_name};
+use super::shapes::{self, CLAIM_BYTES};
 
 pub fn annotation(replica: Replica, node: usize, pool_size: u64, time: Timestamp) -> (String, String) {
     let labels = json!({

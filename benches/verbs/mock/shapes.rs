@@ -4,10 +4,12 @@ use std::sync::LazyLock;
 
 use serde_json::{Map, Value, json};
 
-use super::objects::{CLAIM_BYTES, GI, REPLICAS_A_SET};
 use super::template::Template;
 use crate::support::kit::objects::{self, HOSTNAME, Json, ZONE, merged, term};
 
+pub const GI: u64 = 1 << 30;
+pub const CLAIM_BYTES: u64 = 10 * GI;
+pub const REPLICAS_A_SET: usize = 3;
 pub const CLASS: &str = "local-ssd";
 pub const REVISION: &str = "5d8f7c6b9";
 pub const REPLICA_PRIORITY: i32 = 1000;

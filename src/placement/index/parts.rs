@@ -1,13 +1,12 @@
 //! Reports that a driver spreads over several objects.
 
-use super::objects::Index;
 use crate::placement::model::{Key, Kind, Name, Part};
 use crate::placement::store::{Entry, Table, Tag};
 
 #[derive(Clone)]
 pub(super) struct PartEntry {
     pub id: (Kind, Key),
-    part: Part,
+    pub part: Part,
 }
 
 impl Entry for PartEntry {
@@ -26,29 +25,18 @@ impl Entry for PartEntry {
 
 impl Table<PartEntry> {
     /// Those that speak for a node, or for any.
-    fn speakers(&self, source: &Name, node: &Option<Name>) -> Vec<PartEntry> {
+    pub(super) fn speakers(&self, source: &Name, node: &Option<Name>) -> Vec<PartEntry> {
         let near = self.tagged(if node.is_some() { Tag::of((node, source)) } else { Tag::of(source) });
         near.map(|(_, it)| it).filter(|it| it.part.source == *source && it.part.assemble.is_some()).cloned().collect()
     }
 
     /// Only those of its own namespace, which is the driver's.
-    fn concerning(&self, PartEntry { id: (_, key), part: Part { source, node, .. } }: &PartEntry) -> Vec<&Part> {
+    pub(super) fn concerning(
+        &self,
+        PartEntry { id: (_, key), part: Part { source, node, .. } }: &PartEntry,
+    ) -> Vec<&Part> {
         let near = self.tagged_any([Tag::of((source, node)), Tag::of((source, &None::<Name>))]);
         let own = near.filter(|(_, it)| it.id.1.namespace == key.namespace).map(|(_, it)| &it.part);
         own.filter(|it| it.source == *source && (it.node.is_none() || it.node == *node)).collect()
-    }
-}
-
-impl Index {
-    pub(super) fn set_part(&mut self, kind: Kind, key: &Key, part: Option<Part>) {
-        let id = (kind, key.clone());
-        let old = self.parts.id(&id).and_then(|id| self.parts.remove(id)).map(|entry| entry.part);
-        let mut concerned = Vec::from_iter(old.iter().chain(&part).map(|it| (it.source.clone(), it.node.clone())));
-        concerned.dedup();
-        part.into_iter().for_each(|part| _ = self.parts.insert(PartEntry { id: id.clone(), part }));
-        for speaker in Vec::from_iter(concerned.iter().flat_map(|(source, node)| self.parts.speakers(source, node))) {
-            let reports = speaker.part.assemble.map(|assemble| assemble(&self.parts.concerning(&speaker)));
-            self.set_reports(speaker.id.0, &speaker.id.1, reports.unwrap_or_default());
-        }
     }
 }

@@ -2,9 +2,10 @@
 
 use super::changes::Event;
 use super::objects::Index;
+use super::parts::PartEntry;
 use super::pools::{PoolEntry, PoolId};
 use crate::placement::model::{
-    CAPACITY_OBJECTS, DECLARED, Figure, Key, Kind, Name, PoolKey, Replication, Report, Requirement, Site, kinds,
+    CAPACITY_OBJECTS, DECLARED, Figure, Key, Kind, Name, Part, PoolKey, Replication, Report, Requirement, Site, kinds,
 };
 use crate::placement::store::Tag;
 
@@ -82,6 +83,18 @@ impl Index {
                 self.stale_sites.insert(Tag::of(volume));
                 self.touch_claims(Tag::of(volume));
             }
+        }
+    }
+
+    pub(super) fn set_part(&mut self, kind: Kind, key: &Key, part: Option<Part>) {
+        let id = (kind, key.clone());
+        let old = self.parts.id(&id).and_then(|id| self.parts.remove(id)).map(|entry| entry.part);
+        let mut concerned = Vec::from_iter(old.iter().chain(&part).map(|it| (it.source.clone(), it.node.clone())));
+        concerned.dedup();
+        part.into_iter().for_each(|part| _ = self.parts.insert(PartEntry { id: id.clone(), part }));
+        for speaker in Vec::from_iter(concerned.iter().flat_map(|(source, node)| self.parts.speakers(source, node))) {
+            let reports = speaker.part.assemble.map(|assemble| assemble(&self.parts.concerning(&speaker)));
+            self.set_reports(speaker.id.0, &speaker.id.1, reports.unwrap_or_default());
         }
     }
 }

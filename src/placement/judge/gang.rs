@@ -4,15 +4,11 @@ use std::cmp::Reverse;
 
 use super::demand::Demand;
 use super::facts::Facts;
-use super::holds::Holds;
 use super::inquiry::{Inquiry, Opening};
-use super::promises::Promises;
-use super::refusal::Refusal;
 use super::scores::{first_best, scores};
-use super::space::{Space, Takes};
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{Bytes, Pod, Requests, Set};
-use crate::placement::reservations::{Offer, Phase, Reservation};
+use crate::placement::reservations::Reservation;
 
 /// Only the largest are searched for, as they are the hardest to place.
 const MOST_MEMBERS: usize = 64;
@@ -86,22 +82,4 @@ impl Search<'_> {
         self.budget = self.budget.saturating_sub(before - untried.len());
         found.map(|node| inquiry.suppose(*node))
     }
-}
-
-/// Whether a member that waits has lost its space to a more important pod. The gang must not be completed then, as
-/// the scheduler would pin that member's claims without asking again.
-pub(super) fn has_displaced_member(facts: Facts<'_>, pod: &Pod) -> bool {
-    let is_displaced = |id: NodeId, offer: &Offer| {
-        let (needs, entry) = (Demand::of(facts, &offer.pod).ok()?.needs, facts.index.nodes().get(id)?);
-        let space = Space::new(facts, needs, Holds::new(Promises::against(facts, &offer.pod, false, true).holds));
-        let refusal = space.judge((id, entry), &[], &mut Takes::new()).err()?;
-        Some(matches!(refusal, Refusal::NoSpace | Refusal::Offered { .. }))
-    };
-    pod.gang().is_some()
-        && facts.reservations.in_flight().any(|(_, it)| match &it.phase {
-            Phase::Chosen(node, offer) if offer.pod.is_in_gang_with(pod) && facts.now < it.until => {
-                offer.last_read.is_some() && is_displaced(*node, offer) == Some(true)
-            }
-            _ => false,
-        })
 }

@@ -2,10 +2,9 @@
 
 use super::demand::{Demand, Doubt, Tie};
 use super::facts::Facts;
-use super::gang::has_displaced_member;
 use super::holds::{Holds, Outlook};
 use super::neighbours::{Domains, Neighbours};
-use super::promises::Promises;
+use super::promises::{Promises, has_displaced_member};
 use super::refusal::Refusal;
 use super::room::RoomCheck;
 use super::space::{Space, Takes, add_takes};

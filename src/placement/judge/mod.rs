@@ -12,12 +12,14 @@ mod packing;
 mod promises;
 mod refusal;
 mod replicas;
+mod roamers;
 mod room;
 mod room_holds;
 mod scores;
 mod several_pools;
 mod space;
 mod spread;
+mod supply;
 mod verbs;
 
 pub use anti_affinity::{namespaces_of, selects};

@@ -3,10 +3,11 @@
 use super::demand::Demand;
 use super::facts::Facts;
 use super::holds::{Holds, Outlook};
+use super::refusal::Refusal;
 use super::space::{Space, Takes, add_takes};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Map, Pod, Uid};
-use crate::placement::reservations::{Hold, Phase, Reservation};
+use crate::placement::reservations::{Hold, Offer, Phase, Reservation};
 
 #[derive(Default)]
 pub(super) struct Promises<'a> {
@@ -83,4 +84,22 @@ pub(super) fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicti
     space.fit((node, entry), Outlook::AfterFreeing, &leaving, &mut takes).ok()?;
     add_takes(&mut holds, &takes);
     Some(holds)
+}
+
+/// Whether a gang's member that waits has lost its space to a more important pod. The gang must not be completed then, as
+/// the scheduler would pin that member's claims without asking again.
+pub(super) fn has_displaced_member(facts: Facts<'_>, pod: &Pod) -> bool {
+    let is_displaced = |id: NodeId, offer: &Offer| {
+        let (needs, entry) = (Demand::of(facts, &offer.pod).ok()?.needs, facts.index.nodes().get(id)?);
+        let space = Space::new(facts, needs, Holds::new(Promises::against(facts, &offer.pod, false, true).holds));
+        let refusal = space.judge((id, entry), &[], &mut Takes::new()).err()?;
+        Some(matches!(refusal, Refusal::NoSpace | Refusal::Offered { .. }))
+    };
+    pod.gang().is_some()
+        && facts.reservations.in_flight().any(|(_, it)| match &it.phase {
+            Phase::Chosen(node, offer) if offer.pod.is_in_gang_with(pod) && facts.now < it.until => {
+                offer.last_read.is_some() && is_displaced(*node, offer) == Some(true)
+            }
+            _ => false,
+        })
 }

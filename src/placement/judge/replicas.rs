@@ -2,75 +2,17 @@
 //!
 //! Until the driver shows where they went, each counts against every pool that it could go to.
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
 
 use itertools::Itertools;
 
 use super::demand::Need;
-use super::facts::Facts;
 use super::holds::Outlook;
 use super::refusal::Refusal;
+use super::roamers::Spot;
 use super::space::{Space, Take, Takes};
-use crate::placement::capacity::Roamer;
 use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId};
-use crate::placement::model::{Bytes, Map, Set};
-
-/// A pool that a replica could go to.
-#[derive(Clone, Copy)]
-struct Spot {
-    node: NodeId,
-    pool: PoolId,
-    /// Apart from other volumes' replicas that roam.
-    available: Bytes,
-    roaming: Bytes,
-}
-
-/// For each outlook.
-type Cached<T> = [OnceCell<T>; Outlook::WithoutNominations as usize + 1];
-
-/// Other volumes' replicas that roam.
-#[derive(Default)]
-pub(super) struct Replicas<'a> {
-    /// What one replica of each volume of the class adds up to.
-    by_class: Vec<(&'a ClassEntry, Bytes)>,
-    /// Of those bytes, the ones whose volume has a replica in the pool already.
-    placed: Map<PoolId, Bytes>,
-    count: usize,
-    bytes: Bytes,
-    /// Nodes that are supposed to be gone.
-    out: Set<NodeId>,
-    /// By need, the roomiest first.
-    roomiest: Cached<Vec<Vec<Spot>>>,
-    /// For a pod whose node makes no difference.
-    verdicts: Cached<Result<(), Refusal>>,
-}
-
-impl<'a> Replicas<'a> {
-    pub fn new(Facts { index, capacity, now, .. }: Facts<'a>) -> Self {
-        let (mut replicas, mut by_class) = (Self::default(), Map::<_, Bytes>::default());
-        for (payer, Roamer { class, bytes, count, .. }) in capacity.roamers(now) {
-            let bytes = Bytes::from(*bytes);
-            *by_class.entry(class).or_default() += bytes;
-            capacity.pools_of(payer).iter().for_each(|pool| *replicas.placed.entry(*pool).or_default() += bytes);
-            replicas.count += *count as usize;
-            replicas.bytes += bytes * Bytes::from(*count);
-        }
-        replicas
-            .by_class
-            .extend(by_class.into_iter().filter_map(|(class, bytes)| Some((index.classes().get(class)?, bytes))));
-        replicas
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.count == 0
-    }
-
-    /// Their number and their bytes.
-    fn under(&self, outlook: Outlook) -> (usize, Bytes) {
-        if outlook < Outlook::AfterAllOffers { (self.count, self.bytes) } else { (0, 0) }
-    }
-}
+use crate::placement::model::Bytes;
 
 impl Need<'_> {
     pub fn roams(&self) -> bool {

@@ -9,24 +9,16 @@ use super::neighbours::{Domains, Neighbours};
 use super::node_order::in_memory_order;
 use super::promises::Promises;
 use super::space::{NodeRef, Outcome, Space, Take, Takes};
-use crate::placement::index::{ClassEntry, NodeId, PoolId};
+use super::supply::{Supply, real, supply_of};
+use crate::placement::index::{NodeId, PoolId};
 use crate::placement::model::{Bytes, Pod, Strategy};
 
 /// Where the pod's rules prefer some nodes, they get this much of the scale and space gets the rest.
 const FOR_RULES: u64 = 7;
 /// Under `auto`, a volume should be able to grow by one part in this many.
 const GROWTH: Bytes = 4;
-/// Past this share of a class in use, room for growth would be taken from the large volumes that are still to come.
-const PLENTY_BELOW: f64 = 0.55;
 /// The best fit differs little from the next, so it gets a lead that the scheduler's small preferences do not undo.
 const RUNNER_UP: f64 = 7.0;
-
-/// Of all the pools of one class.
-#[derive(Clone, Copy)]
-pub(super) struct Supply {
-    has_plenty: bool,
-    largest_pool: f64,
-}
 
 /// From 0 to 10 for each node, or `None` for a pod that has no new local volume to place.
 pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<Vec<u8>> {
@@ -118,17 +110,4 @@ impl Space<'_> {
             _ => 10.0 - 5.0 * (real(left) / largest_pool).min(1.0),
         }
     }
-}
-
-fn supply_of(Facts { index, capacity, .. }: Facts<'_>, class: &ClassEntry) -> Supply {
-    let pools = index.nodes().values().flat_map(|node| capacity.pools(node.pools_for(&class.class.name)));
-    let (spare, size, largest) = pools.fold((0, 0, 1), |(spare, size, largest), (_, pool)| {
-        (spare + pool.balance.spare.max(0), size + pool.balance.size, pool.balance.size.max(largest))
-    });
-    Supply { has_plenty: real(size - spare) < PLENTY_BELOW * real(size), largest_pool: real(largest) }
-}
-
-/// By way of 64 bits, which converts many times faster.
-fn real(bytes: Bytes) -> f64 {
-    i64::try_from(bytes.max(0)).unwrap_or(i64::MAX) as f64
 }

@@ -9,8 +9,8 @@ use super::facts::Facts;
 use super::holds::{Holds, Outlook};
 use super::packing::Packer;
 use super::refusal::Refusal;
-use super::replicas::Replicas;
-use super::scores::Supply;
+use super::roamers::Replicas;
+use super::supply::Supply;
 use crate::placement::capacity::Pool;
 use crate::placement::index::{
     ClaimEntry, ClassEntry, FigureRule, Index, NodeEntry, NodeId, PoolId, PoolIds, Reach, VolumeEntry, VolumeId,

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use super::controller::Controller;
 use super::names::{Key, Name, Shared, Uid};
-use super::pod::{ClaimUse, Controller, Pod};
 use super::requests::Requests;
 use super::time::Time;
 
@@ -28,34 +28,17 @@ pub struct HoldNote {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Former {
-    name: Name,
+    pub(super) name: Name,
     pub uid: Uid,
-    claims: Vec<Name>,
-    requests: Shared<Requests>,
-    priority: i32,
-    priority_class: Option<Name>,
-    scheduler: Name,
-    controller: Controller,
-    runs_once: bool,
+    pub(super) claims: Vec<Name>,
+    pub(super) requests: Shared<Requests>,
+    pub(super) priority: i32,
+    pub(super) priority_class: Option<Name>,
+    pub(super) scheduler: Name,
+    pub(super) controller: Controller,
+    pub(super) runs_once: bool,
     /// Absent while the pod is still stopping.
     pub until: Option<Time>,
-}
-
-impl Former {
-    pub fn new(pod: &Pod, until: Time) -> Self {
-        Self {
-            name: pod.key.name.clone(),
-            uid: pod.uid,
-            claims: pod.claims.iter().map(|claim| claim.name.clone()).collect(),
-            requests: pod.requests.clone(),
-            priority: pod.priority,
-            priority_class: pod.priority_class.clone(),
-            scheduler: pod.scheduler.clone(),
-            controller: pod.controller,
-            runs_once: pod.runs_once,
-            until: Some(until).filter(|until| *until != Time::NEVER),
-        }
-    }
 }
 
 impl HoldNote {
@@ -80,25 +63,5 @@ impl HoldNote {
     pub fn is_about(&self, other: &Self) -> bool {
         let has_same_former = self.former.as_ref().zip(other.former.as_ref()).is_some_and(|(a, b)| a.uid == b.uid);
         has_same_former || self.holder() == other.holder()
-    }
-
-    /// With the end of its hold.
-    pub fn former_pod(&self) -> Option<(Pod, Time)> {
-        let Former { name, uid, claims, requests, priority, priority_class, scheduler, controller, runs_once, until } =
-            self.former.clone()?;
-        let pod = Pod {
-            uid,
-            claims: claims.into_iter().map(|name| ClaimUse { name, template: None }).collect(),
-            node: Some(self.node.clone()),
-            pending: None,
-            requests,
-            priority,
-            priority_class,
-            scheduler,
-            controller,
-            runs_once,
-            ..Pod::new(Key::new(self.namespace.clone(), name))
-        };
-        Some((pod, until.unwrap_or(Time::NEVER)))
     }
 }

@@ -1,9 +1,10 @@
 use super::capacity::{Part, Report};
+use super::class::{Class, CsiDriver};
 use super::labels::Labels;
 use super::names::{Name, Shared, Uid};
 use super::node::Node;
 use super::pod::Pod;
-use super::storage::{Claim, Class, CsiDriver, Lineage, Volume};
+use super::storage::{Claim, Lineage, Volume};
 use super::workload::StatefulSet;
 
 /// What is kept of one object of the API.

@@ -1,5 +1,4 @@
-use serde::{Deserialize, Serialize};
-
+use super::controller::Controller;
 use super::hold_note::HoldNote;
 use super::labels::Labels;
 use super::names::{Key, Name, Shared, Uid};
@@ -52,17 +51,6 @@ pub struct Pending {
     pub note: Option<Box<HoldNote>>,
     /// Present if it says that it asks for a node.
     pub ask: Option<Box<AskNote>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Controller {
-    /// Its name is the set's, followed by its ordinal.
-    StatefulSet,
-    /// A DaemonSet or the kubelet, so it stays for as long as its node does.
-    Node,
-    #[default]
-    #[serde(other)]
-    Other,
 }
 
 /// Marks Berth's reasons among the scheduler's.

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::controller::Controller;
 use super::labels::{Requirement, Selector};
 use super::names::{Key, Name, Shared, Uid};
-use super::pod::{ClaimUse, Controller, Pod};
+use super::pod::{ClaimUse, Pod};
 use super::rules::{Rules, Spread, Term};
 use super::storage::ClaimSpec;
 

@@ -73,3 +73,18 @@ impl Offer {
         self.holds.extract_if(.., |hold| hold.claim == claim.key && is_it(hold)).count() > 0
     }
 }
+
+/// The nodes on which filter has passed a pod, and where its requests count until one is chosen.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pass {
+    pub pod: Pod,
+    pub nodes: NodeSet,
+    /// The one of them that the scheduler is known to have chosen.
+    pub node: Option<NodeId>,
+}
+
+impl Pass {
+    pub fn may_lead_to(&self, node: NodeId) -> bool {
+        self.node.map_or_else(|| self.nodes.contains(node), |chosen| chosen == node)
+    }
+}

@@ -1,7 +1,6 @@
 use smallvec::SmallVec;
 
-use super::offer::Offer;
-use super::room::Pass;
+use super::offer::{Offer, Pass};
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::durations::LATE_PIN;
 use crate::placement::model::{Key, Labels, Name, Occupant, Pod, Requests, Shared, Time, Uid};

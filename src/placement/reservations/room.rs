@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::book::Reservations;
+use super::offer::Pass;
 use super::reservation::{Lookup, Phase, Reservation};
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet};
 use crate::placement::model::durations::{AFTER_REFUSED_HOLD, GANG_OFFER_LIFE, OFFER_LIFE, PROVISIONING};
@@ -10,20 +11,6 @@ use crate::placement::model::{ClaimUse, Key, Pod, Requests, Time, Uid};
 use crate::placement::store::Tag;
 
 const MAX_PASSES: usize = 20_000;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pass {
-    pub pod: Pod,
-    pub nodes: NodeSet,
-    /// The one of them that the scheduler is known to have chosen.
-    pub node: Option<NodeId>,
-}
-
-impl Pass {
-    pub fn may_lead_to(&self, node: NodeId) -> bool {
-        self.node.map_or_else(|| self.nodes.contains(node), |chosen| chosen == node)
-    }
-}
 
 /// How long the claim keeps the room of a pod that has left this node. `None` if no pod could come back to it there.
 fn hold_of(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, node: NodeId) -> Option<Duration> {

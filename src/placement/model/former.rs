@@ -1,0 +1,45 @@
+//! Puts a pod that has left into its hold's note, and reads it back.
+
+use super::hold_note::{Former, HoldNote};
+use super::names::Key;
+use super::pod::{ClaimUse, Pod};
+use super::time::Time;
+
+impl Former {
+    pub fn new(pod: &Pod, until: Time) -> Self {
+        Self {
+            name: pod.key.name.clone(),
+            uid: pod.uid,
+            claims: pod.claims.iter().map(|claim| claim.name.clone()).collect(),
+            requests: pod.requests.clone(),
+            priority: pod.priority,
+            priority_class: pod.priority_class.clone(),
+            scheduler: pod.scheduler.clone(),
+            controller: pod.controller,
+            runs_once: pod.runs_once,
+            until: Some(until).filter(|until| *until != Time::NEVER),
+        }
+    }
+}
+
+impl HoldNote {
+    /// With the end of its hold.
+    pub fn former_pod(&self) -> Option<(Pod, Time)> {
+        let Former { name, uid, claims, requests, priority, priority_class, scheduler, controller, runs_once, until } =
+            self.former.clone()?;
+        let pod = Pod {
+            uid,
+            claims: claims.into_iter().map(|name| ClaimUse { name, template: None }).collect(),
+            node: Some(self.node.clone()),
+            pending: None,
+            requests,
+            priority,
+            priority_class,
+            scheduler,
+            controller,
+            runs_once,
+            ..Pod::new(Key::new(self.namespace.clone(), name))
+        };
+        Some((pod, until.unwrap_or(Time::NEVER)))
+    }
+}
