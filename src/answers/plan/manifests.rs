@@ -11,6 +11,7 @@ use crate::manifest::{Decoded, Integer, Text, TextMap, check_breadth, checked_ke
 use crate::placement::model::Workload;
 use crate::text::abridge;
 
+const JUDGED: [&str; 6] = ["StatefulSet", "Deployment", "ReplicaSet", "Job", "Pod", "PersistentVolumeClaim"];
 /// These make or limit pods in ways that a plan does not play.
 const NOT_JUDGED: [&str; 5] = ["CronJob", "DaemonSet", "LimitRange", "ReplicationController", "ResourceQuota"];
 
@@ -122,6 +123,9 @@ impl Manifests {
             (group, kind) => {
                 // An operator may turn its resource into pods.
                 let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
+                if let Some(meant) = JUDGED.into_iter().find(|known| !is_custom && resembles(kind, known)) {
+                    return Err(format!("the kind or the apiVersion is mistyped, if a {meant} is meant"));
+                }
                 self.skipped.extend((is_custom || NOT_JUDGED.contains(&kind)).then(|| abridge(kind, 64)));
                 return Ok(());
             }
@@ -129,4 +133,10 @@ impl Manifests {
         self.proposal.workloads.insert((kind.into(), key()?), workload);
         Ok(())
     }
+}
+
+/// To skip such a kind would give a yes for pods that were never judged.
+fn resembles(typed: &str, known: &str) -> bool {
+    let [typed, known] = [&abridge(typed, 64), known].map(str::to_lowercase);
+    strsim::damerau_levenshtein(&typed, &known) <= known.len() / 5
 }

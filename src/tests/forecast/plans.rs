@@ -330,6 +330,8 @@ fn bad_input_is_named() {
             "file: line 1: in the StatefulSet that starts here, spec.replicas",
         ),
         (vec![Json(json!({"metadata": {"name": "db"}}))], json!({}), "kind is missing"),
+        (vec![Json(json!({"apiVersion": "apps/v1", "kind": "Statefulsets"}))], json!({}), "if a StatefulSet is meant"),
+        (vec![Json(json!({"apiVersion": "app/v1", "kind": "Deployment"}))], json!({}), "if a Deployment is meant"),
         (vec![Json(json!({}))], json!({}), "there is no object here"),
     ] {
         let error = cluster.plan(&manifests, options)["error"].to_string().replace('\\', "");
