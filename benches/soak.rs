@@ -15,6 +15,7 @@ use clap::Parser;
 use fastrand::Rng;
 use itertools::Itertools;
 
+use support::api::PODS;
 use support::audit::Audit;
 use support::driver::Source;
 use support::kit::objects::HOSTNAME;
@@ -22,7 +23,7 @@ use support::proxy::Fault;
 use support::stage::{Setup, Stage};
 use support::statistics::median;
 use support::wait::{PATIENCE, poll};
-use support::workload::Pod;
+use support::workload::{Pod, why_pending};
 
 const DISKS: [u64; 8] = [60, 80, 100, 100, 120, 120, 140, 160];
 /// This many pods ask for a little more than the disks hold, so some always wait.
@@ -128,6 +129,7 @@ struct Soak {
     faults: BTreeMap<Trouble, usize>,
     /// How long each rest took until no waiting pod fitted anywhere.
     rests: Vec<Duration>,
+    stale_schedulers: usize,
     /// Berth's resident MiB at each step since it was last started.
     memory: Vec<f64>,
 }
@@ -146,6 +148,7 @@ impl Soak {
             absences: 0,
             faults: BTreeMap::new(),
             rests: Vec::new(),
+            stale_schedulers: 0,
             memory: Vec::new(),
         }
     }
@@ -248,10 +251,15 @@ impl Soak {
     fn rest(&mut self) {
         self.bring_back();
         let began = Instant::now();
-        let audit = || Audit::take(&self.stage.api, &self.stage.driver, &self.pods);
-        let is_settled = |audit: &Audit| audit.is_at_rest() && audit.waiting_although_they_fit().is_empty();
-        let settled = poll(PATIENCE, || is_settled(&audit()).then_some(()));
-        assert!(settled.is_some(), "not settled; forgotten pods: {:#?}", audit().waiting_although_they_fit());
+        let mut outcome = self.settle();
+        // A scheduler whose watch was down can go on counting a pod that has gone, which only its restart mends.
+        if outcome.as_ref().is_err_and(|pods| !pods.is_empty() && pods.iter().all(|it| self.is_schedulers_own(it))) {
+            println!("{:>5} s  the scheduler's own filters refuse {outcome:?}", self.started.elapsed().as_secs());
+            self.stage.start_scheduler();
+            self.stale_schedulers += 1;
+            outcome = self.settle();
+        }
+        assert_eq!(outcome, Ok(()), "not settled; these are the forgotten pods");
         self.rests.push(began.elapsed());
         self.check_promises();
         self.stage.berth.wait_until_ready();
@@ -262,6 +270,19 @@ impl Soak {
             self.completed,
             self.stage.berth.process.resident_bytes() as f64 / MIB
         );
+    }
+
+    /// Fails with the pods that wait although they fit.
+    fn settle(&self) -> Result<(), Vec<String>> {
+        let audit = || Audit::take(&self.stage.api, &self.stage.driver, &self.pods);
+        let is_settled = |audit: &Audit| audit.is_at_rest() && audit.waiting_although_they_fit().is_empty();
+        poll(PATIENCE, || is_settled(&audit()).then_some(())).ok_or_else(|| audit().waiting_although_they_fit())
+    }
+
+    /// Whether the pod that a finding begins with was refused before Berth had a say.
+    fn is_schedulers_own(&self, finding: &str) -> bool {
+        let pod = self.stage.api.get(&format!("{PODS}/{}", finding.split(' ').next().unwrap()));
+        why_pending(&pod).is_some_and(|why| why.starts_with("0/") && !why.contains("berth: "))
     }
 
     fn report(&self) {
@@ -280,6 +301,7 @@ impl Soak {
         println!("tries on a full disk   {}", self.stage.driver.tries_on_full_disks().len());
         println!("rests                  {}, each without a broken rule or a forgotten pod", rests.len());
         println!("seconds to settle      median {:.1}, longest {:.1}", median(rests.clone()), largest(&rests));
+        println!("stale schedulers       {}", self.stale_schedulers);
         println!("Berth's last process:");
         println!("  resident MiB         {early:.1} in its second quarter, {late:.1} in its last");
         println!("  peak MiB             {:.1}", largest(&self.memory));
