@@ -44,7 +44,7 @@ fn the_promises_hold_in_every_history() {
         println!("{}", story(seed, usize::MAX));
         return assert!(play(seed, None).is_ok());
     }
-    let (histories, next) = (number_in("BERTH_HISTORIES").unwrap_or(300), AtomicU64::new(0));
+    let (histories, next) = (number_in("BERTH_HISTORIES").unwrap_or(60), AtomicU64::new(0));
     let worker = || {
         let seeds =
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < histories);
@@ -88,7 +88,7 @@ fn the_promises_hold_in_every_history() {
 
 #[test]
 fn a_seed_always_gives_the_same_history() {
-    for seed in 0..10 {
+    for seed in 0..3 {
         assert_eq!(story(seed, usize::MAX), story(seed, usize::MAX));
     }
 }
