@@ -75,6 +75,24 @@ fn a_replica_counts_on_every_other_node_until_the_pv_names_its_own() {
 }
 
 #[test]
+fn a_replica_that_could_take_the_room_of_a_pinned_claim_waits_until_that_has_landed() {
+    let verdicts = |third| {
+        let mut cluster = cluster(&[drbd("double", 2, "false"), drbd("single", 1, "false")], &[200, 100, third]);
+        cluster.place(pod("db"), "single", 60, "b");
+        cluster.verdict(&asking(&[("double", 50)]))
+    };
+    // From `a`, the driver would send the replica to `b`, unless `c` looks roomier.
+    assert_eq!([90, 110].map(verdicts), ["on-offer no-space ok", "ok no-space ok"]);
+}
+
+#[test]
+fn a_replica_waits_if_it_could_take_the_last_node_for_an_earlier_one() {
+    let mut cluster = cluster(&[drbd("double", 2, "false")], &[50, 40, 30]);
+    cluster.place(pod("db"), "double", 40, "a");
+    assert_eq!(cluster.verdict(&asking(&[("double", 10)])), "on-offer on-offer on-offer");
+}
+
+#[test]
 fn a_volume_with_another_replica_is_not_lost_with_a_node() {
     for (count, problems) in [(1, 1), (2, 0)] {
         let mut cluster = cluster(&[drbd("drbd", count, "false")], &[100, 100]);

@@ -7,10 +7,12 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::demand::Need;
+use super::facts::Facts;
 use super::holds::Outlook;
 use super::refusal::Refusal;
 use super::roamers::Spot;
 use super::space::{Space, Take, Takes};
+use crate::placement::capacity::Pool;
 use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId};
 use crate::placement::model::Bytes;
 
@@ -41,10 +43,73 @@ impl Space<'_> {
 
     pub(super) fn check_replicas(&self, own: NodeId, outlook: Outlook, takes: &Takes) -> Result<(), Refusal> {
         let is_alike_everywhere = takes.iter().all(|it| it.pools.is_empty() && it.volume.is_none());
+        let check = || self.weigh_replicas(own, outlook, takes, 0).and_then(|()| self.spare_promised(own, outlook));
         match self.replicas.verdicts.get(outlook as usize).filter(|_| is_alike_everywhere) {
-            Some(verdict) => *verdict.get_or_init(|| self.weigh_replicas(own, outlook, takes, 0)),
-            None => self.weigh_replicas(own, outlook, takes, 0),
+            Some(verdict) => *verdict.get_or_init(check),
+            None => check(),
         }
+    }
+
+    /// The driver knows nothing of offers and pins, so a replica could take the room of a claim that has yet to land.
+    ///
+    /// It cannot if enough other nodes are sure to look roomier than that claim's pool.
+    fn spare_promised(&self, own: NodeId, outlook: Outlook) -> Result<(), Refusal> {
+        let roaming = self.needs.iter().enumerate().filter(|(_, it)| it.roams() && outlook < Outlook::AfterAllOffers);
+        for (position, need) in roaming.clone() {
+            let replication = &need.class.class.replication;
+            let is_candidate = |(node, _): &&(NodeId, Bytes)| *node != own || !replication.needs_pods_node();
+            let Some((_, lure)) = self.overpromised(outlook).get(position).into_iter().flatten().find(is_candidate)
+            else {
+                continue;
+            };
+            let of_siblings: Bytes =
+                roaming.clone().filter(|(other, _)| *other != position).map(|(_, it)| Bytes::from(it.cost)).sum();
+            let roomier =
+                self.spots(outlook, position, own).filter(|it| it.available - it.roaming - of_siblings > *lure);
+            if roomier.unique_by(|it| it.node).count() < replication.roaming() as usize {
+                return Err(Refusal::NoReplicas(position));
+            }
+        }
+        Ok(())
+    }
+
+    /// By need, the two nodes with the highest figure for a pool that holds either a replica or what it is promised to.
+    fn overpromised(&self, outlook: Outlook) -> &[Vec<(NodeId, Bytes)>] {
+        let Facts { index, capacity, .. } = self.facts;
+        let of_need = |(position, need): (usize, &Need<'_>)| {
+            let are_few = self.nodes_for_roamers_are_few(outlook, position);
+            let is_awaited = |id: &PoolId| {
+                capacity.pool(*id).is_some_and(|pool| pool.totals.pins > pool.totals.listed_pins)
+                    || self.holds.on(index, *id, outlook).bytes > 0
+            };
+            let figure_if_short = |(id, pool): (PoolId, &Pool)| {
+                let is_promised = pool.twins.iter().chain([&id]).any(is_awaited)
+                    || (are_few && self.roaming_in(id, outlook) > 0 && !self.starts_degraded(need, id));
+                let (free, cost) = (Bytes::from(pool.free()?), Bytes::from(need.cost));
+                let is_short = is_promised && free >= cost && self.available(id, need.class, outlook) < cost;
+                (is_short && self.objection_to(pool, position, need).is_none()).then_some(free)
+            };
+            let of_node = |(node, entry): (NodeId, &NodeEntry)| {
+                Some((node, capacity.pools(entry.pools_for(&need.class.class.name)).filter_map(figure_if_short).max()?))
+            };
+            let nodes = index.nodes().iter().take_while(|_| need.roams());
+            nodes.filter_map(of_node).k_largest_by_key(2, |(_, free)| *free).collect()
+        };
+        let known = self.replicas.overpromised.get(outlook as usize);
+        known.map_or(&[], |it| it.get_or_init(|| self.needs.iter().enumerate().map(of_need).collect()))
+    }
+
+    /// Whether the new replicas could leave the largest of the earlier ones without a node.
+    fn nodes_for_roamers_are_few(&self, outlook: Outlook, position: usize) -> bool {
+        let spots = self.roomiest(outlook).get(position).into_iter().flatten();
+        let nodes = spots.filter(|it| it.available >= self.replicas.largest).unique_by(|it| it.node);
+        nodes.count() <= self.replicas_in_all(outlook)
+    }
+
+    /// The pod's own, and the earlier ones that roam.
+    fn replicas_in_all(&self, outlook: Outlook) -> usize {
+        let own = self.needs.iter().map(|need| need.class.class.replication.roaming() as usize);
+        own.sum::<usize>() + self.replicas.under(outlook).0
     }
 
     /// Whether each need's replicas find their nodes, in whatever order they come and wherever the others go.
@@ -129,8 +194,6 @@ impl Space<'_> {
 
     /// No more pools than the replicas could use up, however many nodes there are.
     fn roomiest(&self, outlook: Outlook) -> &[Vec<Spot>] {
-        let own: usize = self.needs.iter().map(|need| need.class.class.replication.roaming() as usize).sum();
-        let (others, _) = self.replicas.under(outlook);
         let of_need = |(position, need): (usize, &Need<'_>)| {
             let class = &need.class.class;
             let nodes = self.facts.index.nodes().iter().take_while(|_| need.roams());
@@ -146,7 +209,7 @@ impl Space<'_> {
                 };
                 open.map(describe).k_largest_by_key(self.needs.len(), |it| it.available)
             };
-            let most = (own + others + 1).saturating_mul(self.needs.len());
+            let most = (self.replicas_in_all(outlook) + 1).saturating_mul(self.needs.len());
             eligible.flat_map(best_of).k_largest_relaxed_by_key(most, |it| it.available).collect()
         };
         let known = self.replicas.roomiest.get(outlook as usize);

@@ -31,10 +31,12 @@ pub(super) struct Replicas<'a> {
     pub placed: Map<PoolId, Bytes>,
     count: usize,
     bytes: Bytes,
+    pub largest: Bytes,
     /// Nodes that are supposed to be gone.
     pub out: Set<NodeId>,
     /// By need, the roomiest first.
     pub roomiest: Cached<Vec<Vec<Spot>>>,
+    pub overpromised: Cached<Vec<Vec<(NodeId, Bytes)>>>,
     /// For a pod whose node makes no difference.
     pub verdicts: Cached<Result<(), Refusal>>,
 }
@@ -46,6 +48,7 @@ impl<'a> Replicas<'a> {
             let bytes = Bytes::from(*bytes);
             *by_class.entry(class).or_default() += bytes;
             capacity.pools_of(payer).iter().for_each(|pool| *replicas.placed.entry(*pool).or_default() += bytes);
+            replicas.largest = replicas.largest.max(bytes);
             replicas.count += *count as usize;
             replicas.bytes += bytes * Bytes::from(*count);
         }
