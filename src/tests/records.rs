@@ -101,6 +101,20 @@ fn a_volume_older_than_berth_gets_a_record_and_so_does_a_wiped_one() {
 }
 
 #[test]
+fn a_replica_that_restarts_again_and_again_is_recorded_as_promptly_each_time() {
+    let mut cluster = Cluster::topolvm(&[100, 100]);
+    cluster.run(replica("one"), "fast", 10, "a");
+    let pod = cluster.get(PODS, "one");
+    for _ in 0..10 {
+        cluster.wait(2);
+        cluster.delete(PODS, "one");
+        cluster.wait(2);
+        assert_eq!(cluster.record("one-data")["reason"], "PodAbsent");
+        cluster.put(pod.clone());
+    }
+}
+
+#[test]
 fn the_record_follows_a_claim_from_a_set_up_job_to_the_real_pod() {
     let mut cluster = Cluster::topolvm(&[100, 100]);
     cluster.run(pod("setup").label("app", "job"), "fast", 10, "a");

@@ -20,8 +20,9 @@ const SLIVER: Bytes = 20;
 #[derive(Clone, Copy, Default)]
 struct Writes {
     last: Time,
-    /// How many came in quick succession.
+    /// How often one was soon followed by another for the same reason: it failed, or somebody undid it.
     strain: u8,
+    reason: Option<Cause>,
 }
 
 impl Writes {
@@ -136,13 +137,13 @@ impl Records {
             return (!is_promising || self.writes.get(&id).is_some_and(|it| it.strain > 0))
                 .then(|| refused.not_before());
         }
-        *refused = Writes { last: now, strain: (refused.strain + 1).min(MOST_SHARED_STRAIN) };
+        *refused = Writes { last: now, strain: (refused.strain + 1).min(MOST_SHARED_STRAIN), reason: None };
         None
     }
 
     pub fn note_refused(&mut self, namespace: &Name, now: Time) {
         self.refused.retain(|_, it| now < it.not_before() + 3 * BACKOFF_RESET);
-        self.refused.entry(namespace.clone()).or_insert(Writes { last: now, strain: 1 });
+        self.refused.entry(namespace.clone()).or_insert(Writes { last: now, strain: 1, reason: None });
     }
 
     pub fn note_admitted(&mut self, namespace: &Name) {
@@ -173,7 +174,9 @@ impl Records {
         self.under_way.remove(&write.record.claim_uid);
         let (id, _) = index.claims().entry(&write.claim).filter(|(_, it)| it.claim.uid == write.record.claim_uid)?;
         let strained = self.writes.get(&id).filter(|it| now < it.not_before() + BACKOFF_RESET);
-        self.writes.insert(id, Writes { last: now, strain: strained.map_or(0, |it| it.strain.saturating_add(1)) });
+        let reason = Some(write.record.reason);
+        let strain = strained.map_or(0, |it| it.strain.saturating_add(u8::from(it.reason == reason)));
+        self.writes.insert(id, Writes { last: now, strain, reason });
         Some(id)
     }
 }

@@ -102,7 +102,7 @@ pub const UNTIL_PEER: Duration = seconds(3);
 pub const UNTIL_SETTLED: Duration = millis(500);
 /// Records that nothing waits for, as when Berth is first installed, go out no faster than one in this time.
 pub const BETWEEN_RECORDS: Duration = millis(5);
-/// Doubles with each write to one claim in a row, as when they fail or somebody undoes them.
+/// Doubles with each write to one claim for the same reason, as when they fail or somebody undoes them.
 pub const REWRITE_BACKOFF: Duration = millis(100);
 /// A claim that has been left alone for this long starts that backoff afresh.
 pub const BACKOFF_RESET: Duration = seconds(10);
