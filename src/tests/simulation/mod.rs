@@ -52,7 +52,11 @@ fn the_promises_hold_in_every_history() {
         for seed in seeds {
             match play(seed, None) {
                 Ok(tally) => total.add(tally),
-                Err(fault) => faults.push((seed, fault.broken)),
+                Err(fault) => {
+                    // A long run can be followed with `--nocapture`.
+                    println!("BERTH_SEED={seed}: {fault:?}");
+                    faults.push(seed);
+                }
             }
         }
         (total, faults)
@@ -67,13 +71,8 @@ fn the_promises_hold_in_every_history() {
         }
     });
     faults.sort();
-    if let Some((seed, _)) = faults.first() {
-        panic!(
-            "{}\n{} of {histories} histories failed: {:?}",
-            story(*seed, LOG_TAIL),
-            faults.len(),
-            &faults[..faults.len().min(30)]
-        );
+    if let Some(seed) = faults.first() {
+        panic!("{}\n{} of {histories} histories failed: {faults:?}", story(*seed, LOG_TAIL), faults.len());
     }
     println!("{histories} clean histories: {total:?}");
     assert!(

@@ -168,7 +168,7 @@ impl World {
     }
 
     /// Whether the pod's new volumes fit in whatever order the driver takes them.
-    fn has_room(&self, pod: &Pod, machine: usize, leaving: impl Fn(&Claim) -> bool) -> bool {
+    pub fn has_room(&self, pod: &Pod, machine: usize, leaving: impl Fn(&Claim) -> bool) -> bool {
         let free = self.free_in_the_end(machine, leaving);
         let demands: Vec<_> = self.unplaced_claims(pod).map(|claim| self.storage.demand(&claim.spec)).collect();
         demands.iter().permutations(demands.len()).all(|order| {

@@ -9,7 +9,7 @@ use super::scheduler::is_ours;
 use super::users::Workload;
 use super::world::{ROOM_HOLD, World, note};
 use crate::placement::model::durations::RENEWAL;
-use crate::placement::model::{CPU, Key, Name, Pod, Time};
+use crate::placement::model::{CPU, Claim, Key, Name, Pod, Time};
 use crate::survey::all_holds;
 
 /// For Berth to hear of a change, and to write a reservation pod.
@@ -112,8 +112,13 @@ impl World {
         let placed = Vec::from_iter(self.api.pods().filter(|it| self.placed_on(it) == Some(machine) && !is_owed(it)));
         let node = &self.storage.machines[machine].node.name;
         let nominated = self.api.pods().filter(|it| is_ours(it) && it.awaits_node() && it.nominated() == Some(node));
-        let nominated =
-            Vec::from_iter(nominated.filter(|it| it.uid != pod.uid && !is_owed(it) && self.placed_on(it).is_none()));
+        let nominated = nominated.filter(|it| it.uid != pod.uid && !is_owed(it) && self.placed_on(it).is_none());
+        // One whose disk has filled up loses its nomination at its next attempt.
+        let goes_with_a_victim = |claim: &Claim| {
+            let owner = claim.owner.as_ref().and_then(|it| self.api.pod(&claim.key.sibling(&it.name)));
+            owner.is_some_and(|it| it.terminating)
+        };
+        let nominated = Vec::from_iter(nominated.filter(|it| self.has_room(it, machine, goes_with_a_victim)));
         let all_fit = |newcomer: Option<&Pod>| {
             owed.iter().all(|(one, _)| {
                 let others = owed.iter().map(|(it, _)| &it.pod).filter(|it| it.key != one.pod.key);
