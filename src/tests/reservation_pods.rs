@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::room::{db, small_nodes, stop, successor, web};
 use super::*;
+use crate::placement::index::View;
 use crate::placement::model::HoldNote;
 
 const OTHER: &str = "default-scheduler";
@@ -201,6 +202,17 @@ fn a_peer_that_saw_the_pod_stop_later_is_not_corrected() {
     assert!(cluster.writes_within(5).is_empty());
     cluster.wait(50);
     assert_eq!(cluster.verdict(&web("web", 2)), "room-held ok");
+}
+
+#[test]
+fn a_nominee_keeps_its_pod_while_its_drivers_figures_are_stale() {
+    let mut cluster = small_nodes("").holding_against(&[OTHER]);
+    cluster.put(class("lvm", "local.csi.openebs.io", json!({})));
+    cluster.put(lvm_node("a", &[json!({"name": "data", "free": 100 * GI})]));
+    cluster.submit(db().nominated_to("a"), "lvm", 10);
+    assert_eq!(cluster.writes_within(1), [RESERVE]);
+    cluster.set_view("lvmnodes", View::Stale);
+    assert_eq!(cluster.writes_within(8), [""; 0]);
 }
 
 #[test]

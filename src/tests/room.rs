@@ -173,6 +173,17 @@ fn a_successor_keeps_the_room_through_a_drain_and_a_reboot_and_its_own_replaceme
 }
 
 #[test]
+fn the_hold_has_no_gap_while_a_successor_that_has_waited_long_is_deleted() {
+    let mut cluster = left_by(db(), "roomHold: 1m");
+    cluster.put(successor(db()));
+    cluster.wait(600);
+    cluster.edit(PODS, "db", Json::terminating);
+    assert!(is_held(&mut cluster));
+    cluster.wait(61);
+    assert!(!is_held(&mut cluster), "a finalizer must not hold the room for ever");
+}
+
+#[test]
 fn a_successor_that_could_not_run_there_prolongs_nothing() {
     let obstacles: [Step; 8] = [
         |it| it.edit(PODS, "db", |pod| pod.needing_cpus(5)),

@@ -230,6 +230,11 @@ impl Index {
         claim.volume.is_some() || is_pinned || self.volumes.of_claim(claim).is_some()
     }
 
+    /// Whether the claim has no node yet, and will tie its pod to the one that it gets.
+    pub fn will_be_tied(&self, claim: &Claim) -> bool {
+        self.class_of(claim).is_some_and(|class| class.concerns_berth()) && !self.is_placed(claim)
+    }
+
     /// The pools that a volume of a metered class may be in, unless some list it.
     pub fn pools_holding(&self, entry: &VolumeEntry, class: &ClassEntry) -> PoolIds {
         let taken = match &entry.volume.backing {

@@ -98,8 +98,8 @@ fn lasting_load(index: &Index, node: &NodeEntry) -> Requests {
 fn could_run_on(facts: Facts<'_>, pod: &Pod, (id, NodeEntry { node, .. }): (NodeId, &NodeEntry)) -> bool {
     let is_welcome = node.taints.iter().all(|taint| taint.is_passing() || pod.rules.tolerates(taint));
     let holds_room = |class: &ClassEntry| !class.policy.room_hold.is_zero();
-    let homed = facts.index.claims_of(pod).filter(|it| it.home().is_some());
-    let is_held = { homed }.any(|it| !facts.index.policy_of(&it.claim).room_hold.is_zero());
+    let mut local = facts.index.claims_of(pod).filter(|it| it.home().is_some() || facts.index.will_be_tied(&it.claim));
+    let is_held = local.any(|it| !facts.index.policy_of(&it.claim).room_hold.is_zero());
     let suits_volumes = || match Demand::of(facts, pod) {
         Ok(Demand { needs, ties, .. }) => {
             (is_held || needs.iter().any(|need| holds_room(need.class)))

@@ -90,6 +90,9 @@ impl Reservations {
         if let Some(node) = nominated.filter(|_| pod.awaits_node() && !pod.claims.is_empty()) {
             self.all.insert(Reservation::in_flight(pod, Phase::Nominated(node), Time::NEVER).with_room_of(pod));
         }
+        if pod.terminating {
+            self.lose_successor(pod);
+        }
         if let Some((former, until)) = pod.note().filter(|_| pod.awaits_node()).and_then(HoldNote::former_pod) {
             self.adopt_room_of(index, &former, until, now);
         }

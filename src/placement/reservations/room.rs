@@ -16,8 +16,7 @@ const MAX_PASSES: usize = 20_000;
 fn hold_of(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, node: NodeId) -> Option<Duration> {
     let hold = Some(index.policy_of(claim).room_hold).filter(|hold| !hold.is_zero())?;
     // The claim of a pod that was bound has its node, even if the watch has yet to say so.
-    let is_coming = || index.class_of(claim).is_some_and(|class| class.concerns_berth()) && !index.is_placed(claim);
-    let is_there = entry.home().map_or_else(is_coming, |home| home == node);
+    let is_there = entry.home().map_or_else(|| index.will_be_tied(claim), |home| home == node);
     (is_there && !claim.terminating && claim.owner.is_none()).then_some(hold)
 }
 
@@ -95,10 +94,13 @@ impl Reservations {
         }
     }
 
-    /// The time without a pod starts again when one goes that was waiting. The claim's next review sets it.
+    /// The time without a pod starts again when one that was waiting is deleted. The claim's next review sets it.
     pub(super) fn lose_successor(&mut self, pod: &Pod) {
+        if pod.node.is_some() {
+            return;
+        }
         self.retain_formers_near(pod, |former, until| {
-            if pod.node.is_none() && pod.succeeds(former) {
+            if pod.succeeds(former) {
                 *until = Time::NEVER;
             }
             true
