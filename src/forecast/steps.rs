@@ -85,7 +85,9 @@ impl Check<'_> {
                 edit(&|rules| rules.affinity = Box::default(), format!("relax the pod's affinity over {key}"))
             }
             Cause::Spread(constraint) => edit(
-                &|rules| rules.spread = rules.spread.iter().filter(|it| *it != constraint).cloned().collect(),
+                &|rules| {
+                    rules.spread = Shared::new(rules.spread.iter().filter(|it| *it != constraint).cloned().collect())
+                },
                 format!("relax the pod's topology spread over {}", constraint.topology_key),
             ),
             Cause::AntiAffinity(key) => self.step_past_bar(key, id),

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::company::is_drawn_to;
 use super::scene::{DomainSizes, Neighbour, Outage, Scene};
-use crate::placement::model::{Map, Name, Node, Pod, Rules, Set, Spread};
+use crate::placement::model::{Map, Name, Node, Pod, Rules, Set, Shared, Spread};
 
 /// A cluster has few sets of eligible nodes. This bounds the memory if it has more.
 const MOST_CACHED: usize = 256;
@@ -111,11 +111,10 @@ impl Scene {
     }
 
     fn domain_sizes(&self, constraint: &Spread, rules: &Rules) -> DomainSizes {
+        let keyed =
+            |it: &Spread| Spread { topology_key: it.topology_key.clone(), selector: None, ..constraint.clone() };
         let deciding = Rules {
-            spread: rules
-                .required_spread()
-                .map(|it| Spread { topology_key: it.topology_key.clone(), selector: None, ..constraint.clone() })
-                .collect(),
+            spread: Shared::new(rules.required_spread().map(keyed).collect()),
             node_selector: rules.node_selector.clone(),
             node_affinity: rules.node_affinity.clone(),
             tolerations: if constraint.honours_taints { rules.tolerations.clone() } else { Default::default() },

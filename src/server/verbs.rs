@@ -78,6 +78,10 @@ impl Context {
 }
 
 fn send(reply: Reply) -> Response {
+    // The end of a stream takes a frame of its own, which wakes the scheduler once more.
+    if let [whole] = &reply[..] {
+        return json(whole.clone());
+    }
     let length = [(http::header::CONTENT_LENGTH, reply.iter().map(|part| part.len()).sum::<usize>())];
     let parts = futures_util::stream::iter(reply.into_iter().map(Ok::<_, std::convert::Infallible>));
     (length, json(Body::from_stream(parts))).into_response()

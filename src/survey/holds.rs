@@ -6,8 +6,8 @@ use crate::placement::index::NodeId;
 use crate::placement::judge::{Facts, RoomHold, room_holds};
 
 pub fn all_holds(facts: Facts<'_>) -> impl Iterator<Item = (NodeId, RoomHold<'_>)> {
-    let held = facts.reservations.with_room().filter(|(it, _)| it.pass().is_none()).filter_map(|(it, _)| it.node());
-    held.sorted().dedup().flat_map(move |node| room_holds(facts, node).into_iter().map(move |hold| (node, hold)))
+    let held = facts.reservations.held_nodes().map(|(node, _)| node);
+    held.sorted().flat_map(move |node| room_holds(facts, node).into_iter().map(move |hold| (node, hold)))
 }
 
 /// What a quota, a policy or a missing right has kept Berth from holding.

@@ -115,7 +115,7 @@ impl Sources<'_> {
         Rules {
             anti_affinity: self.anti_affinity(),
             affinity: attracting.map(|term| self.term(term, None)).collect(),
-            spread: self.spread.iter().map(spread).collect(),
+            spread: Shared::new(self.spread.iter().map(spread).collect()),
             node_selector: self
                 .node_selector
                 .iter()

@@ -52,7 +52,7 @@ impl Waiter {
         if is_intricate {
             pod.rules = Shared::new(Rules {
                 anti_affinity: Shared::default(),
-                spread: Box::default(),
+                spread: Shared::default(),
                 ..Rules::clone(&pod.rules)
             });
         }

@@ -1,6 +1,7 @@
 //! What exists in the cluster now, and look-ups over it.
 
 mod changes;
+mod claimless;
 mod classes;
 mod derive;
 mod locality;

@@ -1,89 +1,10 @@
 use std::borrow::Cow;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
 
-use compact_str::CompactString;
 use derive_more::Deref;
 
-use crate::placement::model::{
-    Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Rules, Selector, Shared, Spread, Uid,
-};
+use super::claimless::{ClaimlessPod, Fingerprint};
+use crate::placement::model::{Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Selector, Spread, Uid};
 use crate::placement::store::{Entry, Id, Table, Tag};
-
-/// Stands for a key without keeping its text. The seed is secret, so a collision cannot be arranged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Fingerprint(u64);
-
-impl From<&Key> for Fingerprint {
-    fn from(key: &Key) -> Self {
-        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        Self(SEED.hash_one((&*key.namespace, &*key.name)))
-    }
-}
-
-/// A bound pod without claims. Those are most of a cluster and matter little, so little is kept of them.
-#[derive(Clone, PartialEq)]
-struct ClaimlessPod {
-    fingerprint: Fingerprint,
-    namespace: Name,
-    /// Not interned, as no other object has it.
-    name: CompactString,
-    uid: Uid,
-    labels: Labels,
-    node: Name,
-    requests: Shared<Requests>,
-    rules: Shared<Rules>,
-    priority: i32,
-    may_preempt: bool,
-    controller: Controller,
-    terminating: bool,
-    finished: bool,
-}
-
-impl ClaimlessPod {
-    fn of(pod: &Pod) -> Option<Self> {
-        let &Pod { ref key, uid, priority, may_preempt, controller, terminating, finished, .. } = pod;
-        Some(Self {
-            node: pod.node.clone().filter(|_| pod.claims.is_empty() && pod.mark.is_none())?,
-            fingerprint: key.into(),
-            namespace: key.namespace.clone(),
-            name: (*key.name).into(),
-            uid,
-            labels: pod.labels.clone(),
-            requests: pod.requests.clone(),
-            rules: pod.rules.clone(),
-            priority,
-            may_preempt,
-            controller,
-            terminating,
-            finished,
-        })
-    }
-
-    fn as_pod(&self) -> Pod {
-        let &Self { uid, priority, may_preempt, controller, terminating, finished, .. } = self;
-        Pod {
-            key: Key::new(self.namespace.clone(), self.name.clone()),
-            uid,
-            labels: self.labels.clone(),
-            node: Some(self.node.clone()),
-            priority,
-            priority_class: None,
-            may_preempt,
-            started: true,
-            terminating,
-            finished,
-            runs_once: false,
-            controller,
-            mark: None,
-            scheduler: Name::default(),
-            requests: self.requests.clone(),
-            claims: Box::default(),
-            rules: self.rules.clone(),
-            pending: None,
-        }
-    }
-}
 
 /// What a pod is found by, besides its labels.
 #[derive(Hash)]
@@ -95,22 +16,6 @@ enum Lookup<'a> {
     InGang(&'a Name, &'a Name),
     ReservingOn(&'a Name),
     Marked,
-}
-
-impl Entry for ClaimlessPod {
-    type Key = Fingerprint;
-
-    fn key(&self) -> Option<&Self::Key> {
-        Some(&self.fingerprint)
-    }
-
-    fn tags(&self) -> impl Iterator<Item = Tag> {
-        (!self.finished).then(|| Tag::of(Lookup::TakingRoomOn(&self.node))).into_iter()
-    }
-
-    fn labels(&self) -> Option<(&Name, &Labels)> {
-        (!self.terminating && !self.finished).then_some((&self.namespace, &self.labels))
-    }
 }
 
 impl Entry for Pod {
@@ -201,14 +106,14 @@ impl Pods {
     pub fn residents_of(&self, node: &Name) -> impl Iterator<Item = Resident<'_>> {
         let whole =
             self.by(Lookup::TakingRoomOn(node)).filter(move |it| it.takes_room() && it.node.as_ref() == Some(node));
-        let claimless = self.claimless.tagged(Tag::of(Lookup::TakingRoomOn(node)));
-        let claimless = claimless.filter(move |(_, it)| !it.finished && it.node == *node);
+        let claimless = self.claimless.tagged(Tag::of(node));
+        let claimless = claimless.filter(move |(_, it)| !it.likeness.finished && it.node == *node);
         whole
             .map(|it| Resident { uid: it.uid, requests: &it.requests, controller: it.controller, pod: Some(it) })
             .chain(claimless.map(|(_, it)| Resident {
                 uid: it.uid,
-                requests: &it.requests,
-                controller: it.controller,
+                requests: &it.likeness.requests,
+                controller: it.likeness.controller,
                 pod: None,
             }))
     }

@@ -1,11 +1,11 @@
 //! Takes objects in and out, and notes what must be derived afresh for that.
 
 use super::changes::Event;
+use super::claimless::Fingerprint;
 use super::classes::{ClassEntry, Evidence};
 use super::nodes::Reach;
 use super::objects::Index;
 use super::outdated::{ClaimRead, Outdated};
-use super::pods::Fingerprint;
 use super::pools::PoolId;
 use super::storage::{ClaimEntry, ClaimId, Locality, VolumeEntry};
 use super::views::View;

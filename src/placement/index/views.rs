@@ -28,12 +28,15 @@ struct Watch {
 pub struct Views {
     by_kind: BTreeMap<Kind, Watch>,
     began: Time,
+    /// Nearly every decision asks whether all essential kinds are fresh.
+    essentials_fresh_until: Time,
 }
 
 impl Default for Views {
     fn default() -> Self {
         let entry = Watch { view: View::Unlisted, ever_whole: false, confirmed_at: Time::LONG_AGO };
-        Self { by_kind: kinds::ESSENTIAL.into_iter().map(|kind| (kind, entry)).collect(), began: Time::NEVER }
+        let by_kind = kinds::ESSENTIAL.into_iter().map(|kind| (kind, entry)).collect();
+        Self { by_kind, began: Time::NEVER, essentials_fresh_until: Time::LONG_AGO }
     }
 }
 
@@ -48,17 +51,24 @@ impl Views {
         } else if entry.confirmed_at == Time::LONG_AGO {
             entry.confirmed_at = now;
         }
+        self.essentials_fresh_until =
+            kinds::ESSENTIAL.into_iter().map(|kind| self.fresh_until(kind)).fold(Time::NEVER, Time::min);
     }
 
     pub fn get(&self, kind: Kind) -> View {
         self.by_kind.get(kind).map_or(View::Absent, |entry| entry.view)
     }
 
-    pub fn is_fresh(&self, kind: Kind, now: Time) -> bool {
+    fn fresh_until(&self, kind: Kind) -> Time {
         match self.get(kind) {
-            View::Current { until } => now < until,
-            view => view == View::Absent,
+            View::Current { until } => until,
+            View::Absent => Time::NEVER,
+            _ => Time::LONG_AGO,
         }
+    }
+
+    pub fn is_fresh(&self, kind: Kind, now: Time) -> bool {
+        now < self.fresh_until(kind)
     }
 
     /// Good enough to measure pools by, though not yet to decide by.
@@ -72,11 +82,12 @@ impl Views {
     }
 
     pub fn stale_essential(&self, now: Time) -> Option<Kind> {
-        kinds::ESSENTIAL.into_iter().find(|kind| !self.is_fresh(kind, now))
+        let mut suspects = kinds::ESSENTIAL.into_iter().take_while(|_| now >= self.essentials_fresh_until);
+        suspects.find(|kind| !self.is_fresh(kind, now))
     }
 
     pub fn essentials_are_whole(&self, now: Time) -> bool {
-        kinds::ESSENTIAL.iter().all(|kind| self.is_whole(kind, now))
+        now < self.essentials_fresh_until || kinds::ESSENTIAL.iter().all(|kind| self.is_whole(kind, now))
     }
 
     /// When this process first asked for any kind.

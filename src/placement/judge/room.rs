@@ -6,7 +6,8 @@ use super::facts::Facts;
 use super::refusal::Refusal;
 use super::room_holds::{RoomHold, room_holds};
 use crate::placement::index::{NodeEntry, NodeId, NodeSet};
-use crate::placement::model::{Map, Node, Pod, Requests, Set, Uid, kinds};
+use crate::placement::model::{Node, Pod, Requests, Set, Uid, kinds};
+use crate::placement::reservations::{Crowd, Reservation};
 
 pub struct RoomCheck<'a> {
     facts: Facts<'a>,
@@ -17,28 +18,15 @@ pub struct RoomCheck<'a> {
 
 impl<'a> RoomCheck<'a> {
     pub(super) fn new(facts: Facts<'a>, pod: &'a Pod) -> Self {
-        let (mut by_node, mut anywhere) = (Map::<NodeId, (Requests, bool)>::default(), Requests::default());
-        let mut counted = Set::default();
-        for (other, requests) in facts.reservations.with_room().filter(|(it, _)| it.pod.uid != pod.uid) {
-            let Some(node) = other.node() else {
-                anywhere.add(requests);
-                continue;
-            };
-            let (sum, is_held) = by_node.entry(node).or_default();
-            *is_held |= other.pass().is_none();
-            if counted.insert((other.pod.uid, node)) {
-                sum.add(requests);
-            }
-        }
-        let is_contested = |(id, (sum, is_held)): &(NodeId, (Requests, bool))| {
-            let fits = |it: &NodeEntry| {
-                let ahead = nominees_ahead_of(facts, pod, &it.node).map(|other| &*other.requests);
-                pod.requests
-                    .fit_beside(&[&it.load, sum, &anywhere].into_iter().chain(ahead).sum(), &it.node.allocatable)
-            };
-            *is_held && !facts.index.nodes().get(*id).is_none_or(fits)
+        let anywhere: Requests = facts.reservations.open_passes().map(|pass| &*pass.pod.requests).sum();
+        let is_contested = |(id, crowd): &(NodeId, &Crowd)| {
+            facts.index.nodes().get(*id).is_some_and(|NodeEntry { node, load, .. }| {
+                let ahead = nominees_ahead_of(facts, pod, node).map(|other| &*other.requests);
+                let taken = [load, &crowd.asked, &anywhere].into_iter().chain(ahead).sum();
+                !pod.requests.fit_beside(&taken, &node.allocatable)
+            })
         };
-        let mut contested = by_node.into_iter().filter(is_contested).map(|(id, _)| id).peekable();
+        let mut contested = facts.reservations.held_nodes().filter(is_contested).map(|(id, _)| id).peekable();
         let contested = contested.peek().is_some().then(|| facts.index.nodes().set_of(contested));
         Self { facts, pod, contested }
     }
@@ -65,7 +53,8 @@ impl<'a> RoomCheck<'a> {
         if !self.pod.requests.fit_beside(&taken, &node.allocatable) {
             return Err(Refusal::RoomHeld);
         }
-        let passes = reservations.with_room().filter_map(|(it, _)| it.pass()).filter(|pass| pass.may_lead_to(id));
+        let sent = reservations.with_room_on(id).filter_map(Reservation::pass);
+        let passes = sent.chain(reservations.open_passes().filter(|pass| pass.nodes.contains(id)));
         passes.filter(|pass| !counted.contains(&pass.pod.uid)).for_each(|pass| taken.add(&pass.pod.requests));
         if self.pod.requests.fit_beside(&taken, &node.allocatable) { Ok(()) } else { Err(Refusal::RoomOffered) }
     }
@@ -105,15 +94,10 @@ pub fn holds_against<'a>(facts: Facts<'a>, pod: &Pod, node: NodeId) -> Vec<(Room
 /// it. That pod may have gone without warning, and its hold begins only with the news.
 pub(super) fn scheduler_is_ahead(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> bool {
     let Facts { index, reservations, now, .. } = facts;
-    let mut sent = Map::<NodeId, Requests>::default();
-    for (pass, requests) in reservations.with_room().filter_map(|(it, requests)| Some((it.pass()?, requests))) {
-        if let Some((node, entry)) = pass.node.and_then(|id| Some((id, index.nodes().get(id)?))) {
-            sent.entry(node).or_insert_with(|| entry.load.clone()).add(requests);
-        }
-    }
     let is_surprising = |id: &NodeId| {
         index.nodes().get(*id).is_some_and(|NodeEntry { node, load, .. }| {
-            !pod.requests.basics_fit_beside(sent.get(id).unwrap_or(load), &node.allocatable)
+            let with_sent: Option<Requests> = reservations.crowd_on(*id).map(|it| [load, &it.sent].into_iter().sum());
+            !pod.requests.basics_fit_beside(with_sent.as_ref().unwrap_or(load), &node.allocatable)
                 && index.pods().residents_of(&node.name).any(|it| it.pod.is_some_and(|pod| index.is_tied(pod)))
         })
     };

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 /// What makes a pod again when it has gone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Controller {
     /// Its name is the set's, followed by its ordinal.
     StatefulSet,

@@ -27,7 +27,7 @@ pub struct Rules {
     pub anti_affinity: Shared<Box<[Term]>>,
     /// The required terms only.
     pub affinity: Box<[Term]>,
-    pub spread: Box<[Spread]>,
+    pub spread: Shared<Box<[Spread]>>,
     pub node_selector: Selector,
     pub node_affinity: Option<Site>,
     pub tolerations: Shared<Box<[Toleration]>>,

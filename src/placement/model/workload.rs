@@ -44,7 +44,7 @@ impl Template {
         let rules = Rules {
             anti_affinity: Shared::new(rules.anti_affinity.iter().map(term).collect()),
             affinity: rules.affinity.iter().map(term).collect(),
-            spread: rules.spread.iter().map(spread).collect(),
+            spread: Shared::new(rules.spread.iter().map(spread).collect()),
             ..(**rules).clone()
         };
         Self(Pod { labels: self.0.labels.with([(key, hash.clone())]), rules: Shared::new(rules), ..self.0.clone() })

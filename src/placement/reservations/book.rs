@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::offer::Offer;
+use super::register::Register;
 use super::reservation::{Lookup, Phase, Reservation, ReservationId};
 use super::tenancy::Tenancy;
 use crate::placement::index::{ClaimEntry, ClaimId, Found, Index, NodeId, NodeSet, PoolId};
@@ -8,13 +9,13 @@ use crate::placement::model::durations::{
     GANG_OFFER_LIFE, LONGEST_LAG, OFFER_LIFE, PREEMPTION_OFFER_LIFE, YOUNG_OFFER,
 };
 use crate::placement::model::{Bytes, Key, Map, Name, Pod, Selector, Time, Uid};
-use crate::placement::store::{Column, Table, Tag, Timers};
+use crate::placement::store::{Column, Tag, Timers};
 
 const MAX_OFFERS: usize = 4096;
 
 #[derive(Clone, Default)]
 pub struct Reservations {
-    pub(super) all: Table<Reservation>,
+    pub(super) all: Register,
     pub(super) tenancies: Column<ClaimEntry, Tenancy>,
     /// When time alone changes what a claim holds.
     pub(super) reviews: Timers<ClaimId>,

@@ -4,10 +4,12 @@ mod book;
 mod closing;
 mod follow;
 mod offer;
+mod register;
 mod reservation;
 mod room;
 mod tenancy;
 
 pub use book::Reservations;
 pub use offer::{Hold, Offer};
+pub use register::Crowd;
 pub use reservation::{Phase, Reservation, ReservationId};

@@ -82,9 +82,3 @@ pub struct Pass {
     /// The one of them that the scheduler is known to have chosen.
     pub node: Option<NodeId>,
 }
-
-impl Pass {
-    pub fn may_lead_to(&self, node: NodeId) -> bool {
-        self.node.map_or_else(|| self.nodes.contains(node), |chosen| chosen == node)
-    }
-}

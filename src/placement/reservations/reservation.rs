@@ -96,6 +96,10 @@ impl Reservation {
         }
     }
 
+    pub(super) fn node_with_room(&self) -> Option<NodeId> {
+        self.room.as_ref().and(self.node())
+    }
+
     pub fn offer(&self) -> Option<&Offer> {
         match &self.phase {
             Phase::Preempting(offer) | Phase::Offered(offer) | Phase::Chosen(_, offer) => Some(offer),
@@ -163,8 +167,7 @@ pub(super) enum Lookup<'a> {
     Holding(&'a Key),
     StandIn(&'a Key),
     Away(&'a Key),
-    Room,
-    RoomOn(NodeId),
+    RoomOn(Option<NodeId>),
     Selecting(Tag),
 }
 
@@ -177,8 +180,7 @@ impl Entry for Reservation {
             self.is_in_flight().then_some(Lookup::InFlight),
             self.is_of_attempt().then_some(Lookup::AttemptAt(self.pod.uid)),
             self.former().map(|_| Lookup::Away(&self.claim)),
-            self.room.as_ref().map(|_| Lookup::Room),
-            self.room.as_ref().and(self.node()).map(Lookup::RoomOn),
+            self.room.as_ref().map(|_| Lookup::RoomOn(self.node())),
         ];
         let held = self.offer().into_iter().flat_map(|offer| &offer.holds).map(|hold| Lookup::Holding(&hold.claim));
         own.into_iter().flatten().chain(held).chain(self.selects.iter().copied().map(Lookup::Selecting)).map(Tag::of)

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::book::Reservations;
 use super::offer::Pass;
+use super::register::Crowd;
 use super::reservation::{Lookup, Phase, Reservation};
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet};
 use crate::placement::model::durations::{AFTER_REFUSED_HOLD, GANG_OFFER_LIFE, OFFER_LIFE, PROVISIONING};
-use crate::placement::model::{ClaimUse, Key, Pod, Requests, Time, Uid};
-use crate::placement::store::Tag;
+use crate::placement::model::{ClaimUse, Key, Pod, Time, Uid};
 
 const MAX_PASSES: usize = 20_000;
 
@@ -21,13 +21,22 @@ fn hold_of(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, node: N
 }
 
 impl Reservations {
-    pub fn with_room(&self) -> impl Iterator<Item = (&Reservation, &Requests)> {
-        self.all.tagged(Tag::of(Lookup::Room)).filter_map(|(_, it)| Some((it, &**it.room.as_ref()?)))
+    pub fn with_room_on(&self, node: NodeId) -> impl Iterator<Item = &Reservation> {
+        self.all.with_room_on(Some(node)).map(|(it, _)| it)
     }
 
-    pub fn with_room_on(&self, node: NodeId) -> impl Iterator<Item = &Reservation> {
-        let near = self.all.tagged(Tag::of(Lookup::RoomOn(node))).map(|(_, it)| it);
-        near.filter(move |it| it.room.is_some() && it.node() == Some(node))
+    /// Those of which the scheduler's choice is not known yet.
+    pub fn open_passes(&self) -> impl Iterator<Item = &Pass> {
+        self.all.with_room_on(None).filter_map(|(it, _)| it.pass())
+    }
+
+    pub fn crowd_on(&self, node: NodeId) -> Option<&Crowd> {
+        self.all.crowd_on(node)
+    }
+
+    /// The nodes on which some room may be held, in no order.
+    pub fn held_nodes(&self) -> impl Iterator<Item = (NodeId, &Crowd)> {
+        self.all.crowds().filter(|(_, crowd)| crowd.is_held)
     }
 
     /// Why the pod's room is not held against another scheduler.
@@ -66,7 +75,7 @@ impl Reservations {
         while let Some(id) = self.passes.pop_due(now) {
             match self.all.get(id).map(|it| it.until).filter(|until| now < *until) {
                 Some(until) => self.passes.add(id, until),
-                None => _ = self.all.remove(id),
+                None => self.all.remove(id),
             }
         }
     }

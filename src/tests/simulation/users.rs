@@ -75,7 +75,7 @@ fn rules_of(app: &str) -> Rules {
                 honours_affinity: true,
                 honours_taints: false,
             };
-            Rules { spread: [constraint].into(), ..Rules::default() }
+            Rules { spread: Shared::new([constraint].into()), ..Rules::default() }
         }
         _ => Rules::default(),
     }
