@@ -7,7 +7,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, not_found, require_fresh};
+use super::{Question, Unanswerable, require_among, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::index::{ClassEntry, Index, Locality, View};
 use crate::placement::model::{
@@ -54,10 +54,8 @@ impl Question for Config {
     fn answer(&self, cluster: &Cluster) -> Result<Understanding, Unanswerable> {
         require_fresh(cluster)?;
         let (state, _) = cluster.copy();
-        let (index, names) = (state.index(), || state.index().classes().keys().map(|name| &**name));
-        if let Some(name) = self.class.as_deref().filter(|name| !names().contains(name)) {
-            return Err(not_found("class", name, names()));
-        }
+        let index = state.index();
+        require_among("class", self.class.as_deref(), index.classes().keys())?;
         let wanted =
             index.classes().values().filter(|it| self.class.as_deref().is_none_or(|name| *name == *it.class.name));
         Ok(Understanding { classes: wanted.map(|entry| Reader::new(index, entry).reading()).collect() })

@@ -94,6 +94,16 @@ fn require_label(index: &Index, key: &Name) -> Result<(), Unanswerable> {
         .ok_or_else(|| not_found("the node label", key, known))
 }
 
+fn require_among<'a>(
+    what: &str,
+    name: Option<&str>,
+    known: impl Iterator<Item = &'a Name>,
+) -> Result<(), Unanswerable> {
+    let Some(name) = name else { return Ok(()) };
+    let known = known.map(|it| &**it).unique().collect_vec();
+    if known.contains(&name) { Ok(()) } else { Err(not_found(what, name, known)) }
+}
+
 fn scene_of(cluster: &Cluster) -> Scene {
     let (state, now) = cluster.copy();
     Scene::new(state, now)
@@ -103,7 +113,10 @@ fn scene_of(cluster: &Cluster) -> Scene {
 fn unchecked_on_nodes(cluster: &Cluster, index: &Index) -> Option<String> {
     let silent = index.nodes().values().filter(|entry| entry.node.allocatable.is_empty()).map(|entry| &entry.node.name);
     let silent = silent.sorted().collect_vec();
-    if cluster.is_snapshot() && silent.len() == index.nodes().values().count() {
+    if cluster.is_snapshot()
+        && cluster.how_to_add(kinds::STATEFUL_SETS).is_some()
+        && silent.len() == index.nodes().values().count()
+    {
         return Some(
             "The snapshot is of an older kind, without CPU, memory, host ports, pod affinity or StatefulSets.".into(),
         );

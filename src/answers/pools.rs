@@ -4,12 +4,12 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, node_named, not_found, require_fresh};
+use super::{Question, Unanswerable, clamp, node_named, require_among, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::capacity::{Allocation, Purpose};
 use crate::placement::index::PoolId;
 use crate::placement::judge::Facts;
-use crate::placement::model::{Name, Volume};
+use crate::placement::model::Volume;
 use crate::survey::{Standing, Wiped, ZONE, classes_of, disuse_of, offers_on, standings};
 
 /// More rows than this are not read.
@@ -247,16 +247,6 @@ impl Pools {
             .map(|((class, zone), total)| Total { class: class.clone(), zone: zone.map(Into::into), ..total })
             .collect()
     }
-}
-
-fn require_among<'a>(
-    what: &str,
-    name: Option<&str>,
-    known: impl Iterator<Item = &'a Name>,
-) -> Result<(), Unanswerable> {
-    let Some(name) = name else { return Ok(()) };
-    let known = known.map(|it| &**it).unique().collect_vec();
-    if known.contains(&name) { Ok(()) } else { Err(not_found(what, name, known)) }
 }
 
 /// Equal rows stay as they were.

@@ -86,13 +86,13 @@ fn by_pod(Facts { index, reservations, .. }: Facts<'_>, claims: &[Key]) -> Vec<(
         let pod = present.or_else(|| replica_of(index, &claim.key).map(|(set, ordinal)| set.replica(ordinal)));
         let key = pod.as_ref().map(|pod| pod.key.clone()).or(named);
         let group = groups.entry((key.clone().unwrap_or_else(|| claim.key.clone()), key.is_some())).or_default();
-        (group.occupant, group.pod) = (occupant, pod);
+        (group.occupant, group.pod) = (group.occupant.take().or(occupant), group.pod.take().or(pod));
         group.claims.push(entry);
     }
     let describe = |((key, has_pod), Group { occupant, pod, claims }): ((Key, bool), Group<'_>)| {
         let pod = pod.unwrap_or_else(|| {
             let own = claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None });
-            let unknown = || Pod::new(key.sibling(&format!("(claim {})", key.name).as_str().into()));
+            let unknown = || Pod::unknown_user_of(&key);
             Pod { claims: own.collect(), ..occupant.map_or_else(unknown, |it| Pod::remembered(&it, &key.namespace)) }
         });
         let row = TiedPod {

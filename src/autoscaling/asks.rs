@@ -12,7 +12,7 @@ use super::shape::Shape;
 use crate::forecast::NewNode;
 use crate::placement::index::Index;
 use crate::placement::model::durations::FAILED_ASK;
-use crate::placement::model::{AskNote, Autoscaler, Key, Map, Name, Pod, ReservationPods, Set, Time, Uid};
+use crate::placement::model::{AskNote, Autoscaler, Key, Map, Name, Pod, ReservationPods, Set, Site, Time, Uid};
 
 #[derive(Debug)]
 pub enum Step {
@@ -44,8 +44,10 @@ pub(super) struct Asks<'a> {
     notes: Vec<&'a AskNote>,
     /// By the pod that each is for. One is taken out when it has been dealt with.
     left: BTreeMap<Key, Ask<'a>>,
-    /// By kind.
+    /// By kind, the asks that are open and the nodes that came in vain.
     open: Map<Uid, usize>,
+    counts: Map<Uid, u32>,
+    newest_node: Time,
     steps: Vec<Step>,
 }
 
@@ -74,6 +76,8 @@ impl<'a> Asks<'a> {
             notes: all.into_iter().map(|(_, note)| note).collect(),
             left,
             open: Map::default(),
+            counts: Map::default(),
+            newest_node: index.nodes().values().map(|it| it.node.created).max().unwrap_or(Time::LONG_AGO),
             steps,
         }
     }
@@ -108,9 +112,7 @@ impl<'a> Asks<'a> {
 
     fn ask_for(&mut self, node: &NewNode<'_>, ask: Option<Ask<'_>>) -> Prospect {
         let kind = Uid::from(&*node.site.terms().iter().map(|term| format!("{term:?}")).sorted().join(""));
-        let newest_node = self.index.nodes().values().map(|it| it.node.created).max().unwrap_or(Time::LONG_AGO);
-        let in_vain =
-            self.notes.iter().filter(|note| note.kind == kind).map(|note| self.in_vain(node, note)).max().unwrap_or(0);
+        let (in_vain, newest_node) = (self.in_vain(kind, &node.site), self.newest_node);
         let settled = |open| move |note| AskNote { open, in_vain, newest_node, answer: None, ..note };
         let shape = match self.open.get(&kind) {
             _ if in_vain >= MOST_IN_VAIN => Err(Prospect::GivenUp),
@@ -155,15 +157,22 @@ impl<'a> Asks<'a> {
         }
     }
 
-    /// The note's count: one more if the nodes that came for it stand empty or have gone, and none once any is of use.
-    fn in_vain(&self, wanted: &NewNode<'_>, note: &AskNote) -> u32 {
-        let nodes = self.index.nodes().values().map(|it| &it.node);
-        let since =
-            nodes.filter(|node| node.created > note.newest_node && wanted.site.contains(&node.labels)).collect_vec();
-        match since.iter().map(|node| &node.name).chain(&note.answer).any(|name| self.in_use.contains(name)) {
-            true => 0,
-            false => note.in_vain.saturating_add((note.answer.is_some() || (note.open && !since.is_empty())).into()),
-        }
+    /// A note counts one more if the nodes that came for it stand empty or have gone, and none once any is of use.
+    fn in_vain(&mut self, kind: Uid, site: &Site) -> u32 {
+        *self.counts.entry(kind).or_insert_with(|| {
+            let alike = self.index.nodes().values().map(|it| &it.node).filter(|it| site.contains(&it.labels));
+            let alike = alike.collect_vec();
+            let newest = alike.iter().map(|it| it.created).max();
+            let newest_in_use = alike.iter().filter(|it| self.in_use.contains(&it.name)).map(|it| it.created).max();
+            let count = |note: &&AskNote| {
+                let (since, answer) = (Some(note.newest_node), note.answer.as_ref());
+                match newest_in_use > since || answer.is_some_and(|name| self.in_use.contains(name)) {
+                    true => 0,
+                    false => note.in_vain.saturating_add((answer.is_some() || (note.open && newest > since)).into()),
+                }
+            };
+            self.notes.iter().filter(|note| note.kind == kind).map(count).max().unwrap_or(0)
+        })
     }
 
     fn update(&mut self, ask: Option<Ask<'_>>, change: impl FnOnce(AskNote) -> AskNote) {

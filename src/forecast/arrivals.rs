@@ -1,6 +1,8 @@
 //! The pods that would ask for a node: those that wait, those that a StatefulSet lacks, and those of new manifests.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use itertools::Itertools;
 
@@ -9,12 +11,14 @@ use super::supposed::Supposed;
 use crate::placement::State;
 use crate::placement::index::NodeId;
 use crate::placement::model::{
-    Claim, ClaimSpec, ClaimUse, Controller, Herd, Key, Kind, Map, Name, Object, Pod, Rules, Selector, SetUpdate,
-    Shared, StatefulSet, Template, Time, Workload, kinds,
+    Claim, ClaimSpec, ClaimUse, Herd, Key, Kind, Map, Name, Object, Pod, Rules, Selector, SetUpdate, Shared,
+    StatefulSet, Template, Time, Workload, kinds,
 };
 
 /// Of those that do not exist yet.
 pub const MOST_PODS: usize = 20_000;
+/// Waiting pods times nodes: 1,000 pods in the largest cluster, and 20,000 on 250 nodes.
+const MOST_VERDICTS: usize = 5_000_000;
 
 /// By PriorityClass, its value and whether its pods may evict others.
 type Priorities = Map<Name, (i32, bool)>;
@@ -64,6 +68,7 @@ pub struct Arrivals {
     pub(super) rollouts: Vec<Surge>,
     pub doubts: BTreeSet<String>,
     pub notes: BTreeSet<String>,
+    learnt: OnceCell<Priorities>,
 }
 
 impl Arrivals {
@@ -97,6 +102,14 @@ impl Arrivals {
 
     pub fn pods(&self) -> Vec<Pod> {
         self.pods.values().cloned().collect()
+    }
+
+    /// All that are tied to a node, and as many others as can be judged quickly. Also counts the rest.
+    pub fn worth_judging(&self, scene: &Scene) -> (Vec<Pod>, usize) {
+        let is_tied = |pod: &Pod| scene.index().claims_of(pod).any(|entry| entry.home().is_some());
+        let (tied, mut free): (Vec<_>, Vec<_>) = self.pods().into_iter().partition(is_tied);
+        let left_out = free.drain((MOST_VERDICTS / scene.nodes().count().max(1)).min(free.len())..).count();
+        ([tied, free].concat(), left_out)
     }
 
     pub fn apply(&mut self, scene: &mut Scene, Proposal { workloads, claims, priorities, .. }: Proposal) {
@@ -140,12 +153,9 @@ impl Arrivals {
         }
     }
 
-    /// A DaemonSet's pod that waits for one of the nodes goes with it.
     pub fn lose(&mut self, scene: &mut Scene, nodes: &[NodeId]) {
         self.pods.extend(nodes.iter().flat_map(|node| scene.lose(*node)).map(|pod| (pod.key.clone(), pod)));
-        self.pods.retain(|_, pod| {
-            pod.controller != Controller::Node || scene.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
-        });
+        self.pods.retain(|_, pod| scene.still_wants(pod));
     }
 
     fn apply_set(&mut self, scene: &mut Scene, mut set: StatefulSet, update: SetUpdate, priorities: &Priorities) {
@@ -165,7 +175,7 @@ impl Arrivals {
                 .ok()
                 .filter(|_| pod.namespace == key.namespace)
         };
-        self.pods.retain(|pod, _| ordinal_of(pod).is_none());
+        self.pods.extract_if(starting_with(&key), |pod, _| ordinal_of(pod).is_some()).for_each(drop);
         for old in running_in(scene, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
             let Some(ordinal) = ordinal_of(&old.key) else { continue };
             let is_unchanged = || is_same.unwrap_or_else(|| is_alike(scene, &old, &set.replica(ordinal)));
@@ -204,14 +214,19 @@ impl Arrivals {
         let Some(class) = pod.priority_class.as_ref().filter(|_| pod.priority == 0) else {
             return Template(pod.clone());
         };
-        let example = || scene.index().pods().values().find(|pod| pod.priority_class.as_ref() == Some(class));
-        let known = given.get(class).copied().or_else(|| example().map(|pod| (pod.priority, pod.may_preempt)));
+        let learnt = || self.learnt.get_or_init(|| scene.index().pods().priorities().collect()).get(class);
+        let known = given.get(class).or_else(learnt).copied();
         let (priority, may_preempt) = known.unwrap_or_else(|| {
             self.notes.insert(format!("The value of PriorityClass {class} is not known, so it was taken for 0."));
             (0, true)
         });
         Template(Pod { priority, may_preempt: may_preempt && pod.may_preempt, ..pod.clone() })
     }
+}
+
+/// The keys in its namespace whose names start with its name.
+pub(super) fn starting_with(stem: &Key) -> Range<Key> {
+    stem.clone()..stem.sibling(&format!("{}{}", stem.name, char::MAX).as_str().into())
 }
 
 fn running<'a>(scene: &'a Scene, key: &Key) -> Option<&'a Pod> {
@@ -251,6 +266,6 @@ fn bearer_of(claim: &Key) -> Pod {
     Pod {
         claims: [ClaimUse { name: claim.name.clone(), template: None }].into(),
         rules: Shared::new(Rules::tolerating_all()),
-        ..Pod::new(claim.sibling(&format!("(claim {})", claim.name).as_str().into()))
+        ..Pod::unknown_user_of(claim)
     }
 }

@@ -170,7 +170,7 @@ impl<'a> Check<'a> {
         let is_made = supplies.iter().any(|it| !matches!(it, Supply::Spare(_)));
         let replicas = if is_made { self.space.replica_pools(node) } else { Vec::new() };
         let volumes =
-            self.wants.unmade.iter().zip(supplies).map(|(it, supply)| (it.claim.clone(), it.spec.clone(), supply));
+            self.wants.unmade.iter().zip(supplies).map(|(it, supply)| (it.claim.clone(), it.asked.clone(), supply));
         Booking { node, volumes: volumes.collect(), replicas }
     }
 
@@ -336,4 +336,12 @@ where
 {
     let need = |it: &Unmade<'a>| Some(Need::new(scene.index(), it.claim.clone(), it.spec.clone(), it.metered()?));
     Space::for_making(scene.facts(), unmade.filter_map(need).collect()).without_nodes(scene.outages.keys().copied())
+}
+
+/// Returns whether the pod could go there.
+pub(super) fn book_on(scene: &mut Scene, pod: &Pod, node: NodeId) -> bool {
+    let check = Check::new(scene, pod);
+    let booking = check.seat(node).map(|seat| check.booking(seat));
+    drop(check);
+    booking.map(|booking| scene.book(pod, booking)).is_some()
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::scene::Scene;
 use super::supposed::Supposed;
-use super::wants::is_metered;
+use super::wants::has_checked_space;
 use crate::placement::capacity::{Payer, PoolChange};
 use crate::placement::index::{ClaimEntry, ClaimId, PoolId, Reach, VolumeEntry};
 use crate::placement::judge::Facts;
@@ -33,7 +33,7 @@ fn scale(growth: Ratio, bytes: u64) -> u64 {
 }
 
 #[derive(Default)]
-struct Survey {
+struct Tally {
     /// And by whether they are thin.
     by_pool: BTreeMap<(PoolId, bool), (Bytes, Vec<Key>)>,
     by_refusal: BTreeMap<String, Vec<Key>>,
@@ -44,7 +44,7 @@ struct Survey {
 /// not be checked.
 pub fn grow(scene: &mut Scene, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String>) {
     scene.growth = growth;
-    let mut survey = Survey::default();
+    let mut survey = Tally::default();
     scene.index().claims().iter().for_each(|claim| _ = survey.add(scene, claim));
     for ((pool, thin), (taken, _)) in &survey.by_pool {
         scene.change_pool(*pool, PoolChange { taken: *taken, thin: *thin, ..PoolChange::default() });
@@ -65,7 +65,7 @@ pub fn grow(scene: &mut Scene, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String
     (shortages, survey.unchecked)
 }
 
-impl Survey {
+impl Tally {
     fn add(&mut self, scene: &Scene, (id, entry @ ClaimEntry { claim, .. }): (ClaimId, &ClaimEntry)) -> Option<()> {
         let Facts { index, capacity, .. } = scene.facts();
         let resized = match scene.claims.get(&claim.key) {
@@ -86,7 +86,7 @@ impl Survey {
             return refuse("a volume cannot shrink".into());
         }
         let asked = resized.unwrap_or(claim.spec.bytes).max(size);
-        let metered = class.filter(|class| is_metered(class) && class.allocates());
+        let metered = class.filter(|class| has_checked_space(class) && class.allocates());
         let wanted = if metered.is_some() { scale(scene.growth, asked) } else { asked };
         if node.is_some() && metered.is_none() {
             let name = class.map_or("\"\"", |class| &class.class.name);

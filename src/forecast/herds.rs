@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::arrivals::{Arrivals, Surge, is_alike, running_in};
+use super::arrivals::{Arrivals, Surge, is_alike, running_in, starting_with};
 use super::check::Check;
 use super::preemption::preemptions;
 use super::scene::Scene;
@@ -15,7 +15,8 @@ impl Arrivals {
     pub(super) fn apply_herd(&mut self, scene: &mut Scene, herd: Herd) {
         let (Herd { template, selector, count, rollout }, revision) = (&herd, Name::from(REVISION));
         let Key { namespace, name } = &template.0.key;
-        let waiting = self.pods.extract_if(.., |_, pod| is_of(&herd, pod)).count();
+        let stem = Key::new(namespace.clone(), name.get(..LONGEST_STEM).unwrap_or(name));
+        let waiting = self.pods.extract_if(starting_with(&stem), |_, pod| is_of(&herd, pod)).count();
         let running = running_in(scene, namespace, selector, |pod| is_of(&herd, pod));
         let count = count.unwrap_or(((waiting + running.len()) as u32).max(1));
         let template_of = |old: &Pod| {

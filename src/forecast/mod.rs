@@ -1,4 +1,6 @@
-//! What the scheduler would do with whole pods, on a copy of the state. It does no I/O, and no decision depends on it.
+//! What the scheduler would do with whole pods, on a copy of the state. It does no I/O.
+//!
+//! No answer to the scheduler depends on it, but the asks for new nodes do.
 //!
 //! A [`Scene`] is that copy, with changes that can be undone. A [`Check`] judges one pod on one node of it, and
 //! [`foresee`] judges many together, in whatever order they may come.

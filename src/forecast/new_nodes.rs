@@ -5,9 +5,8 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::cause::Cause;
-use super::check::Check;
+use super::check::{Check, book_on};
 use super::scene::Scene;
-use super::supposed::Place;
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::judge::Refusal;
 use crate::placement::model::durations::NODE_START;
@@ -96,13 +95,6 @@ fn place_now(scene: &mut Scene, pod: &Pod) -> Wait {
         None if fits_but_for(|refusal| refusal.is_provisional()) => Wait::News,
         None => Wait::Hopeless,
     }
-}
-
-fn book_on(scene: &mut Scene, pod: &Pod, node: NodeId) -> bool {
-    let check = Check::new(scene, pod);
-    let booking = check.seat(node).map(|seat| check.booking(seat));
-    drop(check);
-    booking.map(|booking| scene.book(pod, booking)).is_some()
 }
 
 /// The nodes that exist, as samples of what can be had.
@@ -209,11 +201,6 @@ fn keys_that_matter<'c>(check: &'c Check<'_>) -> impl Iterator<Item = &'c Name> 
     let rules = &check.pod.rules;
     let of_terms = rules.required_anti_affinity().chain(&rules.affinity).map(|term| &term.topology_key);
     let of_classes = check.wants.unmade.iter().filter_map(|it| it.maker.as_ref().ok()?.class.topologies.as_ref());
-    let of_volumes = check
-        .wants
-        .confined
-        .iter()
-        .filter_map(|(_, place)| if let Place::Site(site) = place { Some(site) } else { None });
-    let of_sites = of_classes.chain(of_volumes).flat_map(Site::requirements).map(|it| &it.key);
+    let of_sites = of_classes.chain(check.wants.sites()).flat_map(Site::requirements).map(|it| &it.key);
     of_terms.chain(rules.required_spread().map(|it| &it.topology_key)).chain(of_sites)
 }

@@ -59,6 +59,11 @@ pub struct Forecast {
 }
 
 impl Forecast {
+    fn note_unknowns(&mut self, check: &Check<'_>) {
+        check.doubts().iter().for_each(|doubt| self.doubt(doubt));
+        self.assumptions.extend(check.assumptions());
+    }
+
     /// Whether there is a way to place every pod.
     pub fn is_possible(&self) -> bool {
         self.stuck.iter().all(|stuck| stuck.verdict == Verdict::Depends)
@@ -102,8 +107,7 @@ pub fn foresee(scene: &mut Scene, pods: Vec<Pod>, effort: Effort) -> Forecast {
     let (proof, mut is_sure) = (Proof::new(scene.index(), &batch), true);
     for (position, kind) in batch.kinds.iter().enumerate() {
         let check = Check::new(scene, &kind.model);
-        check.doubts().iter().for_each(|doubt| forecast.doubt(doubt));
-        forecast.assumptions.extend(check.assumptions());
+        forecast.note_unknowns(&check);
         let prospect = if is_sure || !effort.details { proof.prospect(&check, position) } else { Prospect::Open };
         is_sure &= prospect == Prospect::Sure;
         let is_beyond_help = || batch.helping(scene.index(), position).is_empty() && !may_preempt(scene, &kind.model);
@@ -147,8 +151,7 @@ fn place_tied(scene: &mut Scene, kinds: &mut [Kind], forecast: &mut Forecast) {
     };
     let tied = tied.into_iter().filter(|kind| index.policies().holds_room() && !may_be_overtaken(kind)).collect_vec();
     for check in tied.iter().map(|kind| Check::new(scene, &kind.model)) {
-        check.doubts().iter().for_each(|doubt| forecast.doubt(doubt));
-        forecast.assumptions.extend(check.assumptions());
+        forecast.note_unknowns(&check);
     }
     forecast.note(&play_by_score(scene, &tied));
     let placed = Set::from_iter(forecast.placed.iter().map(|it| &it.pod));

@@ -4,12 +4,12 @@ use itertools::Itertools;
 
 use super::addition::models_for;
 use super::cause::Cause;
-use super::check::Check;
+use super::check::{Check, book_on};
 use super::company::Member;
 use super::faults::Fault;
 use super::scene::Scene;
 use super::steps::{Step, Yielding, with_rules, without_claim};
-use super::supposed::{Place, Supposed};
+use super::supposed::Supposed;
 use crate::placement::capacity::PoolChange;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Pod, Selector, Shared};
@@ -102,12 +102,11 @@ fn promising_nodes(check: &Check<'_>) -> Vec<(usize, Vec<NodeId>)> {
 fn mend(scene: &mut Scene, mut pod: Pod, node: NodeId, who: Yielding) -> Option<String> {
     let (mut phrases, mut evicted) = (Vec::new(), Vec::new());
     for _ in 0..MOST_STEPS {
-        let check = Check::new(scene, &pod);
-        if let Some(booking) = check.seat(node).map(|seat| check.booking(seat)) {
-            scene.book(&pod, booking);
+        if book_on(scene, &pod, node) {
             phrases.extend(rehouse(scene, &evicted, node));
             return Some(phrases.into_iter().filter(|phrase: &String| !phrase.is_empty()).unique().join(" and "));
         }
+        let check = Check::new(scene, &pod);
         let (step, phrase) = check.step(check.causes(node).first()?, node, who)?;
         phrases.push(phrase);
         match step {
@@ -131,9 +130,16 @@ fn mend(scene: &mut Scene, mut pod: Pod, node: NodeId, who: Yielding) -> Option<
 
 /// Says what becomes of the pods that had to give way.
 fn rehouse(scene: &mut Scene, evicted: &[Pod], from: NodeId) -> Vec<String> {
-    let (moved, stopped): (Vec<_>, Vec<_>) = evicted
-        .iter()
-        .partition(|pod| Check::new(scene, pod).best(&mut 0).map(|booking| scene.book(pod, booking)).is_some());
+    let (mut moved, mut stopped) = (Vec::new(), Vec::new());
+    for pod in evicted {
+        let Some(booking) = Check::new(scene, pod).best(&mut 0) else {
+            stopped.push(pod);
+            continue;
+        };
+        // A later eviction may have made room for it again.
+        moved.extend((booking.node != from).then_some(pod));
+        scene.book(pod, booking);
+    }
     let (node, names) = (scene.name_of(from), |pods: Vec<&Pod>| {
         Some(pods.iter().map(|pod| format!("pod {}", pod.key)).join(", ")).filter(|it| !it.is_empty())
     });
@@ -147,11 +153,7 @@ fn rehouse(scene: &mut Scene, evicted: &[Pod], from: NodeId) -> Vec<String> {
 /// An empty copy of a node: as it is, with the labels that its volumes and its spread call for, or in a new domain.
 fn new_node(scene: &mut Scene, pod: &Pod) -> Option<String> {
     let (check, nodes) = (Check::new(scene, pod), scene.index().nodes());
-    let sites = check
-        .wants
-        .confined
-        .iter()
-        .filter_map(|(_, place)| if let Place::Site(site) = place { site.terms().first() } else { None });
+    let sites = check.wants.sites().filter_map(|site| site.terms().first());
     let of_sites = sites.flat_map(Selector::lists).filter_map(|it| Some((&it.key, it.values.first()?)));
     let of_spread = check.surroundings.spreads.iter().filter_map(|it| {
         let mut allowed = scene.nodes().filter(|(_, entry)| it.allows(&entry.node));

@@ -148,6 +148,12 @@ impl Scene {
         self.loads.get(node)
     }
 
+    /// `None` if the node does not say that it has the resource.
+    pub fn free(&self, node: NodeId, resource: &str) -> Option<u64> {
+        let all = Some(self.index().nodes().get(node)?.node.allocatable.get(resource)).filter(|all| *all > 0)?;
+        Some(all.saturating_sub(self.load(node)?.amounts.get(resource)))
+    }
+
     pub(super) fn spec_of(&self, claim: &Key) -> Option<&Shared<ClaimSpec>> {
         self.claims.get(claim).map(Supposed::spec).or_else(|| Some(&self.index().claims().find(claim)?.claim.spec))
     }
@@ -207,6 +213,11 @@ impl Scene {
         let displaced = displaced.map(Pod::successor).collect();
         self.journal.push(Undo::Outage(node, self.outages.insert(node, Outage::Lost)));
         displaced
+    }
+
+    /// A DaemonSet's pod that waits for a node goes with it.
+    pub fn still_wants(&self, pod: &Pod) -> bool {
+        pod.controller != Controller::Node || self.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
     }
 
     pub fn drain(&mut self, node: NodeId) {

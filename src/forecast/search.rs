@@ -6,7 +6,7 @@ use foldhash::fast::FixedState;
 use itertools::Itertools;
 
 use super::batch::{Batch, Kind};
-use super::check::{Check, Seat};
+use super::check::{Check, Seat, book_on};
 use super::proof::{Proof, Prospect};
 use super::scene::Scene;
 use super::supposed::Booking;
@@ -58,10 +58,7 @@ pub(super) fn play_by_score<'k>(scene: &mut Scene, kinds: &[&'k Kind]) -> Run<'k
 
 pub(super) fn replay(scene: &mut Scene, run: &Run<'_>) {
     for (pod, node) in run {
-        let check = Check::new(scene, pod);
-        if let Some(booking) = check.seat(*node).map(|seat| check.booking(seat)) {
-            scene.book(pod, booking);
-        }
+        book_on(scene, pod, *node);
     }
 }
 
@@ -190,10 +187,7 @@ impl<'b, 'k> Search<'b, 'k> {
             kinds().map(|kind| Bytes::from(of(kind)) * kind.pods.len() as Bytes).sum::<Bytes>()
         };
         let lacks = |resource| {
-            let free = nodes.iter().map(|(id, entry)| {
-                let all = Some(entry.node.allocatable.get(resource)).filter(|all| *all > 0)?;
-                Some(Bytes::from(all.saturating_sub(scene.load(*id)?.amounts.get(resource))))
-            });
+            let free = nodes.iter().map(|(id, _)| scene.free(*id, resource).map(Bytes::from));
             free.sum::<Option<Bytes>>()
                 .is_some_and(|free| free < asked(&|kind| kind.model.requests.amounts.get(resource)))
         };

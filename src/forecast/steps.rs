@@ -44,8 +44,7 @@ impl Check<'_> {
     }
 
     fn free(&self, resource: &str, node: NodeId) -> u64 {
-        let all = self.scene.index().nodes().get(node).map_or(0, |entry| entry.node.allocatable.get(resource));
-        all.saturating_sub(self.scene.load(node).map_or(0, |load| load.amounts.get(resource)))
+        self.scene.free(node, resource).unwrap_or(0)
     }
 
     /// The pool that lacks the least for all the claims that may draw on it, and by how much.

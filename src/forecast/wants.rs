@@ -9,13 +9,15 @@ use crate::placement::capacity::Payer;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeId, SourceNode, VolumeEntry, VolumeId};
 use crate::placement::judge::Facts;
 use crate::placement::model::durations::PROVISIONING;
-use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Shared, kinds};
+use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Shared, Site, kinds};
 use crate::survey::overdue_since;
 
 /// A claim that has no volume yet.
 pub struct Unmade<'a> {
     pub claim: Key,
+    /// With the scene's growth.
     pub spec: Shared<ClaimSpec>,
+    pub(super) asked: Shared<ClaimSpec>,
     pub maker: Result<&'a ClassEntry, Fault>,
     /// The node of its source, if it can be made nowhere else.
     pub source: Option<NodeId>,
@@ -25,7 +27,7 @@ pub struct Unmade<'a> {
 impl<'a> Unmade<'a> {
     /// The class, if Berth has its figures.
     pub fn metered(&self) -> Option<&'a ClassEntry> {
-        self.maker.as_ref().ok().copied().filter(|class| is_metered(class))
+        self.maker.as_ref().ok().copied().filter(|class| has_checked_space(class))
     }
 
     /// Whether it would be made off its node.
@@ -87,7 +89,7 @@ impl<'a> Unmade<'a> {
     }
 }
 
-pub(super) fn is_metered(class: &ClassEntry) -> bool {
+pub(super) fn has_checked_space(class: &ClassEntry) -> bool {
     class.is_metered() && !class.policy.ignored && class.policy.local != Some(false)
 }
 
@@ -119,6 +121,11 @@ impl<'a> Wants<'a> {
     /// The only node that can use one of its volumes.
     pub(super) fn home(&self) -> Option<NodeId> {
         self.confined.iter().find_map(|(_, place)| if let Place::Node(node) = place { Some(*node) } else { None })
+    }
+
+    /// Where its volumes are that several nodes can use.
+    pub(super) fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.confined.iter().filter_map(|(_, place)| if let Place::Site(site) = place { Some(site) } else { None })
     }
 
     /// Berth's filter applies the rules of absent pods only to a pod that needs a new local volume.
@@ -173,12 +180,9 @@ impl<'a> Wants<'a> {
         let maker =
             faults::maker(scene, &claim, spec).and_then(|class| Ok((class, source_of(scene, &claim, spec, class)?)));
         let source = maker.as_ref().ok().and_then(|(_, source)| *source);
-        let spec = match class.filter(|class| is_metered(class)) {
-            Some(_) => scene.grown(spec),
-            None => spec.clone(),
-        };
-        let mut unmade =
-            Unmade { claim, spec, maker: maker.map(|(class, _)| class), source, spares: scene.spares.get(&class_name) };
+        let (asked, spares) = (spec.clone(), scene.spares.get(&class_name));
+        let spec = if class.is_some_and(has_checked_space) { scene.grown(spec) } else { spec.clone() };
+        let mut unmade = Unmade { claim, spec, asked, maker: maker.map(|(class, _)| class), source, spares };
         let first_spare = unmade
             .matching(scene, unmade.spares.into_iter().flat_map(Spares::values).flatten())
             .next()

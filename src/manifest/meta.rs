@@ -59,6 +59,15 @@ struct OwnerReference {
 }
 
 impl Meta {
+    /// Of a whole object.
+    pub fn of(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Whole {
+            metadata: Meta,
+        }
+        serde_json::from_str::<Whole>(json).map(|whole| whole.metadata)
+    }
+
     pub fn key(&self, namespaced: bool) -> Result<Key, String> {
         let namespace = if self.namespace.is_empty() { "default" } else { &self.namespace };
         checked_key(if namespaced { namespace } else { "" }, &self.name)

@@ -48,6 +48,11 @@ pub struct Decoded {
     pub object: Object,
 }
 
+/// Empty for the core group.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 impl Resource {
     pub const fn global<T: Manifest>(kind: Kind, api_version: &'static str, object_kind: &'static str) -> Self {
         Self {
@@ -73,9 +78,8 @@ impl Resource {
         self.kind.split('.').next().unwrap_or(self.kind)
     }
 
-    /// Empty for the core group.
     pub fn group(&self) -> &'static str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        group_of(self.api_version)
     }
 
     /// The path of the collection across all namespaces.

@@ -1,4 +1,6 @@
-//! What people are shown of the core's state, in commands, metrics and events alike. No decision depends on it.
+//! What people are shown of the core's state, in commands, metrics and events alike.
+//!
+//! No answer to the scheduler depends on it, but what `berth release` deletes does.
 
 mod clashes;
 mod holds;

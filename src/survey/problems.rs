@@ -154,7 +154,7 @@ fn troubled_part(
     (pool, figures): (&Name, &Pool),
 ) -> Option<ClaimProblem> {
     let entry @ ClaimEntry { claim, .. } = Some(payer).filter(|_| purpose != Purpose::Volume)?.claim(index)?;
-    let [asked, room] = [claim.target_bytes().into(), figures.room].map(human);
+    let [asked, room] = [claim.target_bytes().into(), figures.ceiling].map(human);
     let too_large = format!("It asks for {asked}, but the whole of pool {pool} holds {room}.");
     match purpose {
         Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),

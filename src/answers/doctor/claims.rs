@@ -44,7 +44,7 @@ fn oversized(facts @ Facts { index, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     for standing in standings(facts) {
         for class in classes_of(facts, standing.id) {
             let size = largest.entry(&class.class.name).or_default();
-            *size = facts.capacity.pool(standing.id).map_or(0, |pool| pool.room).max(standing.size).max(*size);
+            *size = facts.capacity.pool(standing.id).map_or(0, |pool| pool.ceiling).max(standing.size).max(*size);
         }
     }
     let impossible = |ClaimEntry { claim, .. }: &ClaimEntry| {

@@ -11,8 +11,6 @@ use crate::forecast::{Arrivals, Check, Effort, Scene, Stuck, Verdict, foresee};
 use crate::placement::model::{Key, Pod};
 
 const POD_CANNOT_RUN: &str = "PodCannotRun";
-/// Waiting pods times nodes: 1,000 pods in the largest cluster, and 20,000 on 250 nodes.
-const MOST_VERDICTS: usize = 5_000_000;
 
 /// Also returns what could not be checked.
 pub fn stuck(scene: &mut Scene) -> (Vec<Finding>, Vec<String>) {
@@ -29,12 +27,10 @@ pub fn stuck(scene: &mut Scene) -> (Vec<Finding>, Vec<String>) {
     let mut findings = Vec::from_iter(unstarted.map(|(pod, obstacles)| cannot_run(&pod.key, &in_short(&obstacles))));
 
     let arrivals = Arrivals::due(scene);
-    let is_tied = |pod: &Pod| scene.index().claims_of(pod).any(|entry| entry.home().is_some());
-    let (tied, mut free): (Vec<_>, Vec<_>) = arrivals.pods().into_iter().partition(is_tied);
-    let left_out = free.drain((MOST_VERDICTS / scene.nodes().count().max(1)).min(free.len())..).count();
+    let (waiting, left_out) = arrivals.worth_judging(scene);
     let of_rest =
         (left_out > 0).then(|| format!("{left_out} of the pods that wait, as there are too many for so many nodes."));
-    let forecast = foresee(scene, [tied, free].concat(), Effort::FULL);
+    let forecast = foresee(scene, waiting, Effort::FULL);
     let exists = |pod: &&Pod| scene.index().pods().any(&pod.key).is_some_and(|it| it.is_active());
     let (mut unmade, mut short_classes) = (Vec::new(), BTreeMap::new());
     for Stuck { pods, obstacles, .. } in forecast.stuck.iter().filter(|stuck| stuck.verdict == Verdict::No) {

@@ -12,7 +12,7 @@ use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
 use crate::forecast::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
 use crate::placement::index::{ClaimEntry, Index};
-use crate::placement::judge::{Doubt, Facts, Inquiry, Opening};
+use crate::placement::judge::{Doubt, Facts, Inquiry, Opening, Refusal};
 use crate::placement::model::{Key, Map, Name, Pod, kinds};
 use crate::quantity::human;
 use crate::text::{first_few, in_url};
@@ -98,7 +98,10 @@ impl Question for Explain {
         }
         explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
-            explanation.advice.extend(remedies(&mut scene, &pod));
+            // A pod that only waits for Berth to decide lacks nothing that a remedy could give it.
+            if explanation.obstacles.iter().all(|it| it.code != Refusal::Undecided.code()) {
+                explanation.advice.extend(remedies(&mut scene, &pod));
+            }
             explanation.new_node = prospect_of(&mut scene, &key).map(|prospect| cluster.describe(&prospect));
         }
         Ok(explanation)
@@ -182,7 +185,8 @@ impl Explanation {
             Opening::NotLocal => {}
             Opening::Undecided(doubt) => {
                 self.advice.extend(has_seat.then(|| advice_on(&doubt).into()));
-                self.obstacles.extend(has_seat.then(|| Obstacle::everywhere("undecided", doubt.to_string())));
+                self.obstacles
+                    .extend(has_seat.then(|| Obstacle::everywhere(Refusal::Undecided.code(), doubt.to_string())));
                 seats.clear();
             }
             Opening::Ready(inquiry) => {

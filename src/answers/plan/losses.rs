@@ -12,6 +12,8 @@ use crate::placement::model::{Name, Node, Pod, Set};
 
 /// Of the losses that are not survived, for which causes and an addition are worked out.
 const MOST_DETAILED: usize = 5;
+/// With the full budget, which may find after all that a loss is survived.
+const MOST_RETRIES: usize = 50;
 /// For each loss, however many there are.
 const LEAST_BUDGET: usize = 20_000;
 
@@ -67,24 +69,27 @@ impl Trials<'_> {
     /// Returns how many were tried, and those that are not survived.
     pub fn lose_each(&mut self, key: &Name, progress: &dyn Fn(usize, usize)) -> (usize, Vec<Loss>) {
         let domains = domains_of(self.scene, key);
-        let (all, mut losses) = (domains.len(), Vec::new());
+        let (all, mut losses, mut retries) = (domains.len(), Vec::new(), 0);
         for (done, (value, nodes)) in domains.into_iter().enumerate() {
             progress(done, all);
             let lost = Lost { nodes, label: Some((key.clone(), value.clone())) };
-            let (mut verdict, mut outcome) = self.lose(&lost, one_of(all));
-            if verdict != Verdict::Yes && losses.len() < MOST_DETAILED {
-                (verdict, outcome) = self.lose(&lost, Effort::FULL);
+            let (mut forecast, mut outcome) = self.lose(&lost, one_of(all));
+            if forecast.verdict != Verdict::Yes && losses.len() < MOST_DETAILED && retries < MOST_RETRIES {
+                (forecast, outcome) = self.lose(&lost, Effort::FULL);
+                retries += 1;
             }
+            let Forecast { verdict, doubts, assumptions, .. } = forecast;
+            self.unchecked.extend(doubts.into_iter().chain(assumptions));
             losses.extend((verdict != Verdict::Yes).then(|| Loss { value: value.to_string(), verdict, outcome }));
         }
         (all, losses)
     }
 
-    fn lose(&mut self, lost: &Lost, effort: Effort) -> (Verdict, Outcome) {
+    fn lose(&mut self, lost: &Lost, effort: Effort) -> (Forecast, Outcome) {
         self.scene.trying(|scene| {
-            let pods =
-                lost.nodes.iter().flat_map(|node| scene.lose(*node)).chain(self.pods.iter().cloned()).collect_vec();
-            let (forecast, outcome) = if effort.details {
+            let mut pods = lost.nodes.iter().flat_map(|node| scene.lose(*node)).collect_vec();
+            pods.extend(self.pods.iter().filter(|pod| scene.still_wants(pod)).cloned());
+            if effort.details {
                 let (stuck, forecast) = scene.trying(|scene| {
                     let forecast = foresee(scene, pods.clone(), effort);
                     (report::stuck_pods(scene, &forecast), forecast)
@@ -95,9 +100,7 @@ impl Trials<'_> {
                 let forecast = foresee(scene, pods, effort);
                 let stuck = forecast.stuck.iter().map(StuckPods::from).collect();
                 (forecast, Outcome { stuck, addition: None })
-            };
-            self.unchecked.extend(forecast.doubts.into_iter().chain(forecast.assumptions));
-            (forecast.verdict, outcome)
+            }
         })
     }
 }
@@ -120,7 +123,8 @@ pub fn each_loss(scene: &mut Scene, key: &Name, most_pods: usize) -> Vec<Loss> {
     let try_one = |(value, nodes): (Name, Vec<NodeId>)| {
         let is_modest = nodes.iter().flat_map(|node| trials.scene.running_on(*node)).nth(most_pods).is_none();
         let tried = is_modest.then(|| trials.lose(&Lost { nodes, label: None }, effort));
-        let (verdict, outcome) = tried.unwrap_or((Verdict::Unknown, Outcome::default()));
+        let (verdict, outcome) =
+            tried.map_or((Verdict::Unknown, Outcome::default()), |(forecast, outcome)| (forecast.verdict, outcome));
         Loss { value: value.to_string(), verdict, outcome }
     };
     domains.into_iter().map(try_one).collect()

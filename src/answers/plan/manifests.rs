@@ -7,11 +7,21 @@ use serde::Deserialize;
 use crate::cluster::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, resource_of};
 use crate::forecast::{MOST_PODS, Proposal};
 use crate::input::{self, Item};
-use crate::manifest::{Decoded, Integer, Text, TextMap, check_breadth, checked_key, from_json, or_default};
-use crate::placement::model::Workload;
+use crate::manifest::{Decoded, Integer, Text, TextMap, check_breadth, checked_key, from_json, group_of, or_default};
+use crate::placement::model::{Key, Map, Workload};
 use crate::text::abridge;
 
-const JUDGED: [&str; 6] = ["StatefulSet", "Deployment", "ReplicaSet", "Job", "Pod", "PersistentVolumeClaim"];
+type Reader = fn(&str, &Key) -> Result<Workload, String>;
+
+const CLAIM: &str = "PersistentVolumeClaim";
+/// Each with its API group.
+const WORKLOADS: [(&str, &str, Reader); 5] = [
+    ("apps", "StatefulSet", |json, key| Ok(from_json::<StatefulSetManifest>(json)?.workload(key))),
+    ("apps", "Deployment", |json, key| Ok(from_json::<HerdManifest>(json)?.deployment(key))),
+    ("apps", "ReplicaSet", |json, key| Ok(from_json::<HerdManifest>(json)?.replica_set(key))),
+    ("batch", "Job", |json, key| Ok(from_json::<HerdManifest>(json)?.job(key))),
+    ("", "Pod", |json, key| Ok(Workload::Pod(from_json::<PodManifest>(json)?.pod(key)))),
+];
 /// These make or limit pods in ways that a plan does not play.
 const NOT_JUDGED: [&str; 5] = ["CronJob", "DaemonSet", "LimitRange", "ReplicationController", "ResourceQuota"];
 
@@ -46,6 +56,7 @@ pub struct Manifests {
     pub proposal: Proposal,
     /// The kinds that may make or limit pods, and that were skipped.
     pub skipped: BTreeSet<String>,
+    generated: Map<Key, usize>,
 }
 
 impl Manifests {
@@ -89,49 +100,52 @@ impl Manifests {
         if hooks.is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade")) {
             return Ok(());
         }
-        let key = || {
-            let name = [&metadata.name, &metadata.generate_name].into_iter().find(|name| !name.is_empty());
-            let namespace = Some(&*metadata.namespace).filter(|own| !own.is_empty()).unwrap_or(namespace);
-            checked_key(namespace, name.map_or("", |name| name))
-        };
-        let group = api_version.split_once('/').map_or("", |(group, _)| group);
-        let workload = match (group, &**kind) {
+        let group = group_of(api_version);
+        let workload = WORKLOADS.iter().find(|(own, name, _)| **name == **kind && [*own, ""].contains(&group));
+        match (group, &**kind) {
             (_, "") => return Err("kind is missing".into()),
-            ("apps" | "", "StatefulSet") => from_json::<StatefulSetManifest>(json)?.workload(&key()?),
-            ("apps" | "", "Deployment") => from_json::<HerdManifest>(json)?.deployment(&key()?),
-            ("apps" | "", "ReplicaSet") => from_json::<HerdManifest>(json)?.replica_set(&key()?),
-            ("batch" | "", "Job") => from_json::<HerdManifest>(json)?.job(&key()?),
-            ("", "Pod") => Workload::Pod(from_json::<PodManifest>(json)?.pod(&key()?)),
-            ("", "PersistentVolumeClaim") => {
-                let claim = from_json::<ClaimManifest>(json)?.claim(&key()?);
+            _ if let Some((.., read)) = workload => {
+                let key = self.key_for(metadata, namespace)?;
+                self.proposal.workloads.insert((kind.into(), key.clone()), read(json, &key)?);
+            }
+            ("", CLAIM) => {
+                let claim = from_json::<ClaimManifest>(json)?.claim(&self.key_for(metadata, namespace)?);
                 (claim.spec.bytes > 0).then_some(()).ok_or("spec.resources.requests.storage is missing")?;
-                self.proposal.claims.insert(key()?, claim);
-                return Ok(());
+                self.proposal.claims.insert(claim.key.clone(), claim);
             }
             (_, "PriorityClass") => {
                 let PriorityClass { value, preemption_policy } = from_json(json)?;
-                self.proposal.priorities.insert(key()?.name, (value.0, preemption_policy.as_deref() != Some("Never")));
-                return Ok(());
+                let name = self.key_for(metadata, namespace)?.name;
+                self.proposal.priorities.insert(name, (value.0, preemption_policy.as_deref() != Some("Never")));
             }
             (_, "Namespace" | "PersistentVolume" | "StorageClass")
                 if let Some(resource) = resource_of(api_version, kind) =>
             {
                 let Decoded { key, object, .. } = resource.decode(json)?;
                 self.proposal.objects.push((resource.kind, key, object));
-                return Ok(());
             }
             (group, kind) => {
                 // An operator may turn its resource into pods.
                 let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
-                if let Some(meant) = JUDGED.into_iter().find(|known| !is_custom && resembles(kind, known)) {
+                let mut judged = WORKLOADS.iter().map(|(_, name, _)| *name).chain([CLAIM]);
+                if let Some(meant) = judged.find(|known| !is_custom && resembles(kind, known)) {
                     return Err(format!("the kind or the apiVersion is mistyped, if a {meant} is meant"));
                 }
                 self.skipped.extend((is_custom || NOT_JUDGED.contains(&kind)).then(|| abridge(kind, 64)));
-                return Ok(());
             }
-        };
-        self.proposal.workloads.insert((kind.into(), key()?), workload);
+        }
         Ok(())
+    }
+
+    /// Each manifest with a `generateName` makes another object, so all but the first get a number.
+    fn key_for(&mut self, metadata: &Meta, namespace: &str) -> Result<Key, String> {
+        let namespace = Some(&*metadata.namespace).filter(|own| !own.is_empty()).unwrap_or(namespace);
+        if !metadata.name.is_empty() {
+            return checked_key(namespace, &metadata.name);
+        }
+        let stem = checked_key(namespace, &metadata.generate_name)?;
+        let count = *self.generated.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1);
+        Ok(if count == 1 { stem } else { Key::new(namespace, &*format!("{}({count})", stem.name)) })
     }
 }
 

@@ -66,7 +66,7 @@ impl Question for Plan {
     }
 
     fn answer_with(&self, cluster: &Cluster, progress: &dyn Fn(usize, usize)) -> Result<Outlook, Unanswerable> {
-        let (Manifests { mut proposal, skipped }, growth, additions) =
+        let (Manifests { mut proposal, skipped, .. }, growth, additions) =
             (self.read_manifests()?, self.growth()?, self.additions()?);
         require_fresh(cluster)?;
         [kinds::PODS, kinds::CLAIMS].into_iter().try_for_each(|kind| require_in_dump(cluster, kind))?;

@@ -159,11 +159,7 @@ pub(super) fn leftovers(scene: &Scene, forecast: &Forecast) -> Vec<Leftover> {
         (Set::from_iter(forecast.placed.iter().map(|it| it.node)), scene.nodes().nth(FEW_NODES).is_none());
     let standings = Map::from_iter(standings(scene.facts()).map(|it| (it.id, it)));
     let describe = |(id, NodeEntry { node, pools, .. }): (NodeId, &NodeEntry)| {
-        let free = |resource| {
-            Some(node.allocatable.get(resource))
-                .filter(|all| *all > 0)
-                .and_then(|all| Some(all.saturating_sub(scene.load(id)?.amounts.get(resource))))
-        };
+        let free = |resource| scene.free(id, resource);
         let pools = pools.iter().filter_map(|pool| standings.get(pool)).sorted_by_key(|it| &it.key.name);
         let pools =
             pools.map(|it| PoolLeftover { pool: it.key.name.to_string(), available_bytes: clamp(it.available) });

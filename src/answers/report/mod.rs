@@ -54,7 +54,7 @@ impl Question for Report {
         let largest = |class| Some(Largest { bytes: Fit::largest_of(&mut scene, &class)?, class: class.to_string() });
         let largest = classes.into_iter().filter_map(largest).collect();
         // The pods that wait have their nodes by the time of a loss.
-        let waiting = Arrivals::due(&mut scene).pods();
+        let (waiting, _) = Arrivals::due(&mut scene).worth_judging(&scene);
         foresee(&mut scene, waiting, Effort::FULL);
         let [nodes, zones] = [&*NODE_NAME, &*ZONE].map(|key| each_loss(&mut scene, key, MOST_DISPLACED));
         Ok(Overview { taken, diagnosis, pools, largest, nodes, zones })

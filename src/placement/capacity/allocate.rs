@@ -3,7 +3,7 @@
 use super::allocation::{Allocation, Exit, Payer, Provisioned, Showing, Stage};
 use super::balance::Pool;
 use super::ledger::DriverRefusal;
-use super::ledgers::{Capacity, Roamer};
+use super::pools::{Capacity, Roamer};
 use crate::placement::index::{
     ClaimEntry, ClaimId, ClassEntry, Event, Index, NodeEntry, PoolId, PoolIds, VolumeEntry, VolumeId,
 };

@@ -151,9 +151,9 @@ impl Allocation {
         starts.into_iter().flatten().map(|start| start + self.lag).chain(self.end())
     }
 
-    /// `room` is the most that the whole pool could ever hold.
-    pub(super) fn parts(&self, room: Bytes, now: Time) -> impl Iterator<Item = (Purpose, u64)> {
-        let too_large = |extra: u64| Bytes::from(self.bytes) + Bytes::from(extra) > room;
+    /// `ceiling` is the most that the whole pool could ever hold.
+    pub(super) fn parts(&self, ceiling: Bytes, now: Time) -> impl Iterator<Item = (Purpose, u64)> {
+        let too_large = |extra: u64| Bytes::from(self.bytes) + Bytes::from(extra) > ceiling;
         let main = match self.stage {
             Stage::Pinned { .. } if too_large(0) => Some(Purpose::ImpossiblePin),
             Stage::Pinned { podless_since: Some(since), .. } if now >= since + self.lag => Some(Purpose::PodlessPin),

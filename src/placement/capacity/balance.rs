@@ -41,6 +41,7 @@ pub(super) struct Surroundings {
     pub recorded: [Option<u64>; 2],
 }
 
+/// One store of bytes: a volume group, a thin pool or a device class.
 #[derive(Clone, Debug, Default, Deref)]
 pub struct Pool {
     #[deref]

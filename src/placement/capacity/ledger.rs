@@ -25,7 +25,6 @@ pub struct HiddenThinPool {
     pub covered: Bytes,
 }
 
-/// One store of bytes: a volume group, a thin pool or a device class.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub figure: Option<Figure>,
@@ -34,7 +33,7 @@ pub struct Ledger {
     pub totals: Totals,
     pub tallied_at: Time,
     /// The most that the pool could hold if it were empty.
-    pub room: Bytes,
+    pub ceiling: Bytes,
     /// Some allocation counts as zero.
     pub has_void_parts: bool,
     pub hidden: Option<HiddenThinPool>,
@@ -51,7 +50,7 @@ impl Ledger {
 
     pub fn parts(&self) -> impl Iterator<Item = (&Allocation, Purpose, u64)> {
         let all = self.allocations.iter();
-        all.flat_map(|it| it.parts(self.room, self.tallied_at).map(move |(purpose, bytes)| (it, purpose, bytes)))
+        all.flat_map(|it| it.parts(self.ceiling, self.tallied_at).map(move |(purpose, bytes)| (it, purpose, bytes)))
     }
 
     /// A tenant can fake a refusal by unpinning a claim, so one reaches no other namespace.
@@ -116,8 +115,8 @@ impl Ledger {
     /// Moves on the allocation of a claim that was deleted.
     pub(super) fn abandon(&mut self, payer: Payer, claim: Uid, now: Time) {
         let may_land = |it: &Allocation| match it.stage {
-            Stage::Alternative => Bytes::from(it.bytes) <= self.room,
-            _ => it.parts(self.room, now).any(|(purpose, _)| purpose == Purpose::Pin),
+            Stage::Alternative => Bytes::from(it.bytes) <= self.ceiling,
+            _ => it.parts(self.ceiling, now).any(|(purpose, _)| purpose == Purpose::Pin),
         };
         let pin = self.allocations.iter().find(|it| it.payer == payer && may_land(it)).cloned();
         self.take(payer);
@@ -177,7 +176,7 @@ impl Ledger {
         let is_thin = |it: &Allocation| it.showing == Showing::Thin;
         let is_whole = |figure: &&Figure| figure.listing.is_some() || self.allocations.iter().any(is_thin);
         let published = self.figure.as_ref().filter(is_whole).and_then(|figure| figure.size).unwrap_or(0);
-        (self.room, self.tallied_at) = (emptied.max(size(emptied)).max(published.into()), now);
+        (self.ceiling, self.tallied_at) = (emptied.max(size(emptied)).max(published.into()), now);
         let mut has_void_parts = false;
         for (allocation, purpose, bytes) in self.parts() {
             totals.listed_pins +=

@@ -2,7 +2,7 @@
 
 use super::allocation::Totals;
 use super::balance::{Pool, Surroundings};
-use super::ledgers::{Capacity, pair};
+use super::pools::{Capacity, pair};
 use crate::placement::index::{Index, PoolId, PoolIds};
 use crate::placement::model::Time;
 use crate::placement::reservations::Reservations;

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use super::allocation::{Allocation, Stage};
-use super::ledgers::Capacity;
+use super::pools::Capacity;
 use crate::placement::index::{Index, PoolId};
 use crate::placement::model::{Bytes, Record, Time};
 

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::allocation::Totals;
 use super::balance::{Balance, Pool};
 use super::ledger::HiddenThinPool;
-use super::ledgers::Capacity;
+use super::pools::Capacity;
 use crate::placement::index::PoolId;
 use crate::placement::model::{Bytes, Figure, Name};
 

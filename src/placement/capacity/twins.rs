@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::balance::Pool;
-use super::ledgers::{Capacity, Sharing, pair};
+use super::pools::{Capacity, Sharing, pair};
 use crate::placement::index::{ClassEntry, Index, PoolEntry, PoolId, PoolIds};
 use crate::placement::model::durations::STAGGER;
 use crate::placement::model::{Bytes, Name, Role, Time};
@@ -146,8 +146,7 @@ impl Capacity {
 /// The name that the operator has given the pool, through a class that draws on it alone.
 fn configured_name<'a>(index: &'a Index, pool: &PoolEntry) -> Option<&'a Name> {
     let names_it = |entry: &ClassEntry| {
-        let only =
-            pool.class().is_some() || entry.class.layout.as_ref().is_some_and(|it| it.allocator.names_one_pool());
+        let only = pool.class().is_some() || entry.allocator().is_some_and(|it| it.names_one_pool());
         only && entry.allows(pool)
     };
     index.classes().values().find_map(|entry| entry.policy.pool.as_ref().filter(|_| names_it(entry)))

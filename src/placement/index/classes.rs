@@ -71,7 +71,7 @@ impl ClassEntry {
 
     /// The size of the volume that the driver makes for a request.
     pub fn round(&self, bytes: u64, block: bool) -> u64 {
-        self.class.layout.as_ref().map_or(bytes, |layout| layout.allocator.volume_size(bytes, block))
+        self.allocator().map_or(bytes, |it| it.volume_size(bytes, block))
     }
 
     /// What a new volume takes from a pool.
@@ -85,7 +85,7 @@ impl ClassEntry {
 
     pub fn cost(&self, bytes: u64, block: bool) -> u64 {
         let size = self.round(bytes, block);
-        let footprint = self.class.layout.as_ref().map_or(size, |layout| layout.allocator.footprint(size));
+        let footprint = self.allocator().map_or(size, |it| it.footprint(size));
         let replicas = if let Replication::Summed(count, _) = self.class.replication { count } else { 1 };
         let bytes = self.policy.multiplier.times(footprint.into()) * i128::from(replicas);
         let thick = self.provisioning() == Provisioning::Thick;

@@ -34,7 +34,8 @@ impl Index {
             } else if let Some(id) = self.stale_loads.pop_first() {
                 done.moved += u64::from(self.add_up_load(id).unwrap_or_default());
             } else if let Some(tag) = self.stale_sites.pop_first() {
-                self.stale_volumes.extend(self.volumes.tagged(tag).map(|(id, _)| id));
+                let near = self.volumes.tagged(tag).filter(|(_, it)| self.site_that_matters(&it.volume).is_some());
+                self.stale_volumes.extend(Vec::from_iter(near.map(|(id, _)| id)));
             } else if let Some(id) = self.stale_volumes.pop_first() {
                 done.moved += u64::from(self.locate_volume(id).unwrap_or_default());
                 done.volumes.push(id);
@@ -183,13 +184,16 @@ impl Index {
         }
     }
 
+    /// A cloud disk's zone can hold thousands of nodes, and is none of Berth's business.
+    fn site_that_matters<'a>(&self, volume: &'a Volume) -> Option<&'a Site> {
+        let is_metered = || self.class_of_volume(volume).is_some_and(ClassEntry::is_metered);
+        volume.site.as_ref().filter(|site| site.is_narrow() || is_metered())
+    }
+
     fn locate_volume(&mut self, id: VolumeId) -> Option<bool> {
         let entry = self.volumes.get(id)?;
         let volume = &entry.volume;
-        // A cloud disk's zone can hold thousands of nodes, and is none of Berth's business.
-        let matters =
-            |site: &&Site| site.is_narrow() || self.class_of_volume(volume).is_some_and(ClassEntry::is_metered);
-        let reach = volume.site.as_ref().filter(matters).map_or(Reach::Nowhere, |site| self.nodes.reach(site));
+        let reach = self.site_that_matters(volume).map_or(Reach::Nowhere, |site| self.nodes.reach(site));
         let (locality, class) = (self.weigh_locality(volume, reach), volume.class.clone());
         let moved = (entry.reach, entry.locality) != (reach, locality);
         self.stale_claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));

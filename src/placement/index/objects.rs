@@ -34,8 +34,9 @@ pub struct Index {
     /// Reports that are filed under the wider segment whose sum they are, with the sites that they came with.
     pub(super) summed: Map<Key, Site>,
     pub(super) stateful_sets: Table<StatefulSet>,
-    /// Small objects that are kept as they come, and a marker for each one that could not be decoded.
+    /// Small objects that are kept as they come.
     pub(super) others: BTreeMap<Kind, BTreeMap<Key, Object>>,
+    /// The objects that could not be decoded, with a pinned claim's UID and node.
     pub(super) unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
     pub(super) outdated: Outdated,
     /// Nothing is derived until every essential kind has been listed once.
@@ -228,6 +229,16 @@ impl Index {
     pub fn is_placed(&self, claim: &Claim) -> bool {
         let is_pinned = claim.selected.as_ref().is_some_and(|node| self.nodes.id(node).is_some());
         claim.volume.is_some() || is_pinned || self.volumes.of_claim(claim).is_some()
+    }
+
+    pub fn nomination_of(&self, pod: &Pod) -> Option<NodeId> {
+        self.nodes.id(pod.nominated()?)
+    }
+
+    /// Whether its volume exists and can be used from many nodes, as a share or a cloud disk can.
+    pub fn is_on_network(&self, entry: &ClaimEntry) -> bool {
+        let is_wide = |it: &VolumeEntry| !it.is_tied() && !it.volume.site.as_ref().is_some_and(Site::is_narrow);
+        entry.home().is_none() && self.volumes.of_claim(&entry.claim).is_some_and(|(_, it)| is_wide(it))
     }
 
     /// Whether the claim has no node yet, and will tie its pod to the one that it gets.

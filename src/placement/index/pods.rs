@@ -70,6 +70,14 @@ impl Pods {
         self.values().cloned().chain(self.claimless.values().map(ClaimlessPod::as_pod))
     }
 
+    /// For each pod that names a PriorityClass: that class, its value, and whether the pod may evict others.
+    pub fn priorities(&self) -> impl Iterator<Item = (Name, (i32, bool))> {
+        let whole = self.values().map(|it| (&it.priority_class, it.priority, it.may_preempt));
+        let claimless = self.claimless.values().map(|it| &*it.likeness);
+        let all = whole.chain(claimless.map(|it| (&it.priority_class, it.priority, it.may_preempt)));
+        all.filter_map(|(class, priority, may_preempt)| Some((class.clone()?, (priority, may_preempt))))
+    }
+
     fn by<'a>(&'a self, lookup: Lookup<'_>) -> impl Iterator<Item = &'a Pod> + use<'a> {
         self.tagged(Tag::of(lookup)).map(|(_, pod)| pod)
     }

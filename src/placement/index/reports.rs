@@ -49,14 +49,16 @@ impl Index {
 
     /// After a change to the class, or to a label that its sums go by.
     pub(super) fn refile_reports(&mut self, class: &Name) {
-        let reports = self.pools.of_class(&CAPACITY_OBJECTS, class).flat_map(|PoolEntry { key, reports, .. }| {
-            let site_of = |from| self.summed.get(from).unwrap_or(&key.site).clone();
-            let sent = move |from| PoolKey { site: site_of(from), ..key.clone() };
-            reports
-                .iter()
-                .map(move |(from, figure)| (from.clone(), Report { pool: sent(from), figure: figure.clone() }))
-        });
-        for (from, report) in Vec::from_iter(reports) {
+        let mut moved = Vec::new();
+        for PoolEntry { key, reports, .. } in self.pools.of_class(&CAPACITY_OBJECTS, class) {
+            for (from, figure) in reports {
+                let sent = PoolKey { site: self.summed.get(from).unwrap_or(&key.site).clone(), ..key.clone() };
+                if *self.segment_of_sum(&sent).as_ref().unwrap_or(&sent.site) != key.site {
+                    moved.push((from.clone(), Report { pool: sent, figure: figure.clone() }));
+                }
+            }
+        }
+        for (from, report) in moved {
             self.set_reports(kinds::CAPACITIES, &from, vec![report]);
         }
     }
@@ -80,7 +82,7 @@ impl Index {
             let listed = one.iter().flat_map(|figure| &figure.listing).flat_map(|listing| listing.iter());
             for (volume, name) in listed.filter(|(volume, _)| !other.as_ref().is_some_and(|it| it.lists(**volume))) {
                 self.stale_volumes.extend(self.volumes.id(name));
-                self.stale_sites.insert(Tag::of(volume));
+                self.stale_volumes.extend(self.volumes.tagged(Tag::of(volume)).map(|(id, _)| id));
                 self.touch_claims(Tag::of(volume));
             }
         }

@@ -61,6 +61,12 @@ pub struct Tie {
     pub by_origin: bool,
 }
 
+impl Tie {
+    pub(super) fn allows(&self, node: NodeId) -> bool {
+        self.node.as_ref().is_some_and(|(home, _)| *home == node)
+    }
+}
+
 impl fmt::Display for Tie {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let claim = &self.claim;

@@ -81,9 +81,9 @@ impl<'a> Inquiry<'a> {
         self.judge_taking(node, victims, &mut Takes::new())
     }
 
-    pub(super) fn judge_taking(&self, id: NodeId, victims: &[Uid], takes: &mut Takes) -> Result<(), Refusal> {
+    fn judge_taking(&self, id: NodeId, victims: &[Uid], takes: &mut Takes) -> Result<(), Refusal> {
         let entry = self.facts.index.nodes().get(id).ok_or(Refusal::UnknownNode)?;
-        if let Some(position) = self.ties.iter().position(|tie| tie.node.as_ref().is_none_or(|(home, _)| *home != id)) {
+        if let Some(position) = self.ties.iter().position(|tie| !tie.allows(id)) {
             return Err(Refusal::Tied(position));
         }
         if self.barred.contains(id) {

@@ -24,7 +24,7 @@ impl<'a> Promises<'a> {
         let (mut promises, index) = (Self::default(), facts.index);
         let mut others = Vec::from_iter(facts.reservations.in_flight().map(|(_, it)| it));
         let awaited = others.iter().find(|it| it.pod.uid == pod.uid && matches!(it.phase, Phase::AwaitingSpace(_)));
-        let own_node = pod.nominated().and_then(|name| index.nodes().id(name)).or(awaited.and_then(|it| it.node()));
+        let own_node = index.nomination_of(pod).or(awaited.and_then(|it| it.node()));
         others.retain(|it| it.pod.uid != pod.uid);
         // A pod's bytes are held once on a node: by an offer, or else by a nomination.
         others.sort_by_key(|it| (it.offer().is_none(), matches!(it.phase, Phase::HalfPlaced(_))));
@@ -42,8 +42,7 @@ impl<'a> Promises<'a> {
                 earlier.push(other);
                 continue;
             }
-            let current = index.pods().find(&other.pod_key()).filter(|it| it.uid == other.pod.uid);
-            let Some((current, node)) = current.zip(other.node()) else { continue };
+            let Some((current, node)) = other.current_pod(index).zip(other.node()) else { continue };
             // Two equals that are nominated must not wait for each other: the first by name goes first.
             let is_behind = current.priority == pod.priority && own_node.is_some() && current.key > pod.key;
             let yields = is_behind && own_node == Some(node);
@@ -76,10 +75,11 @@ impl<'a> Promises<'a> {
 pub(super) fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicting: bool) -> Option<Vec<Hold>> {
     let needs = Demand::of(facts, pod).ok().filter(|demand| !demand.needs.is_empty())?.needs;
     let (space, entry) = (Space::new(facts, needs, Holds::default()), facts.index.nodes().get(node)?);
-    let allocations = facts.capacity.pools(&entry.pools).flat_map(|(_, pool)| &pool.allocations);
+    let allocations =
+        facts.capacity.pools(&entry.pools).flat_map(|(_, pool)| &pool.allocations).take_while(|_| evicting);
     let claims = allocations.filter_map(|it| it.payer.claim(facts.index));
     let users = claims.flat_map(|it| facts.index.pods().users_of(&it.claim.key));
-    let leaving = Vec::from_iter(users.filter(|user| evicting && user.terminating).map(|it| it.uid));
+    let leaving = Vec::from_iter(users.filter(|user| user.terminating).map(|it| it.uid));
     let (mut holds, mut takes) = (space.empty_holds(), Takes::new());
     space.fit((node, entry), Outlook::AfterFreeing, &leaving, &mut takes).ok()?;
     add_takes(&mut holds, &takes);

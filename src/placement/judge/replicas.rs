@@ -10,7 +10,7 @@ use super::demand::Need;
 use super::facts::Facts;
 use super::holds::Outlook;
 use super::refusal::Refusal;
-use super::roamers::Spot;
+use super::roamers::{Cached, Spot};
 use super::space::{Space, Take, Takes};
 use crate::placement::capacity::Pool;
 use crate::placement::index::{ClassEntry, NodeEntry, NodeId, PoolId};
@@ -23,28 +23,29 @@ impl Need<'_> {
 }
 
 impl Space<'_> {
-    /// For a what-if.
+    /// As if no replica could go to these nodes.
     pub fn without_nodes(mut self, out: impl Iterator<Item = NodeId>) -> Self {
-        self.replicas.out.extend(out.take_while(|_| self.needs.iter().any(Need::roams)));
+        self.roamers.out.extend(out.take_while(|_| self.needs.iter().any(Need::roams)));
         self
     }
 
     pub(super) fn roaming_in(&self, id: PoolId, outlook: Outlook) -> Bytes {
-        if self.replicas.under(outlook).0 == 0 {
+        if self.roamers.under(outlook).0 == 0 {
             return 0;
         }
-        let store = || self.facts.capacity.pool(id).into_iter().flat_map(|pool| &pool.twins).copied().chain([id]);
+        let store = || self.facts.capacity.with_twins(id).map(|(id, _)| id);
         let may_land =
             |class: &ClassEntry| store().filter_map(|id| self.facts.index.pools().get(id)).any(|it| class.allows(it));
         let all: Bytes =
-            self.replicas.by_class.iter().filter(|(class, _)| may_land(class)).map(|(_, bytes)| bytes).sum();
-        (all - store().filter_map(|id| self.replicas.placed.get(&id)).sum::<Bytes>()).max(0)
+            self.roamers.by_class.iter().filter(|(class, _)| may_land(class)).map(|(_, bytes)| bytes).sum();
+        (all - store().filter_map(|id| self.roamers.placed.get(&id)).sum::<Bytes>()).max(0)
     }
 
     pub(super) fn check_replicas(&self, own: NodeId, outlook: Outlook, takes: &Takes) -> Result<(), Refusal> {
         let is_alike_everywhere = takes.iter().all(|it| it.pools.is_empty() && it.volume.is_none());
-        let check = || self.weigh_replicas(own, outlook, takes, 0).and_then(|()| self.spare_promised(own, outlook));
-        match self.replicas.verdicts.get(outlook as usize).filter(|_| is_alike_everywhere) {
+        let check =
+            || self.weigh_replicas(own, outlook, takes, 0).and_then(|()| self.check_promised_pools(own, outlook));
+        match self.roamers.verdicts.get(outlook as usize).filter(|_| is_alike_everywhere) {
             Some(verdict) => *verdict.get_or_init(check),
             None => check(),
         }
@@ -53,13 +54,12 @@ impl Space<'_> {
     /// The driver knows nothing of offers and pins, so a replica could take the room of a claim that has yet to land.
     ///
     /// It cannot if enough other nodes are sure to look roomier than that claim's pool.
-    fn spare_promised(&self, own: NodeId, outlook: Outlook) -> Result<(), Refusal> {
+    fn check_promised_pools(&self, own: NodeId, outlook: Outlook) -> Result<(), Refusal> {
         let roaming = self.needs.iter().enumerate().filter(|(_, it)| it.roams() && outlook < Outlook::AfterAllOffers);
         for (position, need) in roaming.clone() {
             let replication = &need.class.class.replication;
             let is_candidate = |(node, _): &&(NodeId, Bytes)| *node != own || !replication.needs_pods_node();
-            let Some((_, lure)) = self.overpromised(outlook).get(position).into_iter().flatten().find(is_candidate)
-            else {
+            let Some((_, lure)) = self.overpromised(outlook, position).iter().find(is_candidate) else {
                 continue;
             };
             let of_siblings: Bytes =
@@ -73,17 +73,16 @@ impl Space<'_> {
         Ok(())
     }
 
-    /// By need, the two nodes with the highest figure for a pool that holds either a replica or what it is promised to.
-    fn overpromised(&self, outlook: Outlook) -> &[Vec<(NodeId, Bytes)>] {
+    /// The two nodes with the highest figure for a pool that holds either a replica or what it is promised to.
+    fn overpromised(&self, outlook: Outlook, position: usize) -> &[(NodeId, Bytes)] {
         let Facts { index, capacity, .. } = self.facts;
         let of_need = |(position, need): (usize, &Need<'_>)| {
             let are_few = self.nodes_for_roamers_are_few(outlook, position);
-            let is_awaited = |id: &PoolId| {
-                capacity.pool(*id).is_some_and(|pool| pool.totals.pins > pool.totals.listed_pins)
-                    || self.holds.on(index, *id, outlook).bytes > 0
+            let is_awaited = |(id, pool): (PoolId, &Pool)| {
+                pool.totals.pins > pool.totals.listed_pins || self.holds.on(index, id, outlook).bytes > 0
             };
             let figure_if_short = |(id, pool): (PoolId, &Pool)| {
-                let is_promised = pool.twins.iter().chain([&id]).any(is_awaited)
+                let is_promised = capacity.with_twins(id).any(is_awaited)
                     || (are_few && self.roaming_in(id, outlook) > 0 && !self.starts_degraded(need, id));
                 let (free, cost) = (Bytes::from(pool.free()?), Bytes::from(need.cost));
                 let is_short = is_promised && free >= cost && self.available(id, need.class, outlook) < cost;
@@ -95,21 +94,20 @@ impl Space<'_> {
             let nodes = index.nodes().iter().take_while(|_| need.roams());
             nodes.filter_map(of_node).k_largest_by_key(2, |(_, free)| *free).collect()
         };
-        let known = self.replicas.overpromised.get(outlook as usize);
-        known.map_or(&[], |it| it.get_or_init(|| self.needs.iter().enumerate().map(of_need).collect()))
+        self.cached(&self.roamers.overpromised, outlook, position, of_need)
     }
 
     /// Whether the new replicas could leave the largest of the earlier ones without a node.
     fn nodes_for_roamers_are_few(&self, outlook: Outlook, position: usize) -> bool {
-        let spots = self.roomiest(outlook).get(position).into_iter().flatten();
-        let nodes = spots.filter(|it| it.available >= self.replicas.largest).unique_by(|it| it.node);
+        let spots = self.roomiest(outlook, position).iter();
+        let nodes = spots.filter(|it| it.available >= self.roamers.largest).unique_by(|it| it.node);
         nodes.count() <= self.replicas_in_all(outlook)
     }
 
     /// The pod's own, and the earlier ones that roam.
     fn replicas_in_all(&self, outlook: Outlook) -> usize {
         let own = self.needs.iter().map(|need| need.class.class.replication.roaming() as usize);
-        own.sum::<usize>() + self.replicas.under(outlook).0
+        own.sum::<usize>() + self.roamers.under(outlook).0
     }
 
     /// Whether each need's replicas find their nodes, in whatever order they come and wherever the others go.
@@ -133,7 +131,7 @@ impl Space<'_> {
             let add = |(all, sum), (bytes, count): (u64, u32)| {
                 (all + count as usize, sum + Bytes::from(bytes) * Bytes::from(count))
             };
-            let (rivals, mut budget) = siblings().fold(self.replicas.under(outlook), add);
+            let (rivals, mut budget) = siblings().fold(self.roamers.under(outlook), add);
             let of_siblings: Bytes = siblings().map(|(bytes, _)| Bytes::from(bytes)).sum();
             let to_spare = |it: &Spot| {
                 let here = self.needs.iter().zip(takes).filter(|(_, take)| take.pools.contains(&it.pool));
@@ -189,16 +187,16 @@ impl Space<'_> {
 
     fn spots(&self, outlook: Outlook, position: usize, own: NodeId) -> impl Iterator<Item = &Spot> {
         let is_apart = self.needs.get(position).is_some_and(|need| need.class.class.replication.needs_pods_node());
-        self.roomiest(outlook).get(position).into_iter().flatten().filter(move |it| !is_apart || it.node != own)
+        self.roomiest(outlook, position).iter().filter(move |it| !is_apart || it.node != own)
     }
 
     /// No more pools than the replicas could use up, however many nodes there are.
-    fn roomiest(&self, outlook: Outlook) -> &[Vec<Spot>] {
+    fn roomiest(&self, outlook: Outlook, position: usize) -> &[Spot] {
         let of_need = |(position, need): (usize, &Need<'_>)| {
             let class = &need.class.class;
             let nodes = self.facts.index.nodes().iter().take_while(|_| need.roams());
             let eligible = nodes.filter(|(id, it)| {
-                !self.replicas.out.contains(id) && (!class.replication.needs_pods_node() || class.allows(&it.node))
+                !self.roamers.out.contains(id) && (!class.replication.needs_pods_node() || class.allows(&it.node))
             });
             let best_of = |(node, entry): (NodeId, &NodeEntry)| {
                 let pools = self.facts.capacity.pools(entry.pools_for(&class.name));
@@ -212,7 +210,17 @@ impl Space<'_> {
             let most = (self.replicas_in_all(outlook) + 1).saturating_mul(self.needs.len());
             eligible.flat_map(best_of).k_largest_relaxed_by_key(most, |it| it.available).collect()
         };
-        let known = self.replicas.roomiest.get(outlook as usize);
-        known.map_or(&[], |it| it.get_or_init(|| self.needs.iter().enumerate().map(of_need).collect()))
+        self.cached(&self.roamers.roomiest, outlook, position, of_need)
+    }
+
+    fn cached<'s, T>(
+        &self,
+        cache: &'s Cached<Vec<Vec<T>>>,
+        outlook: Outlook,
+        position: usize,
+        of_need: impl FnMut((usize, &Need<'_>)) -> Vec<T>,
+    ) -> &'s [T] {
+        let derive = || self.needs.iter().enumerate().map(of_need).collect();
+        cache.get(outlook as usize).and_then(|it| it.get_or_init(derive).get(position)).map_or(&[], |it| it)
     }
 }

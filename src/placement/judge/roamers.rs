@@ -20,11 +20,11 @@ pub(super) struct Spot {
 }
 
 /// For each outlook.
-type Cached<T> = [OnceCell<T>; Outlook::WithoutNominations as usize + 1];
+pub(super) type Cached<T> = [OnceCell<T>; Outlook::WithoutNominations as usize + 1];
 
 /// Other volumes' replicas that roam.
 #[derive(Default)]
-pub(super) struct Replicas<'a> {
+pub(super) struct Roamers<'a> {
     /// What one replica of each volume of the class adds up to.
     pub by_class: Vec<(&'a ClassEntry, Bytes)>,
     /// Of those bytes, the ones whose volume has a replica in the pool already.
@@ -41,21 +41,21 @@ pub(super) struct Replicas<'a> {
     pub verdicts: Cached<Result<(), Refusal>>,
 }
 
-impl<'a> Replicas<'a> {
+impl<'a> Roamers<'a> {
     pub fn new(Facts { index, capacity, now, .. }: Facts<'a>) -> Self {
-        let (mut replicas, mut by_class) = (Self::default(), Map::<_, Bytes>::default());
+        let (mut roamers, mut by_class) = (Self::default(), Map::<_, Bytes>::default());
         for (payer, Roamer { class, bytes, count, .. }) in capacity.roamers(now) {
             let bytes = Bytes::from(*bytes);
             *by_class.entry(class).or_default() += bytes;
-            capacity.pools_of(payer).iter().for_each(|pool| *replicas.placed.entry(*pool).or_default() += bytes);
-            replicas.largest = replicas.largest.max(bytes);
-            replicas.count += *count as usize;
-            replicas.bytes += bytes * Bytes::from(*count);
+            capacity.pools_of(payer).iter().for_each(|pool| *roamers.placed.entry(*pool).or_default() += bytes);
+            roamers.largest = roamers.largest.max(bytes);
+            roamers.count += *count as usize;
+            roamers.bytes += bytes * Bytes::from(*count);
         }
-        replicas
+        roamers
             .by_class
             .extend(by_class.into_iter().filter_map(|(class, bytes)| Some((index.classes().get(class)?, bytes))));
-        replicas
+        roamers
     }
 
     pub fn is_empty(&self) -> bool {

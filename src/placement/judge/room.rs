@@ -73,8 +73,7 @@ pub fn holds_against<'a>(facts: Facts<'a>, pod: &Pod, node: NodeId) -> Vec<(Room
     let returns_to = || holds.iter().position(|hold| !hold.is_waiting() && pod.succeeds(hold.pod));
     let former = waits_in.or_else(returns_to).and_then(|own| holds.remove(own).former);
     let takes_only_its_own = former.is_some_and(|(former, _)| pod.requests.are_within(&former.requests));
-    let belongs_here = index.claims_of(pod).any(|it| it.home() == Some(node))
-        || pod.nominated().is_some_and(|name| index.nodes().id(name) == Some(node));
+    let belongs_here = index.claims_of(pod).any(|it| it.home() == Some(node)) || index.nomination_of(pod) == Some(node);
     // One that cannot start anyway must not strand a replica that has only restarted.
     let is_stuck = |hold: &RoomHold<'_>| {
         let fits = |it: &NodeEntry| hold.pod.requests.fit_beside(&it.load, &it.node.allocatable);

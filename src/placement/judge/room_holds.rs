@@ -68,7 +68,7 @@ pub fn room_holds(facts: Facts<'_>, node: NodeId) -> Vec<RoomHold<'_>> {
     let mut formers = Vec::from_iter(reservations.with_room_on(node).filter_map(|it| Some((it.former()?, it.until))));
     formers.retain(|(pod, _)| !index.is_scaled_away(pod, now));
     let waiting = reservations.with_room_on(node).filter(|it| it.former().is_none() && it.pass().is_none());
-    let waiting = waiting.filter_map(|it| index.pods().find(&it.pod_key()).filter(|pod| pod.uid == it.pod.uid));
+    let waiting = waiting.filter_map(|it| it.current_pod(index));
     let mut waiting = Vec::from_iter(waiting.unique_by(|pod| pod.uid));
     waiting.sort_by_cached_key(|pod| (Reverse(pod.priority), !formers.iter().any(|it| pod.succeeds(it.0)), &pod.key));
 
@@ -103,7 +103,7 @@ fn could_run_on(facts: Facts<'_>, pod: &Pod, (id, NodeEntry { node, .. }): (Node
     let suits_volumes = || match Demand::of(facts, pod) {
         Ok(Demand { needs, ties, .. }) => {
             (is_held || needs.iter().any(|need| holds_room(need.class)))
-                && ties.iter().all(|tie| tie.node.as_ref().is_some_and(|(home, _)| *home == id))
+                && ties.iter().all(|tie| tie.allows(id))
                 && (needs.is_empty() || holds_if_hopeful(facts, pod, id, true).is_some())
         }
         Err(doubt) => is_held && matches!(doubt, Doubt::Stale(_)),

@@ -8,7 +8,7 @@ use super::holds::{Holds, Outlook};
 use super::neighbours::{Domains, Neighbours};
 use super::node_order::in_memory_order;
 use super::promises::Promises;
-use super::space::{NodeRef, Outcome, Space, Take, Takes};
+use super::space::{Leftover, NodeRef, Space, Take, Takes};
 use super::supply::{Supply, real, supply_of};
 use crate::placement::index::{NodeId, PoolId};
 use crate::placement::model::{Bytes, Pod, Strategy};
@@ -64,8 +64,8 @@ impl Space<'_> {
     /// From 0 to 10, by the pool that does worst.
     pub(super) fn score(&self, node: NodeRef<'_>, takes: &mut Takes) -> Option<f64> {
         match self.by_summary(node.1) {
-            Some(Outcome { pool, left: left @ 0.., size, .. }) => return Some(self.rate(0, pool, left, size)),
-            Some(Outcome { hopeless: true, .. }) => return None,
+            Some(Leftover { pool, left: left @ 0.., size, .. }) => return Some(self.rate(0, pool, left, size)),
+            Some(Leftover { hopeless: true, .. }) => return None,
             _ => self.fit(node, Outlook::AfterAllOffers, &[], takes).ok()?,
         }
         let paying = || self.needs.iter().zip(takes.iter());

@@ -9,7 +9,7 @@ use super::facts::Facts;
 use super::holds::{Holds, Outlook};
 use super::packing::Packer;
 use super::refusal::Refusal;
-use super::roamers::Replicas;
+use super::roamers::Roamers;
 use super::supply::Supply;
 use crate::placement::capacity::Pool;
 use crate::placement::index::{
@@ -41,7 +41,7 @@ pub(super) fn add_takes(holds: &mut [Hold], takes: &Takes) {
 type Spares<'a> = Map<Option<NodeId>, Vec<(VolumeId, &'a Volume)>>;
 
 /// What a pool's summary says of a pod whose needs are all alike.
-pub(super) struct Outcome {
+pub(super) struct Leftover {
     pub pool: PoolId,
     /// After the pod's needs, and all that is held.
     pub left: Bytes,
@@ -59,7 +59,7 @@ pub struct Space<'a> {
     /// The class and sum of the needs, if they are thick volumes of one class and nothing else complicates them.
     plain: Option<(&'a ClassEntry, Bytes)>,
     pub(super) packer: Packer,
-    pub(super) replicas: Replicas<'a>,
+    pub(super) roamers: Roamers<'a>,
     /// By need.
     pub(super) supplies: OnceCell<Vec<Supply>>,
 }
@@ -77,12 +77,12 @@ impl<'a> Space<'a> {
 
     fn with(facts: Facts<'a>, needs: Vec<Need<'a>>, holds: Holds, spares: Vec<Spares<'a>>) -> Self {
         let obscured = Vec::from_iter(facts.index.obscured_nodes());
-        let replicas = Replicas::new(facts);
+        let roamers = Roamers::new(facts);
         let is_plain = |class: &&ClassEntry| {
             let is_alike = |need: &Need<'_>| {
                 std::ptr::eq(need.class, *class) && need.figure_rule != FigureRule::UnlessDiskless && need.is_plain()
             };
-            let is_undisturbed = spares.iter().all(Spares::is_empty) && obscured.is_empty() && replicas.is_empty();
+            let is_undisturbed = spares.iter().all(Spares::is_empty) && obscured.is_empty() && roamers.is_empty();
             class.is_metered()
                 && class.provisioning() == Provisioning::Thick
                 && needs.iter().all(is_alike)
@@ -98,7 +98,7 @@ impl<'a> Space<'a> {
             obscured,
             plain,
             packer: Packer::default(),
-            replicas,
+            roamers,
             supplies: OnceCell::new(),
         }
     }
@@ -122,7 +122,7 @@ impl<'a> Space<'a> {
 
     /// The common case. It agrees with [`Self::fit`], or says nothing.
     #[inline]
-    pub(super) fn by_summary(&self, node: &NodeEntry) -> Option<Outcome> {
+    pub(super) fn by_summary(&self, node: &NodeEntry) -> Option<Leftover> {
         let (class, bytes) = self.plain?;
         let &[pool] = node.pools_for(&class.class.name) else { return None };
         (!node.lacks_driver(&class.class.provisioner)).then_some(())?;
@@ -131,18 +131,18 @@ impl<'a> Space<'a> {
         let held = Bytes::from(own.bytes) + summary.twin.map_or(0, |twin| held(twin).bytes.into());
         let wanted = bytes + class.policy.headroom.of(summary.size.into());
         let (left, hopeless) = (Bytes::from(summary.spare) - held - wanted, Bytes::from(summary.expected) < wanted);
-        Some(Outcome { pool, left, size: summary.size.into(), hopeless })
+        Some(Leftover { pool, left, size: summary.size.into(), hopeless })
     }
 
     /// On a pass, `takes` says what each need would take.
     pub(super) fn judge(&self, node: NodeRef<'_>, victims: &[Uid], takes: &mut Takes) -> Result<(), Refusal> {
         match self.by_summary(node.1) {
-            Some(Outcome { pool, left: 0.., .. }) => {
+            Some(Leftover { pool, left: 0.., .. }) => {
                 takes.clear();
                 self.needs.iter().for_each(|_| takes.push(Take { volume: None, pools: smallvec::smallvec![pool] }));
                 return Ok(());
             }
-            Some(Outcome { hopeless: true, .. }) if victims.is_empty() => return Err(Refusal::NoSpace),
+            Some(Leftover { hopeless: true, .. }) if victims.is_empty() => return Err(Refusal::NoSpace),
             _ => {}
         }
         let Err(refusal) = self.fit(node, Outlook::Now, victims, takes) else { return Ok(()) };
@@ -290,8 +290,8 @@ impl<'a> Space<'a> {
     }
 
     pub fn held(&self, id: PoolId, outlook: Outlook) -> Bytes {
-        let twins = self.facts.capacity.pool(id).into_iter().flat_map(|pool| &pool.twins);
-        let offered = twins.chain([&id]).map(|id| Bytes::from(self.holds.on(self.facts.index, *id, outlook).bytes));
+        let held = |(id, _)| Bytes::from(self.holds.on(self.facts.index, id, outlook).bytes);
+        let offered = self.facts.capacity.with_twins(id).map(held);
         offered.sum::<Bytes>() + self.roaming_in(id, outlook)
     }
 

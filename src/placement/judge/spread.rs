@@ -12,18 +12,18 @@ pub(super) struct SpreadCheck<'a> {
     pub constraint: &'a Spread,
     /// The scheduler is not counting one of the pods that Berth counts.
     pub knows_more: bool,
-    domains: Map<&'a Name, Crowd<'a>>,
+    domains: Map<&'a Name, Domain<'a>>,
     least: i64,
     own: i64,
 }
 
 #[derive(Default)]
-struct Crowd<'a> {
+struct Domain<'a> {
     bound: Vec<Uid>,
     unbound: Vec<&'a Reservation>,
 }
 
-impl Crowd<'_> {
+impl Domain<'_> {
     fn count(&self, victims: &[Uid]) -> i64 {
         let staying = match victims {
             [] => self.bound.len(),
@@ -64,7 +64,7 @@ impl<'a> Neighbours<'a> {
             Some(self.unbound_matches(pod, selector, |it| it.binds(pod, now))).filter(|it| !it.is_empty())?;
         let domain_of = |node: &'a Node| constraint.domain_of(&pod.rules, node);
         let domain_named = |node: &Name| domain_of(&index.nodes().find(node)?.node);
-        let mut domains = Map::<_, Crowd<'_>>::default();
+        let mut domains = Map::<_, Domain<'_>>::default();
         for (uid, node) in index.pods().running(&pod.key.namespace, selector).filter(|(uid, _)| *uid != pod.uid) {
             if let Some(domain) = domain_named(node) {
                 domains.entry(domain).or_default().bound.push(uid);
@@ -81,7 +81,7 @@ impl<'a> Neighbours<'a> {
         let all_have_some =
             index.nodes().values().filter_map(|it| domain_of(&it.node)).all(|it| domains.contains_key(it));
         let has_floor = all_have_some && domains.len() >= constraint.min_domains;
-        let least = domains.values().map(Crowd::count_for_certain).min().filter(|_| has_floor);
+        let least = domains.values().map(Domain::count_for_certain).min().filter(|_| has_floor);
         let knows_more = unbound.iter().any(|other| {
             let offered_at = if let Phase::Unbound(_, at) = other.phase { at } else { other.offer().map(|it| it.made) };
             offered_at.is_none_or(|at| now >= at + SCHEDULER_MEMORY)

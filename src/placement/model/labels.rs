@@ -75,6 +75,11 @@ impl Requirement {
         self.key.ends_with("zone") || self.key.ends_with("region")
     }
 
+    /// Going by its key alone.
+    pub fn seems_to_name_nodes(&self) -> bool {
+        self.key == *NODE_NAME || ["node", "nodeid", "nodename", "hostname"].iter().any(|end| self.key.ends_with(end))
+    }
+
     fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
         let listed = || value.is_some_and(|value| self.values.contains(value));

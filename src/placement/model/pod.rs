@@ -98,6 +98,11 @@ impl Pod {
         }
     }
 
+    /// One that is named after the claim.
+    pub fn unknown_user_of(claim: &Key) -> Self {
+        Self::new(claim.sibling(&format!("(claim {})", claim.name).as_str().into()))
+    }
+
     /// As much of a pod as its claim remembers.
     pub fn remembered(occupant: &Occupant, namespace: &Name) -> Self {
         Self {

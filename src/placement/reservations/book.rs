@@ -113,7 +113,7 @@ impl Reservations {
     /// Takes filter's answer. If it has passed no node, `provisional` has those that it refused only provisionally.
     pub fn await_space(&mut self, index: &Index, pod: &Pod, provisional: Option<&NodeSet>, now: Time) {
         let may_free = |node| provisional.is_some_and(|it| it.contains(node));
-        let mut nominated = pod.nominated().and_then(|name| index.nodes().id(name));
+        let mut nominated = index.nomination_of(pod);
         self.retain_of(pod.uid, |it| {
             let Phase::AwaitingSpace(node) = it.phase else { return true };
             nominated = None;

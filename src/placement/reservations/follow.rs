@@ -129,9 +129,17 @@ impl Reservations {
             // The pod's own watch may be behind, and must not leave the claim without its rules.
             (tenancy.offered_at, tenancy.occupant, tenancy.absent_since) = (Some(made), Some(pod), None);
         }
-        tenancy.follow(index, entry, now);
+        // Thousands of pods may share such a claim, and it stands in for none of them.
+        if !index.is_on_network(entry) {
+            tenancy.follow(index, entry, now);
+        }
         self.reviews.add(id, tenancy.unheard_until(now));
-        index.pods().users_of(&claim.key).for_each(|pod| self.follow_half_placed(index, pod, None));
+        let half_placed = self.in_flight().filter(|(_, it)| matches!(it.phase, Phase::HalfPlaced(_)));
+        for pod in
+            Vec::from_iter(half_placed.filter_map(|(_, it)| it.current_pod(index)).filter(|it| it.uses(&claim.key)))
+        {
+            self.follow_half_placed(index, pod, None);
+        }
 
         self.follow_away(index, id, now);
 

@@ -86,6 +86,11 @@ impl Reservation {
         self.claim.sibling(&self.pod.name)
     }
 
+    /// Unless it is gone, or another has its name by now.
+    pub fn current_pod<'a>(&self, index: &'a Index) -> Option<&'a Pod> {
+        index.pods().find(&self.pod_key()).filter(|it| it.uid == self.pod.uid)
+    }
+
     pub fn node(&self) -> Option<NodeId> {
         match self.phase {
             Phase::Preempting(_) | Phase::Offered(_) => None,

@@ -1,6 +1,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use derive_where::derive_where;
 use fixedbitset::FixedBitSet;
@@ -40,10 +41,10 @@ pub struct Table<V> {
     values: Slots<V>,
     vacant: Vec<u32>,
     /// By slot, and apart from the values so that an id is checked without touching them.
-    births: Vec<Option<NonZeroU32>>,
+    births: Arc<Vec<Option<NonZeroU32>>>,
     last_birth: u32,
     /// Slots, without a second copy of each key.
-    by_key: HashTable<u32>,
+    by_key: Arc<HashTable<u32>>,
     hasher: RandomState,
     index: TagIndex,
     /// The label keys that selectors have used, and `None` for the namespace alone. Others are left out to save memory.
@@ -157,12 +158,13 @@ impl<V: Entry> Table<V> {
             let rehash = |slot: &u32| {
                 self.values.get(*slot as usize).and_then(V::key).map_or(0, |key| self.hasher.hash_one(key))
             };
-            self.by_key.insert_unique(hash, slot as u32, rehash);
+            Arc::make_mut(&mut self.by_key).insert_unique(hash, slot as u32, rehash);
         }
         self.values.insert(slot, value);
-        match self.births.get_mut(slot) {
+        let births = Arc::make_mut(&mut self.births);
+        match births.get_mut(slot) {
             Some(reused) => *reused = Some(birth),
-            None => self.births.push(Some(birth)),
+            None => births.push(Some(birth)),
         }
         self.last_birth = birth.get();
         Id { slot: slot as u32, birth, of: PhantomData }
@@ -180,12 +182,13 @@ impl<V: Entry> Table<V> {
     }
 
     pub fn remove(&mut self, id: Id<V>) -> Option<V> {
-        self.births.get_mut(id.slot())?.take_if(|birth| *birth == id.birth)?;
+        Arc::make_mut(&mut self.births).get_mut(id.slot())?.take_if(|birth| *birth == id.birth)?;
         let value = self.values.remove(id.slot())?;
         self.vacant.push(id.slot);
         self.index.remove(tags_of(&value, &self.label_keys), id.slot());
-        if let Some(Ok(found)) =
-            value.key().map(|key| self.by_key.find_entry(self.hasher.hash_one(key), |it| *it == id.slot))
+        if let Some(Ok(found)) = value
+            .key()
+            .map(|key| Arc::make_mut(&mut self.by_key).find_entry(self.hasher.hash_one(key), |it| *it == id.slot))
         {
             found.remove();
         }

@@ -35,7 +35,7 @@ impl Tag {
     /// Every node in the site has one of these.
     pub fn of_site(site: &Site) -> impl Iterator<Item = Self> {
         site.terms().iter().flat_map(|term| {
-            let narrowest = term.lists().min_by_key(|it| it.is_regional());
+            let narrowest = term.lists().min_by_key(|it| (!it.seems_to_name_nodes(), it.is_regional()));
             narrowest.map_or_else(|| vec![Self::of_label(None, None)], |it| Self::of_values(None, it))
         })
     }
@@ -67,5 +67,21 @@ impl TagIndex {
 
     fn shard(&mut self, tag: Tag) -> Option<&mut BTreeSet<(Tag, u32)>> {
         self.0.get_mut(tag.0 as usize % SHARDS).map(Arc::make_mut)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_is_filed_under_its_node_and_not_under_what_all_nodes_share() {
+        let of_directpv = |node| {
+            let pairs = [("identity", "directpv-min-io"), ("node", node), ("rack", "default"), ("zone", "default")];
+            let term = pairs.map(|(key, value)| Requirement::equals(&*format!("directpv.min.io/{key}"), value));
+            Site::from_iter([term.into_iter().collect()])
+        };
+        let [a, b] = ["a", "b"].map(of_directpv);
+        assert_ne!(Vec::from_iter(Tag::of_site(&a)), Vec::from_iter(Tag::of_site(&b)));
     }
 }

@@ -130,6 +130,19 @@ fn whoever_has_the_cpu_is_named_and_is_moved_if_another_node_has_room() {
 }
 
 #[test]
+fn a_pod_that_can_stay_after_all_is_not_said_to_move() {
+    let mut cluster = cluster(&[100]);
+    let asking = |name, cpu: &str, memory: &str| {
+        bare_pod(name).spec(json!({"containers": [{"resources": {"requests": {"cpu": cpu, "memory": memory}}}]}))
+    };
+    cluster.put(asking("busy", "4", "1Gi").bound_to("a"));
+    cluster.put(asking("large", "3", "200Gi").bound_to("a"));
+    cluster.put(asking("new", "2", "100Gi"));
+    let advice = cluster.explain("new")["advice"][0].to_string();
+    assert!(advice.contains("Stop pod default/large on a") && !advice.contains("default/busy"), "{advice}");
+}
+
+#[test]
 fn disk_is_advised_only_where_the_pod_would_then_run() {
     let mut cluster = cluster(&[90, 40]);
     cluster.put(bare_pod("loud").label("app", "loud").bound_to("a"));

@@ -148,6 +148,7 @@ fn a_lost_nodes_waiting_daemon_goes_with_it() {
     let mut cluster = cluster(&[100, 100]);
     cluster.put(bare_pod("agent").owned_by("DaemonSet").spec(json!({"nodeSelector": {HOSTNAME: "a"}})));
     assert_eq!(cluster.outlook(&[], json!({"lose": ["a"]})), "yes");
+    assert_eq!(cluster.outlook(&[], json!({"lose-any": HOSTNAME})), "yes");
 }
 
 #[test]
@@ -165,6 +166,33 @@ fn a_job_has_as_many_pods_as_run_at_once() {
     for (spec, expected) in [(json!({}), "no"), (json!({"completions": 2}), "yes"), (json!({"suspend": true}), "yes")] {
         assert_eq!(cluster.outlook(&[job(spec.clone())], json!({})), expected, "{spec}");
     }
+}
+
+#[test]
+fn each_manifest_with_a_generated_name_is_another_object() {
+    let cluster = cluster(&[100]);
+    let job = controller("Job", "load", 1, bare_pod("load").needing_cpus(3).running_once());
+    let job = job.meta(json!({"name": null, "generateName": "load-"}));
+    assert_eq!([2, 3].map(|count| cluster.outlook(&vec![job.clone(); count], json!({}))), ["yes", "no"]);
+}
+
+#[test]
+fn a_priority_is_learnt_from_a_running_pod_without_claims() {
+    let mut cluster = cluster(&[100]);
+    cluster.occupy("cheap", 7, "a");
+    let urgent = |name| bare_pod(name).needing_cpus(1).spec(json!({"priorityClassName": "urgent"}));
+    cluster.put(urgent("old").spec(json!({"priority": 10})).bound_to("a"));
+    assert_eq!(cluster.plan(&[urgent("new")], json!({}))["placements"][0]["evicts"], json!(["default/cheap"]));
+}
+
+#[test]
+fn a_new_volume_grows_only_once_when_it_is_lost_again() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.settle(pod("db"), 10, "a");
+    cluster.delete(PODS, "db");
+    let with_second = [claim("second", "fast", 40), bare_pod("db").using(&["db-data", "second"])];
+    let outlook = |grow| cluster.outlook(&with_second, json!({"grow": grow, "lose-any": HOSTNAME}));
+    assert_eq!(["100", "101"].map(outlook), ["yes", "no"]);
 }
 
 #[test]

@@ -111,7 +111,7 @@ impl Capacity {
         self.with_twins(id).take(if is_sure { usize::MAX } else { 1 })
     }
 
-    pub(super) fn with_twins(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
+    pub fn with_twins(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
         self.pool(id).into_iter().flat_map(move |pool| std::iter::once((id, pool)).chain(self.pools(&pool.twins)))
     }
 
