@@ -253,7 +253,10 @@ impl Soak {
         let began = Instant::now();
         let mut outcome = self.settle();
         // A scheduler whose watch was down can go on counting a pod that has gone, which only its restart mends.
-        if outcome.as_ref().is_err_and(|pods| !pods.is_empty() && pods.iter().all(|it| self.is_schedulers_own(it))) {
+        if outcome
+            .as_ref()
+            .is_err_and(|pods| !pods.is_empty() && pods.iter().all(|(pod, _)| self.is_schedulers_own(pod)))
+        {
             println!("{:>5} s  the scheduler's own filters refuse {outcome:?}", self.started.elapsed().as_secs());
             self.stage.start_scheduler();
             self.stale_schedulers += 1;
@@ -272,16 +275,16 @@ impl Soak {
         );
     }
 
-    /// Fails with the pods that wait although they fit.
-    fn settle(&self) -> Result<(), Vec<String>> {
+    /// Fails with each pod that waits, and a node on which it fits.
+    fn settle(&self) -> Result<(), Vec<(String, String)>> {
         let audit = || Audit::take(&self.stage.api, &self.stage.driver, &self.pods);
         let is_settled = |audit: &Audit| audit.is_at_rest() && audit.waiting_although_they_fit().is_empty();
         poll(PATIENCE, || is_settled(&audit()).then_some(())).ok_or_else(|| audit().waiting_although_they_fit())
     }
 
-    /// Whether the pod that a finding begins with was refused before Berth had a say.
-    fn is_schedulers_own(&self, finding: &str) -> bool {
-        let pod = self.stage.api.get(&format!("{PODS}/{}", finding.split(' ').next().unwrap()));
+    /// Whether the pod was refused before Berth had a say.
+    fn is_schedulers_own(&self, name: &str) -> bool {
+        let pod = self.stage.api.get(&format!("{PODS}/{name}"));
         why_pending(&pod).is_some_and(|why| why.starts_with("0/") && !why.contains("berth: "))
     }
 

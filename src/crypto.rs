@@ -1,4 +1,5 @@
-//! The cryptography for TLS. Each concurrent bind may open two connections, so they avoid the slow P-384 key exchange.
+//! The cryptography for TLS. Each concurrent write opens a connection to the API server, so those avoid
+//! the slow P-384 key exchange.
 
 use rustls::NamedGroup;
 use rustls::crypto::CryptoProvider;

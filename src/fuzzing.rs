@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::answers::{self, Question, doctor, drain, explain, fit, plan, pools};
 use crate::cluster::Cluster;
-use crate::placement::judge::{Candidate, Request, scores};
+use crate::placement::judge::{Request, scores};
 use crate::placement::model::{Key, Policies, Record};
 use crate::server::wire::{self, NodesRequest, PreemptRequest};
 use crate::{config, input, quantity};
@@ -44,9 +44,7 @@ pub fn request(data: &[u8]) {
         assert_is_json(&wire::prioritize_reply(&asked, &scores));
     }
     if let Ok(asked) = PreemptRequest::parse(body) {
-        let candidates: Vec<_> = (asked.nodes.iter())
-            .map(|it| Candidate { node: &it.node.0, victims: it.uids.iter().map(|uid| uid.as_ref().into()).collect() })
-            .collect();
+        let candidates = asked.candidates();
         let request = Request { pod: &asked.pod, arrived: Default::default(), dry_run: false };
         let useful = example(Policies::default()).with(|state, now| state.preempt(request, &candidates, now));
         let useful = useful.expect("an old request waits no longer");

@@ -23,5 +23,6 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod text;
+mod thinning;
 
 pub use cli::run;

@@ -93,9 +93,8 @@ impl Metrics {
         self.refusals.get_or_create(&[("reason", reason)]).inc_by(nodes);
     }
 
-    /// Returns how many such writes there have been.
-    pub fn wrote(&self, kind: &'static str, outcome: &'static str) -> u64 {
-        self.writes.get_or_create(&[("kind", kind), ("outcome", outcome)]).inc() + 1
+    pub fn wrote(&self, kind: &'static str, outcome: &'static str) {
+        self.writes.get_or_create(&[("kind", kind), ("outcome", outcome)]).inc();
     }
 
     pub fn relisted(&self, kind: Kind) {

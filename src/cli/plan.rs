@@ -24,12 +24,10 @@ pub struct Args {
 pub async fn run(Args { filename, mut plan, options }: Args) -> Result<bool> {
     let readers = filename.iter().chain(options.files()).filter(|path| input::is_stdin(path)).count();
     ensure!(readers <= 1, "only one of -f, --from and --config can read standard input");
-    let mut budget = MAX_MANIFESTS;
+    let mut budget = input::Budget::of(MAX_MANIFESTS);
     for path in &filename {
         for file in input::files_in(path)? {
-            let text = input::read_text(&file, budget)?;
-            budget = budget.saturating_sub(text.len() as u64);
-            plan.manifests.push((input::name_of(&file), text));
+            plan.manifests.push((input::name_of(&file), budget.read_text(&file)?));
         }
     }
     plan.check()?;

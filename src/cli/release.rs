@@ -1,6 +1,7 @@
 //! `berth release`.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 use super::ask::{Output, spinner};
 use super::source::Source;
@@ -30,12 +31,16 @@ pub async fn run(Args { node, yes, output, source }: Args) -> Result<bool> {
     let mut release = release_of(&cluster, &node, yes)?;
     progress.finish_and_clear();
     if yes && !release.refused {
+        let (all, mut deleted) = (release.doomed.len(), Vec::new());
         for (done, doomed) in release.doomed.iter().enumerate() {
-            if let Some(news) = cluster.give_up(doomed).await? {
-                let all = release.doomed.len();
-                super::complain(&format!(
-                    "stopped after {done} of {all} replicas, because {news}. Its data may be intact."
-                ));
+            if let Some(news) = cluster.give_up(doomed, &mut deleted).await? {
+                let rest = match deleted.is_empty() {
+                    true => "Its data may be intact.".into(),
+                    false => {
+                        format!("Already deleted: {}. Other claims' data may be intact.", deleted.iter().join(", "))
+                    }
+                };
+                super::complain(&format!("stopped after {done} of {all} replicas, because {news}. {rest}"));
                 return Ok(false);
             }
         }

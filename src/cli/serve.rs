@@ -146,5 +146,10 @@ fn curl_line(dump: &Path, ca: &Path, address: SocketAddr) -> String {
         }
         None => quote(format!("https://{host}/v1/pools")),
     };
-    format!("curl --cacert {} {target}", quote(ca.display().to_string()))
+    let [ca, certificate, key] = [ca.into(), ca.with_file_name("client.crt"), ca.with_file_name("client.key")]
+        .map(|path: PathBuf| quote(path.display().to_string()));
+    match address.ip().to_canonical().is_loopback() {
+        true => format!("curl --cacert {ca} {target}"),
+        false => format!("curl --cacert {ca} --cert {certificate} --key {key} {target}"),
+    }
 }

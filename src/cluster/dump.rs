@@ -4,21 +4,20 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use itertools::Itertools;
 use serde::Deserialize;
 
 use super::coverage::Contents;
 use super::snapshot::Header;
 use super::{Clock, Cluster, Store, resources};
 use crate::input::{self, Item};
-use crate::manifest::{Decoded, Resource, Text};
+use crate::manifest::{Decoded, Resource, Text, group_of};
 use crate::placement::index::View;
 use crate::placement::model::{Key, Kind, Labels, NAMESPACE_NAME, Object, Policies, Time, kinds};
 
 /// The objects of the kinds that Berth reads.
 #[derive(Default)]
 pub struct Dump {
-    pub(super) objects: Vec<(&'static Resource, Box<str>)>,
+    pub(super) objects: Vec<Box<str>>,
     /// Kinds that the dump is known to cover, even if it has none of them.
     pub covered: BTreeSet<Kind>,
     /// When the clock starts, if not now.
@@ -33,7 +32,7 @@ struct TypeMeta {
 }
 
 pub fn resource_of(api_version: &str, kind: &str) -> Option<&'static Resource> {
-    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let group = group_of(api_version);
     resources().find(|resource| resource.object_kind == kind && (api_version.is_empty() || resource.group() == group))
 }
 
@@ -81,7 +80,7 @@ impl Loader {
         })?;
         self.decoded.push((resource.kind, decoded));
         self.dump.covered.insert(resource.kind);
-        self.dump.objects.extend(resource.slim(&json).map(|slim| (resource, slim.to_string().into())));
+        self.dump.objects.extend(resource.slim(&json).map(|slim| slim.to_string().into()));
         Ok(())
     }
 
@@ -89,16 +88,15 @@ impl Loader {
         let objects = Vec::from_iter(self.decoded.iter().map(|(_, it)| (&it.key, &it.object)));
         let contents =
             Contents { objects: &objects, is_snapshot: self.dump.taken.is_some(), has_empty_list: self.has_empty_list };
-        contents.complete(&mut self.dump.covered).map_err(|lacking| {
-            anyhow!("the dump has no {}; add them with: {}", lacking.iter().join(" or "), kubectl_line(&lacking))
-        })?;
+        contents.complete(&mut self.dump.covered).map_err(|lacking| anyhow!(lack_of(&Vec::from_iter(lacking))))?;
         let objects = self.decoded.into_iter().map(|(kind, it)| (kind, it.key, it.object));
         Ok(Cluster::from_objects(self.dump, objects.collect(), policies))
     }
 }
 
-pub fn kubectl_line<'a>(kinds: impl IntoIterator<Item = &'a Kind>) -> String {
-    format!("kubectl get {} -A -o yaml >> FILE", kinds.into_iter().join(","))
+fn lack_of(kinds: &[Kind]) -> String {
+    let (said, listed) = (kinds.join(" or "), kinds.join(","));
+    format!("the dump has no {said}; add them with: kubectl get {listed} -A -o yaml >> FILE")
 }
 
 impl Cluster {
@@ -125,10 +123,9 @@ impl Cluster {
     /// `path` is a file, a folder, or `-` for standard input.
     pub fn from_dump(path: &Path, policies: Policies) -> Result<Self> {
         let mut loader = Loader::default();
-        let mut budget = input::MAX_DUMP;
+        let mut budget = input::Budget::of(input::MAX_DUMP);
         for file in input::files_in(path)? {
-            let text = input::read_text(&file, budget)?;
-            budget = budget.saturating_sub(text.len() as u64);
+            let text = budget.read_text(&file)?;
             loader.add(&text).map_err(|error| error.in_file(&file))?;
         }
         loader.finish(policies).map_err(|error| anyhow!("{}: {error}", input::name_of(path)))
@@ -156,7 +153,6 @@ impl Cluster {
     /// How to add a kind, if this is a dump that does not cover it.
     pub fn how_to_add(&self, kind: Kind) -> Option<String> {
         let Store::Memory(dump) = &self.store else { return None };
-        (!dump.covered.contains(kind))
-            .then(|| format!("the dump has no {kind}; add them with: {}", kubectl_line([&kind])))
+        (!dump.covered.contains(kind)).then(|| lack_of(&[kind]))
     }
 }

@@ -66,10 +66,6 @@ impl<'a> IdlePods<'a> {
 
     /// Read each time, as a pod whose owner has been made again would be collected at once.
     pub async fn owners(&self, namespace: &Name) -> Result<Value, Error> {
-        #[derive(serde::Deserialize)]
-        struct Role {
-            metadata: Meta,
-        }
         let ReservationPods::Kept { owner: Some(name), .. } =
             self.cluster.with(|state, _| state.index().policies().reservation_pods.clone())
         else {
@@ -81,8 +77,8 @@ impl<'a> IdlePods<'a> {
             Error::Status { code: 404, message, advice } => Error::Status { code: 403, message, advice },
             other => other,
         })?;
-        let role: Role = serde_json::from_str(&json).map_err(|error| Error::transport(&error))?;
-        Ok(json!([{"apiVersion": api_version, "kind": "Role", "name": name, "uid": role.metadata.uid}]))
+        let role = Meta::of(&json).map_err(|error| Error::transport(&error))?;
+        Ok(json!([{"apiVersion": api_version, "kind": "Role", "name": name, "uid": role.uid}]))
     }
 
     pub async fn create(&self, key: &Key, owners: &Value, metadata: Value, spec: Value) -> Result<(), Error> {

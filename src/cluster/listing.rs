@@ -51,10 +51,6 @@ impl Listing {
 /// An object that cannot be decoded is kept as a marker: dropped, it would look like free space.
 pub fn decode_leniently(resource: &Resource, json: &str) -> Option<Decoded> {
     #[derive(Deserialize)]
-    struct Whole {
-        metadata: Meta,
-    }
-    #[derive(Deserialize)]
     struct Least {
         metadata: serde_json::Map<String, serde_json::Value>,
     }
@@ -62,7 +58,7 @@ pub fn decode_leniently(resource: &Resource, json: &str) -> Option<Decoded> {
         Ok(decoded) => return Some(decoded),
         Err(error) => error,
     };
-    let meta = serde_json::from_str::<Whole>(json).map(|whole| whole.metadata).ok().or_else(|| {
+    let meta = Meta::of(json).ok().or_else(|| {
         let mut fields = serde_json::from_str::<Least>(json).ok()?.metadata;
         fields.retain(|key, _| matches!(key.as_str(), "name" | "namespace" | "uid" | "resourceVersion"));
         serde_json::from_value(fields.into()).ok()

@@ -39,6 +39,7 @@ use crate::placement::State;
 use crate::placement::index::View;
 use crate::placement::judge::Facts;
 use crate::placement::model::{Kind, Policies, Time};
+use crate::thinning::Thinning;
 
 pub struct Cluster {
     pub metrics: Metrics,
@@ -55,6 +56,7 @@ pub struct Cluster {
     denied: Mutex<BTreeMap<String, String>>,
     /// Why the last round could not write its asks for nodes.
     ask_failure: Mutex<Option<String>>,
+    failed_writes: Thinning,
     store_alive_until: Mutex<Time>,
     heartbeat: Mutex<Time>,
 }
@@ -73,6 +75,7 @@ impl Cluster {
             relist_claims: Notify::new(),
             denied: Mutex::default(),
             ask_failure: Mutex::default(),
+            failed_writes: Thinning::default(),
         }
     }
 

@@ -36,13 +36,14 @@ pub enum Sign {
 
 impl Cluster {
     /// Returns what has changed, if that has stopped it. Claims go first: a pod that went first would return to them.
-    pub async fn give_up(&self, doomed: &Doomed) -> Result<Option<String>> {
+    pub async fn give_up(&self, doomed: &Doomed, deleted: &mut Vec<Key>) -> Result<Option<String>> {
         let Store::Api(api) = &self.store else { bail!("nothing can be deleted from a dump") };
         for claim in &doomed.claims {
             if let Some(news) = news_against(api, doomed).await? {
                 return Ok(Some(news));
             }
             delete(api, kinds::CLAIMS, claim, None).await?;
+            deleted.push(claim.0.clone());
         }
         // No kubelet is left to say that a pod has stopped.
         let grace = doomed.signs.iter().all(|sign| matches!(sign, Sign::Gone(..))).then_some(0);

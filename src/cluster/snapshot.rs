@@ -49,7 +49,7 @@ impl Cluster {
         };
         match &self.store {
             Store::Memory(dump) => {
-                dump.objects.iter().for_each(|(_, json)| add(json));
+                dump.objects.iter().for_each(|json| add(json));
                 header.kinds.extend(dump.covered.iter().map(|kind| kind.to_string()));
             }
             Store::Api(api) => {
@@ -58,7 +58,11 @@ impl Cluster {
                     let result = loop {
                         match pager.next().await {
                             Ok(Some(items)) => {
-                                items.iter().filter_map(|item| resource.slim(item.get())).for_each(|item| add(&item));
+                                let slim = Vec::from_iter(items.iter().filter_map(|item| resource.slim(item.get())));
+                                slim.iter().for_each(|item| add(item));
+                                if let count @ 1.. = items.len() - slim.len() {
+                                    tracing::warn!(kind = resource.kind, count, "unreadable objects are left out");
+                                }
                                 progress(items.len());
                             }
                             last => break last.map(drop),

@@ -1,11 +1,10 @@
 //! Berth's reads and writes of single objects, against the API server or against a file's objects in memory.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use http::Method;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::{debug, warn};
 
@@ -145,10 +144,6 @@ impl Cluster {
         key: &Key,
         patch: &Value,
     ) -> Result<u64, Outcome> {
-        #[derive(Deserialize)]
-        struct Written {
-            metadata: Meta,
-        }
         let path = match resource.split_once('/') {
             Some((plural, subresource)) => format!("{}/{subresource}", path_of(plural, key)),
             None => path_of(resource, key),
@@ -156,7 +151,7 @@ impl Cluster {
         let result = api.call(Method::PATCH, &path, Some(patch), WRITE_DEADLINE).await;
         self.note_write(purpose, "patch", resource, key, &result);
         match result {
-            Ok(json) => Ok(serde_json::from_str::<Written>(&json).map_or(0, |it| it.metadata.version())),
+            Ok(json) => Ok(Meta::of(&json).map_or(0, |it| it.version())),
             Err(error) if error.is_refusal() => Err(Outcome::Refused(error.to_string())),
             Err(_) => Err(Outcome::Failed),
         }
@@ -180,10 +175,12 @@ impl Cluster {
             Err(error) if error.is_conflict() => "conflict",
             Err(_) => "error",
         };
-        let count = self.metrics.wrote(purpose, outcome);
+        self.metrics.wrote(purpose, outcome);
         match result {
-            // One cause fails many writes, so the log thins out.
-            Err(error) if outcome == "error" && count.is_power_of_two() => {
+            Err(error)
+                if outcome == "error"
+                    && let Some(count) = self.failed_writes.count(purpose, Instant::now()) =>
+            {
                 warn!(purpose, object = ?key.to_string(), %error, failures = count, "a write failed");
             }
             _ => debug!(purpose, object = ?key.to_string(), outcome, "wrote"),

@@ -16,7 +16,7 @@ use super::api::{Api, Error};
 use super::listing::{Listing, decode_leniently, is_unserved, is_withheld};
 use super::pager::{PAGE_SIZE, Pager};
 use super::{Cluster, pulse};
-use crate::manifest::{Decoded, Resource, Text};
+use crate::manifest::{Decoded, Meta, Resource, Text};
 use crate::placement::index::View;
 use crate::placement::model::{Object, Time, kinds};
 use crate::text::in_url;
@@ -186,10 +186,6 @@ impl Watcher {
     }
 
     fn apply(&mut self, line: &[u8]) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Bookmark {
-            metadata: crate::manifest::Meta,
-        }
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
@@ -199,7 +195,7 @@ impl Watcher {
         let (json, kind) = (event.object.get(), self.resource.kind);
         let version = match event.r#type {
             "ERROR" => return Err(Error::from_status(None, json.as_bytes())),
-            "BOOKMARK" => serde_json::from_str::<Bookmark>(json).ok().and_then(|it| it.metadata.resource_version),
+            "BOOKMARK" => Meta::of(json).ok().and_then(|it| it.resource_version),
             change => {
                 let Some(Decoded { key, version, object }) = decode_leniently(self.resource, json) else {
                     return Err(self.lose_track("an event names no object"));

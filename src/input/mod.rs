@@ -42,21 +42,39 @@ pub fn name_of(path: &Path) -> String {
     if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
 }
 
-/// `-` is standard input.
+/// The bytes that some files may have together.
+pub struct Budget {
+    limit: u64,
+    left: u64,
+}
+
+impl Budget {
+    pub fn of(limit: u64) -> Self {
+        Self { limit, left: limit }
+    }
+
+    /// `-` is standard input.
+    pub fn read_text(&mut self, path: &Path) -> Result<String> {
+        let (name, limit) = (name_of(path), crate::quantity::human(self.limit.into()));
+        let with_others = if self.left < self.limit { " together with the files before it" } else { "" };
+        let too_large = || format!("{name} is too large{with_others}: the limit is {limit}");
+        let source: Box<dyn Read> = if is_stdin(path) {
+            Box::new(std::io::stdin())
+        } else {
+            let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
+            ensure!(file.metadata().map_or(0, |it| it.len()) <= self.left, too_large());
+            Box::new(file)
+        };
+        let mut source = source.take(self.left + 1);
+        let text = decode(&mut source).with_context(|| format!("cannot read {name}"))?;
+        ensure!(source.limit() > 0, too_large());
+        self.left = source.limit() - 1;
+        tidy(text).map_err(|error| error.in_file(path))
+    }
+}
+
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let name = name_of(path);
-    let too_large = || format!("{name} is too large: the limit is {}", crate::quantity::human(limit.into()));
-    let source: Box<dyn Read> = if is_stdin(path) {
-        Box::new(std::io::stdin())
-    } else {
-        let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
-        ensure!(file.metadata().map_or(0, |it| it.len()) <= limit, too_large());
-        Box::new(file)
-    };
-    let mut source = source.take(limit + 1);
-    let text = decode(&mut source).with_context(|| format!("cannot read {name}"))?;
-    ensure!(source.limit() > 0, too_large());
-    tidy(text).map_err(|error| error.in_file(path))
+    Budget::of(limit).read_text(path)
 }
 
 /// UTF-8, unless a byte-order mark says otherwise.

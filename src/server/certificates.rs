@@ -60,7 +60,7 @@ fn generate(listen: IpAddr) -> Result<[String; 5]> {
         params.use_authority_key_identifier_extension = true;
         Ok(params)
     };
-    // The scheduler opens connections all the time while it binds, and the default curve is many times slower.
+    // The default curve makes each handshake many times slower.
     let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
     let (mut ca, ca_key) = (params("berth-ca", Vec::new())?, new_key()?);
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

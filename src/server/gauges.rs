@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue};
 use prometheus_client::metrics::MetricType;
 
 use crate::autoscaling::asks_in;
@@ -48,6 +48,17 @@ fn pools(facts: Facts<'_>) -> Vec<([Name; 3], [Bytes; 6], Option<&'static str>)>
         )
     });
     rows.collect()
+}
+
+/// A gauge with one label.
+fn family(
+    encoder: &mut DescriptorEncoder<'_>,
+    (name, help): (&str, &str),
+    label: &str,
+    values: impl IntoIterator<Item = (impl AsRef<str>, impl EncodeGaugeValue)>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    values.into_iter().try_for_each(|(of, value)| family.encode_family(&[(label, of.as_ref())])?.encode_gauge(&value))
 }
 
 impl Collector for Gauges {
@@ -114,38 +125,20 @@ impl Collector for Gauges {
             ("view_age_seconds", "Time since a kind was last known to be current"),
             ("unreadable_objects", "Objects that cannot be decoded"),
         ];
-        for (index, (name, help)) in of_views.into_iter().enumerate() {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (kind, value) in views.iter().filter_map(|(kind, values)| Some((*kind, values.get(index)?))) {
-                family.encode_family(&[("kind", kind)])?.encode_gauge(value)?;
-            }
+        for (index, about) in of_views.into_iter().enumerate() {
+            let values = views.iter().filter_map(|(kind, values)| Some((*kind, *values.get(index)?)));
+            family(&mut encoder, about, "kind", values)?;
         }
-        let mut family = encoder.encode_descriptor(
-            "claim_problems",
-            "Claims that an operator must act on",
-            None,
-            MetricType::Gauge,
-        )?;
-        for trouble in Trouble::ALL {
-            let count = problems.iter().filter(|problem| problem.trouble == trouble).count();
-            family.encode_family(&[("problem", trouble.code())])?.encode_gauge(&(count as i64))?;
-        }
-        let mut family = encoder.encode_descriptor(
-            "pool_problems",
-            "Pools that an operator must act on",
-            None,
-            MetricType::Gauge,
-        )?;
-        for code in [POOL_BROKEN, POOL_FULL] {
-            let count = pools.iter().filter(|(.., problem)| *problem == Some(code)).count();
-            family.encode_family(&[("problem", code)])?.encode_gauge(&(count as i64))?;
-        }
-        let help = "Pods for which CPU, memory and ports are held on a node";
-        let mut family = encoder.encode_descriptor("room_holds", help, None, MetricType::Gauge)?;
-        for state in [HolderState::Waiting, HolderState::Stopping, HolderState::Absent] {
-            let count = *holds.get(&state).unwrap_or(&0) as i64;
-            family.encode_family(&[("state", state.to_string())])?.encode_gauge(&count)?;
-        }
+        let of_claims = problems.iter().counts_by(|problem| problem.trouble);
+        let counts = Trouble::ALL.map(|trouble| (trouble.code(), *of_claims.get(&trouble).unwrap_or(&0) as i64));
+        family(&mut encoder, ("claim_problems", "Claims that an operator must act on"), "problem", counts)?;
+        let of_pools = pools.iter().filter_map(|(.., problem)| *problem).counts();
+        let counts = [POOL_BROKEN, POOL_FULL].map(|code| (code, *of_pools.get(code).unwrap_or(&0) as i64));
+        family(&mut encoder, ("pool_problems", "Pools that an operator must act on"), "problem", counts)?;
+        let states = [HolderState::Waiting, HolderState::Stopping, HolderState::Absent];
+        let counts = states.map(|state| (state.to_string(), *holds.get(&state).unwrap_or(&0) as i64));
+        let about = ("room_holds", "Pods for which CPU, memory and ports are held on a node");
+        family(&mut encoder, about, "state", counts)?;
         for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for ([node, pool, source], bytes) in

@@ -3,8 +3,7 @@
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Body;
@@ -28,6 +27,7 @@ use super::lingering::Lingering;
 use super::places::{Place, Places};
 use super::reply::Failure;
 use super::tls::{HTTP_2, Reloading};
+use crate::thinning::Thinning;
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_ANONYMOUS: usize = 64;
@@ -57,7 +57,7 @@ struct Service {
     routes: Router,
     places: Arc<Places>,
     anonymous: Semaphore,
-    refused: AtomicU64,
+    refused: Thinning,
 }
 
 /// What the handshake has settled about a connection.
@@ -70,7 +70,7 @@ struct Peer {
 
 impl Listener {
     pub fn new(name: &'static str, socket: TcpListener, security: Security, routes: Router) -> Self {
-        let (anonymous, refused) = (Semaphore::new(MAX_ANONYMOUS), AtomicU64::new(0));
+        let (anonymous, refused) = (Semaphore::new(MAX_ANONYMOUS), Thinning::default());
         Self {
             name,
             socket,
@@ -132,10 +132,9 @@ impl Service {
         self.converse(stream, peer, place, stop).await;
     }
 
-    /// A scheduler that may ignore Berth goes on without it, so nothing else would show this. The log thins out.
+    /// A scheduler that may ignore Berth goes on without it, so nothing else would show this.
     fn log_refusal(&self, why: &dyn Display) {
-        let count = self.refused.fetch_add(1, Ordering::Relaxed) + 1;
-        if count.is_power_of_two() {
+        if let Some(count) = self.refused.count("caller", Instant::now()) {
             warn!(connections = count, "a caller is refused: {why}");
         }
     }

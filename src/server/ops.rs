@@ -26,7 +26,7 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .with_state(cluster.clone())
-        .route("/metrics", get(metrics).with_state(Arc::new(Mutex::new(registry))));
+        .route("/metrics", get(metrics).with_state((cluster.clone(), Arc::new(Mutex::new(registry)))));
     super::finish(routes, "GET /healthz, /readyz or /metrics")
 }
 
@@ -42,10 +42,12 @@ async fn readiness(State(cluster): State<Arc<Cluster>>) -> (StatusCode, String) 
 }
 
 /// One scrape at a time, and off the threads that serve the scheduler: a large cluster has megabytes of them.
-async fn metrics(State(registry): State<Arc<Mutex<Registry>>>) -> impl IntoResponse {
-    let registry = registry.lock_owned().await;
+async fn metrics(State((cluster, registry)): State<(Arc<Cluster>, Arc<Mutex<Registry>>)>) -> impl IntoResponse {
+    // A text that has to grow leaves twice its size behind in the heap.
+    const BYTES_A_POOL: usize = 1024;
+    let (registry, pools) = (registry.lock_owned().await, cluster.read(|facts| facts.index.pools().slots()));
     let encode = move || {
-        let mut text = String::new();
+        let mut text = String::with_capacity(pools * BYTES_A_POOL);
         prometheus_text::encode(&mut text, &registry).map(|()| text).ok()
     };
     let text = tokio::task::spawn_blocking(encode).await.ok().flatten();

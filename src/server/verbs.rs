@@ -16,7 +16,7 @@ use super::body::{Budget, Received};
 use super::reply::{Failure, json};
 use super::wire::{self, NodesRequest, PreemptRequest, Reply};
 use crate::cluster::Cluster;
-use crate::placement::judge::{Candidate, Facts, Request, scores};
+use crate::placement::judge::{Facts, Request, scores};
 use crate::placement::model::{Pod, Time};
 use crate::placement::{self};
 
@@ -119,9 +119,7 @@ pub async fn preempt(State(context): Shared, Extension(caller): Extension<Caller
     let reply = async {
         let body = context.read(caller, body).await?;
         let request = PreemptRequest::parse(body.text()).map_err(Failure::bad_request)?;
-        let candidates: Vec<_> = (request.nodes.iter())
-            .map(|it| Candidate { node: &it.node.0, victims: it.uids.iter().map(|uid| uid.as_ref().into()).collect() })
-            .collect();
+        let candidates = request.candidates();
         let useful =
             context.decide(caller, &request.pod, |state, asked, now| state.preempt(asked, &candidates, now)).await;
         Ok(wire::preempt_reply(

@@ -31,7 +31,7 @@ fn the_harness_sees_a_broken_rule_a_forgotten_pod_and_a_try_on_a_full_disk() {
     for pod in &ignored {
         pod.create(api);
     }
-    assert_eq!(Audit::take(api, &driver, &ignored).waiting_although_they_fit(), ["fitting fits on n0"]);
+    assert_eq!(Audit::take(api, &driver, &ignored).waiting_although_they_fit(), [("fitting".into(), "n0".into())]);
 
     driver.assert_no_try_on_a_full_disk();
     Pod::new("blind").claim(50).create(api);

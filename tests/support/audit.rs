@@ -62,10 +62,10 @@ impl<'a> Audit<'a> {
     }
 
     /// One sentence for each pod that waits although a node could take it.
-    pub fn waiting_although_they_fit(&self) -> Vec<String> {
+    pub fn waiting_although_they_fit(&self) -> Vec<(String, String)> {
         let fit = |pod: &Pod| {
             let node = self.free_gibibytes.keys().find(|node| self.fits(pod, node))?;
-            Some(format!("{} fits on {node}", pod.name()))
+            Some((pod.name().to_owned(), node.clone()))
         };
         self.pods.iter().filter(|pod| !self.is_placed(pod)).filter_map(fit).collect()
     }

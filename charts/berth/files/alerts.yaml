@@ -22,10 +22,10 @@ groups:
           runbook_url: docs/runbooks.md#berthviewstale
 
       - alert: BerthSlow
-        # The scheduler gives up after 5 s. The answers to people, under /v1, may take longer.
+        # The scheduler gives up after 5 s.
         expr: |
           histogram_quantile(0.99, sum by (le, verb) (
-            rate(berth_request_duration_seconds_bucket{verb=~"filter|prioritize|preempt|bind"}[5m])
+            rate(berth_request_duration_seconds_bucket[5m])
           )) > 2
         for: 10m
         labels:

@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 use super::lenient::{AnyCase, Entries, Items, List, Str, name_of};
 use crate::cluster::{Binding, PodManifest};
 use crate::manifest::{Manifest, check_breadth, check_depth, from_json};
+use crate::placement::judge::Candidate;
 use crate::placement::model::{Key, Pod};
 
 /// Above what etcd stores.
@@ -142,6 +143,11 @@ impl<'a> PreemptRequest<'a> {
             Ok(Victims { node, uids, pdb_violations: violations.unwrap_or(0) })
         };
         Ok(Self { pod, nodes: entries.0.into_iter().map(reduce).collect::<Result<_, String>>()? })
+    }
+
+    pub fn candidates(&self) -> Vec<Candidate<'_>> {
+        let uids = |it: &Victims<'_>| it.uids.iter().map(|uid| uid.as_ref().into()).collect();
+        self.nodes.iter().map(|it| Candidate { node: &it.node.0, victims: uids(it) }).collect()
     }
 }
 
