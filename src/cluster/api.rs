@@ -204,8 +204,8 @@ impl Api {
         result
     }
 
-    /// A new client reads a rotated token at once, and drops pooled connections that may be dead as well.
-    fn reconnect(&self) {
+    /// A new client reads a rotated token at once, and drops the pooled connections with their buffers.
+    pub fn reconnect(&self) {
         let mut connected_at = self.0.connected_at.lock();
         if connected_at.elapsed() < BETWEEN_RECONNECTS {
             return;

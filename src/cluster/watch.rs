@@ -99,7 +99,9 @@ impl Watcher {
             state.index().views().get(kind) != View::Absent && state.index().views().was_ever_whole(kind)
         });
         let (mut pager, mut followed_at) = (Pager::new(&api, self.resource, self.page_size), cluster.now());
+        let mut pages = 0;
         while let Some(items) = cluster.next_page(&mut pager, self.resource).await? {
+            pages += 1;
             self.listing.get_or_insert_default().apply(&cluster, self.resource, &items);
             // An absent source stays so while it is only being asked for, and turns stale with its first page.
             if cluster.read(|facts| facts.index.views().get(kind) == View::Absent) {
@@ -114,6 +116,10 @@ impl Watcher {
                     _tried_again_later => {}
                 }
             }
+        }
+        if pages > 1 {
+            // Its connection would keep the buffer that a full page needed.
+            api.reconnect();
         }
         self.listing.take().unwrap_or_default().finish(&cluster, kind);
         self.caught_up = false;

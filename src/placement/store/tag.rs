@@ -1,4 +1,3 @@
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
@@ -42,8 +41,12 @@ impl Tag {
 }
 
 /// The slots that have each tag. A clone shares each shard until one side changes it.
+///
+/// A shard is a sorted list. A tree takes twice the memory, and to move even 50,000 entries takes only microseconds.
 #[derive(Clone)]
-pub(super) struct TagIndex(Vec<Arc<BTreeSet<(Tag, u32)>>>);
+pub(super) struct TagIndex(Vec<Arc<Shard>>);
+
+type Shard = Vec<(Tag, u32)>;
 
 impl Default for TagIndex {
     fn default() -> Self {
@@ -53,19 +56,34 @@ impl Default for TagIndex {
 
 impl TagIndex {
     pub fn slots(&self, tag: Tag) -> impl Iterator<Item = usize> {
-        let shard = self.0.get(tag.0 as usize % SHARDS).into_iter();
-        shard.flat_map(move |shard| shard.range((tag, 0)..=(tag, u32::MAX))).map(|(_, slot)| *slot as usize)
+        let shard = self.0.get(tag.0 as usize % SHARDS).map_or(&[][..], |shard| shard);
+        let from = shard.iter().skip(shard.partition_point(|(own, _)| *own < tag));
+        from.take_while(move |(own, _)| *own == tag).map(|(_, slot)| *slot as usize)
     }
 
     pub fn insert(&mut self, tags: impl IntoIterator<Item = Tag>, slot: usize) {
-        tags.into_iter().for_each(|tag| _ = self.shard(tag).map(|shard| shard.insert((tag, slot as u32))));
+        for entry in tags.into_iter().map(|tag| (tag, slot as u32)) {
+            if let Some(shard) = self.shard(entry.0)
+                && let Err(at) = shard.binary_search(&entry)
+            {
+                // Doubling would leave a third of the memory empty.
+                shard.reserve_exact(if shard.len() == shard.capacity() { shard.len() / 8 + 4 } else { 0 });
+                shard.insert(at, entry);
+            }
+        }
     }
 
     pub fn remove(&mut self, tags: impl IntoIterator<Item = Tag>, slot: usize) {
-        tags.into_iter().for_each(|tag| _ = self.shard(tag).map(|shard| shard.remove(&(tag, slot as u32))));
+        for entry in tags.into_iter().map(|tag| (tag, slot as u32)) {
+            if let Some(shard) = self.shard(entry.0)
+                && let Ok(at) = shard.binary_search(&entry)
+            {
+                shard.remove(at);
+            }
+        }
     }
 
-    fn shard(&mut self, tag: Tag) -> Option<&mut BTreeSet<(Tag, u32)>> {
+    fn shard(&mut self, tag: Tag) -> Option<&mut Shard> {
         self.0.get_mut(tag.0 as usize % SHARDS).map(Arc::make_mut)
     }
 }
