@@ -9,7 +9,6 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -24,7 +23,6 @@ use support::ports::Port;
 use support::process::Process;
 use support::wait::wait_until;
 
-const MEMORY_CAP_KIB: u64 = 512 << 10;
 /// For which other callers are watched after the reply, as a refused pod is reviewed from then on.
 const AFTERWARDS: Duration = Duration::from_secs(2);
 
@@ -141,11 +139,7 @@ fn measure((objects, path, body): Input) -> [f64; 5] {
     let (folder, port, ops) = (tempfile::tempdir().unwrap(), Port::reserve(), Port::reserve());
     let file = |name: &str| folder.path().join(name);
     fs::write(file("dump.json"), objects.iter().map(|it| &it.0).join("")).unwrap();
-    let mut command = Command::new("/bin/sh");
-    command
-        .arg("-c")
-        .arg(format!(r#"ulimit -d {MEMORY_CAP_KIB} && exec "$0" "$@""#))
-        .arg(support::berth::command().get_program());
+    let mut command = support::berth::command_with_limits();
     command.args(["serve", "--listen", &port.to_string(), "--ops-listen", &ops.to_string()]);
     command.arg("--from").arg(file("dump.json")).arg("--tls-dir").arg(folder.path());
     let (began, mut berth) = (Instant::now(), Process::spawn("berth", folder.path(), command));

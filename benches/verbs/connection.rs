@@ -12,11 +12,12 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::RootCertStore;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+
+use crate::support::http::crypto;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 pub const PROTOCOLS: [&str; 2] = ["h2", "http/1.1"];
@@ -49,7 +50,7 @@ impl Connection {
 
     pub async fn mutual_tls(address: SocketAddr, tls_dir: &Path) -> anyhow::Result<Self> {
         let Identity { roots, chain, key } = Identity::read(tls_dir, "client")?;
-        let tls = rustls::ClientConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
+        let tls = rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
         let mut tls = tls.with_root_certificates(roots).with_client_auth_cert(chain, key)?;
         tls.alpn_protocols = PROTOCOLS.map(Vec::from).into();
         let connector = tokio_rustls::TlsConnector::from(Arc::new(tls));
@@ -96,12 +97,6 @@ impl Connection {
         ensure!(status.is_success(), "{path} answered {status}: {}", String::from_utf8_lossy(&body));
         Ok(body)
     }
-}
-
-/// The cryptography that Berth uses.
-pub fn ring() -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, and no handshake is timed")]
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 async fn connect(address: SocketAddr) -> std::io::Result<TcpStream> {

@@ -25,7 +25,8 @@ use serde_json::value::RawValue;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
-use crate::connection::{Connection, Identity, PROTOCOLS, ring};
+use crate::connection::{Connection, Identity, PROTOCOLS};
+use crate::support::http::crypto;
 use crate::support::ports::Port;
 use crate::support::process::Process;
 use crate::support::wait::wait_until;
@@ -72,8 +73,8 @@ impl Echo {
 #[tokio::main]
 pub async fn serve(options: Options) -> anyhow::Result<()> {
     let Identity { roots, chain, key } = Identity::read(&options.tls_dir, "server")?;
-    let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), ring()).build()?;
-    let tls = rustls::ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
+    let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto()).build()?;
+    let tls = rustls::ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
     let mut tls = tls.with_client_cert_verifier(clients).with_single_cert(chain, key)?;
     tls.alpn_protocols = PROTOCOLS.map(Vec::from).into();
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));

@@ -6,6 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use crate::round::{Load, Round};
 use crate::scheduler::{Case, Timings, WHOLE_NODES};
+use crate::support::statistics::median;
 
 pub struct Size {
     pub nodes: u32,
@@ -14,9 +15,7 @@ pub struct Size {
 
 impl Size {
     fn median(&self, figure: impl Fn(&Round) -> f64) -> f64 {
-        let mut figures: Vec<_> = self.rounds.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        f64::midpoint(figures[(figures.len() - 1) / 2], figures[figures.len() / 2])
+        median(self.rounds.iter().map(figure))
     }
 
     fn cases(&self) -> impl Iterator<Item = Case> {

@@ -89,7 +89,7 @@ async fn measure(
     load: &Load,
 ) -> anyhow::Result<Round> {
     until("Berth is ready", async || Ok(berth.is_ready().await)).await?;
-    let (start_up, start_up_cpu, peak_bytes_when_ready) = (started.elapsed(), berth.cpu(), berth.peak_bytes()?);
+    let (start_up, start_up_cpu, peak_bytes_when_ready) = (started.elapsed(), berth.cpu(), berth.peak_bytes());
     settle(berth).await?;
     let records_rewritten = api.take_calls().claim_patches.len();
 
@@ -118,25 +118,24 @@ async fn measure(
     ensure!(scheduler.preemptions_put_off < pending.len() / 2, "most replies to preempt were empty");
     settle(berth).await?;
     let calls_a_claim = per_claim(&api.take_calls(), &pending);
-    let (offer_waits, peak_bytes_after_requests) =
-        (berth.metric("berth_offer_waits_total").await?, berth.peak_bytes()?);
+    let (offer_waits, peak_bytes_after_requests) = (berth.metric("berth_offer_waits_total").await?, berth.peak_bytes());
 
     let (began, version) = (Instant::now(), api.expire_watches());
     until("every kind is listed again", async || Ok(api.all_watches_reached(version) && berth.is_ready().await))
         .await?;
-    let (relist, peak_bytes_after_relist) = (began.elapsed(), berth.peak_bytes()?);
+    let (relist, peak_bytes_after_relist) = (began.elapsed(), berth.peak_bytes());
 
     // A scheduler sends either names or whole Nodes, so the memory for these is reported apart.
     scheduler.filter_whole_nodes(never_placed, load.pods as usize / 5).await?;
     let (peak_bytes_after_whole_nodes, asker) =
-        (berth.peak_bytes()?, Connection::mutual_tls(berth.address(), &berth.tls_dir()).await?);
+        (berth.peak_bytes(), Connection::mutual_tls(berth.address(), &berth.tls_dir()).await?);
     let plans = match load.without_plans {
         true => None,
         false => Some(plans::measure(&mut scheduler, asker, never_placed, cluster.nodes).await?),
     };
     Ok(Round {
         plans,
-        peak_bytes_after_plans: berth.peak_bytes()?,
+        peak_bytes_after_plans: berth.peak_bytes(),
         relist,
         peak_bytes_after_relist,
         peak_bytes_after_whole_nodes,

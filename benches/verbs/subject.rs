@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -25,13 +24,7 @@ impl Subject {
     pub fn start(kubeconfig: &str) -> anyhow::Result<Self> {
         let (folder, port, ops_port) = (TempDir::new()?, Port::reserve(), Port::reserve());
         fs::write(folder.path().join("kubeconfig"), kubeconfig)?;
-        let berth = crate::support::berth::command();
-        // The shell leaves its process id, which becomes Berth's, for `peak_bytes`.
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"echo $$ >"$0" && exec "$@""#]).arg(folder.path().join("pid")).arg(berth.get_program());
-        for (unset, _) in berth.get_envs() {
-            command.env_remove(unset);
-        }
+        let mut command = crate::support::berth::command();
         command.args(["serve", "--listen", &port.to_string(), "--ops-listen", &ops_port.to_string()]);
         command.arg("--kubeconfig").arg(folder.path().join("kubeconfig"));
         command.arg("--tls-dir").arg(folder.path().join("tls"));
@@ -64,11 +57,8 @@ impl Subject {
     }
 
     /// The most memory that was ever resident.
-    pub fn peak_bytes(&self) -> anyhow::Result<u64> {
-        let pid = fs::read_to_string(self.folder.path().join("pid"))?;
-        let status = fs::read_to_string(format!("/proc/{}/status", pid.trim()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(peak.context("no VmHWM")?.trim().parse::<u64>()? * 1024)
+    pub fn peak_bytes(&self) -> u64 {
+        self.process.peak_bytes()
     }
 
     async fn ask_ops(&self, path: &str) -> anyhow::Result<String> {

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use crate::run::{TROUBLED, berth};
 use crate::served::Served;
-use crate::support::http::{self, Reply};
 
 /// None is about a placed claim, to which a running Berth adds its record.
 const QUESTIONS: [(&str, &str); 9] = [
@@ -45,12 +44,11 @@ fn explain_passes_the_nodes_that_filter_passes_and_asking_changes_nothing() {
     let served = Served::start(TROUBLED);
     let before = served.get("/v1/pools?claims=true").body;
     let snapshot = served.get("/v1/snapshot").json();
-    let agent = http::client(&served.ca(), None);
     for name in ["db-2", "large", "queue-0", "queue-1", "twin-1", "stranded", "typo", "outsider", "hungry"] {
         let is_it = |item: &&Value| item["kind"] == "Pod" && item["metadata"]["name"] == name;
         let pod = snapshot["items"].as_array().unwrap().iter().find(is_it).unwrap();
         let request = json!({"Pod": pod, "NodeNames": ["a1", "a2", "b1", "b2", "c1"]}).to_string();
-        let filtered = Reply::read(agent.post(format!("https://{}/filter", served.port)).send(request)).unwrap().json();
+        let filtered = served.post("/filter", &request).json();
         let passed: BTreeSet<String> = serde_json::from_value(filtered["NodeNames"].clone()).unwrap();
 
         let explained = served.get(&format!("/v1/explain/default/{name}")).json();

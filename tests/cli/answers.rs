@@ -3,15 +3,7 @@
 use insta::assert_snapshot;
 use serde_json::json;
 
-use crate::run::{EXAMPLE, TROUBLED, assert_has, berth, berth_with_input, from_dump, read, shell};
-
-pub fn transcript(dump: &str, lines: &[&str]) -> String {
-    let entry = |line: &&str| {
-        let outcome = berth(&format!("{line} --from {dump}"));
-        format!("$ berth {line}\n{}{}[exit status {}]\n\n", outcome.stdout, outcome.stderr, outcome.status)
-    };
-    lines.iter().map(entry).collect()
-}
+use crate::run::{EXAMPLE, TROUBLED, assert_has, from_dump, read, transcript};
 
 const ON_THE_EXAMPLE: [&str; 6] = [
     "explain db-1",
@@ -82,39 +74,6 @@ fn doctor() {
 }
 
 #[test]
-fn doctor_takes_the_name_of_a_scheduler_that_uses_berth() {
-    let found = berth(&format!("doctor --scheduler default-scheduler --from {TROUBLED}")).exits(1);
-    assert!(!found.contains("BypassesBerth"), "{found}");
-}
-
-#[test]
-fn doctor_leaves_out_the_findings_that_it_is_told_to_ignore() {
-    let ids = |flags: &str| {
-        let answer = berth(&format!("doctor -o json --from {TROUBLED} {flags}")).json();
-        Vec::from_iter(answer["findings"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned()))
-    };
-    let (all, one) = (ids(""), "PodCannotRun/pod/default/db-2");
-    assert_eq!(ids(&format!("--ignore {one}")), Vec::from_iter(all.iter().filter(|id| *id != one).cloned()));
-    assert_eq!(ids("--ignore PodCannotRun/pod/default/db --ignore Pod"), all, "only whole parts of an id count");
-    assert!(!ids("--ignore PodCannotRun").concat().contains("PodFits"), "the summary goes with the last of its pods");
-    let printed = berth(&format!("doctor --from {TROUBLED} --ignore {}", all.join(","))).exits(0);
-    assert_has(&printed, "No problems found.\n\nIgnored: 16.");
-}
-
-#[test]
-fn doctor_finds_a_mistyped_class_in_the_configuration() {
-    let found = berth_with_input(&format!("doctor --from {EXAMPLE} --config -"), "classes: {local-sdd: {}}").exits(1);
-    assert_has(&found, "UnknownClass");
-    assert_has(&found, r#"did you mean "local-ssd"?"#);
-}
-
-#[test]
-fn doctor_finds_a_class_whose_driver_is_not_installed() {
-    let without_source = read(TROUBLED).replace("kind: LVMNode", "kind: Other");
-    assert_has(&from_dump("doctor", without_source).exits(1), "The cluster serves no lvmnodes");
-}
-
-#[test]
 fn the_size_that_explain_advises_fits_after_a_multiplier() {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("config.yaml");
@@ -136,24 +95,6 @@ fn control_characters_in_names_stay_text() {
         assert_has(&printed, "[2J");
         assert!(!printed.contains(['\x1b', '\u{9b}']) && !printed.contains("\nchive"), "{printed:?}");
     }
-}
-
-#[test]
-fn completions_offer_commands_and_flags() {
-    for name in ["zsh", "fish", "powershell", "elvish"] {
-        assert_has(&berth(&format!("completions {name}")).exits(0), "drain-check");
-    }
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("berth.bash"), berth("completions bash").exits(0)).unwrap();
-    let complete = |words: &str| {
-        let script = format!(
-            r#"set +eu; . ./berth.bash; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
-            _berth berth "${{COMP_WORDS[COMP_CWORD]}}" "${{COMP_WORDS[COMP_CWORD-1]}}"; echo "${{COMPREPLY[*]}}""#
-        );
-        shell(&script, folder.path()).exits(0)
-    };
-    assert_eq!(complete("berth dr"), "drain-check\n");
-    assert_eq!(complete("berth fit --ap"), "--apart\n");
 }
 
 #[test]

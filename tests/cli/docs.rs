@@ -1,5 +1,7 @@
 //! What the README and the docs tell people to type works, and prints what they show.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 use serde_json::json;
 
@@ -84,9 +86,12 @@ fn the_page_names_every_flag() {
         ["explain", "pools", "fit", "drain-check", "plan", "doctor", "config", "report", "release", "snapshot"]
     {
         let help = berth(&format!("{command} --help")).exits(0);
-        let flags = help.split(|c: char| !c.is_ascii_lowercase() && c != '-').filter(|word| word.starts_with("--"));
-        flags.unique().for_each(|flag| assert_has(&page, flag));
+        assert_eq!(flags_in(&help).difference(&flags_in(&page)).collect_vec(), [&""; 0], "{command}");
     }
+}
+
+fn flags_in(text: &str) -> BTreeSet<&str> {
+    text.split(|c: char| !c.is_ascii_lowercase() && c != '-').filter(|word| word.starts_with("--")).collect()
 }
 
 #[test]

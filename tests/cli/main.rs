@@ -7,14 +7,16 @@ mod support;
 
 mod agreement;
 mod answers;
+mod compatibility;
+mod completions;
 mod docs;
+mod doctor;
 mod dumps;
 mod errors;
 mod kubeconfigs;
 mod live;
 mod openapi;
 mod plan;
-mod released;
 mod report;
 mod run;
 mod served;

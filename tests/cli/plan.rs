@@ -3,8 +3,7 @@
 use insta::assert_snapshot;
 use serde_json::json;
 
-use crate::answers::transcript;
-use crate::run::{EXAMPLE, KAFKA, assert_has, berth, berth_with_input, from_dump, read};
+use crate::run::{EXAMPLE, KAFKA, assert_has, berth, berth_with_input, from_dump, read, transcript};
 use crate::served::Served;
 
 const RELEASED_SNAPSHOT: &str = "tests/fixtures/0.1.0/snapshot.json";

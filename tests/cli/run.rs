@@ -86,3 +86,12 @@ pub fn finish(command: &mut Command) -> Outcome {
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
+
+/// Each line with its output and exit status, when it is asked of the dump.
+pub fn transcript(dump: &str, lines: &[&str]) -> String {
+    let entry = |line: &&str| {
+        let outcome = berth(&format!("{line} --from {dump}"));
+        format!("$ berth {line}\n{}{}[exit status {}]\n\n", outcome.stdout, outcome.stderr, outcome.status)
+    };
+    lines.iter().map(entry).collect()
+}

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::api::{name_of, uid_of};
-use crate::support::berth::RECORD;
 use crate::support::driver::Source;
+use crate::support::kit::objects::RECORD;
 use crate::support::proxy::Fault;
 use crate::support::stage::{Setup, Stage};
 use crate::support::workload::{Pod, claim_annotation, node_of};

@@ -1,8 +1,9 @@
 //! Berth has nothing to lose: SIGKILL at the worst moment costs only time.
 
 use crate::burst::{Burst, DISKS};
-use crate::support::berth::{NO_ROOM, RECORD};
+use crate::support::berth::NO_ROOM;
 use crate::support::driver::Source;
+use crate::support::kit::objects::RECORD;
 use crate::support::proxy::{Call, Fault};
 use crate::support::stage::Setup;
 use crate::support::wait::wait_until;

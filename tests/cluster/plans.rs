@@ -134,7 +134,7 @@ fn ask_and_apply(workloads: &[Workload]) -> Vec<(String, bool)> {
 }
 
 #[test]
-fn no_yes_and_no_no_is_wrong() {
+fn definite_verdicts_match_the_scheduler() {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse::<u64>().unwrap());
     let first = number("BERTH_SEED", 0);
     let workloads = (first..first + number("BERTH_WORKLOADS", IN_CI)).map(Workload::random).collect_vec();

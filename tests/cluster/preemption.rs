@@ -1,7 +1,5 @@
 //! No useless eviction.
 
-use std::time::Duration;
-
 use itertools::Itertools;
 
 use crate::support::api::PODS;
@@ -9,6 +7,7 @@ use crate::support::berth::{NO_ROOM, RESERVED};
 use crate::support::control_plane::{KUBERNETES_1_21, KUBERNETES_1_32};
 use crate::support::driver::Source;
 use crate::support::kit::objects::{Json, SELECTED_NODE};
+use crate::support::scheduler::LAST_RETRY;
 use crate::support::stage::{EARLY, Setup, Stage, URGENT};
 use crate::support::wait::{assert_stays, wait_until};
 use crate::support::workload::{Pod, claim_annotation, node_of, placements, ready_node};
@@ -33,7 +32,7 @@ fn bound_pods(stage: &Stage) -> Vec<String> {
 /// This release panics on a preemption candidate without victims.
 #[test]
 fn a_pod_that_fits_no_disk_evicts_nobody_on_kubernetes_1_21() {
-    let mut stage = Setup::new(Source::TopoLvm).release(KUBERNETES_1_21).disks(&[100; 3]).start();
+    let mut stage = Setup::new(Source::TopoLvm).kubernetes(KUBERNETES_1_21).disks(&[100; 3]).start();
     for node in ["n0", "n1", "n2"] {
         hog(node).create(&stage.api);
     }
@@ -93,8 +92,7 @@ fn preempts_once_the_disk_has_grown(setup: Setup, clash: fn(Pod) -> Pod, reason:
     stage.start_scheduler();
     stage.refused("urgent", reason);
     assert!(stage.berth.metrics().sum("berth_requests_total", &[("verb", "preempt")]) > 0.0);
-    // Longer than the scheduler's backoff, so that no retry of its own is still due.
-    assert_stays("nobody is evicted", Duration::from_secs(3), || node_of(&stage.api, "hog").is_some());
+    assert_stays("nobody is evicted", LAST_RETRY, || node_of(&stage.api, "hog").is_some());
 
     stage.driver.grow("n0", 100);
     assert_eq!(stage.placed("urgent"), "n0");
@@ -120,6 +118,6 @@ fn a_preemption_for_a_port_that_was_refused_for_disk_happens_once_the_disk_has_g
 /// This release retries no such pod for any change to the pod itself.
 #[test]
 fn a_refused_preemption_is_woken_on_kubernetes_1_32() {
-    let setup = Setup::new(Source::OpenEbsLvm).release(KUBERNETES_1_32).with_reservation_pods();
+    let setup = Setup::new(Source::OpenEbsLvm).kubernetes(KUBERNETES_1_32).with_reservation_pods();
     preempts_once_the_disk_has_grown(setup, |pod| pod.cpu("3"), "Insufficient cpu");
 }

@@ -23,8 +23,8 @@ fn wait_until_caught_up(stage: &Stage, resource: &str) {
 
 #[test]
 fn an_idle_cluster_causes_no_writes() {
-    // Longer than two rounds of watches, and than the lag after which the size estimate takes in new volumes.
-    const QUIET: Duration = Duration::from_secs(12);
+    // Longer than any of Berth's retries and renewals, and than the lag after which it takes in new volumes.
+    const QUIET: Duration = Duration::from_secs(17);
     let stage = Setup::new(Source::TopoLvm).disks(&[100, 100]).config("lag: 5s").proxied().start();
     let [running, absent] = ["running", "absent"].map(|name| Pod::new(name).claim(60).apart("db", HOSTNAME));
     for pod in [&running, &absent] {

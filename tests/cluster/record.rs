@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use crate::support::api::{CLAIMS, uid_of};
-use crate::support::berth::{NO_ROOM, RECORD};
+use crate::support::berth::NO_ROOM;
 use crate::support::driver::Source;
-use crate::support::kit::objects::GI;
+use crate::support::kit::objects::{GI, RECORD};
 use crate::support::stage::Setup;
 use crate::support::wait::wait_until;
 use crate::support::workload::{Pod, claim_annotation};

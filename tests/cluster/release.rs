@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::api::{CLAIMS, NODES, PODS, name_of, uid_of};
 use crate::support::berth;
 use crate::support::driver::Source;
-use crate::support::kit::objects::{HOSTNAME, Json, stateful_set, term};
+use crate::support::kit::objects::{HOSTNAME, Json, SELECTED_NODE, stateful_set, term};
 use crate::support::process::Process;
 use crate::support::proxy::{Call, Fault, Proxy};
 use crate::support::stage::{Setup, Stage};
@@ -47,7 +47,7 @@ fn status(mut command: Command) -> i32 {
 /// The UIDs of those that have this node, and are not being deleted.
 fn claims_on(stage: &Stage, node: &str) -> BTreeSet<String> {
     let claims = stage.api.list(CLAIMS).into_iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null());
-    let here = claims.filter(|it| it["metadata"]["annotations"]["volume.kubernetes.io/selected-node"] == node);
+    let here = claims.filter(|it| it["metadata"]["annotations"][SELECTED_NODE] == node);
     here.map(|it| uid_of(&it).to_owned()).collect()
 }
 

@@ -1,23 +1,19 @@
 //! A pod keeps its room, against Berth's scheduler and a second one. Each has a backlog that waits for that room.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
-use crate::support::api::annotation;
+use crate::support::api::{PODS, annotation};
 use crate::support::berth::{self, ROOM_HELD};
 use crate::support::control_plane::KUBERNETES_1_29;
 use crate::support::driver::Source;
 use crate::support::kit::objects::{HOLD, claim};
 use crate::support::process::Process;
 use crate::support::rights::{HOLD_NAMESPACE, OTHER_SCHEDULER, RESERVATION_PODS};
-use crate::support::scheduler;
+use crate::support::scheduler::{self, LAST_RETRY};
 use crate::support::stage::{EARLY, Setup, Stage, URGENT};
 use crate::support::wait::{assert_stays, wait_for, wait_until};
-use crate::support::workload::{CLASS, Pod, node_of, placements, ready_node, reservation_pods};
+use crate::support::workload::{CLASS, Pod, placements, ready_node, reservation_pods};
 
-/// Longer than a scheduler's backoff, so it has tried every pod that it was going to.
-const RETRIES: Duration = Duration::from_secs(3);
 const BACKLOG: [&str; 2] = ["ours", "theirs"];
 
 fn small_nodes(count: usize) -> Setup {
@@ -61,8 +57,9 @@ fn stop(stage: &Stage, pod: &Pod) {
     pod.delete_pod(&stage.api);
 }
 
-fn assert_backlog_waits(stage: &Stage) {
-    assert_stays("the backlog waits", RETRIES, || BACKLOG.iter().all(|pod| node_of(&stage.api, pod).is_none()));
+fn assert_waiting(stage: &Stage, pods: &[&str]) {
+    let waits = |pod: &&str| stage.api.get(&format!("{PODS}/{pod}"))["spec"]["nodeName"].is_null();
+    assert_stays("the pods wait", LAST_RETRY, || pods.iter().all(waits));
 }
 
 #[test]
@@ -90,7 +87,7 @@ fn every_replica_comes_back_from_a_roll_whatever_restarts_meanwhile() {
             wait_until("a renewal", || annotation(&reserved(&stage), HOLD) != note.as_deref());
             theirs("theirs").cpu("2").create(&stage.api);
         }
-        assert_backlog_waits(&stage);
+        assert_waiting(&stage, &BACKLOG);
         pod.create_pod(&stage.api);
         assert_eq!(stage.placed(pod.name()), home);
     }
@@ -105,7 +102,7 @@ fn without_holds_the_backlog_takes_a_replicas_room() {
     queue_backlog(&stage);
     replica("db").delete_pod(&stage.api);
     wait_until("the backlog to move", || !placements(&stage.api).is_empty());
-    assert_eq!(stage.berth.metrics().sum("berth_writes_total", &[("kind", "hold")]), 0.0);
+    assert_eq!(stage.berth.metrics().value("berth_writes_total", &[("kind", "hold"), ("outcome", "ok")]), Some(0.0));
 }
 
 #[test]
@@ -126,7 +123,7 @@ fn a_pod_that_waits_for_its_volume_keeps_its_room_from_all_but_a_more_important_
 /// This release retries no pod when a nominated one is deleted.
 #[test]
 fn a_scale_down_gives_the_room_to_a_pod_that_waits_on_kubernetes_1_29() {
-    let (stage, _other) = start(small_nodes(1).release(KUBERNETES_1_29));
+    let (stage, _other) = start(small_nodes(1).kubernetes(KUBERNETES_1_29));
     let mut template = Pod::new("db").cpu("3").slow_to_stop().manifest;
     template["metadata"] = json!({"labels": {"app": "db"}});
     let spec = json!({
@@ -143,7 +140,7 @@ fn a_scale_down_gives_the_room_to_a_pod_that_waits_on_kubernetes_1_29() {
     stage.api.patch("/api/v1/nodes/n0", &json!({"spec": {"unschedulable": true}}));
     stop(&stage, &Pod::new("db-0"));
     stage.refused("theirs", "Insufficient cpu");
-    assert_backlog_waits(&stage);
+    assert_waiting(&stage, &["theirs"]);
 
     stage.api.patch(&format!("{sets}/db"), &json!({"spec": {"replicas": 0}}));
     assert_eq!(stage.placed("theirs"), "n0");
@@ -180,7 +177,7 @@ fn what_a_policy_refuses_is_reported_and_the_rest_is_held() {
     stop(&stage, &db);
     Pod::new("listener").host_port(5432).create(&stage.api);
     stage.refused("listener", ROOM_HELD);
-    assert_backlog_waits(&stage);
+    assert_waiting(&stage, &BACKLOG);
 
     // A command that reads the cluster by itself knows of the hold from the reservation pod.
     let mut explain = berth::command();

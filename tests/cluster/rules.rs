@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::api::CLAIMS;
-use crate::support::berth::{KEPT_APART, RECORD};
+use crate::support::berth::KEPT_APART;
 use crate::support::driver::Source;
-use crate::support::kit::objects::{HOSTNAME, ZONE};
+use crate::support::kit::objects::{HOSTNAME, RECORD, ZONE};
 use crate::support::stage::{EARLY, Setup, Stage};
 use crate::support::wait::{wait_for, wait_until};
 use crate::support::workload::{Pod, ready_node};
@@ -98,7 +98,7 @@ fn a_claim_takes_the_rules_of_its_new_pod_even_after_its_record_is_wiped() {
 
 #[test]
 fn the_hold_for_an_absent_pod_ends_also_across_a_restart() {
-    const HOLD: Duration = Duration::from_secs(6);
+    const HOLD: Duration = Duration::from_secs(10);
     let config = format!("absentPodHold: {}s", HOLD.as_secs());
     let mut stage = Setup::new(Source::TopoLvm).disks(&[100]).config(&config).start();
     let [first, second] = ["db-0", "db-1"].map(|name| replica(name).claim(10));
@@ -106,8 +106,10 @@ fn the_hold_for_an_absent_pod_ends_also_across_a_restart() {
     stage.placed("db-0");
 
     // Nothing that the scheduler watches changes when the hold ends, so Berth has to wake the sibling.
-    first.delete_pod(&stage.api);
     second.create(&stage.api);
+    stage.refused("db-1", "anti-affinity");
+    first.delete_pod(&stage.api);
+    stage.refused("db-1", KEPT_APART);
     stage.placed("db-1");
 
     // The next hold runs out while Berth is down. A Berth that counted from its own start would refuse again.

@@ -6,9 +6,9 @@ use serde_json::json;
 
 use crate::burst::{Burst, DISKS, VOLUME_GI};
 use crate::support::api::PODS;
-use crate::support::berth::{NO_ROOM, RECORD};
+use crate::support::berth::NO_ROOM;
 use crate::support::driver::{Driver, Settings, Source};
-use crate::support::kit::objects::GI;
+use crate::support::kit::objects::{GI, RECORD};
 use crate::support::ports::Port;
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::wait_until;
@@ -120,7 +120,7 @@ fn burst_through_the_topolvm_listener() {
         "managedResources": [{"name": RESOURCE, "ignoredByScheduler": true}],
     }));
     burst.assert_fills_the_disks(&stage);
-    assert_eq!(stage.berth.metrics().sum("berth_writes_total", &[("kind", "bind")]), 0.0);
+    assert_eq!(stage.berth.metrics().value("berth_writes_total", &[("kind", "bind"), ("outcome", "ok")]), Some(0.0));
 }
 
 #[test]

@@ -1,15 +1,11 @@
 //! No pod is forgotten. The scheduler does not watch LVMNodes, so here it retries a refused pod only if Berth wakes it.
 
-use std::time::Duration;
-
 use crate::support::berth::NO_ROOM;
 use crate::support::driver::{Settings, Source};
+use crate::support::scheduler::LAST_RETRY;
 use crate::support::stage::{Setup, Stage};
 use crate::support::wait::{assert_stays, wait_until};
 use crate::support::workload::{Pod, node_of};
-
-/// Longer than the scheduler's backoff, after which no retry of its own is still due.
-const LAST_RETRY: Duration = Duration::from_secs(3);
 
 fn submit_and_see_it_wait(stage: &Stage, pod: &Pod) {
     pod.create(&stage.api);

@@ -48,7 +48,7 @@ tests:
               description: Its log says why the watch fails. Check its rights and the API server.
               runbook_url: docs/runbooks.md#berthviewstale
 
-  - name: only the scheduler's verbs count as slow
+  - name: only the verb that is slow is named
     interval: 1m
     input_series:
       - {series: 'berth_request_duration_seconds_bucket{verb="filter", le="1"}', values: 0x30}
@@ -57,9 +57,6 @@ tests:
       - {series: 'berth_request_duration_seconds_bucket{verb="bind", le="1"}', values: 0+10x30}
       - {series: 'berth_request_duration_seconds_bucket{verb="bind", le="5"}', values: 0+10x30}
       - {series: 'berth_request_duration_seconds_bucket{verb="bind", le="+Inf"}', values: 0+10x30}
-      - {series: 'berth_request_duration_seconds_bucket{verb="snapshot", le="1"}', values: 0x30}
-      - {series: 'berth_request_duration_seconds_bucket{verb="snapshot", le="5"}', values: 0+10x30}
-      - {series: 'berth_request_duration_seconds_bucket{verb="snapshot", le="+Inf"}', values: 0+10x30}
     alert_rule_test:
       - {alertname: BerthSlow, eval_time: 5m}
       - alertname: BerthSlow

@@ -15,10 +15,8 @@ fn by_default_berth_may_not_patch_nodes() {
     for (values, expected) in [(json!({}), false), (json!({"nodeAutoscaler": "karpenter"}), true)] {
         let manifests = Manifests::render(&values, &[]);
         let mut rules = manifests.0.iter().flat_map(|object| each(&object["rules"]));
-        assert_eq!(
-            rules.any(|rule| rule["resources"] == json!(["nodes"]) && rule["verbs"] == json!(["patch"])),
-            expected
-        );
+        let has = |list: &Value, word: &str| each(list).any(|it| it == word || it == "*");
+        assert_eq!(rules.any(|rule| has(&rule["resources"], "nodes") && has(&rule["verbs"], "patch")), expected);
     }
 }
 
@@ -38,8 +36,8 @@ fn the_policies_admit_marks_and_asks_and_no_other_change_to_a_node() {
     cluster.assert_no_call_was_forbidden();
 
     let as_berth = api.with_token(&cluster.plane.token(NAMESPACE, "berth"));
-    let admits = |patch: &Value| as_berth.call("PATCH", &format!("{node}?dryRun=All"), Some(patch)).is_ok();
-    assert!(admits(&json!({"metadata": {"annotations": {autoscaler.mark(): null}}})));
+    let send = |patch: &Value| as_berth.call("PATCH", &format!("{node}?dryRun=All"), Some(patch));
+    send(&json!({"metadata": {"annotations": {autoscaler.mark(): null}}})).unwrap();
     for patch in [
         json!({"metadata": {"annotations": {"other": "new"}}}),
         json!({"metadata": {"annotations": {"capacity.topolvm.io/ssd": "1"}}}),
@@ -49,7 +47,8 @@ fn the_policies_admit_marks_and_asks_and_no_other_change_to_a_node() {
         json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "gone"}]}}),
         json!({"spec": {"unschedulable": true}}),
     ] {
-        assert!(!admits(&patch), "{patch}");
+        let refusal = send(&patch).unwrap_err().to_string();
+        assert!(refusal.contains("may change only the marks"), "{patch}: {refusal}");
     }
     cluster.helm(&["uninstall", "berth"], "");
     cluster.run_until("the ask to go with the release", |_| api.list(&path_of("pods")).is_empty());

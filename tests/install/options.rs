@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::helm::{self, CHART, HELM_3, HELM_4, Manifests, NAMESPACE};
+use crate::rig::values::variants;
 use crate::rig::{run, text};
 use crate::support::api::{Api, name_of};
 use crate::support::control_plane::{ControlPlane, KUBERNETES_1_34};
@@ -11,59 +12,6 @@ use crate::support::workload::Pod;
 
 const ADMISSION_POLICY_FLAGS: [&str; 2] =
     ["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"];
-
-/// Between them, these turn on every option.
-pub fn variants() -> Vec<Value> {
-    let peers = json!([{"ipBlock": {"cidr": "192.0.2.0/28"}}]);
-    let monitoring = json!({
-        "podMonitor": {"enabled": true, "labels": {"release": "metrics"}},
-        "alerts": {"enabled": true},
-        "dashboard": {"enabled": true},
-    });
-    vec![
-        json!({}),
-        json!({"mode": "bypass", "admissionPolicy": {"enabled": true}, "monitoring": monitoring}),
-        json!({
-            "image": {"repository": "example.com/berth", "digest": format!("sha256:{}", "0".repeat(64))},
-            "imagePullSecrets": [{"name": "pull"}],
-            "config": {"headroom": "5%", "classes": {"fast": {"strategy": "pack"}}},
-            "log": {"level": "debug", "format": "json"},
-            "listenAddress": "::",
-            "nodeAutoscaler": "karpenter",
-            "flowSchema": {"enabled": true},
-            "scheduler": {"name": "storage", "replicas": 3, "weight": 2, "extraArgs": ["--v=2"], "resources": null},
-            "admissionPolicy": {"enabled": true},
-            "networkPolicy": {"enabled": true, "metricsFrom": [{"namespaceSelector": {}}]},
-            "monitoring": monitoring,
-            "runAsUser": 1_000_680_000,
-            "priorityClassName": "system-cluster-critical",
-            "affinity": {"nodeAffinity": {}},
-            "nodeSelector": {"pool": "system"},
-            "tolerations": [{"key": "dedicated", "operator": "Exists"}],
-            "podAnnotations": {"team": "storage"},
-            "podLabels": {"team": "storage"},
-        }),
-        json!({
-            "mode": "service",
-            "allowBind": true,
-            "tls": {"existingSecret": "berth-tls", "clientNames": ["system:kube-scheduler", "other"]},
-            "service": {"clusterIP": "10.0.0.20", "annotations": {"team": "storage"}},
-            "networkPolicy": {"enabled": true, "schedulerFrom": peers},
-        }),
-        json!({"mode": "service", "tls": {"certManager": {"enabled": true}}, "monitoring": monitoring}),
-        json!({
-            "mode": "service",
-            "service": {"type": "NodePort"},
-            "topolvm": {"enabled": true, "nodePort": 30251},
-            "networkPolicy": {"enabled": true, "schedulerFrom": peers},
-        }),
-        json!({
-            "mode": "host",
-            "tls": {"certManager": {"enabled": true, "issuerRef": {"kind": "ClusterIssuer", "name": "internal"}}},
-            "topolvm": {"enabled": true},
-        }),
-    ]
-}
 
 #[test]
 fn every_option_passes_helm_lint() {

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use crate::rig::cluster::Cluster;
 use crate::support::api::{Api, CLAIMS, PODS, VOLUMES, annotation};
-use crate::support::berth::RECORD;
-use crate::support::kit::objects::{HOSTNAME, SELECTED_NODE, claim};
+use crate::support::kit::objects::{HOSTNAME, RECORD, SELECTED_NODE, claim};
 use crate::support::workload::{CLASS, Pod, node_of, placements, why_pending};
 
 #[test]

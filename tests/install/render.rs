@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::options::variants;
 use crate::rig::helm::{CHART, Manifests, template, template_of};
+use crate::rig::values::variants;
 use crate::rig::{each, run, text, yaml};
 
 #[test]

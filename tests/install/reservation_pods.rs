@@ -37,16 +37,19 @@ fn a_hold_outlives_an_upgrade_and_goes_with_the_release() {
     cluster.assert_no_call_was_forbidden();
 
     let as_berth = api.with_token(&cluster.plane.token(NAMESPACE, "berth"));
-    let admits = |path: &str, change: Value| {
+    let send = |path: &str, change: Value| {
         let mut pod = reservation_pods(&api, &pods).remove(0);
         json_patch::merge(&mut pod["spec"], &change);
         let copy = json!({"metadata": {"name": "copy"}, "spec": pod["spec"]});
-        as_berth.call("POST", &format!("{path}?dryRun=All"), Some(&copy)).is_ok()
+        as_berth.call("POST", &format!("{path}?dryRun=All"), Some(&copy))
     };
-    assert!(admits(&pods, json!({})) && !admits(PODS, json!({})));
-    assert!(admits(&pods, json!({"schedulingGates": null, "nodeName": "berth-retry.invalid"})));
+    send(&pods, json!({})).unwrap();
+    assert_eq!(send(PODS, json!({})).unwrap_err().status(), Some(403));
+    send(&pods, json!({"schedulingGates": null, "nodeName": "berth-retry.invalid"})).unwrap();
     for runnable in [json!({"schedulingGates": null}), json!({"schedulingGates": null, "nodeName": "node-0"})] {
-        wait_until("the policy to refuse a pod that could run", || !admits(&pods, runnable.clone()));
+        wait_until("the policy to refuse a pod that could run", || {
+            send(&pods, runnable.clone()).is_err_and(|it| it.to_string().contains("only pods that can never run"))
+        });
     }
 
     cluster.helm(&["uninstall", "berth"], "");

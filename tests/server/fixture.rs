@@ -3,9 +3,11 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use crate::support::api::uid_of;
 use crate::support::kit::objects::{self, HOSTNAME, Json};
 use crate::support::workload::{CLASS, Pod, ready_node};
 
+pub const MI: usize = 1 << 20;
 /// Of the 10Gi claims here, `roomy` has space for all, `snug` for one and `full` for none.
 pub const NODES: [&str; 3] = ["roomy", "snug", "full"];
 
@@ -46,10 +48,6 @@ pub fn victim() -> Value {
     stored_pod(Pod::new("victim").spec("nodeName", "roomy"))
 }
 
-pub fn uid(object: &Value) -> &str {
-    object["metadata"]["uid"].as_str().unwrap()
-}
-
 /// The request to filter or prioritize, as kube-scheduler spells it.
 pub fn by_name(pod: &Value, nodes: &[&str]) -> Value {
     json!({"Pod": pod, "Nodes": null, "NodeNames": nodes})
@@ -62,13 +60,13 @@ pub fn usual_request() -> Value {
 
 /// Proposes to evict `victim` from `roomy` for `first`.
 pub fn preemption() -> Value {
-    let victims = json!({"roomy": {"Pods": [{"UID": uid(&victim())}], "NumPDBViolations": 0}});
+    let victims = json!({"roomy": {"Pods": [{"UID": uid_of(&victim())}], "NumPDBViolations": 0}});
     json!({"Pod": pod("first"), "NodeNameToVictims": null, "NodeNameToMetaVictims": victims})
 }
 
 /// Binds `first` to `roomy`.
 pub fn binding() -> Value {
-    json!({"PodName": "first", "PodNamespace": "default", "PodUID": uid(&pod("first")), "Node": "roomy"})
+    json!({"PodName": "first", "PodNamespace": "default", "PodUID": uid_of(&pod("first")), "Node": "roomy"})
 }
 
 fn stored_pod(pod: Pod) -> Value {
@@ -79,4 +77,15 @@ fn stored_pod(pod: Pod) -> Value {
 fn stored(object: Json) -> Value {
     let identity = format!("{}/{}", object.0["kind"], object.0["metadata"]["name"]);
     object.meta(json!({"uid": Uuid::new_v5(&Uuid::NAMESPACE_OID, identity.as_bytes())})).0
+}
+
+/// The object with one more field, which brings it to exactly `length` bytes.
+pub fn padded(object: &Value, length: usize) -> String {
+    let text = object.to_string();
+    let start = format!(r#"{},"padding":""#, text.strip_suffix('}').unwrap());
+    [&start, &"x".repeat(length - start.len() - 2), r#""}"#].concat()
+}
+
+pub fn nested_arrays(depth: usize) -> String {
+    "[".repeat(depth) + &"]".repeat(depth)
 }

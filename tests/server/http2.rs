@@ -54,10 +54,12 @@ fn a_refused_caller_loses_its_connection() {
     assert_eq!(curl(&server, Some(&server.scheduler), &["--rate", "4/s"], &["/v1"; 2]), ["2 403 1"; 2]);
 }
 
+/// No length is declared: curl 7.88 would end the body short of it, which is an error that can overtake the reply.
 #[test]
 fn a_body_past_the_limit_is_refused_with_its_cause() {
     let server = Server::start();
     File::create(server.path("large")).unwrap().set_len(129 << 20).unwrap();
-    assert_eq!(curl(&server, None, &["--data-binary", "@large"], &["/filter"]), ["2 413 1"]);
-    assert!(first_reply(&server)["error"].as_str().unwrap().contains("128 MiB"));
+    let arguments = ["--data-binary", "@large", "--header", "Content-Length:"];
+    assert_eq!(curl(&server, Some(&server.scheduler), &arguments, &["/v1/plan"]), ["2 413 1"]);
+    assert!(first_reply(&server)["error"].as_str().unwrap().contains("4 MiB"));
 }

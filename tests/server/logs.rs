@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::fixture::{self, binding, by_name, pod, uid};
+use crate::fixture::{self, binding, by_name, pod};
 use crate::server::{Server, Setup};
-use crate::support::berth::RECORD;
-use crate::support::kit::objects::{GI, SELECTED_NODE};
+use crate::support::api::uid_of;
+use crate::support::kit::objects::{GI, RECORD, SELECTED_NODE};
 
 /// Would clear a terminal in two ways, ring it, and forge a line in a log or a series in a scrape.
 const HOSTILE: &str = "marker\u{1b}[2J\u{9b}2J\u{7}\r\nforged\"} 1\nforged \\";
@@ -15,7 +15,7 @@ fn server_fed_hostile_text(log_format: &str) -> Server {
     let mut node = fixture::node(HOSTILE, 100);
     node["metadata"]["annotations"][format!("capacity.topolvm.io/{HOSTILE}")] = GI.to_string().into();
     let mut pinned = fixture::claim(&format!("{HOSTILE}pinned"));
-    let record = json!({"version": 1, "claimUid": uid(&pinned), "node": HOSTILE, "bytes": 1, "pool": HOSTILE});
+    let record = json!({"version": 1, "claimUid": uid_of(&pinned), "node": HOSTILE, "bytes": 1, "pool": HOSTILE});
     pinned["metadata"]["annotations"] = json!({SELECTED_NODE: HOSTILE, RECORD: record.to_string()});
     let objects = [fixture::cluster(), vec![node, pod(HOSTILE), fixture::claim(HOSTILE), pinned]].concat();
     let server = Setup::with_objects(&objects).flag("--log-format", log_format).flag("--log-level", "debug").start();

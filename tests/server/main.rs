@@ -12,6 +12,7 @@ mod socket;
 mod access;
 mod certificates;
 mod connections;
+mod files;
 mod http2;
 mod limits;
 mod logs;

@@ -4,8 +4,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::fixture::{self, NODES, binding, by_name, pod, preemption, uid, usual_request, victim};
+use crate::fixture::{self, NODES, binding, by_name, pod, preemption, usual_request, victim};
 use crate::server::{Server, assert_refused};
+use crate::support::api::uid_of;
 use crate::support::http::Reply;
 use crate::support::workload::Pod;
 
@@ -114,7 +115,7 @@ fn preempt_reads_both_victim_forms_and_keeps_only_useful_candidates() {
             "full": {"Pods": [form(&stranger)], "NumPDBViolations": 0},
         })
     };
-    let by_uid = candidates(|pod| json!({"UID": uid(pod)}));
+    let by_uid = candidates(|pod| json!({"UID": uid_of(pod)}));
     for (key, victims) in [("NodeNameToMetaVictims", by_uid.clone()), ("NodeNameToVictims", candidates(Value::clone))] {
         let reply = server.ask("/preempt", &json!({"Pod": pod("first"), key: victims}));
         assert_eq!(reply["NodeNameToMetaVictims"], json!({"roomy": by_uid["roomy"]}), "{key}");
@@ -130,7 +131,7 @@ fn bind_checks_the_uid_and_is_safe_to_repeat() {
         request[key] = value.into();
         request
     };
-    assert_ne!(error_of(&with("PodUID", uid(&pod("second")))), "");
+    assert_ne!(error_of(&with("PodUID", uid_of(&pod("second")))), "");
     server.assert_unchanged();
     assert_eq!([error_of(&binding()), error_of(&binding())], ["", ""]);
     assert_ne!(error_of(&with("Node", "snug")), "");

@@ -18,9 +18,6 @@ use crate::support::ports::Port;
 use crate::support::process::Process;
 use crate::support::wait::{wait_for, wait_until};
 
-/// Four times the largest body. Berth aborts if it asks for more, which fails the test.
-const MEMORY_CAP_KIB: u64 = 512 << 10;
-
 /// A server that has not started yet. Its files may be changed, and flags added.
 pub struct Setup {
     pub authority: Authority,
@@ -39,15 +36,8 @@ impl Setup {
         let folder = TempDir::new().unwrap();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
         fs::write(folder.path().join("cluster.json"), list.to_string()).unwrap();
-        let berth = crate::support::berth::command();
-        let mut command = Command::new("/bin/sh");
-        command.arg("-c").arg(format!(r#"ulimit -d {MEMORY_CAP_KIB} && ulimit -Sn 1024 && exec "$0" "$@""#));
-        for (unset, _) in berth.get_envs() {
-            command.env_remove(unset);
-        }
-        // Threads' stacks count towards the cap, which must not depend on the number of cores.
-        command.env("TOKIO_WORKER_THREADS", "4");
-        command.arg(berth.get_program()).args(["serve", "--from"]).arg(folder.path().join("cluster.json"));
+        let mut command = crate::support::berth::command_with_limits();
+        command.args(["serve", "--from"]).arg(folder.path().join("cluster.json"));
         let authority = Authority::new(folder.path(), "authority");
         Self { authority, folder, command, makes_certificates: false, listen_host: "127.0.0.1" }
     }

@@ -24,8 +24,7 @@ impl Socket {
     pub fn open(server: &Server, identity: Option<&Identity>) -> io::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&server.ca).unwrap()).unwrap();
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which a test on loopback does not need")]
-        let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config = ClientConfig::builder_with_provider(crate::support::http::crypto());
         let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
         let config = match identity {
             Some(Identity { certificate, key }) => {

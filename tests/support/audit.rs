@@ -61,7 +61,7 @@ impl<'a> Audit<'a> {
         broken
     }
 
-    /// One sentence for each pod that waits although a node could take it.
+    /// Each pod that waits, with a node that could take it.
     pub fn waiting_although_they_fit(&self) -> Vec<(String, String)> {
         let fit = |pod: &Pod| {
             let node = self.free_gibibytes.keys().find(|node| self.fits(pod, node))?;

@@ -18,8 +18,6 @@ use super::ports::Port;
 use super::process::Process;
 use super::wait::wait_until;
 
-pub const RECORD: &str = "berth.scheduler/placement";
-
 /// Parts of the reasons for which Berth refuses a node.
 pub const UNDECIDED: &str = "cannot decide yet";
 pub const NO_ROOM: &str = "not enough free space";
@@ -39,6 +37,16 @@ pub fn command_for(binary: impl AsRef<OsStr>) -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// Like [`command`], under the chart's limit on memory and the usual one on open files. Berth aborts if it asks for more.
+pub fn command_with_limits() -> Command {
+    const MEMORY_KIB: u64 = 512 << 10;
+    let mut shell = command_for("/bin/sh");
+    shell.arg("-c").arg(format!(r#"ulimit -d {MEMORY_KIB} && ulimit -Sn 1024 && exec "$0" "$@""#));
+    // Threads' stacks count towards the limit, which must not depend on the number of cores.
+    shell.env("TOKIO_WORKER_THREADS", "4").arg(command().get_program());
+    shell
 }
 
 /// An entry for a scheduler's `extenders`, with all four verbs.

@@ -2,12 +2,18 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::control_plane::{ControlPlane, kubernetes_command};
 use super::process::Process;
 use super::rights::OTHER_SCHEDULER;
+
+/// A backoff only delays a retry that something else has caused, so a short one hides no forgotten pod.
+pub const BACKOFF_SECONDS: u64 = 2;
+/// After this, no retry of the scheduler's own is still due.
+pub const LAST_RETRY: Duration = Duration::from_secs(BACKOFF_SECONDS + 1);
 
 /// Starts a scheduler with all rights and no leader election. `settings` are top-level fields of its
 /// KubeSchedulerConfiguration, such as `extenders`.
@@ -17,7 +23,7 @@ pub fn start(plane: &ControlPlane, settings: &Value) -> Process {
 
 /// A second scheduler, which knows nothing of Berth.
 pub fn start_other(plane: &ControlPlane) -> Process {
-    let settings = json!({"profiles": [{"schedulerName": OTHER_SCHEDULER}], "podMaxBackoffSeconds": 2});
+    let settings = json!({"profiles": [{"schedulerName": OTHER_SCHEDULER}], "podMaxBackoffSeconds": BACKOFF_SECONDS});
     start_as(plane, "other-scheduler", &settings)
 }
 

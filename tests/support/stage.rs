@@ -5,10 +5,10 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 
 use super::api::{Api, CLAIMS, PODS, items, name_of};
-use super::berth::{Berth, RECORD};
+use super::berth::Berth;
 use super::control_plane::{ControlPlane, default_version};
 use super::driver::{self, Driver};
-use super::kit::objects::{Json, SELECTED_NODE};
+use super::kit::objects::{Json, RECORD, SELECTED_NODE};
 use super::process::Process;
 use super::proxy::Proxy;
 use super::rights::{Account, HOLD_FLAGS};
@@ -46,7 +46,7 @@ impl Setup {
         }
     }
 
-    pub fn release(self, release: &str) -> Self {
+    pub fn kubernetes(self, release: &str) -> Self {
         Self { release: release.to_owned(), ..self }
     }
 
@@ -136,8 +136,7 @@ impl Stage {
 
     pub fn start_scheduler_with(&mut self, extender: Value) {
         self.kill_scheduler();
-        // The backoff only delays a retry that something else has caused, so a short one hides no forgotten pod.
-        let settings = json!({"extenders": [extender], "podMaxBackoffSeconds": 2});
+        let settings = json!({"extenders": [extender], "podMaxBackoffSeconds": scheduler::BACKOFF_SECONDS});
         self.scheduler = Some(scheduler::start(&self.plane, &settings));
     }
 

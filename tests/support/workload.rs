@@ -89,9 +89,8 @@ impl Pod {
         self
     }
 
-    pub fn host_port(mut self, port: u16) -> Self {
-        self.manifest["spec"]["containers"][0]["ports"] = json!([{"containerPort": port, "hostPort": port}]);
-        self
+    pub fn host_port(self, port: u16) -> Self {
+        self.edit(|pod| pod.on_host_port(port))
     }
 
     /// Without a kubelet, it stays from [`Self::begin_to_stop`] until [`Self::delete_pod`].

@@ -10,12 +10,12 @@ use uuid::Uuid;
 
 use super::objects::{Kind, Object, Replica, Stateless, namespace_of, node_index, node_name};
 use super::record;
-use super::shapes::{CLAIM_BYTES, GI, REPLICAS_A_SET};
+use super::shapes::{CLAIM_BYTES, REPLICAS_A_SET};
 use super::store::Store;
+use crate::support::kit::objects::{GI, SELECTED_NODE};
 
 const REPLICAS_A_NODE: usize = 10;
 const STATELESS_A_NODE: usize = 20;
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 pub struct Cluster {
     pub nodes: usize,

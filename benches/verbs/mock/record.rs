@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::objects::{Replica, node_name};
 use super::shapes::{self, CLAIM_BYTES};
+use crate::support::kit::objects::RECORD;
 
 pub fn annotation(replica: Replica, node: usize, pool_size: u64, time: Timestamp) -> (String, String) {
     let labels = json!({
@@ -24,5 +25,5 @@ pub fn annotation(replica: Replica, node: usize, pool_size: u64, time: Timestamp
         "pod": {"name": replica.pod_name(), "uid": replica.pod_uid(), "labels": labels,
             "priority": shapes::REPLICA_PRIORITY, "antiAffinity": [apart]},
     });
-    ("berth.scheduler/placement".to_owned(), record.to_string())
+    (RECORD.to_owned(), record.to_string())
 }

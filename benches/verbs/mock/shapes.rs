@@ -5,9 +5,8 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value, json};
 
 use super::template::Template;
-use crate::support::kit::objects::{self, HOSTNAME, Json, ZONE, merged, term};
+use crate::support::kit::objects::{self, GI, HOSTNAME, Json, ZONE, merged, term};
 
-pub const GI: u64 = 1 << 30;
 pub const CLAIM_BYTES: u64 = 10 * GI;
 pub const REPLICAS_A_SET: usize = 3;
 pub const CLASS: &str = "local-ssd";

@@ -157,8 +157,8 @@ fn libraries() -> Vec<String> {
 
 /// Like the kubelet's, it does not verify certificates, and takes an error status for a failure.
 fn prober(timeout: Duration) -> Agent {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, which a test on loopback does not need")]
-    let provider = rustls::crypto::ring::default_provider();
-    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into()).disable_verification(true);
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(crate::support::http::crypto())
+        .disable_verification(true);
     Agent::config_builder().tls_config(tls.build()).proxy(None).timeout_global(Some(timeout)).build().new_agent()
 }

@@ -4,11 +4,14 @@ pub mod cluster;
 pub mod container;
 pub mod helm;
 pub mod kubelet;
+pub mod values;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+
+pub use crate::support::kit::autoscalers::each;
 
 /// Runs `command` with `input` on its standard input. Gives its output, or all that it said if it failed.
 pub fn run(command: &mut Command, input: &str) -> Result<String, String> {
@@ -19,11 +22,6 @@ pub fn run(command: &mut Command, input: &str) -> Result<String, String> {
     let output = child.wait_with_output().unwrap();
     let stdout = String::from_utf8(output.stdout).unwrap();
     if output.status.success() { Ok(stdout) } else { Err(stdout + &String::from_utf8_lossy(&output.stderr)) }
-}
-
-/// The entries of a list that may be absent.
-pub fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[track_caller]
