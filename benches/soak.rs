@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use fastrand::Rng;
 use itertools::Itertools;
 
@@ -22,7 +22,7 @@ use support::kit::objects::HOSTNAME;
 use support::proxy::Fault;
 use support::stage::{Setup, Stage};
 use support::statistics::median;
-use support::wait::{PATIENCE, poll};
+use support::wait::poll;
 use support::workload::{Pod, why_pending};
 
 const DISKS: [u64; 8] = [60, 80, 100, 100, 120, 120, 140, 160];
@@ -31,6 +31,10 @@ const POPULATION: usize = 34;
 const APPS: usize = 3;
 const STEP: Duration = Duration::from_millis(250);
 const FAULTS_BETWEEN_RESTS: usize = 5;
+/// The controller manager can need 100 s to get over the API server's death, and Berth its lag after that.
+const LONGEST_REST: Duration = Duration::from_secs(180);
+/// A rest says what it waits for whenever it has lasted this much longer.
+const SLOW_REST: Duration = Duration::from_secs(10);
 const FOLLOWED: [&str; 4] = ["nodes", "pods", "persistentvolumeclaims", "persistentvolumes"];
 
 const MIB: f64 = (1 << 20) as f64;
@@ -46,6 +50,9 @@ struct Options {
     /// Fixes the order of the faults and the dice of the workload, though not their timing [default: random]
     #[arg(long)]
     seed: Option<u64>,
+    /// The kinds of fault that strike
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Trouble::value_variants().to_vec())]
+    faults: Vec<Trouble>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -63,11 +70,11 @@ fn main() {
     let mut soak = Soak::new(Duration::from_secs(options.minutes * 60), dice.fork());
 
     // Dealt from a deck, so that a few minutes meet every kind. Berth's death comes first, as it is not allowed late.
-    let mut deck = vec![Trouble::BerthKilled];
+    let mut deck = options.faults.iter().copied().filter(|it| *it == Trouble::BerthKilled).collect_vec();
     for turn in 1.. {
         soak.churn_for(Duration::from_secs(dice.u64(4..12)));
         if deck.is_empty() {
-            deck = Trouble::ALL.to_vec();
+            deck.clone_from(&options.faults);
             dice.shuffle(&mut deck);
         }
         let resource = dice.choice(FOLLOWED).unwrap();
@@ -83,7 +90,7 @@ fn main() {
     soak.report();
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Trouble {
     ApiServerDown,
     Silence,
@@ -96,22 +103,6 @@ enum Trouble {
     RotatedToken,
     SchedulerKilled,
     BerthKilled,
-}
-
-impl Trouble {
-    const ALL: [Self; 11] = [
-        Self::ApiServerDown,
-        Self::Silence,
-        Self::TooManyRequests,
-        Self::ServerErrors,
-        Self::FailingWrites,
-        Self::ExpiredWatch,
-        Self::LaggingWatch,
-        Self::RevokedRight,
-        Self::RotatedToken,
-        Self::SchedulerKilled,
-        Self::BerthKilled,
-    ];
 }
 
 struct Soak {
@@ -279,13 +270,31 @@ impl Soak {
     fn settle(&self) -> Result<(), Vec<(String, String)>> {
         let audit = || Audit::take(&self.stage.api, &self.stage.driver, &self.pods);
         let is_settled = |audit: &Audit| audit.is_at_rest() && audit.waiting_although_they_fit().is_empty();
-        poll(PATIENCE, || is_settled(&audit()).then_some(())).ok_or_else(|| audit().waiting_although_they_fit())
+        for _ in 0..LONGEST_REST.as_secs() / SLOW_REST.as_secs() {
+            if poll(SLOW_REST, || is_settled(&audit()).then_some(())).is_some() {
+                return Ok(());
+            }
+            self.print_what_is_awaited(&audit());
+        }
+        Err(audit().waiting_although_they_fit())
+    }
+
+    fn print_what_is_awaited(&self, audit: &Audit) {
+        let [pinned, bound, made] = audit.pinned_bound_and_made();
+        let (seconds, readiness) = (self.started.elapsed().as_secs(), self.stage.berth.probe("/readyz"));
+        println!("{seconds:>5} s  {pinned} claims pinned, {bound} bound, {made} volumes; /readyz gives {readiness:?}");
+        for (pod, node) in audit.waiting_although_they_fit() {
+            println!("         {pod} fits on {node}: {}", self.why_pending(&pod).unwrap_or_default());
+        }
     }
 
     /// Whether the pod was refused before Berth had a say.
     fn is_schedulers_own(&self, name: &str) -> bool {
-        let pod = self.stage.api.get(&format!("{PODS}/{name}"));
-        why_pending(&pod).is_some_and(|why| why.starts_with("0/") && !why.contains("berth: "))
+        self.why_pending(name).is_some_and(|why| why.starts_with("0/") && !why.contains("berth: "))
+    }
+
+    fn why_pending(&self, name: &str) -> Option<String> {
+        why_pending(&self.stage.api.get(&format!("{PODS}/{name}"))).map(String::from)
     }
 
     fn report(&self) {

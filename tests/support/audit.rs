@@ -39,10 +39,15 @@ impl<'a> Audit<'a> {
 
     /// Whether no volume is on its way in or out, so that the free space will stay as it is.
     pub fn is_at_rest(&self) -> bool {
+        self.pinned_bound_and_made().iter().all_equal()
+    }
+
+    /// How many claims have a node, how many have a PV, and how many volumes take space.
+    pub fn pinned_bound_and_made(&self) -> [usize; 3] {
         let claims = || self.pods.iter().flat_map(|pod| self.claims_of(pod));
         let pinned = claims().filter(|claim| annotation(claim, SELECTED_NODE).is_some()).count();
         let bound = claims().filter(|claim| claim["spec"]["volumeName"].is_string()).count();
-        pinned == bound && bound == self.volume_count
+        [pinned, bound, self.volume_count]
     }
 
     /// One sentence for each pod whose volumes are on two nodes, or on the node of a sibling's volume.
