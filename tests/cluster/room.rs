@@ -102,7 +102,7 @@ fn without_holds_the_backlog_takes_a_replicas_room() {
     queue_backlog(&stage);
     replica("db").delete_pod(&stage.api);
     wait_until("the backlog to move", || !placements(&stage.api).is_empty());
-    assert_eq!(stage.berth.metrics().value("berth_writes_total", &[("kind", "hold"), ("outcome", "ok")]), Some(0.0));
+    assert_eq!(stage.berth.metrics().total("berth_writes_total", &[("kind", "hold")]), 0.0);
 }
 
 #[test]

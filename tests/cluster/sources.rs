@@ -120,7 +120,7 @@ fn burst_through_the_topolvm_listener() {
         "managedResources": [{"name": RESOURCE, "ignoredByScheduler": true}],
     }));
     burst.assert_fills_the_disks(&stage);
-    assert_eq!(stage.berth.metrics().value("berth_writes_total", &[("kind", "bind"), ("outcome", "ok")]), Some(0.0));
+    assert_eq!(stage.berth.metrics().total("berth_writes_total", &[("kind", "bind")]), 0.0);
 }
 
 #[test]

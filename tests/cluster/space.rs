@@ -67,8 +67,16 @@ fn an_offer_that_nobody_takes_up_lapses() {
     wait_until("an offer on both nodes", || stage.berth.filter(&lost, &["n0", "n1"]).passed.len() == 2);
     assert_eq!(stage.berth.metrics().sum("berth_offers_open", &[]), 1.0);
 
+    let names = (0..15).map(|index| format!("pod-{index}")).collect_vec();
+    for name in &names {
+        Pod::new(name).claim(10).prefer("n0").create(&stage.api);
+    }
+    for name in &names {
+        assert_eq!(stage.placed(name), "n0");
+    }
+
     // This needs the offered bytes, and nothing that the scheduler watches changes when the offer lapses.
-    Pod::new("last").claim(200).create(&stage.api);
+    Pod::new("last").claim(50).create(&stage.api);
     assert_eq!(stage.placed("last"), "n0");
     wait_until("every offer to close", || stage.berth.metrics().value("berth_offers_open", &[]) == Some(0.0));
     stage.driver.assert_no_try_on_a_full_disk();

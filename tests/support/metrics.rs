@@ -15,6 +15,13 @@ impl Metrics {
         self.values(name, labels).next()
     }
 
+    /// The sum of all such series, of which there must be one.
+    #[track_caller]
+    pub fn total(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        assert!(self.value(name, labels).is_some(), "no series {name} {labels:?}");
+        self.sum(name, labels)
+    }
+
     fn values(&self, name: &str, labels: &[(&str, &str)]) -> impl Iterator<Item = f64> {
         let wanted: Vec<_> = labels.iter().map(|(key, value)| format!("{key}=\"{value}\"")).collect();
         self.0.lines().filter_map(move |line| {
