@@ -354,18 +354,26 @@ fn pods_in_flight_share_what_is_not_held() {
     }
 }
 
+fn waits_for_news(cluster: &mut Cluster, pod: &Json, node: &str) -> bool {
+    let request = Request { pod: &as_pod(pod), arrived: cluster.now, dry_run: false };
+    cluster.state.filter(request, &[node], cluster.now).is_none()
+}
+
 #[test]
 fn filter_waits_for_the_watch_when_the_scheduler_knows_of_room_that_a_replica_had() {
     let mut cluster = small_nodes("");
     cluster.run(db(), "fast", 10, "a");
     cluster.put(web("stateless", 4).bound_to("b"));
-    let (rival, now) = (as_pod(&web("web", 2)), cluster.now);
-    let mut ask = |node: &str| {
-        let request = Request { pod: &rival, arrived: now, dry_run: false };
-        cluster.state.filter(request, &[node], now).is_some()
-    };
-    assert_eq!([ask("a"), ask("b")], [false, true]);
+    assert_eq!(["a", "b"].map(|node| waits_for_news(&mut cluster, &web("web", 2), node)), [true, false]);
     assert_eq!(cluster.filter(&web("web", 2)), "ok ok", "without news, the scheduler's count stands");
+}
+
+#[test]
+fn a_pod_that_the_scheduler_has_sent_to_a_node_counts_in_what_it_should_know() {
+    let mut cluster = small_nodes("");
+    cluster.run(db(), "fast", 10, "a");
+    assert!(!waits_for_news(&mut cluster, &web("takes-the-last-cpu", 1), "a"));
+    assert_eq!(["a", "b"].map(|node| waits_for_news(&mut cluster, &web("web", 1), node)), [true, false]);
 }
 
 #[test]

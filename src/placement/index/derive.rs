@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::changes::{Changes, Event};
 use super::classes::{ClassEntry, Evidence};
-use super::nodes::{NodeId, Reach};
+use super::nodes::{Choices, NodeId, Reach};
 use super::objects::Index;
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId, Whereabouts};
 use super::views::View;
@@ -160,7 +160,7 @@ impl Index {
         let (labels, ids) = (entry.node.labels.clone(), self.pools.serving(&entry.node.labels));
         let pools = Vec::from_iter(ids.iter().filter_map(|id| Some((*id, self.pools.get(*id)?))));
         let choices = self.classes.iter().map(|(name, class)| (name.clone(), class.choose(&pools, None)));
-        let mut choices = Vec::from_iter(choices.filter(|(_, pools)| !pools.is_empty()));
+        let mut choices = Choices::from_iter(choices.filter(|(_, pools)| !pools.is_empty()));
         let reported = pools.iter().filter(|(_, pool)| pool.figure().is_some()).count();
         let drivers = self.drivers.get(&entry.node.name).cloned();
         if (&entry.pools, &entry.choices, entry.reported, &entry.drivers) == (&ids, &choices, reported, &drivers) {

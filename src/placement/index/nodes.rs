@@ -2,6 +2,7 @@ use std::sync::LazyLock;
 
 use compact_str::CompactString;
 use derive_more::Deref;
+use smallvec::SmallVec;
 
 use super::pools::{PoolId, PoolIds};
 use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Requests, Shared, Site};
@@ -11,6 +12,9 @@ pub static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".
 
 pub type NodeId = Id<NodeEntry>;
 pub type NodeSet = IdSet<NodeEntry>;
+/// For each class that has any on a node, the pools that a new volume may go to. They are inline, because on the heap
+/// they cost a request a cache miss for each node.
+pub(super) type Choices = SmallVec<[(Name, PoolIds); 4]>;
 
 #[derive(Clone)]
 pub struct NodeEntry {
@@ -19,8 +23,7 @@ pub struct NodeEntry {
     pub load: Requests,
     /// The pools whose site contains the node.
     pub pools: PoolIds,
-    /// For each class that has any, those of them that a new volume may go to.
-    pub(super) choices: Vec<(Name, PoolIds)>,
+    pub(super) choices: Choices,
     /// How many of the pools have a figure.
     pub(super) reported: usize,
     /// Absent without a CSINode.
@@ -69,6 +72,7 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    #[inline]
     pub fn id(&self, name: &str) -> Option<NodeId> {
         self.ids.get(name).copied()
     }
@@ -120,9 +124,8 @@ impl Nodes {
         let former = match (self.id(name), node) {
             (Some(id), Some(node)) => self.table.edit(id, |entry| std::mem::replace(&mut entry.node, node)),
             (None, Some(node)) => {
-                let (load, pools) = (Requests::default(), PoolIds::new());
-                let id =
-                    self.table.insert(NodeEntry { node, load, pools, choices: Vec::new(), reported: 0, drivers: None });
+                let (load, pools, choices) = (Requests::default(), PoolIds::new(), Choices::new());
+                let id = self.table.insert(NodeEntry { node, load, pools, choices, reported: 0, drivers: None });
                 self.ids.insert((**name).into(), id);
                 host_of(name).into_iter().for_each(|host| *self.hosts.entry(host.into()).or_default() += 1);
                 None

@@ -27,7 +27,7 @@ impl<'a> Promises<'a> {
         let own_node = index.nomination_of(pod).or(awaited.and_then(|it| it.node()));
         others.retain(|it| it.pod.uid != pod.uid);
         // A pod's bytes are held once on a node: by an offer, or else by a nomination.
-        others.sort_by_key(|it| (it.offer().is_none(), matches!(it.phase, Phase::HalfPlaced(_))));
+        others.sort_by_key(|it| (it.offer().is_none(), it.is_half_placed()));
         let mut counted = Map::<Uid, Vec<&Reservation>>::default();
         for other in others {
             let earlier = counted.entry(other.pod.uid).or_default();

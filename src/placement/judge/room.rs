@@ -93,12 +93,16 @@ pub fn holds_against<'a>(facts: Facts<'a>, pod: &Pod, node: NodeId) -> Vec<(Room
 /// it. That pod may have gone without warning, and its hold begins only with the news.
 pub(super) fn scheduler_is_ahead(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> bool {
     let Facts { index, reservations, now, .. } = facts;
-    let is_surprising = |id: &NodeId| {
-        index.nodes().get(*id).is_some_and(|NodeEntry { node, load, .. }| {
-            let with_sent: Option<Requests> = reservations.crowd_on(*id).map(|it| [load, &it.sent].into_iter().sum());
-            !pod.requests.basics_fit_beside(with_sent.as_ref().unwrap_or(load), &node.allocatable)
-                && index.pods().residents_of(&node.name).any(|it| it.pod.is_some_and(|pod| index.is_tied(pod)))
-        })
+    let is_surprising = |node: &Node, taken: &Requests| {
+        !pod.requests.basics_fit_beside(taken, &node.allocatable)
+            && index.pods().residents_of(&node.name).any(|it| it.pod.is_some_and(|pod| index.is_tied(pod)))
     };
-    index.views().is_fresh(kinds::PODS, now) && nodes.iter().flatten().any(is_surprising)
+    // Nodes are walked in the order of memory. Few have a crowd, so those are walked apart.
+    let candidates = index.nodes().set_of(nodes.iter().flatten().copied());
+    let mut entries = index.nodes().members(&candidates).filter_map(|id| index.nodes().get(id));
+    let crowds = reservations.crowds().filter(|(id, _)| candidates.contains(*id));
+    let mut crowded = crowds.filter_map(|(id, crowd)| Some((index.nodes().get(id)?, &crowd.sent)));
+    index.views().is_fresh(kinds::PODS, now)
+        && (entries.any(|it| is_surprising(&it.node, &it.load))
+            || crowded.any(|(it, sent)| is_surprising(&it.node, &[&it.load, sent].into_iter().sum())))
 }

@@ -8,6 +8,7 @@ use super::tenancy::present_users;
 use crate::placement::index::{ClaimEntry, ClaimId, Event, Index};
 use crate::placement::model::durations::{LATE_PIN, OFFER_LIFE, UNSEEN_CLAIM};
 use crate::placement::model::{HoldNote, Key, Map, Name, Pod, Selector, Term, Time, Uid};
+use crate::placement::store::Tag;
 
 impl Reservations {
     pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
@@ -104,8 +105,8 @@ impl Reservations {
             return;
         }
         self.retain_of(pod.uid, |it| {
-            until = if let Phase::HalfPlaced(_) = it.phase { Some(it.until) } else { until };
-            !matches!(it.phase, Phase::HalfPlaced(_))
+            until = if it.is_half_placed() { Some(it.until) } else { until };
+            !it.is_half_placed()
         });
         let lacks_some = pod.awaits_node() && index.claims_of(pod).any(|it| !index.is_placed(&it.claim));
         if let Some((until, node)) = until.filter(|_| lacks_some).zip(index.claims_of(pod).find_map(ClaimEntry::home)) {
@@ -134,7 +135,7 @@ impl Reservations {
             tenancy.follow(index, entry, now);
         }
         self.reviews.add(id, tenancy.unheard_until(now));
-        let half_placed = self.in_flight().filter(|(_, it)| matches!(it.phase, Phase::HalfPlaced(_)));
+        let half_placed = self.all.tagged(Tag::of(Lookup::HalfPlaced)).filter(|(_, it)| it.is_half_placed());
         for pod in
             Vec::from_iter(half_placed.filter_map(|(_, it)| it.current_pod(index)).filter(|it| it.uses(&claim.key)))
         {

@@ -59,10 +59,6 @@ impl Register {
         near.filter_map(|(_, it)| Some((it, &**it.room.as_ref()?)))
     }
 
-    pub fn crowd_on(&self, node: NodeId) -> Option<&Crowd> {
-        Some(self.crowds.get(&node)?.get_or_init(|| self.derive_crowd(node)))
-    }
-
     /// In no order.
     pub fn crowds(&self) -> impl Iterator<Item = (NodeId, &Crowd)> {
         self.crowds.iter().map(|(node, crowd)| (*node, crowd.get_or_init(|| self.derive_crowd(*node))))

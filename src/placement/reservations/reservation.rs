@@ -65,6 +65,10 @@ impl Reservation {
         self.is_of_attempt() && self.pass().is_none()
     }
 
+    pub fn is_half_placed(&self) -> bool {
+        matches!(self.phase, Phase::HalfPlaced(_))
+    }
+
     /// Whether it comes and goes with the scheduler's attempts at one pod.
     pub(super) fn is_of_attempt(&self) -> bool {
         !self.is_stand_in() && self.former().is_none()
@@ -168,6 +172,7 @@ impl Reservation {
 #[derive(Hash)]
 pub(super) enum Lookup<'a> {
     InFlight,
+    HalfPlaced,
     AttemptAt(Uid),
     Holding(&'a Key),
     StandIn(&'a Key),
@@ -183,6 +188,7 @@ impl Entry for Reservation {
         let own = [
             self.is_stand_in().then_some(Lookup::StandIn(&self.claim)),
             self.is_in_flight().then_some(Lookup::InFlight),
+            self.is_half_placed().then_some(Lookup::HalfPlaced),
             self.is_of_attempt().then_some(Lookup::AttemptAt(self.pod.uid)),
             self.former().map(|_| Lookup::Away(&self.claim)),
             self.room.as_ref().map(|_| Lookup::RoomOn(self.node())),

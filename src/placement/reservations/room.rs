@@ -30,13 +30,14 @@ impl Reservations {
         self.all.with_room_on(None).filter_map(|(it, _)| it.pass())
     }
 
-    pub fn crowd_on(&self, node: NodeId) -> Option<&Crowd> {
-        self.all.crowd_on(node)
+    /// In no order.
+    pub fn crowds(&self) -> impl Iterator<Item = (NodeId, &Crowd)> {
+        self.all.crowds()
     }
 
     /// The nodes on which some room may be held, in no order.
     pub fn held_nodes(&self) -> impl Iterator<Item = (NodeId, &Crowd)> {
-        self.all.crowds().filter(|(_, crowd)| crowd.is_held)
+        self.crowds().filter(|(_, crowd)| crowd.is_held)
     }
 
     /// Why the pod's room is not held against another scheduler.

@@ -182,7 +182,8 @@ impl<V: Entry> Table<V> {
     }
 
     pub fn remove(&mut self, id: Id<V>) -> Option<V> {
-        Arc::make_mut(&mut self.births).get_mut(id.slot())?.take_if(|birth| *birth == id.birth)?;
+        self.get(id)?;
+        *Arc::make_mut(&mut self.births).get_mut(id.slot())? = None;
         let value = self.values.remove(id.slot())?;
         self.vacant.push(id.slot);
         self.index.remove(tags_of(&value, &self.label_keys), id.slot());
