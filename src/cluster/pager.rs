@@ -10,6 +10,10 @@ use crate::manifest::{Resource, Text, or_default};
 use crate::text::in_url;
 
 pub const PAGE_SIZE: usize = 100;
+/// etcd counts all of the remaining keys for each page, so a page of a long list is one part in this many of them.
+const PARTS: usize = 100;
+/// It grows no further than this, as it is in memory whole.
+const PAGE_BYTES: usize = 2 << 20;
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 /// Of one page. A list of thousands of pages would never finish if any refusal threw it away.
 const MOST_RETRIES: u32 = 10;
@@ -27,11 +31,15 @@ struct Page<'a> {
 struct PageMeta {
     resource_version: Text,
     r#continue: Text,
+    remaining_item_count: Option<usize>,
 }
 
 pub struct Pager<'a> {
     api: &'a Api,
     path: String,
+    least_size: usize,
+    grows: bool,
+    size: usize,
     /// Empty before the first page, and absent after the last.
     token: Option<String>,
     /// The last page, whose memory the next one takes.
@@ -41,14 +49,22 @@ pub struct Pager<'a> {
 }
 
 impl<'a> Pager<'a> {
-    pub fn new(api: &'a Api, resource: &Resource, size: usize) -> Self {
+    pub fn new(api: &'a Api, resource: &Resource, least_size: usize) -> Self {
         Self {
             api,
-            path: format!("{}?limit={size}", resource.path()),
+            path: resource.path(),
+            least_size,
+            grows: true,
+            size: least_size,
             token: Some(String::new()),
             text: String::new(),
             version: None,
         }
+    }
+
+    /// Spares memory at the cost of time.
+    pub fn keep_pages_small(&mut self) {
+        self.grows = false;
     }
 
     /// `None` after the last page.
@@ -59,14 +75,17 @@ impl<'a> Pager<'a> {
             serde_json::from_str(&self.text).map_err(|_| Error::Transport("a list is not valid JSON".into()))?;
         self.token = Some(metadata.r#continue.to_string()).filter(|token| !token.is_empty());
         self.version.get_or_insert(metadata.resource_version);
+        if let Some(remaining) = metadata.remaining_item_count.filter(|_| self.grows) {
+            self.size = size_for(remaining, self.text.len() / items.len().max(1)).max(self.least_size);
+        }
         Ok(Some(items))
     }
 
     async fn fetch(&mut self, mut token: String) -> Result<(), Error> {
         let mut retries = 0;
         loop {
-            let path =
-                if token.is_empty() { self.path.clone() } else { format!("{}&continue={}", self.path, in_url(&token)) };
+            let rest = if token.is_empty() { String::new() } else { format!("&continue={}", in_url(&token)) };
+            let path = format!("{}?limit={}{rest}", self.path, self.size);
             let result =
                 self.api.call_into(std::mem::take(&mut self.text), http::Method::GET, &path, None, PAGE_DEADLINE).await;
             retries += 1;
@@ -81,5 +100,20 @@ impl<'a> Pager<'a> {
                 result => return result.map(|text| self.text = text),
             }
         }
+    }
+}
+
+fn size_for(remaining: usize, object_bytes: usize) -> usize {
+    (remaining / PARTS).min(PAGE_BYTES / object_bytes.max(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_grow_with_the_rest_of_a_list_as_far_as_its_objects_are_small() {
+        assert_eq!([5_000, 150_000].map(|remaining| size_for(remaining, 1 << 10)), [50, 1500]);
+        assert_eq!(size_for(150_000, 16 << 10), 128);
     }
 }

@@ -99,6 +99,10 @@ impl Watcher {
             state.index().views().get(kind) != View::Absent && state.index().views().was_ever_whole(kind)
         });
         let (mut pager, mut followed_at) = (Pager::new(&api, self.resource, self.page_size), cluster.now());
+        if again {
+            // These pages come on top of a whole copy of the cluster.
+            pager.keep_pages_small();
+        }
         let mut pages = 0;
         while let Some(items) = cluster.next_page(&mut pager, self.resource).await? {
             pages += 1;
