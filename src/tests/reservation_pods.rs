@@ -100,6 +100,27 @@ fn a_new_berth_lets_no_pod_pass_until_it_knows_what_is_held_or_has_tried_for_lon
 }
 
 #[test]
+fn a_new_berth_waits_for_a_long_list_while_that_advances_but_not_for_ever() {
+    let mut cluster = running("", &[OTHER]);
+    cluster.restart_without(Some(PODS));
+    for page in 1..=15 {
+        assert_eq!(cluster.verdict(&web("web", 1)), "undecided undecided", "before page {page}");
+        cluster.wait(20);
+        cluster.put(web(&format!("listed-{page}"), 0).bound_to("b"));
+    }
+    assert_eq!(cluster.verdict(&web("web", 1)), "ok ok");
+}
+
+#[test]
+fn changes_to_other_kinds_do_not_prolong_the_wait_for_a_list_that_has_stalled() {
+    let mut cluster = running("", &[OTHER]);
+    cluster.restart_without(Some(CLAIMS));
+    cluster.wait(31);
+    cluster.put(web("news", 0).bound_to("b"));
+    assert_eq!(cluster.verdict(&web("web", 1)), "ok ok");
+}
+
+#[test]
 fn a_tenants_copy_of_a_reservation_pod_holds_nothing() {
     let mut cluster = running("", &[OTHER]);
     stop(&mut cluster, "db");

@@ -10,7 +10,6 @@ use super::pods::Pods;
 use super::pools::{PoolEntry, PoolIds};
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
-use crate::placement::model::durations::LEARNING_HOLDS;
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, Layout, Lineage, Map, NAMESPACE_NAME,
     Name, Node, Object, Pod, Policies, Policy, PoolKey, Replication, Selector, Shared, Site, StatefulSet, Time, Uid,
@@ -289,7 +288,7 @@ impl Index {
     /// A kind that a new process waits for, and without which it cannot tell what its predecessor held.
     pub fn still_learning(&self, now: Time) -> Option<Kind> {
         let inherits = self.policies.reservation_pods.namespace().is_some() && self.policies.holds_room();
-        (inherits && now < self.views.began() + LEARNING_HOLDS).then(|| self.views.stale_essential(now))?
+        (inherits && self.views.are_promising(now)).then(|| self.views.stale_essential(now))?
     }
 
     /// The kinds that keep Berth from being ready.

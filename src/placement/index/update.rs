@@ -28,6 +28,7 @@ impl Listed {
 
 impl Index {
     pub fn put(&mut self, kind: Kind, key: Key, object: Object, now: Time) {
+        self.views.note_object(kind, now);
         if !self.unreadable.is_empty() {
             self.unreadable.remove(&(kind, key.clone()));
         }

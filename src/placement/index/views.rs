@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use crate::placement::model::durations::{LEARNING_HOLDS, STALLED_LISTS};
 use crate::placement::model::{Kind, Time, kinds};
 
 /// How far Berth's copy of one kind can be trusted.
@@ -27,7 +28,10 @@ struct Watch {
 #[derive(Clone, Debug)]
 pub struct Views {
     by_kind: BTreeMap<Kind, Watch>,
+    /// When this process first asked for any kind.
     began: Time,
+    /// When the first list of some kind last brought an object.
+    progressed: Time,
     /// Nearly every decision asks whether all essential kinds are fresh.
     essentials_fresh_until: Time,
 }
@@ -36,7 +40,7 @@ impl Default for Views {
     fn default() -> Self {
         let entry = Watch { view: View::Unlisted, ever_whole: false, confirmed_at: Time::LONG_AGO };
         let by_kind = kinds::ESSENTIAL.into_iter().map(|kind| (kind, entry)).collect();
-        Self { by_kind, began: Time::NEVER, essentials_fresh_until: Time::LONG_AGO }
+        Self { by_kind, began: Time::NEVER, progressed: Time::LONG_AGO, essentials_fresh_until: Time::LONG_AGO }
     }
 }
 
@@ -53,6 +57,12 @@ impl Views {
         }
         self.essentials_fresh_until =
             kinds::ESSENTIAL.into_iter().map(|kind| self.fresh_until(kind)).fold(Time::NEVER, Time::min);
+    }
+
+    pub(super) fn note_object(&mut self, kind: Kind, now: Time) {
+        if !self.was_ever_whole(kind) {
+            self.progressed = now;
+        }
     }
 
     pub fn get(&self, kind: Kind) -> View {
@@ -90,9 +100,9 @@ impl Views {
         now < self.essentials_fresh_until || kinds::ESSENTIAL.iter().all(|kind| self.is_whole(kind, now))
     }
 
-    /// When this process first asked for any kind.
-    pub fn began(&self) -> Time {
-        self.began
+    /// Whether the first lists of a new process are still worth waiting for.
+    pub(super) fn are_promising(&self, now: Time) -> bool {
+        now < self.began + LEARNING_HOLDS && now < self.began.max(self.progressed) + STALLED_LISTS
     }
 
     pub fn was_ever_whole(&self, kind: Kind) -> bool {

@@ -48,8 +48,10 @@ pub const ABSENT_POD_HOLD: Duration = seconds(15 * 60);
 pub const ROOM_HOLD: Duration = seconds(5 * 60);
 /// The scheduler's longest wait for a pod's volumes. A claim that has waited longer for its driver is taken to be stuck.
 pub const PROVISIONING: Duration = seconds(10 * 60);
-/// How long a new Berth keeps all pods waiting until it knows what is held. The largest clusters take 13 s to read.
-pub const LEARNING_HOLDS: Duration = seconds(30);
+/// A new Berth keeps all pods waiting until it knows what is held, but no longer than most holds last.
+pub const LEARNING_HOLDS: Duration = ROOM_HOLD;
+/// Nor once its lists have brought nothing for this long, as when a right is missing.
+pub const STALLED_LISTS: Duration = seconds(30);
 
 // Reservation pods
 
