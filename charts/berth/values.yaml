@@ -75,8 +75,14 @@ reservationPods:
   # Schedulers that share the nodes and do not call Berth. The mode sidecar adds default-scheduler.
   otherSchedulers: []
 
-# cluster-autoscaler or karpenter. Berth then asks it for a node when disks are full, which needs reservationPods, and
-# marks nodes with data against its scale-down, which needs the right to patch nodes. See docs/autoscalers.md.
+# Mark nodes that hold local data, so that neither cluster-autoscaler nor Karpenter scales them down. Berth gets the
+# right to patch nodes, which a ValidatingAdmissionPolicy confines to the marks. A cluster without that API, as 1.29 is
+# by default, gets no marks unless nodeAutoscaler is set. false withholds the right, so marks that are already set stay.
+markNodes: true
+
+# cluster-autoscaler or karpenter. Berth then asks it for a node when disks are full, which needs reservationPods.
+# On a cluster without ValidatingAdmissionPolicy, this also lets markNodes set that autoscaler's mark, with a right to
+# patch nodes that nothing confines. See docs/autoscalers.md.
 nodeAutoscaler: ""
 
 # By default Berth's calls queue in the API server with those of every other service account. This moves them to the

@@ -34,6 +34,9 @@ args:
   {{- with .Values.nodeAutoscaler }}
   - --node-autoscaler={{ . }}
   {{- end }}
+  {{- if has (include "berth.nodeMarks" .) (list "all" "none") }}
+  - --node-marks={{ include "berth.nodeMarks" . }}
+  {{- end }}
   - --log-level={{ .Values.log.level }}
   - --log-format={{ .Values.log.format }}
 ports:

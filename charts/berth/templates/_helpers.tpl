@@ -44,6 +44,30 @@ admissionregistration.k8s.io/v1beta1
 {{- end -}}
 {{- end }}
 
+{{/*
+Which marks against scale-down Berth puts on nodes that hold local data. Nothing where Berth does not run, or else:
+
+  all                  Both autoscalers' marks. A policy confines the right to patch nodes.
+  none                 No marks, because markNodes is false.
+  autoscaler-only      The mark of nodeAutoscaler. No policy can confine the right, but the user chose to grant it.
+  no-admission-policy  No marks, because a default must not grant the right to change every field of every node.
+
+Values that are reused from 0.2.0 or earlier have no markNodes, which counts as true.
+*/}}
+{{- define "berth.nodeMarks" -}}
+{{- if include "berth.runsBerth" . -}}
+  {{- if and (hasKey .Values "markNodes") (not .Values.markNodes) -}}
+    none
+  {{- else if include "berth.validatingPolicyApi" . -}}
+    all
+  {{- else if .Values.nodeAutoscaler -}}
+    autoscaler-only
+  {{- else -}}
+    no-admission-policy
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
 {{/* The Secret with Berth's certificate, or nothing if Berth makes its own. */}}
 {{- define "berth.tlsSecret" -}}
 {{- ternary (printf "%s-server-tls" (include "berth.name" .)) .Values.tls.existingSecret .Values.tls.certManager.enabled -}}
@@ -88,17 +112,4 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "berth.name" . }}
     namespace: {{ .Release.Namespace | quote }}
-{{- end }}
-
-{{/* Takes the chart's context and the name of a ValidatingAdmissionPolicy. */}}
-{{- define "berth.policyBinding" -}}
----
-apiVersion: {{ include "berth.validatingPolicyApi" (first .) }}
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ last . }}
-  labels: {{- include "berth.labels" (first .) | nindent 4 }}
-spec:
-  policyName: {{ last . }}
-  validationActions: [Deny]
 {{- end }}

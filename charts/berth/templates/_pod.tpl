@@ -3,6 +3,10 @@
 metadata:
   labels:
     {{- include "berth.labels" . | nindent 4 }}
+    {{- if eq (include "berth.nodeMarks" .) "no-admission-policy" }}
+    {{- /* `berth doctor` reports this label, so that the missing marks are noticed after the install too. */}}
+    berth.scheduler/node-marks: no-admission-policy
+    {{- end }}
     {{- with .Values.podLabels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

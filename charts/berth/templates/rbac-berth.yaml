@@ -11,7 +11,8 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # Berth keeps its record of a placement in an annotation on the claim.
+  # Berth keeps its record of a placement in an annotation on the claim. Where the cluster has policies,
+  # pvc-policy.yaml allows no change but to Berth's annotations.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, patch]
@@ -27,8 +28,8 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if .Values.nodeAutoscaler }}
-  # Marks against scale-down. The policy in node-marks.yaml allows no other change.
+  {{- if has (include "berth.nodeMarks" .) (list "all" "autoscaler-only") }}
+  # Berth marks nodes against scale-down. Where the cluster has policies, node-marks.yaml allows no other change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
@@ -36,6 +37,9 @@ rules:
   # A replica that is scaled away keeps no room.
   - apiGroups: [apps]
     resources: [statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
@@ -58,6 +62,9 @@ rules:
     verbs: [list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents, volumesnapshots]
+    verbs: [list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims, nodepools]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

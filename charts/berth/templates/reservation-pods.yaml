@@ -47,9 +47,7 @@ spec:
     namespaceSelector:
       matchLabels:
         kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}
-  matchConditions:
-    - name: made-by-berth
-      expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:{{ include "berth.name" $ }}"
+  {{- include "berth.ownRequestsOnly" $ | nindent 2 }}
   variables:
     - name: spec
       expression: 'request.operation == "DELETE" ? oldObject.spec : object.spec'
