@@ -15,3 +15,4 @@ mod own_scheduler;
 mod render;
 mod reservation_pods;
 mod scheduler_config;
+mod storage_policies;

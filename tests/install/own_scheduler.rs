@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::rig::cluster::Cluster;
-use crate::support::api::{Api, CLAIMS, PODS, VOLUMES, annotation};
+use crate::storage_policies::{assert_claims_are_confined, assert_volumes_are_confined, bind_a_static_volume};
+use crate::support::api::{Api, CLAIMS, NODES, PODS, VOLUMES, annotation};
+use crate::support::kit::autoscalers::Autoscaler;
 use crate::support::kit::objects::{HOSTNAME, RECORD, SELECTED_NODE, claim};
 use crate::support::workload::{CLASS, Pod, node_of, placements, why_pending};
 
@@ -13,6 +15,7 @@ use crate::support::workload::{CLASS, Pod, node_of, placements, why_pending};
 fn the_chart_installs_upgrades_and_uninstalls() {
     let mut cluster = Cluster::start(&[100, 100, 100, 5]);
     let api = cluster.api.clone();
+    let has_policy_api = cluster.plane.minor() >= 30;
 
     cluster.roll_out(&json!({}), 2);
     cluster.assert_every_probe_answers();
@@ -24,6 +27,12 @@ fn the_chart_installs_upgrades_and_uninstalls() {
     let nodes: BTreeSet<_> = placements(&api).into_values().collect();
     assert_eq!(nodes, ["node-0", "node-1", "node-2"].map(str::to_owned).into());
     cluster.run_until("the records", |_| api.list(CLAIMS).iter().all(|claim| annotation(claim, RECORD).is_some()));
+    if has_policy_api {
+        cluster.run_until("both autoscalers' marks on the nodes with data, and on no other", |_| {
+            let marks = ["node-0", "node-1", "node-2", "node-3"].map(|node| scale_down_marks(&api, node));
+            marks == [2, 2, 2, 0]
+        });
+    }
 
     let mut marked = pod("marked").claim(10);
     marked.manifest["spec"]["containers"][0]["resources"] = json!({"limits": {"topolvm.io/capacity": "1"}});
@@ -39,17 +48,23 @@ fn the_chart_installs_upgrades_and_uninstalls() {
         node_of(&api, "small").is_some() && why_pending(&large).is_some_and(|why| why.contains("50Gi"))
     });
     api.delete(&format!("{PODS}/large"));
+    bind_a_static_volume(&mut cluster);
     cluster.driver.assert_no_try_on_a_full_disk();
+    // The policies have admitted all that Berth and its scheduler wrote. The refusals that follow are the test's own.
     cluster.assert_no_call_was_forbidden();
+    if has_policy_api {
+        assert_claims_are_confined(&cluster);
+        assert_volumes_are_confined(&cluster);
+    }
 
     cluster.roll_out(&json!({"mode": "bypass"}), 2);
     cluster.assert_every_probe_answers();
     assert!(cluster.kubelet.pods.values().all(|pod| pod.containers.len() == 1));
-    pod("without-berth").create(&api);
+    pod("without-berth").claim(1).create(&api);
     cluster.run_until("the plain scheduler to place a pod", |_| node_of(&api, "without-berth").is_some());
 
+    cluster.run_until("seven claims and their volumes to be bound", |_| bound_storage(&api).len() == 14);
     let before = bound_storage(&api);
-    assert_eq!(before.len(), 10, "five claims and their volumes");
     cluster.helm(&["uninstall", "berth"], "");
     cluster.run_until("the pods to stop", |cluster| cluster.kubelet.pods.is_empty());
     assert_eq!(bound_storage(&api), before);
@@ -111,6 +126,12 @@ fn a_scheduler_whose_berth_is_broken_gives_up_the_lease() {
 
 fn pod(name: &str) -> Pod {
     Pod::new(name).spec("schedulerName", "berth")
+}
+
+/// How many of the two autoscalers the node is marked against.
+fn scale_down_marks(api: &Api, node: &str) -> usize {
+    let node = api.get(&format!("{NODES}/{node}"));
+    Autoscaler::ALL.iter().filter(|autoscaler| !autoscaler.may_remove(&node)).count()
 }
 
 /// Replicas of 40Gi that must not share a node, and that would all like the node with too small a disk.

@@ -18,13 +18,30 @@ fn every_render_gives_the_same_output() {
 
 /// `helm upgrade --reuse-values` puts the old chart's values in place of the new one's.
 #[test]
-fn the_first_releases_values_are_enough_and_mean_the_same() {
+fn earlier_releases_values_are_enough_and_mean_the_same() {
     let folder = tempfile::tempdir().unwrap();
     let chart = folder.path().join("berth");
     run(Command::new("cp").arg("-R").arg(CHART).arg(&chart), "").unwrap();
-    fs::write(chart.join("values.yaml"), include_str!("../fixtures/0.1.0/values.yaml")).unwrap();
     for values in variants() {
-        assert_eq!(template_of(&chart, &values, &[]).unwrap(), template(&values, &[]).unwrap());
+        let expected = template(&values, &[]).unwrap();
+        for (release, defaults) in [
+            ("0.1.0", include_str!("../fixtures/0.1.0/values.yaml")),
+            ("0.2.0", include_str!("../fixtures/0.2.0/values.yaml")),
+        ] {
+            fs::write(chart.join("values.yaml"), defaults).unwrap();
+            assert_eq!(template_of(&chart, &values, &[]).unwrap(), expected, "{values} over the values of {release}");
+        }
+    }
+}
+
+#[test]
+fn berth_may_follow_disruption_budgets_and_karpenters_objects() {
+    let manifests = Manifests::render(&json!({}), &[]);
+    for (group, resource) in
+        [("policy", "poddisruptionbudgets"), ("karpenter.sh", "nodeclaims"), ("karpenter.sh", "nodepools")]
+    {
+        let granted = ["list", "watch", "patch"].map(|verb| manifests.grants(group, resource, verb));
+        assert_eq!(granted, [true, true, false], "{resource}");
     }
 }
 
@@ -56,6 +73,7 @@ fn a_combination_that_cannot_work_fails_and_says_why() {
         (json!({"mode": "host", "topolvm": {"enabled": true, "port": 8081}}), "must differ"),
         (json!({"ports": {"ops": 10259}}), "must differ"),
         (json!({"podLabels": {"app.kubernetes.io/name": "other"}}), "podLabels cannot set"),
+        (json!({"podLabels": {"berth.scheduler/node-marks": "all"}}), "podLabels cannot set"),
     ] {
         assert_refused(&values, &[], reason);
     }
@@ -74,6 +92,7 @@ fn the_schema_names_a_mistyped_value() {
     assert_refused(&json!({"scheduler": {"image": {"tags": "v1"}}}), &[], "tags");
     assert_refused(&json!({"monitoring": {"alerts": {"enable": true}}}), &[], "'enable'");
     assert_refused(&json!({"mode": "extender"}), &[], "'sidecar'");
+    assert_refused(&json!({"markNodes": "false"}), &[], "markNodes");
     assert_refused(&json!({"runAsUser": 0}), &[], "runAsUser");
 }
 

@@ -69,7 +69,7 @@ fn the_right_to_create_pods_comes_with_its_policy_wherever_there_is_one() {
         let manifests = Manifests::render(&values, flags);
         let role = manifests.0.iter().any(|it| it["kind"] == "Role" && it["metadata"]["name"] == "berth:reservations");
         let flag = manifests.pod_template().to_string().contains("--hold-namespace");
-        let policy = manifests.find("ValidatingAdmissionPolicy").is_some();
+        let policy = manifests.policy("berth-reservations").is_some();
         assert_eq!((role, flag, policy), (has_right, has_right, has_policy), "{values} {flags:?}");
     }
 }

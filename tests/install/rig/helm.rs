@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{run, text, yaml};
+use super::{each, run, text, yaml};
 use crate::support::programs::program;
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/berth");
@@ -51,6 +51,21 @@ impl Manifests {
     #[track_caller]
     pub fn get(&self, kind: &str) -> &Value {
         self.find(kind).unwrap_or_else(|| panic!("the chart made no {kind}"))
+    }
+
+    /// The ValidatingAdmissionPolicy `name`, if it has a binding too. Without one it would do nothing.
+    pub fn policy(&self, name: &str) -> Option<&Value> {
+        let named = |kind: &str| self.0.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
+        named("ValidatingAdmissionPolicyBinding").and(named("ValidatingAdmissionPolicy"))
+    }
+
+    /// Whether one of the chart's own roles has this right. The built-in roles that it binds are not looked at.
+    pub fn grants(&self, group: &str, resource: &str, verb: &str) -> bool {
+        let has = |list: &Value, word: &str| each(list).any(|it| it == word || it == "*");
+        let mut rules = self.0.iter().flat_map(|object| each(&object["rules"]));
+        rules.any(|rule| {
+            has(&rule["apiGroups"], group) && has(&rule["resources"], resource) && has(&rule["verbs"], verb)
+        })
     }
 
     pub fn pod_template(&self) -> &Value {

@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod container;
 pub mod helm;
 pub mod kubelet;
+pub mod policies;
 pub mod values;
 
 use std::io::Write;

@@ -12,7 +12,7 @@ pub fn variants() -> Vec<Value> {
     });
     vec![
         json!({}),
-        json!({"reservationPods": {"enabled": false}, "scheduler": {"image": {"tag": "v1.34.3"}}}),
+        json!({"markNodes": false, "reservationPods": {"enabled": false}, "scheduler": {"image": {"tag": "v1.34.3"}}}),
         json!({"mode": "bypass", "admissionPolicy": {"enabled": true}, "monitoring": monitoring}),
         json!({
             "image": {"repository": "example.com/berth", "digest": format!("sha256:{}", "0".repeat(64))},
