@@ -128,7 +128,10 @@ fn exercise(cluster: &Cluster) {
     ask::<answers::config::Config>(cluster, json!({}));
     for node in &nodes {
         ask::<drain::DrainCheck>(cluster, json!({"node": node}));
-        ask::<plan::Plan>(cluster, json!({"lose": [node], "add": [format!("1:{node}")], "grow": "50"}));
+        ask::<plan::Plan>(
+            cluster,
+            json!({"lose": [node], "allow-degraded": true, "add": [format!("1:{node}")], "grow": "50"}),
+        );
     }
     for class in classes {
         ask::<fit::Fit>(cluster, json!({"class": class, "size": "1Ki", "replicas": 2}));

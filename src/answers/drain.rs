@@ -1,34 +1,60 @@
+//! What the drain of a node would meet, if its disks then went with it.
+
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::rebuilds::{TiedPod, rebuild};
+use super::damage::{Allowances, Allowed, Damage, LossCase, note_on_readiness};
+use super::rebuilds::{Rebuild, TiedPod, rebuild};
 use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, scene_of, unchecked_on_nodes};
 use crate::cluster::Cluster;
-use crate::forecast::Verdict;
-use crate::placement::model::kinds;
+use crate::forecast::{Effort, Scene, Verdict};
+use crate::placement::index::NodeId;
+use crate::placement::model::{Controller, Key, Pod, kinds};
+use crate::survey::blocked_evictions;
 use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize)]
 pub struct DrainCheck {
     /// The node to be drained
-    node: String,
+    pub node: String,
+
+    #[command(flatten)]
+    #[serde(default)]
+    pub allowances: Allowances,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Drain {
     pub node: String,
-    /// Whether there is a way to rebuild all of the pods on other nodes, without an eviction.
+    /// Whether the verdict is `yes` or `depends`: no budget stops the drain, no last copy goes, and there is a way to
+    /// rebuild all of the pods on other nodes, without an eviction.
     pub fits: bool,
     /// `depends` if it takes the right order or the right nodes.
     #[serde(default)]
     pub verdict: Verdict,
     /// Largest first.
     pub pods: Vec<TiedPod>,
+    #[serde(flatten)]
+    pub damage: Damage,
+    /// The PodDisruptionBudgets that would stop the drain.
+    #[serde(default)]
+    pub budgets: Vec<BlockingBudget>,
+    /// What the question accepted.
+    #[serde(default)]
+    pub allowed: Allowed,
     /// What could not be checked.
     #[serde(default)]
     pub unchecked: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct BlockingBudget {
+    pub budget: String,
+    /// Its pods on the node.
+    pub pods: Vec<String>,
+    pub reason: String,
 }
 
 impl Question for DrainCheck {
@@ -39,21 +65,76 @@ impl Question for DrainCheck {
         require_in_dump(cluster, kinds::CLAIMS)?;
         let mut scene = scene_of(cluster);
         let node = node_named(scene.index(), &self.node)?;
-        let here = scene.index().claims().values().filter(|it| it.home() == Some(node) && !it.claim.terminating);
-        let claims = here.map(|entry| entry.claim.key.clone()).collect_vec();
+        let budgets = check_budgets(cluster, &scene, node);
+
         scene.drain(node);
-        let (rows, forecast) = rebuild(&mut scene, &claims);
-        let on_nodes = unchecked_on_nodes(cluster, scene.index()).filter(|_| !rows.is_empty());
+        let claims = claims_to_rebuild(&scene, node);
+        let Rebuild { rows, pods, forecast } = rebuild(&mut scene, &claims);
+        let case = LossCase { nodes: &[node], pods: &pods, forecast: &forecast, effort: Effort::FULL };
+        let assessment = self.allowances.assess(&mut scene, case);
+        let verdict = assessment.verdict.max(budgets.verdict);
+
+        let mut unchecked = forecast.doubts.into_iter().chain(forecast.assumptions).collect_vec();
+        unchecked.extend(assessment.doubts);
+        unchecked.extend(budgets.unchecked);
+        if !rows.is_empty() {
+            unchecked.extend(unchecked_on_nodes(cluster, scene.index()));
+        }
+        if !assessment.damage.last_copies.is_empty() {
+            unchecked.extend(note_on_readiness(scene.index()));
+        }
         Ok(Drain {
             node: self.node.clone(),
-            fits: forecast.is_possible(),
-            verdict: forecast.verdict,
+            fits: verdict <= Verdict::Depends,
+            verdict,
             pods: rows,
-            unchecked: forecast.doubts.into_iter().chain(forecast.assumptions).chain(on_nodes).collect(),
+            damage: assessment.damage,
+            budgets: budgets.blocking,
+            allowed: self.allowances.into(),
+            unchecked,
         })
     }
 
     fn url(&self) -> String {
-        format!("/v1/drain-check/{}", in_url(&self.node))
+        let query = serde_html_form::to_string(self.allowances).unwrap_or_default();
+        format!("/v1/drain-check/{}?{query}", in_url(&self.node))
     }
+}
+
+/// Those that are tied to the node, which is out, and those whose driver has their only replica there.
+fn claims_to_rebuild(scene: &Scene, node: NodeId) -> Vec<Key> {
+    let claims = scene.index().claims();
+    let tied = claims.values().filter(|entry| entry.home() == Some(node)).map(|entry| entry.claim.key.clone());
+    let is_wanted = |key: &Key| claims.find(key).is_some_and(|entry| !entry.claim.terminating);
+    tied.chain(scene.claims_lost_with(&[node])).unique().filter(is_wanted).collect()
+}
+
+struct BudgetCheck {
+    verdict: Verdict,
+    blocking: Vec<BlockingBudget>,
+    unchecked: Option<String>,
+}
+
+fn check_budgets(cluster: &Cluster, scene: &Scene, node: NodeId) -> BudgetCheck {
+    let index = scene.index();
+    let evicted = scene.running_on(node).filter(|pod| pod.controller != Controller::Node).collect_vec();
+    if !evicted.is_empty() && !index.views().has_all_of(kinds::DISRUPTION_BUDGETS, scene.facts().now) {
+        let (verdict, why) = match cluster.how_to_add(kinds::DISRUPTION_BUDGETS) {
+            Some(how) => (Verdict::Yes, how),
+            None => {
+                (Verdict::Unknown, "they could not be read; it takes list and watch on poddisruptionbudgets".into())
+            }
+        };
+        return BudgetCheck { verdict, blocking: Vec::new(), unchecked: Some(format!("Disruption budgets: {why}")) };
+    }
+    let returns = |pod: &Pod| {
+        let is_tied = index.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none());
+        pod.controller_ref.is_some() && !is_tied
+    };
+    let blocking = Vec::from_iter(blocked_evictions(index, &evicted, returns).into_iter().map(|it| BlockingBudget {
+        budget: it.budget.to_string(),
+        pods: it.pods.iter().map(ToString::to_string).collect(),
+        reason: it.reason,
+    }));
+    BudgetCheck { verdict: if blocking.is_empty() { Verdict::Yes } else { Verdict::No }, blocking, unchecked: None }
 }

@@ -3,6 +3,7 @@
 //! The types here are the JSON of both, so a field may be added but never renamed or removed.
 
 pub mod config;
+pub mod damage;
 pub mod doctor;
 pub mod drain;
 pub mod explain;

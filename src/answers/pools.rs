@@ -10,7 +10,7 @@ use crate::placement::capacity::{Allocation, Purpose};
 use crate::placement::index::PoolId;
 use crate::placement::judge::Facts;
 use crate::placement::model::Volume;
-use crate::survey::{Standing, Wiped, ZONE, classes_of, disuse_of, offers_on, standings};
+use crate::survey::{Reimages, Standing, ZONE, classes_of, disuse_of, offers_on, standings};
 
 /// More rows than this are not read.
 const MOST_SHOWN: usize = 100;
@@ -142,7 +142,7 @@ impl Holder {
 /// Largest first. `promised` adds what offers and nominations hold.
 pub(super) fn holders(
     facts: Facts<'_>,
-    wiped: &Wiped,
+    reimages: &Reimages,
     pool: PoolId,
     promised: impl Iterator<Item = Holder>,
 ) -> Vec<Holder> {
@@ -150,7 +150,7 @@ pub(super) fn holders(
     let allocated = parts.map(|(Allocation { payer, .. }, purpose, bytes)| {
         let volume = payer.volume(facts.index);
         let kind = match purpose {
-            _ if wiped.has(*payer) => "lost",
+            _ if reimages.has(*payer) => "lost",
             Purpose::Volume if volume.is_some_and(Volume::is_released) => "released",
             Purpose::Volume => "volume",
             Purpose::Growth => "growth",
@@ -198,14 +198,14 @@ impl Pools {
                 && row.usage() * 100.0 + 1e-9 >= self.min_usage.unwrap_or(0).into()
         };
         let on_node = standings(facts).filter(|it| node.is_none_or(|node| node.pools.contains(&it.id)));
-        let wiped = Wiped::find(facts);
-        let mut pools = Vec::from_iter(on_node.map(|it| self.row(facts, &wiped, &it)).filter(is_wanted));
+        let reimages = Reimages::find(facts);
+        let mut pools = Vec::from_iter(on_node.map(|it| self.row(facts, &reimages, &it)).filter(is_wanted));
         pools.sort_by(|a, b| (&a.node, &a.pool, &a.source).cmp(&(&b.node, &b.pool, &b.source)));
         self.sort.into_iter().for_each(|order| sort(&mut pools, order));
         Ok(PoolList { totals: self.totals(&pools), pools, not_shown: 0 })
     }
 
-    fn row(&self, facts: Facts<'_>, wiped: &Wiped, it: &Standing<'_>) -> PoolRow {
+    fn row(&self, facts: Facts<'_>, reimages: &Reimages, it: &Standing<'_>) -> PoolRow {
         let offered = offers_on(facts, it.id).map(|hold| Holder {
             claim: hold.claim.to_string(),
             bytes: hold.bytes,
@@ -223,7 +223,7 @@ impl Pools {
             committed_bytes: clamp(it.committed),
             offered_bytes: clamp(it.offered),
             available_bytes: clamp(it.available),
-            claims: self.claims.then(|| holders(facts, wiped, it.id, offered)),
+            claims: self.claims.then(|| holders(facts, reimages, it.id, offered)),
         }
     }
 

@@ -41,14 +41,23 @@ impl TiedPod {
     }
 }
 
-/// The largest come first. It leaves the scene as it was.
-pub(super) fn rebuild(scene: &mut Scene, claims: &[Key]) -> (Vec<TiedPod>, Forecast) {
-    let (pods, mut rows): (Vec<_>, Vec<_>) = by_pod(scene.facts(), claims).into_iter().unzip();
-    let forecast = scene.trying(|scene| {
-        claims.iter().for_each(|claim| scene.start_afresh(claim));
-        pods.iter().for_each(|pod| scene.remove(&pod.key));
-        foresee(scene, pods.iter().filter(|pod| pod.controller != Controller::Node).cloned().collect(), Effort::FULL)
-    });
+pub(super) struct Rebuild {
+    /// The largest come first.
+    pub rows: Vec<TiedPod>,
+    /// Those that need a new node.
+    pub pods: Vec<Pod>,
+    pub forecast: Forecast,
+}
+
+/// Gives the claims up and takes their pods away, which the caller must undo if it needs the scene as it was. The
+/// forecast's own placements are undone.
+pub(super) fn rebuild(scene: &mut Scene, claims: &[Key]) -> Rebuild {
+    let (mut pods, mut rows): (Vec<_>, Vec<_>) = by_pod(scene.facts(), claims).into_iter().unzip();
+    claims.iter().for_each(|claim| scene.start_afresh(claim));
+    pods.iter().for_each(|pod| scene.remove(&pod.key));
+    let needs_node = |pod: &Pod| pod.controller != Controller::Node;
+    let movable = pods.iter().filter(|pod| needs_node(pod)).cloned().collect();
+    let forecast = scene.trying(|scene| foresee(scene, movable, Effort::FULL));
     let nodes = Map::from_iter(forecast.placed.iter().map(|it| (&it.pod, it.node)));
     let stuck = Map::from_iter(forecast.stuck.iter().flat_map(|it| it.pods.iter().map(move |pod| (&pod.key, it))));
     for (pod, row) in pods.iter().zip(&mut rows) {
@@ -58,7 +67,8 @@ pub(super) fn rebuild(scene: &mut Scene, claims: &[Key]) -> (Vec<TiedPod>, Forec
             _ => stuck.get(&pod.key).filter(|_| row.rebuild_on.is_none()).map(|it| in_short(&it.obstacles)),
         };
     }
-    (rows, forecast)
+    pods.retain(needs_node);
+    Rebuild { rows, pods, forecast }
 }
 
 /// Claims, and the pod that they stand in for.

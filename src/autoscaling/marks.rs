@@ -1,36 +1,63 @@
-//! Marks against scale-down.
+//! Marks against scale-down. Either autoscaler removes a node that seems empty, and its disks with it.
 
-use crate::placement::index::{ClaimEntry, Index, Locality};
-use crate::placement::model::{Autoscaler, Name, Node, Set};
+use crate::placement::index::{ClaimEntry, Index, Locality, NodeId};
+use crate::placement::judge::Facts;
+use crate::placement::model::{Autoscaler, Autoscalers, Name, Set};
+use crate::survey::{Locator, is_lasting};
 
 /// A change to one node.
 #[derive(Debug, PartialEq)]
 pub struct Marking {
     pub node: Name,
-    /// Berth's own mark, which is to go.
-    pub remove: Option<Autoscaler>,
-    pub set: Option<Autoscaler>,
+    /// Berth's own marks that are to go.
+    pub remove: Autoscalers,
+    pub set: Autoscalers,
+    /// All that are Berth's own afterwards.
+    pub own: Autoscalers,
 }
 
-/// A claim counts from its pin until it has gone, unless it goes with its pod.
-pub(super) fn nodes_with_data(index: &Index) -> Set<Name> {
-    let is_local = |entry: &&ClaimEntry| {
-        entry.claim.volume.is_some()
-            || index.class_of(&entry.claim).is_some_and(|class| index.locality_of(class) >= Locality::Tied)
-    };
-    let lasting = index.claims().values().filter(|entry| entry.claim.owner.is_none()).filter(is_local);
-    lasting.filter_map(|entry| Some(index.home_of(entry)?.name.clone())).collect()
+/// A claim counts from its pin until it has gone, unless it goes with its pod. So does a volume that `release` has kept.
+pub fn nodes_with_data(facts: Facts<'_>) -> Set<NodeId> {
+    let index = facts.index;
+    let locator = Locator::new(facts);
+    let mut nodes = Set::default();
+    for entry in index.claims().values().filter(|entry| is_lasting(&entry.claim)) {
+        match entry.home() {
+            Some(node) if entry.claim.volume.is_some() || will_be_local(index, entry) => _ = nodes.insert(node),
+            _ => nodes.extend(locator.locate(entry).iter().flat_map(|location| location.nodes())),
+        }
+    }
+    let kept =
+        index.volumes().values().filter(|it| it.volume.kept_by_release().is_some() && !it.volume.is_written_off());
+    nodes.extend(kept.filter_map(|entry| entry.home()));
+    nodes
 }
 
-/// Those that protect a node come first.
-pub(super) fn due(index: &Index, autoscaler: Autoscaler, kept: &Set<Name>) -> Vec<Marking> {
-    let change = |Node { name, protection, .. }: &Node| {
-        let wanted = kept.contains(name).then_some(autoscaler);
-        let set = wanted.filter(|it| !protection.is_against(*it));
-        let remove = protection.own.filter(|own| Some(*own) != wanted);
-        (set.is_some() || remove.is_some()).then(|| Marking { node: name.clone(), remove, set })
-    };
-    let mut markings = Vec::from_iter(index.nodes().values().filter_map(|entry| change(&entry.node)));
-    markings.sort_by_key(|it| it.set.is_none());
+fn will_be_local(index: &Index, entry: &ClaimEntry) -> bool {
+    index.class_of(&entry.claim).is_some_and(|class| index.locality_of(class) >= Locality::Tied)
+}
+
+/// Those that protect a node come first. `awaited` are new nodes that waiting pods are about to take.
+pub(super) fn due(facts: Facts<'_>, awaited: &[Name]) -> Vec<Marking> {
+    let policies = facts.index.policies();
+    if policies.node_marks.is_empty() {
+        return Vec::new(); // Berth then has no right to patch a node, so its earlier marks stay.
+    }
+    let with_data = nodes_with_data(facts);
+    let mut markings = Vec::new();
+    for (id, entry) in facts.index.nodes().iter() {
+        let (name, marks) = (&entry.node.name, entry.node.marks);
+        // Karpenter removes an empty node at once, and the ask that bought it has been withdrawn.
+        let is_awaited_from =
+            |it| it == Autoscaler::Karpenter && policies.autoscaler == Some(it) && awaited.contains(name);
+        let is_wanted = |it| policies.node_marks.contains(it) && (with_data.contains(&id) || is_awaited_from(it));
+        let set = Autoscalers::matching(|it| is_wanted(it) && !marks.present.contains(it));
+        let remove = Autoscalers::matching(|it| marks.own.contains(it) && !is_wanted(it));
+        if !set.is_empty() || !remove.is_empty() {
+            let own = Autoscalers::matching(|it| set.contains(it) || (marks.own.contains(it) && is_wanted(it)));
+            markings.push(Marking { node: name.clone(), remove, set, own });
+        }
+    }
+    markings.sort_by_key(|marking| marking.set.is_empty());
     markings
 }

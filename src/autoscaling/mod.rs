@@ -11,11 +11,11 @@ use std::cmp::Reverse;
 
 pub use asks::{Step, asks_in};
 use itertools::Itertools;
-pub use marks::Marking;
+pub use marks::{Marking, nodes_with_data};
 pub use prospect::Prospect;
 #[cfg(test)]
 pub use prospect::{MOST_IN_VAIN, MOST_OPEN};
-pub use shape::Shape;
+pub use shape::{NODE_GROUPS, NODE_POOL, Shape};
 
 use crate::forecast::{Scene, Wait, new_nodes};
 use crate::placement::State;
@@ -24,6 +24,8 @@ use crate::placement::model::{Autoscaler, Key, Name, Pod, Time, Uid};
 
 /// The others are looked at once these have their nodes.
 const MOST_WAITING: usize = 200;
+/// The chart gives Berth's pods this label, with the value of `nodeAutoscaler`.
+const AUTOSCALER_LABEL: &str = "berth.scheduler/node-autoscaler";
 
 type PodProspect = (Key, Uid, Prospect);
 
@@ -36,29 +38,40 @@ pub struct Round {
 }
 
 impl Round {
-    pub fn of(state: State, now: Time, autoscaler: Autoscaler) -> Self {
+    pub fn of(state: State, now: Time) -> Self {
         let index = state.index();
-        let (waiting, holding_data) = (waiting_in(index), marks::nodes_with_data(index));
+        let Some(autoscaler) = index.policies().autoscaler else {
+            return Self { prospects: Vec::new(), steps: Vec::new(), markings: marks::due(state.facts(now), &[]) };
+        };
+        let waiting = waiting_in(index);
         // A scene costs far more than the rest, and most rounds have no waiting pod.
         if waiting.is_empty() {
             let steps = asks::Asks::new(index, autoscaler, &[], now).finish();
-            return Self { prospects: Vec::new(), steps, markings: marks::due(index, autoscaler, &holding_data) };
+            return Self { prospects: Vec::new(), steps, markings: marks::due(state.facts(now), &[]) };
         }
         let mut scene = Scene::new(state, now);
         let (prospects, steps, awaited) = ask(&mut scene, autoscaler, &waiting);
-        // Karpenter removes an empty node at once, and the ask that bought it has been withdrawn.
-        let awaited = awaited.into_iter().filter(|_| autoscaler == Autoscaler::Karpenter);
-        let kept = holding_data.into_iter().chain(awaited).collect();
-        Self { prospects, steps, markings: marks::due(scene.index(), autoscaler, &kept) }
+        Self { prospects, steps, markings: marks::due(scene.facts(), &awaited) }
     }
 }
 
-/// It leaves the scene as it was. A command finds out from Berth's marks and asks which autoscaler there is.
+/// The autoscaler that the running Berth asks for nodes. A command has no flag for it, and goes by that Berth's traces.
+pub fn asked_autoscaler(index: &Index) -> Option<Autoscaler> {
+    let by_asks = || Some(asks_in(index).next()?.1.autoscaler);
+    let by_label = || {
+        let key = Name::from(AUTOSCALER_LABEL);
+        let name = index.pods().active_labels().find_map(|labels| labels.get(&key))?;
+        Autoscaler::ALL.into_iter().find(|autoscaler| autoscaler.to_string() == **name)
+    };
+    // Without `--node-marks`, it sets only that autoscaler's mark.
+    let by_marks = || index.nodes().values().flat_map(|entry| entry.node.marks.own.iter()).all_equal_value().ok();
+    index.policies().autoscaler.or_else(by_asks).or_else(by_label).or_else(by_marks)
+}
+
+/// It leaves the scene as it was.
 pub fn prospect_of(scene: &mut Scene, pod: &Key) -> Option<Prospect> {
     let index = scene.index();
-    let by_marks = || index.nodes().values().find_map(|entry| entry.node.protection.own);
-    let autoscaler =
-        index.policies().autoscaler.or_else(by_marks).or_else(|| Some(asks_in(index).next()?.1.autoscaler))?;
+    let autoscaler = asked_autoscaler(index)?;
     let waiting = Some(waiting_in(index)).filter(|waiting| waiting.iter().any(|it| it.key == *pod))?;
     let (prospects, ..) = ask(scene, autoscaler, &waiting);
     prospects.into_iter().find(|(key, ..)| key == pod).map(|(.., prospect)| prospect)

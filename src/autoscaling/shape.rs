@@ -9,9 +9,9 @@ use crate::placement::model::{
 };
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
 /// cluster-autoscaler has no label of its own for a group, so these are the providers'.
-const NODE_GROUPS: [&str; 4] = [
+pub const NODE_GROUPS: [&str; 4] = [
     "alpha.eksctl.io/nodegroup-name",
     "cloud.google.com/gke-nodepool",
     "eks.amazonaws.com/nodegroup",

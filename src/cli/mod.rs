@@ -48,7 +48,7 @@ enum Command {
     },
     /// Say whether new volumes would fit, and where
     Fit(Asking<fit::Fit>),
-    /// List what is tied to a node, and whether it could be rebuilt elsewhere
+    /// Say whether a node could be drained, and what is tied to it be rebuilt elsewhere
     DrainCheck(Asking<drain::DrainCheck>),
     /// Say what new manifests, lost or added nodes and growth would do, without changing anything
     Plan(plan::Args),
@@ -56,7 +56,7 @@ enum Command {
     Doctor(Asking<doctor::Doctor>),
     /// Print one HTML page with the findings, each pool, and what could be lost
     Report(ask::Options),
-    /// Let the replicas of a node that is gone or re-imaged be rebuilt
+    /// Let the replicas of a lost node be rebuilt, and keep their old volumes
     Release(release::Args),
     /// Show how each StorageClass was understood, and why
     Config(Asking<config::Config>),

@@ -5,16 +5,13 @@ use itertools::Itertools;
 
 use super::ask::{Output, spinner};
 use super::source::Source;
-use crate::answers::release::release_of;
+use crate::answers::release::{ReleaseOptions, release_of};
+use crate::cluster::ReleaseStep;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The node that is gone or has been re-imaged
-    node: String,
-
-    /// Delete the claims and pods; without this, only list them
-    #[arg(long)]
-    yes: bool,
+    #[command(flatten)]
+    options: ReleaseOptions,
 
     /// How to print the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
@@ -24,27 +21,48 @@ pub struct Args {
     source: Source,
 }
 
-pub async fn run(Args { node, yes, output, source }: Args) -> Result<bool> {
-    ensure!(!(yes && source.from.is_some()), "--yes needs a cluster, and --from names a dump");
-    let ((cluster, _), progress) = (source.open().await?, spinner());
+pub async fn run(Args { options, output, source }: Args) -> Result<bool> {
+    ensure!(!(options.yes && source.from.is_some()), "--yes needs a cluster, and --from names a dump");
+    let (cluster, _) = source.open().await?;
+    let progress = spinner();
     cluster.read_once(|objects| progress.inc(objects as u64)).await?;
-    let mut release = release_of(&cluster, &node, yes)?;
+    let mut release = release_of(&cluster, &options)?;
     progress.finish_and_clear();
-    if yes && !release.refused {
-        let (all, mut deleted) = (release.doomed.len(), Vec::new());
-        for (done, doomed) in release.doomed.iter().enumerate() {
-            if let Some(news) = cluster.give_up(doomed, &mut deleted).await? {
-                let rest = match deleted.is_empty() {
-                    true => "Its data may be intact.".into(),
-                    false => {
-                        format!("Already deleted: {}. Other claims' data may be intact.", deleted.iter().join(", "))
-                    }
-                };
-                super::complain(&format!("stopped after {done} of {all} replicas, because {news}. {rest}"));
-                return Ok(false);
+    if options.yes {
+        for (position, step) in release.steps.iter().enumerate() {
+            let done_so_far = || summary_of(release.steps.iter().take(position));
+            match cluster.take_release_step(step).await {
+                Ok(None) => {}
+                Ok(Some(precondition)) => {
+                    super::complain(&format!("stopped, because {}. {}", precondition.breach(), done_so_far()));
+                    return Ok(false);
+                }
+                Err(error) => anyhow::bail!("{error:#}. {} It is safe to run this again.", done_so_far()),
             }
         }
-        release.done = true;
+        // With nothing left to do, an earlier run has done it.
+        release.done = !release.steps.is_empty() || !release.refused;
     }
     output.show(&release)
+}
+
+/// What these steps have changed, as sentences.
+fn summary_of<'a>(steps: impl Iterator<Item = &'a ReleaseStep>) -> String {
+    let mut volumes = Vec::new();
+    let mut claims = Vec::new();
+    for step in steps {
+        match step {
+            ReleaseStep::RetainVolume { volume, .. } => volumes.push(volume),
+            ReleaseStep::DeleteClaim { claim, .. } => claims.push(claim),
+            ReleaseStep::Check(_) | ReleaseStep::DeletePod { .. } => {}
+        }
+    }
+    let mut summary = match claims.is_empty() {
+        true => "Nothing was deleted.".to_owned(),
+        false => format!("Already deleted: {}.", claims.iter().join(", ")),
+    };
+    if !volumes.is_empty() {
+        summary += &format!(" Now with the reclaim policy Retain: {}.", volumes.iter().join(", "));
+    }
+    summary
 }

@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use super::source::Source;
-use crate::placement::model::{Autoscaler, ReservationPods};
+use crate::placement::model::{Autoscaler, Autoscalers, Policies, ReservationPods};
 use crate::server::{self, Options, TlsFiles};
 
 #[derive(clap::Args)]
@@ -57,9 +57,13 @@ pub struct Args {
     #[arg(long, env = "BERTH_HOLD_OWNER", value_name = "ROLE", requires = "hold_namespace")]
     hold_owner: Option<String>,
 
-    /// Mark nodes with data against this autoscaler's scale-down and, with --hold-namespace, ask it for nodes
+    /// Ask this autoscaler for nodes when disks are full, which takes --hold-namespace
     #[arg(long, env = "BERTH_NODE_AUTOSCALER", value_name = "NAME")]
     node_autoscaler: Option<Autoscaler>,
+
+    /// Which autoscalers' marks against scale-down go on nodes with data [default: that of --node-autoscaler]
+    #[arg(long, env = "BERTH_NODE_MARKS", value_name = "WHICH")]
+    node_marks: Option<NodeMarks>,
 
     /// How to write the log, on standard error
     #[arg(long, env = "BERTH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
@@ -73,6 +77,12 @@ pub struct Args {
     source: Source,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum NodeMarks {
+    All,
+    None,
+}
+
 /// Also takes `:8443` for all interfaces and `localhost:8443`, as Go programs do.
 fn address(text: &str) -> Result<SocketAddr> {
     let parsed = match text.rsplit_once(':') {
@@ -84,6 +94,16 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 impl Args {
+    fn configure(&self, policies: &mut Policies) {
+        policies.reservation_pods = self.reservation_pods();
+        policies.autoscaler = self.node_autoscaler;
+        policies.node_marks = match self.node_marks {
+            Some(NodeMarks::All) => Autoscalers::ALL,
+            Some(NodeMarks::None) => Autoscalers::NONE,
+            None => Autoscalers::matching(|autoscaler| Some(autoscaler) == self.node_autoscaler),
+        };
+    }
+
     fn reservation_pods(&self) -> ReservationPods {
         match &self.hold_namespace {
             _ if self.source.from.is_some() => ReservationPods::Read,
@@ -99,7 +119,7 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<()> {
     logging::start(args.log_format, args.log_level);
-    let (cluster, _) = args.source.open_with(args.reservation_pods(), args.node_autoscaler).await?;
+    let (cluster, _) = args.source.open_with(|policies| args.configure(policies)).await?;
     let (tls, own_ca) = match args.tls_cert.zip(args.tls_key) {
         Some((certificate, key)) => (TlsFiles { certificate, key, client_ca: args.client_ca }, None),
         None => {

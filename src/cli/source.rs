@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::cluster::{Api, Cluster, Kubeconfig};
-use crate::placement::model::{Autoscaler, Policies, ReservationPods};
+use crate::placement::model::{Policies, ReservationPods};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -30,20 +30,18 @@ pub struct Source {
 impl Source {
     /// Also returns the namespace that kubectl would use. A live cluster has yet to be run or read.
     pub async fn open(&self) -> Result<(Cluster, String)> {
-        self.open_with(ReservationPods::Read, None).await
+        self.open_with(|policies| policies.reservation_pods = ReservationPods::Read).await
     }
 
-    pub async fn open_with(
-        &self,
-        reservation_pods: ReservationPods,
-        autoscaler: Option<Autoscaler>,
-    ) -> Result<(Cluster, String)> {
+    /// `configure` adds what flags say to the configuration file's settings.
+    pub async fn open_with(&self, configure: impl FnOnce(&mut Policies)) -> Result<(Cluster, String)> {
         let is_stdin = |path: &Option<PathBuf>| path.as_ref().is_some_and(|path| crate::input::is_stdin(path));
         ensure!(
             !(is_stdin(&self.from) && is_stdin(&self.config)),
             "--from and --config cannot both read standard input"
         );
-        let policies = Policies { reservation_pods, autoscaler, ..crate::config::load(self.config.as_deref())? };
+        let mut policies = crate::config::load(self.config.as_deref())?;
+        configure(&mut policies);
         if let Some(path) = &self.from {
             return Ok((Cluster::from_dump(path, policies)?, "default".into()));
         }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::coverage::Contents;
 use super::snapshot::Header;
-use super::{Clock, Cluster, Store, resources};
+use super::{Clock, Cluster, Store, resources, signs_of_life};
 use crate::input::{self, Item};
 use crate::manifest::{Decoded, Resource, Text, group_of};
 use crate::placement::index::View;
@@ -89,8 +89,9 @@ impl Loader {
         let contents =
             Contents { objects: &objects, is_snapshot: self.dump.taken.is_some(), has_empty_list: self.has_empty_list };
         contents.complete(&mut self.dump.covered).map_err(|lacking| anyhow!(lack_of(&Vec::from_iter(lacking))))?;
-        let objects = self.decoded.into_iter().map(|(kind, it)| (kind, it.key, it.object));
-        Ok(Cluster::from_objects(self.dump, objects.collect(), policies))
+        let mut objects = Vec::from_iter(self.decoded.into_iter().map(|(kind, it)| (kind, it.key, it.object)));
+        objects.extend(signs_of_life::in_dump(&objects));
+        Ok(Cluster::from_objects(self.dump, objects, policies))
     }
 }
 

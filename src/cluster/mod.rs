@@ -14,6 +14,7 @@ mod pulse;
 mod release;
 mod reservation_pods;
 mod scaling;
+mod signs_of_life;
 mod snapshot;
 mod store;
 mod watch;
@@ -24,9 +25,10 @@ use std::sync::Arc;
 pub use api::{Api, Kubeconfig};
 use clock::Clock;
 pub use dump::{Dump, resource_of};
+use objects::watched_resources;
 pub use objects::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, is_optional, resources};
 use parking_lot::{Mutex, MutexGuard};
-pub use release::{Doomed, Sign};
+pub use release::{Precondition, ReleaseStep};
 #[cfg(test)]
 pub use scaling::manifests;
 pub use store::Binding;
@@ -82,7 +84,7 @@ impl Cluster {
     /// Knows nothing until it is run or read.
     pub fn connect(api: Api, policies: Policies) -> Self {
         let cluster = Self::new(policies, Store::Api(api), Clock::start(None));
-        resources().for_each(|resource| cluster.set_view(resource.kind, View::Unlisted));
+        watched_resources().for_each(|resource| cluster.set_view(resource.kind, View::Unlisted));
         cluster
     }
 
@@ -93,12 +95,13 @@ impl Cluster {
         if let Store::Api(api) = &self.store {
             tasks.spawn(events::run(self.clone(), api.clone()));
             tasks.spawn(pulse::run(self.clone(), api.clone()));
-            if let Some(autoscaler) = self.read(|facts| facts.index.policies().autoscaler) {
-                tasks.spawn(scaling::run(self.clone(), api.clone(), autoscaler));
+            let policies = self.read(|facts| facts.index.policies().clone());
+            if policies.autoscaler.is_some() || !policies.node_marks.is_empty() {
+                tasks.spawn(scaling::run(self.clone(), api.clone()));
             }
             // A connection keeps the buffer that a page of a list needed, so the watches' many are spared that.
             let for_lists = api.apart().await;
-            for resource in resources() {
+            for resource in watched_resources() {
                 tasks.spawn(watch::run(self.clone(), api.clone(), for_lists.clone(), resource));
             }
         }

@@ -1,108 +1,171 @@
-//! The deletes of `berth release`. They are made by a command alone, with its user's rights.
+//! The steps of `berth release` against the API server. Only a command takes them, with its user's rights.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use itertools::Itertools;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 
-use super::api::{Api, Error};
-use super::objects::PodManifest;
+use super::api::Api;
+use super::objects::{LeaseManifest, NodeManifest, PodManifest, RELEASED_ANNOTATION, VolumeManifest};
 use super::store::path_of;
 use super::{Cluster, Store};
-use crate::placement::model::{Key, Kind, NODE_NAME, Name, Site, Uid, kinds};
+use crate::placement::model::{
+    Key, Kind, NODE_LEASE_NAMESPACE, NODE_NAME, Name, Pod, ReleaseNote, Site, Time, Uid, kinds,
+};
 use crate::text::in_url;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
-/// The claims of one replica, and the pods that use them.
-pub struct Doomed {
-    pub claims: Vec<(Key, Uid)>,
-    pub pods: Vec<(Key, Uid)>,
-    pub signs: Vec<Sign>,
+/// Each can be taken again, so a run that was killed is finished by another.
+#[derive(Debug)]
+pub enum ReleaseStep {
+    Check(Precondition),
+    /// Gives a PV the reclaim policy `Retain`, and the note.
+    RetainVolume {
+        volume: Name,
+        note: ReleaseNote,
+    },
+    DeleteClaim {
+        claim: Key,
+        uid: Uid,
+    },
+    /// With `force` it has no grace period.
+    DeletePod {
+        pod: Key,
+        uid: Uid,
+        force: bool,
+    },
 }
 
-/// What must still be so for the data to count as lost.
-#[derive(PartialEq)]
-pub enum Sign {
-    /// No node has this name, or could use a volume with this affinity.
-    Gone(Name, Site),
-    /// None of the pods has mounted its volumes.
-    NotStarted,
+/// What must still be so for a claim to be deleted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Precondition {
+    /// No Node has this name, or could use a volume with this affinity.
+    NodeIsGone {
+        name: Name,
+        site: Option<Site>,
+    },
+    /// Or it has gone since.
+    NodeIsUnreachable(Name),
+    LeaseHasExpired(Name),
+    /// It has not mounted its volumes.
+    PodHasNotStarted(Key),
+    PeerIsReady(Key, Uid),
+}
+
+impl Precondition {
+    /// What has happened, if it no longer holds.
+    pub fn breach(&self) -> String {
+        match self {
+            Self::NodeIsGone { name, .. } | Self::NodeIsUnreachable(name) => format!("node {name} has come back"),
+            Self::LeaseHasExpired(name) => format!("the kubelet of node {name} has renewed its Lease"),
+            Self::PodHasNotStarted(pod) => format!("pod {pod} has started"),
+            Self::PeerIsReady(pod, _) => format!("pod {pod}, which has the copy, is no longer Ready"),
+        }
+    }
 }
 
 impl Cluster {
-    /// Returns what has changed, if that has stopped it. Claims go first: a pod that went first would return to them.
-    pub async fn give_up(&self, doomed: &Doomed, deleted: &mut Vec<Key>) -> Result<Option<String>> {
+    /// Returns the precondition that no longer holds, if the step checks one.
+    pub async fn take_release_step<'s>(&self, step: &'s ReleaseStep) -> Result<Option<&'s Precondition>> {
         let Store::Api(api) = &self.store else { bail!("nothing can be deleted from a dump") };
-        for claim in &doomed.claims {
-            if let Some(news) = news_against(api, doomed).await? {
-                return Ok(Some(news));
+        match step {
+            ReleaseStep::Check(precondition) => {
+                let holds = holds(api, precondition, self.now()).await;
+                if !holds.with_context(|| format!("cannot rule out that {}", precondition.breach()))? {
+                    return Ok(Some(precondition));
+                }
             }
-            delete(api, kinds::CLAIMS, claim, None).await?;
-            deleted.push(claim.0.clone());
-        }
-        // No kubelet is left to say that a pod has stopped.
-        let grace = doomed.signs.iter().all(|sign| matches!(sign, Sign::Gone(..))).then_some(0);
-        for pod in &doomed.pods {
-            delete(api, kinds::PODS, pod, grace).await?;
+            ReleaseStep::RetainVolume { volume, note } => {
+                retain(api, volume, note).await.with_context(|| format!("cannot keep volume {volume}"))?
+            }
+            ReleaseStep::DeleteClaim { claim, uid } => delete(api, kinds::CLAIMS, claim, *uid, false).await?,
+            ReleaseStep::DeletePod { pod, uid, force } => delete(api, kinds::PODS, pod, *uid, *force).await?,
         }
         Ok(None)
     }
 }
 
-async fn find(api: &Api, path: &str) -> Result<Option<String>, Error> {
+async fn holds(api: &Api, precondition: &Precondition, now: Time) -> Result<bool> {
+    Ok(match precondition {
+        Precondition::NodeIsGone { name, site } => !has_node(api, name, site.as_ref()).await?,
+        Precondition::NodeIsUnreachable(name) => {
+            let node: Option<NodeManifest> = find(api, &format!("/api/v1/nodes/{}", in_url(name))).await?;
+            node.is_none_or(|node| node.is_unreachable())
+        }
+        Precondition::LeaseHasExpired(name) => {
+            let path =
+                format!("/apis/coordination.k8s.io/v1/namespaces/{NODE_LEASE_NAMESPACE}/leases/{}", in_url(name));
+            let lease: Option<LeaseManifest> = find(api, &path).await?;
+            lease.is_none_or(|lease| !lease.sign_of_life().holds_at(now))
+        }
+        Precondition::PodHasNotStarted(key) => find_pod(api, key).await?.is_none_or(|pod| !pod.started),
+        Precondition::PeerIsReady(key, uid) => {
+            find_pod(api, key).await?.is_some_and(|pod| pod.uid == *uid && pod.is_healthy())
+        }
+    })
+}
+
+async fn find<T: DeserializeOwned>(api: &Api, path: &str) -> Result<Option<T>> {
     match api.get(path, DEADLINE).await {
         Err(error) if error.code() == Some(404) => Ok(None),
-        result => result.map(Some),
+        result => Ok(Some(serde_json::from_str(&result?)?)),
     }
 }
 
-async fn news_against(api: &Api, Doomed { pods, signs, .. }: &Doomed) -> Result<Option<String>> {
+async fn find_pod(api: &Api, key: &Key) -> Result<Option<Pod>> {
+    let manifest: Option<PodManifest> = find(api, &path_of(kinds::PODS, key)).await?;
+    Ok(manifest.map(|manifest| manifest.pod(key)))
+}
+
+async fn has_node(api: &Api, name: &Name, site: Option<&Site>) -> Result<bool> {
     #[derive(Deserialize)]
     struct List {
         items: Vec<IgnoredAny>,
     }
-    for sign in signs {
-        match sign {
-            Sign::Gone(node, site) => {
-                let labels = site.requirements().filter(|it| it.key != *NODE_NAME && !it.values.is_empty());
-                let labels = labels.map(|it| format!("{} in ({})", it.key, it.values.iter().join(","))).join(",");
-                let by_name = format!("fieldSelector={}", in_url(&format!("metadata.name={node}")));
-                let by_labels = (!labels.is_empty()).then(|| format!("labelSelector={}", in_url(&labels)));
-                for query in by_labels.into_iter().chain([by_name]) {
-                    let json = api.get(&format!("/api/v1/nodes?{query}"), DEADLINE).await?;
-                    if !serde_json::from_str::<List>(&json)?.items.is_empty() {
-                        return Ok(Some(format!("node {node} has come back")));
-                    }
-                }
-            }
-            Sign::NotStarted => {
-                for (key, _) in pods {
-                    let json = find(api, &path_of(kinds::PODS, key)).await?;
-                    if json
-                        .map(|json| serde_json::from_str::<PodManifest>(&json))
-                        .transpose()?
-                        .is_some_and(|it| it.pod(key).started)
-                    {
-                        return Ok(Some(format!("pod {key} has started")));
-                    }
-                }
-            }
+    let mut queries = vec![format!("fieldSelector={}", in_url(&format!("metadata.name={name}")))];
+    let labels =
+        site.into_iter().flat_map(Site::requirements).filter(|it| it.key != *NODE_NAME && !it.values.is_empty());
+    let labels = labels.map(|it| format!("{} in ({})", it.key, it.values.iter().join(","))).join(",");
+    if !labels.is_empty() {
+        queries.push(format!("labelSelector={}", in_url(&labels)));
+    }
+    for query in queries {
+        let json = api.get(&format!("/api/v1/nodes?{query}"), DEADLINE).await?;
+        if !serde_json::from_str::<List>(&json)?.items.is_empty() {
+            return Ok(true);
         }
     }
-    Ok(None)
+    Ok(false)
+}
+
+/// A provisioner erases a PV only if it sees it both Released and with the policy `Delete`. Once this has succeeded
+/// while the claim exists, no later version of the PV is both.
+async fn retain(api: &Api, name: &Name, note: &ReleaseNote) -> Result<()> {
+    let patch = json!({
+        "metadata": {"annotations": {RELEASED_ANNOTATION: note.to_json()}},
+        "spec": {"persistentVolumeReclaimPolicy": "Retain"},
+    });
+    let path = format!("/api/v1/persistentvolumes/{}", in_url(name));
+    let reply = api.call(Method::PATCH, &path, Some(&patch), DEADLINE).await?;
+    // The reply is what was stored, which a mutating webhook may have changed.
+    let stored: VolumeManifest = serde_json::from_str(&reply)?;
+    ensure!(stored.reclaim_policy() == Some("Retain"), "its reclaim policy did not stay Retain");
+    let volume = stored.volume(&Key::global(name.clone()));
+    ensure!(volume.release_note.is_some(), "it did not keep its note, or is now another claim's");
+    Ok(())
 }
 
 /// One that is gone already, or has given its name to another, is as good as deleted.
-async fn delete(api: &Api, kind: Kind, (key, uid): &(Key, Uid), grace: Option<u32>) -> Result<()> {
-    let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace});
+async fn delete(api: &Api, kind: Kind, key: &Key, uid: Uid, force: bool) -> Result<()> {
+    let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": force.then_some(0)});
     match api.call(Method::DELETE, &path_of(kind, key), Some(&options), DEADLINE).await {
         Err(error) if !matches!(error.code(), Some(404 | 409)) => {
-            Err(error).with_context(|| format!("cannot delete {key} of the {kind}; it is safe to run this again"))
+            Err(error).with_context(|| format!("cannot delete {key} of the {kind}"))
         }
         _ => Ok(()),
     }

@@ -71,6 +71,8 @@ impl Cluster {
                     match result {
                         Ok(()) => header.kinds.push(resource.kind.into()),
                         Err(error) if is_unserved(resource, &error) => {}
+                        // The chart gives Berth no right to read what it does not watch.
+                        Err(error) if error.code() == Some(403) && !resource.is_watched => {}
                         Err(error) if error.code() == Some(403) && !kinds::ESSENTIAL.contains(&resource.kind) => {
                             tracing::warn!(kind = resource.kind, %error, "left out of the snapshot");
                         }

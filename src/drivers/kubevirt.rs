@@ -12,6 +12,11 @@ impl Driver for Source {
 
     fn profile(&self, provisioner: &str, _: &Parameters<'_>) -> Option<Profile> {
         let refuses = Refusals { block: true, ..Refusals::default() };
-        self.is_local(provisioner).then(|| Profile { charges_request: true, refuses, ..Profile::default() })
+        self.is_local(provisioner).then(|| Profile {
+            charges_request: true,
+            may_report_real_space: true,
+            refuses,
+            ..Profile::default()
+        })
     }
 }

@@ -48,6 +48,8 @@ impl Driver for Source {
             store: get("storagePool").map(|pools| pools.split_whitespace().sorted().join(" ").as_str().into()),
             known_local: replication == Replication::Beside(1),
             replication,
+            // Nothing in a class says whether its storage pool is thin.
+            may_report_real_space: true,
             ..Profile::default()
         })
     }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::allocator::MI;
 use super::driver::{Driver, Parameters};
-use crate::manifest::{Flag, Integer, Manifest, Meta, Quantity, Resource, Text, or_default};
+use crate::manifest::{Flag, Integer, Manifest, Meta, Quantity, Resource, Text, is_default, or_default};
 use crate::placement::model::{
     Allocator, Bytes, Clones, Figure, Key, Kind, Labels, Layout, Name, Object, Part, PoolKey, Preference, Profile,
-    Refusals, Replication, Report, Site, Uid,
+    Refusals, ReplicaHealth, Replication, Report, Site, Uid, VolumeReplica,
 };
 
 const SOURCE: &str = "longhorn";
@@ -104,7 +104,7 @@ impl Allocator for Disks {
 }
 
 fn part(node: Option<Name>, data: impl std::any::Any + Send + Sync) -> Part {
-    Part { source: SOURCE.into(), node, data: Arc::new(data), assemble: None }
+    Part { source: SOURCE.into(), node, data: Arc::new(data), assemble: None, replica: None }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -160,6 +160,25 @@ struct ReplicaSpec {
     node: Text,
     #[serde(rename = "diskID")]
     disk: Text,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    healthy_at: Text,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    failed_at: Text,
+    active: Option<Flag>,
+}
+
+impl Replica {
+    /// As `isHealthyAndActiveReplica` in longhorn-manager 1.12 has it.
+    fn health(&self) -> ReplicaHealth {
+        let is_retired = self.metadata.deletion_timestamp.is_some() || self.spec.active == Some(Flag(false));
+        if is_retired || !self.spec.failed_at.is_empty() {
+            ReplicaHealth::Failed
+        } else if self.spec.healthy_at.is_empty() {
+            ReplicaHealth::Empty
+        } else {
+            ReplicaHealth::Healthy
+        }
+    }
 }
 
 struct Placed(Text, ReplicaSpec);
@@ -170,7 +189,9 @@ impl Manifest for Replica {
     }
 
     fn reduce(&self, _: &Key) -> Object {
-        Object::Part(part(Some((&self.spec.node).into()), Placed(self.metadata.name.clone(), self.spec.clone())))
+        let replica = Some(VolumeReplica { volume: Uid::of_volume(&self.spec.volume_name), health: self.health() });
+        let placed = Placed(self.metadata.name.clone(), self.spec.clone());
+        Object::Part(Part { replica, ..part(Some((&self.spec.node).into()), placed) })
     }
 }
 

@@ -130,6 +130,7 @@ impl Manifest for LvmNode {
             let figure = Figure {
                 size: group.size.map(|size| size.0),
                 slots: (group.max_lv > 0).then(|| group.max_lv.saturating_sub(group.lv_count)),
+                volume_count: group.lv_count,
                 closed: group.permissions == READ_ONLY,
                 ..Figure::new(group.free.0, OPENEBS_LAG)
             };

@@ -15,6 +15,9 @@ use crate::placement::model::{
 const FLAVOURS: [(&str, &str); 2] = [("topolvm.io", "topolvm"), ("topolvm.cybozu.com", "topolvm-legacy")];
 /// Stands for whichever device class is the node's default, and repeats its figure.
 const DEFAULT_CLASS: &str = "00default";
+/// From `doFinalize` in `internal/controller/node_controller.go`, TopoLVM 0.41.
+const NODE_FINALIZER_WARNING: &str = "Keep the Node object: when it goes, TopoLVM's finalizer deletes every claim on \
+    it, last copies too, unless TopoLVM's chart sets controller.nodeFinalize.skipped.";
 const LAG: Duration = Duration::from_secs(30);
 
 static RESOURCES: [Resource; 2] = [
@@ -49,7 +52,13 @@ impl Driver for Source {
         // A thin device class's figure has its overprovisioning ratio applied already, and falls by whole volumes.
         let layout = Layout::new(source, kinds::NODES, Clones::InPlace, ByName { pools, rounding });
         let store = device_class.map(Into::into);
-        Some(Profile { layout: Some(layout), store, refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
+        Some(Profile {
+            layout: Some(layout),
+            store,
+            refuses: Refusals::SEVERAL_NODES,
+            deletes_claims_with_node: Some(NODE_FINALIZER_WARNING),
+            ..Profile::default()
+        })
     }
 
     fn node_reports(&self, node: &Meta) -> Vec<Report> {

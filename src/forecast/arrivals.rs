@@ -154,7 +154,7 @@ impl Arrivals {
     }
 
     pub fn lose(&mut self, scene: &mut Scene, nodes: &[NodeId]) {
-        self.pods.extend(nodes.iter().flat_map(|node| scene.lose(*node)).map(|pod| (pod.key.clone(), pod)));
+        self.pods.extend(scene.lose(nodes).into_iter().map(|pod| (pod.key.clone(), pod)));
         self.pods.retain(|_, pod| scene.still_wants(pod));
     }
 
@@ -180,7 +180,7 @@ impl Arrivals {
             let Some(ordinal) = ordinal_of(&old.key) else { continue };
             let is_unchanged = || is_same.unwrap_or_else(|| is_alike(scene, &old, &set.replica(ordinal)));
             if !set.ordinals.contains(&ordinal) {
-                scene.remove(&old.key);
+                scene.scale_away(&old.key);
                 set.claims_of(ordinal).filter(|_| update.erases_scaled).for_each(|(claim, _)| scene.erase(claim));
             } else if ordinal - set.ordinals.start >= update.partition && !is_unchanged() {
                 scene.remove(&old.key);

@@ -335,7 +335,7 @@ where
     'a: 'u,
 {
     let need = |it: &Unmade<'a>| Some(Need::new(scene.index(), it.claim.clone(), it.spec.clone(), it.metered()?));
-    Space::for_making(scene.facts(), unmade.filter_map(need).collect()).without_nodes(scene.outages.keys().copied())
+    Space::for_making(scene.facts(), unmade.filter_map(need).collect()).without_nodes(scene.out.iter().copied())
 }
 
 /// Returns whether the pod could go there.

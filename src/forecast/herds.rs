@@ -13,7 +13,7 @@ const LONGEST_STEM: usize = 58;
 
 impl Arrivals {
     pub(super) fn apply_herd(&mut self, scene: &mut Scene, herd: Herd) {
-        let (Herd { template, selector, count, rollout }, revision) = (&herd, Name::from(REVISION));
+        let (Herd { template, selector, count, max_unavailable }, revision) = (&herd, Name::from(REVISION));
         let Key { namespace, name } = &template.0.key;
         let stem = Key::new(namespace.clone(), name.get(..LONGEST_STEM).unwrap_or(name));
         let waiting = self.pods.extract_if(starting_with(&stem), |_, pod| is_of(&herd, pod)).count();
@@ -29,7 +29,7 @@ impl Arrivals {
         };
         let (mut kept, mut old): (Vec<_>, Vec<_>) =
             running.into_iter().partition(|old| is_alike(scene, old, &template_of(old).pod(&old.key.name)));
-        let (needs_surge, count) = (count > 0 && rollout.needs_surge(count), count as usize);
+        let (needs_surge, count) = (count > 0 && max_unavailable.rounded_down(count.into()) == 0, count as usize);
         old.extend(kept.drain(kept.len().min(count)..));
         let current = kept.first().map_or_else(|| template.clone(), template_of);
         let name_of = |number: usize| format!("{name}#{number}");
@@ -72,7 +72,7 @@ impl Arrivals {
 
     fn replace(&mut self, scene: &mut Scene, old: Vec<Pod>, new: Vec<Pod>) {
         for pod in old {
-            scene.remove(&pod.key);
+            scene.scale_away(&pod.key);
             self.pods.remove(&pod.key);
         }
         self.pods.extend(new.into_iter().map(|pod| (pod.key.clone(), pod)));

@@ -5,18 +5,22 @@
 //! A [`Scene`] is that copy, with changes that can be undone. A [`Check`] judges one pod on one node of it, and
 //! [`foresee`] judges many together, in whatever order they may come.
 
+mod added_nodes;
 mod addition;
 mod arrivals;
 mod batch;
 mod cause;
 mod check;
 mod company;
-mod copies;
+
+mod degraded;
 mod faults;
 mod growth;
 mod herds;
+mod new_data;
 mod new_nodes;
 mod obstacles;
+mod outages;
 mod outcome;
 mod preemption;
 mod proof;
@@ -34,7 +38,9 @@ pub use addition::{Addition, smallest_addition};
 pub use arrivals::{Arrivals, MOST_PODS, Proposal};
 pub use cause::Cause;
 pub use check::Check;
+pub use degraded::degradation;
 pub use growth::{Shortage, grow};
+pub use new_data::{NewLastCopy, new_last_copies};
 pub use new_nodes::{NewNode, NodeKinds, Wait, new_nodes};
 pub use obstacles::Obstacle;
 pub use outcome::{Effort, Forecast, Placed, Stuck, after_tied, foresee};

@@ -110,8 +110,7 @@ pub fn foresee(scene: &mut Scene, pods: Vec<Pod>, effort: Effort) -> Forecast {
         forecast.note_unknowns(&check);
         let prospect = if is_sure || !effort.details { proof.prospect(&check, position) } else { Prospect::Open };
         is_sure &= prospect == Prospect::Sure;
-        let is_beyond_help = || batch.helping(scene.index(), position).is_empty() && !may_preempt(scene, &kind.model);
-        if !effort.details && prospect == Prospect::Nowhere && is_beyond_help() {
+        if !effort.details && prospect == Prospect::Nowhere && is_beyond_help(scene, &batch, position) {
             forecast.leave(scene, kind.pods.clone(), Verdict::No, effort);
             return forecast;
         }
@@ -129,6 +128,12 @@ pub fn foresee(scene: &mut Scene, pods: Vec<Pod>, effort: Effort) -> Forecast {
         left -= share - budget;
     }
     forecast
+}
+
+/// Whether neither another pod of the batch nor an eviction could open a node for a kind of pod.
+pub(super) fn is_beyond_help(scene: &Scene, batch: &Batch<'_>, position: usize) -> bool {
+    let may_evict = batch.kinds.get(position).is_some_and(|kind| may_preempt(scene, &kind.model));
+    !may_evict && batch.helping(scene.index(), position).is_empty()
 }
 
 /// Places the pods that come before any other, and returns the rest.

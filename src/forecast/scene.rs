@@ -1,11 +1,12 @@
 //! A copy of the state, and what is supposed of it. Every change can be undone in time proportional to its size.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use itertools::Itertools;
 
 use super::company::{Company, Member, selectors_of};
+use super::degraded::Replicas;
 use super::supposed::{Booking, Supply};
 use super::supposed::{Place, Supposed, blank};
 use crate::placement::State;
@@ -13,11 +14,11 @@ use crate::placement::capacity::{Figures, Payer, PoolChange};
 use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId, PoolId, Reach, VolumeId};
 use crate::placement::judge::Facts;
 use crate::placement::model::{
-    Claim, ClaimSpec, Controller, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Time,
+    Claim, ClaimSpec, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Time,
 };
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
-use crate::survey::{Loss, Wiped, all_holds};
+use crate::survey::{Copies, Loss, Reimages, all_holds};
 
 /// A pod on its node. One that only a claim stands in for has that claim's reservation, and takes no room.
 pub type Neighbour = Member<Option<Box<Reservation>>>;
@@ -28,16 +29,9 @@ pub type Spares = Map<Option<NodeId>, Vec<VolumeId>>;
 /// How many nodes each domain of a spread constraint has.
 pub(super) type DomainSizes = Rc<Map<Name, usize>>;
 
-/// Either way, the node's pods and volumes count as gone.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Outage {
-    /// It is still a node of its domains.
-    Drained,
-    Lost,
-}
-
 pub(super) enum Undo {
-    Outage(NodeId, Option<Outage>),
+    Out(NodeId),
+    Lost(NodeId),
     Neighbour(Key, Option<Neighbour>),
     Holder(Key),
     Claim(Key, Option<Supposed>),
@@ -51,7 +45,12 @@ pub struct Scene {
     pub(super) now: Time,
     /// By name, with those that are out.
     pub(super) nodes: Vec<NodeId>,
-    pub(super) outages: Map<NodeId, Outage>,
+    /// The nodes that are drained or lost. Their pods and volumes count as gone.
+    pub(super) out: Set<NodeId>,
+    /// A lost node, unlike a drained one, is no node of its topology domains any more.
+    pub(super) lost: Set<NodeId>,
+    /// The pods that a manifest takes away for good.
+    pub(super) scaled_away: Set<Key>,
     /// Terminating pods are left out, here and in the loads: they are about to go.
     pub(super) neighbours: Company<Option<Box<Reservation>>>,
     loads: Column<NodeEntry, Requests>,
@@ -69,7 +68,10 @@ pub struct Scene {
     /// The label keys by which any rule tells pods apart.
     pub(super) telling_keys: Set<Name>,
     pub(super) lowest_priority: i32,
-    wiped: Wiped,
+    reimages: Reimages,
+    /// These two are of the cluster as it is. Only a question about a loss needs them.
+    pub(super) copies: OnceCell<Copies>,
+    pub(super) replicas: OnceCell<Replicas>,
     /// By a topology key, and the rules that decide which nodes count.
     pub(super) domains: RefCell<Map<(Name, Rules), DomainSizes>>,
     pub(super) journal: Vec<Undo>,
@@ -97,7 +99,9 @@ impl Scene {
         let mut scene = Self {
             now,
             nodes: nodes.into_iter().map(|(id, _)| id).collect(),
-            outages: Map::default(),
+            out: Set::default(),
+            lost: Set::default(),
+            scaled_away: Set::default(),
             loads: Column::default(),
             holders,
             held_nodes,
@@ -109,7 +113,9 @@ impl Scene {
             growth: Ratio::ONE,
             telling_keys: neighbours.all().flat_map(|it| keys_of(&it.pod)).collect(),
             lowest_priority: neighbours.all().map(|it| it.pod.priority).min().unwrap_or(i32::MAX),
-            wiped: Wiped::find(facts),
+            reimages: Reimages::find(facts),
+            copies: OnceCell::new(),
+            replicas: OnceCell::new(),
             domains: RefCell::default(),
             journal: Vec::new(),
             neighbours,
@@ -132,7 +138,7 @@ impl Scene {
 
     /// In order of name, without those that are lost.
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeEntry)> + Clone {
-        let present = self.nodes.iter().filter(|id| self.outages.get(id) != Some(&Outage::Lost));
+        let present = self.nodes.iter().filter(|id| !self.lost.contains(id));
         present.filter_map(|id| Some((*id, self.index().nodes().get(*id)?)))
     }
 
@@ -141,7 +147,7 @@ impl Scene {
     }
 
     pub fn is_out(&self, node: NodeId) -> bool {
-        self.outages.contains_key(&node)
+        self.out.contains(&node)
     }
 
     pub fn load(&self, node: NodeId) -> Option<&Requests> {
@@ -158,16 +164,16 @@ impl Scene {
         self.claims.get(claim).map(Supposed::spec).or_else(|| Some(&self.index().claims().find(claim)?.claim.spec))
     }
 
-    pub fn wiped(&self) -> &Wiped {
-        &self.wiped
+    pub fn reimages(&self) -> &Reimages {
+        &self.reimages
     }
 
     pub fn loss_of<'a>(&'a self, claim: &'a Claim) -> Option<Loss<'a>> {
-        self.wiped.loss_of(self.index(), claim)
+        Loss::of(self.index(), &self.reimages, claim)
     }
 
     pub fn losses(&self) -> impl Iterator<Item = Loss<'_>> {
-        self.wiped.losses(self.index())
+        Loss::all(self.index(), &self.reimages)
     }
 
     /// A claim gives way to a new one, which gets its data from its pod's peers.
@@ -187,8 +193,8 @@ impl Scene {
         let result = action(self);
         while let Some(undo) = (self.journal.len() > mark).then(|| self.journal.pop()).flatten() {
             match undo {
-                Undo::Outage(node, Some(outage)) => _ = self.outages.insert(node, outage),
-                Undo::Outage(node, None) => _ = self.outages.remove(&node),
+                Undo::Out(node) => _ = self.out.remove(&node),
+                Undo::Lost(node) => _ = self.lost.remove(&node),
                 Undo::Neighbour(key, former) => _ = self.swap_neighbour(&key, former),
                 Undo::Holder(key) => _ = self.holders.insert(key),
                 Undo::Claim(key, Some(former)) => _ = self.claims.insert(key, former),
@@ -205,23 +211,6 @@ impl Scene {
     pub fn expect(&mut self, pod: &Pod) {
         self.neighbours.prepare_for(pod);
         self.telling_keys.extend(keys_of(pod));
-    }
-
-    /// Returns the pods that would be made again elsewhere.
-    pub fn lose(&mut self, node: NodeId) -> Vec<Pod> {
-        let displaced = self.running_on(node).filter(|pod| pod.controller != Controller::Node && !self.is_out(node));
-        let displaced = displaced.map(Pod::successor).collect();
-        self.journal.push(Undo::Outage(node, self.outages.insert(node, Outage::Lost)));
-        displaced
-    }
-
-    /// A DaemonSet's pod that waits for a node goes with it.
-    pub fn still_wants(&self, pod: &Pod) -> bool {
-        pod.controller != Controller::Node || self.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
-    }
-
-    pub fn drain(&mut self, node: NodeId) {
-        self.journal.push(Undo::Outage(node, self.outages.insert(node, Outage::Drained)));
     }
 
     pub fn book(&mut self, pod: &Pod, Booking { node, volumes, replicas }: Booking) {
@@ -256,6 +245,12 @@ impl Scene {
         let owned = pod.flat_map(|pod| self.index().claims_of(pod).filter(|entry| entry.claim.is_owned_by(pod.uid)));
         owned.map(|entry| entry.claim.key.clone()).collect_vec().into_iter().for_each(|claim| self.erase(claim));
         self.set_neighbour(key, None);
+    }
+
+    /// The same for a pod that its controller will not make again. It is not undone.
+    pub(super) fn scale_away(&mut self, key: &Key) {
+        self.remove(key);
+        self.scaled_away.insert(key.clone());
     }
 
     /// Deletes a claim. A pod that asks for it later gets a new one.

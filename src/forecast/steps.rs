@@ -83,6 +83,8 @@ impl Check<'_> {
             Cause::Affinity(key) => {
                 edit(&|rules| rules.affinity = Box::default(), format!("relax the pod's affinity over {key}"))
             }
+            // These rules keep copies apart. Giving one up to get over a loss would make the next loss fatal.
+            Cause::AntiAffinity(_) | Cause::Spread(_) if self.scene.is_recovering(pod) => None,
             Cause::Spread(constraint) => edit(
                 &|rules| {
                     rules.spread = Shared::new(rules.spread.iter().filter(|it| *it != constraint).cloned().collect())

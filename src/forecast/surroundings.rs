@@ -7,7 +7,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::company::is_drawn_to;
-use super::scene::{DomainSizes, Neighbour, Outage, Scene};
+use super::scene::{DomainSizes, Neighbour, Scene};
 use crate::placement::model::{Map, Name, Node, Pod, Rules, Set, Shared, Spread};
 
 /// A cluster has few sets of eligible nodes. This bounds the memory if it has more.
@@ -104,9 +104,11 @@ impl<'a> Surroundings<'a> {
 impl Scene {
     fn count_domains(&self, constraint: &Spread, rules: &Rules) -> usize {
         let sizes = self.domain_sizes(constraint, rules);
-        let lost = self.outages.iter().filter(|(_, outage)| **outage == Outage::Lost);
-        let lost =
-            lost.filter_map(|(id, _)| constraint.domain_of(rules, &self.index().nodes().get(*id)?.node)).counts();
+        let lost = self
+            .lost
+            .iter()
+            .filter_map(|id| constraint.domain_of(rules, &self.index().nodes().get(*id)?.node))
+            .counts();
         sizes.len() - lost.into_iter().filter(|(domain, count)| sizes.get(*domain) == Some(count)).count()
     }
 

@@ -5,11 +5,9 @@ use itertools::Itertools;
 use super::faults::{self, Fault};
 use super::scene::{Scene, Spares};
 use super::supposed::{Place, Supposed, blank};
-use crate::placement::capacity::Payer;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeId, SourceNode, VolumeEntry, VolumeId};
-use crate::placement::judge::Facts;
 use crate::placement::model::durations::PROVISIONING;
-use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Shared, Site, kinds};
+use crate::placement::model::{ClaimSpec, ClaimUse, Key, Name, Node, Origin, Pod, Replication, Shared, Site, kinds};
 use crate::survey::overdue_since;
 
 /// A claim that has no volume yet.
@@ -34,6 +32,15 @@ impl<'a> Unmade<'a> {
     pub(super) fn is_remote(&self, index: &Index) -> bool {
         let is_local = |class: &&ClassEntry| class.concerns_berth() || index.locality_of(class) >= Locality::Tied;
         !self.maker.as_ref().is_ok_and(|class| is_local(class) && class.class.replication.needs_pods_node())
+    }
+
+    /// Whether one node's disks would have all of its data.
+    pub(super) fn is_on_one_node(&self, index: &Index) -> bool {
+        match self.maker.as_ref().map(|class| &class.class.replication) {
+            Ok(Replication::None) => !self.is_remote(index),
+            Ok(replication) => replication.count() == 1,
+            Err(_) => self.spares.is_some_and(|spares| spares.keys().any(Option::is_some)),
+        }
     }
 
     /// Whether it would be a network disk, which is often held to the zone of its first pod.
@@ -157,9 +164,7 @@ impl<'a> Wants<'a> {
                 })
             }
         };
-        let has_no_replica =
-            || !matches!(supposed, Some(Supposed::Made(..))) && entry.is_some_and(|it| scene.has_lost_all_replicas(it));
-        if matches!(place, Some(Place::Node(node)) if scene.is_out(node)) || has_no_replica() {
+        if matches!(place, Some(Place::Node(node)) if scene.is_out(node)) || scene.has_lost_volume(&key) {
             return self.add_unmade(scene, pod, key, &blank(spec), None);
         }
         self.confined.extend(place.map(|place| (name.clone(), place)));
@@ -231,18 +236,6 @@ impl<'a> Wants<'a> {
 }
 
 impl Scene {
-    fn has_lost_all_replicas(&self, ClaimEntry { claim, .. }: &ClaimEntry) -> bool {
-        let Facts { index, capacity, .. } = self.facts();
-        let is_replicated = || index.class_of(claim).is_some_and(|it| it.class.replication.roaming() > 0);
-        let Some((id, _)) = index.volumes().of_claim(claim).filter(|_| !self.outages.is_empty() && is_replicated())
-        else {
-            return false;
-        };
-        let pools = capacity.pools_of(Payer::Volume(id)).iter().filter_map(|id| index.pools().get(*id));
-        let mut nodes = pools.flat_map(|pool| index.nodes().within(&pool.key.site)).peekable();
-        nodes.peek().is_some() && nodes.all(|node| self.is_out(node))
-    }
-
     /// New pods are placed after a loss, which says nothing of a loss that comes once their volumes are made.
     pub fn doubt_of_losing(&self, key: &Name, pods: &[Pod]) -> Option<String> {
         let pods = pods.iter().take_while(|_| !self.index().nodes().is_node_key(key));
@@ -264,9 +257,9 @@ fn has_node(scene: &Scene, pod: &Pod, entry: &ClaimEntry) -> Result<bool, Fault>
         return fault("is being deleted".into(), fix);
     }
     if let Some(loss) = scene.loss_of(claim) {
-        let re_imaged = |_| format!("had its volume on node {}, which has been re-imaged", loss.node);
+        let re_imaged = |_| format!("had its volume on node {}, which may have been re-imaged", loss.node);
         return fault(
-            loss.wiped.map_or_else(|| "has its volume on a node that is gone".into(), re_imaged),
+            loss.reimage_sign.map_or_else(|| "has its volume on a node that is gone".into(), re_imaged),
             loss.advice(),
         );
     }

@@ -1,20 +1,22 @@
 use std::fmt;
 
 use compact_str::CompactString;
+use itertools::Itertools;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Text, TextMap, is_default, or_default};
-use crate::placement::model::{Controller, Key, Labels, Name, Owner, Time, Uid};
+use super::{Flag, Text, TextMap, is_default, or_default};
+use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Owner, Shared, Time, Uid};
 
 /// Four times what Kubernetes allows for most kinds. A name is copied into those of claims, and into messages.
 const MAX_NAME: usize = 1024;
 /// Other annotations can be large or confidential, and are never kept.
-const READ_ANNOTATIONS: [&str; 16] = [
+const READ_ANNOTATIONS: [&str; 17] = [
     "berth.scheduler/ask",
     "berth.scheduler/hold",
     "berth.scheduler/kept",
     "berth.scheduler/placement",
+    "berth.scheduler/released",
     "berth.scheduler/retry",
     "capacity.",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
@@ -56,6 +58,8 @@ struct OwnerReference {
     kind: Text,
     name: Text,
     uid: Option<Text>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    controller: Flag,
 }
 
 impl Meta {
@@ -102,6 +106,12 @@ impl Meta {
             _ => None,
         });
         known.unwrap_or_default()
+    }
+
+    /// Some operators, and hand-written objects, flag no owner as the controller. The first owner is then taken for it.
+    pub fn controller_ref(&self) -> Option<Shared<ControllerRef>> {
+        let owner = self.owner_references.iter().find_or_first(|owner| owner.controller.0)?;
+        Some(ControllerRef::new(&owner.kind, &owner.name))
     }
 
     /// An object with several owners stays until the last has gone, so it goes with none in particular.

@@ -3,12 +3,14 @@
 //! A manifest type holds only the fields that Berth reads, so serializing one gives an object fit for a bug report.
 
 mod bounds;
+mod int_or_percent;
 mod meta;
 mod resource_list;
 mod scalar;
 mod selector;
 
 pub use bounds::{check_breadth, check_depth};
+pub use int_or_percent::Share;
 pub use meta::{Meta, checked_key};
 pub use resource_list::ResourceList;
 pub use scalar::{Flag, Integer, Present, Quantity, Text, TextMap, is_default, or_default};
@@ -36,8 +38,12 @@ pub struct Resource {
     pub api_version: &'static str,
     pub object_kind: &'static str,
     pub namespaced: bool,
-    /// Rights and dumps that were made for 0.1.0 lack it, so it counts as absent where it cannot be had.
+    /// Pods can be placed without it, so it counts as absent where it cannot be had.
     pub is_optional: bool,
+    /// False for a kind that changes too often to follow. Only a command reads it, once.
+    pub is_watched: bool,
+    /// The one namespace that is read, if the others do not matter.
+    namespace: Option<&'static str>,
     decode: fn(&str, bool) -> Result<Decoded, String>,
     slim: fn(&str) -> Option<Value>,
 }
@@ -61,6 +67,8 @@ impl Resource {
             object_kind,
             namespaced: false,
             is_optional: false,
+            is_watched: true,
+            namespace: None,
             decode: decode::<T>,
             slim: slim::<T>,
         }
@@ -74,6 +82,14 @@ impl Resource {
         Self { is_optional: true, ..self }
     }
 
+    pub const fn unwatched(self) -> Self {
+        Self { is_watched: false, ..self }
+    }
+
+    pub const fn only_in(self, namespace: &'static str) -> Self {
+        Self { namespace: Some(namespace), ..self }
+    }
+
     pub fn plural(&self) -> &'static str {
         self.kind.split('.').next().unwrap_or(self.kind)
     }
@@ -82,9 +98,13 @@ impl Resource {
         group_of(self.api_version)
     }
 
-    /// The path of the collection across all namespaces.
+    /// The path of the collection.
     pub fn path(&self) -> String {
-        format!("/{}/{}/{}", if self.group().is_empty() { "api" } else { "apis" }, self.api_version, self.plural())
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        match self.namespace {
+            Some(namespace) => format!("/{root}/{}/namespaces/{namespace}/{}", self.api_version, self.plural()),
+            None => format!("/{root}/{}/{}", self.api_version, self.plural()),
+        }
     }
 
     pub fn decode(&self, json: &str) -> Result<Decoded, String> {

@@ -103,7 +103,7 @@ impl Collector for Gauges {
         pools.sort_by(|a, b| a.0.cmp(&b.0));
         pools.dedup_by(|a, b| a.0 == b.0);
 
-        let kept = facts.index.nodes().values().filter(|entry| entry.node.protection.own.is_some());
+        let kept = facts.index.nodes().values().filter(|entry| !entry.node.marks.own.is_empty());
         let for_autoscalers = [
             (
                 "node_asks_open",

@@ -4,7 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::answers::{config, doctor, drain, explain, fit, plan, pools, report};
+use crate::answers::{config, damage, doctor, drain, explain, fit, plan, pools, report};
 
 struct Route {
     path: &'static str,
@@ -31,10 +31,10 @@ const ROUTES: [Route; 11] = [
     route::<explain::Explanation>("/v1/explain/{namespace}/{pod}", "Why a pod waits, or why it is where it is"),
     with_query::<pools::Pools>(route::<pools::PoolList>("/v1/pools", "Each pool's size and what is left of it")),
     with_query::<fit::Fit>(route::<fit::Fitting>("/v1/fit", "Whether new volumes would fit, and where")),
-    route::<drain::Drain>(
+    with_query::<damage::Allowances>(route::<drain::Drain>(
         "/v1/drain-check/{node}",
         "What is tied to a node, and whether it could be rebuilt elsewhere",
-    ),
+    )),
     Route {
         body: Some("Manifests to apply, as YAML or JSON. It may be empty."),
         ..with_query::<plan::Plan>(route::<plan::Outlook>("/v1/plan", "What a change would do"))

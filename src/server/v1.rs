@@ -38,7 +38,7 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
         .route("/v1/explain/{namespace}/{pod}", get(by_path::<explain::Explain>))
         .route("/v1/pools", get(by_query::<pools::Pools>))
         .route("/v1/fit", get(by_query::<fit::Fit>))
-        .route("/v1/drain-check/{node}", get(by_path::<drain::DrainCheck>))
+        .route("/v1/drain-check/{node}", get(drain_check))
         .route("/v1/plan", post(with_manifests))
         .route("/v1/doctor", get(by_query::<doctor::Doctor>))
         .route("/v1/config", get(by_query::<config::Config>))
@@ -73,6 +73,15 @@ async fn by_query<Q: Question + DeserializeOwned>(
     query: RawQuery,
 ) -> Result<Response, Failure> {
     desk.answer(parse::<Q>(query)?).await
+}
+
+async fn drain_check(
+    State(desk): State<Desk>,
+    path: Result<Path<String>, PathRejection>,
+    query: RawQuery,
+) -> Result<Response, Failure> {
+    let Path(node) = path.map_err(|error| Failure::bad_request(error.body_text()))?;
+    desk.answer(drain::DrainCheck { node, allowances: parse(query)? }).await
 }
 
 async fn with_manifests(State(desk): State<Desk>, query: RawQuery, body: Body) -> Result<Response, Failure> {

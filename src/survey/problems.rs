@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use super::holds::{all_holds, shortfall};
-use super::losses::{Loss, Wiped};
+use super::losses::Loss;
+use super::reimages::Reimages;
 use crate::placement::capacity::{DriverRefusal, Payer, Pool, Purpose};
 use crate::placement::index::{ClaimEntry, Index, Locality};
 use crate::placement::judge::Facts;
@@ -93,9 +94,9 @@ pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> 
     let adrift =
         index.claims().adrift().filter(|it| !it.claim.terminating).filter_map(|it| stranding(index, &it.claim));
     let refusals = pools().flat_map(|(_, pool)| &pool.refusals).unique_by(|refusal| &refusal.claim);
-    let wiped = Wiped::find(facts);
+    let reimages = Reimages::find(facts);
     of_parts
-        .chain(wiped.losses(index).filter(|it| !it.claim.terminating).map(lost))
+        .chain(Loss::all(index, &reimages).filter(|it| !it.claim.terminating).map(lost))
         .chain(adrift)
         .chain(on_silent_nodes(index))
         .chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now)))
@@ -190,34 +191,55 @@ fn troubled_part(
     }
 }
 
-fn lost(loss @ Loss { claim, node, wiped, .. }: Loss<'_>) -> ClaimProblem {
-    let (trouble, message) = match wiped {
+fn lost(loss @ Loss { claim, node, reimage_sign, .. }: Loss<'_>) -> ClaimProblem {
+    let (trouble, message) = match reimage_sign {
         Some(sign) => (
             Trouble::Wiped,
-            format!("Node {node} has been re-imaged: it is younger than the claim's volume, and {sign}."),
+            format!("Node {node} may have been re-imaged: it is younger than the claim's volume, and {sign}."),
         ),
         None => (Trouble::Stranded, format!("Its volume is on a node that is gone, {node}.")),
     };
     ClaimProblem::new(claim, trouble, message, loss.advice())
 }
 
-fn on_silent_nodes(index: &Index) -> impl Iterator<Item = ClaimProblem> {
-    let has_any = index.nodes().values().any(|entry| entry.node.unreachable);
-    index.claims().values().take_while(move |_| has_any).filter_map(|entry @ ClaimEntry { claim, .. }| {
-        let node =
-            &index.home_of(entry).filter(|node| node.unreachable && claim.volume.is_some() && !claim.terminating)?.name;
-        let message = format!("Its volume is on node {node}, which does not answer. Its data may be intact.");
+fn on_silent_nodes(index: &Index) -> Vec<ClaimProblem> {
+    if !index.nodes().values().any(|entry| entry.node.unreachable) {
+        return Vec::new();
+    }
+    let problem_of = |entry @ ClaimEntry { claim, .. }: &ClaimEntry| {
+        let node = index.home_of(entry)?;
+        if !node.unreachable || claim.volume.is_none() || claim.terminating {
+            return None;
+        }
+        let name = &node.name;
+        let message = format!("Its volume is on node {name}, which does not answer. Its data may be intact.");
+        let fix = format!(
+            "Bring the node back: look at its power, its network and its kubelet. If it is dead for good, see \
+             `berth release {name} --dead`."
+        );
+        let warning = index.class_of(claim).and_then(|class| class.class.deletes_claims_with_node);
         Some(ClaimProblem::new(
             claim,
             Trouble::NodeSilent,
             message,
-            "Bring the node back: look at its power, its network and its kubelet.",
+            [fix.as_str()].into_iter().chain(warning).join(" "),
         ))
-    })
+    };
+    index.claims().values().filter_map(problem_of).collect()
 }
 
 fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
-    index.lost_volume(claim).is_none().then_some(())?;
+    if index.lost_volume(claim).is_some() {
+        return None; // Reported separately, as a lost volume.
+    }
+    if let Some((_, entry)) = index.volumes().of_claim(claim)
+        && let Some((node, sign)) = index.unregistered_node(&entry.volume, claim)
+        && index.minds(claim)
+    {
+        let message = format!("Its volume is on {node}, which has no Node object, but {sign}. Its data may be intact.");
+        let fix = "Restart the kubelet there, so that it registers again. For a dump, add the Node to it.";
+        return Some(ClaimProblem::new(claim, Trouble::Unreachable, message, fix));
+    }
     if let Some(site) = index.site_of(claim).filter(|_| index.minds(claim)) {
         let message = format!("No node has {site}, which its volume needs. Its data may be intact.");
         let fix = "Bring back such a node or its label, or have the driver move the volume.";

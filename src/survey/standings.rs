@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 
-use super::losses::Wiped;
+use super::reimages::Reimages;
 use crate::placement::index::{ClassEntry, Index, NodeEntry, PoolEntry, PoolId, Reach};
 use crate::placement::judge::{Facts, Holds, Outlook, Space};
 use crate::placement::model::{Bytes, DECLARED, Name, PoolKey, Role, Site};
@@ -32,7 +32,8 @@ pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
     let Facts { index, reservations, capacity, .. } = facts;
     let holds =
         reservations.offers().flat_map(|offer| &offer.holds).map(|hold| (Outlook::AfterAllOffers, hold.clone()));
-    let (space, wiped) = (Space::new(facts, Vec::new(), Holds::new(holds.collect())), Wiped::find(facts));
+    let space = Space::new(facts, Vec::new(), Holds::new(holds.collect()));
+    let reimages = Reimages::find(facts);
     index.pools().iter().filter_map(move |(id, PoolEntry { key, .. })| {
         let pool = capacity.pool(id)?;
         let figure = pool.measured()?;
@@ -48,22 +49,17 @@ pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
         let by_class = classes_of(facts, id).map(|class| space.available(id, class, Outlook::Now)).max();
         let available = if figure.closed { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
         let covered = pool.hidden.map_or(0, |it| it.covered);
-        let gone: Bytes = capacity.same_store(id).map(|(_, pool)| wiped.bytes_in(pool)).sum();
+        let gone: Bytes = capacity.same_store(id).map(|(_, pool)| reimages.bytes_in(pool)).sum();
         let committed =
             capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum::<Bytes>() + covered - gone;
         // A declared size is all that is reported of such a pool.
         let free = if key.source == *DECLARED { pool.balance.spare + pool.totals.pins } else { figure.free.into() };
-        Some(Standing {
-            id,
-            key,
-            place,
-            zone: zone_of(index, &key.site),
-            size: if figure.listing.is_some() { pool.whole_size() } else { pool.whole_size() - gone },
-            free,
-            committed,
-            offered,
-            available,
-        })
+        let size = match figure.size {
+            // The estimate has counted volumes that seem to be gone, or has been capped by this very size.
+            Some(stated) if gone > 0 => stated.into(),
+            _ => pool.whole_size() - gone,
+        };
+        Some(Standing { id, key, place, zone: zone_of(index, &key.site), size, free, committed, offered, available })
     })
 }
 

@@ -1,9 +1,8 @@
 //! Volumes that hold space and that nothing uses. Their data may well be wanted.
 
+use super::workloads::replica_of;
 use crate::placement::capacity::Payer;
-use crate::placement::index::Index;
 use crate::placement::judge::Facts;
-use crate::placement::model::{Key, StatefulSet};
 
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
 pub enum Disuse {
@@ -30,13 +29,4 @@ pub fn disuse_of(Facts { index, reservations, now, .. }: Facts<'_>, payer: Payer
         // A dump may have no pods at all.
         None => (!may_return && index.pods().values().next().is_some()).then_some(Disuse::Podless),
     }
-}
-
-/// The StatefulSet that would make a claim of this name, and for which ordinal.
-pub fn replica_of<'a>(index: &'a Index, claim: &Key) -> Option<(&'a StatefulSet, u64)> {
-    let (stem, ordinal) = claim.name.rsplit_once('-')?;
-    let ordinal = ordinal.parse().ok()?;
-    let names = stem.match_indices('-').filter_map(|(at, _)| stem.get(at + 1..));
-    let mut sets = names.filter_map(|name| index.stateful_sets().find(&claim.sibling(&name.into())));
-    Some((sets.find(|set| set.claims_of(ordinal).any(|(own, _)| own == *claim))?, ordinal))
 }

@@ -16,8 +16,7 @@ const REFUSED: &str = "berth: not enough free space";
 impl Cluster {
     /// Returns how many writes a round has. Only the first so many are made, as before a crash.
     pub(super) fn scale_until(&mut self, most: usize) -> usize {
-        let autoscaler = self.state.index().policies().autoscaler.unwrap();
-        let Round { steps, markings, .. } = Round::of(self.state.copy(), self.now, autoscaler);
+        let Round { steps, markings, .. } = Round::of(self.state.copy(), self.now);
         let count = steps.len() + markings.len();
         markings
             .iter()

@@ -13,7 +13,9 @@ use crate::placement::State;
 use crate::placement::effects::{Effect, Outcome, Wake};
 use crate::placement::index::{ClaimRead, Found, Listed, View};
 use crate::placement::judge::{Candidate, Facts, Refusal, Request};
-use crate::placement::model::{HoldNote, Key, Kind, Object, Pod, Policies, ReservationPods, Time, Uid, kinds};
+use crate::placement::model::{
+    Autoscalers, HoldNote, Key, Kind, Object, Pod, Policies, ReservationPods, Time, Uid, kinds,
+};
 use crate::survey::{claim_problems, classes_of, standings};
 
 pub const CURRENT: View = View::Current { until: Time::NEVER };
@@ -94,7 +96,8 @@ impl Cluster {
     /// Restarts with asks in the namespace `berth`.
     pub fn scaled_by(mut self, autoscaler: Autoscaler) -> Self {
         let autoscaler = serde_json::from_value(json!(autoscaler.name())).unwrap();
-        self.state = State::new(Policies { autoscaler, ..self.state.index().policies().clone() });
+        let node_marks = Autoscalers::matching(|it| Some(it) == autoscaler);
+        self.state = State::new(Policies { autoscaler, node_marks, ..self.state.index().policies().clone() });
         self.holding_against(&[])
     }
 

@@ -19,6 +19,7 @@ mod hidden_use;
 mod linstor;
 mod locality;
 mod longhorn;
+mod node_marks;
 mod offers;
 mod openebs;
 mod other_drivers;

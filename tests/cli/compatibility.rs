@@ -1,4 +1,4 @@
-//! Whatever was written against the first release keeps working: see `tests/fixtures/0.1.0`.
+//! Whatever was written against a release keeps working, with the steps of CHANGELOG.md: see `tests/fixtures`.
 
 use std::collections::BTreeSet;
 
@@ -10,16 +10,34 @@ use crate::served::Served;
 use crate::support::http::{self, Reply};
 use crate::support::ports::Port;
 
-const FOLDER: &str = "tests/fixtures/0.1.0";
+const FOLDERS: [&str; 2] = ["tests/fixtures/0.1.0", "tests/fixtures/0.2.0"];
 /// These are for people, and may be reworded.
 const PROSE: [&str; 8] = ["advice", "description", "error", "fix", "problem", "reason", "summary", "version"];
 
-fn source() -> String {
-    format!("{FOLDER}/snapshot.json --config {FOLDER}/config.yaml")
+fn source(folder: &str) -> String {
+    format!("{folder}/snapshot.json --config {folder}/config.yaml")
 }
 
-fn entries(file: &str) -> Vec<Value> {
-    serde_json::from_str(&read(&format!("{FOLDER}/{file}"))).unwrap()
+fn entries(folder: &str, file: &str) -> Vec<Value> {
+    serde_json::from_str(&read(&format!("{folder}/{file}"))).unwrap()
+}
+
+/// Up to 0.2.0, such a command or route asked only whether the pods would run again.
+fn asks_about_a_loss(question: &str) -> bool {
+    question.contains("drain-check") || question.contains("lose")
+}
+
+/// Leaves out what now depends on which pods are Ready, which the snapshots of those releases do not say.
+fn without_verdicts_on_data(mut answer: Value) -> Value {
+    let is_report = answer.get("zones").is_some();
+    let changed =
+        if is_report { &[("nodes", "verdict"), ("zones", "verdict")][..] } else { &[("replicas", "lastCopy")] };
+    for (list, field) in changed {
+        for item in answer.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            item.as_object_mut().unwrap().remove(*field);
+        }
+    }
+    answer
 }
 
 /// The path of something in `old` that `new` has lost or changed. Fields and items may be added.
@@ -54,60 +72,81 @@ fn a_lost_or_changed_field_is_a_breach_and_a_new_one_is_not() {
 
 #[test]
 fn its_snapshot_and_configuration_get_the_same_answers() {
-    for entry in entries("commands.json") {
-        let command = entry["command"].as_str().unwrap();
-        let outcome = berth(&format!("{command} -o json --from {}", source()));
-        let answer = if outcome.stdout.is_empty() { Value::Null } else { outcome.json() };
-        assert_eq!(outcome.status, entry["status"], "{command}: {outcome:?}");
-        assert_eq!(breach(&entry["answer"], &answer), None, "{command}: {answer}");
+    for folder in FOLDERS {
+        for entry in entries(folder, "commands.json") {
+            let mut command = entry["command"].as_str().unwrap().to_owned();
+            if asks_about_a_loss(&command) {
+                command += " --allow-data-loss";
+            }
+            let outcome = berth(&format!("{command} -o json --from {}", source(folder)));
+            let answer = if outcome.stdout.is_empty() { Value::Null } else { outcome.json() };
+            assert_eq!(outcome.status, entry["status"], "{command}: {outcome:?}");
+            assert_eq!(
+                breach(&without_verdicts_on_data(entry["answer"].clone()), &answer),
+                None,
+                "{command}: {answer}"
+            );
+        }
     }
 }
 
 #[test]
 fn its_routes_and_metrics_hold() {
-    let topolvm = Port::reserve();
-    let served = Served::start(&format!("{} --topolvm-listen {topolvm}", source()));
-    for entry in entries("routes.json") {
-        let (caller, path) = (entry["caller"].as_str().unwrap(), entry["path"].as_str().unwrap());
-        let agent = http::client(&served.ca(), Some(&served.scheduler()).filter(|_| caller == "scheduler"));
-        let url = if caller == "topolvm" {
-            format!("http://{topolvm}{path}")
-        } else {
-            format!("https://{}{path}", served.port)
-        };
-        let outcome = match &entry["request"] {
-            Value::Null => agent.get(url).call(),
-            body => agent.post(url).send(body.to_string()),
-        };
-        let reply = Reply::read(outcome).unwrap();
-        assert_eq!(reply.status, entry["status"], "{path}: {reply:?}");
-        assert_eq!(breach(&entry["reply"], &reply.json()), None, "{path}: {reply:?}");
-    }
+    for folder in FOLDERS {
+        let topolvm = Port::reserve();
+        let served = Served::start(&format!("{} --topolvm-listen {topolvm}", source(folder)));
+        for entry in entries(folder, "routes.json") {
+            let (caller, path) = (entry["caller"].as_str().unwrap(), entry["path"].as_str().unwrap());
+            let joint = if path.contains('?') { '&' } else { '?' };
+            let path = if asks_about_a_loss(path) { format!("{path}{joint}allow-data-loss=true") } else { path.into() };
+            let agent = http::client(&served.ca(), Some(&served.scheduler()).filter(|_| caller == "scheduler"));
+            let url = if caller == "topolvm" {
+                format!("http://{topolvm}{path}")
+            } else {
+                format!("https://{}{path}", served.port)
+            };
+            let outcome = match &entry["request"] {
+                Value::Null => agent.get(url).call(),
+                body => agent.post(url).send(body.to_string()),
+            };
+            let reply = Reply::read(outcome).unwrap();
+            assert_eq!(reply.status, entry["status"], "{path}: {reply:?}");
+            assert_eq!(
+                breach(&without_verdicts_on_data(entry["reply"].clone()), &reply.json()),
+                None,
+                "{path}: {reply:?}"
+            );
+        }
 
-    assert_eq!(["/healthz", "/readyz"].map(|path| served.get_ops(path).status), [200, 200]);
-    let values = Regex::new(r#"(?m)="[^"]*"| [-+.\deE]+$"#).unwrap();
-    let metrics = values.replace_all(&served.get_ops("/metrics").body, "").into_owned();
-    let series: BTreeSet<_> = metrics.lines().collect();
-    for line in read(&format!("{FOLDER}/metrics.txt")).lines() {
-        assert!(series.contains(line), "{line} is not in:\n{metrics}");
+        assert_eq!(["/healthz", "/readyz"].map(|path| served.get_ops(path).status), [200, 200]);
+        let values = Regex::new(r#"(?m)="[^"]*"| [-+.\deE]+$"#).unwrap();
+        let metrics = values.replace_all(&served.get_ops("/metrics").body, "").into_owned();
+        let series: BTreeSet<_> = metrics.lines().collect();
+        for line in read(&format!("{folder}/metrics.txt")).lines() {
+            assert!(series.contains(line), "{line} is not in:\n{metrics}");
+        }
     }
 }
 
 #[test]
 fn its_flags_and_variables_are_still_there() {
-    for entry in entries("flags.json") {
-        let help = berth(&format!("{} --help", entry["command"].as_str().unwrap())).exits(0);
-        let words: BTreeSet<_> = help.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).collect();
-        let named = ["flags", "variables"].into_iter().flat_map(|field| entry[field].as_array().unwrap());
-        for name in named.flat_map(|name| name.as_str().unwrap().split(", ")) {
-            assert!(words.contains(name), "{name} is not in:\n{help}");
+    for folder in FOLDERS {
+        for entry in entries(folder, "flags.json") {
+            let help = berth(&format!("{} --help", entry["command"].as_str().unwrap())).exits(0);
+            let words: BTreeSet<_> = help.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).collect();
+            let named = ["flags", "variables"].into_iter().flat_map(|field| entry[field].as_array().unwrap());
+            for name in named.flat_map(|name| name.as_str().unwrap().split(", ")) {
+                assert!(words.contains(name), "{name} is not in:\n{help}");
+            }
         }
     }
 }
 
 #[test]
 fn its_scheduler_configuration_is_still_taken_for_berths_own() {
-    let merged = berth(&format!("scheduler-config --required --merge {FOLDER}/scheduler-config.yaml")).exits(0);
-    assert_has(&merged, "bindVerb: bind");
-    assert_eq!(merged.matches("urlPrefix").count(), 1, "{merged}");
+    for folder in FOLDERS {
+        let merged = berth(&format!("scheduler-config --required --merge {folder}/scheduler-config.yaml")).exits(0);
+        assert_has(&merged, "bindVerb: bind");
+        assert_eq!(merged.matches("urlPrefix").count(), 1, "{merged}");
+    }
 }

@@ -15,6 +15,7 @@ mod dumps;
 mod errors;
 mod kubeconfigs;
 mod live;
+mod losses;
 mod openapi;
 mod plan;
 mod report;

@@ -12,7 +12,7 @@ fn sample(parameter: &Value) -> &'static str {
         "namespace" => "default",
         "pod" => "db-2",
         "node" => "a1",
-        "claims" => "true",
+        "claims" | "allow-data-loss" | "allow-degraded" => "true",
         "class" => "ssd",
         "size" => "150Gi",
         "replicas" => "2",

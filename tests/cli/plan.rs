@@ -20,7 +20,7 @@ fn plans_as_tables() {
         "plan --grow 20",
         "plan --lose node-a",
         "plan --lose-any kubernetes.io/hostname",
-        "plan --lose-any kubernetes.io/hostname --add 1:node-b",
+        "plan --lose-any kubernetes.io/hostname --add 1:node-b --allow-data-loss",
     ];
     assert_snapshot!(transcript(EXAMPLE, &lines));
 }

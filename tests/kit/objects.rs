@@ -117,6 +117,19 @@ pub fn term(topology_key: &str, app: &str) -> Value {
     json!({"topologyKey": topology_key, "labelSelector": {"matchLabels": {"app": app}}})
 }
 
+/// The Lease of a node's kubelet.
+pub fn node_lease(node: &str, renewed: impl Into<Value>) -> Json {
+    object("coordination.k8s.io/v1", "Lease", &format!("kube-node-lease/{node}"))
+        .spec(json!({"leaseDurationSeconds": 40, "renewTime": renewed.into()}))
+}
+
+/// A PodDisruptionBudget for the pods with the label `app: <name>`.
+pub fn budget(name: &str, spec: Value) -> Json {
+    object("policy/v1", "PodDisruptionBudget", name)
+        .spec(json!({"selector": {"matchLabels": {"app": name}}}))
+        .spec(spec)
+}
+
 pub fn capacity(name: &str, class: &str, (key, value): (&str, &str), gib: u64) -> Json {
     object("storage.k8s.io/v1", "CSIStorageCapacity", name)
         .with(json!({"storageClassName": class, "nodeTopology": {"matchLabels": {key: value}}, "capacity": gib * GI}))
@@ -168,6 +181,15 @@ impl Json {
 
     pub fn phase(self, phase: &str) -> Self {
         self.with(json!({"status": {"phase": phase}}))
+    }
+
+    /// A pod that runs and is Ready.
+    pub fn ready(self) -> Self {
+        self.with(json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}))
+    }
+
+    pub fn controlled_by(self, kind: &str, name: &str) -> Self {
+        self.meta(json!({"ownerReferences": [{"kind": kind, "name": name, "controller": true}]}))
     }
 
     pub fn terminating(self) -> Self {

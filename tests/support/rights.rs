@@ -33,6 +33,9 @@ const RIGHTS: &[(&str, &str, &[&str])] = &[
     ("", "pods/status", &["patch"]),
     ("", "events", &["create"]),
     ("apps", "statefulsets", FOLLOW),
+    ("policy", "poddisruptionbudgets", FOLLOW),
+    ("karpenter.sh", "nodeclaims", FOLLOW),
+    ("karpenter.sh", "nodepools", FOLLOW),
     ("storage.k8s.io", "storageclasses", FOLLOW),
     ("storage.k8s.io", "csidrivers", FOLLOW),
     ("storage.k8s.io", "csinodes", FOLLOW),
@@ -92,7 +95,7 @@ impl Account {
         self.api.patch(&format!("{ROLES}/{NAME}"), &json!({"rules": rules_without(Some(resource))}));
     }
 
-    /// Gives the right that `nodeAutoscaler` adds.
+    /// Gives the right that `markNodes` adds.
     pub fn allow_marks(&self) {
         let mut rules = rules_without(None);
         rules.as_array_mut().unwrap().push(json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["patch"]}));

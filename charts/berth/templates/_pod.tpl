@@ -7,6 +7,10 @@ metadata:
     {{- /* `berth doctor` reports this label, so that the missing marks are noticed after the install too. */}}
     berth.scheduler/node-marks: no-admission-policy
     {{- end }}
+    {{- with .Values.nodeAutoscaler }}
+    {{- /* `berth explain` reads this label to say whether a node is asked for. */}}
+    berth.scheduler/node-autoscaler: {{ . }}
+    {{- end }}
     {{- with .Values.podLabels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -24,9 +24,9 @@ pub fn problems(scene: &mut Scene) -> Vec<Finding> {
     };
     let affected = all.iter().filter(has_lost).map(|it| it.claim.clone()).unique().collect_vec();
     let silent = scene.nodes().filter(|(_, entry)| entry.node.unreachable).map(|(id, _)| id).collect_vec();
-    let (rows, _) = scene.trying(|scene| {
+    let rows = scene.trying(|scene| {
         silent.into_iter().for_each(|node| scene.drain(node));
-        rebuild(scene, &affected)
+        rebuild(scene, &affected).rows
     });
     let prospects =
         Map::from_iter(rows.iter().flat_map(|row| row.claims.iter().map(move |claim| (claim, row.prospect()))));

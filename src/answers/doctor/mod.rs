@@ -1,7 +1,9 @@
+mod autoscalers;
 mod claims;
 mod pods;
 mod pools;
 mod setup;
+mod volumes;
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -117,12 +119,16 @@ impl Question for Doctor {
                 pools::problems,
                 pools::multiples,
                 claims::shared_domains,
+                volumes::retained,
                 setup::unreadable_objects,
             ];
             findings.extend(
                 checks.into_iter().flat_map(|check| check(facts)).chain(setup::bypassing_pods(facts.index, scheduler)),
             );
             unchecked.extend(unchecked_in(cluster, facts));
+            let (risks, unread_pools) = autoscalers::scale_down_risks(facts);
+            findings.extend(risks);
+            unchecked.extend(unread_pools);
             // Without a source's figures, every pod with a new volume would seem to be stuck.
             if stale.is_empty() {
                 let (stuck, doubts) = pods::stuck(&mut scene);

@@ -95,7 +95,8 @@ pub fn verdict(
         });
         let first = listed.entry(id).or_insert_with(|| entry.node.name.clone());
         let listed_under = (*first != entry.node.name).then(|| first.to_string());
-        let mut held_by = if listed_under.is_none() { holders(facts, scene.wiped(), id, promised) } else { Vec::new() };
+        let mut held_by =
+            if listed_under.is_none() { holders(facts, scene.reimages(), id, promised) } else { Vec::new() };
         Some(PoolView {
             not_listed: held_by.drain(MOST_HOLDERS.min(held_by.len())..).count(),
             listed_under,

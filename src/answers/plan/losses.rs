@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::report::{self, Addition, Loss, Outcome, StuckPods};
+use crate::answers::damage::{Allowances, Assessment, LossCase};
 use crate::answers::{Unanswerable, node_named, not_found, require_label};
 use crate::forecast::{Effort, Forecast, Scene, Verdict, foresee, smallest_addition};
 use crate::placement::index::NodeId;
@@ -62,50 +63,73 @@ pub(super) struct Trials<'a> {
     pub scene: &'a mut Scene,
     pub pods: &'a [Pod],
     pub lost: &'a [Lost],
+    pub allowances: Allowances,
     pub unchecked: &'a mut BTreeSet<String>,
 }
 
+/// What one of them comes to.
+struct Trial {
+    loss: Loss,
+    /// Whether a longer search could change that, or give its causes.
+    is_worth_details: bool,
+    unchecked: Vec<String>,
+}
+
 impl Trials<'_> {
-    /// Returns how many were tried, and those that are not survived.
-    pub fn lose_each(&mut self, key: &Name, progress: &dyn Fn(usize, usize)) -> (usize, Vec<Loss>) {
-        let domains = domains_of(self.scene, key);
-        let (all, mut losses, mut retries) = (domains.len(), Vec::new(), 0);
+    /// Returns the losses that are not harmless.
+    pub fn lose_each(&mut self, key: &Name, domains: Domains, progress: &dyn Fn(usize, usize)) -> Vec<Loss> {
+        let all = domains.len();
+        let mut losses = Vec::new();
+        let mut detailed = 0;
+        let mut retries = 0;
         for (done, (value, nodes)) in domains.into_iter().enumerate() {
             progress(done, all);
             let lost = Lost { nodes, label: Some((key.clone(), value.clone())) };
-            let (mut forecast, mut outcome) = self.lose(&lost, one_of(all));
-            if forecast.verdict != Verdict::Yes && losses.len() < MOST_DETAILED && retries < MOST_RETRIES {
-                (forecast, outcome) = self.lose(&lost, Effort::FULL);
+            let mut trial = self.lose(&value, &lost, one_of(all));
+            if trial.is_worth_details && detailed < MOST_DETAILED && retries < MOST_RETRIES {
+                trial = self.lose(&value, &lost, Effort::FULL);
                 retries += 1;
+                detailed += usize::from(trial.is_worth_details);
             }
-            let Forecast { verdict, doubts, assumptions, .. } = forecast;
-            self.unchecked.extend(doubts.into_iter().chain(assumptions));
-            losses.extend((verdict != Verdict::Yes).then(|| Loss { value: value.to_string(), verdict, outcome }));
+            self.unchecked.extend(trial.unchecked);
+            if !trial.loss.is_harmless() {
+                losses.push(trial.loss);
+            }
         }
-        (all, losses)
+        losses
     }
 
-    fn lose(&mut self, lost: &Lost, effort: Effort) -> (Forecast, Outcome) {
+    fn lose(&mut self, value: &Name, lost: &Lost, effort: Effort) -> Trial {
         self.scene.trying(|scene| {
-            let mut pods = lost.nodes.iter().flat_map(|node| scene.lose(*node)).collect_vec();
+            let mut pods = scene.lose(&lost.nodes);
             pods.extend(self.pods.iter().filter(|pod| scene.still_wants(pod)).cloned());
+            let (forecast, stuck) = scene.trying(|scene| {
+                let forecast = foresee(scene, pods.clone(), effort);
+                let stuck = match effort.details {
+                    true => report::stuck_pods(scene, &forecast),
+                    false => forecast.stuck.iter().map(StuckPods::from).collect(),
+                };
+                (forecast, stuck)
+            });
+            let case = LossCase { nodes: &lost.nodes, pods: &pods, forecast: &forecast, effort };
+            let Assessment { verdict, verdict_on_pods, damage, doubts } = self.allowances.assess(scene, case);
+            let mut outcome = Outcome { stuck, addition: None, damage };
             if effort.details {
-                let (stuck, forecast) = scene.trying(|scene| {
-                    let forecast = foresee(scene, pods.clone(), effort);
-                    (report::stuck_pods(scene, &forecast), forecast)
-                });
-                let addition = addition_for(scene, &pods, &forecast, &self.lost.iter().chain([lost]).collect_vec());
-                (forecast, Outcome { stuck, addition })
-            } else {
-                let forecast = foresee(scene, pods, effort);
-                let stuck = forecast.stuck.iter().map(StuckPods::from).collect();
-                (forecast, Outcome { stuck, addition: None })
+                outcome.addition = addition_for(scene, &pods, &forecast, &self.lost.iter().chain([lost]).collect_vec());
+            }
+            Trial {
+                loss: Loss { value: value.to_string(), verdict, outcome },
+                is_worth_details: verdict_on_pods != Verdict::Yes,
+                unchecked: forecast.doubts.into_iter().chain(forecast.assumptions).chain(doubts).collect(),
             }
         })
     }
 }
 
-fn domains_of(scene: &Scene, key: &Name) -> BTreeMap<Name, Vec<NodeId>> {
+/// The nodes that have each value of a label.
+type Domains = BTreeMap<Name, Vec<NodeId>>;
+
+pub(super) fn domains_of(scene: &Scene, key: &Name) -> Domains {
     let labelled = scene.nodes().filter_map(|(id, entry)| Some((entry.node.labels.get(key)?.clone(), id)));
     labelled.into_group_map().into_iter().collect()
 }
@@ -118,14 +142,14 @@ fn one_of(all: usize) -> Effort {
 /// Each value, with its verdict and without causes. One whose nodes have more than `most_pods` is not tried.
 pub fn each_loss(scene: &mut Scene, key: &Name, most_pods: usize) -> Vec<Loss> {
     let domains = domains_of(scene, key);
-    let (effort, mut trials) =
-        (one_of(domains.len()), Trials { scene, pods: &[], lost: &[], unchecked: &mut BTreeSet::new() });
+    let effort = one_of(domains.len());
+    let allowances = Allowances::default();
+    let mut trials = Trials { scene, pods: &[], lost: &[], allowances, unchecked: &mut BTreeSet::new() };
     let try_one = |(value, nodes): (Name, Vec<NodeId>)| {
-        let is_modest = nodes.iter().flat_map(|node| trials.scene.running_on(*node)).nth(most_pods).is_none();
-        let tried = is_modest.then(|| trials.lose(&Lost { nodes, label: None }, effort));
-        let (verdict, outcome) =
-            tried.map_or((Verdict::Unknown, Outcome::default()), |(forecast, outcome)| (forecast.verdict, outcome));
-        Loss { value: value.to_string(), verdict, outcome }
+        if nodes.iter().flat_map(|node| trials.scene.running_on(*node)).nth(most_pods).is_some() {
+            return Loss { value: value.to_string(), verdict: Verdict::Unknown, outcome: Outcome::default() };
+        }
+        trials.lose(&value, &Lost { nodes, label: None }, effort).loss
     };
     domains.into_iter().map(try_one).collect()
 }

@@ -8,15 +8,17 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 pub(super) use losses::each_loss;
-use losses::{Lost, Trials, addition_for};
+use losses::{Lost, Trials, addition_for, domains_of};
 use manifests::Manifests;
 pub use report::{Addition, Loss, Outcome, Outlook, StuckPods};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::damage::{Allowances, LastCopy, LossCase, note_on_readiness};
 use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, require_label, unchecked_in};
 use crate::cluster::Cluster;
-use crate::forecast::{Arrivals, Effort, Scene, Verdict, after_tied, foresee, grow};
+use crate::forecast::{Arrivals, Effort, Scene, Verdict, after_tied, foresee, grow, new_last_copies};
+use crate::manifest::is_default;
 use crate::placement::model::{Name, Ratio, Set, kinds};
 use crate::text::abridge;
 
@@ -43,6 +45,16 @@ pub struct Plan {
     /// Every local volume grows by this much, where it is
     #[arg(long, value_name = "PERCENT", allow_hyphen_values = true)]
     grow: Option<String>,
+
+    /// Accept the loss of last copies, and ask only whether the pods would run again
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    allow_data_loss: bool,
+
+    /// Accept a workload that keeps a majority of its replicas, but cannot rebuild the others
+    #[arg(long)]
+    #[serde(skip_serializing_if = "is_default")]
+    allow_degraded: bool,
 
     /// For the manifests that name none [default: "default"]
     #[arg(skip)]
@@ -96,37 +108,58 @@ impl Question for Plan {
         let (mut outlook, forecast) = scene.trying(|scene| {
             let forecast = foresee(scene, pods.clone(), Effort::FULL);
             let (placements, left) = (report::placements(scene, &forecast), report::leftovers(scene, &forecast));
-            let outcome = Outcome { stuck: report::stuck_pods(scene, &forecast), addition: None };
+            let outcome = Outcome { stuck: report::stuck_pods(scene, &forecast), ..Outcome::default() };
             (Outlook { outcome, placements, left, ..Outlook::default() }, forecast)
         });
         if !stalls {
             outlook.outcome.addition = addition_for(&mut scene, &pods, &forecast, &lost.iter().collect_vec());
         }
+        let allowances = Allowances { allow_data_loss: self.allow_data_loss, allow_degraded: self.allow_degraded };
+        let lost_nodes = lost.iter().flat_map(|lost| &lost.nodes).copied().collect_vec();
+        let case = LossCase { nodes: &lost_nodes, pods: &pods, forecast: &forecast, effort: Effort::FULL };
+        let assessment = allowances.assess(&mut scene, case);
+        outlook.outcome.damage = assessment.damage;
+
         if let Some(key) = &key {
             // A pod that is stuck already has been reported once.
             let stuck = forecast.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
             let stuck = Set::from_iter(stuck.map(|pod| &pod.key));
             pods.retain(|pod| !stuck.contains(&pod.key));
             arrivals.doubts.extend(scene.doubt_of_losing(key, &pods));
+            let domains = domains_of(&scene, key);
+            let of_new = new_last_copies(&mut scene, &pods, &domains).into_iter().map(|it| LastCopy::of_new(it, key));
+            outlook.outcome.damage.last_copies.extend(of_new);
             let pods = after_tied(&mut scene, pods);
-            let mut trial = Trials { scene: &mut scene, pods: &pods, lost: &lost, unchecked: &mut unchecked };
-            (outlook.losses_tried, outlook.losses) = trial.lose_each(key, progress);
+            let mut trials =
+                Trials { scene: &mut scene, pods: &pods, lost: &lost, allowances, unchecked: &mut unchecked };
+            outlook.losses_tried = domains.len();
+            (outlook.accepted_losses, outlook.losses) =
+                trials.lose_each(key, domains, progress).into_iter().partition(|loss| loss.verdict == Verdict::Yes);
         }
 
-        let is_refused = !shortages.is_empty();
-        let others = [is_refused.then_some(Verdict::No), (!arrivals.doubts.is_empty()).then_some(Verdict::Unknown)];
-        outlook.verdict = outlook
-            .losses
-            .iter()
-            .map(|loss| loss.verdict)
-            .chain(others.into_iter().flatten())
-            .fold(forecast.verdict, Verdict::max);
-        outlook.fits = outlook.verdict == Verdict::Yes;
-        outlook.shortages = shortages.into_iter().map(Into::into).collect();
+        let mut verdict = assessment.verdict.max(allowances.verdict_on(&outlook.outcome.damage.last_copies));
+        verdict = outlook.losses.iter().map(|loss| loss.verdict).fold(verdict, Verdict::max);
+        if !arrivals.doubts.is_empty() {
+            verdict = verdict.max(Verdict::Unknown);
+        }
+        if !shortages.is_empty() {
+            verdict = Verdict::No;
+        }
+        if outlook.outcomes().any(|outcome| !outcome.damage.last_copies.is_empty()) {
+            unchecked.extend(note_on_readiness(scene.index()));
+        }
+        unchecked.extend(assessment.doubts);
         unchecked.extend(
             [forecast.doubts, forecast.assumptions, arrivals.doubts, arrivals.notes, of_growth].into_iter().flatten(),
         );
-        Ok(Outlook { unchecked: unchecked.into_iter().collect(), ..outlook })
+        Ok(Outlook {
+            fits: verdict == Verdict::Yes,
+            verdict,
+            shortages: shortages.into_iter().map(Into::into).collect(),
+            allowed: allowances.into(),
+            unchecked: unchecked.into_iter().collect(),
+            ..outlook
+        })
     }
 
     fn url(&self) -> String {

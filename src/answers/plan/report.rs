@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::answers::clamp;
+use crate::answers::damage::{Allowed, Damage};
 use crate::forecast::{self, Forecast, Obstacle, Scene, Shortage, Stuck, Verdict, remedies};
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{CPU, MEMORY, Map, Set};
@@ -18,7 +19,7 @@ const FEW_NODES: usize = 20;
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outlook {
-    /// Whether everything would run: the verdict is `yes`.
+    /// Whether everything would run, and no last copy is lost: the verdict is `yes`.
     pub fits: bool,
     pub verdict: Verdict,
     #[serde(flatten)]
@@ -33,6 +34,12 @@ pub struct Outlook {
     pub losses_tried: usize,
     /// Those whose loss is not sure to be survived.
     pub losses: Vec<Loss>,
+    /// Those whose loss is survived only with damage that the question accepted.
+    #[serde(default)]
+    pub accepted_losses: Vec<Loss>,
+    /// What the question accepted.
+    #[serde(default)]
+    pub allowed: Allowed,
     /// What could not be checked, and why a verdict is unknown.
     pub unchecked: Vec<String>,
 }
@@ -44,6 +51,8 @@ pub struct Outcome {
     pub stuck: Vec<StuckPods>,
     /// The fewest new nodes that were found to do. Absent if none would, or none is needed.
     pub addition: Option<Addition>,
+    #[serde(flatten)]
+    pub damage: Damage,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -107,6 +116,20 @@ pub struct Loss {
     pub verdict: Verdict,
     #[serde(flatten)]
     pub outcome: Outcome,
+}
+
+impl Outlook {
+    /// That of the plan itself, and that of each loss in turn.
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        [&self.outcome].into_iter().chain(self.losses.iter().chain(&self.accepted_losses).map(|loss| &loss.outcome))
+    }
+}
+
+impl Loss {
+    pub fn is_harmless(&self) -> bool {
+        let Damage { last_copies, degraded } = &self.outcome.damage;
+        self.verdict == Verdict::Yes && last_copies.is_empty() && degraded.is_empty()
+    }
 }
 
 impl From<Shortage> for GrowthShortage {

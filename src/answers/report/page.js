@@ -3,7 +3,8 @@
  * @typedef {{node: string, zone: ?string, pool: string, source: string, classes: string[], claims: Holder[],
  *   sizeBytes: number, reportedFreeBytes: number, committedBytes: number, offeredBytes: number, availableBytes: number}} Pool
  * @typedef {{severity: string, code: string, subject: string, problem: string, fix: string}} Finding
- * @typedef {{value: string, verdict: string, stuck: {pods: string[]}[]}} Loss
+ * @typedef {{value: string, verdict: string, stuck: {pods: string[]}[], lastCopies: {claim: string}[],
+ *   degraded: {workload: string}[]}} Loss
  * @typedef {{taken: string, findings: Finding[], unchecked: string[], pools: Pool[],
  *   largest: {class: string, bytes: number}[], nodes: Loss[], zones: Loss[]}} Overview
  */
@@ -127,11 +128,20 @@ const drawZones = (pools) =>
       return [make("h3", "", zone, " ", make("span", "quiet", totals)), paged(pools, drawPool)];
     });
 
+/**
+ * @param {string[]} names
+ * @param {number} most
+ */
+const firstFew = (names, most) => names.slice(0, most).join(", ") + (names.length > most ? " and others" : "");
+
 /** @param {Loss} loss */
-function drawLoss({ value, verdict, stuck }) {
+function drawLoss({ value, verdict, stuck, lastCopies, degraded }) {
   const pods = stuck.flatMap((group) => group.pods);
-  const named = pods.slice(0, 5).join(", ") + (pods.length > 5 ? " and others" : "");
-  const why = pods.length > 0 ? `${named} would find no node.` : "Ask berth plan --lose for more.";
+  const effects = [];
+  if (lastCopies.length > 0) effects.push(`The last copy of ${firstFew(lastCopies.map(({ claim }) => claim), 5)} would be lost.`);
+  if (pods.length > 0) effects.push(`${firstFew(pods, 5)} would find no node.`);
+  if (degraded.length > 0) effects.push(`${firstFew(degraded.map(({ workload }) => workload), 5)} would keep a majority, but be degraded.`);
+  const why = effects.length > 0 ? effects.join(" ") : "Ask berth plan --lose for more.";
   return make("div", "card", make("p", "", make("b", verdict, VERDICTS[verdict]), " ", make("b", "", value), " ", why));
 }
 
@@ -141,10 +151,9 @@ function drawLoss({ value, verdict, stuck }) {
  */
 function drawLosses(noun, losses) {
   const safe = losses.filter(({ verdict }) => verdict === "yes").map(({ value }) => value);
-  const named = safe.slice(0, 12).join(", ") + (safe.length > 12 ? " and others" : "");
   const heading = make("h3", "", `${safe.length.toLocaleString("en")} of ${counted(losses.length, noun)} could be lost`);
   const others = losses.filter(({ verdict }) => verdict !== "yes");
-  return losses.length === 0 ? [] : [heading, make("p", "yes", named), paged(others, drawLoss)];
+  return losses.length === 0 ? [] : [heading, make("p", "yes", firstFew(safe, 12)), paged(others, drawLoss)];
 }
 
 /** @param {Pool} pool */

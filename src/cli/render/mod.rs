@@ -1,5 +1,7 @@
 //! Answers as text, with tables as kubectl prints them.
 
+mod damage;
+mod drain;
 mod page;
 mod plan;
 mod pools;
@@ -10,15 +12,16 @@ use page::Page;
 
 use crate::answers::config::{ClassReading, Understanding};
 use crate::answers::doctor::Diagnosis;
-use crate::answers::drain::Drain;
 use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
 use crate::answers::fit::Fitting;
 use crate::answers::pools::Holder;
 use crate::answers::report::Overview;
-use crate::forecast::{Obstacle, Verdict};
+use crate::forecast::Obstacle;
 use crate::text::first_few;
 
 const MOST_HOLDERS: usize = 3;
+/// Of each table of a plan. The JSON has them all.
+const MOST_ROWS: usize = 200;
 const NOT_CHECKED: &str = "Not checked:";
 
 pub trait Render {
@@ -162,36 +165,6 @@ impl Render for Overview {
 
     fn render(&self) -> String {
         self.page()
-    }
-}
-
-impl Render for Drain {
-    fn is_yes(&self) -> bool {
-        self.fits
-    }
-
-    fn render(&self) -> String {
-        let verdict = match self.pods.iter().filter(|pod| pod.rebuild_on.is_none() && !self.fits).count() {
-            _ if self.pods.is_empty() => format!("No volume ties a pod to {}.", self.node),
-            0 if self.verdict == Verdict::Depends => format!(
-                "There is room to rebuild all that is tied to {}, but not in every order. Berth moves no data.",
-                self.node
-            ),
-            0 => format!("Yes, there is room to rebuild all that is tied to {}. Berth moves no data.", self.node),
-            stuck => {
-                format!("No, {stuck} of {} tied to {} could not be rebuilt elsewhere.", self.pods.len(), self.node)
-            }
-        };
-        let rows = self.pods.iter().map(|it| {
-            let pod = it.pod.as_ref().map(|pod| if it.present { pod.clone() } else { format!("{pod} (absent)") });
-            let [pod, node, reason] = [pod, it.rebuild_on.clone(), it.reason.clone()].map(Option::unwrap_or_default);
-            [pod, it.claims.join(","), size(it.bytes), node, reason]
-        });
-        Page::default()
-            .line(verdict)
-            .table(["POD", "CLAIMS", "SIZE", "REBUILD ON", "WHY"], rows)
-            .list(NOT_CHECKED, self.unchecked.clone())
-            .finish()
     }
 }
 

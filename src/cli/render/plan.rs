@@ -1,14 +1,12 @@
 use itertools::Itertools;
 
 use super::page::Page;
-use super::{NOT_CHECKED, Render, obstacle_row, size};
+use super::{MOST_ROWS, NOT_CHECKED, Render, obstacle_row, size};
 use crate::answers::plan::{Addition, Loss, Outcome, Outlook, StuckPods};
 use crate::forecast::Verdict;
 use crate::placement::model::{CPU, quantity_of};
 use crate::text::first_few;
 
-/// Of each table. The JSON has them all.
-const MOST_ROWS: usize = 200;
 const MOST_NAMES: usize = 5;
 
 impl Render for Outlook {
@@ -35,6 +33,7 @@ impl Render for Outlook {
             self.shortages.iter().take(MOST_ROWS).map(|it| [first_few(&it.claims, MOST_NAMES), it.reason.clone()]);
         let is_cut = [self.placements.len(), self.left.len(), self.shortages.len(), self.outcome.stuck.len()]
             .into_iter()
+            .chain(self.outcomes().flat_map(|it| [it.damage.last_copies.len(), it.damage.degraded.len()]))
             .any(|rows| rows > MOST_ROWS);
         let page = Page::default()
             .line(self.summary())
@@ -45,7 +44,8 @@ impl Render for Outlook {
         let (detailed, others): (Vec<_>, Vec<_>) =
             self.losses.iter().partition(|it| it.outcome.stuck.iter().any(|it| !it.obstacles.is_empty()));
         let page = detailed.into_iter().fold(page, |page, loss| page.line(describe(loss)).outcome(&loss.outcome));
-        page.lines(others.into_iter().map(describe))
+        page.lines(others.into_iter().chain(&self.accepted_losses).map(describe))
+            .allowances(self.allowed, self.outcomes().map(|outcome| &outcome.damage))
             .lines(is_cut.then(|| format!("Tables are cut at {MOST_ROWS} rows; -o json has all.")))
             .list(NOT_CHECKED, self.unchecked.clone())
             .finish()
@@ -54,20 +54,61 @@ impl Render for Outlook {
 
 impl Outlook {
     fn summary(&self) -> String {
-        let stuck = count(&self.outcome.stuck, self.verdict);
-        let lost = self.losses.iter().filter(|loss| loss.verdict == self.verdict).map(|loss| &loss.value).collect_vec();
-        let after_loss =
-            format!("after the loss of {} of {}: {}", lost.len(), self.losses_tried, first_few(&lost, MOST_NAMES));
+        let Outcome { stuck, damage, .. } = &self.outcome;
+        let stuck = count(stuck, self.verdict);
+        let loses_data = |outcome: &Outcome| {
+            !self.allowed.data_loss && outcome.damage.last_copies.iter().any(|it| it.verdict == self.verdict)
+        };
+        let after_losses = |test: &dyn Fn(&Loss) -> bool| {
+            let failed = self.losses.iter().filter(|loss| loss.verdict == self.verdict && test(loss));
+            let values = failed.map(|loss| &loss.value).collect_vec();
+            let (count, all) = (values.len(), self.losses_tried);
+            (count > 0).then(|| format!("after the loss of {count} of {all}: {}", first_few(&values, MOST_NAMES)))
+        };
+        let order = "It depends on the order of arrival, and on the nodes that are chosen";
         match self.verdict {
-            Verdict::Yes if self.losses_tried > 0 => format!("Yes, everything would run, after any one of {} losses.", self.losses_tried),
-            Verdict::Yes => "Yes, everything would run.".into(),
-            Verdict::No if stuck > 0 => format!("No, {stuck} pod{} would not run.", if stuck == 1 { "" } else { "s" }),
-            Verdict::No if lost.is_empty() => "No, not every claim could grow.".into(),
-            Verdict::No => format!("No, not everything would run {after_loss}."),
-            Verdict::Depends if stuck > 0 => "It depends on the order of arrival, and on the nodes that are chosen. There is a way to run everything.".into(),
-            Verdict::Depends => format!("It depends on the order of arrival, and on the nodes that are chosen, {after_loss}."),
-            Verdict::Unknown => "It is unknown whether everything would run.".into(),
+            Verdict::Yes => self.summary_of_yes(),
+            Verdict::Unknown => "It is unknown whether everything would run, and keep its data.".into(),
+            Verdict::No if loses_data(&self.outcome) => {
+                format!("No, the last copy of {} would be lost.", damage.lost_claims())
+            }
+            Verdict::No if let Some(after) = after_losses(&|loss| loses_data(&loss.outcome)) => {
+                format!("No, a last copy would be gone {after}.")
+            }
+            Verdict::No if stuck > 0 && !damage.is_only_degraded(stuck) => {
+                format!("No, {stuck} pod{} would not run.", if stuck == 1 { "" } else { "s" })
+            }
+            Verdict::No if stuck > 0 && !self.allowed.degraded => {
+                format!("No, {} would be degraded.", damage.degraded_workloads())
+            }
+            Verdict::No if let Some(after) = after_losses(&|loss| !is_only_degraded(&loss.outcome)) => {
+                format!("No, not everything would run {after}.")
+            }
+            Verdict::No if let Some(after) = after_losses(&|_| true) => {
+                format!("No, a workload would be degraded {after}.")
+            }
+            Verdict::No => "No, not every claim could grow.".into(),
+            Verdict::Depends if loses_data(&self.outcome) => {
+                format!("It depends on the nodes that are chosen: one loss could take all of {}.", damage.lost_claims())
+            }
+            Verdict::Depends if stuck > 0 => format!("{order}. There is a way to run everything."),
+            Verdict::Depends if let Some(after) = after_losses(&|_| true) => format!("{order}, {after}."),
+            Verdict::Depends => format!("{order}."),
         }
+    }
+
+    fn summary_of_yes(&self) -> String {
+        let mut summary = match self.outcomes().any(|outcome| !outcome.damage.degraded.is_empty()) {
+            true => "Yes, everything would run or keep a majority".to_owned(),
+            false => "Yes, everything would run".to_owned(),
+        };
+        if self.losses_tried > 0 {
+            summary += &format!(", after any one of {} losses", self.losses_tried);
+        }
+        if self.outcomes().any(|outcome| !outcome.damage.last_copies.is_empty()) {
+            summary += ", but data would be lost";
+        }
+        summary + "."
     }
 }
 
@@ -75,17 +116,32 @@ fn count(stuck: &[StuckPods], verdict: Verdict) -> usize {
     stuck.iter().filter(|it| it.verdict == verdict).map(|it| it.pods.len()).sum()
 }
 
+fn is_only_degraded(outcome: &Outcome) -> bool {
+    outcome.damage.is_only_degraded(outcome.stuck.iter().map(|it| it.pods.len()).sum())
+}
+
 fn describe(Loss { value, verdict, outcome }: &Loss) -> String {
-    let pods = first_few(&outcome.stuck.iter().flat_map(|it| &it.pods).collect_vec(), MOST_NAMES);
-    match verdict {
-        Verdict::No => format!("Without {value}, {pods} would not run."),
-        Verdict::Depends => format!("Without {value}, {pods} would not run in some orders."),
-        Verdict::Yes | Verdict::Unknown => format!("Without {value}, the outcome is unknown."),
+    let mut effects = Vec::new();
+    if !outcome.damage.last_copies.is_empty() {
+        effects.push(format!("the last copy of {} would be lost", outcome.damage.lost_claims()));
     }
+    let pods = first_few(&outcome.stuck.iter().flat_map(|it| &it.pods).collect_vec(), MOST_NAMES);
+    match outcome.stuck.iter().map(|it| it.verdict).max() {
+        Some(Verdict::No) => effects.push(format!("{pods} would not run")),
+        Some(Verdict::Depends) => effects.push(format!("{pods} would not run in some orders")),
+        _ => {}
+    }
+    if !outcome.damage.degraded.is_empty() {
+        effects.push(format!("{} would be degraded", outcome.damage.degraded_workloads()));
+    }
+    if *verdict == Verdict::Unknown || effects.is_empty() {
+        effects.push("the outcome is unknown".into());
+    }
+    format!("Without {value}, {}.", effects.join(", and "))
 }
 
 impl Page {
-    fn outcome(self, Outcome { stuck, addition }: &Outcome) -> Self {
+    fn outcome(self, Outcome { stuck, addition, damage }: &Outcome) -> Self {
         let rows = stuck.iter().take(MOST_ROWS).flat_map(|it| {
             let pods =
                 first_few(&it.pods, MOST_NAMES) + if it.verdict == Verdict::Depends { " (in some orders)" } else { "" };
@@ -101,7 +157,8 @@ impl Page {
             let caveat = if *verdict == Verdict::Yes { "" } else { ", though not surely in every order" };
             format!("The smallest addition that was found to do{caveat}: --add {}", add.join(" --add "))
         });
-        self.table(["STUCK", "NODES", "CAUSE", "HELD BY"], rows)
+        self.damage(damage)
+            .table(["STUCK", "NODES", "CAUSE", "HELD BY"], rows)
             .lines(addition)
             .list("What would help:", advice.map(|(advice, pod)| format!("{pod}: {advice}")))
     }

@@ -8,49 +8,93 @@ impl Render for Release {
     }
 
     fn render(&self) -> String {
-        let (node, count) = (&self.node, self.replicas.iter().map(|it| it.tied.claims.len()).sum::<usize>());
-        let fate = match self.fate {
-            Fate::Gone if self.refused => "is gone, but nothing proves that its volumes were on its own disks",
-            Fate::Gone => "is gone",
-            Fate::ReImaged => "has been re-imaged",
-            Fate::Unreachable => "does not answer, and may return",
-            Fate::RegisteredAgain => "has registered again, and nothing shows that its disks were wiped",
-            Fate::Present => "is in the cluster",
-        };
-        let verdict = match count {
-            _ if self.refused => format!("Refused: node {node} {fate}. Its data may be intact."),
-            0 => format!("No claim is left on node {node}, which {fate}."),
-            _ if self.done => format!("Node {node} {fate}. These claims and pods have been deleted."),
-            _ => format!(
-                "Node {node} {fate}. With --yes, these claims and pods are deleted, and their data is given up."
-            ),
-        };
-        let rows = self.replicas.iter().map(|LostReplica { tied, pods, last_copy, .. }| {
-            let [node, reason] = [tied.rebuild_on.clone(), tied.reason.clone()].map(Option::unwrap_or_default);
+        let rows = self.replicas.iter().map(|replica| {
+            let tied = &replica.tied;
             [
                 tied.claims.join(","),
                 size(tied.bytes),
-                pods.join(","),
-                if *last_copy { "yes" } else { "no" }.into(),
-                node,
-                reason,
+                replica.pods.join(","),
+                if replica.last_copy { "yes" } else { "no" }.into(),
+                tied.rebuild_on.clone().unwrap_or_default(),
+                tied.reason.clone().unwrap_or_default(),
             ]
         });
         let claims_where = |test: fn(&LostReplica) -> bool| {
             self.replicas.iter().filter(move |it| test(it)).flat_map(|it| it.tied.claims.clone())
         };
+        let released = self.replicas.iter().filter(|replica| !replica.refused);
         Page::default()
-            .line(verdict)
+            .line(self.summary())
             .table(["CLAIMS", "SIZE", "PODS", "LAST COPY", "REBUILD ON", "WHY NOT"], rows)
             .list(
-                "No other replica is known to have the data of these, so they need a backup:",
-                claims_where(|it| it.last_copy),
+                "No copy of these is known, so they stay unless you give --allow-data-loss:",
+                claims_where(|it| it.refused),
+            )
+            .list(
+                "No copy of these is known, so their pods need a backup:",
+                claims_where(|it| it.last_copy && !it.refused),
+            )
+            .list(
+                "These volumes are kept, with the reclaim policy Retain, and `berth doctor` lists them:",
+                released.flat_map(|replica| replica.volumes.clone()),
             )
             .list(
                 "No StatefulSet makes these again, so their operator or their manifest must:",
-                claims_where(|it| !it.made_again),
+                claims_where(|it| !it.made_again && !it.refused),
             )
             .list("These stay, as their data may be intact:", self.kept.clone())
+            .lines(self.warnings.clone())
             .finish()
+    }
+}
+
+impl Release {
+    fn summary(&self) -> String {
+        let node = &self.node;
+        if self.replicas.is_empty() {
+            return match self.refused {
+                true => format!("Refused: node {node} {}. Its data may be intact.{}", self.state(), self.way_on()),
+                false => format!("No claim is left on node {node}, which {}.", self.state()),
+            };
+        }
+        let state = match self.fate {
+            Fate::Unreachable => "is dead, as you say",
+            Fate::ReImaged => "was re-imaged, as you say",
+            _ => "is gone",
+        };
+        let last_copies = self.replicas.iter().filter(|replica| replica.refused).count();
+        let but = if last_copies > 0 { ", except for the last copies" } else { "" };
+        if last_copies == self.replicas.len() {
+            let outcome = if self.refused { "Refused" } else { "With --yes, this is refused" };
+            format!("Node {node} {state}. {outcome}, as it has only last copies.")
+        } else if self.done {
+            format!("Node {node} {state}. These claims and pods have been deleted{but}.")
+        } else {
+            format!("Node {node} {state}. With --yes, these claims and pods are deleted{but}.")
+        }
+    }
+
+    /// It completes "node NAME", where nothing is released.
+    fn state(&self) -> String {
+        match (self.fate, &self.sign_of_life) {
+            (Fate::Unregistered, Some(sign)) => format!("has no Node object, but {sign}"),
+            (Fate::Unreachable, Some(sign)) => format!("is marked unreachable, but {sign}"),
+            (Fate::Gone, _) if self.refused => {
+                "is gone, but nothing proves that its volumes were on its own disks".into()
+            }
+            (Fate::Gone | Fate::Unregistered, _) => "is gone".into(),
+            (Fate::ReImaged, _) => "may have been re-imaged, but only its figures say so".into(),
+            (Fate::Unreachable, None) => "does not answer, and may return".into(),
+            (Fate::RegisteredAgain, _) => "has registered again, and nothing shows that its disks were wiped".into(),
+            (Fate::Present, _) => "is in the cluster".into(),
+        }
+    }
+
+    fn way_on(&self) -> &'static str {
+        match self.fate {
+            Fate::Unreachable if self.sign_of_life.is_none() => " If you know that it is off for good, give --dead.",
+            Fate::ReImaged | Fate::RegisteredAgain => " If you know that its disks were wiped, give --reimaged.",
+            _ => "",
+        }
     }
 }

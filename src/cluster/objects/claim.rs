@@ -133,6 +133,7 @@ impl ClaimManifest {
             handed_over: PROVISIONER_MARKS.iter().any(|mark| meta.annotation(mark).is_some()),
             volume: non_empty(self.spec.volume_name.as_ref()),
             owner: meta.owning_pod(key).map(Box::new),
+            controller_ref: meta.controller_ref(),
             terminating: meta.deletion_timestamp.is_some(),
             lost: self.status.as_ref().is_some_and(|status| &*status.phase == "Lost"),
             resize: self.status.as_ref().and_then(|it| it.resize(self.spec.resources.requests.storage.0)).map(Box::new),

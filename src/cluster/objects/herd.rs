@@ -1,14 +1,14 @@
 //! The controllers whose pods are all alike. Berth reads them only in the manifests of a plan.
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 
 use super::pod::PodManifest;
-use crate::manifest::{Flag, Integer, LabelSelector, Text, or_default};
-use crate::placement::model::{Herd, Key, REVISION, Requirement, Rollout, Selector, Workload};
+use crate::manifest::{Flag, Integer, LabelSelector, Share, Text, or_default};
+use crate::placement::model::{Herd, IntOrPercent, Key, REVISION, Requirement, Selector, Workload};
 
 const JOB_NAME: &str = "job-name";
-const ALL_AT_ONCE: Rollout = Rollout::Percent(100);
-const DEFAULT_ROLLOUT: Rollout = Rollout::Percent(25);
+const ALL_AT_ONCE: IntOrPercent = IntOrPercent::Percent(100);
+const DEFAULT_ROLLOUT: IntOrPercent = IntOrPercent::Percent(25);
 
 /// A Deployment, a ReplicaSet or a Job. Each leaves the others' fields absent.
 #[derive(Default, Deserialize)]
@@ -46,38 +46,25 @@ struct RollingUpdate {
     max_surge: Option<Share>,
 }
 
-struct Share(Rollout);
-
-impl<'de> Deserialize<'de> for Share {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = Text::deserialize(deserializer)?;
-        let share = match text.strip_suffix('%') {
-            Some(percent) => percent.parse().map(Rollout::Percent),
-            None => text.parse().map(Rollout::Pods),
-        };
-        share.map(Self).map_err(|_| de::Error::custom("expected a number or a percentage"))
-    }
-}
-
 impl HerdManifest {
     pub fn deployment(mut self, key: &Key) -> Workload {
         self.spec.template.add_label(REVISION, &format!("(new {})", key.name));
-        let rollout = match &self.spec.strategy {
+        let max_unavailable = match &self.spec.strategy {
             Strategy { r#type, .. } if &**r#type == "Recreate" => ALL_AT_ONCE,
             // Without a surge, the controller takes one pod down whatever `maxUnavailable` rounds to.
             Strategy {
                 rolling_update:
-                    Some(RollingUpdate { max_surge: Some(Share(Rollout::Pods(0) | Rollout::Percent(0))), .. }),
+                    Some(RollingUpdate { max_surge: Some(Share(IntOrPercent::Pods(0) | IntOrPercent::Percent(0))), .. }),
                 ..
             } => ALL_AT_ONCE,
             Strategy { rolling_update: Some(RollingUpdate { max_unavailable: Some(Share(share)), .. }), .. } => *share,
             _ => DEFAULT_ROLLOUT,
         };
-        self.herd(key, rollout)
+        self.herd(key, "Deployment", max_unavailable)
     }
 
     pub fn replica_set(&self, key: &Key) -> Workload {
-        self.herd(key, ALL_AT_ONCE)
+        self.herd(key, "ReplicaSet", ALL_AT_ONCE)
     }
 
     pub fn job(self, key: &Key) -> Workload {
@@ -85,21 +72,21 @@ impl HerdManifest {
         let at_once = parallelism.map_or(1, |it| it.0).min(completions.map_or(u32::MAX, |it| it.0));
         [JOB_NAME, "batch.kubernetes.io/job-name"].into_iter().for_each(|label| template.add_label(label, &key.name));
         Workload::Herd(Herd {
-            template: template.template(key, &[]),
+            template: template.template("Job", key, &[]),
             selector: Selector::from_iter([Requirement::equals(JOB_NAME, key.name.clone())]),
             count: Some(if suspend == Some(Flag(true)) { 0 } else { at_once }),
-            rollout: ALL_AT_ONCE,
+            max_unavailable: ALL_AT_ONCE,
         })
     }
 
-    fn herd(&self, key: &Key, rollout: Rollout) -> Workload {
+    fn herd(&self, key: &Key, kind: &str, max_unavailable: IntOrPercent) -> Workload {
         let Spec { template, selector, replicas, .. } = &self.spec;
         let selector = selector.as_ref().map_or_else(Selector::nothing, LabelSelector::reduce);
         Workload::Herd(Herd {
-            template: template.template(key, &[]),
+            template: template.template(kind, key, &[]),
             selector,
             count: replicas.map(|it| it.0),
-            rollout,
+            max_unavailable,
         })
     }
 }

@@ -2,7 +2,10 @@
 
 mod claim;
 mod class;
+mod disruption_budget;
 mod herd;
+mod karpenter;
+mod lease;
 mod node;
 mod pod;
 mod requests;
@@ -12,19 +15,23 @@ mod stateful_set;
 mod volume;
 
 pub use claim::{ClaimManifest, RECORD_ANNOTATION};
+use disruption_budget::DisruptionBudgetManifest;
 pub use herd::HerdManifest;
-pub use node::KEPT_ANNOTATION;
+pub use lease::LeaseManifest;
+pub use node::{KEPT_ANNOTATION, NodeManifest};
 pub use pod::{ASK_ANNOTATION, HOLD_ANNOTATION, PodManifest, RETRY_ANNOTATION};
 pub use stateful_set::StatefulSetManifest;
+pub use volume::{RELEASED_ANNOTATION, VolumeManifest};
 
 use crate::drivers;
 use crate::manifest::Resource;
-use crate::placement::model::{Kind, kinds};
+use crate::placement::model::{Kind, NODE_LEASE_NAMESPACE, kinds};
 
 const STORAGE: &str = "storage.k8s.io/v1";
+const KARPENTER: &str = "karpenter.sh/v1";
 const SNAPSHOT: &str = "snapshot.storage.k8s.io/v1";
 
-static BUILT_IN: [Resource; 11] = [
+static BUILT_IN: [Resource; 15] = [
     Resource::global::<node::NodeManifest>(kinds::NODES, "v1", "Node"),
     Resource::global::<node::NamespaceManifest>(kinds::NAMESPACES, "v1", "Namespace"),
     Resource::global::<class::ClassManifest>(kinds::CLASSES, STORAGE, "StorageClass"),
@@ -36,11 +43,25 @@ static BUILT_IN: [Resource; 11] = [
     Resource::namespaced::<StatefulSetManifest>(kinds::STATEFUL_SETS, "apps/v1", "StatefulSet"),
     Resource::namespaced::<snapshot::SnapshotManifest>(kinds::SNAPSHOTS, SNAPSHOT, "VolumeSnapshot"),
     Resource::global::<snapshot::ContentManifest>(kinds::SNAPSHOT_CONTENTS, SNAPSHOT, "VolumeSnapshotContent"),
+    Resource::namespaced::<DisruptionBudgetManifest>(kinds::DISRUPTION_BUDGETS, "policy/v1", "PodDisruptionBudget")
+        .optional(),
+    Resource::global::<karpenter::NodeClaimManifest>(kinds::NODE_CLAIMS, KARPENTER, "NodeClaim").optional(),
+    Resource::global::<karpenter::NodePoolManifest>(kinds::NODE_POOLS, KARPENTER, "NodePool").optional(),
+    // Every kubelet renews its Lease every ten seconds.
+    Resource::namespaced::<LeaseManifest>(kinds::LEASES, "coordination.k8s.io/v1", "Lease")
+        .only_in(NODE_LEASE_NAMESPACE)
+        .unwatched()
+        .optional(),
 ];
 
 /// Every kind that Berth reads.
 pub fn resources() -> impl Iterator<Item = &'static Resource> {
     BUILT_IN.iter().chain(drivers::ALL.iter().flat_map(|driver| driver.resources()))
+}
+
+/// The kinds that a running Berth keeps current.
+pub fn watched_resources() -> impl Iterator<Item = &'static Resource> {
+    resources().filter(|resource| resource.is_watched)
 }
 
 pub fn is_optional(kind: Kind) -> bool {

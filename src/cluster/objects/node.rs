@@ -3,10 +3,10 @@ use serde::{Deserialize, Serialize};
 use crate::drivers;
 use crate::manifest::{Flag, Manifest, Meta, ResourceList, Text, is_default, or_default};
 use crate::placement::model::{
-    Autoscaler, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, Object, Protection, Shared, Taint,
+    Autoscalers, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, NodeMarks, Object, Shared, Taint,
 };
 
-/// Names the mark against scale-down that Berth has set.
+/// Lists the marks against scale-down that Berth has set, with commas between them.
 pub const KEPT_ANNOTATION: &str = "berth.scheduler/kept";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,12 +59,18 @@ struct TaintManifest {
 }
 
 impl NodeManifest {
-    fn protection(&self) -> Protection {
-        let has = |key: &str, value: &str| self.metadata.annotation(key).is_some_and(|own| &**own == value);
-        Protection {
-            marks: Autoscaler::ALL.map(|it| has(it.mark(), "true")),
-            own: Autoscaler::ALL.into_iter().find(|it| has(KEPT_ANNOTATION, it.mark())),
+    fn marks(&self) -> NodeMarks {
+        let annotation = |key: &str| self.metadata.annotation(key).map_or("", |value| &**value);
+        NodeMarks {
+            present: Autoscalers::matching(|it| annotation(it.mark()) == "true"),
+            own: Autoscalers::matching(|it| annotation(KEPT_ANNOTATION).split(',').any(|mark| mark == it.mark())),
         }
+    }
+
+    /// Whether the control plane has stopped hearing from the node.
+    pub fn is_unreachable(&self) -> bool {
+        self.status.conditions.iter().any(Condition::is_silence)
+            || self.spec.taints.iter().any(|taint| &*taint.key == "node.kubernetes.io/unreachable")
     }
 }
 
@@ -86,10 +92,9 @@ impl Manifest for NodeManifest {
                 .map(|it| Taint { key: (&it.key).into(), value: (&it.value).into(), effect: (&it.effect).into() })
                 .collect(),
             cordoned: self.spec.unschedulable.0,
-            unreachable: self.status.conditions.iter().any(Condition::is_silence)
-                || self.spec.taints.iter().any(|taint| &*taint.key == "node.kubernetes.io/unreachable"),
+            unreachable: self.is_unreachable(),
             created: self.metadata.creation_timestamp.unwrap_or_default(),
-            protection: self.protection(),
+            marks: self.marks(),
             allocatable: self.status.allocatable.iter().collect(),
         };
         Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())

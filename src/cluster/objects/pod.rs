@@ -5,8 +5,8 @@ use super::requests::{self, Container, ContainerStatus, Resources};
 use super::rules::{self, Affinity, Constraint, TolerationManifest};
 use crate::manifest::{Flag, Integer, Manifest, Meta, Present, ResourceList, Text, TextMap, is_default, or_default};
 use crate::placement::model::{
-    AskNote, ClaimUse, Controller, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod, Requests, Rules,
-    Shared, Template,
+    AskNote, ClaimUse, Controller, ControllerRef, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod,
+    Requests, Rules, Shared, Template,
 };
 
 pub const ASK_ANNOTATION: &str = "berth.scheduler/ask";
@@ -121,6 +121,10 @@ impl Condition {
         &*self.r#type == "PodScheduled" && self.status.eq_ignore_ascii_case("False")
     }
 
+    fn is_ready(&self) -> bool {
+        &*self.r#type == "Ready" && self.status.eq_ignore_ascii_case("True")
+    }
+
     fn is_infeasible_resize(&self) -> bool {
         &*self.r#type == "PodResizePending" && &*self.reason == "Infeasible"
     }
@@ -172,10 +176,13 @@ impl PodManifest {
             priority_class: non_empty(spec.priority_class_name.as_ref()),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             started: status.shows_a_start(),
+            has_container_statuses: !status.container_statuses.is_empty(),
+            ready: status.conditions.iter().any(Condition::is_ready),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             runs_once: matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
             controller: meta.controller(),
+            controller_ref: meta.controller_ref(),
             mark: self.mark().map(Box::new),
             scheduler: spec.scheduler_name.as_deref().unwrap_or("default-scheduler").into(),
             requests: Shared::new(self.requests()),
@@ -229,9 +236,10 @@ impl PodManifest {
     }
 
     /// For the template of a controller. Those of its volumes that have one of these names are the controller's to give.
-    pub fn template(&self, owner: &Key, replaced: &[&Text]) -> Template {
+    pub fn template(&self, kind: &str, owner: &Key, replaced: &[&Text]) -> Template {
         let volumes = self.spec.volumes.iter().filter(|volume| !replaced.contains(&&volume.name));
         let mut pod = Pod { claims: volumes.filter_map(|volume| volume.claim(owner)).collect(), ..self.pod(owner) };
+        pod.controller_ref = Some(ControllerRef::new(kind, owner.name.clone()));
         // A cluster may have thousands of templates.
         pod.pending.take_if(|pending| **pending == Pending::default());
         Template(pod)
@@ -254,6 +262,6 @@ impl Manifest for PodManifest {
 
     fn redact(&mut self) {
         self.spec.volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
-        self.status.conditions.retain(|it| it.is_failed_scheduling() || it.is_infeasible_resize());
+        self.status.conditions.retain(|it| it.is_failed_scheduling() || it.is_ready() || it.is_infeasible_resize());
     }
 }

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use super::claim::ClaimManifest;
 use super::pod::PodManifest;
 use crate::manifest::{Integer, Manifest, Meta, Text, or_default};
-use crate::placement::model::{Key, Object, SetUpdate, StatefulSet, Workload};
+use crate::placement::model::{ControllerRef, Key, Object, SetUpdate, StatefulSet, Workload};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -68,7 +68,11 @@ impl StatefulSetManifest {
         let claims = || self.spec.volume_claim_templates.iter();
         StatefulSet {
             ordinals: start..start + if self.metadata.deletion_timestamp.is_some() { 0 } else { replicas },
-            template: self.spec.template.template(key, &Vec::from_iter(claims().map(|it| &it.meta().name))),
+            template: self.spec.template.template(
+                ControllerRef::STATEFUL_SET,
+                key,
+                &Vec::from_iter(claims().map(|it| &it.meta().name)),
+            ),
             claims: claims().map(|it| ((&it.meta().name).into(), it.spec(&key.namespace))).collect(),
         }
     }

@@ -3,7 +3,9 @@ use serde::{Deserialize, Serialize};
 use super::claim::{Storage, class_name, shape};
 use crate::drivers;
 use crate::manifest::{Manifest, Meta, NodeSelector, Present, Text, TextMap, is_default, or_default};
-use crate::placement::model::{Backing, Key, Name, Object, Shared, Site, Uid, Volume, VolumePhase};
+use crate::placement::model::{Backing, Key, Name, Object, ReleaseNote, Shared, Site, Uid, Volume, VolumePhase};
+
+pub const RELEASED_ANNOTATION: &str = "berth.scheduler/released";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -74,14 +76,16 @@ impl Csi {
     }
 }
 
-impl Manifest for VolumeManifest {
-    fn meta(&self) -> &Meta {
-        &self.metadata
+impl VolumeManifest {
+    pub fn reclaim_policy(&self) -> Option<&str> {
+        self.spec.persistent_volume_reclaim_policy.as_deref()
     }
 
-    fn reduce(&self, key: &Key) -> Object {
+    pub fn volume(&self, key: &Key) -> Volume {
         let (meta, spec) = (&self.metadata, &self.spec);
         let claim = spec.claim_ref.as_ref();
+        let claim_uid = claim.and_then(|it| it.uid.as_deref()).filter(|uid| !uid.is_empty()).map(Uid::from);
+        let release_note = meta.annotation(RELEASED_ANNOTATION).and_then(|text| ReleaseNote::parse(text));
         let backing = match &spec.csi {
             Some(csi) => Backing::Csi {
                 driver: (&csi.driver).into(),
@@ -95,25 +99,36 @@ impl Manifest for VolumeManifest {
         };
         let affinity = spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelector::reduce);
         let modes = shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref());
-        Object::Volume(Volume {
+        Volume {
             name: key.name.clone(),
             created: meta.creation_timestamp.unwrap_or_default(),
             class: class_name(meta, spec.storage_class_name.as_ref()),
             bytes: spec.capacity.storage.0,
             backing,
             site: affinity.or_else(|| Some(Site::node(spec.csi.as_ref()?.node_taken(meta)?.1))),
-            claim_uid: claim.and_then(|it| it.uid.as_deref()).filter(|uid| !uid.is_empty()).map(Uid::from),
+            claim_uid,
             claim: claim.map(|it| Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name)),
             phase: match self.status.as_ref().map(|status| &*status.phase) {
                 Some("Available") => VolumePhase::Available,
                 Some("Released" | "Failed") => VolumePhase::Released,
                 _ => VolumePhase::Bound,
             },
-            retained: spec.persistent_volume_reclaim_policy.as_deref() != Some("Delete"),
+            retained: self.reclaim_policy() != Some("Delete"),
+            release_note: release_note.filter(|note| claim_uid.is_none_or(|uid| uid == note.claim_uid)).map(Box::new),
             terminating: meta.deletion_timestamp.is_some(),
             labels: meta.labels(),
             shape: Shared::new(modes),
-        })
+        }
+    }
+}
+
+impl Manifest for VolumeManifest {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, key: &Key) -> Object {
+        Object::Volume(self.volume(key))
     }
 
     fn redact(&mut self) {

@@ -50,8 +50,11 @@ pub fn ask_status(note: &AskNote, version: Option<u64>) -> Value {
     })
 }
 
-pub fn node_patch(Marking { remove, set, .. }: &Marking) -> Value {
-    let marks = [remove.map(|it| (it.mark(), Value::Null)), set.map(|it| (it.mark(), json!("true")))];
-    let all = marks.into_iter().flatten().chain([(KEPT_ANNOTATION, json!(set.map(Autoscaler::mark)))]);
-    json!({"metadata": {"annotations": Value::from_iter(all)}})
+pub fn node_patch(Marking { remove, set, own, .. }: &Marking) -> Value {
+    let mut annotations = Map::new();
+    annotations.extend(remove.iter().map(|it| (it.mark().into(), Value::Null)));
+    annotations.extend(set.iter().map(|it| (it.mark().into(), json!("true"))));
+    let kept = own.iter().map(Autoscaler::mark).join(",");
+    annotations.insert(KEPT_ANNOTATION.into(), if kept.is_empty() { Value::Null } else { json!(kept) });
+    json!({"metadata": {"annotations": annotations}})
 }

@@ -15,7 +15,7 @@ use super::idle_pods::IdlePods;
 use super::store::WRITE_DEADLINE;
 use crate::autoscaling::{Marking, Prospect, Round, Step};
 use crate::background::in_background;
-use crate::placement::model::{Autoscaler, Key, Uid, kinds};
+use crate::placement::model::{Key, Uid, kinds};
 use crate::text::in_url;
 
 /// Also the time that the watches get to show a round's writes.
@@ -28,7 +28,7 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 /// When every node of a large cluster needs its mark, asks must not wait for that.
 const MARKINGS_A_ROUND: usize = 200;
 
-pub async fn run(cluster: Arc<Cluster>, api: Api, autoscaler: Autoscaler) {
+pub async fn run(cluster: Arc<Cluster>, api: Api) {
     let (mut recorder, mut pause) = (Recorder::default(), BETWEEN_ROUNDS);
     loop {
         tokio::time::sleep(std::mem::replace(&mut pause, BETWEEN_ROUNDS)).await;
@@ -36,7 +36,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api, autoscaler: Autoscaler) {
         if !state.index().unready(now).is_empty() {
             continue;
         }
-        let Ok(round) = in_background(move || Round::of(state, now, autoscaler))
+        let Ok(round) = in_background(move || Round::of(state, now))
             .await
             .inspect_err(|error| warn!(error, "a round for the autoscaler failed"))
         else {

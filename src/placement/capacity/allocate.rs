@@ -101,7 +101,8 @@ impl Capacity {
     pub fn follow_volume(&mut self, index: &Index, reservations: &Reservations, id: VolumeId, now: Time) -> bool {
         let Some(entry @ VolumeEntry { volume, .. }) = index.volumes().get(id) else { return false };
         let (payer, block) = (Payer::Volume(id), volume.shape.block);
-        let Some(class) = index.class_of_volume(volume).filter(|class| class.allocates()) else {
+        let Some(class) = index.class_of_volume(volume).filter(|class| class.allocates() && !volume.is_written_off())
+        else {
             self.roamers.remove(&payer);
             return self.set_allocations(payer, Vec::new());
         };

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use arrayvec::ArrayString;
 use compact_str::{CompactString, format_compact};
 
-use crate::placement::model::{Controller, Key, Labels, Name, Pod, Requests, Rules, Shared, Uid};
+use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Pod, Requests, Rules, Shared, Uid};
 use crate::placement::store::{Entry, Tag};
 
 /// The API server ends a generated name with this many random letters.
@@ -45,6 +45,8 @@ pub(super) struct Likeness {
     name_start: CompactString,
     labels: Labels,
     rules: Shared<Rules>,
+    controller_ref: Option<Shared<ControllerRef>>,
+    ready: bool,
     terminating: bool,
 }
 
@@ -64,6 +66,8 @@ impl ClaimlessPod {
             name_start: start.into(),
             labels: pod.labels.clone(),
             rules: pod.rules.clone(),
+            controller_ref: pod.controller_ref.clone(),
+            ready: pod.ready,
             terminating,
         });
         Some(Self { fingerprint: key.into(), uid, node, likeness, name_end: end.try_into().ok()? })
@@ -80,10 +84,13 @@ impl ClaimlessPod {
             priority_class: likeness.priority_class.clone(),
             may_preempt,
             started: true,
+            has_container_statuses: true,
+            ready: likeness.ready,
             terminating,
             finished,
             runs_once: false,
             controller,
+            controller_ref: likeness.controller_ref.clone(),
             mark: None,
             scheduler: Name::default(),
             requests: likeness.requests.clone(),

@@ -1,10 +1,13 @@
 //! Whether a volume's data is on one node's own disks. No single sign settles it, and without proof no volume is lost.
 
 use super::classes::ClassEntry;
-use super::nodes::Reach;
+use super::nodes::{Reach, host_of};
 use super::objects::Index;
 use super::storage::{Locality, VolumeEntry};
-use crate::placement::model::{Backing, CAPACITY_OBJECTS, Claim, Name, Pod, Replication, Site, Volume};
+use crate::placement::model::{
+    Backing, CAPACITY_OBJECTS, Claim, Key, NODE_LEASE_NAMESPACE, Name, Object, Pod, Replication, SignOfLife, Site,
+    Volume, kinds,
+};
 
 /// What a new volume requires of a node's figure.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,14 +92,40 @@ impl Index {
 
     /// A node that has only lost the driver's label, as when it registers again, still has its disks.
     pub(super) fn is_lost(&self, entry: &VolumeEntry, claim: Option<&Claim>) -> bool {
-        let listed = entry.volume.site.iter().flat_map(Site::requirements).flat_map(|it| &it.values);
-        // A record may still name a node on which the driver refused the claim.
-        let noted = claim.and_then(|it| it.selected.as_ref().or(it.record.as_ref().map(|it| &it.node)));
-        let is_unreachable = entry.locality == Locality::Local && entry.reach == Reach::Nowhere;
-        is_unreachable && !listed.chain(noted).any(|name| self.nodes.has_one_called(name))
+        if entry.locality != Locality::Local || entry.reach != Reach::Nowhere {
+            return false;
+        }
+        let is_there = |name: &Name| self.nodes.has_one_called(name) || self.sign_of_life(name).is_some();
+        !possible_node_names(&entry.volume, claim).any(is_there)
+    }
+
+    /// The name and the sign of life of the machine that has a volume, if there is one although no Node matches.
+    pub fn unregistered_node<'a>(&self, volume: &'a Volume, claim: &'a Claim) -> Option<(&'a Name, SignOfLife)> {
+        let mut names = possible_node_names(volume, Some(claim)).filter(|name| !self.nodes.has_one_called(name));
+        names.find_map(|name| Some((name, self.sign_of_life(name)?)))
+    }
+
+    /// Also of a machine that has this name with a domain, or without its domain.
+    pub fn sign_of_life(&self, node: &str) -> Option<SignOfLife> {
+        let signs = self.others.get(kinds::LEASES)?;
+        let key = |name: &str| Key::new(NODE_LEASE_NAMESPACE, name);
+        let with_domain = key(&format!("{node}."))..key(&format!("{node}.{}", char::MAX));
+        let object = signs
+            .get(&key(node))
+            .or_else(|| signs.get(&key(host_of(node)?)))
+            .or_else(|| signs.range(with_domain).map(|(_, object)| object).next())?;
+        if let Object::SignOfLife(sign) = object { Some(*sign) } else { None }
     }
 
     fn names_nodes(&self, site: &Site) -> bool {
         site.always_lists(|it| self.nodes.is_node_key(&it.key))
     }
+}
+
+/// All that the volume and its claim have that could be their node's name.
+fn possible_node_names<'a>(volume: &'a Volume, claim: Option<&'a Claim>) -> impl Iterator<Item = &'a Name> {
+    let listed = volume.site.iter().flat_map(Site::requirements).flat_map(|it| &it.values);
+    // A record may still name a node on which the driver refused the claim, so the selected node comes first.
+    let noted = claim.and_then(|it| it.selected.as_ref().or(it.record.as_ref().map(|it| &it.node)));
+    noted.into_iter().chain(listed)
 }

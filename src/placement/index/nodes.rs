@@ -160,6 +160,6 @@ impl Nodes {
     }
 }
 
-fn host_of(name: &str) -> Option<&str> {
+pub(super) fn host_of(name: &str) -> Option<&str> {
     name.split_once('.').map(|(host, _)| host)
 }

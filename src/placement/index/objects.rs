@@ -1,5 +1,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::changes::Event;
 use super::classes::ClassEntry;
@@ -11,9 +12,9 @@ use super::pools::{PoolEntry, PoolIds};
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
 use crate::placement::model::{
-    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, Key, Kind, Labels, Layout, Lineage, Map, NAMESPACE_NAME,
-    Name, Node, Object, Pod, Policies, Policy, PoolKey, Replication, Selector, Shared, Site, StatefulSet, Time, Uid,
-    Volume, kinds,
+    Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, DisruptionBudget, KarpenterObject, Key, Kind, Labels,
+    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, Object, Pod, Policies, Policy, PoolKey, Replication, Selector,
+    Shared, Site, StatefulSet, Time, Uid, Volume, VolumeReplica, kinds,
 };
 use crate::placement::store::{Entry, Table, Tag};
 
@@ -33,8 +34,8 @@ pub struct Index {
     /// Reports that are filed under the wider segment whose sum they are, with the sites that they came with.
     pub(super) summed: Map<Key, Site>,
     pub(super) stateful_sets: Table<StatefulSet>,
-    /// Small objects that are kept as they come.
-    pub(super) others: BTreeMap<Kind, BTreeMap<Key, Object>>,
+    /// Small objects that are kept as they come. A copy of the index shares each kind until either side changes it.
+    pub(super) others: BTreeMap<Kind, Arc<BTreeMap<Key, Object>>>,
     /// The objects that could not be decoded, with a pinned claim's UID and node.
     pub(super) unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
     pub(super) outdated: Outdated,
@@ -109,7 +110,7 @@ impl Index {
     }
 
     pub(super) fn all_of(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
-        self.others.get(kind).into_iter().flatten()
+        self.others.get(kind).into_iter().flat_map(|objects| objects.iter())
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = (&Name, &Labels)> {
@@ -146,6 +147,27 @@ impl Index {
 
     pub fn stateful_sets(&self) -> &Table<StatefulSet> {
         &self.stateful_sets
+    }
+
+    pub fn disruption_budgets(&self) -> impl Iterator<Item = (&Key, &DisruptionBudget)> {
+        self.all_of(kinds::DISRUPTION_BUDGETS).filter_map(|(key, object)| match object {
+            Object::DisruptionBudget(budget) => Some((key, budget)),
+            _ => None,
+        })
+    }
+
+    /// Karpenter's NodePools and NodeClaims, each with its name.
+    pub fn karpenter_objects(&self) -> impl Iterator<Item = (&Name, &KarpenterObject)> {
+        let objects = self.all_of(kinds::NODE_POOLS).chain(self.all_of(kinds::NODE_CLAIMS));
+        objects.filter_map(|(key, object)| match object {
+            Object::Karpenter(karpenter) => Some((&key.name, karpenter)),
+            _ => None,
+        })
+    }
+
+    /// The replicas that drivers keep of their volumes, each with the name of its node.
+    pub fn volume_replicas(&self) -> impl Iterator<Item = (&Name, VolumeReplica)> {
+        self.parts.values().filter_map(|entry| entry.part.node.as_ref().zip(entry.part.replica))
     }
 
     pub fn lineage(&self, kind: Kind, key: &Key) -> Option<&Lineage> {

@@ -70,6 +70,12 @@ impl Pods {
         self.values().cloned().chain(self.claimless.values().map(ClaimlessPod::as_pod))
     }
 
+    /// The labels of every pod that is neither terminating nor finished.
+    pub fn active_labels(&self) -> impl Iterator<Item = &Labels> {
+        let whole = self.values().filter(|pod| pod.is_active()).map(|pod| &pod.labels);
+        whole.chain(self.claimless.values().filter_map(|pod| Some(Entry::labels(pod)?.1)))
+    }
+
     /// For each pod that names a PriorityClass: that class, its value, and whether the pod may evict others.
     pub fn priorities(&self) -> impl Iterator<Item = (Name, (i32, bool))> {
         let whole = self.values().map(|it| (&it.priority_class, it.priority, it.may_preempt));

@@ -1,7 +1,7 @@
 //! Claims and volumes, and which belong together.
 
 use super::nodes::{NodeId, Reach};
-use crate::placement::model::{Claim, Key, Name, Record, Resize, Site, Time, Volume};
+use crate::placement::model::{Claim, Key, Name, Record, ReleaseNote, Resize, Site, Time, Volume};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 pub type ClaimId = Id<ClaimEntry>;
@@ -188,6 +188,11 @@ impl Table<VolumeEntry> {
         let usable =
             self.naming(&claim.key).filter(|(_, it)| it.volume.claim_uid == Some(claim.uid) || is_kept(&it.volume));
         usable.min_by_key(|(_, it)| (it.volume.claim_uid.is_none(), &it.volume.name))
+    }
+
+    /// The notes on the volumes that `berth release` took from earlier claims of this name.
+    pub fn release_notes_of<'a>(&'a self, claim: &Key) -> impl Iterator<Item = &'a ReleaseNote> {
+        self.naming(claim).filter_map(|(_, entry)| entry.volume.kept_by_release())
     }
 
     pub(super) fn naming<'a>(&'a self, claim: &Key) -> impl Iterator<Item = (VolumeId, &'a VolumeEntry)> {

@@ -45,7 +45,14 @@ impl Index {
             Object::Volume(volume) => self.put_volume(volume, now),
             Object::Reports(reports) => self.set_reports(kind, &key, reports),
             Object::StatefulSet(set) => self.set_stateful_set(&key, Some(set)),
-            Object::Namespace(_) | Object::Lineage(_) | Object::Driver(_) => self.set_other(kind, key, Some(object)),
+            // Only commands read these, and a command reads the cluster once, so none expires later.
+            Object::SignOfLife(sign) if !sign.holds_at(now) => self.set_other(kind, key, None),
+            Object::DisruptionBudget(_)
+            | Object::Driver(_)
+            | Object::Karpenter(_)
+            | Object::Lineage(_)
+            | Object::Namespace(_)
+            | Object::SignOfLife(_) => self.set_other(kind, key, Some(object)),
             // Its last good version stands, except for figures: an old one could pass for free space.
             Object::Unreadable { pinned } => {
                 self.set_part(kind, &key, None);
@@ -141,7 +148,7 @@ impl Index {
 
     fn set_other(&mut self, kind: Kind, key: Key, object: Option<Object>) {
         let (name, before) = (key.name.clone(), self.csi_driver(&key.name));
-        let all = self.others.entry(kind).or_default();
+        let all = std::sync::Arc::make_mut(self.others.entry(kind).or_default());
         match object {
             Some(object) => all.insert(key, object),
             None => all.remove(&key),

@@ -47,6 +47,24 @@ pub struct Part {
     pub data: Arc<dyn Any + Send + Sync>,
     /// For the one that speaks for its node. It gets all that concern the node, its own too.
     pub assemble: Option<Assemble>,
+    /// Present if the object is one replica of a volume, on the part's node.
+    pub replica: Option<VolumeReplica>,
+}
+
+/// One of the replicas that a driver keeps of a volume.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct VolumeReplica {
+    /// The volume's handle, by [`Uid::of_volume`].
+    pub volume: Uid,
+    pub health: ReplicaHealth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReplicaHealth {
+    /// The volume was never attached, or the replica is still being rebuilt.
+    Empty,
+    Healthy,
+    Failed,
 }
 
 type Assemble = fn(&[&Part]) -> Vec<Report>;
@@ -73,6 +91,8 @@ pub struct Figure {
     pub traits: Labels,
     /// For a driver that may choose by it.
     pub used: u64,
+    /// How many volumes the driver counts in the pool, if it says.
+    pub volume_count: u32,
     /// With one, the figure is exact and nothing is estimated.
     pub listing: Option<Listing>,
 }
@@ -90,6 +110,7 @@ impl Figure {
             role: Role::Own,
             traits: Labels::default(),
             used: 0,
+            volume_count: 0,
             listing: None,
         }
     }

@@ -11,6 +11,10 @@ pub mod kinds {
     pub const CLAIMS: Kind = "persistentvolumeclaims";
     pub const VOLUMES: Kind = "persistentvolumes";
     pub const STATEFUL_SETS: Kind = "statefulsets";
+    pub const DISRUPTION_BUDGETS: Kind = "poddisruptionbudgets";
+    pub const LEASES: Kind = "leases";
+    pub const NODE_CLAIMS: Kind = "nodeclaims.karpenter.sh";
+    pub const NODE_POOLS: Kind = "nodepools.karpenter.sh";
     pub const CSI_DRIVERS: Kind = "csidrivers";
     pub const CSI_NODES: Kind = "csinodes";
     pub const CAPACITIES: Kind = "csistoragecapacities";

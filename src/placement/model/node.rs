@@ -1,8 +1,12 @@
+use super::durations::CLOCK_SKEW;
 use super::labels::Labels;
 use super::names::Name;
 use super::requests::Amounts;
-use super::scaling::Protection;
+use super::scaling::NodeMarks;
 use super::time::Time;
+
+/// Where each kubelet renews the Lease that has its node's name.
+pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -15,8 +19,29 @@ pub struct Node {
     /// The control plane has stopped hearing from it.
     pub unreachable: bool,
     pub created: Time,
-    pub protection: Protection,
+    pub marks: NodeMarks,
     pub allocatable: Amounts,
+}
+
+/// Shows that a machine is still there, whatever has become of its Node object.
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+pub enum SignOfLife {
+    #[display("its kubelet still renews its Lease")]
+    Lease { renewed: Time, expires: Time },
+    /// These two count only in a dump, which may have left the Node out. In a cluster they outlive it for a while.
+    #[display("the dump has its CSINode")]
+    CsiNode,
+    #[display("the dump has a pod that runs there")]
+    RunningPod,
+}
+
+impl SignOfLife {
+    pub fn holds_at(self, now: Time) -> bool {
+        match self {
+            Self::Lease { expires, .. } => now < expires + CLOCK_SKEW,
+            Self::CsiNode | Self::RunningPod => true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,4 +1,4 @@
-use super::controller::Controller;
+use super::controller::{Controller, ControllerRef};
 use super::hold_note::HoldNote;
 use super::labels::Labels;
 use super::names::{Key, Name, Shared, Uid};
@@ -19,12 +19,17 @@ pub struct Pod {
     pub may_preempt: bool,
     /// The kubelet has mounted its volumes.
     pub started: bool,
+    /// A kubelet has reported on its containers. A hand-written pod has at most a phase and conditions.
+    pub has_container_statuses: bool,
+    /// Its condition `Ready` is true.
+    pub ready: bool,
     pub terminating: bool,
     /// Succeeded or Failed.
     pub finished: bool,
     /// Its restart policy is not `Always`, as for a job. Any other pod finishes only by being stopped or evicted.
     pub runs_once: bool,
     pub controller: Controller,
+    pub controller_ref: Option<Shared<ControllerRef>>,
     /// What a wake has left on it.
     pub mark: Option<Box<Mark>>,
     pub scheduler: Name,
@@ -85,10 +90,13 @@ impl Pod {
             priority_class: None,
             may_preempt: false,
             started: false,
+            has_container_statuses: false,
+            ready: false,
             terminating: false,
             finished: false,
             runs_once: false,
             controller: Controller::Other,
+            controller_ref: None,
             mark: None,
             scheduler: Name::default(),
             requests: Shared::default(),
@@ -127,6 +135,8 @@ impl Pod {
                 .map_or(self.rules.clone(), held_to),
             node: None,
             started: false,
+            has_container_statuses: false,
+            ready: false,
             terminating: false,
             finished: false,
             pending: Some(Box::default()),
@@ -205,6 +215,11 @@ impl Pod {
 
     pub fn is_running(&self) -> bool {
         self.node.is_some() && self.is_active()
+    }
+
+    /// Whether it is Ready, and is not on its way out.
+    pub fn is_healthy(&self) -> bool {
+        self.ready && self.is_running()
     }
 
     pub fn is_active(&self) -> bool {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::durations::{ABSENT_POD_HOLD, ROOM_HOLD};
 use super::names::Name;
-use super::scaling::Autoscaler;
+use super::scaling::{Autoscaler, Autoscalers};
 
 /// The operator's settings for every class.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -11,7 +11,10 @@ pub struct Policies {
     pub default: Policy,
     pub classes: BTreeMap<Name, Policy>,
     pub reservation_pods: ReservationPods,
+    /// The one that is asked for nodes.
     pub autoscaler: Option<Autoscaler>,
+    /// Those whose marks against scale-down go on nodes with data.
+    pub node_marks: Autoscalers,
 }
 
 /// The pods by which room is held against other schedulers, and across a restart.

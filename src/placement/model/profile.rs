@@ -24,6 +24,10 @@ pub struct Profile {
     pub refuses: Refusals,
     /// A PV's capacity says nothing, so a volume is charged what its claim asks for.
     pub charges_request: bool,
+    /// Its figure may be the space that is really free, which a volume lowers only by what is written to it.
+    pub may_report_real_space: bool,
+    /// When and how the driver deletes a Node's claims with the Node, as a sentence.
+    pub deletes_claims_with_node: Option<&'static str>,
 }
 
 /// Where the replicas of a volume go, and how many there are.
@@ -40,6 +44,13 @@ pub enum Replication {
 }
 
 impl Replication {
+    pub fn count(&self) -> u32 {
+        match self {
+            Self::None => 1,
+            Self::Beside(count) | Self::Anywhere(count) | Self::Summed(count, _) => *count,
+        }
+    }
+
     /// How many go to nodes that the driver chooses.
     pub fn roaming(&self) -> u32 {
         self.unplaced(usize::from(self.needs_pods_node()))

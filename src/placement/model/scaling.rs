@@ -1,5 +1,7 @@
 //! What Berth keeps in the cluster for a node autoscaler.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::names::{Key, Name, Uid};
@@ -7,8 +9,9 @@ use super::time::Time;
 
 const VERSION: u8 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Autoscaler {
     ClusterAutoscaler,
     Karpenter,
@@ -26,19 +29,59 @@ impl Autoscaler {
     }
 }
 
-/// A node's marks against scale-down.
+/// A set of autoscalers, or of their marks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Protection {
-    /// In the order of [`Autoscaler::ALL`].
-    pub marks: [bool; 2],
-    /// The one that Berth has set.
-    pub own: Option<Autoscaler>,
+pub struct Autoscalers {
+    cluster_autoscaler: bool,
+    karpenter: bool,
 }
 
-impl Protection {
-    pub fn is_against(self, autoscaler: Autoscaler) -> bool {
-        Autoscaler::ALL.into_iter().zip(self.marks).any(|it| it == (autoscaler, true))
+impl Autoscalers {
+    pub const ALL: Self = Self { cluster_autoscaler: true, karpenter: true };
+    pub const NONE: Self = Self { cluster_autoscaler: false, karpenter: false };
+
+    /// Those that pass the test.
+    pub fn matching(test: impl Fn(Autoscaler) -> bool) -> Self {
+        Self { cluster_autoscaler: test(Autoscaler::ClusterAutoscaler), karpenter: test(Autoscaler::Karpenter) }
     }
+
+    pub fn contains(self, autoscaler: Autoscaler) -> bool {
+        match autoscaler {
+            Autoscaler::ClusterAutoscaler => self.cluster_autoscaler,
+            Autoscaler::Karpenter => self.karpenter,
+        }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == Self::NONE
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Autoscaler> {
+        Autoscaler::ALL.into_iter().filter(move |autoscaler| self.contains(*autoscaler))
+    }
+}
+
+/// A node's marks against scale-down.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct NodeMarks {
+    pub present: Autoscalers,
+    /// Those that the annotation `berth.scheduler/kept` lists as Berth's.
+    pub own: Autoscalers,
+}
+
+/// What a Karpenter NodePool or NodeClaim says about the removal of nodes that Karpenter's mark does not prevent.
+#[derive(Clone, Debug, PartialEq)]
+pub enum KarpenterObject {
+    NodePool {
+        /// It has `spec.replicas`.
+        is_static: bool,
+        /// Absent for `Never`.
+        expire_after: Option<Duration>,
+    },
+    NodeClaim {
+        node: Option<Name>,
+        expires: Option<Time>,
+    },
 }
 
 /// The annotation `berth.scheduler/ask` on a pod that asks for a node. It is all that Berth remembers of the ask.

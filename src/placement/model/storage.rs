@@ -1,6 +1,8 @@
+use super::controller::ControllerRef;
 use super::labels::{Labels, Selector, Site};
 use super::names::{Key, Name, Shared, Uid};
 use super::record::Record;
+use super::release_note::{ReleaseNote, ReleaseReason};
 use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +19,8 @@ pub struct Claim {
     pub handed_over: bool,
     pub volume: Option<Name>,
     pub owner: Option<Box<Owner>>,
+    /// Tells which operator's resource it belongs to while it has no pod.
+    pub controller_ref: Option<Shared<ControllerRef>>,
     pub terminating: bool,
     pub lost: bool,
     pub record: Option<Box<Record>>,
@@ -113,6 +117,8 @@ pub struct Volume {
     pub phase: VolumePhase,
     /// The reclaim policy is not `Delete`.
     pub retained: bool,
+    /// Present if `berth release` has kept it, and it has not been bound to another claim since.
+    pub release_note: Option<Box<ReleaseNote>>,
     pub terminating: bool,
     pub labels: Labels,
     pub shape: Shared<Shape>,
@@ -166,6 +172,16 @@ impl Volume {
 
     pub fn is_released(&self) -> bool {
         self.phase == VolumePhase::Released
+    }
+
+    /// The note of `berth release`, once the claim that it names has gone.
+    pub fn kept_by_release(&self) -> Option<&ReleaseNote> {
+        if self.is_released() { self.release_note.as_deref() } else { None }
+    }
+
+    /// Whether `berth release` was told that its node was re-imaged. Its PV is kept, but takes no space.
+    pub fn is_written_off(&self) -> bool {
+        self.kept_by_release().is_some_and(|note| note.reason == ReleaseReason::Reimaged)
     }
 
     pub fn is_available(&self) -> bool {

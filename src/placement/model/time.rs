@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// Milliseconds since the Unix epoch, from 1 so that an absent time takes no more room. Arithmetic saturates, so no
 /// date in an object can overflow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "Timestamp", into = "Timestamp")]
 pub struct Time(NonZeroU64);
 

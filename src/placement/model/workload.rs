@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::controller::Controller;
+use super::disruption_budget::IntOrPercent;
 use super::labels::{Requirement, Selector};
 use super::names::{Key, Name, Shared, Uid};
 use super::pod::{ClaimUse, Pod};
@@ -112,21 +113,6 @@ pub struct Herd {
     pub template: Template,
     pub selector: Selector,
     pub count: Option<u32>,
-    pub rollout: Rollout,
-}
-
-/// How many old pods may go before a new one has started.
-#[derive(Clone, Copy, Debug)]
-pub enum Rollout {
-    Pods(u32),
-    Percent(u32),
-}
-
-impl Rollout {
-    pub fn needs_surge(self, count: u32) -> bool {
-        match self {
-            Self::Pods(pods) => pods == 0,
-            Self::Percent(percent) => u64::from(percent) * u64::from(count) < 100,
-        }
-    }
+    /// How many old pods may go before a new one has started.
+    pub max_unavailable: IntOrPercent,
 }

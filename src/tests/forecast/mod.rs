@@ -1,8 +1,11 @@
 //! Answers about whole pods, asked as the commands ask them.
 
+mod budgets;
 mod causes;
 mod claims;
+mod degraded;
 mod evictions;
+mod last_copies;
 mod lost_nodes;
 mod orders;
 mod plans;
@@ -15,6 +18,7 @@ use serde::de::DeserializeOwned;
 use super::*;
 use crate::answers::Question;
 use crate::answers::doctor::Doctor;
+use crate::answers::drain::DrainCheck;
 use crate::answers::explain::Explain;
 use crate::answers::plan::Plan;
 
@@ -61,6 +65,32 @@ impl Cluster {
     pub(super) fn outlook(&self, manifests: &[Json], options: Value) -> String {
         let answer = self.plan(manifests, options);
         answer["verdict"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
+    }
+
+    fn drain_check(&self, node: &str, allowances: Value) -> Value {
+        self.answer(&DrainCheck { node: node.into(), allowances: from(allowances) })
+    }
+
+    /// Runs a StatefulSet with a Ready replica on each of the nodes, and a volume that the driver has reported.
+    fn run_set(&mut self, name: &str, template: Json, gib: u64, nodes: &[&str]) {
+        self.put(stateful_set(name, nodes.len() as u32, template.clone(), &[("fast", gib)]));
+        for (ordinal, node) in nodes.iter().enumerate() {
+            let (pod, left) = (format!("{name}-{ordinal}"), self.room("fast", node) - gib);
+            let data = format!("data-{pod}");
+            self.put(claim(&data, "fast", gib).pinned_to(node));
+            self.provision(&data);
+            let replica = template.clone().meta(json!({"name": pod})).label("app", name).using(&[&data]);
+            self.put(replica.controlled_by("StatefulSet", name).bound_to(node).ready());
+            self.report(node, left);
+        }
+    }
+
+    fn set_unready(&mut self, pod: &str) {
+        self.edit(PODS, pod, |pod| pod.with(json!({"status": {"conditions": null}})));
+    }
+
+    fn set_unreachable(&mut self, node: &str) {
+        self.edit(NODES, node, |node| node.tainted("node.kubernetes.io/unreachable", "NoExecute"));
     }
 
     /// A pod without claims that takes some of a node's CPU.

@@ -191,7 +191,8 @@ fn a_new_volume_grows_only_once_when_it_is_lost_again() {
     cluster.settle(pod("db"), 10, "a");
     cluster.delete(PODS, "db");
     let with_second = [claim("second", "fast", 40), bare_pod("db").using(&["db-data", "second"])];
-    let outlook = |grow| cluster.outlook(&with_second, json!({"grow": grow, "lose-any": HOSTNAME}));
+    let outlook =
+        |grow| cluster.outlook(&with_second, json!({"grow": grow, "lose-any": HOSTNAME, "allow-data-loss": true}));
     assert_eq!(["100", "101"].map(outlook), ["yes", "no"]);
 }
 
@@ -259,7 +260,10 @@ fn growth_applies_to_volumes_that_exist_that_are_rebuilt_and_that_are_new() {
     cluster.settle(pod("one"), 40, "a");
     cluster.settle(pod("two"), 40, "b");
     assert_eq!(["150", "151%"].map(|grow| cluster.outlook(&[], json!({"grow": grow}))), ["yes", "no"]);
-    assert_eq!(["25", "26"].map(|grow| cluster.outlook(&[], json!({"grow": grow, "lose": ["a"]}))), ["yes", "no"]);
+    assert_eq!(
+        ["25", "26"].map(|grow| cluster.outlook(&[], json!({"grow": grow, "lose": ["a"], "allow-data-loss": true}))),
+        ["yes", "no"]
+    );
     assert_eq!(["0", "1"].map(|grow| cluster.outlook(&[db(1, 1, 60)], json!({"grow": grow}))), ["yes", "no"]);
     assert_eq!(cluster.outlook(&[], json!({"grow": "151", "add": ["1:a"]})), "no");
 }
@@ -294,8 +298,9 @@ fn each_loss_is_tried_alone_and_a_pod_that_is_stuck_anyway_is_named_once() {
     cluster.settle(pod("small"), 50, "a");
     cluster.settle(pod("large"), 150, "b");
     cluster.put(bare_pod("hungry").needing_cpus(9));
-    let answer = cluster.plan(&[], json!({"lose-any": HOSTNAME}));
+    let answer = cluster.plan(&[], json!({"lose-any": HOSTNAME, "allow-data-loss": true}));
     assert_eq!((stuck(&answer), &answer["lossesTried"]), ("default/hungry".into(), &json!(3)));
+    assert_eq!(column(&answer["acceptedLosses"], "value"), ["a"]);
     assert_eq!(column(&answer["losses"], "value"), ["b"]);
     assert_eq!(
         (stuck(&answer["losses"][0]), &answer["losses"][0]["addition"]["add"]),

@@ -123,6 +123,7 @@ fn ask<Q: Question + DeserializeOwned>(cluster: &Cluster, question: Value) -> Va
 impl World {
     pub fn check_dump(&mut self) {
         use Medium::*;
+        self.check_releases();
         let media = [KnownLocalDriver, UnknownLocalDriver, LocalPath, Rack, AttachedToHost, SharedPath];
         let fates = [Fate::Stays, Fate::Stays, Fate::Gone, Fate::Unlabelled];
         let nodes = Vec::from_iter(self.storage.machines.iter().map(|it| it.node.name.clone()));

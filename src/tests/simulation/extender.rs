@@ -38,7 +38,7 @@ impl World {
             Some(Ablation::ReservationPods) => ReservationPods::Ignored,
             _ => ReservationPods::Kept { namespace: "berth".into(), schedulers: vec![RIVAL.into()], owner: None },
         };
-        Policies { default, classes, reservation_pods, autoscaler: None }
+        Policies { default, classes, reservation_pods, ..Policies::default() }
     }
 
     pub fn start_extender(&mut self) {

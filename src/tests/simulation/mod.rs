@@ -8,6 +8,7 @@ mod dumps;
 mod excuses;
 mod extender;
 mod oracle;
+mod releases;
 mod rivals;
 mod room;
 mod scheduler;
@@ -80,7 +81,8 @@ fn the_promises_hold_in_every_history() {
             && total.room_refusals > 0
             && total.evictions > 0
             && total.left_waiting > 0
-            && total.losses_named > 0,
+            && total.losses_named > 0
+            && total.claims_released > 0,
         "the histories are too tame"
     );
 }
@@ -124,4 +126,14 @@ fn without_holds_a_replica_loses_its_room() {
 #[test]
 fn without_reservation_pods_a_replica_loses_its_room() {
     assert!(finds(Broken::RoomLost, Ablation::ReservationPods));
+}
+
+#[test]
+fn without_retain_a_release_erases_a_volume() {
+    assert!(finds(Broken::Harm, Ablation::Retain));
+}
+
+#[test]
+fn without_its_guard_a_release_takes_a_last_copy() {
+    assert!(finds(Broken::Harm, Ablation::LastCopyGuard));
 }

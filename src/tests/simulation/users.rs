@@ -154,6 +154,7 @@ impl World {
                 handed_over: false,
                 volume: None,
                 owner: ephemeral.then(|| Box::new(Owner { name: key.name.clone(), uid })),
+                controller_ref: None,
                 terminating: false,
                 lost: false,
                 record: None,

@@ -32,6 +32,8 @@ pub enum Ablation {
     Records,
     Holds,
     ReservationPods,
+    Retain,
+    LastCopyGuard,
 }
 
 /// What happened, to show that the histories are not trivial.
@@ -45,6 +47,7 @@ pub struct Tally {
     pub reservation_pods: u64,
     /// Answers about dumps that rightly told how to get over a lost volume.
     pub losses_named: u64,
+    pub claims_released: u64,
     pub excused: BTreeMap<Excuse, u64>,
 }
 
@@ -56,6 +59,7 @@ impl Tally {
         self.room_refusals += other.room_refusals;
         self.reservation_pods += other.reservation_pods;
         self.losses_named += other.losses_named;
+        self.claims_released += other.claims_released;
         other.excused.into_iter().for_each(|(excuse, count)| *self.excused.entry(excuse).or_default() += count);
     }
 }

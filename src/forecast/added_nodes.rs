@@ -32,7 +32,7 @@ impl Scene {
             cordoned: false,
             unreachable: false,
             created: self.now,
-            protection: Default::default(),
+            marks: Default::default(),
             allocatable: model.node.allocatable.clone(),
         };
         let report = |(id, pool): (PoolId, &Pool)| {
@@ -147,6 +147,7 @@ fn emptied<'a>(pool: &'a Pool, twins: impl Iterator<Item = &'a Pool>) -> Option<
         free: size.try_into().ok()?,
         listing: figure.listing.as_ref().map(|_| Listing::default()),
         used: 0,
+        volume_count: 0,
         defect: None,
         slots: figure.slots.map(|slots| slots.saturating_add(volumes)),
         closed: false,

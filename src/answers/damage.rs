@@ -1,0 +1,155 @@
+//! What the loss of nodes costs besides pods that find no node: data without a copy, and replicas that stay down.
+//!
+//! `plan`, `drain-check` and the report all judge a loss here.
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::forecast::{Effort, Forecast, NewLastCopy, Scene, Verdict, degradation};
+use crate::placement::index::{ClaimId, Index, NodeId};
+use crate::placement::model::{Claim, Name, Pod};
+use crate::survey::WorkloadId;
+
+/// What the user accepts of a loss.
+#[derive(clap::Args, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Allowances {
+    /// Accept the loss of last copies, and ask only whether the pods would run again
+    #[arg(long)]
+    pub allow_data_loss: bool,
+
+    /// Accept a workload that keeps a majority of its replicas, but cannot rebuild the others
+    #[arg(long)]
+    pub allow_degraded: bool,
+}
+
+/// The same, as an answer repeats it.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Allowed {
+    pub data_loss: bool,
+    pub degraded: bool,
+}
+
+impl From<Allowances> for Allowed {
+    fn from(Allowances { allow_data_loss, allow_degraded }: Allowances) -> Self {
+        Self { data_loss: allow_data_loss, degraded: allow_degraded }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Damage {
+    /// The data that would be lost, the largest first. It is listed also where that is allowed.
+    pub last_copies: Vec<LastCopy>,
+    /// The workloads that keep a majority, but cannot be rebuilt.
+    pub degraded: Vec<Degraded>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct LastCopy {
+    pub claim: String,
+    pub bytes: u64,
+    /// `no`, or `depends` for a new claim that is the last copy only if its peers go to the same nodes.
+    pub verdict: Verdict,
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Degraded {
+    /// Its kind and name.
+    pub workload: String,
+    pub replicas: u64,
+    /// How many of the replicas go on with their data.
+    pub kept: u64,
+    /// Those that find no node.
+    pub pods: Vec<String>,
+}
+
+/// The whole answer about one loss.
+pub(super) struct Assessment {
+    pub verdict: Verdict,
+    /// The same with `--allow-data-loss`.
+    pub verdict_on_pods: Verdict,
+    pub damage: Damage,
+    /// Why the verdict on the data is unknown.
+    pub doubts: Vec<String>,
+}
+
+/// One loss, in a scene that has its nodes out.
+pub(super) struct LossCase<'a> {
+    pub nodes: &'a [NodeId],
+    /// All that need a node then, and what becomes of them.
+    pub pods: &'a [Pod],
+    pub forecast: &'a Forecast,
+    pub effort: Effort,
+}
+
+impl Allowances {
+    pub(super) fn assess(self, scene: &mut Scene, case: LossCase<'_>) -> Assessment {
+        let mut verdict_on_pods = case.forecast.verdict;
+        let mut damage = Damage::default();
+        if !case.nodes.is_empty() && !case.forecast.stuck.is_empty() {
+            let degradation = degradation(scene, case.pods, case.effort);
+            if self.allow_degraded {
+                verdict_on_pods = verdict_on_pods.min(degradation.verdict);
+            }
+            damage.degraded.extend(degradation.workloads.into_iter().map(|workload| Degraded {
+                workload: workload.id.to_string(),
+                replicas: workload.count.all,
+                kept: workload.count.kept,
+                pods: workload.stuck.iter().map(ToString::to_string).collect(),
+            }));
+        }
+
+        let mut doubts = Vec::new();
+        if !case.nodes.is_empty() {
+            let (index, loss) = (scene.index(), scene.data_lost_with(case.nodes));
+            let claim = |id: &ClaimId| Some(&index.claims().get(*id)?.claim);
+            let last_copies = loss.last_copies.iter().filter_map(claim);
+            let largest_first = last_copies.sorted_by_key(|it| (std::cmp::Reverse(it.spec.bytes), it.key.natural()));
+            damage.last_copies.extend(largest_first.map(|claim| LastCopy::of(index, claim)));
+            doubts.extend(loss.uncertain.iter().filter_map(claim).map(|claim| {
+                let name = &claim.key;
+                format!("No object names the nodes that hold claim {name}, so its last copy may be lost.")
+            }));
+        }
+        let of_doubts = if doubts.is_empty() || self.allow_data_loss { Verdict::Yes } else { Verdict::Unknown };
+        let verdict = verdict_on_pods.max(self.verdict_on(&damage.last_copies)).max(of_doubts);
+        Assessment { verdict, verdict_on_pods, damage, doubts }
+    }
+
+    pub(super) fn verdict_on(self, last_copies: &[LastCopy]) -> Verdict {
+        if self.allow_data_loss {
+            return Verdict::Yes;
+        }
+        last_copies.iter().map(|last_copy| last_copy.verdict).max().unwrap_or(Verdict::Yes)
+    }
+}
+
+impl LastCopy {
+    fn of(index: &Index, claim: &Claim) -> Self {
+        let reason = match WorkloadId::of_claim(index, claim) {
+            Some(workload) => format!("no other replica of {workload} is Ready with its volumes on a node that stays"),
+            None => "it belongs to no workload that could have a copy".into(),
+        };
+        Self { claim: claim.key.to_string(), bytes: claim.spec.bytes, verdict: Verdict::No, reason }
+    }
+
+    /// `key` is the label whose values are lost in turn.
+    pub(super) fn of_new(NewLastCopy { claim, bytes, together_in }: NewLastCopy, key: &Name) -> Self {
+        let (verdict, reason) = match together_in {
+            Some(value) => (Verdict::Depends, format!("it is new, and all of its peers may get {key}={value} too")),
+            None => (Verdict::No, "it is new, and would have no peer".into()),
+        };
+        Self { claim: claim.to_string(), bytes, verdict, reason }
+    }
+}
+
+/// A snapshot of an earlier release has no pod's condition `Ready`, and a hand-written dump may have none.
+pub(super) fn note_on_readiness(index: &Index) -> Option<String> {
+    let pods = || index.pods().values();
+    let says_nothing = pods().any(|pod| pod.node.is_some()) && !pods().any(|pod| pod.ready);
+    says_nothing.then(|| "No pod with a claim is shown to be Ready, so no peer counts as a copy.".into())
+}

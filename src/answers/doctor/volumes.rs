@@ -1,0 +1,47 @@
+//! Findings about volumes that have outlived their claims.
+
+use itertools::Itertools;
+
+use super::{Finding, finding};
+use crate::placement::index::{Index, Locality, VolumeEntry};
+use crate::placement::judge::Facts;
+use crate::placement::model::ReleaseReason;
+use crate::quantity::human;
+
+/// Those that `berth release` has kept, and any other retained volume on a node that is gone. No pool shows the latter.
+pub fn retained(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+    let describe = |entry: &VolumeEntry| {
+        Some(finding(
+            "VolumeRetained",
+            format!("volume {}", entry.volume.name),
+            story_of(index, entry)?,
+            "Nothing needs doing while the data may be wanted. docs/lost-nodes.md shows how to put it back or let it go.",
+        ))
+    };
+    let released = index.volumes().values().filter(|entry| entry.volume.is_released() && entry.volume.retained);
+    released.filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
+}
+
+fn story_of(index: &Index, entry: &VolumeEntry) -> Option<String> {
+    let size = human(entry.volume.bytes.into());
+    let Some(note) = entry.volume.kept_by_release() else {
+        if entry.locality != Locality::Local || !entry.is_out_of_reach() {
+            return None;
+        }
+        let (claim, site) = entry.volume.claim.as_ref().zip(entry.volume.site.as_ref())?;
+        return Some(format!("It has the {size} of the former claim {claim}, and no node has {site}."));
+    };
+    let node = entry.home().and_then(|id| index.nodes().get(id)).or_else(|| index.nodes().find(&note.node));
+    let state_of_node = match (node.map(|entry| &entry.node), note.reason) {
+        (None, _) => format!("Its node {} is gone.", note.node),
+        (Some(node), _) if node.unreachable => format!("Its node {} does not answer.", node.name),
+        (Some(node), ReleaseReason::Reimaged) => format!("Its node {} was said to be re-imaged.", node.name),
+        (Some(node), _) => format!("Its node {} is back, so its data may be intact.", node.name),
+    };
+    let what = if note.last_copy { "the last copy" } else { "the data" };
+    Some(format!(
+        "`berth release` kept it at {}, with {what} of claim {} ({size}). {state_of_node}",
+        note.time,
+        note.claim_key()
+    ))
+}

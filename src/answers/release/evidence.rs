@@ -1,0 +1,110 @@
+//! What has become of a node, and which of its claims may therefore be released.
+
+use super::{Fate, ReleaseOptions};
+use crate::forecast::Scene;
+use crate::placement::index::{ClaimEntry, Index, Locality};
+use crate::placement::model::{Claim, Name, Node, ReleaseReason, SignOfLife, Site, Time, Volume};
+use crate::survey::Loss;
+
+/// A claim that may be released, and why.
+pub(super) struct LostClaim<'a> {
+    pub claim: &'a Claim,
+    pub volume: &'a Volume,
+    pub node: &'a Name,
+    pub reason: ReleaseReason,
+}
+
+/// Only a missing Node is evidence. For a Node that exists, it takes the user's word.
+pub(super) fn lost_claims<'a>(scene: &'a Scene, name: &str, options: &ReleaseOptions) -> Vec<LostClaim<'a>> {
+    let index = scene.index();
+    let Some(node) = index.nodes().find(name).map(|entry| &entry.node) else {
+        let is_here = |loss: &Loss<'_>| loss.reimage_sign.is_none() && loss.node_names().any(|it| **it == *name);
+        let losses = scene.losses().filter(is_here);
+        let reason = ReleaseReason::Gone;
+        return losses.map(|Loss { claim, volume, node, .. }| LostClaim { claim, volume, node, reason }).collect();
+    };
+    if node.unreachable && options.dead && index.sign_of_life(name).is_none() {
+        local_claims(index, node, ReleaseReason::Dead)
+    } else if !node.unreachable && options.reimaged {
+        wiped_claims(scene, node)
+    } else {
+        Vec::new()
+    }
+}
+
+/// Those whose volume is proved to be on the node's own disks.
+fn local_claims<'a>(index: &'a Index, node: &'a Node, reason: ReleaseReason) -> Vec<LostClaim<'a>> {
+    let as_local = |entry: &'a ClaimEntry| {
+        if index.home_of(entry)?.name != node.name {
+            return None;
+        }
+        let (_, volume) = index.volumes().of_claim(&entry.claim)?;
+        let class_is_local = index.class_of(&entry.claim).is_some_and(|class| class.class.known_local);
+        let is_local = volume.locality == Locality::Local || (volume.volume.site.is_none() && class_is_local);
+        is_local.then_some(LostClaim { claim: &entry.claim, volume: &volume.volume, node: &node.name, reason })
+    };
+    index.claims().values().filter_map(as_local).collect()
+}
+
+/// The claims whose volumes can have been on the node when it was wiped.
+fn wiped_claims<'a>(scene: &'a Scene, node: &'a Node) -> Vec<LostClaim<'a>> {
+    let mut claims = local_claims(scene.index(), node, ReleaseReason::Reimaged);
+    // A Node object may outlive a re-image. If it is younger than a volume, it came with the new disks.
+    let has_registered_again = claims.iter().any(|lost| lost.volume.created < node.created);
+    let registered = if has_registered_again { node.created } else { Time::NEVER };
+    // A volume that a pod has mounted is intact, and then so is every volume that was made after it.
+    let is_mounted = |lost: &&LostClaim<'_>| scene.index().pods().users_of(&lost.claim.key).any(|pod| pod.started);
+    let wiped_before = claims.iter().filter(is_mounted).map(|lost| lost.volume.created).fold(registered, Time::min);
+    // One disk of several may have been replaced, which only its own figure shows.
+    claims.retain(|lost| lost.volume.created < wiped_before || scene.loss_of(lost.claim).is_some());
+    claims
+}
+
+fn names_node(site: &Site, name: &str) -> bool {
+    site.requirements().any(|it| it.values.iter().any(|value| **value == *name))
+}
+
+pub(super) fn is_known(index: &Index, name: &str) -> bool {
+    index.nodes().id(name).is_some()
+        || index.volumes().values().any(|it| it.volume.site.as_ref().is_some_and(|site| names_node(site, name)))
+        || !claims_on(index, name).is_empty()
+}
+
+/// All claims that have the node, or whose volume names it.
+pub(super) fn claims_on<'a>(index: &'a Index, name: &str) -> Vec<&'a Claim> {
+    let is_here = |entry: &&ClaimEntry| match index.home_of(entry) {
+        Some(node) => *node.name == *name,
+        None => {
+            let was_made_here = entry.whereabouts.adrift && entry.claim.selected.as_deref() == Some(name);
+            index.site_of(&entry.claim).is_some_and(|site| was_made_here || names_node(site, name))
+        }
+    };
+    index.claims().values().filter(is_here).map(|entry| &entry.claim).collect()
+}
+
+/// For a node that is missing or does not answer.
+pub(super) fn sign_of_life(index: &Index, name: &str, claims: &[&Claim]) -> Option<SignOfLife> {
+    if index.nodes().find(name).is_some_and(|entry| !entry.node.unreachable) {
+        return None;
+    }
+    // A volume may know the node by another name than its kubelet does.
+    let by_volume =
+        |claim: &&Claim| Some(index.unregistered_node(&index.volumes().of_claim(claim)?.1.volume, claim)?.1);
+    index.sign_of_life(name).or_else(|| claims.iter().find_map(by_volume))
+}
+
+pub(super) fn fate_of(scene: &Scene, name: &str, claims: &[&Claim], is_releasable: bool) -> Fate {
+    let Some(node) = scene.index().nodes().find(name).map(|entry| &entry.node) else {
+        let is_alive = !is_releasable && sign_of_life(scene.index(), name, claims).is_some();
+        return if is_alive { Fate::Unregistered } else { Fate::Gone };
+    };
+    if node.unreachable {
+        Fate::Unreachable
+    } else if is_releasable || claims.iter().any(|claim| scene.loss_of(claim).is_some()) {
+        Fate::ReImaged
+    } else if claims.iter().any(|claim| claim.created.is_some_and(|created| created < node.created)) {
+        Fate::RegisteredAgain
+    } else {
+        Fate::Present
+    }
+}

@@ -1,0 +1,220 @@
+//! Whether the data of a claim has a copy that outlasts the loss of some nodes.
+//!
+//! Berth cannot know what an application replicates, but it can know when nothing does. A *copy* is a healthy replica
+//! that the driver keeps on a node that stays, or a *peer*: a Ready pod of the same controller, whose own volumes stay.
+//! Data without one is a *last copy*.
+//!
+//! For example, `db-0` and `db-1` have their volumes on nodes a and b. If a is lost, `db-1` is the copy of `db-0`. If b
+//! is lost too, or `db-1` is not Ready, both claims are last copies.
+
+use itertools::Itertools;
+
+use super::locations::{Location, Locator};
+use super::workloads::WorkloadId;
+use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId};
+use crate::placement::judge::Facts;
+use crate::placement::model::{Claim, Key, Map, Node, Pod, Set, Time, Uid};
+
+/// Of the claims whose replicas are on unnamed nodes. One loss can put all of them in doubt.
+const MAX_UNCERTAIN_CLAIMS: usize = 3;
+
+/// Where each claim's data is, and which pods could have a copy of it. It holds for any loss.
+pub struct Copies {
+    locations: Map<ClaimId, Location>,
+    claims_by_node: Map<NodeId, Vec<ClaimId>>,
+    /// The claims with a [`Location::Unnamed`], each after its number of replicas, in order.
+    unnamed: Vec<(u32, ClaimId)>,
+    peers: Map<WorkloadId, Vec<Peer>>,
+}
+
+/// A Ready pod that has a claim of its own.
+pub struct Peer {
+    pub pod: Key,
+    pub uid: Uid,
+    claims: Vec<ClaimId>,
+    /// When `berth release` last took a last copy from it, so that it started with nothing to copy from.
+    emptied_at: Option<Time>,
+}
+
+/// What is supposed to go.
+#[derive(Clone, Copy)]
+pub struct Outage<'a> {
+    pub nodes: &'a Set<NodeId>,
+    /// Pods that a manifest scales away.
+    pub pods: &'a Set<Key>,
+}
+
+/// What becomes of a volume's data, or of all copies of it. From the best to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Survival {
+    Stays,
+    Unknown,
+    Lost,
+}
+
+#[derive(Default)]
+pub struct DataLoss {
+    pub last_copies: Vec<ClaimId>,
+    /// A few of the claims that may be last copies.
+    pub uncertain: Vec<ClaimId>,
+}
+
+impl Copies {
+    pub fn new(facts: Facts<'_>) -> Self {
+        let index = facts.index;
+        let locator = Locator::new(facts);
+        let mut locations = Map::default();
+        let mut claims_by_node = Map::<_, Vec<_>>::default();
+        let mut unnamed = Vec::new();
+        for (id, entry) in index.claims().iter() {
+            let Some(location) = locator.locate(entry) else { continue };
+            for node in location.nodes() {
+                claims_by_node.entry(*node).or_default().push(id);
+            }
+            if let Location::Unnamed { replicas, .. } = location {
+                unnamed.push((replicas, id));
+            }
+            locations.insert(id, location);
+        }
+        unnamed.sort();
+        let healthy = index.pods().values().filter(|pod| is_serving(index, pod) && !pod.runs_once);
+        let peers = healthy.filter_map(|pod| Some((WorkloadId::of_pod(index, pod)?, Peer::new(index, pod)?)));
+        Self { locations, claims_by_node, unnamed, peers: peers.into_group_map().into_iter().collect() }
+    }
+
+    /// The claims that have data on any of the nodes, each once.
+    pub fn claims_on<'a>(&'a self, nodes: &'a [NodeId]) -> impl Iterator<Item = ClaimId> {
+        nodes.iter().filter_map(|node| self.claims_by_node.get(node)).flatten().copied().unique()
+    }
+
+    /// Whether the outage takes some of the claim's data, and leaves none of it.
+    pub fn is_volume_lost(&self, index: &Index, claim: ClaimId, outage: Outage<'_>) -> bool {
+        let Some(location) = self.locations.get(&claim) else { return false };
+        location.nodes().iter().any(|node| outage.nodes.contains(node))
+            && self.survival_of_volume(index, claim, outage) == Survival::Lost
+    }
+
+    /// The data that is lost with `nodes`, which are among those of the outage.
+    pub fn data_lost_with(&self, index: &Index, nodes: &[NodeId], outage: Outage<'_>) -> DataLoss {
+        // Many claims of one workload may be lost, and what is true of its peers is the same for most of them.
+        let mut known = Map::default();
+        let mut survival_of = |id: ClaimId| {
+            let Some(entry) = index.claims().get(id).filter(|it| is_lasting(&it.claim)) else { return Survival::Stays };
+            let of_volume = self.survival_of_volume(index, id, outage);
+            let workload = if of_volume == Survival::Stays { None } else { WorkloadId::of_claim(index, &entry.claim) };
+            let Some(workload) = workload else { return of_volume };
+            let of_peers = *known
+                .entry((workload, down_with_data_since(index, &entry.claim)))
+                .or_insert_with_key(|(workload, since)| self.best_peer(index, workload, *since, outage).0);
+            of_volume.min(of_peers)
+        };
+        let mut loss = DataLoss::default();
+        for id in self.claims_on(nodes) {
+            if survival_of(id) == Survival::Lost {
+                loss.last_copies.push(id);
+            }
+        }
+        let exposed = self.unnamed.iter().take_while(|(replicas, _)| *replicas as usize <= outage.nodes.len());
+        let listed = Set::from_iter(loss.last_copies.iter().copied());
+        let candidates = exposed.map(|(_, id)| *id).chain(self.claims_on(nodes)).filter(|id| !listed.contains(id));
+        let uncertain = candidates.filter(|id| survival_of(*id) != Survival::Stays);
+        loss.uncertain = uncertain.unique().take(MAX_UNCERTAIN_CLAIMS).collect();
+        loss
+    }
+
+    /// A peer that has its volumes, for a claim whose own volume is out of reach.
+    pub fn copy_of(&self, index: &Index, claim: &Claim, outage: Outage<'_>) -> Option<&Peer> {
+        let workload = WorkloadId::of_claim(index, claim)?;
+        match self.best_peer(index, &workload, down_with_data_since(index, claim), outage) {
+            (Survival::Stays, peer) => peer,
+            _ => None,
+        }
+    }
+
+    /// The peer whose volumes fare best, and how they do. One that started empty after `data_since` has none of that data.
+    fn best_peer(
+        &self,
+        index: &Index,
+        workload: &WorkloadId,
+        data_since: Time,
+        outage: Outage<'_>,
+    ) -> (Survival, Option<&Peer>) {
+        let mut best = Survival::Lost;
+        for peer in self.peers.get(workload).into_iter().flatten() {
+            if outage.pods.contains(&peer.pod) || peer.emptied_at.is_some_and(|time| time >= data_since) {
+                continue;
+            }
+            let of_volumes = peer.claims.iter().map(|claim| self.survival_of_volume(index, *claim, outage));
+            match of_volumes.max().unwrap_or(Survival::Lost) {
+                Survival::Stays => return (Survival::Stays, Some(peer)),
+                other => best = best.min(other),
+            }
+        }
+        (best, None)
+    }
+
+    /// By the volume alone, without any peer.
+    fn survival_of_volume(&self, index: &Index, claim: ClaimId, outage: Outage<'_>) -> Survival {
+        let node_of = |id: &NodeId| Some(&index.nodes().get(*id)?.node);
+        match self.locations.get(&claim) {
+            None => Survival::Stays,
+            Some(Location::On(nodes)) => {
+                let stays = |id: &NodeId| !outage.nodes.contains(id) && node_of(id).is_some_and(|it| !it.unreachable);
+                if nodes.iter().any(stays) { Survival::Stays } else { Survival::Lost }
+            }
+            Some(Location::Unnamed { replicas: 1, likely: Some(node), .. }) if outage.nodes.contains(node) => {
+                Survival::Lost
+            }
+            Some(Location::Unnamed { replicas, within, .. }) => {
+                let may_have_it = |node: &&Node| within.as_ref().is_none_or(|site| site.contains(&node.labels));
+                let lost_hosts = outage.nodes.iter().filter_map(node_of).filter(may_have_it);
+                let could_take_all = lost_hosts.take(*replicas as usize).count() == *replicas as usize;
+                if could_take_all { Survival::Unknown } else { Survival::Stays }
+            }
+        }
+    }
+}
+
+impl Peer {
+    /// `None` if all of the pod's claims are scratch or shared with its siblings, or if any is on its way out.
+    fn new(index: &Index, pod: &Pod) -> Option<Self> {
+        let entries = pod.claim_keys().filter_map(|key| index.claims().entry(&key));
+        let entries = entries.filter(|(_, entry)| is_lasting(&entry.claim)).collect_vec();
+        let is_sound =
+            |ClaimEntry { claim, .. }: &ClaimEntry| claim.volume.is_some() && !claim.lost && !claim.terminating;
+        let is_own = |ClaimEntry { claim, .. }: &ClaimEntry| {
+            let is_sibling = |other: &Pod| other.uid != pod.uid && other.controller_ref == pod.controller_ref;
+            !index.pods().users_of(&claim.key).any(|other| other.is_active() && is_sibling(other))
+        };
+        if !entries.iter().all(|(_, entry)| is_sound(entry)) || !entries.iter().any(|(_, entry)| is_own(entry)) {
+            return None;
+        }
+        let notes = entries.iter().flat_map(|(_, entry)| index.volumes().release_notes_of(&entry.claim.key));
+        Some(Self {
+            pod: pod.key.clone(),
+            uid: pod.uid,
+            emptied_at: notes.filter(|note| note.last_copy).map(|note| note.time).max(),
+            claims: entries.into_iter().map(|(id, _)| id).collect(),
+        })
+    }
+}
+
+/// A volume that goes with its pod is scratch, and so never a last copy.
+pub fn is_lasting(claim: &Claim) -> bool {
+    claim.owner.is_none()
+}
+
+/// A pod stays Ready for a while after its node has gone or fallen silent.
+fn is_serving(index: &Index, pod: &Pod) -> bool {
+    let node = pod.node.as_ref().and_then(|name| index.nodes().find(name));
+    pod.is_healthy() && node.is_some_and(|entry| !entry.node.unreachable)
+}
+
+/// When the claim was made, if its pod is down: a peer that started empty later may never have met it.
+fn down_with_data_since(index: &Index, claim: &Claim) -> Time {
+    if index.pods().users_of(&claim.key).any(|pod| is_serving(index, pod)) {
+        Time::NEVER
+    } else {
+        claim.created.unwrap_or(Time::LONG_AGO)
+    }
+}

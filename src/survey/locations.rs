@@ -1,0 +1,97 @@
+//! Which nodes' disks hold the data of a volume.
+
+use smallvec::SmallVec;
+
+use crate::placement::capacity::Payer;
+use crate::placement::index::{ClaimEntry, Index, NodeId};
+use crate::placement::judge::Facts;
+use crate::placement::model::{Backing, Map, Name, ReplicaHealth, Replication, Site, Uid, Volume};
+
+pub enum Location {
+    /// Each of these nodes has all of the data. Nodes that have left the cluster are not among them.
+    On(SmallVec<[NodeId; 3]>),
+    /// So many nodes have it, and no object names them.
+    Unnamed {
+        replicas: u32,
+        /// The claim's selected node, which a driver prefers.
+        likely: Option<NodeId>,
+        /// The nodes that may have it, if not all.
+        within: Option<Site>,
+    },
+}
+
+impl Location {
+    /// The nodes that have the data, or are likely to.
+    pub fn nodes(&self) -> &[NodeId] {
+        match self {
+            Self::On(nodes) => nodes,
+            Self::Unnamed { likely, .. } => likely.as_slice(),
+        }
+    }
+}
+
+pub struct Locator<'a> {
+    facts: Facts<'a>,
+    /// By volume handle, the replicas that drivers keep as objects, each with its node's name.
+    replicas: Map<Uid, Vec<(&'a Name, ReplicaHealth)>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(facts: Facts<'a>) -> Self {
+        let mut replicas = Map::<_, Vec<_>>::default();
+        for (node, replica) in facts.index.volume_replicas().filter(|(node, _)| !node.is_empty()) {
+            replicas.entry(replica.volume).or_default().push((node, replica.health));
+        }
+        Self { facts, replicas }
+    }
+
+    /// `None` for a claim that has no volume yet, and for one whose volume is not on the nodes' disks.
+    pub fn locate(&self, entry: &ClaimEntry) -> Option<Location> {
+        let Facts { index, capacity, .. } = self.facts;
+        let (id, volume_entry) = index.volumes().of_claim(&entry.claim)?;
+        let volume = &volume_entry.volume;
+        if let Some(nodes) = self.nodes_with_replicas(volume) {
+            return Some(Location::On(nodes));
+        }
+        if let Some(node) = volume_entry.home().or(entry.home()) {
+            return Some(Location::On([node].into_iter().collect()));
+        }
+        if volume_entry.is_tied() {
+            return Some(Location::On(nodes_within(index, volume.site.iter())));
+        }
+        let class = index.class_of_volume(volume).filter(|class| class.policy.local != Some(false))?;
+        let unnamed = Location::Unnamed {
+            replicas: class.class.replication.count(),
+            likely: entry.claim.selected.as_ref().and_then(|node| index.nodes().id(node)),
+            within: volume.site.clone(),
+        };
+        match class.class.replication {
+            Replication::None => None,
+            Replication::Beside(_) if volume.site.is_some() => {
+                Some(Location::On(nodes_within(index, volume.site.iter())))
+            }
+            Replication::Anywhere(_) => {
+                // Without objects for the replicas, the disks may still list the volume.
+                let pools = capacity.pools_of(Payer::Volume(id)).iter().filter_map(|id| index.pools().get(*id));
+                let nodes = nodes_within(index, pools.map(|pool| &pool.key.site));
+                Some(if nodes.is_empty() { unnamed } else { Location::On(nodes) })
+            }
+            Replication::Beside(_) | Replication::Summed(..) => Some(unnamed),
+        }
+    }
+
+    /// Those with a healthy replica. Without any, a failed one may be salvaged, and a new volume has only empty ones.
+    fn nodes_with_replicas(&self, volume: &Volume) -> Option<SmallVec<[NodeId; 3]>> {
+        let Backing::Csi { handle, .. } = &volume.backing else { return None };
+        let replicas = self.replicas.get(handle).or_else(|| self.replicas.get(&Uid::of_volume(&volume.name)))?;
+        let best = [ReplicaHealth::Healthy, ReplicaHealth::Failed, ReplicaHealth::Empty]
+            .into_iter()
+            .find(|wanted| replicas.iter().any(|(_, health)| health == wanted))?;
+        let names = replicas.iter().filter(|(_, health)| *health == best).map(|(node, _)| node);
+        Some(names.filter_map(|name| self.facts.index.nodes().id(name)).collect())
+    }
+}
+
+fn nodes_within<'s>(index: &Index, sites: impl Iterator<Item = &'s Site>) -> SmallVec<[NodeId; 3]> {
+    sites.flat_map(|site| index.nodes().within(site)).collect()
+}

@@ -1,0 +1,66 @@
+//! Which controller a pod or a claim belongs to.
+
+use std::fmt;
+
+use crate::placement::index::Index;
+use crate::placement::model::{Claim, ControllerRef, Key, Name, Pod, Shared, StatefulSet};
+
+/// A StatefulSet, a ReplicaSet, an operator's own resource or any other controller of pods.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorkloadId {
+    namespace: Name,
+    controller: Shared<ControllerRef>,
+}
+
+impl WorkloadId {
+    pub fn of_pod(index: &Index, pod: &Pod) -> Option<Self> {
+        match &pod.controller_ref {
+            Some(controller) => Some(Self { namespace: pod.key.namespace.clone(), controller: controller.clone() }),
+            // A hand-written dump may leave the owners out.
+            None => pod.claim_keys().find_map(|claim| {
+                let (set, ordinal) = replica_of(index, &claim)?;
+                if set.key_of(ordinal) == pod.key { Some(Self::of_set(set)) } else { None }
+            }),
+        }
+    }
+
+    /// The StatefulSet that gives a claim this name, or else the controller of its pod, or else its own controller.
+    pub fn of_claim(index: &Index, claim: &Claim) -> Option<Self> {
+        if let Some((set, _)) = replica_of(index, &claim.key) {
+            return Some(Self::of_set(set));
+        }
+        // A Job that mounts the claim, as a backup does, is not what it belongs to.
+        let users = index.pods().users_of(&claim.key).filter(|pod| !pod.runs_once);
+        let of_user = users.min_by_key(|pod| (!pod.is_active(), &pod.key)).and_then(|pod| pod.controller_ref.clone());
+        let controller = of_user.or_else(|| claim.controller_ref.clone())?;
+        Some(Self { namespace: claim.key.namespace.clone(), controller })
+    }
+
+    fn of_set(set: &StatefulSet) -> Self {
+        let Key { namespace, name } = set.key().clone();
+        Self { namespace, controller: ControllerRef::new(ControllerRef::STATEFUL_SET, name) }
+    }
+
+    pub fn stateful_set<'a>(&self, index: &'a Index) -> Option<&'a StatefulSet> {
+        if *self.controller.kind != *ControllerRef::STATEFUL_SET {
+            return None;
+        }
+        index.stateful_sets().find(&Key::new(self.namespace.clone(), self.controller.name.clone()))
+    }
+}
+
+/// Such as `StatefulSet shop/db`.
+impl fmt::Display for WorkloadId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.controller.kind, self.namespace, self.controller.name)
+    }
+}
+
+/// The StatefulSet that would make a claim of this name, and for which ordinal.
+pub fn replica_of<'a>(index: &'a Index, claim: &Key) -> Option<(&'a StatefulSet, u64)> {
+    let (stem, ordinal) = claim.name.rsplit_once('-')?;
+    let ordinal = ordinal.parse().ok()?;
+    let names = stem.match_indices('-').filter_map(|(at, _)| stem.get(at + 1..));
+    let mut sets = names.filter_map(|name| index.stateful_sets().find(&claim.sibling(&name.into())));
+    Some((sets.find(|set| set.claims_of(ordinal).any(|(own, _)| own == *claim))?, ordinal))
+}
