@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::forecast::{Effort, Forecast, NewLastCopy, Scene, Verdict, degradation};
 use crate::placement::index::{ClaimId, Index, NodeId};
-use crate::placement::model::{Claim, Name, Pod};
+use crate::placement::model::{Claim, Name, Pod, Volume};
 use crate::survey::WorkloadId;
 
 /// What the user accepts of a loss.
@@ -110,6 +110,8 @@ impl Allowances {
             let last_copies = loss.last_copies.iter().filter_map(claim);
             let largest_first = last_copies.sorted_by_key(|it| (std::cmp::Reverse(it.spec.bytes), it.key.natural()));
             damage.last_copies.extend(largest_first.map(|claim| LastCopy::of(index, claim)));
+            let kept = loss.kept.iter().filter_map(|id| index.volumes().get(*id));
+            damage.last_copies.extend(kept.filter_map(|entry| LastCopy::of_kept(&entry.volume)));
             doubts.extend(loss.uncertain.iter().filter_map(claim).map(|claim| {
                 let name = &claim.key;
                 format!("No object names the nodes that hold claim {name}, so its last copy may be lost.")
@@ -135,6 +137,15 @@ impl LastCopy {
             None => "it belongs to no workload that could have a copy".into(),
         };
         Self { claim: claim.key.to_string(), bytes: claim.spec.bytes, verdict: Verdict::No, reason }
+    }
+
+    fn of_kept(volume: &Volume) -> Option<Self> {
+        Some(Self {
+            claim: volume.kept_by_release()?.claim_key().to_string(),
+            bytes: volume.bytes,
+            verdict: Verdict::No,
+            reason: format!("`berth release` kept it as volume {}", volume.name),
+        })
     }
 
     /// `key` is the label whose values are lost in turn.

@@ -8,7 +8,7 @@ use super::damage::{Allowances, Allowed, Damage, LossCase, note_on_readiness};
 use super::rebuilds::{Rebuild, TiedPod, rebuild};
 use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, scene_of, unchecked_on_nodes};
 use crate::cluster::Cluster;
-use crate::forecast::{Effort, Scene, Verdict};
+use crate::forecast::{Check, Effort, Scene, Verdict};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Controller, Key, Pod, kinds};
 use crate::survey::blocked_evictions;
@@ -65,9 +65,8 @@ impl Question for DrainCheck {
         require_in_dump(cluster, kinds::CLAIMS)?;
         let mut scene = scene_of(cluster);
         let node = node_named(scene.index(), &self.node)?;
-        let budgets = check_budgets(cluster, &scene, node);
-
         scene.drain(node);
+        let budgets = check_budgets(cluster, &mut scene, node);
         let claims = claims_to_rebuild(&scene, node);
         let Rebuild { rows, pods, forecast } = rebuild(&mut scene, &claims);
         let case = LossCase { nodes: &[node], pods: &pods, forecast: &forecast, effort: Effort::FULL };
@@ -115,8 +114,9 @@ struct BudgetCheck {
     unchecked: Option<String>,
 }
 
-fn check_budgets(cluster: &Cluster, scene: &Scene, node: NodeId) -> BudgetCheck {
-    let index = scene.index();
+fn check_budgets(cluster: &Cluster, scene: &mut Scene, node: NodeId) -> BudgetCheck {
+    scene.running_on(node).cloned().collect_vec().iter().for_each(|pod| scene.expect(pod));
+    let (scene, index) = (&*scene, scene.index());
     let evicted = scene.running_on(node).filter(|pod| pod.controller != Controller::Node).collect_vec();
     if !evicted.is_empty() && !index.views().has_all_of(kinds::DISRUPTION_BUDGETS, scene.facts().now) {
         let (verdict, why) = match cluster.how_to_add(kinds::DISRUPTION_BUDGETS) {
@@ -129,7 +129,7 @@ fn check_budgets(cluster: &Cluster, scene: &Scene, node: NodeId) -> BudgetCheck 
     }
     let returns = |pod: &Pod| {
         let is_tied = index.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none());
-        pod.controller_ref.is_some() && !is_tied
+        pod.controller_ref.is_some() && !is_tied && Check::new(scene, &pod.successor()).best(&mut 0).is_some()
     };
     let blocking = Vec::from_iter(blocked_evictions(index, &evicted, returns).into_iter().map(|it| BlockingBudget {
         budget: it.budget.to_string(),

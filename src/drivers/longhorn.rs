@@ -104,7 +104,7 @@ impl Allocator for Disks {
 }
 
 fn part(node: Option<Name>, data: impl std::any::Any + Send + Sync) -> Part {
-    Part { source: SOURCE.into(), node, data: Arc::new(data), assemble: None, replica: None }
+    Part { source: SOURCE.into(), node, data: Arc::new(data), assemble: None, replica: None, is_node_down: false }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -275,7 +275,8 @@ impl Manifest for Node {
 
     fn reduce(&self, key: &Key) -> Object {
         let host = Host(key.name.clone(), self.spec.clone(), self.status.clone());
-        Object::Part(Part { assemble: Some(reports), ..part(Some(key.name.clone()), host) })
+        let is_node_down = self.status.conditions.deny("Ready");
+        Object::Part(Part { assemble: Some(reports), is_node_down, ..part(Some(key.name.clone()), host) })
     }
 }
 

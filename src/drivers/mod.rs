@@ -6,6 +6,9 @@ mod driver;
 use driver::Driver;
 pub use driver::Parameters;
 
+use crate::manifest::TextMap;
+use crate::placement::model::Replication;
+
 macro_rules! drivers {
     ($($module:ident,)*) => {
         $(mod $module;)*
@@ -48,4 +51,11 @@ const NETWORK_FILE_SYSTEMS: [&str; 7] = [
 pub fn locality_of(provisioner: &str) -> Option<bool> {
     let is_network = NETWORK_FILE_SYSTEMS.iter().any(|name| provisioner.ends_with(name));
     if is_network { Some(false) } else { ALL.iter().any(|driver| driver.is_local(provisioner)).then_some(true) }
+}
+
+/// Whether a provisioner spreads the replicas of its volumes over the nodes' own disks, whatever the class says.
+pub fn keeps_replicas(provisioner: &str) -> bool {
+    let no_parameters = TextMap::default();
+    let profile = ALL.iter().find_map(|driver| driver.profile(provisioner, &Parameters(&no_parameters)));
+    profile.is_some_and(|profile| profile.replication != Replication::None)
 }

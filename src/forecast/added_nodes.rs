@@ -31,6 +31,7 @@ impl Scene {
             taints: model.node.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect(),
             cordoned: false,
             unreachable: false,
+            not_ready_since: None,
             created: self.now,
             marks: Default::default(),
             allocatable: model.node.allocatable.clone(),

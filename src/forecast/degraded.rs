@@ -15,7 +15,7 @@ use super::scene::Scene;
 use super::verdict::Verdict;
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::{Key, Map, Pod, Set};
-use crate::survey::WorkloadId;
+use crate::survey::{WorkloadId, is_lasting, without_ordinals};
 
 /// Each new workload that is degraded takes a proof of its own. Past this many, the verdict is `depends`.
 const MAX_NEW_WORKLOADS: usize = 50;
@@ -45,8 +45,12 @@ impl ReplicaCount {
     }
 }
 
-/// The active pods of each workload in the cluster.
-pub(super) struct Replicas(Map<WorkloadId, Vec<Replica>>);
+pub(super) struct Replicas {
+    /// The active pods of each workload in the cluster.
+    pods: Map<WorkloadId, Vec<Replica>>,
+    /// How many instances each operator's resource has by its claims, whether or not they have a pod.
+    instances: Map<WorkloadId, u64>,
+}
 
 struct Replica {
     pod: Key,
@@ -60,12 +64,30 @@ impl Replicas {
         for pod in index.pods().all().filter(Pod::is_active) {
             let Some(workload) = WorkloadId::of_pod(index, &pod) else { continue };
             let node = pod.node.as_ref().and_then(|name| index.nodes().id(name));
-            let answers = |id: &NodeId| index.nodes().get(*id).is_some_and(|entry| !entry.node.unreachable);
+            let answers = |id: &NodeId| index.nodes().get(*id).is_some_and(|entry| !entry.node.is_down());
             let serving_on = if pod.ready { node.filter(answers) } else { None };
             by_workload.entry(workload).or_default().push(Replica { pod: pod.key, serving_on });
         }
-        Self(by_workload)
+        Self { pods: by_workload, instances: count_instances(index) }
     }
+}
+
+/// Claims that are named alike count as one instance each, if a pod uses any of them.
+fn count_instances(index: &Index) -> Map<WorkloadId, u64> {
+    let claims = index.claims().values().map(|entry| &entry.claim).filter(|it| is_lasting(it) && !it.terminating);
+    let by_pattern =
+        claims.filter_map(|claim| Some(((WorkloadId::owning(claim)?, without_ordinals(&claim.key)), claim)));
+    let mut instances = Map::<_, u64>::default();
+    for ((workload, _), alike) in by_pattern.into_group_map() {
+        let users = alike.iter().flat_map(|claim| index.pods().users_of(&claim.key).filter(|pod| pod.is_active()));
+        let users = users.unique_by(|pod| pod.uid).count();
+        let unused = alike.iter().filter(|claim| !index.pods().users_of(&claim.key).any(Pod::is_active)).count();
+        if users > 0 {
+            let count = instances.entry(workload).or_default();
+            *count = (*count).max((users + unused) as u64);
+        }
+    }
+    instances
 }
 
 /// `pods` are all that need a node once the scene's nodes are out. It leaves the scene as it was.
@@ -124,7 +146,8 @@ fn count_replicas(scene: &Scene, workload: &WorkloadId, arriving: &[&Pod], stuck
     let index = scene.index();
     let stuck = Set::from_iter(stuck.iter().map(|pod| &pod.key));
     let has_lost_data = |pod: &Pod| pod.claim_keys().any(|claim| scene.has_lost_volume(&claim));
-    let existing = scene.replicas.get_or_init(|| Replicas::new(index)).0.get(workload).map_or(&[][..], Vec::as_slice);
+    let replicas = scene.replicas.get_or_init(|| Replicas::new(index));
+    let existing = replicas.pods.get(workload).map_or(&[][..], Vec::as_slice);
 
     let mut count = ReplicaCount { kept: 0, all: 0 };
     let mut scaled_away = 0;
@@ -143,10 +166,12 @@ fn count_replicas(scene: &Scene, workload: &WorkloadId, arriving: &[&Pod], stuck
         count.all += 1;
         count.kept += u64::from(!stuck.contains(&pod.key) && !has_lost_data(pod));
     }
-    if let Some(set) = workload.stateful_set(index) {
-        // The replicas that it lacks count too.
-        count.all = count.all.max((set.ordinals.end - set.ordinals.start).saturating_sub(scaled_away));
-    }
+    // The replicas that it lacks count too.
+    let wanted = match workload.stateful_set(index) {
+        Some(set) => (set.ordinals.end - set.ordinals.start).saturating_sub(scaled_away),
+        None => replicas.instances.get(workload).copied().unwrap_or(0),
+    };
+    count.all = count.all.max(wanted);
     count
 }
 

@@ -67,13 +67,9 @@ impl Scene {
         index.claims().id(claim).is_some_and(|id| self.copies().is_volume_lost(index, id, self.outage()))
     }
 
-    /// The last copies on these nodes, which are out. A claim that is being deleted has been given up already.
+    /// The last copies on these nodes, which are out.
     pub fn data_lost_with(&self, nodes: &[NodeId]) -> DataLoss {
-        let mut loss = self.copies().data_lost_with(self.index(), nodes, self.outage());
-        let is_wanted = |id: &_| self.index().claims().get(*id).is_some_and(|entry| !entry.claim.terminating);
-        loss.last_copies.retain(is_wanted);
-        loss.uncertain.retain(is_wanted);
-        loss
+        self.copies().data_lost_with(self.index(), nodes, self.outage())
     }
 
     /// Whether the pod needs a node because a node was lost: in this scene, or before `berth release` was run.

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Flag, Text, TextMap, is_default, or_default};
+use super::{Flag, Integer, Text, TextMap, is_default, or_default};
 use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Owner, Shared, Time, Uid};
 
 /// Four times what Kubernetes allows for most kinds. A name is copied into those of claims, and into messages.
@@ -41,6 +41,8 @@ pub struct Meta {
     pub uid: Option<Text>,
     #[serde(skip_serializing)]
     pub resource_version: Option<Text>,
+    #[serde(skip_serializing)]
+    pub generation: Option<Integer<i64>>,
     pub creation_timestamp: Option<Time>,
     pub deletion_timestamp: Option<Time>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
@@ -58,8 +60,7 @@ struct OwnerReference {
     kind: Text,
     name: Text,
     uid: Option<Text>,
-    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    controller: Flag,
+    controller: Option<Flag>,
 }
 
 impl Meta {
@@ -108,10 +109,15 @@ impl Meta {
         known.unwrap_or_default()
     }
 
-    /// Some operators, and hand-written objects, flag no owner as the controller. The first owner is then taken for it.
+    /// Some operators, and hand-written objects, do not say which owner is the controller. The first is then taken for it.
     pub fn controller_ref(&self) -> Option<Shared<ControllerRef>> {
-        let owner = self.owner_references.iter().find_or_first(|owner| owner.controller.0)?;
-        Some(ControllerRef::new(&owner.kind, &owner.name))
+        let candidates = self.owner_references.iter().filter(|owner| owner.controller != Some(Flag(false)));
+        let owner = candidates.find_or_first(|owner| owner.controller.is_some())?;
+        let group = match owner.api_version.as_deref().and_then(|version| version.split_once('/')) {
+            Some(("apps" | "batch", _)) | None => "",
+            Some((group, _)) => group,
+        };
+        Some(Shared::new(ControllerRef { group: group.into(), kind: (&owner.kind).into(), name: (&owner.name).into() }))
     }
 
     /// An object with several owners stays until the last has gone, so it goes with none in particular.

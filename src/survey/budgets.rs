@@ -48,7 +48,9 @@ pub fn blocked_evictions<'a>(
         if needed as u64 > allowed {
             let reason = match allowed {
                 0 => format!("it allows no eviction: {healthy} of its pods are Ready, and it needs {desired}"),
-                _ => format!("it allows {allowed} down at a time, and a pod that is tied to the node does not return"),
+                _ => format!(
+                    "it allows {allowed} down at a time, and a pod that can run on no other node does not return"
+                ),
             };
             blocked.push(BlockedEviction {
                 budget: key,

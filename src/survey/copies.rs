@@ -10,8 +10,8 @@
 use itertools::Itertools;
 
 use super::locations::{Location, Locator};
-use super::workloads::WorkloadId;
-use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId};
+use super::workloads::{WorkloadId, without_ordinals};
+use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, VolumeId};
 use crate::placement::judge::Facts;
 use crate::placement::model::{Claim, Key, Map, Node, Pod, Set, Time, Uid};
 
@@ -25,6 +25,9 @@ pub struct Copies {
     /// The claims with a [`Location::Unnamed`], each after its number of replicas, in order.
     unnamed: Vec<(u32, ClaimId)>,
     peers: Map<WorkloadId, Vec<Peer>>,
+    /// The last copies that `berth release` has kept. They have no claim any more.
+    kept_by_node: Map<NodeId, Vec<VolumeId>>,
+    nodes_down: Vec<NodeId>,
 }
 
 /// A Ready pod that has a claim of its own.
@@ -34,6 +37,17 @@ pub struct Peer {
     claims: Vec<ClaimId>,
     /// When `berth release` last took a last copy from it, so that it started with nothing to copy from.
     emptied_at: Option<Time>,
+    /// When the newest of its claims was made.
+    created: Time,
+}
+
+/// What a peer must have met to be a copy of some data.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Uptime {
+    /// The claim's pod serves, so any Ready peer can have copied from it.
+    Serving,
+    /// Its pod is down. `until` is [`Time::NEVER`] if nothing says since when.
+    Ended { from: Time, until: Time },
 }
 
 /// What is supposed to go.
@@ -55,6 +69,8 @@ pub enum Survival {
 #[derive(Default)]
 pub struct DataLoss {
     pub last_copies: Vec<ClaimId>,
+    /// Last copies that `berth release` has kept.
+    pub kept: Vec<VolumeId>,
     /// A few of the claims that may be last copies.
     pub uncertain: Vec<ClaimId>,
 }
@@ -79,7 +95,18 @@ impl Copies {
         unnamed.sort();
         let healthy = index.pods().values().filter(|pod| is_serving(index, pod) && !pod.runs_once);
         let peers = healthy.filter_map(|pod| Some((WorkloadId::of_pod(index, pod)?, Peer::new(index, pod)?)));
-        Self { locations, claims_by_node, unnamed, peers: peers.into_group_map().into_iter().collect() }
+        let kept = index.volumes().iter().filter(|(_, entry)| {
+            entry.volume.kept_by_release().is_some_and(|note| note.last_copy) && !entry.volume.is_written_off()
+        });
+        let kept = kept.filter_map(|(id, entry)| Some((entry.home()?, id)));
+        Self {
+            locations,
+            claims_by_node,
+            unnamed,
+            peers: peers.into_group_map().into_iter().collect(),
+            kept_by_node: kept.into_group_map().into_iter().collect(),
+            nodes_down: index.nodes().iter().filter(|(_, entry)| entry.node.is_down()).map(|(id, _)| id).collect(),
+        }
     }
 
     /// The claims that have data on any of the nodes, each once.
@@ -99,13 +126,15 @@ impl Copies {
         // Many claims of one workload may be lost, and what is true of its peers is the same for most of them.
         let mut known = Map::default();
         let mut survival_of = |id: ClaimId| {
-            let Some(entry) = index.claims().get(id).filter(|it| is_lasting(&it.claim)) else { return Survival::Stays };
+            // A claim that is being deleted has been given up already.
+            let is_wanted = |entry: &&ClaimEntry| is_lasting(&entry.claim) && !entry.claim.terminating;
+            let Some(entry) = index.claims().get(id).filter(is_wanted) else { return Survival::Stays };
             let of_volume = self.survival_of_volume(index, id, outage);
-            let workload = if of_volume == Survival::Stays { None } else { WorkloadId::of_claim(index, &entry.claim) };
+            let workload = if of_volume == Survival::Stays { None } else { self.workload_of(index, &entry.claim) };
             let Some(workload) = workload else { return of_volume };
             let of_peers = *known
-                .entry((workload, down_with_data_since(index, &entry.claim)))
-                .or_insert_with_key(|(workload, since)| self.best_peer(index, workload, *since, outage).0);
+                .entry((workload, uptime_of(index, &entry.claim)))
+                .or_insert_with_key(|(workload, uptime)| self.best_peer(index, workload, *uptime, outage).0);
             of_volume.min(of_peers)
         };
         let mut loss = DataLoss::default();
@@ -114,7 +143,9 @@ impl Copies {
                 loss.last_copies.push(id);
             }
         }
-        let exposed = self.unnamed.iter().take_while(|(replicas, _)| *replicas as usize <= outage.nodes.len());
+        loss.kept.extend(nodes.iter().filter_map(|node| self.kept_by_node.get(node)).flatten());
+        let nodes_out = outage.nodes.len() + self.nodes_down.len();
+        let exposed = self.unnamed.iter().take_while(|(replicas, _)| *replicas as usize <= nodes_out);
         let listed = Set::from_iter(loss.last_copies.iter().copied());
         let candidates = exposed.map(|(_, id)| *id).chain(self.claims_on(nodes)).filter(|id| !listed.contains(id));
         let uncertain = candidates.filter(|id| survival_of(*id) != Survival::Stays);
@@ -124,26 +155,48 @@ impl Copies {
 
     /// A peer that has its volumes, for a claim whose own volume is out of reach.
     pub fn copy_of(&self, index: &Index, claim: &Claim, outage: Outage<'_>) -> Option<&Peer> {
-        let workload = WorkloadId::of_claim(index, claim)?;
-        match self.best_peer(index, &workload, down_with_data_since(index, claim), outage) {
+        let workload = self.workload_of(index, claim)?;
+        match self.best_peer(index, &workload, uptime_of(index, claim), outage) {
             (Survival::Stays, peer) => peer,
             _ => None,
         }
     }
 
-    /// The peer whose volumes fare best, and how they do. One that started empty after `data_since` has none of that data.
+    /// The workload whose pods could have a copy. An operator also owns claims that are no instance's, as for backups.
+    /// So one without a pod must have had one by its record, or be named like a peer's.
+    fn workload_of(&self, index: &Index, claim: &Claim) -> Option<WorkloadId> {
+        if let Some(workload) = WorkloadId::using(index, claim) {
+            return Some(workload);
+        }
+        let owner = WorkloadId::owning(claim)?;
+        let had_pod = claim.record.as_ref().and_then(|record| record.pod.as_ref()).is_some_and(|pod| !pod.runs_once);
+        let pattern = without_ordinals(&claim.key);
+        let of_peers = self.peers.get(&owner).into_iter().flatten().flat_map(|peer| &peer.claims);
+        let mut of_peers = of_peers.filter_map(|id| index.claims().get(*id));
+        (had_pod || of_peers.any(|other| without_ordinals(&other.claim.key) == pattern)).then_some(owner)
+    }
+
+    /// The peer whose volumes fare best, and how they do.
     fn best_peer(
         &self,
         index: &Index,
         workload: &WorkloadId,
-        data_since: Time,
+        uptime: Uptime,
         outage: Outage<'_>,
     ) -> (Survival, Option<&Peer>) {
+        let peers = || self.peers.get(workload).into_iter().flatten();
+        let is_untouched = |peer: &&Peer| match uptime {
+            Uptime::Serving => true,
+            Uptime::Ended { from, .. } => peer.emptied_at.is_none_or(|emptied| emptied < from),
+        };
+        // Peers that were all made after the data went down have had nothing to copy from.
+        if let Uptime::Ended { until, .. } = uptime
+            && peers().filter(is_untouched).all(|peer| peer.created > until)
+        {
+            return (Survival::Lost, None);
+        }
         let mut best = Survival::Lost;
-        for peer in self.peers.get(workload).into_iter().flatten() {
-            if outage.pods.contains(&peer.pod) || peer.emptied_at.is_some_and(|time| time >= data_since) {
-                continue;
-            }
+        for peer in peers().filter(is_untouched).filter(|peer| !outage.pods.contains(&peer.pod)) {
             let of_volumes = peer.claims.iter().map(|claim| self.survival_of_volume(index, *claim, outage));
             match of_volumes.max().unwrap_or(Survival::Lost) {
                 Survival::Stays => return (Survival::Stays, Some(peer)),
@@ -159,7 +212,7 @@ impl Copies {
         match self.locations.get(&claim) {
             None => Survival::Stays,
             Some(Location::On(nodes)) => {
-                let stays = |id: &NodeId| !outage.nodes.contains(id) && node_of(id).is_some_and(|it| !it.unreachable);
+                let stays = |id: &NodeId| !outage.nodes.contains(id) && node_of(id).is_some_and(|it| !it.is_down());
                 if nodes.iter().any(stays) { Survival::Stays } else { Survival::Lost }
             }
             Some(Location::Unnamed { replicas: 1, likely: Some(node), .. }) if outage.nodes.contains(node) => {
@@ -167,9 +220,12 @@ impl Copies {
             }
             Some(Location::Unnamed { replicas, within, .. }) => {
                 let may_have_it = |node: &&Node| within.as_ref().is_none_or(|site| site.contains(&node.labels));
-                let lost_hosts = outage.nodes.iter().filter_map(node_of).filter(may_have_it);
-                let could_take_all = lost_hosts.take(*replicas as usize).count() == *replicas as usize;
-                if could_take_all { Survival::Unknown } else { Survival::Stays }
+                let count_hosts = |nodes: &mut dyn Iterator<Item = &NodeId>| {
+                    nodes.filter_map(node_of).filter(may_have_it).take(*replicas as usize).count()
+                };
+                let lost = count_hosts(&mut outage.nodes.iter());
+                let down = count_hosts(&mut self.nodes_down.iter().filter(|id| !outage.nodes.contains(id)));
+                if lost > 0 && lost + down >= *replicas as usize { Survival::Unknown } else { Survival::Stays }
             }
         }
     }
@@ -180,8 +236,9 @@ impl Peer {
     fn new(index: &Index, pod: &Pod) -> Option<Self> {
         let entries = pod.claim_keys().filter_map(|key| index.claims().entry(&key));
         let entries = entries.filter(|(_, entry)| is_lasting(&entry.claim)).collect_vec();
-        let is_sound =
-            |ClaimEntry { claim, .. }: &ClaimEntry| claim.volume.is_some() && !claim.lost && !claim.terminating;
+        let is_sound = |ClaimEntry { claim, .. }: &ClaimEntry| {
+            claim.volume.is_some() && index.volumes().of_claim(claim).is_some() && !claim.lost && !claim.terminating
+        };
         let is_own = |ClaimEntry { claim, .. }: &ClaimEntry| {
             let is_sibling = |other: &Pod| other.uid != pod.uid && other.controller_ref == pod.controller_ref;
             !index.pods().users_of(&claim.key).any(|other| other.is_active() && is_sibling(other))
@@ -194,6 +251,7 @@ impl Peer {
             pod: pod.key.clone(),
             uid: pod.uid,
             emptied_at: notes.filter(|note| note.last_copy).map(|note| note.time).max(),
+            created: entries.iter().filter_map(|(_, entry)| entry.claim.created).max().unwrap_or(Time::LONG_AGO),
             claims: entries.into_iter().map(|(id, _)| id).collect(),
         })
     }
@@ -207,14 +265,22 @@ pub fn is_lasting(claim: &Claim) -> bool {
 /// A pod stays Ready for a while after its node has gone or fallen silent.
 fn is_serving(index: &Index, pod: &Pod) -> bool {
     let node = pod.node.as_ref().and_then(|name| index.nodes().find(name));
-    pod.is_healthy() && node.is_some_and(|entry| !entry.node.unreachable)
+    pod.is_healthy() && node.is_some_and(|entry| !entry.node.is_down())
 }
 
-/// When the claim was made, if its pod is down: a peer that started empty later may never have met it.
-fn down_with_data_since(index: &Index, claim: &Claim) -> Time {
-    if index.pods().users_of(&claim.key).any(|pod| is_serving(index, pod)) {
-        Time::NEVER
-    } else {
-        claim.created.unwrap_or(Time::LONG_AGO)
+fn uptime_of(index: &Index, claim: &Claim) -> Uptime {
+    let users = || index.pods().users_of(&claim.key);
+    if users().any(|pod| is_serving(index, pod)) {
+        return Uptime::Serving;
     }
+    // The data was down at each of these times at the latest.
+    let down_by = |pod: &Pod| match &pod.node {
+        Some(node) => index.nodes().find(node)?.node.not_ready_since,
+        None => pod.pending.as_ref()?.created,
+    };
+    let home = index.claims().find(&claim.key).and_then(|entry| index.home_of(entry));
+    let of_node = home.and_then(|node| node.not_ready_since);
+    let of_record = claim.record.as_ref().and_then(|record| record.absent_since);
+    let until = users().filter(|pod| !pod.runs_once).filter_map(down_by).chain(of_node).chain(of_record).min();
+    Uptime::Ended { from: claim.created.unwrap_or(Time::LONG_AGO), until: until.unwrap_or(Time::NEVER) }
 }

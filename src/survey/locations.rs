@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::drivers;
 use crate::placement::capacity::Payer;
 use crate::placement::index::{ClaimEntry, Index, NodeId};
 use crate::placement::judge::Facts;
@@ -48,7 +49,9 @@ impl<'a> Locator<'a> {
     /// `None` for a claim that has no volume yet, and for one whose volume is not on the nodes' disks.
     pub fn locate(&self, entry: &ClaimEntry) -> Option<Location> {
         let Facts { index, capacity, .. } = self.facts;
-        let (id, volume_entry) = index.volumes().of_claim(&entry.claim)?;
+        let Some((id, volume_entry)) = index.volumes().of_claim(&entry.claim) else {
+            return locate_without_volume(index, entry);
+        };
         let volume = &volume_entry.volume;
         if let Some(nodes) = self.nodes_with_replicas(volume) {
             return Some(Location::On(nodes));
@@ -59,12 +62,26 @@ impl<'a> Locator<'a> {
         if volume_entry.is_tied() {
             return Some(Location::On(nodes_within(index, volume.site.iter())));
         }
-        let class = index.class_of_volume(volume).filter(|class| class.policy.local != Some(false))?;
-        let unnamed = Location::Unnamed {
-            replicas: class.class.replication.count(),
-            likely: entry.claim.selected.as_ref().and_then(|node| index.nodes().id(node)),
-            within: volume.site.clone(),
+        let class = index.class_of_volume(volume);
+        if class.is_some_and(|class| class.policy.local == Some(false)) {
+            return None;
+        }
+        let likely = entry.claim.selected.as_ref().and_then(|node| index.nodes().id(node));
+        let on_unnamed_nodes = |replicas, likely| Location::Unnamed { replicas, likely, within: volume.site.clone() };
+        if volume.backing == Backing::Path {
+            // A hostPath without node affinity has its data wherever its pod has run.
+            let mut nodes = index.pods().users_of(&entry.claim.key).filter_map(|pod| pod.node.as_ref());
+            return Some(match nodes.find_map(|node| index.nodes().id(node)).or(likely) {
+                Some(node) => Location::On([node].into_iter().collect()),
+                None => on_unnamed_nodes(1, None),
+            });
+        }
+        let Some(class) = class else {
+            // The class has been deleted, and with it the number of replicas.
+            let is_on_nodes = matches!(&volume.backing, Backing::Csi { driver, .. } if drivers::keeps_replicas(driver));
+            return is_on_nodes.then(|| on_unnamed_nodes(1, None));
         };
+        let unnamed = on_unnamed_nodes(class.class.replication.count(), likely);
         match class.class.replication {
             Replication::None => None,
             Replication::Beside(_) if volume.site.is_some() => {
@@ -90,6 +107,19 @@ impl<'a> Locator<'a> {
         let names = replicas.iter().filter(|(_, health)| *health == best).map(|(node, _)| node);
         Some(names.filter_map(|name| self.facts.index.nodes().id(name)).collect())
     }
+}
+
+/// For a bound claim whose PV is not there to be read, as in a partial dump.
+fn locate_without_volume(index: &Index, entry: &ClaimEntry) -> Option<Location> {
+    let claim = &entry.claim;
+    let may_be_local = index.class_of(claim).is_none_or(|class| {
+        class.concerns_berth() || class.class.replication != Replication::None || class.class.known_local
+    });
+    if claim.volume.is_none() || claim.lost || !may_be_local {
+        return None;
+    }
+    let likely = entry.home().or_else(|| index.nodes().id(claim.selected.as_ref()?));
+    Some(Location::Unnamed { replicas: 1, likely, within: None })
 }
 
 fn nodes_within<'s>(index: &Index, sites: impl Iterator<Item = &'s Site>) -> SmallVec<[NodeId; 3]> {

@@ -26,4 +26,4 @@ pub use problems::{ClaimProblem, Trouble, claim_problems, overdue_since};
 pub use reimages::Reimages;
 pub use standings::{Standing, ZONE, classes_of, offers_on, standings};
 pub use unused::disuse_of;
-pub use workloads::{WorkloadId, replica_of};
+pub use workloads::{WorkloadId, replica_of, without_ordinals};

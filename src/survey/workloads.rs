@@ -24,16 +24,24 @@ impl WorkloadId {
         }
     }
 
-    /// The StatefulSet that gives a claim this name, or else the controller of its pod, or else its own controller.
+    /// The workload that uses the claim, or else the claim's own controller.
     pub fn of_claim(index: &Index, claim: &Claim) -> Option<Self> {
+        Self::using(index, claim).or_else(|| Self::owning(claim))
+    }
+
+    /// The StatefulSet that gives a claim this name, or else the controller of its pod.
+    pub fn using(index: &Index, claim: &Claim) -> Option<Self> {
         if let Some((set, _)) = replica_of(index, &claim.key) {
             return Some(Self::of_set(set));
         }
         // A Job that mounts the claim, as a backup does, is not what it belongs to.
         let users = index.pods().users_of(&claim.key).filter(|pod| !pod.runs_once);
-        let of_user = users.min_by_key(|pod| (!pod.is_active(), &pod.key)).and_then(|pod| pod.controller_ref.clone());
-        let controller = of_user.or_else(|| claim.controller_ref.clone())?;
+        let controller = users.min_by_key(|pod| (!pod.is_active(), &pod.key))?.controller_ref.clone()?;
         Some(Self { namespace: claim.key.namespace.clone(), controller })
+    }
+
+    pub fn owning(claim: &Claim) -> Option<Self> {
+        Some(Self { namespace: claim.key.namespace.clone(), controller: claim.controller_ref.clone()? })
     }
 
     fn of_set(set: &StatefulSet) -> Self {
@@ -42,7 +50,7 @@ impl WorkloadId {
     }
 
     pub fn stateful_set<'a>(&self, index: &'a Index) -> Option<&'a StatefulSet> {
-        if *self.controller.kind != *ControllerRef::STATEFUL_SET {
+        if !self.controller.is(ControllerRef::STATEFUL_SET) {
             return None;
         }
         index.stateful_sets().find(&Key::new(self.namespace.clone(), self.controller.name.clone()))
@@ -63,4 +71,9 @@ pub fn replica_of<'a>(index: &'a Index, claim: &Key) -> Option<(&'a StatefulSet,
     let names = stem.match_indices('-').filter_map(|(at, _)| stem.get(at + 1..));
     let mut sets = names.filter_map(|name| index.stateful_sets().find(&claim.sibling(&name.into())));
     Some((sets.find(|set| set.claims_of(ordinal).any(|(own, _)| own == *claim))?, ordinal))
+}
+
+/// What the claims of an operator's instances have in common: `orders-1-wal` and `orders-12-wal` are both `orders--wal`.
+pub fn without_ordinals(claim: &Key) -> String {
+    claim.name.replace(|letter: char| letter.is_ascii_digit(), "")
 }

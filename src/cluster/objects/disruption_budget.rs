@@ -25,9 +25,19 @@ struct Spec {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[serde(skip_serializing)]
+    observed_generation: Option<Integer<i64>>,
     disruptions_allowed: Option<Integer<i32>>,
     current_healthy: Option<Integer<i32>>,
     desired_healthy: Option<Integer<i32>>,
+}
+
+impl DisruptionBudgetManifest {
+    /// The disruption controller has yet to count for the latest spec.
+    fn has_outdated_status(&self) -> bool {
+        let generations = self.status.observed_generation.zip(self.metadata.generation);
+        generations.is_some_and(|(observed, latest)| observed.0 < latest.0)
+    }
 }
 
 impl Manifest for DisruptionBudgetManifest {
@@ -44,11 +54,17 @@ impl Manifest for DisruptionBudgetManifest {
             min_available: spec.min_available.map(|share| share.0),
             max_unavailable: spec.max_unavailable.map(|share| share.0),
             always_evicts_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
-            status: status.disruptions_allowed.is_some().then(|| BudgetStatus {
+            status: (status.disruptions_allowed.is_some() && !self.has_outdated_status()).then(|| BudgetStatus {
                 disruptions_allowed: count(status.disruptions_allowed),
                 current_healthy: count(status.current_healthy),
                 desired_healthy: count(status.desired_healthy),
             }),
         })
+    }
+
+    fn redact(&mut self) {
+        if self.has_outdated_status() {
+            self.status = Status::default();
+        }
     }
 }

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use crate::drivers;
 use crate::manifest::{Flag, Manifest, Meta, ResourceList, Text, is_default, or_default};
 use crate::placement::model::{
-    Autoscalers, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, NodeMarks, Object, Shared, Taint,
+    Autoscalers, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, NodeMarks, Object, Shared, Taint, Time,
 };
 
 /// Lists the marks against scale-down that Berth has set, with commas between them.
@@ -29,13 +29,18 @@ struct Status {
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
     r#type: Text,
     status: Text,
+    last_transition_time: Option<Time>,
 }
 
 impl Condition {
+    fn is_not_ready(&self) -> bool {
+        &*self.r#type == "Ready" && !self.status.eq_ignore_ascii_case("True")
+    }
+
     fn is_silence(&self) -> bool {
         &*self.r#type == "Ready" && &*self.status == "Unknown"
     }
@@ -82,6 +87,7 @@ impl Manifest for NodeManifest {
     fn reduce(&self, key: &Key) -> Object {
         let labels = self.metadata.labels.iter().map(|(key, value)| (Name::from(key.clone()), Name::from(value)));
         let repelling = self.spec.taints.iter().filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
+        let not_ready = self.status.conditions.iter().find(|condition| condition.is_not_ready());
         let node = Node {
             name: key.name.clone(),
             labels: labels
@@ -93,6 +99,7 @@ impl Manifest for NodeManifest {
                 .collect(),
             cordoned: self.spec.unschedulable.0,
             unreachable: self.is_unreachable(),
+            not_ready_since: not_ready.map(|condition| condition.last_transition_time.unwrap_or(Time::NEVER)),
             created: self.metadata.creation_timestamp.unwrap_or_default(),
             marks: self.marks(),
             allocatable: self.status.allocatable.iter().collect(),
@@ -101,7 +108,7 @@ impl Manifest for NodeManifest {
     }
 
     fn redact(&mut self) {
-        self.status.conditions.retain(Condition::is_silence);
+        self.status.conditions.retain(Condition::is_not_ready);
     }
 }
 

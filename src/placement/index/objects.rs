@@ -13,8 +13,8 @@ use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, DisruptionBudget, KarpenterObject, Key, Kind, Labels,
-    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, Object, Pod, Policies, Policy, PoolKey, Replication, Selector,
-    Shared, Site, StatefulSet, Time, Uid, Volume, VolumeReplica, kinds,
+    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, Object, Pod, Policies, Policy, PoolKey, ReplicaHealth,
+    Replication, Selector, Shared, Site, StatefulSet, Time, Uid, Volume, VolumeReplica, kinds,
 };
 use crate::placement::store::{Entry, Table, Tag};
 
@@ -167,7 +167,15 @@ impl Index {
 
     /// The replicas that drivers keep of their volumes, each with the name of its node.
     pub fn volume_replicas(&self) -> impl Iterator<Item = (&Name, VolumeReplica)> {
-        self.parts.values().filter_map(|entry| entry.part.node.as_ref().zip(entry.part.replica))
+        let parts = || self.parts.values().map(|entry| &entry.part);
+        let down: BTreeSet<_> = parts().filter(|part| part.is_node_down).map(|it| (&it.source, &it.node)).collect();
+        parts().filter_map(move |part| {
+            let mut replica = part.replica?;
+            if replica.health == ReplicaHealth::Healthy && down.contains(&(&part.source, &part.node)) {
+                replica.health = ReplicaHealth::Failed;
+            }
+            Some((part.node.as_ref()?, replica))
+        })
     }
 
     pub fn lineage(&self, kind: Kind, key: &Key) -> Option<&Lineage> {

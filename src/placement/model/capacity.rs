@@ -49,6 +49,8 @@ pub struct Part {
     pub assemble: Option<Assemble>,
     /// Present if the object is one replica of a volume, on the part's node.
     pub replica: Option<VolumeReplica>,
+    /// The object says that the driver does not run on the part's node, so that no replica there serves.
+    pub is_node_down: bool,
 }
 
 /// One of the replicas that a driver keeps of a volume.

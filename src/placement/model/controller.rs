@@ -5,6 +5,8 @@ use super::names::{Name, Shared};
 /// The entry of `ownerReferences` that names an object's controller, which is in the object's own namespace.
 #[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ControllerRef {
+    /// The API group of a custom resource. Empty for Kubernetes' own kinds.
+    pub group: Name,
     pub kind: Name,
     pub name: Name,
 }
@@ -13,7 +15,12 @@ impl ControllerRef {
     pub const STATEFUL_SET: &str = "StatefulSet";
 
     pub fn new(kind: &str, name: impl Into<Name>) -> Shared<Self> {
-        Shared::new(Self { kind: kind.into(), name: name.into() })
+        Shared::new(Self { group: Name::default(), kind: kind.into(), name: name.into() })
+    }
+
+    /// Whether it is this kind of Kubernetes' own. Other projects use the same names.
+    pub fn is(&self, kind: &str) -> bool {
+        self.group.is_empty() && *self.kind == *kind
     }
 }
 

@@ -9,7 +9,7 @@ pub struct DisruptionBudget {
     pub max_unavailable: Option<IntOrPercent>,
     /// `unhealthyPodEvictionPolicy` is `AlwaysAllow`.
     pub always_evicts_unhealthy: bool,
-    /// Absent in a hand-written object.
+    /// Absent in a hand-written object, and while it is older than the spec.
     pub status: Option<BudgetStatus>,
 }
 

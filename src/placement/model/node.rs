@@ -18,9 +18,18 @@ pub struct Node {
     pub cordoned: bool,
     /// The control plane has stopped hearing from it.
     pub unreachable: bool,
+    /// Since when its condition `Ready` has not been true. [`Time::NEVER`] if the condition gives no time.
+    pub not_ready_since: Option<Time>,
     pub created: Time,
     pub marks: NodeMarks,
     pub allocatable: Amounts,
+}
+
+impl Node {
+    /// Whether nothing on it can be relied on to serve.
+    pub fn is_down(&self) -> bool {
+        self.unreachable || self.not_ready_since.is_some()
+    }
 }
 
 /// Shows that a machine is still there, whatever has become of its Node object.

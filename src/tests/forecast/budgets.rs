@@ -81,3 +81,24 @@ fn budgets_that_cannot_be_read_leave_the_answer_unknown() {
     let answer = cluster.drain_check("a", json!({}));
     assert_eq!((&answer["verdict"], &answer["fits"]), (&json!("unknown"), &json!(false)));
 }
+
+#[test]
+fn a_status_that_is_older_than_the_spec_is_counted_again() {
+    let mut cluster = with_budget(&["a", "b", "c"], json!({"maxUnavailable": 0}));
+    let outdated = json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 1, "disruptionsAllowed": 1}});
+    cluster.edit(DISRUPTION_BUDGETS, "db", |budget| budget.with(outdated));
+    assert!(is_blocked(&cluster));
+}
+
+#[test]
+fn a_pod_that_no_other_node_suits_does_not_give_its_budget_room_again() {
+    for (selector, expected) in [(json!({}), false), (json!({HOSTNAME: "a"}), true)] {
+        let mut cluster = cluster(&[100, 100]);
+        for name in ["web-1", "web-2"] {
+            let web = bare_pod(name).label("app", "web").controlled_by("ReplicaSet", "web");
+            cluster.put(web.spec(json!({"nodeSelector": selector})).bound_to("a").ready());
+        }
+        cluster.put(budget("web", json!({"maxUnavailable": 1})));
+        assert_eq!(is_blocked(&cluster), expected);
+    }
+}

@@ -87,3 +87,16 @@ fn no_remedy_for_a_loss_relaxes_a_rule_that_keeps_copies_apart() {
         assert!(advice.contains("Add an empty node") && !advice.contains("elax"), "{advice}");
     }
 }
+
+#[test]
+fn an_operators_instances_count_also_without_a_pod() {
+    let mut cluster = cluster(&[100, 100, 100]);
+    for (name, node) in [("db-1", "a"), ("db-2", "b"), ("db-3", "c")] {
+        let instance = pod(name).label("app", "db").avoiding(term(ZONE, "db")).controlled_by("Cluster", "db");
+        cluster.settle(instance.ready(), 10, node);
+        cluster.edit(CLAIMS, &format!("{name}-data"), |claim| claim.controlled_by("Cluster", "db"));
+    }
+    assert_eq!(verdicts(&cluster, &[], json!({"lose": ["a"]})), "no yes");
+    cluster.put(claim("db-4-data", "fast", 10).controlled_by("Cluster", "db"));
+    assert_eq!(verdicts(&cluster, &[], json!({"lose": ["a"]})), "no no");
+}

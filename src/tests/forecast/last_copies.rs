@@ -176,5 +176,75 @@ fn replicas_on_unnamed_nodes_are_safe_only_from_fewer_losses_than_there_are_repl
         assert_eq!([loss(&single, &["a"]), loss(&single, &["b"])], ["no db-data", "unknown"], "{provisioner}");
         assert_eq!([loss(&double, &["a"]), loss(&double, &["a", "b"])], ["yes", "unknown"], "{provisioner}");
         assert_eq!(single.drain_check("b", json!({}))["fits"], false);
+
+        let mut cluster = with_replicas("2");
+        cluster.set_unreachable("b");
+        assert_eq!(loss(&cluster, &["a"]), "unknown", "the other replica may be on the node that is down");
+        let mut cluster = with_replicas("2");
+        cluster.delete(CLASSES, "replicated");
+        assert_eq!(loss(&cluster, &["a"]), "unknown", "nothing says how many replicas there are");
     }
+}
+
+#[test]
+fn a_claim_whose_volume_is_not_shown_is_no_copy_and_may_be_the_last() {
+    let mut cluster = with_set(&["a", "b"]);
+    cluster.delete(VOLUMES, "pv-data-db-1");
+    assert_eq!(loss(&cluster, &["a"]), "no data-db-0");
+    let mut cluster = with_set(&["a"]);
+    cluster.delete(VOLUMES, "pv-data-db-0");
+    assert_eq!(loss(&cluster, &["a"]), "no data-db-0");
+}
+
+#[test]
+fn an_operators_claim_that_is_no_instances_has_no_peers() {
+    let mut cluster = cluster(&[100, 100, 100]);
+    cluster.settle(pod("orders-1").controlled_by("Cluster", "orders").ready(), 10, "b");
+    cluster.put(claim("orders-backups", "fast", 10).controlled_by("Cluster", "orders").pinned_to("a"));
+    cluster.provision("orders-backups");
+    assert_eq!(loss(&cluster, &["a"]), "no orders-backups");
+}
+
+#[test]
+fn only_the_same_controller_makes_peers() {
+    let owner = |version: &str, controller: bool| json!({"ownerReferences": [{"apiVersion": version, "kind": "Cluster", "name": "db", "controller": controller}]});
+    for (first, second, expected) in [
+        (owner("a.io/v1", true), owner("a.io/v2", true), "yes"),
+        (owner("a.io/v1", true), owner("b.io/v1", true), "no db-1-data"),
+        (owner("a.io/v1", false), owner("a.io/v1", false), "no db-1-data"),
+    ] {
+        let mut cluster = cluster(&[100, 100, 100]);
+        cluster.settle(pod("db-1").meta(first).ready(), 10, "a");
+        cluster.settle(pod("db-2").meta(second).ready(), 10, "b");
+        assert_eq!(loss(&cluster, &["a"]), expected);
+    }
+}
+
+#[test]
+fn a_peer_that_was_made_after_the_data_went_down_is_no_copy() {
+    let silence = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2026-01-02T00:00:00Z"});
+    for (made, expected) in [("2026-01-01T00:00:00Z", "yes"), ("2026-01-03T00:00:00Z", "no data-db-0")] {
+        let mut cluster = with_set(&["a", "b"]);
+        cluster.edit(NODES, "a", |node| node.with(json!({"status": {"conditions": [silence]}})));
+        cluster.edit(CLAIMS, "data-db-1", |claim| claim.meta(json!({"creationTimestamp": made})));
+        assert_eq!(loss(&cluster, &["a"]), expected);
+    }
+}
+
+#[test]
+fn a_replica_on_a_node_that_is_not_ready_is_no_copy() {
+    let not_ready = || json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    for kind in [NODES, "nodes.longhorn.io"] {
+        let mut cluster = longhorn(json!({}));
+        cluster.edit(kind, "b", |node| node.with(not_ready()));
+        assert_eq!(loss(&cluster, &["a"]), "no db-data", "{kind}");
+    }
+}
+
+#[test]
+fn a_host_path_has_its_data_where_its_pod_runs() {
+    let mut cluster = with_set(&["a"]);
+    let host_path = json!({"nodeAffinity": null, "csi": null, "hostPath": {"path": "/data"}});
+    cluster.edit(VOLUMES, "pv-data-db-0", |volume| volume.spec(host_path));
+    assert_eq!([loss(&cluster, &["a"]), loss(&cluster, &["b"])], ["no data-db-0", "yes"]);
 }

@@ -360,3 +360,19 @@ fn doctor_lists_a_kept_volume_and_says_when_its_node_is_back() {
     cluster.put(node);
     assert!(story(&cluster).contains("Its node a is back"));
 }
+
+#[test]
+fn a_last_copy_that_was_kept_is_still_lost_with_its_node() {
+    let mut cluster = cluster(&[100, 100]);
+    cluster.run_set("db", bare_pod("db"), 10, &["a"]);
+    let node = cluster.get(NODES, "a");
+    cluster.delete(NODES, "a");
+    cluster.delete(PODS, "db-0");
+    carry_out(&mut cluster, "a --allow-data-loss");
+    cluster.put(node);
+    let drain = cluster.drain_check("a", json!({}));
+    assert_eq!(
+        (column(&drain["lastCopies"], "claim"), &drain["fits"]),
+        (vec!["default/data-db-0".into()], &json!(false))
+    );
+}

@@ -120,6 +120,7 @@ impl Storage {
                     taints: Box::default(),
                     cordoned: false,
                     unreachable: false,
+                    not_ready_since: None,
                     marks: Default::default(),
                     created: Time::LONG_AGO,
                     allocatable: [(CPU, cpus)].into_iter().collect(),
