@@ -107,7 +107,8 @@ fn example(policies: Policies) -> Cluster {
 }
 
 fn snapshot_of(cluster: &Cluster) -> String {
-    cluster.snapshot(|_| {}).now_or_never().and_then(Result::ok).expect("a dump is in memory")
+    let snapshot = cluster.snapshot(|_| {}).now_or_never().and_then(Result::ok).expect("a dump is in memory");
+    snapshot.into_text().expect("a snapshot is text")
 }
 
 fn assert_is_json(reply: &[Bytes]) {

@@ -5,6 +5,7 @@
 mod answers;
 mod autoscaling;
 mod background;
+mod cancel;
 mod cli;
 mod cluster;
 mod config;
@@ -18,6 +19,7 @@ mod manifest;
 mod metrics;
 mod placement;
 mod quantity;
+mod repair;
 mod server;
 mod survey;
 #[cfg(test)]

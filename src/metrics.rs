@@ -21,6 +21,7 @@ pub struct Metrics {
     repairs: Counter,
     pub offer_waits: Counter,
     pub node_asks: Counter,
+    pub evictions: Counter,
     pub certificate_expiry: Gauge,
     pub certificate_reload_failures: Counter,
 }
@@ -42,6 +43,7 @@ impl Default for Metrics {
             repairs: Counter::default(),
             offer_waits: Counter::default(),
             node_asks: Counter::default(),
+            evictions: Counter::default(),
             certificate_expiry: Gauge::default(),
             certificate_reload_failures: Counter::default(),
         };
@@ -51,7 +53,7 @@ impl Default for Metrics {
             drop(metrics.durations.get_or_create(&[("verb", verb)]));
         }
         for (kind, outcome) in itertools::iproduct!(
-            ["record", "wake", "bind", "event", "hold", "ask", "mark"],
+            ["record", "wake", "bind", "event", "hold", "ask", "mark", "evict"],
             ["ok", "conflict", "error"]
         ) {
             drop(metrics.writes.get_or_create(&[("kind", kind), ("outcome", outcome)]));
@@ -78,6 +80,7 @@ impl Metrics {
             self.offer_waits.clone(),
         );
         registry.register("node_asks", "Asks for a node that were opened or renewed", self.node_asks.clone());
+        registry.register("evictions", "Pods evicted from room that was due to a tied pod", self.evictions.clone());
         let expiry = self.certificate_expiry.clone();
         registry.register("certificate_expiry_timestamp_seconds", "When the server certificate expires", expiry);
         let failures = self.certificate_reload_failures.clone();

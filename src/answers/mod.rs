@@ -56,7 +56,10 @@ pub enum Unanswerable {
 }
 
 fn require_fresh(cluster: &Cluster) -> Result<(), Unanswerable> {
-    let stale = cluster.read(|facts| facts.index.unready(facts.now));
+    require_read(cluster, &cluster.read(|facts| facts.index.unready(facts.now)))
+}
+
+fn require_read(cluster: &Cluster, stale: &[Kind]) -> Result<(), Unanswerable> {
     if stale.is_empty() {
         return Ok(());
     }

@@ -40,10 +40,9 @@ fn will_be_local(index: &Index, entry: &ClaimEntry) -> bool {
 /// Those that protect a node come first. `awaited` are new nodes that waiting pods are about to take.
 pub(super) fn due(facts: Facts<'_>, awaited: &[Name]) -> Vec<Marking> {
     let policies = facts.index.policies();
-    if policies.node_marks.is_empty() {
-        return Vec::new(); // Berth then has no right to patch a node, so its earlier marks stay.
-    }
-    let with_data = nodes_with_data(facts);
+    let with_data = if policies.node_marks.is_empty() { Set::default() } else { nodes_with_data(facts) };
+    // A driver that cannot be read may have replicas on any node.
+    let may_remove = policies.removes_node_marks && facts.index.unready(facts.now).is_empty();
     let mut markings = Vec::new();
     for (id, entry) in facts.index.nodes().iter() {
         let (name, marks) = (&entry.node.name, entry.node.marks);
@@ -52,9 +51,9 @@ pub(super) fn due(facts: Facts<'_>, awaited: &[Name]) -> Vec<Marking> {
             |it| it == Autoscaler::Karpenter && policies.autoscaler == Some(it) && awaited.contains(name);
         let is_wanted = |it| policies.node_marks.contains(it) && (with_data.contains(&id) || is_awaited_from(it));
         let set = Autoscalers::matching(|it| is_wanted(it) && !marks.present.contains(it));
-        let remove = Autoscalers::matching(|it| marks.own.contains(it) && !is_wanted(it));
+        let remove = Autoscalers::matching(|it| may_remove && marks.own.contains(it) && !is_wanted(it));
         if !set.is_empty() || !remove.is_empty() {
-            let own = Autoscalers::matching(|it| set.contains(it) || (marks.own.contains(it) && is_wanted(it)));
+            let own = Autoscalers::matching(|it| set.contains(it) || (marks.own.contains(it) && !remove.contains(it)));
             markings.push(Marking { node: name.clone(), remove, set, own });
         }
     }

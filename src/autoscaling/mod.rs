@@ -41,7 +41,9 @@ impl Round {
     pub fn of(state: State, now: Time) -> Self {
         let index = state.index();
         let Some(autoscaler) = index.policies().autoscaler else {
-            return Self { prospects: Vec::new(), steps: Vec::new(), markings: marks::due(state.facts(now), &[]) };
+            let withdraw = |(pod, _): (&Pod, _)| Step::Delete { key: pod.key.clone(), uid: pod.uid, successor: None };
+            let steps = asks_in(index).map(withdraw).collect();
+            return Self { prospects: Vec::new(), steps, markings: marks::due(state.facts(now), &[]) };
         };
         let waiting = waiting_in(index);
         // A scene costs far more than the rest, and most rounds have no waiting pod.

@@ -88,7 +88,7 @@ impl Options {
         let progress = spinner();
         let text = match self.remote.is_chosen(&self.source)? {
             true => self.remote.ask("/v1/snapshot", None).await?,
-            false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?,
+            false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?.into_text()?,
         };
         progress.finish_and_clear();
         print(&crate::text::inert_json(&text))?;

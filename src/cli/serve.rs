@@ -102,6 +102,8 @@ impl Args {
             Some(NodeMarks::None) => Autoscalers::NONE,
             None => Autoscalers::matching(|autoscaler| Some(autoscaler) == self.node_autoscaler),
         };
+        policies.removes_node_marks =
+            self.node_marks.is_some() || self.node_autoscaler.is_some() || self.hold_namespace.is_some();
     }
 
     fn reservation_pods(&self) -> ReservationPods {

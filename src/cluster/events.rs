@@ -3,19 +3,22 @@
 //! kube's `Recorder` writes to `events.k8s.io`, which a ClusterRole that was made for 0.1.0 does not allow.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::Method;
 use serde_json::json;
 use tracing::{info, warn};
 
 use super::{Api, Cluster};
-use crate::placement::judge::Facts;
+use crate::background::in_background;
 use crate::placement::model::{Key, Map, Time, Uid};
 use crate::survey::{ClaimProblem, claim_problems};
 use crate::text::{in_url, inert};
 
 const ROUND: Duration = Duration::from_secs(2);
+/// The pause after a round is this many times the round's length, in a large cluster.
+const REST_FACTOR: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_secs(20);
 const PER_ROUND: usize = 4;
 /// An event is kept for an hour.
 const REPEAT_AFTER: Duration = Duration::from_secs(50 * 60);
@@ -39,13 +42,17 @@ pub struct Recorder {
 
 pub async fn run(cluster: Arc<Cluster>, api: Api) {
     let mut recorder = Recorder::default();
+    let mut pause = ROUND;
     loop {
-        tokio::time::sleep(ROUND).await;
-        let problems = cluster.read(
-            |facts @ Facts { index, now, .. }| {
-                if index.unready(now).is_empty() { claim_problems(facts) } else { Vec::new() }
-            },
-        );
+        tokio::time::sleep(pause).await;
+        // While a node is unreachable this walks every claim, which must not keep the scheduler waiting.
+        let (state, now) = cluster.copy();
+        if !state.index().unready_for_any_pod(now).is_empty() {
+            continue;
+        }
+        let began = Instant::now();
+        let problems = in_background(move || claim_problems(state.facts(now))).await.unwrap_or_default();
+        pause = (began.elapsed() * REST_FACTOR).clamp(ROUND, LONGEST_REST);
         let describe = |ClaimProblem { claim: object, uid, trouble, message, fix }| Event {
             kind: "PersistentVolumeClaim",
             object,
@@ -71,7 +78,12 @@ impl Recorder {
     }
 }
 
-async fn write(cluster: &Cluster, api: &Api, Event { kind, object, uid, reason, is_warning, message }: &Event) -> bool {
+/// Returns whether it was written.
+pub async fn write(
+    cluster: &Cluster,
+    api: &Api,
+    Event { kind, object, uid, reason, is_warning, message }: &Event,
+) -> bool {
     let (name, message, time) = (object.to_string(), inert(message), cluster.now().to_string());
     match *kind {
         "Pod" => info!(pod = ?name, reason, "{message}"),

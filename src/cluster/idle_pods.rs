@@ -1,6 +1,7 @@
 //! Pods in Berth's namespace that can never run, and are there to be seen by a scheduler or an autoscaler.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use http::Method;
 use serde_json::{Value, json};
@@ -14,6 +15,8 @@ use crate::text::in_url;
 
 /// The scheduling gate, which the chart's admission policy asks for. It is also the label of reservation pods.
 pub const GATE: &str = "berth.scheduler/reservation";
+/// Short, because a pod whose owner has been made again is collected at once.
+const OWNER_TRUSTED_FOR: Duration = Duration::from_secs(5);
 
 /// It meets the restricted pod security profile, unless it has host ports.
 pub fn idle_spec<'a>(
@@ -64,8 +67,20 @@ impl<'a> IdlePods<'a> {
         Some(Self { cluster, api, purpose })
     }
 
-    /// Read each time, as a pod whose owner has been made again would be collected at once.
+    /// Writes that come together share one read.
     pub async fn owners(&self, namespace: &Name) -> Result<Value, Error> {
+        let mut known = self.cluster.pod_owners.lock().await;
+        if let Some((owners, _)) =
+            known.as_ref().filter(|(_, read_at)| self.cluster.now() < *read_at + OWNER_TRUSTED_FOR)
+        {
+            return Ok(owners.clone());
+        }
+        let owners = self.read_owners(namespace).await?;
+        *known = Some((owners.clone(), self.cluster.now()));
+        Ok(owners)
+    }
+
+    async fn read_owners(&self, namespace: &Name) -> Result<Value, Error> {
         let ReservationPods::Kept { owner: Some(name), .. } =
             self.cluster.with(|state, _| state.index().policies().reservation_pods.clone())
         else {

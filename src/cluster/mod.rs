@@ -5,6 +5,7 @@ mod clock;
 mod coverage;
 mod dump;
 mod events;
+mod evictions;
 mod housekeeping;
 mod idle_pods;
 mod listing;
@@ -60,6 +61,10 @@ pub struct Cluster {
     ask_failure: Mutex<Option<String>>,
     failed_writes: Thinning,
     store_alive_until: Mutex<Time>,
+    /// Since when the API server has answered without a break.
+    store_alive_since: Mutex<Time>,
+    /// The `ownerReferences` of Berth's own pods, and when they were read.
+    pod_owners: tokio::sync::Mutex<Option<(serde_json::Value, Time)>>,
     heartbeat: Mutex<Time>,
 }
 
@@ -71,6 +76,8 @@ impl Cluster {
             state: Mutex::new(State::new(policies)),
             heartbeat: Mutex::new(clock.now()),
             store_alive_until: Mutex::new(Time::NEVER),
+            store_alive_since: Mutex::new(Time::LONG_AGO),
+            pod_owners: tokio::sync::Mutex::default(),
             clock,
             store,
             work: Notify::new(),
@@ -96,7 +103,11 @@ impl Cluster {
             tasks.spawn(events::run(self.clone(), api.clone()));
             tasks.spawn(pulse::run(self.clone(), api.clone()));
             let policies = self.read(|facts| facts.index.policies().clone());
-            if policies.autoscaler.is_some() || !policies.node_marks.is_empty() {
+            if policies.holds_room() {
+                tasks.spawn(evictions::run(self.clone(), api.clone()));
+            }
+            // Also without an autoscaler, as an earlier one may have left asks and marks.
+            if policies.autoscaler.is_some() || policies.removes_node_marks {
                 tasks.spawn(scaling::run(self.clone(), api.clone()));
             }
             // A connection keeps the buffer that a page of a list needed, so the watches' many are spared that.
@@ -143,6 +154,11 @@ impl Cluster {
     /// How long ago housekeeping last got hold of the state.
     pub fn silence(&self) -> std::time::Duration {
         self.now().since(*self.heartbeat.lock())
+    }
+
+    /// How long the API server has been answering without a break. Zero during an outage.
+    pub fn api_uptime(&self) -> std::time::Duration {
+        self.now().since(*self.store_alive_since.lock())
     }
 
     /// Each forbidden action, with the API server's message.

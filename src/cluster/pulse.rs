@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::{Api, Cluster};
-use crate::placement::model::{Kind, kinds};
+use crate::placement::model::{Kind, Time, kinds};
 
 /// The view that turns stale when it does not.
 pub const KIND: Kind = kinds::NAMESPACES;
@@ -22,11 +22,18 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
         tokio::time::sleep(PAUSE).await;
         // A refusal comes before etcd is asked, and shows nothing.
         match api.get(&path, DEADLINE).await.err().filter(|error| !matches!(error.code(), Some(..500))) {
-            None => (*cluster.store_alive_until.lock(), was_alive) = (cluster.now() + TRUSTED_FOR, true),
-            Some(error) if std::mem::take(&mut was_alive) => {
-                warn!(%error, "the API server cannot list, as when etcd is down")
+            None => {
+                *cluster.store_alive_until.lock() = cluster.now() + TRUSTED_FOR;
+                if !std::mem::replace(&mut was_alive, true) {
+                    *cluster.store_alive_since.lock() = cluster.now();
+                }
             }
-            Some(_) => {}
+            Some(error) => {
+                *cluster.store_alive_since.lock() = Time::NEVER;
+                if std::mem::take(&mut was_alive) {
+                    warn!(%error, "the API server cannot list, as when etcd is down");
+                }
+            }
         }
     }
 }

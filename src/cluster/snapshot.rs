@@ -1,7 +1,9 @@
 //! A dump that holds only what Berth reads: no images, environment values, Secrets or foreign annotations.
 
-use std::fmt::Write;
+use std::fmt::Display;
+use std::io;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::api::Error;
@@ -12,6 +14,7 @@ use crate::placement::model::{Time, kinds};
 
 const KIND: &str = "BerthSnapshot";
 const VERSION: u32 = 1;
+const FASTEST_COMPRESSION: u8 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -39,17 +42,42 @@ impl Header {
     }
 }
 
+/// A snapshot's text in pieces, each compressed. A slow download then holds a twentieth of its size.
+pub struct Snapshot {
+    pieces: Vec<Vec<u8>>,
+}
+
+impl Snapshot {
+    fn push(&mut self, text: &str) {
+        self.pieces.push(miniz_oxide::deflate::compress_to_vec(text.as_bytes(), FASTEST_COMPRESSION));
+    }
+
+    /// Takes the JSON of some objects, and puts each on a line.
+    fn push_items(&mut self, items: &[impl Display]) {
+        if !items.is_empty() {
+            let separator = if self.pieces.is_empty() { "" } else { "," };
+            self.push(&format!("{separator}\n{}", items.iter().format(",\n")));
+        }
+    }
+
+    pub fn into_pieces(self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+        let inflate = |piece: Vec<u8>| miniz_oxide::inflate::decompress_to_vec(&piece);
+        self.pieces.into_iter().map(move |piece| inflate(piece).map_err(|error| io::Error::other(error.to_string())))
+    }
+
+    pub fn into_text(self) -> io::Result<String> {
+        String::from_utf8(self.into_pieces().flatten_ok().try_collect()?).map_err(io::Error::other)
+    }
+}
+
 impl Cluster {
     /// One JSON object, with an item on each line. `progress` hears how many objects each page had.
-    pub async fn snapshot(&self, progress: impl Fn(usize)) -> Result<String, Error> {
+    pub async fn snapshot(&self, progress: impl Fn(usize)) -> Result<Snapshot, Error> {
         let mut header = Header { kind: KIND.into(), version: VERSION, taken: self.now(), kinds: Vec::new() };
-        let mut text = String::new();
-        let mut add = |item: &dyn std::fmt::Display| {
-            let _infallible = write!(text, "{}\n{item}", if text.is_empty() { "" } else { "," });
-        };
+        let mut snapshot = Snapshot { pieces: Vec::new() };
         match &self.store {
             Store::Memory(dump) => {
-                dump.objects.iter().for_each(|json| add(json));
+                dump.objects.chunks(PAGE_SIZE).for_each(|page| snapshot.push_items(page));
                 header.kinds.extend(dump.covered.iter().map(|kind| kind.to_string()));
             }
             Store::Api(api) => {
@@ -59,7 +87,7 @@ impl Cluster {
                         match pager.next().await {
                             Ok(Some(items)) => {
                                 let slim = Vec::from_iter(items.iter().filter_map(|item| resource.slim(item.get())));
-                                slim.iter().for_each(|item| add(item));
+                                snapshot.push_items(&slim);
                                 if let count @ 1.. = items.len() - slim.len() {
                                     tracing::warn!(kind = resource.kind, count, "unreadable objects are left out");
                                 }
@@ -82,8 +110,10 @@ impl Cluster {
             }
         }
         let header = serde_json::to_string(&header).unwrap_or_default();
-        text.insert_str(0, &format!("{},\"items\":[", header.strip_suffix('}').unwrap_or(&header)));
-        text.push_str("\n]}\n");
-        Ok(text)
+        snapshot.push("\n]}\n");
+        // The header comes first, but only now is it known which kinds could be read.
+        snapshot.push(&format!("{},\"items\":[", header.strip_suffix('}').unwrap_or(&header)));
+        snapshot.pieces.rotate_right(1);
+        Ok(snapshot)
     }
 }

@@ -14,6 +14,7 @@ use super::{Cluster, Dump};
 use crate::manifest::Meta;
 use crate::placement::effects::{Outcome, RecordWrite, Wake};
 use crate::placement::index::{ClaimRead, Found};
+use crate::placement::model::durations::MAX_WAIT_FOR_WATCH;
 use crate::placement::model::{Claim, Key, NO_SUCH_NODE, Name, Object, Pod, Requests, Time, Uid, kinds};
 use crate::text::in_url;
 
@@ -189,10 +190,12 @@ impl Cluster {
 
     /// Safe to repeat. A record that fails or is slow never fails the bind.
     pub async fn bind(self: Arc<Self>, binding: Binding) -> Result<(), String> {
-        let claims = self.with(|state, _| state.bind(&binding.pod, binding.uid.as_str().into(), &binding.node));
+        let claims = self.with(|state, now| state.bind(&binding.pod, binding.uid.as_str().into(), &binding.node, now));
         self.changed.notify_waiters();
         let Store::Api(api) = &self.store else { return self.bind_in_memory(&binding) };
+        let began = tokio::time::Instant::now();
         let _slow = tokio::time::timeout(RECORDS_BEFORE_BIND, self.write_records_of(&claims)).await;
+        self.check_room(&binding, began + RECORDS_BEFORE_BIND).await?;
 
         let Binding { pod, uid, node } = &binding;
         let body = json!({
@@ -214,6 +217,25 @@ impl Cluster {
                 if done { Ok(()) } else { Err(error.to_string()) }
             }
             Err(error) => Err(error.to_string()),
+        }
+    }
+
+    /// Another scheduler may have filled the node while the pod waited for its volumes. Or else Berth's own scheduler
+    /// knows of a pod that has left, so the watch gets a moment to show that.
+    async fn check_room(
+        &self,
+        Binding { pod, uid, node }: &Binding,
+        latest: tokio::time::Instant,
+    ) -> Result<(), String> {
+        let deadline = latest.min(tokio::time::Instant::now() + MAX_WAIT_FOR_WATCH);
+        loop {
+            let changed = self.changed.notified();
+            if !self.with(|state, now| state.has_lost_room(pod, uid.as_str().into(), node, now)) {
+                return Ok(());
+            }
+            if tokio::time::timeout_at(deadline, changed).await.is_err() {
+                return Err(format!("pod {pod} no longer fits on node {node}: other pods have been bound there"));
+            }
         }
     }
 

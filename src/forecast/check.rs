@@ -53,6 +53,7 @@ pub struct Check<'a> {
 
 impl<'a> Check<'a> {
     pub fn new(scene: &'a Scene, pod: &'a Pod) -> Self {
+        crate::cancel::checkpoint();
         let mut wants = Wants::of(scene, pod);
         if pod.rules.claims_devices {
             wants.doubts.push(format!("Pod {} claims devices, which only the scheduler can judge.", pod.key));

@@ -189,6 +189,7 @@ impl Scene {
 
     /// Whatever the action changes is undone afterwards.
     pub fn trying<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
+        crate::cancel::checkpoint();
         let mark = self.journal.len();
         let result = action(self);
         while let Some(undo) = (self.journal.len() > mark).then(|| self.journal.pop()).flatten() {

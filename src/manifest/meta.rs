@@ -109,6 +109,10 @@ impl Meta {
         known.unwrap_or_default()
     }
 
+    pub fn is_controlled(&self) -> bool {
+        self.owner_references.iter().any(|owner| owner.controller == Some(Flag(true)))
+    }
+
     /// Some operators, and hand-written objects, do not say which owner is the controller. The first is then taken for it.
     pub fn controller_ref(&self) -> Option<Shared<ControllerRef>> {
         let candidates = self.owner_references.iter().filter(|owner| owner.controller != Some(Flag(false)));

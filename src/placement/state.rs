@@ -148,6 +148,7 @@ impl State {
         self.advance(now);
         if !request.dry_run {
             self.reservations.supersede(pod.uid, now);
+            self.keeper.note_call(now);
         }
         // With `roomHold` off, a pod without local claims is spared the look-up of thousands of names.
         let nodes = std::cell::LazyCell::new(|| self.index.nodes().ids(names));
@@ -202,11 +203,17 @@ impl State {
     }
 
     /// Notes the scheduler's choice, and returns the pod's claims, whose records should be written first.
-    pub fn bind(&mut self, pod: &Key, uid: Uid, node: &str) -> Vec<Key> {
+    pub fn bind(&mut self, pod: &Key, uid: Uid, node: &str, now: Time) -> Vec<Key> {
         if let Some(node) = self.index.nodes().id(node) {
-            self.reservations.bind(&self.index, uid, node);
+            self.reservations.bind(&self.index, uid, node, now);
         }
         self.index.pods().find(pod).filter(|pod| pod.uid == uid).into_iter().flat_map(Pod::claim_keys).collect()
+    }
+
+    /// Whether other pods have taken the room that the scheduler found for this one, which has no node yet.
+    pub fn has_lost_room(&self, pod: &Key, uid: Uid, node: &str, now: Time) -> bool {
+        let waiting = self.index.pods().find(pod).filter(|pod| pod.uid == uid && pod.node.is_none());
+        waiting.is_some_and(|pod| judge::has_lost_room(facts!(self, now), pod, node))
     }
 }
 
@@ -217,6 +224,7 @@ impl State {
         let reads = self.reservations.start_reads(now);
         let mut effects = Vec::from_iter(reads.into_iter().map(|(offer, claims)| Effect::ReadOffer(offer, claims)));
         if self.index.views().stale_essential(now).is_none() {
+            self.review_entitlements(now);
             effects.extend(self.keeper.start_due(facts!(self, now)));
             effects.extend(self.marks.clear_next(&self.index, now));
             effects.extend(self.records.start_due(facts!(self, now)).into_iter().map(Effect::Record));
@@ -224,6 +232,23 @@ impl State {
             effects.extend(self.waiters.wake_pod(&self.index, now));
         }
         effects
+    }
+
+    fn review_entitlements(&mut self, now: Time) {
+        while let Some(node) = self.reservations.next_node_to_review(now) {
+            let entitled = judge::entitled_pods(facts!(self, now), &node);
+            self.reservations.keep_entitlements(&node, &entitled, now);
+        }
+    }
+
+    /// Pods have been evicted from the room that is due to `entitled`.
+    pub fn room_repaired(&mut self, node: &Name, entitled: Uid, now: Time) {
+        self.reservations.note_repair(node, entitled, now);
+    }
+
+    /// Whether another Berth of the install is the first to write.
+    pub fn is_on_standby(&self) -> bool {
+        self.keeper.is_on_standby()
     }
 
     /// `reads` is `None` if one failed.

@@ -14,9 +14,12 @@ use tokio::sync::Mutex;
 
 use super::gauges::Gauges;
 use crate::cluster::Cluster;
+use crate::placement::model::Kind;
 
 /// Housekeeping needs nothing outside the process, so only a deadlock stops it for this long.
 const STUCK: Duration = Duration::from_secs(60);
+/// For every Berth to read a large cluster again, once the API server is back.
+const RECOVERY: Duration = Duration::from_secs(120);
 
 pub fn routes(cluster: &Arc<Cluster>) -> Router {
     let mut registry = Registry::with_prefix("berth");
@@ -25,6 +28,8 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
     let routes = Router::new()
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
+        .route("/readyz/essential", get(essential_readiness))
+        .route("/readyz/leader", get(fitness_to_lead))
         .with_state(cluster.clone())
         .route("/metrics", get(metrics).with_state((cluster.clone(), Arc::new(Mutex::new(registry)))));
     super::finish(routes, "GET /healthz, /readyz or /metrics")
@@ -35,9 +40,25 @@ async fn health(State(cluster): State<Arc<Cluster>>) -> (StatusCode, &'static st
 }
 
 async fn readiness(State(cluster): State<Arc<Cluster>>) -> (StatusCode, String) {
-    match cluster.with(|state, now| state.index().unready(now)) {
-        stale if stale.is_empty() => (StatusCode::OK, "ok\n".into()),
-        stale => (StatusCode::SERVICE_UNAVAILABLE, format!("the view is stale for: {}\n", stale.join(", "))),
+    ready_unless(&cluster.read(|facts| facts.index.unready(facts.now)))
+}
+
+/// A driver that cannot be read stops only the pods of its own classes.
+async fn essential_readiness(State(cluster): State<Arc<Cluster>>) -> (StatusCode, String) {
+    ready_unless(&cluster.read(|facts| facts.index.unready_for_any_pod(facts.now)))
+}
+
+/// The liveness probe of a scheduler beside this Berth, which gives up its lease by being stopped. While the API server
+/// is away no peer could do better, and restarts would only leave the scheduler in CrashLoopBackOff.
+async fn fitness_to_lead(State(cluster): State<Arc<Cluster>>) -> (StatusCode, String) {
+    let stale = cluster.read(|facts| facts.index.views().stale_essential(facts.now));
+    ready_unless(if cluster.api_uptime() < RECOVERY { &[] } else { stale.as_slice() })
+}
+
+fn ready_unless(stale: &[Kind]) -> (StatusCode, String) {
+    match stale {
+        [] => (StatusCode::OK, "ok\n".into()),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, format!("the view is stale for: {}\n", stale.join(", "))),
     }
 }
 

@@ -22,11 +22,14 @@ use crate::cluster::Cluster;
 
 /// Questions are answered one at a time, so that they take one core and one copy of the state at most.
 const QUEUE_TIME: std::time::Duration = std::time::Duration::from_secs(10);
+/// Each holds a compressed snapshot until its caller has read it.
+const MAX_DOWNLOADS: usize = 4;
 
 #[derive(Clone)]
 struct Desk {
     cluster: Arc<Cluster>,
     turn: Arc<Semaphore>,
+    downloads: Arc<Semaphore>,
     bodies: Arc<Budget>,
 }
 
@@ -53,6 +56,7 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
         .with_state(Desk {
             cluster: cluster.clone(),
             turn: Arc::new(Semaphore::new(1)),
+            downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
             bodies: Arc::new(Budget::of(plan::MAX_MANIFESTS as usize)),
         })
 }
@@ -98,12 +102,16 @@ fn parse<Q: DeserializeOwned>(RawQuery(query): RawQuery) -> Result<Q, Failure> {
 }
 
 async fn snapshot(State(desk): State<Desk>) -> Result<Response, Failure> {
-    let _turn = desk.take_turn().await?;
-    desk.cluster
-        .snapshot(|_| {})
-        .await
-        .map(json)
-        .map_err(|error| Failure::new(StatusCode::BAD_GATEWAY, error.to_string()))
+    let busy = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "busy with other downloads; try again");
+    let download = desk.downloads.clone().try_acquire_owned().map_err(busy)?;
+    let turn = desk.take_turn().await?;
+    let snapshot = desk.cluster.snapshot(|_| {}).await;
+    drop(turn);
+    let snapshot = snapshot.map_err(|error| Failure::new(StatusCode::BAD_GATEWAY, error.to_string()))?;
+    let pieces = snapshot.into_pieces().inspect(move |_| {
+        let _held_until_the_body_is_dropped = &download;
+    });
+    Ok(json(Body::from_stream(futures_util::stream::iter(pieces))))
 }
 
 impl Desk {

@@ -319,3 +319,20 @@ fn berth_removes_only_its_own_marks() {
     cluster.scale();
     assert_eq!(Autoscaler::ALL.map(|it| it.may_remove(&cluster.get(NODES, "a").0)), [true, false]);
 }
+
+#[test]
+fn asks_go_with_their_setting() {
+    let mut cluster = Cluster::topolvm(&[100]).scaled_by(Autoscaler::Karpenter);
+    let note = json!({
+        "version": 1, "autoscaler": "karpenter", "namespace": "default", "pod": "db", "kind": "0", "digest": "0",
+        "generation": 0, "open": true, "newestNode": cluster.now, "inVain": 0,
+    });
+    cluster.put(pod("db"));
+    cluster.put(object("v1", "Pod", "berth/ask").annotation("berth.scheduler/ask", note.to_string()));
+    assert_eq!(crate::autoscaling::asks_in(cluster.state.index()).count(), 1);
+    let policies = crate::placement::model::Policies { autoscaler: None, ..cluster.state.index().policies().clone() };
+    cluster.state = crate::placement::State::new(policies);
+    cluster.restart();
+    cluster.scale_until(usize::MAX);
+    assert_eq!(crate::autoscaling::asks_in(cluster.state.index()).count(), 0);
+}

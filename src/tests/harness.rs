@@ -97,7 +97,12 @@ impl Cluster {
     pub fn scaled_by(mut self, autoscaler: Autoscaler) -> Self {
         let autoscaler = serde_json::from_value(json!(autoscaler.name())).unwrap();
         let node_marks = Autoscalers::matching(|it| Some(it) == autoscaler);
-        self.state = State::new(Policies { autoscaler, node_marks, ..self.state.index().policies().clone() });
+        self.state = State::new(Policies {
+            autoscaler,
+            node_marks,
+            removes_node_marks: true,
+            ..self.state.index().policies().clone()
+        });
         self.holding_against(&[])
     }
 

@@ -28,6 +28,7 @@ mod populators;
 mod preemption;
 mod properties;
 mod records;
+mod repairs;
 mod requests;
 mod reservation_pods;
 mod resizes;

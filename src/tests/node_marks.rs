@@ -12,7 +12,8 @@ const KARPENTER: &str = "karpenter.sh/v1";
 /// Of the nodes `a` and `b`, the first has data.
 fn with_marks(node_marks: Autoscalers) -> Cluster {
     let mut cluster = Cluster::topolvm(&[100, 100]);
-    cluster.state = State::new(Policies { node_marks, ..Policies::default() });
+    let removes_node_marks = !node_marks.is_empty();
+    cluster.state = State::new(Policies { node_marks, removes_node_marks, ..Policies::default() });
     cluster.restart();
     cluster.run(pod("db"), "fast", 10, "a");
     cluster
@@ -44,11 +45,20 @@ fn the_lone_mark_of_an_earlier_release_stays_berths_own() {
 }
 
 #[test]
-fn without_marks_no_node_is_patched() {
+fn a_berth_without_any_such_flag_leaves_an_installs_marks_alone() {
     let mut cluster = with_marks(Autoscalers::NONE);
     let mark = Autoscaler::ClusterAutoscaler.mark();
     cluster.edit(NODES, "b", |node| node.annotation(mark, "true").annotation(KEPT, mark));
     assert_eq!(cluster.scale_until(0), 0);
+}
+
+#[test]
+fn marks_go_with_their_setting() {
+    let mut cluster = with_marks(Autoscalers::ALL);
+    assert_eq!(may_be_removed(&mut cluster, "a"), [false; 2]);
+    cluster.state = State::new(Policies { removes_node_marks: true, ..Policies::default() });
+    cluster.restart();
+    assert_eq!(may_be_removed(&mut cluster, "a"), [true; 2]);
 }
 
 #[test]

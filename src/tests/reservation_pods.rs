@@ -33,7 +33,25 @@ fn one_pod_holds_the_room_from_the_deletion_until_the_successor_is_bound() {
     cluster.put(successor(db()));
     assert_eq!(cluster.writes_within(30), ["renew db"; 3]);
     cluster.put(successor(db()).bound_to("a"));
+    (0..5).for_each(|_| cluster.tick());
+    assert_eq!(reservation_pods(&cluster).len(), 1, "another scheduler may not count the bound pod yet");
     assert_eq!(cluster.writes_within(30), ["release db"]);
+}
+
+#[test]
+fn a_berth_on_standby_writes_only_what_its_peer_leaves_undone() {
+    let mut cluster = running("", &[OTHER]);
+    let mut note = HoldNote::new("b".into(), &key(PODS, "other"), None, cluster.now);
+    note.writer_active = Some(cluster.now);
+    cluster.put(object("v1", "Pod", "berth/of-the-peer").annotation(HOLD, note.to_json()));
+    cluster.delete(PODS, "berth/of-the-peer");
+    cluster.edit(PODS, "db", Json::terminating);
+    assert!(cluster.writes_within(1).is_empty());
+    assert_eq!(cluster.writes_within(3), [RESERVE]);
+
+    cluster.filter(&web("web", 1));
+    cluster.delete(PODS, "db");
+    assert_eq!(cluster.writes_within(1), ["renew db"], "the scheduler has called it since");
 }
 
 #[test]

@@ -217,7 +217,7 @@ fn a_successor_whose_room_was_taken_gets_what_becomes_free() {
     let mut cluster = left_by(db(), "roomHold: 1m");
     cluster.put(web("batch", 2).priority(9).bound_to("a"));
     cluster.put(successor(db()));
-    cluster.wait(120);
+    cluster.wait(50);
     assert!(is_held(&mut cluster));
 }
 
@@ -411,4 +411,47 @@ fn a_hold_counts_together_with_a_more_important_nominee() {
     assert_eq!(cluster.verdict(&web("web", 2)), "ok ok");
     cluster.put(web("urgent", 1).priority(10).nominated_to("a"));
     assert_eq!([1, 2].map(|cpus| cluster.verdict(&web("web", cpus))), ["ok ok", HELD]);
+}
+
+/// `db` had 1 CPU and now asks for 3, on a node where `stays` has 2 of 4.
+fn outgrown() -> Cluster {
+    let mut cluster = small_nodes("roomHold: 1m");
+    cluster.put(web("stays", 2).bound_to("a"));
+    cluster.run(db().needing_cpus(1), "fast", 10, "a");
+    stop(&mut cluster, "db");
+    cluster.put(successor(db()));
+    cluster
+}
+
+#[test]
+fn a_hold_that_cannot_be_used_ends_until_it_can() {
+    let mut cluster = outgrown();
+    cluster.wait(59);
+    assert!(is_held(&mut cluster));
+    cluster.wait(2);
+    assert!(!is_held(&mut cluster));
+    cluster.delete(PODS, "stays");
+    assert!(is_held(&mut cluster));
+}
+
+#[test]
+fn a_hold_that_cannot_be_used_lets_a_daemon_in() {
+    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]});
+    let affinity =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+    let daemon = |cpus| web("agent", cpus).controlled_by("DaemonSet", "agent").spec(json!({"affinity": affinity}));
+    for (cpus, expected) in [(1, "ok ok"), (2, HELD)] {
+        let mut cluster = outgrown();
+        cluster.put(daemon(cpus));
+        assert_eq!(cluster.verdict(&daemon(cpus)), expected, "the 1 CPU that the replica had is still held");
+    }
+}
+
+#[test]
+fn a_jobs_room_is_held_only_for_as_long_as_a_job_takes_to_try_again() {
+    let mut cluster = left_by(db().controlled_by("Job", "nightly").spec(json!({"restartPolicy": "Never"})), "");
+    cluster.wait(15);
+    assert!(is_held(&mut cluster));
+    cluster.wait(6);
+    assert!(!is_held(&mut cluster));
 }

@@ -45,6 +45,19 @@ impl Witness {
     }
 }
 
+#[test]
+fn a_driver_that_cannot_be_read_stops_no_scheduler_and_a_blind_berth_does() {
+    let stage = Setup::new(Source::OpenEbsLvm).disks(&[100]).start();
+    let probes = || ["/readyz", "/readyz/essential", "/readyz/leader"].map(|path| stage.berth.probe(path).unwrap());
+    stage.account.revoke("lvmnodes");
+    wait_until("only the driver's view to be stale", || probes() == [503, 200, 200]);
+    Pod::new("db").claim(10).create(&stage.api);
+    stage.refused("db", UNDECIDED);
+    assert!(stage.berth.get("/v1/explain/default/db").body.contains("lvmnodes"));
+    stage.account.revoke("persistentvolumeclaims");
+    wait_until("every probe to fail", || probes() == [503; 3]);
+}
+
 /// Plays a fault that only Berth suffers. Pods that arrive meanwhile must wait, and fill the new node afterwards.
 fn outlive(stage: &mut Stage, name: &str, resource: &str, begin: impl Fn(&Stage), end: impl Fn(&Stage)) {
     let witness = Witness::prepare(stage, name);
@@ -84,6 +97,7 @@ fn the_api_server_is_stopped_and_restarted() {
     let witness = Witness::prepare(&stage, "n0");
     stage.plane.api_server.kill();
     witness.sees_a_stale_view(&stage, "nodes");
+    wait_until("the scheduler's liveness probe to pass", || stage.berth.probe("/readyz/leader") == Some(200));
 
     stage.plane.restart_api_server();
     witness.pod.delete(&stage.api);

@@ -18,6 +18,7 @@ mod preemption;
 mod quiet;
 mod record;
 mod release;
+mod repairs;
 mod room;
 mod rules;
 mod sources;

@@ -30,6 +30,7 @@ const RIGHTS: &[(&str, &str, &[&str])] = &[
     ("", "persistentvolumeclaims", &["get", "list", "watch", "patch"]),
     ("", "pods", &["get", "list", "watch"]),
     ("", "pods/binding", &["create"]),
+    ("", "pods/eviction", &["create"]),
     ("", "pods/status", &["patch"]),
     ("", "events", &["create"]),
     ("apps", "statefulsets", FOLLOW),

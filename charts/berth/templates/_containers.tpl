@@ -48,18 +48,21 @@ ports:
   - name: topolvm
     containerPort: {{ .Values.topolvm.port }}
   {{- end }}
-{{- /* Five minutes to read a large cluster. As a sidecar, Berth holds the scheduler back until then. */}}
+{{- /*
+As a sidecar, Berth holds the scheduler back until it has read the cluster. The limit is over ten minutes, after which
+a kubelet forgets earlier restarts, so that an outage of the API server builds up no back-off.
+*/}}
 startupProbe:
-  httpGet: {path: /readyz, port: ops}
+  httpGet: {path: /readyz/essential, port: ops}
   periodSeconds: 2
   timeoutSeconds: 2
-  failureThreshold: 150
+  failureThreshold: 450
 livenessProbe:
   httpGet: {path: /healthz, port: ops}
   timeoutSeconds: 5
 {{- /* A Berth with a stale view holds pods back. Taken out of its Service, it would let them pass unchecked. */}}
 readinessProbe:
-  httpGet: {path: {{ ternary "/healthz" "/readyz" $behindService }}, port: ops}
+  httpGet: {path: {{ ternary "/healthz" "/readyz/essential" $behindService }}, port: ops}
   timeoutSeconds: 5
 resources: {{- .Values.resources | default dict | toYaml | nindent 2 }}
 {{ include "berth.containerSecurity" . }}
@@ -94,7 +97,7 @@ ports:
 {{- if include "berth.runsBerth" . }}
 {{- /* Leader election never looks at the extender. Stopping the scheduler is what hands the lease to the other pod. */}}
 livenessProbe:
-  httpGet: {path: /readyz, port: {{ .Values.ports.ops }}}
+  httpGet: {path: /readyz/leader, port: {{ .Values.ports.ops }}}
   periodSeconds: 5
   timeoutSeconds: 5
   failureThreshold: 4

@@ -68,6 +68,15 @@ Values that are reused from 0.2.0 or earlier have no markNodes, which counts as 
 {{- end -}}
 {{- end }}
 
+{{/* Whether markNodes is false while nodes still have Berth's marks. Berth then keeps the right to take them off. */}}
+{{- define "berth.hasMarksToRemove" -}}
+{{- if and (eq (include "berth.nodeMarks" .) "none") (include "berth.validatingPolicyApi" .) -}}
+  {{- range (lookup "v1" "Node" "" "").items -}}
+    {{- if dig "metadata" "annotations" "berth.scheduler/kept" "" . -}}true{{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
 {{/* The Secret with Berth's certificate, or nothing if Berth makes its own. */}}
 {{- define "berth.tlsSecret" -}}
 {{- ternary (printf "%s-server-tls" (include "berth.name" .)) .Values.tls.existingSecret .Values.tls.certManager.enabled -}}

@@ -1,4 +1,4 @@
-{{- if eq (include "berth.nodeMarks" .) "all" }}
+{{- if or (eq (include "berth.nodeMarks" .) "all") (include "berth.hasMarksToRemove" .) }}
 {{- /* berth.scheduler/kept lists the marks that Berth set, so that it never removes one that someone else set. */}}
 {{- include "berth.updatePolicy" (dict
   "root" .

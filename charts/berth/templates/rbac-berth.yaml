@@ -25,10 +25,14 @@ rules:
     resources: [pods/binding]
     verbs: [create]
   {{- end }}
+  # Evicts a pod that another scheduler has bound into a tied pod's room.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if has (include "berth.nodeMarks" .) (list "all" "autoscaler-only") }}
+  {{- if or (has (include "berth.nodeMarks" .) (list "all" "autoscaler-only")) (include "berth.hasMarksToRemove" .) }}
   # Berth marks nodes against scale-down. Where the cluster has policies, node-marks.yaml allows no other change.
   - apiGroups: [""]
     resources: [nodes]

@@ -3,11 +3,11 @@ mod room;
 
 use itertools::Itertools;
 pub use nodes::{NodeVerdict, PoolView};
-pub use room::HeldRoom;
+pub use room::{HeldRoom, Intrusion};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, not_found, require_fresh, require_in_dump, scene_of, unchecked_on_nodes};
+use super::{Question, Unanswerable, not_found, require_in_dump, require_read, scene_of, unchecked_on_nodes};
 use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
 use crate::forecast::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
@@ -42,6 +42,9 @@ pub struct Explanation {
     /// The pod's own hold, and those that keep it off a node.
     #[serde(default)]
     pub holds: Vec<HeldRoom>,
+    /// The pods that got into this pod's room, or this pod in another's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intrusions: Vec<Intrusion>,
     /// Every cause, if it cannot run.
     #[serde(default)]
     pub obstacles: Vec<Obstacle>,
@@ -74,7 +77,8 @@ impl Question for Explain {
     type Answer = Explanation;
 
     fn answer(&self, cluster: &Cluster) -> Result<Explanation, Unanswerable> {
-        require_fresh(cluster)?;
+        // A pod whose driver cannot be read is told so, and no other pod's answer depends on that driver.
+        require_read(cluster, &cluster.read(|facts| facts.index.unready_for_any_pod(facts.now)))?;
         require_in_dump(cluster, kinds::PODS)?;
         let mut scene = scene_of(cluster);
         let facts @ Facts { index, .. } = scene.facts();
@@ -89,6 +93,7 @@ impl Question for Explain {
             ..Explanation::default()
         };
         scene.expect(&pod);
+        explanation.intrusions = room::intrusions(&mut scene, &pod);
         match &pod.node {
             Some(node) => explanation.of_bound(&scene, &pod, node),
             None => {

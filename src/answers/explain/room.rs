@@ -4,10 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::answers::nodes_by_name;
+use crate::forecast::Scene;
 use crate::placement::index::{NodeEntry, NodeId};
-use crate::placement::judge::{Facts, HolderState, Inquiry, Refusal, RoomHold, holds_against};
-use crate::placement::model::{Key, Pod};
-use crate::survey::{all_holds, shortfall};
+use crate::placement::judge::{
+    Facts, HolderState, Inquiry, Intruder, Refusal, RoomHold, holds_against, intruders, room_holds,
+};
+use crate::placement::model::{Key, Pod, Set};
+use crate::repair::repairs_on;
+use crate::survey::{all_holds, blocked_evictions, shortfall};
 
 /// CPU, memory and ports that are kept for a pod on the node with its volume.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -19,12 +23,26 @@ pub struct HeldRoom {
     pub pod_state: HolderState,
     /// Such as `cpu 3, memory 8Gi, pods 1`.
     pub requests: String,
-    /// When it ends unless the pod returns. Absent while the pod waits or is stopping.
+    /// When it ends unless the pod returns. Absent while the pod is stopping, or waits and can use it.
     pub held_until: Option<String>,
     /// True if it is in the way of the pod that was asked about, and false if it is that pod's own.
     pub keeps_out: bool,
     /// What could not be held against other schedulers, and why.
     pub shortfall: Option<String>,
+}
+
+/// A pod that was bound into room that was due to a tied pod, which now lacks it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Intrusion {
+    pub pod: String,
+    pub node: String,
+    /// The tied pod.
+    pub room_of: String,
+    /// Whether Berth evicts it, or it is stopping already.
+    pub leaves: bool,
+    /// Such as `is being evicted`, or `stays, as its priority is higher`.
+    pub outcome: String,
 }
 
 impl HeldRoom {
@@ -60,4 +78,43 @@ pub fn held_against(facts: Facts<'_>, pod: &Pod, inquiry: &Inquiry<'_>) -> Vec<H
     let holds_on = |(id, _)| holds_against(facts, pod, id).into_iter().map(move |(hold, _)| (id, hold));
     let holds = nodes_by_name(facts.index).into_iter().filter(is_kept_off).flat_map(holds_on);
     holds.filter_map(|(node, hold)| HeldRoom::new(facts, node, &hold, true)).collect()
+}
+
+/// Those into the pod's own room, or else its own into another's.
+pub fn intrusions(scene: &mut Scene, pod: &Pod) -> Vec<Intrusion> {
+    let index = scene.index();
+    let home = index.claims_of(pod).find_map(|entry| entry.home());
+    let Some(id) = pod.node.as_ref().and_then(|name| index.nodes().id(name)).or(home) else { return Vec::new() };
+    let repairs = repairs_on(scene, id, &Set::default());
+    let facts = scene.facts();
+    let Some(NodeEntry { node, load, .. }) = facts.index.nodes().get(id) else { return Vec::new() };
+
+    let mut found = Vec::new();
+    for hold in room_holds(facts, id) {
+        let lacks_room = hold.is_waiting() && !hold.pod.requests.fit_beside(load, &node.allocatable);
+        let Some(due) = hold.entitlement.filter(|_| lacks_room) else { continue };
+        for Intruder { pod: intruder, immunity } in intruders(facts, &node.name, hold.pod, due) {
+            if pod.uid != hold.pod.uid && pod.uid != intruder.uid {
+                continue;
+            }
+            let is_victim = repairs.iter().flat_map(|it| &it.victims).any(|victim| victim.uid == intruder.uid);
+            let budget = blocked_evictions(facts.index, &[&intruder], |_| false).pop().map(|it| it.budget);
+            let outcome = match (immunity, budget) {
+                _ if intruder.terminating => "is stopping".into(),
+                _ if is_victim => "is being evicted".into(),
+                (Some(immunity), _) => format!("stays, as {immunity}"),
+                (None, Some(budget)) => format!("stays, as budget {budget} allows no eviction"),
+                (None, None) => "stays, as its eviction is not needed, or would not help yet".into(),
+            };
+            found.push(Intrusion {
+                pod: intruder.key.to_string(),
+                node: node.name.to_string(),
+                room_of: hold.pod.key.to_string(),
+                leaves: intruder.terminating || is_victim,
+                outcome,
+            });
+        }
+    }
+    found.sort_by(|a, b| (&a.room_of, &a.pod).cmp(&(&b.room_of, &b.pod)));
+    found
 }

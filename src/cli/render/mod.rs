@@ -95,6 +95,8 @@ impl Render for Explanation {
         let holds = self.holds.iter().map(|it| {
             [it.node.clone(), format!("{} ({})", it.pod, it.pod_state), it.requests.clone(), it.end().into()]
         });
+        let intrusions = (self.intrusions.iter())
+            .map(|it| format!("{} got into the room of {} on {}. It {}.", it.pod, it.room_of, it.node, it.outcome));
         Page::default()
             .line(format!("Pod {} {}.", self.pod, self.summary))
             .table(["CLAIM", "CLASS", "SIZE", "NODE", "RECORD"], claims)
@@ -102,6 +104,7 @@ impl Render for Explanation {
             .table(["NODES", "CAUSE", "HELD BY"], self.obstacles.iter().map(obstacle_row))
             .table(["NODE", "HELD FOR", "ROOM", "UNTIL"], holds)
             .list("Not held:", self.holds.iter().filter(|it| !it.keeps_out).filter_map(|it| it.shortfall.clone()))
+            .list("Bound into held room:", intrusions)
             .lines(self.new_node.clone())
             .list("What would help:", self.advice.clone())
             .list(NOT_CHECKED, self.unchecked.clone())

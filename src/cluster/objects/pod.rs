@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::claim::{ClaimManifest, non_empty};
@@ -6,7 +8,7 @@ use super::rules::{self, Affinity, Constraint, TolerationManifest};
 use crate::manifest::{Flag, Integer, Manifest, Meta, Present, ResourceList, Text, TextMap, is_default, or_default};
 use crate::placement::model::{
     AskNote, ClaimUse, Controller, ControllerRef, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod,
-    Requests, Rules, Shared, Template,
+    Requests, Rules, Shared, Template, Time,
 };
 
 pub const ASK_ANNOTATION: &str = "berth.scheduler/ask";
@@ -107,16 +109,24 @@ struct Status {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
     r#type: Text,
     status: Text,
     #[serde(skip_serializing_if = "is_default")]
     reason: Text,
+    #[serde(skip_serializing_if = "is_default")]
     message: Text,
+    last_transition_time: Option<Time>,
 }
 
 impl Condition {
+    /// The time is cut to whole seconds, so this is the latest at which the pod can have been bound.
+    fn bound_at(&self) -> Option<Time> {
+        let is_scheduled = &*self.r#type == "PodScheduled" && self.status.eq_ignore_ascii_case("True");
+        if is_scheduled { Some(self.last_transition_time? + Duration::from_millis(999)) } else { None }
+    }
+
     fn is_failed_scheduling(&self) -> bool {
         &*self.r#type == "PodScheduled" && self.status.eq_ignore_ascii_case("False")
     }
@@ -172,6 +182,7 @@ impl PodManifest {
             uid: meta.uid(key),
             labels: meta.labels(),
             node,
+            bound_at: status.conditions.iter().find_map(Condition::bound_at),
             priority: spec.priority.map_or(0, |it| it.0),
             priority_class: non_empty(spec.priority_class_name.as_ref()),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
@@ -183,6 +194,7 @@ impl PodManifest {
             runs_once: matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
             controller: meta.controller(),
             controller_ref: meta.controller_ref(),
+            is_controlled: meta.is_controlled(),
             mark: self.mark().map(Box::new),
             scheduler: spec.scheduler_name.as_deref().unwrap_or("default-scheduler").into(),
             requests: Shared::new(self.requests()),
@@ -262,6 +274,12 @@ impl Manifest for PodManifest {
 
     fn redact(&mut self) {
         self.spec.volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
-        self.status.conditions.retain(|it| it.is_failed_scheduling() || it.is_ready() || it.is_infeasible_resize());
+        self.status.conditions.retain_mut(|it| {
+            let is_scheduled = it.bound_at().is_some();
+            if !is_scheduled {
+                it.last_transition_time = None;
+            }
+            is_scheduled || it.is_failed_scheduling() || it.is_ready() || it.is_infeasible_resize()
+        });
     }
 }

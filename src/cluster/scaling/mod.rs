@@ -33,7 +33,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
     loop {
         tokio::time::sleep(std::mem::replace(&mut pause, BETWEEN_ROUNDS)).await;
         let ((state, now), began) = (cluster.copy(), Instant::now());
-        if !state.index().unready(now).is_empty() {
+        if !state.index().unready_for_any_pod(now).is_empty() {
             continue;
         }
         let Ok(round) = in_background(move || Round::of(state, now))

@@ -4,6 +4,7 @@ mod effect;
 mod marks;
 mod records;
 mod reservation_pods;
+mod standby;
 mod waiters;
 
 pub use effect::{Effect, Outcome, RecordWrite, ReservationPod, Wake};

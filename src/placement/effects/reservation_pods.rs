@@ -1,6 +1,6 @@
 //! Keeps a reservation pod for each hold and each scheduler that does not call Berth.
 //!
-//! Every Berth of an install does this. A pod's name follows from what it holds, so they agree without a leader.
+//! A pod's name follows from what it holds, so all Berths of an install agree, and any can take over from another.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,18 +9,20 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::effect::{Effect, Outcome, ReservationPod};
+use super::standby::Standby;
 use crate::placement::index::{ClaimId, Event, Index, NodeEntry};
 use crate::placement::judge::{Facts, RoomHold, room_holds};
 use crate::placement::model::durations::{
-    AFTER_REFUSED_HOLD, BETWEEN_HOLD_REVIEWS, CLOCK_SKEW, LULL, RENEWAL, THROUGH_BURST, UNTIL_NUDGE, UNTIL_PEER,
-    UNTIL_SEEN,
+    AFTER_REFUSED_HOLD, BETWEEN_HOLD_REVIEWS, CLOCK_SKEW, HOLD_AFTER_BIND, LULL, RENEWAL, THROUGH_BURST, UNTIL_NUDGE,
+    UNTIL_PEER, UNTIL_SEEN, UNTIL_STANDBY_WRITES,
 };
 use crate::placement::model::{
     Former, HoldNote, Key, Map, NO_SCHEDULER, Name, Requests, ReservationPods, Set, Time, Uid,
 };
 use crate::placement::store::Timers;
 
-const MAX_WRITING: usize = 16;
+/// In a mass roll, each hold must stand before its pod has stopped.
+const MAX_WRITING: usize = 64;
 
 /// The last write to one reservation pod.
 #[derive(Clone, Copy)]
@@ -41,6 +43,7 @@ pub struct Keeper {
     /// The schedulers and nodes whose reservation pod has gone.
     released: Timers<(Name, Name)>,
     next_nudge: Time,
+    standby: Standby,
 }
 
 impl Keeper {
@@ -49,6 +52,7 @@ impl Keeper {
             return;
         }
         let pod = match event {
+            Event::Started => return self.standby.note_activity(now),
             Event::Pinned(_) => return self.lull_from = now + LULL,
             Event::Pod(id) if let Some(pod) = index.pods().get(*id) => pod,
             Event::PodGone(pod) => {
@@ -59,9 +63,21 @@ impl Keeper {
             }
             _ => return,
         };
+        if let Some(note) = pod.note() {
+            self.standby.observe(note);
+        }
         if let Some(node) = pod.note().map(|note| &note.node).or(pod.nominated()) {
             self.due.add(node.clone(), now);
         }
+    }
+
+    /// A scheduler has called.
+    pub fn note_call(&mut self, now: Time) {
+        self.standby.note_activity(now);
+    }
+
+    pub fn is_on_standby(&self) -> bool {
+        self.standby.is_on()
     }
 
     pub fn follow_claim(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, id: ClaimId) {
@@ -132,7 +148,9 @@ impl Keeper {
             }
             others.into_iter().map(|other| reservation_pod(namespace, other, entry, hold, facts.now)).collect_vec()
         };
-        holds.iter().flat_map(for_hold).collect()
+        let mut wanted = holds.iter().flat_map(for_hold).collect_vec();
+        wanted.iter_mut().for_each(|pod| pod.note.writer_active = Some(self.standby.active()));
+        wanted
     }
 
     fn reconcile(&mut self, facts: Facts<'_>, node: &Name, wanted: Vec<ReservationPod>) -> Vec<Effect> {
@@ -142,7 +160,8 @@ impl Keeper {
         if has_room || !existing.is_empty() {
             self.due.add(node.clone(), now + BETWEEN_HOLD_REVIEWS);
         }
-        let (mut effects, mut still_needed) = (Vec::new(), Set::from_iter(wanted.iter().map(|pod| &pod.key)));
+        let mut writes = Vec::new();
+        let mut still_needed = Set::from_iter(wanted.iter().map(|pod| &pod.key));
         for pod in &wanted {
             let is_released = self.writes.get(&pod.key.name).is_some_and(|write| write.releases);
             let found = existing.iter().find(|(it, _)| it.key == pod.key && !is_released);
@@ -162,27 +181,32 @@ impl Keeper {
                     Effect::Renew(pod.key.clone(), renewed)
                 }
             };
-            effects.extend(self.begin_write(&pod.key, false).then_some(effect));
+            writes.push((pod.key.name.clone(), effect));
         }
         for &(pod, note) in existing.iter().filter(|(it, _)| !still_needed.contains(&it.key)) {
-            if !peer_may_know_better(facts, note) && self.begin_write(&pod.key, true) {
-                effects.push(Effect::Release(pod.key.clone(), pod.uid, Box::new(note.clone())));
+            if !peer_may_know_better(facts, note) && !is_just_bound(facts, note) {
+                writes.push((pod.key.name.clone(), Effect::Release(pod.key.clone(), pod.uid, Box::new(note.clone()))));
             }
         }
-        effects
+        self.standby.leave_to_peer(node, &mut writes, now);
+        writes.retain(|(pod, effect)| self.begin_write(pod, matches!(effect, Effect::Release(..))));
+        writes.into_iter().map(|(_, effect)| effect).collect()
     }
 
     /// Returns false if another write is under way, or the same has just been done.
-    fn begin_write(&mut self, pod: &Key, releases: bool) -> bool {
-        let may = self.writes.get(&pod.name).is_none_or(|last| last.pause.is_some() && last.releases != releases);
-        self.writes.extend(may.then(|| (pod.name.clone(), Write { releases, pause: None })));
+    fn begin_write(&mut self, pod: &Name, releases: bool) -> bool {
+        let may = self.writes.get(pod).is_none_or(|last| last.pause.is_some() && last.releases != releases);
+        if may {
+            self.writes.insert(pod.clone(), Write { releases, pause: None });
+        }
         may
     }
 
     /// Before 1.33, a scheduler does not retry the pods that a reservation pod kept out when that goes.
     fn nudge(&mut self, Facts { index, now, .. }: Facts<'_>) -> Option<Effect> {
+        let due_by = if self.standby.is_on() { now - UNTIL_STANDBY_WRITES } else { now };
         while now >= self.next_nudge {
-            let (scheduler, node) = self.released.pop_due(now)?;
+            let (scheduler, node) = self.released.pop_due(due_by)?;
             let Some(NodeEntry { node, load, .. }) = index.nodes().find(&node) else { continue };
             let mut refused = index.pods().queued_for(&scheduler).filter(|pod| pod.failure().is_some());
             if let Some(pod) = refused.find(|pod| pod.requests.fit_beside(load, &node.allocatable)) {
@@ -200,6 +224,14 @@ fn peer_may_know_better(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) ->
         let until_renewed = if note.former.is_none() && pod.was_refused_by_berth() { RENEWAL } else { Duration::ZERO };
         note.renewed.apart_from(now) < until_renewed + UNTIL_PEER
     })
+}
+
+/// Whether the pod that the room was held for has taken it so lately that another scheduler may not count it yet.
+fn is_just_bound(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
+    let former = note.former_pod().map(|(former, _)| former);
+    let residents = index.pods().residents_of(&note.node).filter(|it| it.bound_at > Some(now - HOLD_AFTER_BIND));
+    let mut newcomers = residents.filter_map(|it| it.pod).filter(|pod| pod.is_active());
+    newcomers.any(|pod| pod.key == note.holder() || former.as_ref().is_some_and(|former| pod.succeeds(former)))
 }
 
 /// Three more writes for each new pod would slow a burst down. They can wait while at least half of the node is free.
@@ -225,13 +257,15 @@ fn reservation_pod(
     let identity =
         format!("{} {} {scheduler} {} {requests}", pod.key, node.name, pod.priority, requests = json!(pod.requests));
     let former = hold.former.map(|(former, until)| Former::new(former, until));
+    let mut note = HoldNote::new(node.name.clone(), &pod.key, former, now);
+    note.entitlement = hold.entitlement.cloned();
     ReservationPod {
         key: Key::new(namespace.clone(), &*format!("hold-{}", Uid::from(&*identity))),
         scheduler,
         requests,
         priority: pod.priority,
         priority_class: pod.priority_class.clone(),
-        note: HoldNote::new(node.name.clone(), &pod.key, former, now),
+        note,
     }
 }
 
@@ -242,5 +276,6 @@ fn is_current(written: &HoldNote, wanted: &HoldNote) -> bool {
         (Some(written), Some(wanted)) => written.0 == wanted.0 && written.1.apart_from(wanted.1) < CLOCK_SKEW,
         (written, wanted) => written == wanted,
     };
-    has_same_former && written.renewed.apart_from(wanted.renewed) < RENEWAL
+    let repairs = |note: &HoldNote| note.entitlement.as_ref().map(|it| it.repairs.len());
+    has_same_former && repairs(written) >= repairs(wanted) && written.renewed.apart_from(wanted.renewed) < RENEWAL
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use arrayvec::ArrayString;
 use compact_str::{CompactString, format_compact};
 
-use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Pod, Requests, Rules, Shared, Uid};
+use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Pod, Requests, Rules, Shared, Time, Uid};
 use crate::placement::store::{Entry, Tag};
 
 /// The API server ends a generated name with this many random letters.
@@ -28,6 +28,7 @@ pub(super) struct ClaimlessPod {
     pub fingerprint: Fingerprint,
     pub uid: Uid,
     pub node: Name,
+    pub bound_at: Option<Time>,
     pub likeness: Shared<Likeness>,
     name_end: ArrayString<GENERATED>,
 }
@@ -46,8 +47,9 @@ pub(super) struct Likeness {
     labels: Labels,
     rules: Shared<Rules>,
     controller_ref: Option<Shared<ControllerRef>>,
+    is_controlled: bool,
     ready: bool,
-    terminating: bool,
+    pub terminating: bool,
 }
 
 impl ClaimlessPod {
@@ -67,10 +69,18 @@ impl ClaimlessPod {
             labels: pod.labels.clone(),
             rules: pod.rules.clone(),
             controller_ref: pod.controller_ref.clone(),
+            is_controlled: pod.is_controlled,
             ready: pod.ready,
             terminating,
         });
-        Some(Self { fingerprint: key.into(), uid, node, likeness, name_end: end.try_into().ok()? })
+        Some(Self {
+            fingerprint: key.into(),
+            uid,
+            node,
+            bound_at: pod.bound_at,
+            likeness,
+            name_end: end.try_into().ok()?,
+        })
     }
 
     pub fn as_pod(&self) -> Pod {
@@ -80,6 +90,7 @@ impl ClaimlessPod {
             uid: self.uid,
             labels: likeness.labels.clone(),
             node: Some(self.node.clone()),
+            bound_at: self.bound_at,
             priority,
             priority_class: likeness.priority_class.clone(),
             may_preempt,
@@ -91,6 +102,7 @@ impl ClaimlessPod {
             runs_once: false,
             controller,
             controller_ref: likeness.controller_ref.clone(),
+            is_controlled: likeness.is_controlled,
             mark: None,
             scheduler: Name::default(),
             requests: likeness.requests.clone(),

@@ -321,7 +321,14 @@ impl Index {
         (inherits && self.views.are_promising(now)).then(|| self.views.stale_essential(now))?
     }
 
-    /// The kinds that keep Berth from being ready.
+    /// The kinds without which no pod can be judged, and those that have not even been tried.
+    pub fn unready_for_any_pod(&self, now: Time) -> Vec<Kind> {
+        let mut kinds = self.unready(now);
+        kinds.retain(|kind| kinds::ESSENTIAL.contains(kind) || self.views.get(kind) == View::Unlisted);
+        kinds
+    }
+
+    /// The kinds that keep Berth from being ready for every pod.
     pub fn unready(&self, now: Time) -> Vec<Kind> {
         let of_classes = self.classes.values().flat_map(|entry| &entry.class.layout).flat_map(Layout::kinds);
         let needed: BTreeSet<Kind> =

@@ -3,7 +3,9 @@ use std::borrow::Cow;
 use derive_more::Deref;
 
 use super::claimless::{ClaimlessPod, Fingerprint};
-use crate::placement::model::{Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Selector, Spread, Uid};
+use crate::placement::model::{
+    Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Selector, Spread, Time, Uid,
+};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 /// What a pod is found by, besides its labels.
@@ -15,6 +17,7 @@ enum Lookup<'a> {
     QueuedFor(&'a Name),
     InGang(&'a Name, &'a Name),
     ReservingOn(&'a Name),
+    DaemonFor(&'a Name),
     Marked,
 }
 
@@ -32,6 +35,7 @@ impl Entry for Pod {
             self.is_queued().then_some(Lookup::QueuedFor(&self.scheduler)),
             self.gang().map(|gang| Lookup::InGang(&self.key.namespace, gang)),
             self.note().map(|note| Lookup::ReservingOn(&note.node)),
+            self.awaited_daemon_node().map(Lookup::DaemonFor),
             self.mark.as_ref().map(|_| Lookup::Marked),
         ];
         let claims = self.claims.iter().map(|claim| Lookup::Using(&self.key.namespace, &claim.name));
@@ -48,6 +52,8 @@ pub struct Resident<'a> {
     pub uid: Uid,
     pub requests: &'a Requests,
     pub controller: Controller,
+    pub bound_at: Option<Time>,
+    pub terminating: bool,
     /// Absent for most pods without claims.
     pub pod: Option<&'a Pod>,
 }
@@ -117,19 +123,54 @@ impl Pods {
         self.by(Lookup::Marked).filter(|pod| pod.mark.is_some())
     }
 
+    /// The DaemonSets' pods that wait for the node.
+    pub fn daemons_awaiting(&self, node: &Name) -> impl Iterator<Item = &Pod> {
+        self.by(Lookup::DaemonFor(node)).filter(move |pod| pod.awaited_daemon_node() == Some(node))
+    }
+
     pub fn residents_of(&self, node: &Name) -> impl Iterator<Item = Resident<'_>> {
-        let whole =
-            self.by(Lookup::TakingRoomOn(node)).filter(move |it| it.takes_room() && it.node.as_ref() == Some(node));
-        let claimless = self.claimless.tagged(Tag::of(node));
-        let claimless = claimless.filter(move |(_, it)| !it.likeness.finished && it.node == *node);
-        whole
-            .map(|it| Resident { uid: it.uid, requests: &it.requests, controller: it.controller, pod: Some(it) })
-            .chain(claimless.map(|(_, it)| Resident {
-                uid: it.uid,
-                requests: &it.likeness.requests,
-                controller: it.likeness.controller,
-                pod: None,
-            }))
+        let whole = self.whole_on(node).map(|pod| Resident {
+            uid: pod.uid,
+            requests: &pod.requests,
+            controller: pod.controller,
+            bound_at: pod.bound_at,
+            terminating: pod.terminating,
+            pod: Some(pod),
+        });
+        let claimless = self.claimless_on(node).map(|pod| Resident {
+            uid: pod.uid,
+            requests: &pod.likeness.requests,
+            controller: pod.likeness.controller,
+            bound_at: pod.bound_at,
+            terminating: pod.likeness.terminating,
+            pod: None,
+        });
+        whole.chain(claimless)
+    }
+
+    /// The node's residents that were bound at this time or later.
+    pub fn bound_since(&self, node: &Name, since: Time) -> impl Iterator<Item = Pod> {
+        let whole = self.whole_on(node).filter(move |pod| pod.bound_at >= Some(since)).cloned();
+        whole.chain(self.claimless_on(node).filter(move |pod| pod.bound_at >= Some(since)).map(ClaimlessPod::as_pod))
+    }
+
+    fn whole_on(&self, node: &Name) -> impl Iterator<Item = &Pod> {
+        self.by(Lookup::TakingRoomOn(node)).filter(move |pod| pod.takes_room() && pod.node.as_ref() == Some(node))
+    }
+
+    fn claimless_on(&self, node: &Name) -> impl Iterator<Item = &ClaimlessPod> {
+        let near = self.claimless.tagged(Tag::of(node)).map(|(_, pod)| pod);
+        near.filter(move |pod| !pod.likeness.finished && pod.node == *node)
+    }
+
+    /// When a pod that has just been read got its node. What is known already stands.
+    pub(super) fn time_of_binding(&self, pod: &Pod, seen_at: Option<Time>) -> Option<Time> {
+        pod.node.as_ref()?;
+        let known = match self.find(&pod.key) {
+            Some(old) => (old.uid == pod.uid && old.node.is_some()).then_some(old.bound_at),
+            None => self.claimless.find(&(&pod.key).into()).filter(|old| old.uid == pod.uid).map(|old| old.bound_at),
+        };
+        known.unwrap_or(seen_at.or(pod.bound_at))
     }
 
     /// A superset of the pods that are nominated to the node.

@@ -40,7 +40,12 @@ impl Index {
             Object::Part(part) => self.set_part(kind, &key, Some(part)),
             Object::Registered(drivers) => self.set_drivers(&key.name, Some(drivers)),
             Object::Class(class) => self.set_class(key.name, Some(class)),
-            Object::Pod(pod) => self.set_pod(&key, Some(pod)),
+            Object::Pod(mut pod) => {
+                // The order of one watch's events is exact, where a condition has whole seconds of another clock.
+                let is_watched = matches!(self.views.get(kind), View::Current { until } if now < until);
+                pod.bound_at = self.pods.time_of_binding(&pod, is_watched.then_some(now));
+                self.set_pod(&key, Some(pod));
+            }
             Object::Claim(claim) => self.put_claim(claim, now),
             Object::Volume(volume) => self.put_volume(volume, now),
             Object::Reports(reports) => self.set_reports(kind, &key, reports),

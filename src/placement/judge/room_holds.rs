@@ -1,6 +1,6 @@
 //! For whom a node's CPU, memory and ports are held.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 
 use itertools::Itertools;
@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::demand::{Demand, Doubt};
 use super::facts::Facts;
+use super::intruders::intruders;
 use super::neighbours::Neighbours;
 use super::promises::holds_if_hopeful;
 use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId};
-use crate::placement::model::{Controller, Pod, Requests, Time};
+use crate::placement::model::durations::ADMISSION;
+use crate::placement::model::{Controller, Entitlement, Name, Pod, Requests, Time, Uid};
 
 /// The room of one replica, whichever pod has its place.
 #[derive(Clone, Copy)]
@@ -21,6 +23,10 @@ pub struct RoomHold<'a> {
     pub pod: &'a Pod,
     /// The pod that has left, and the end of its time.
     pub former: Option<(&'a Pod, Time)>,
+    /// What of it may be won back from other pods.
+    pub entitlement: Option<&'a Entitlement>,
+    /// For a pod that waits and cannot use the room, when the hold is given up.
+    given_up_at: Option<Time>,
 }
 
 /// What has become of the pod that room is held for.
@@ -40,15 +46,18 @@ impl<'a> RoomHold<'a> {
 
     pub fn state(&self) -> HolderState {
         match self.until() {
+            _ if self.is_waiting() => HolderState::Waiting,
             Some(_) => HolderState::Absent,
-            None if self.is_waiting() => HolderState::Waiting,
             None => HolderState::Stopping,
         }
     }
 
-    /// `None` while it has no end: a pod waits, or has yet to stop.
+    /// `None` while it has no end: a pod waits that can use it, or has yet to stop.
     pub fn until(&self) -> Option<Time> {
-        self.former.map(|(_, until)| until).filter(|until| !self.is_waiting() && *until != Time::NEVER)
+        if self.is_waiting() {
+            return self.given_up_at;
+        }
+        self.former.map(|(_, until)| until).filter(|until| *until != Time::NEVER)
     }
 
     /// What the replica had before. Only this is held against other pods that are tied to the node, so that no two of
@@ -72,19 +81,96 @@ pub fn room_holds(facts: Facts<'_>, node: NodeId) -> Vec<RoomHold<'_>> {
     let mut waiting = Vec::from_iter(waiting.unique_by(|pod| pod.uid));
     waiting.sort_by_cached_key(|pod| (Reverse(pod.priority), !formers.iter().any(|it| pod.succeeds(it.0)), &pod.key));
 
-    let (mut holds, mut held) = (Vec::new(), Requests::default());
-    let lasting = LazyCell::new(|| lasting_load(index, entry));
+    let entitlement_of = |pod: &Pod| reservations.entitlement(&entry.node.name, pod.uid);
+    let mut room = NodeRoom { facts, entry, held: Requests::default(), lasting: OnceCell::new() };
+    let mut holds = Vec::new();
     for pod in waiting {
-        let fits_beside = |load| pod.requests.fit_beside(&[load, &held].into_iter().sum(), &entry.node.allocatable);
-        if (fits_beside(&entry.load) || fits_beside(&lasting)) && could_run_on(facts, pod, (node, entry)) {
-            let former = formers.iter().position(|(former, _)| pod.succeeds(former)).map(|at| formers.remove(at));
-            held.add(&pod.requests);
-            holds.push(RoomHold { pod, former });
+        let position = formers.iter().position(|(former, _)| pod.succeeds(former));
+        let entitlement = entitlement_of(pod).or_else(|| entitlement_of(formers.get(position?)?.0));
+        let Some(end) = room.end_of_hold(pod, entitlement).filter(|end| now < *end) else { continue };
+        if could_run_on(facts, pod, (node, entry)) {
+            room.held.add(&pod.requests);
+            let former = position.map(|at| formers.remove(at));
+            holds.push(RoomHold { pod, former, entitlement, given_up_at: Some(end).filter(|end| *end != Time::NEVER) });
         }
     }
-    let unexpired = formers.into_iter().filter(|(_, until)| now < *until);
-    holds.extend(unexpired.map(|former| RoomHold { pod: former.0, former: Some(former) }));
+    for (pod, until) in formers {
+        let has_stopped = until != Time::NEVER;
+        let yields = has_stopped && !room.fits(pod, &entry.load) && room.keeps_daemon_out(pod);
+        if now < until && !yields {
+            holds.push(RoomHold {
+                pod,
+                former: Some((pod, until)),
+                entitlement: entitlement_of(pod),
+                given_up_at: None,
+            });
+        }
+    }
     holds
+}
+
+/// One node's room, while holds are granted one after the other.
+struct NodeRoom<'a> {
+    facts: Facts<'a>,
+    entry: &'a NodeEntry,
+    /// By the waiting pods so far.
+    held: Requests,
+    lasting: OnceCell<Requests>,
+}
+
+impl NodeRoom<'_> {
+    fn fits(&self, pod: &Pod, load: &Requests) -> bool {
+        pod.requests.fit_beside(&[load, &self.held].into_iter().sum(), &self.entry.node.allocatable)
+    }
+
+    /// Until when room is held for a pod that waits. `None` if none is.
+    fn end_of_hold(&self, pod: &Pod, entitlement: Option<&Entitlement>) -> Option<Time> {
+        let index = self.facts.index;
+        if self.fits(pod, &self.entry.load) {
+            return Some(Time::NEVER);
+        }
+        if !self.fits(pod, self.lasting.get_or_init(|| lasting_load(index, self.entry))) || self.keeps_daemon_out(pod) {
+            return None;
+        }
+        if self.fits(pod, &self.load_without_leavers(pod, entitlement)) {
+            return Some(Time::NEVER);
+        }
+        // The pods in its way may finish or move, but nothing makes them. Meanwhile the hold keeps the node idle.
+        let patience = index.claims_of(pod).map(|entry| index.policy_of(&entry.claim).room_hold).max();
+        let created = pod.pending.as_ref().and_then(|pending| pending.created);
+        Some(created.map_or(Time::NEVER, |at| at + patience.unwrap_or(index.policies().default.room_hold)))
+    }
+
+    /// Without the pods that are stopping, and those that may be evicted for this one.
+    fn load_without_leavers(&self, pod: &Pod, entitlement: Option<&Entitlement>) -> Requests {
+        let node = &self.entry.node.name;
+        let intruders = entitlement.map(|due| intruders(self.facts, node, pod, due)).unwrap_or_default();
+        let is_evictable = |uid| intruders.iter().any(|it| it.pod.uid == uid && it.immunity.is_none());
+        let residents = self.facts.index.pods().residents_of(node);
+        residents.filter(|it| !it.terminating && !is_evictable(it.uid)).map(|it| it.requests).sum()
+    }
+
+    /// Whether a hold for the pod would be all that keeps one of the node's DaemonSets from starting its own.
+    fn keeps_daemon_out(&self, pod: &Pod) -> bool {
+        let NodeEntry { node, load, .. } = self.entry;
+        self.facts.index.pods().daemons_awaiting(&node.name).any(|daemon| {
+            daemon.priority <= pod.priority
+                && daemon.requests.fit_beside(load, &node.allocatable)
+                && !self.fits(daemon, &[load, &*pod.requests].into_iter().sum())
+        })
+    }
+}
+
+/// The pods whose entitlements on the node go on: those with a hold, and those that the kubelet may yet reject.
+pub fn entitled_pods(facts @ Facts { index, now, .. }: Facts<'_>, node: &Name) -> Vec<Uid> {
+    let Some(id) = index.nodes().id(node) else { return Vec::new() };
+    let just_bound = index.pods().residents_of(node).filter(|it| it.bound_at > Some(now - ADMISSION));
+    let mut pods = Vec::from_iter(just_bound.map(|it| it.uid));
+    for hold in room_holds(facts, id) {
+        pods.push(hold.pod.uid);
+        pods.extend(hold.former.map(|(former, _)| former.uid));
+    }
+    pods
 }
 
 /// What is taken by the pods that will neither finish nor move.

@@ -13,6 +13,7 @@ pub struct ControllerRef {
 
 impl ControllerRef {
     pub const STATEFUL_SET: &str = "StatefulSet";
+    pub const JOB: &str = "Job";
 
     pub fn new(kind: &str, name: impl Into<Name>) -> Shared<Self> {
         Shared::new(Self { group: Name::default(), kind: kind.into(), name: name.into() })

@@ -46,6 +46,8 @@ pub const SCHEDULER_MEMORY: Duration = millis(250);
 pub const ABSENT_POD_HOLD: Duration = seconds(15 * 60);
 /// The default of `roomHold`: enough for a controller to replace a pod. The room lies idle meanwhile.
 pub const ROOM_HOLD: Duration = seconds(5 * 60);
+/// For a Job's pod in place of `roomHold`. A Job that goes on makes its next pod after 10 s; one that has ended makes none.
+pub const JOB_ROOM_HOLD: Duration = seconds(20);
 /// The scheduler's longest wait for a pod's volumes. A claim that has waited longer for its driver is taken to be stuck.
 pub const PROVISIONING: Duration = seconds(10 * 60);
 /// A new Berth keeps all pods waiting until it knows what is held, but no longer than most holds last.
@@ -65,6 +67,19 @@ pub const UNTIL_SEEN: Duration = seconds(1);
 pub const AFTER_REFUSED_HOLD: Duration = seconds(15);
 /// A scheduler that noticed the end of a reservation pod has placed the pods that it kept out by then.
 pub const UNTIL_NUDGE: Duration = seconds(2);
+/// Another scheduler reads nominations as they are, but bound pods from a snapshot that is one cycle old.
+pub const HOLD_AFTER_BIND: Duration = seconds(1);
+/// A Berth on standby leaves a write to its peer for this long.
+pub const UNTIL_STANDBY_WRITES: Duration = seconds(2);
+
+// Winning room back
+
+/// The most by which a scheduler's view of the pods is taken to trail Berth's.
+pub const SCHEDULER_LAG: Duration = seconds(2);
+/// A kubelet that has no room for a pod has rejected it within this time of the bind.
+pub const ADMISSION: Duration = seconds(30);
+/// A pod that got in again may have come from a scheduler that had restarted. By then it counts the hold.
+pub const BETWEEN_REPAIRS: Duration = RENEWAL.saturating_add(seconds(2));
 
 // New nodes
 

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::controller::Controller;
+use super::entitlement::Entitlement;
 use super::names::{Key, Name, Shared, Uid};
 use super::requests::Requests;
 use super::time::Time;
@@ -21,7 +22,12 @@ pub struct HoldNote {
     /// What had to be left out for the reservation pod to be admitted, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entitlement: Option<Entitlement>,
     pub renewed: Time,
+    /// When the Berth that wrote this was last called by a scheduler, or else started. The latest one writes first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writer_active: Option<Time>,
 }
 
 /// All that is needed to keep the room of a pod that has left.
@@ -44,7 +50,17 @@ pub struct Former {
 impl HoldNote {
     pub fn new(node: Name, pod: &Key, former: Option<Former>, renewed: Time) -> Self {
         let Key { namespace, name } = pod.clone();
-        Self { version: VERSION, node, namespace, pod: name, former, shortfall: None, renewed }
+        Self {
+            version: VERSION,
+            node,
+            namespace,
+            pod: name,
+            former,
+            shortfall: None,
+            entitlement: None,
+            renewed,
+            writer_active: None,
+        }
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -5,6 +5,7 @@ mod class;
 mod controller;
 mod disruption_budget;
 pub mod durations;
+mod entitlement;
 mod former;
 mod hold_note;
 mod kind;
@@ -30,6 +31,7 @@ pub use capacity::{
 pub use class::{Class, CsiDriver};
 pub use controller::{Controller, ControllerRef};
 pub use disruption_budget::{BudgetStatus, DisruptionBudget, IntOrPercent};
+pub use entitlement::Entitlement;
 pub use hold_note::{Former, HoldNote};
 pub use kind::{Kind, kinds};
 pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, Operator, Requirement, Selector, Site};

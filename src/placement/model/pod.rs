@@ -1,6 +1,6 @@
 use super::controller::{Controller, ControllerRef};
 use super::hold_note::HoldNote;
-use super::labels::Labels;
+use super::labels::{Labels, NODE_NAME, Operator};
 use super::names::{Key, Name, Shared, Uid};
 use super::requests::Requests;
 use super::rules::{Occupant, Rules};
@@ -14,6 +14,8 @@ pub struct Pod {
     pub uid: Uid,
     pub labels: Labels,
     pub node: Option<Name>,
+    /// When it got its node: by Berth's clock if Berth was watching, or else by its condition `PodScheduled`.
+    pub bound_at: Option<Time>,
     pub priority: i32,
     pub priority_class: Option<Name>,
     pub may_preempt: bool,
@@ -30,6 +32,8 @@ pub struct Pod {
     pub runs_once: bool,
     pub controller: Controller,
     pub controller_ref: Option<Shared<ControllerRef>>,
+    /// One of its owners says that it is the controller, and so makes another pod if this one goes.
+    pub is_controlled: bool,
     /// What a wake has left on it.
     pub mark: Option<Box<Mark>>,
     pub scheduler: Name,
@@ -86,6 +90,7 @@ impl Pod {
             key,
             labels: Labels::default(),
             node: None,
+            bound_at: None,
             priority: 0,
             priority_class: None,
             may_preempt: false,
@@ -97,6 +102,7 @@ impl Pod {
             runs_once: false,
             controller: Controller::Other,
             controller_ref: None,
+            is_controlled: false,
             mark: None,
             scheduler: Name::default(),
             requests: Shared::default(),
@@ -134,6 +140,7 @@ impl Pod {
                 .filter(|_| self.controller == Controller::Node)
                 .map_or(self.rules.clone(), held_to),
             node: None,
+            bound_at: None,
             started: false,
             has_container_statuses: false,
             ready: false,
@@ -148,6 +155,19 @@ impl Pod {
     pub fn membership(&self) -> Option<(&str, u64)> {
         let (set, ordinal) = self.key.name.rsplit_once('-').filter(|_| self.controller == Controller::StatefulSet)?;
         Some((set, ordinal.parse().ok()?))
+    }
+
+    pub fn is_of_job(&self) -> bool {
+        self.controller_ref.as_ref().is_some_and(|controller| controller.is(ControllerRef::JOB))
+    }
+
+    /// For a DaemonSet's pod that waits, the node that it was made for.
+    pub fn awaited_daemon_node(&self) -> Option<&Name> {
+        if self.controller != Controller::Node || !self.is_queued() {
+            return None;
+        }
+        let mut requirements = self.rules.node_affinity.as_ref()?.requirements();
+        requirements.find(|it| it.key == *NODE_NAME && it.operator == Operator::In)?.values.first()
     }
 
     pub fn claim_keys(&self) -> impl Iterator<Item = Key> {

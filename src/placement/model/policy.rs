@@ -15,6 +15,8 @@ pub struct Policies {
     pub autoscaler: Option<Autoscaler>,
     /// Those whose marks against scale-down go on nodes with data.
     pub node_marks: Autoscalers,
+    /// Whether Berth takes off its marks that are not wanted. One that is only being tried out leaves an install's alone.
+    pub removes_node_marks: bool,
 }
 
 /// The pods by which room is held against other schedulers, and across a restart.

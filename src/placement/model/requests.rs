@@ -145,6 +145,12 @@ impl Requests {
             && !self.ports.iter().any(|own| own.collides_with(&taken.ports))
     }
 
+    /// As much of these requests as the other has too.
+    pub fn capped_by(&self, other: &Self) -> Self {
+        let amounts = self.amounts.iter().map(|(resource, amount)| (resource, amount.min(other.amounts.get(resource))));
+        Self { amounts: amounts.collect(), ports: self.ports.intersection(&other.ports).cloned().collect() }
+    }
+
     pub fn are_within(&self, other: &Self) -> bool {
         let mut larger = other.amounts.clone();
         larger.raise_to(&self.amounts);

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use super::entitlements::Entitlements;
 use super::offer::Offer;
 use super::register::Register;
 use super::reservation::{Lookup, Phase, Reservation, ReservationId};
@@ -19,6 +20,7 @@ pub struct Reservations {
     pub(super) tenancies: Column<ClaimEntry, Tenancy>,
     /// When time alone changes what a claim holds.
     pub(super) reviews: Timers<ClaimId>,
+    pub(super) entitlements: Entitlements,
     pub(super) passes: Timers<ReservationId>,
     /// By the pod that it is for, why a reservation pod was not admitted, and until when that is news.
     pub(super) refused: Map<Key, (String, Time)>,
@@ -125,7 +127,8 @@ impl Reservations {
         }
     }
 
-    pub fn bind(&mut self, index: &Index, pod: Uid, node: NodeId) {
+    pub fn bind(&mut self, index: &Index, pod: Uid, node: NodeId, now: Time) {
+        self.entitle_if_offered(index, pod, node, now);
         self.retain_of(pod, |it| {
             if it.offer().is_none_or(|offer| offer.nodes.contains(node)) {
                 it.choose(index, node);

@@ -7,7 +7,7 @@ use super::reservation::{Lookup, Phase, Reservation};
 use super::tenancy::present_users;
 use crate::placement::index::{ClaimEntry, ClaimId, Event, Index};
 use crate::placement::model::durations::{LATE_PIN, OFFER_LIFE, UNSEEN_CLAIM};
-use crate::placement::model::{HoldNote, Key, Map, Name, Pod, Selector, Term, Time, Uid};
+use crate::placement::model::{Key, Map, Name, Pod, Selector, Term, Time, Uid};
 use crate::placement::store::Tag;
 
 impl Reservations {
@@ -94,8 +94,13 @@ impl Reservations {
         if pod.terminating {
             self.lose_successor(pod);
         }
-        if let Some((former, until)) = pod.note().filter(|_| pod.awaits_node()).and_then(HoldNote::former_pod) {
-            self.adopt_room_of(index, &former, until, now);
+        if let Some(note) = pod.note().filter(|_| pod.awaits_node()) {
+            if let Some((former, until)) = note.former_pod() {
+                self.adopt_room_of(index, &former, until, now);
+            }
+            if let Some(entitlement) = &note.entitlement {
+                self.adopt_entitlement(&note.node, entitlement, now);
+            }
         }
     }
 
@@ -151,7 +156,12 @@ impl Reservations {
                 let is_bound = pod.node.is_some() && pod.is_active();
                 let phase = if is_bound { Phase::Bound(node) } else { Phase::Unbound(node, tenancy.offered_at) };
                 let stand_in = stand_in(pod.occupant(), phase, Time::NEVER);
-                wanted.push(if pod.awaits_node() { stand_in.with_room_of(pod) } else { stand_in });
+                if pod.awaits_node() {
+                    self.entitle_if_offered(index, pod.uid, node, now);
+                    wanted.push(stand_in.with_room_of(pod));
+                } else {
+                    wanted.push(stand_in);
+                }
             }
             if let (Some(pod), Some(since)) = (&tenancy.occupant, tenancy.absent_since) {
                 wanted.push(stand_in(pod.clone(), Phase::Absent(node), since + index.policy_of(claim).absent_pod_hold));

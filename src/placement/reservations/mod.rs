@@ -2,6 +2,7 @@
 
 mod book;
 mod closing;
+mod entitlements;
 mod follow;
 mod offer;
 mod register;

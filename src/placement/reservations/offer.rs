@@ -81,4 +81,5 @@ pub struct Pass {
     pub nodes: NodeSet,
     /// The one of them that the scheduler is known to have chosen.
     pub node: Option<NodeId>,
+    pub made: Time,
 }

@@ -7,7 +7,9 @@ use super::offer::Pass;
 use super::register::Crowd;
 use super::reservation::{Lookup, Phase, Reservation};
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet};
-use crate::placement::model::durations::{AFTER_REFUSED_HOLD, GANG_OFFER_LIFE, OFFER_LIFE, PROVISIONING};
+use crate::placement::model::durations::{
+    AFTER_REFUSED_HOLD, GANG_OFFER_LIFE, JOB_ROOM_HOLD, OFFER_LIFE, PROVISIONING,
+};
 use crate::placement::model::{ClaimUse, Key, Pod, Time, Uid};
 
 const MAX_PASSES: usize = 20_000;
@@ -57,9 +59,12 @@ impl Reservations {
         }
         let node = index.nodes().members(&nodes).next().filter(|_| nodes.count() == 1);
         let until = now + if pod.gang().is_some() { GANG_OFFER_LIFE } else { OFFER_LIFE };
-        let phase = Phase::Passed(Box::new(Pass { pod: pod.clone(), nodes, node }));
+        let phase = Phase::Passed(Box::new(Pass { pod: pod.clone(), nodes, node, made: now }));
         let id = self.all.insert(Reservation::in_flight(pod, phase, until).with_room_of(pod));
         self.passes.add(id, now + OFFER_LIFE);
+        if let Some(home) = index.claims_of(pod).find_map(ClaimEntry::home) {
+            self.entitle_if_offered(index, pod.uid, home, now);
+        }
     }
 
     /// One of the pod's claims has been pinned, so the scheduler now waits for the volume.
@@ -82,9 +87,17 @@ impl Reservations {
     }
 
     pub(super) fn keep_room_of(&mut self, index: &Index, pod: &Pod, now: Time) {
-        if !pod.runs_once || (pod.terminating && !pod.finished) {
-            self.retain_formers_near(pod, |former, _| former.uid != pod.uid && !pod.succeeds(former));
-            self.open_away(index, pod, Time::NEVER, now);
+        if pod.runs_once && (pod.finished || !pod.terminating) {
+            return; // The job has ended by itself.
+        }
+        let mut was_leaving = false;
+        self.retain_formers_near(pod, |former, _| {
+            was_leaving |= former.uid == pod.uid;
+            former.uid != pod.uid && !pod.succeeds(former)
+        });
+        self.open_away(index, pod, Time::NEVER, now);
+        if !was_leaving && index.claims_of(pod).any(|entry| !index.is_on_network(entry)) {
+            self.entitle_leaver(index, pod, now);
         }
     }
 
@@ -147,6 +160,7 @@ impl Reservations {
         self.retain(Lookup::Away(&claim.key), |it| {
             let (Phase::Away(node, former), true) = (&it.phase, it.claim == claim.key) else { return true };
             let Some(hold) = hold_of(index, entry, *node) else { return false };
+            let hold = if former.is_of_job() { hold.min(JOB_ROOM_HOLD) } else { hold };
             let users = || index.pods().users_of(&claim.key);
             if !users().any(|pod| pod.uid == former.uid && pod.takes_room()) {
                 it.until = it.until.min(now + hold);

@@ -111,6 +111,9 @@ impl World {
             self.api.last_write = self.now;
         }
         self.note_change(&key);
+        if let Some(Object::Pod(pod)) = object.clone().or_else(|| self.api.pod(&key).cloned().map(Object::Pod)) {
+            self.note_pod_change(&pod);
+        }
         match &mut object {
             Some(Object::Claim(claim)) => claim.version = self.api.version,
             Some(Object::Pod(Pod { pending: Some(pending), .. })) => pending.version = self.api.version,

@@ -39,14 +39,12 @@ pub enum Excuse {
     HoldRestarted,
     /// A new volume exactly cancelled an erased one, so that the figure did not move while it was watched.
     UnmovedFigure,
-    /// A pod had just left its node or been pinned to it, and the news was on its way.
-    HoldOnItsWay,
     /// Berth was down or blind when a hold should have begun, or when its pod came back.
     HoldUnseen,
-    /// The other scheduler had restarted, and had yet to see a reservation pod renewed.
-    RivalRestarted,
-    /// Both schedulers gave away room on one node before Berth or they could know of each other's pod.
-    TwoSchedulers,
+    /// Berth evicted a pod while news of a change on that node was on its way.
+    JustChanged,
+    /// The other scheduler restarted again and again, and got into the same room after each of two repairs.
+    KeptGettingIn,
 }
 
 /// The times during which Berth was down, or lacked a view of an essential kind.

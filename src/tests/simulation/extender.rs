@@ -81,7 +81,9 @@ impl World {
             self.fail(Broken::Drift, "the audit found a difference".into());
         }
         self.do_effects();
+        self.repair();
         self.check_holds_have_causes();
+        self.check_debts();
         // Nothing is timed finely once the cluster has gone quiet.
         let quiet = now.since(self.api.last_write).as_secs() >= 5;
         self.in_this_life(if quiet { 900..1000 } else { 100..300 }, Self::tick);

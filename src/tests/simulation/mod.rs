@@ -9,6 +9,7 @@ mod excuses;
 mod extender;
 mod oracle;
 mod releases;
+mod repairs;
 mod rivals;
 mod room;
 mod scheduler;
@@ -80,6 +81,7 @@ fn the_promises_hold_in_every_history() {
         total.bound > histories
             && total.room_refusals > 0
             && total.evictions > 0
+            && total.repairs > 0
             && total.left_waiting > 0
             && total.losses_named > 0
             && total.claims_released > 0,
@@ -126,6 +128,11 @@ fn without_holds_a_replica_loses_its_room() {
 #[test]
 fn without_reservation_pods_a_replica_loses_its_room() {
     assert!(finds(Broken::RoomLost, Ablation::ReservationPods));
+}
+
+#[test]
+fn without_the_repair_a_replica_is_stranded() {
+    assert!(finds(Broken::Stranded, Ablation::Repair));
 }
 
 #[test]

@@ -19,6 +19,7 @@ pub enum Broken {
     Overcommit,
     Rule,
     RoomLost,
+    Stranded,
     HoldOutlived,
     UselessEviction,
     Forgotten,

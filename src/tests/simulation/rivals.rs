@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::api::LONGEST_DELAY;
 use super::oracle::Broken;
 use super::room::fit_together;
+use super::scheduler::is_ours;
 use super::users::APP;
 use super::world::{World, note};
 use crate::placement::effects::ReservationPod;
@@ -56,17 +57,29 @@ impl World {
     }
 
     fn create_stateless_pod(&mut self) {
-        let (uid, is_rivals) = (self.fresh_uid(), self.dice.bool());
-        let key = Key::new("ns", &*format!("web-{}", uid.to_string().trim_start_matches(['0', '-'])));
-        let pod = Pod {
-            uid,
+        let model = Pod {
             labels: [(APP, "web")].into_iter().collect(),
             priority: self.dice.choice([-5, 0, 0, 0, 0, 0, 10]).unwrap(),
             may_preempt: true,
-            scheduler: if is_rivals { RIVAL } else { "" }.into(),
+            is_controlled: true,
+            scheduler: if self.dice.bool() { RIVAL } else { "" }.into(),
             requests: self.some_requests(),
-            ..Pod::new(key.clone())
+            ..Pod::new(Key::new("ns", "web"))
         };
+        self.create_like(model);
+    }
+
+    /// As its ReplicaSet does. Berth does not know the scheduler of a pod without claims once that is bound.
+    pub fn replace_stateless_pod(&mut self, pod: &Pod) {
+        let model = self.api.pod(&pod.key).unwrap().successor();
+        self.create_like(model);
+    }
+
+    fn create_like(&mut self, model: Pod) {
+        let uid = self.fresh_uid();
+        let key = Key::new("ns", &*format!("web-{}", uid.to_string().trim_start_matches(['0', '-'])));
+        let pod = Pod { key: key.clone(), uid, ..model };
+        let is_rivals = !is_ours(&pod);
         note!(self, "user makes {key}: {} at priority {} for {:?}", pod.requests, pod.priority, pod.scheduler);
         self.write(kinds::PODS, key.clone(), Some(Object::Pod(pod)));
         if is_rivals { self.after(1..30, move |world| world.try_rival(&key)) } else { self.enqueue(key) }
@@ -105,8 +118,7 @@ impl World {
         };
         note!(self, "the other scheduler binds {key} to n{machine}");
         self.check_room(&pod, machine);
-        let node = self.storage.machines[machine].node.name.clone();
-        self.edit_pod(key, |pod| (pod.node, pod.pending) = (Some(node), None));
+        self.set_node(key, machine);
         self.note_binding(&pod, machine);
     }
 

@@ -13,7 +13,7 @@ use crate::placement::model::{CPU, Claim, Key, Name, Pod, Time};
 use crate::survey::all_holds;
 
 /// For Berth to hear of a change, and to write a reservation pod.
-const TIME_TO_HOLD: Duration = LONGEST_DELAY.saturating_add(Duration::from_millis(1500));
+pub const TIME_TO_HOLD: Duration = LONGEST_DELAY.saturating_add(Duration::from_millis(1500));
 /// For it to hear that a cause has ended, to rule out that a peer knows better, and to delete the pod.
 const TIME_TO_RELEASE: Duration = Duration::from_secs(8);
 
@@ -33,7 +33,7 @@ impl Leave {
         Self { stopped: None, was_late: !self.is_in_time(now + LONGEST_DELAY), ..self }
     }
 
-    fn is_in_time(self, now: Time) -> bool {
+    pub fn is_in_time(self, now: Time) -> bool {
         !self.was_late && self.stopped.is_none_or(|at| now < at + ROOM_HOLD)
     }
 }
@@ -63,7 +63,9 @@ impl World {
         let Some((workload, machine)) = self.users.workloads.get_mut(&pod.key).zip(machine) else { return };
         self.storage.machines[machine].left_at = self.now;
         if pod.claims[0].template.is_none() {
-            workload.leave = Some(Leave { machine, began: self.now, stopped: None, was_late: false });
+            // A replica that the kubelet rejects has been away since it first left.
+            let began = workload.leave.map_or(self.now, |leave| leave.began);
+            workload.leave = Some(Leave { machine, began, stopped: None, was_late: false });
         }
     }
 
@@ -134,15 +136,20 @@ impl World {
         if !all_fit(None) || all_fit(Some(pod)) {
             return;
         }
-        let of_holds = owed.iter().filter_map(|(workload, since)| self.why_unheld(workload, *since)).min();
-        let of_holds = of_holds.or_else(|| nominated.iter().find_map(|nominee| self.why_uncounted(nominee, pod)));
-        let victims = Vec::from_iter(owed.iter().map(|(it, _)| it.pod.key.to_string()));
-        match of_holds.or_else(|| self.why_misjudged(pod, machine, &placed)) {
-            Some(excuse) => self.excuse(excuse),
-            None => {
-                self.log_room(pod, machine);
-                self.fail(Broken::RoomLost, format!("{} takes the room of {victims:?} on n{machine}", pod.key));
-            }
+        let is_race = owed.iter().any(|(_, since)| self.is_on_its_way(*since))
+            || nominated.iter().any(|nominee| self.is_uncounted(nominee, pod))
+            || self.is_misjudged(pod, machine, &placed);
+        let was_unseen = owed.iter().any(|(workload, since)| self.was_unseen(workload, *since))
+            || nominated.iter().any(|nominee| self.was_missed(self.users.changes[&family_of(&nominee.key)]));
+        let owed = Vec::from_iter(owed.iter().map(|(workload, since)| (workload.pod.key.clone(), *since)));
+        if was_unseen {
+            self.excuse(Excuse::HoldUnseen);
+        } else if is_race {
+            self.tally.races_lost += 1;
+            owed.into_iter().for_each(|(workload, since)| self.note_lost_race(workload, since, machine, pod));
+        } else {
+            self.log_room(pod, machine);
+            self.fail(Broken::RoomLost, format!("{} takes the room of {owed:?} on n{machine}", pod.key));
         }
     }
 
@@ -160,36 +167,36 @@ impl World {
         }
     }
 
-    fn why_unheld(&self, workload: &Workload, since: Time) -> Option<Excuse> {
-        let outages = &self.extender.outages;
+    /// Whether Berth may have yet to hear of room that has been owed since then, or to write its reservation pod.
+    fn is_on_its_way(&self, since: Time) -> bool {
+        self.now < since + TIME_TO_HOLD
+    }
+
+    fn was_missed(&self, since: Time) -> bool {
+        self.extender.outages.any_between(since, since + TIME_TO_HOLD)
+    }
+
+    fn was_unseen(&self, workload: &Workload, since: Time) -> bool {
         let may_have_lapsed =
-            workload.leave.is_some_and(|it| self.now >= it.began + ROOM_HOLD && outages.any_since(it.began));
-        let was_missed = outages.any_between(since, since + TIME_TO_HOLD);
-        (self.now < since + TIME_TO_HOLD)
-            .then_some(Excuse::HoldOnItsWay)
-            .or((was_missed || may_have_lapsed).then_some(Excuse::HoldUnseen))
+            |leave: Leave| self.now >= leave.began + ROOM_HOLD && self.extender.outages.any_since(leave.began);
+        self.was_missed(since) || workload.leave.is_some_and(may_have_lapsed)
     }
 
     /// Berth knows of a nominee by its watch, and the other scheduler only by a reservation pod.
-    fn why_uncounted(&self, nominee: &Pod, pod: &Pod) -> Option<Excuse> {
-        let since = self.users.changes[&family_of(&nominee.key)];
-        (self.now < since + TIME_TO_HOLD)
-            .then_some(Excuse::HoldOnItsWay)
-            .or(self.extender.outages.any_between(since, since + TIME_TO_HOLD).then_some(Excuse::HoldUnseen))
-            .or((nominee.claims.is_empty() && !is_ours(pod)).then_some(Excuse::TwoSchedulers))
+    fn is_uncounted(&self, nominee: &Pod, pod: &Pod) -> bool {
+        self.is_on_its_way(self.users.changes[&family_of(&nominee.key)]) || (nominee.claims.is_empty() && !is_ours(pod))
     }
 
-    fn why_misjudged(&self, pod: &Pod, machine: usize, placed: &[&Pod]) -> Option<Excuse> {
-        let unsettled = |since: Time, span| self.now < since.max(self.extender.outages.last_end()) + span;
+    /// Whether the pod's scheduler cannot know of the other one's pod, or has restarted and counts no hold yet.
+    fn is_misjudged(&self, pod: &Pod, machine: usize, placed: &[&Pod]) -> bool {
+        let outages = &self.extender.outages;
         if is_ours(pod) {
-            let bound_at = self.rivals.last_bindings.get(&(machine, false))?;
-            let is_unheard =
-                self.now < *bound_at + LONGEST_DELAY || self.extender.outages.any_since(self.now - LONGEST_DELAY);
-            return is_unheard.then_some(Excuse::TwoSchedulers);
+            let is_unheard = |at: &Time| self.now < *at + LONGEST_DELAY || outages.any_since(self.now - LONGEST_DELAY);
+            return self.rivals.last_bindings.get(&(machine, false)).is_some_and(is_unheard);
         }
-        let restarted = Some(self.rivals.restarted_at).filter(|at| *at != Time::LONG_AGO);
-        (placed.iter().any(|it| it.node.is_none()).then_some(Excuse::TwoSchedulers))
-            .or(restarted.is_some_and(|at| unsettled(at, RENEWAL + TIME_TO_HOLD)).then_some(Excuse::RivalRestarted))
+        let has_just_restarted = self.rivals.restarted_at != Time::LONG_AGO
+            && self.now < self.rivals.restarted_at.max(outages.last_end()) + RENEWAL + TIME_TO_HOLD;
+        placed.iter().any(|it| it.node.is_none()) || has_just_restarted
     }
 
     /// Whether a pod that fits may rightly be kept waiting, for the sake of others that can go nowhere else.

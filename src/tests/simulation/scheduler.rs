@@ -25,6 +25,7 @@ pub struct Scheduler {
     waiting: BTreeMap<Key, Waiting>,
     busy: bool,
     down: bool,
+    pub killed_at: Time,
     life: u64,
     /// Pods have come or gone during the attempt under way.
     stirred: bool,
@@ -77,7 +78,8 @@ impl World {
         for pod in self.scheduler.assumed.keys().filter_map(|key| self.api.pod(key).cloned()).collect::<Vec<_>>() {
             self.note_departure(&pod);
         }
-        self.scheduler = Scheduler { down: true, life: self.scheduler.life + 1, ..Scheduler::default() };
+        self.scheduler =
+            Scheduler { down: true, killed_at: self.now, life: self.scheduler.life + 1, ..Scheduler::default() };
         self.after(300..3000, |world| {
             world.scheduler.down = false;
             let mut pending: Vec<_> =
@@ -287,14 +289,24 @@ impl World {
             return self.carry_on(200..1000, move |world| world.await_volumes(pod, machine));
         }
         let Some(state) = &mut self.extender.state else { return self.fail_attempt(&pod, "the extender is down") };
-        let claims = state.bind(&pod.key, pod.uid, &node);
+        let claims = state.bind(&pod.key, pod.uid, &node, self.now);
+        let has_lost_room = state.has_lost_room(&pod.key, pod.uid, &node, self.now);
         state.start_records_for_bind(&claims, self.now).0.into_iter().for_each(|write| self.write_record(write));
+        if has_lost_room {
+            self.tally.rejections += 1;
+            return self.fail_attempt(&pod, "it no longer fits");
+        }
         note!(self, "{} is bound to {node}", pod.key);
-        self.edit_pod(&pod.key, |pod| (pod.node, pod.pending) = (Some(node), None));
+        self.set_node(&pod.key, machine);
         self.scheduler.assumed.remove(&pod.key);
-        self.note_binding(&pod, machine);
+        self.admit(&pod, machine);
         self.tally.bound += 1;
         self.stir_scheduler();
+    }
+
+    pub fn set_node(&mut self, pod: &Key, machine: usize) {
+        let (node, now) = (self.storage.machines[machine].node.name.clone(), self.now);
+        self.edit_pod(pod, |pod| (pod.node, pod.bound_at, pod.pending) = (Some(node), Some(now), None));
     }
 
     pub fn machines(&self) -> std::ops::Range<usize> {

@@ -182,7 +182,8 @@ impl World {
         });
     }
 
-    fn create_pod(&mut self, pod: Pod) {
+    fn create_pod(&mut self, mut pod: Pod) {
+        pod.pending.iter_mut().for_each(|pending| pending.created = Some(self.now));
         let key = pod.key.clone();
         // After its hold has ended, a pod counts again only once Berth hears of its return.
         let lapsed =

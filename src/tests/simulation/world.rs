@@ -8,6 +8,7 @@ use super::api::Api;
 use super::excuses::Excuse;
 use super::extender::Extender;
 use super::oracle::{Broken, Fault};
+use super::repairs::Repairs;
 use super::rivals::Rivals;
 use super::scheduler::Scheduler;
 use super::storage::Storage;
@@ -32,6 +33,7 @@ pub enum Ablation {
     Records,
     Holds,
     ReservationPods,
+    Repair,
     Retain,
     LastCopyGuard,
 }
@@ -45,6 +47,12 @@ pub struct Tally {
     /// Filter calls that kept a pod off a node for a hold.
     pub room_refusals: u64,
     pub reservation_pods: u64,
+    /// Pods that got into room that was owed, before a hold could stand.
+    pub races_lost: u64,
+    /// Binds that Berth refused, and pods that a kubelet rejected, for a node that had filled up.
+    pub rejections: u64,
+    /// Pods that Berth evicted.
+    pub repairs: u64,
     /// Answers about dumps that rightly told how to get over a lost volume.
     pub losses_named: u64,
     pub claims_released: u64,
@@ -58,6 +66,9 @@ impl Tally {
         self.left_waiting += other.left_waiting;
         self.room_refusals += other.room_refusals;
         self.reservation_pods += other.reservation_pods;
+        self.races_lost += other.races_lost;
+        self.rejections += other.rejections;
+        self.repairs += other.repairs;
         self.losses_named += other.losses_named;
         self.claims_released += other.claims_released;
         other.excused.into_iter().for_each(|(excuse, count)| *self.excused.entry(excuse).or_default() += count);
@@ -74,6 +85,7 @@ pub struct World {
     pub storage: Storage,
     pub scheduler: Scheduler,
     pub rivals: Rivals,
+    pub repairs: Repairs,
     pub extender: Extender,
     pub users: Users,
     pub tally: Tally,
@@ -102,6 +114,7 @@ impl World {
             api: Api::new(&mut dice),
             storage: Storage::new(&mut dice),
             rivals: Rivals::new(&mut dice),
+            repairs: Repairs::default(),
             dice,
             ablation,
             scheduler: Scheduler::default(),

@@ -1,0 +1,137 @@
+//! Carries out the repairs of [`crate::repair`], through the Eviction API.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::Method;
+use itertools::Itertools;
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::Cluster;
+use super::api::{Api, Error};
+use super::events::{self, Event};
+use super::store::{WRITE_DEADLINE, path_of};
+use crate::background::in_background;
+use crate::placement::model::{Map, Pod, Set, Time, Uid, kinds};
+use crate::repair::{Repair, repairs};
+
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(500);
+/// A Berth on standby evicts only the pods that it also chose in its last round, this long ago.
+const BETWEEN_STANDBY_ROUNDS: Duration = Duration::from_secs(5);
+/// The pause after a round is this many times the round's length, so that a repair that stays blocked costs little.
+const REST_FACTOR: u32 = 4;
+const LONGEST_REST: Duration = Duration::from_secs(15);
+/// A pod whose eviction was refused is left alone for this long. So is one that was evicted, until the watch shows it.
+const RESPITE: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+struct Evictor {
+    refused_until: Map<Uid, Time>,
+    evicted_until: Map<Uid, Time>,
+    last_chosen: Set<Uid>,
+}
+
+pub async fn run(cluster: Arc<Cluster>, api: Api) {
+    let mut evictor = Evictor::default();
+    loop {
+        let pause = evictor.round(&cluster, &api).await;
+        tokio::time::sleep(pause).await;
+    }
+}
+
+impl Evictor {
+    /// Returns how long to pause.
+    async fn round(&mut self, cluster: &Cluster, api: &Api) -> Duration {
+        let has_holds = cluster.read(|facts| {
+            facts.index.views().stale_essential(facts.now).is_none() && facts.reservations.held_nodes().next().is_some()
+        });
+        if !has_holds {
+            return BETWEEN_ROUNDS;
+        }
+        let began = Instant::now();
+        let is_on_standby = cluster.with(|state, _| state.is_on_standby());
+        let (state, now) = cluster.copy();
+        self.refused_until.retain(|_, until| now < *until);
+        self.evicted_until.retain(|_, until| now < *until);
+        let spared = self.refused_until.keys().copied().collect();
+        let due = in_background(move || repairs(state, now, &spared)).await.unwrap_or_else(|error| {
+            warn!(error, "a round of repairs failed");
+            Vec::new()
+        });
+        let took = began.elapsed();
+
+        let chosen = due.iter().flat_map(|repair| &repair.victims).map(|victim| victim.uid).collect();
+        let chosen_before = std::mem::replace(&mut self.last_chosen, chosen);
+        for repair in &due {
+            let is_left_to_peer = is_on_standby && repair.victims.iter().any(|it| !chosen_before.contains(&it.uid));
+            let is_done = repair.victims.iter().any(|victim| self.evicted_until.contains_key(&victim.uid));
+            if !is_left_to_peer && !is_done {
+                self.carry_out(cluster, api, repair).await;
+            }
+        }
+        (took * REST_FACTOR).clamp(if is_on_standby { BETWEEN_STANDBY_ROUNDS } else { BETWEEN_ROUNDS }, LONGEST_REST)
+    }
+
+    async fn carry_out(&mut self, cluster: &Cluster, api: &Api, repair: &Repair) {
+        // To evict only some of the victims would be in vain, so a dry run asks about each first.
+        if repair.victims.len() > 1 {
+            for victim in &repair.victims {
+                if evict(api, victim, true).await.is_err() {
+                    self.refused_until.insert(victim.uid, cluster.now() + RESPITE);
+                    return;
+                }
+            }
+        }
+        let began = cluster.now();
+        let mut evicted = Vec::new();
+        for victim in &repair.victims {
+            let result = evict(api, victim, false).await;
+            cluster.note_write("evict", "create", "pods/eviction", &victim.key, &result);
+            if result.is_err() {
+                self.refused_until.insert(victim.uid, cluster.now() + RESPITE);
+                break;
+            }
+            self.evicted_until.insert(victim.uid, cluster.now() + RESPITE);
+            evicted.push(victim);
+        }
+        if !evicted.is_empty() {
+            cluster.with(|state, _| state.room_repaired(&repair.node, repair.entitled, began));
+            cluster.metrics.evictions.inc_by(evicted.len() as u64);
+            announce(cluster, api, repair, &evicted).await;
+        }
+    }
+}
+
+async fn evict(api: &Api, victim: &Pod, dry_run: bool) -> Result<String, Error> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": victim.key.namespace, "name": victim.key.name},
+        "deleteOptions": {"preconditions": {"uid": victim.uid}},
+    });
+    let path = format!("{}/eviction{}", path_of(kinds::PODS, &victim.key), if dry_run { "?dryRun=All" } else { "" });
+    api.call(Method::POST, &path, Some(&eviction), WRITE_DEADLINE).await
+}
+
+async fn announce(cluster: &Cluster, api: &Api, Repair { holder, node, .. }: &Repair, evicted: &[&Pod]) {
+    let names = evicted.iter().map(|victim| &victim.key).join(", ");
+    info!(pod = ?holder.key.to_string(), node = ?&**node, evicted = ?names, "won a pod's room back");
+    let on = |pod: &Pod, reason, is_warning, message| Event {
+        kind: "Pod",
+        object: pod.key.clone(),
+        uid: pod.uid,
+        reason,
+        is_warning,
+        message,
+    };
+    for victim in evicted {
+        let message = format!(
+            "Evicted from {node}: it was bound into room that was due to {}, whose local volume is there.",
+            holder.key
+        );
+        events::write(cluster, api, &on(victim, "EvictedFromHeldRoom", true, message)).await;
+    }
+    let message = format!("Evicted {names}, which had been bound into this pod's room on {node}.");
+    events::write(cluster, api, &on(holder, "RoomWonBack", false, message)).await;
+}

@@ -1,0 +1,120 @@
+//! Since when each held room has been due to its pod. Only a pod that was bound later can be evicted from it.
+//!
+//! Room falls due when a tied pod starts to leave it, or when the scheduler finds it for a pod that is then tied there.
+//! Neither depends on anything that a tenant can write.
+
+use super::book::Reservations;
+use super::offer::Pass;
+use super::reservation::{Lookup, Reservation};
+use crate::placement::index::{Index, NodeEntry, NodeId};
+use crate::placement::model::durations::{BETWEEN_HOLD_REVIEWS, SCHEDULER_LAG};
+use crate::placement::model::{Entitlement, Map, Name, Pod, Requests, Time, Uid};
+use crate::placement::store::{Tag, Timers};
+
+#[derive(Clone, Default)]
+pub(super) struct Entitlements {
+    by_node: Map<Name, Vec<Entitlement>>,
+    /// Each node that has any is looked at regularly, as no event tells that a hold has ended.
+    reviews: Timers<Name>,
+}
+
+impl Entitlements {
+    fn on(&self, node: &Name) -> &[Entitlement] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    fn find_mut(&mut self, node: &Name, pod: Uid) -> Option<&mut Entitlement> {
+        self.by_node.get_mut(node)?.iter_mut().find(|it| it.uid == pod)
+    }
+
+    /// It replaces the same pod's.
+    fn put(&mut self, node: &Name, entitlement: Entitlement, now: Time) {
+        let of_node = self.by_node.entry(node.clone()).or_default();
+        of_node.retain(|other| other.uid != entitlement.uid);
+        of_node.push(entitlement);
+        self.reviews.add(node.clone(), now + BETWEEN_HOLD_REVIEWS);
+    }
+}
+
+impl Reservations {
+    pub fn entitlement(&self, node: &Name, pod: Uid) -> Option<&Entitlement> {
+        self.entitlements.on(node).iter().find(|it| it.uid == pod)
+    }
+
+    /// A pod has started to leave its node.
+    pub(super) fn entitle_leaver(&mut self, index: &Index, pod: &Pod, now: Time) {
+        let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().find(name)) else { return };
+        let others = index.pods().residents_of(&node.node.name).filter(|other| other.uid != pod.uid);
+        let had_room = pod.requests.fit_beside(&others.map(|it| it.requests).sum(), &node.node.allocatable);
+        // A pod that the kubelet rejects never had its room, which is still due from when it was offered.
+        if had_room || self.entitlement(&node.node.name, pod.uid).is_none() {
+            let since = self.due_since(index, &node.node.name, pod.uid, now);
+            let entitlement = Entitlement { uid: pod.uid, requests: pod.requests.clone(), since, repairs: Vec::new() };
+            self.entitlements.put(&node.node.name, entitlement, now);
+        }
+    }
+
+    /// A pod is tied to the node now. If filter has passed it there, the scheduler had found room for it.
+    pub(super) fn entitle_if_offered(&mut self, index: &Index, pod: Uid, id: NodeId, now: Time) {
+        let mut passes = self.all.tagged(Tag::of(Lookup::AttemptAt(pod))).filter_map(|(_, it)| it.pass());
+        let Some(pass) = passes.find(|pass| pass.pod.uid == pod && pass.nodes.contains(id)) else { return };
+        let Some(node) = index.nodes().get(id).filter(|_| !pass.pod.claims.is_empty()) else { return };
+        let name = &node.node.name;
+        let formers = self.with_room_on(id).filter_map(Reservation::former).filter(|it| pass.pod.succeeds(it));
+        let earlier = [pod].into_iter().chain(formers.map(|it| it.uid)).find_map(|uid| self.entitlement(name, uid));
+        let offered = self.due_since(index, name, pod, unseen_by_scheduler_since(index, pass, node));
+        let entitlement = Entitlement {
+            uid: pod,
+            requests: pass.pod.requests.clone(),
+            since: earlier.map_or(offered, |earlier| earlier.since.min(offered)),
+            repairs: earlier.map(|earlier| earlier.repairs.clone()).unwrap_or_default(),
+        };
+        self.entitlements.put(name, entitlement, now);
+    }
+
+    /// Takes over from a reservation pod what an earlier Berth, or a peer, knew.
+    pub(super) fn adopt_entitlement(&mut self, node: &Name, written: &Entitlement, now: Time) {
+        match self.entitlements.find_mut(node, written.uid) {
+            Some(own) if own.repairs.len() < written.repairs.len() => own.repairs.clone_from(&written.repairs),
+            Some(_) => {}
+            None => self.entitlements.put(node, written.clone(), now),
+        }
+    }
+
+    pub fn note_repair(&mut self, node: &Name, entitled: Uid, now: Time) {
+        if let Some(entitlement) = self.entitlements.find_mut(node, entitled) {
+            entitlement.note_repair(now);
+        }
+    }
+
+    /// Answer with [`Self::keep_entitlements`].
+    pub fn next_node_to_review(&mut self, now: Time) -> Option<Name> {
+        self.entitlements.reviews.pop_due(now)
+    }
+
+    /// Ends those on the node that are for any other pod.
+    pub fn keep_entitlements(&mut self, node: &Name, pods: &[Uid], now: Time) {
+        let mut of_node = self.entitlements.by_node.remove(node).unwrap_or_default();
+        of_node.retain(|entitlement| pods.contains(&entitlement.uid));
+        if !of_node.is_empty() {
+            self.entitlements.by_node.insert(node.clone(), of_node);
+            self.entitlements.reviews.add(node.clone(), now + BETWEEN_HOLD_REVIEWS);
+        }
+    }
+
+    /// Replicas that are away from one node return into each other's room, so the last of them is the one that finds
+    /// none. Its room is therefore due from when the first one's was.
+    fn due_since(&self, index: &Index, node: &Name, pod: Uid, own: Time) -> Time {
+        let is_back = |uid| index.pods().residents_of(node).any(|it| it.uid == uid && !it.terminating);
+        let of_others = self.entitlements.on(node).iter().filter(|it| it.uid != pod && !is_back(it.uid));
+        of_others.map(|it| it.since).fold(own, Time::min)
+    }
+}
+
+/// The scheduler knew of the pods that were bound before it asked, unless it found room where those leave none.
+fn unseen_by_scheduler_since(index: &Index, pass: &Pass, node: &NodeEntry) -> Time {
+    let residents = index.pods().residents_of(&node.node.name);
+    let earlier = residents.filter(|it| it.uid != pass.pod.uid && it.bound_at < Some(pass.made));
+    let taken: Requests = earlier.map(|it| it.requests).sum();
+    if pass.pod.requests.fit_beside(&taken, &node.node.allocatable) { pass.made } else { pass.made - SCHEDULER_LAG }
+}

@@ -1,0 +1,208 @@
+//! Wins a tied pod's room back, when another scheduler has put pods there before the hold stood. It does no I/O.
+//!
+//! For example, the kubelet evicts `db-0` from a full node. The cluster's scheduler hears of that when Berth does, and
+//! binds `web-1` there. The new `db-0` can go nowhere else, so `web-1` is evicted. As the hold stands by then, the
+//! next pod of `web` goes elsewhere, or waits.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use crate::forecast::{Check, Scene};
+use crate::placement::State;
+use crate::placement::index::NodeId;
+use crate::placement::judge::{Facts, Intruder, RoomHold, holds_against, intruders, room_holds};
+use crate::placement::model::{Entitlement, Name, Pod, Requests, ReservationPods, Set, Time, Uid};
+use crate::survey::blocked_evictions;
+
+/// Of the sets of victims, smallest first. Past this many, pods are spared one by one, as the scheduler's preemption does.
+const MAX_SETS_WEIGHED: usize = 20_000;
+/// Of those that free enough room. Each is then judged by every rule.
+const MAX_SETS_JUDGED: usize = 10;
+
+pub struct Repair {
+    pub holder: Pod,
+    pub node: Name,
+    /// Names the [`Entitlement`] that the evictions count against.
+    pub entitled: Uid,
+    pub victims: Vec<Pod>,
+}
+
+/// A pod that waits, and that lacks room on a node where pods were bound while it was due some.
+struct Claimant {
+    pod: Pod,
+    due: Entitlement,
+    /// The intruders that may be evicted now, the most dispensable first.
+    candidates: Vec<Pod>,
+}
+
+/// The evictions that are due. `spared` are the pods whose eviction the API server has just refused.
+pub fn repairs(state: State, now: Time, spared: &Set<Uid>) -> Vec<Repair> {
+    let contested = contested_nodes(state.facts(now), spared);
+    // A scene costs far more than the rest, and a race is seldom lost.
+    if contested.is_empty() {
+        return Vec::new();
+    }
+    let mut scene = Scene::new(state, now);
+    contested.into_iter().flat_map(|node| repairs_on(&mut scene, node, spared)).collect()
+}
+
+/// Those on which an eviction may be due.
+pub fn contested_nodes(facts: Facts<'_>, spared: &Set<Uid>) -> Vec<NodeId> {
+    let held = facts.reservations.held_nodes().map(|(node, _)| node);
+    held.filter(|node| !claimants_on(facts, *node, spared).is_empty()).sorted().collect()
+}
+
+/// It leaves the scene as it was.
+pub fn repairs_on(scene: &mut Scene, node: NodeId, spared: &Set<Uid>) -> Vec<Repair> {
+    let mut claimants = claimants_on(scene.facts(), node, spared);
+    let holds = room_holds(scene.facts(), node);
+    let waiting = holds.iter().filter(|hold| hold.is_waiting()).map(|hold| hold.pod.clone()).collect_vec();
+    waiting.iter().for_each(|pod| scene.expect(pod));
+    scene.trying(|scene| {
+        // Pods that have room take it before any victim has stopped.
+        for pod in &waiting {
+            if book(scene, pod) {
+                claimants.retain(|claimant| claimant.pod.uid != pod.uid);
+            }
+        }
+        let mut repairs = Vec::new();
+        for Claimant { pod, due, candidates } in claimants {
+            if book(scene, &pod) {
+                continue; // An earlier claimant's victims have made room for this one too.
+            }
+            let Some(victims) = fewest_victims(scene, node, &pod, &due, &candidates) else { continue };
+            victims.iter().for_each(|victim| scene.remove(&victim.key));
+            book(scene, &pod);
+            repairs.push(Repair { holder: pod, node: scene.name_of(node), entitled: due.uid, victims });
+        }
+        repairs
+    })
+}
+
+/// Returns whether the pod fits, by every rule that can be checked. If it does, it is placed.
+fn book(scene: &mut Scene, pod: &Pod) -> bool {
+    let check = Check::new(scene, pod);
+    let booking = if check.doubts().is_empty() { check.best(&mut 0) } else { None };
+    drop(check);
+    booking.map(|booking| scene.book(pod, booking)).is_some()
+}
+
+fn claimants_on(facts @ Facts { index, now, .. }: Facts<'_>, id: NodeId, spared: &Set<Uid>) -> Vec<Claimant> {
+    let Some(node) = index.nodes().get(id).filter(|entry| !entry.node.is_down()) else { return Vec::new() };
+    let name = &node.node.name;
+    let holds = room_holds(facts, id);
+    let held: Requests = holds.iter().map(|hold| &*hold.pod.requests).sum();
+    let is_overbooked = !held.fit_beside(&node.load, &node.node.allocatable);
+    // The victims' successors would get in wherever a hold has a gap.
+    if !is_overbooked || !holds.iter().all(|hold| stands(facts, name, hold, Strictness::Exists)) {
+        return Vec::new();
+    }
+    let mut claimants = Vec::new();
+    for hold in holds.iter().filter(|hold| lacks_only_a_node(facts, hold.pod)) {
+        let Some(due) = hold.entitlement.filter(|_| stands(facts, name, hold, Strictness::Whole)) else { continue };
+        let is_candidate = |Intruder { pod, immunity }: &Intruder| {
+            let has_waited = pod.bound_at.and_then(|at| due.may_evict_from(at)).is_some_and(|from| from <= now);
+            immunity.is_none() && has_waited && !pod.terminating && !spared.contains(&pod.uid)
+        };
+        let candidates = intruders(facts, name, hold.pod, due).into_iter().filter(is_candidate).map(|it| it.pod);
+        let candidates = candidates.sorted_by_key(|pod| (pod.priority, Reverse(pod.bound_at), pod.uid)).collect_vec();
+        if !candidates.is_empty() {
+            claimants.push(Claimant { pod: hold.pod.clone(), due: due.clone(), candidates });
+        }
+    }
+    claimants
+}
+
+/// Its volumes exist, and its scheduler has tried it and has not begun to preempt for it.
+fn lacks_only_a_node(Facts { index, .. }: Facts<'_>, pod: &Pod) -> bool {
+    let has_volumes =
+        index.is_tied(pod) && index.claims_of(pod).all(|it| it.home().is_none() || it.claim.volume.is_some());
+    let is_preempting = pod.nominated().is_some_and(|node| index.nodes().id(node).is_some());
+    pod.is_queued() && pod.failure().is_some() && has_volumes && !is_preempting
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Strictness {
+    /// Each reservation pod that the hold can have is nominated.
+    Exists,
+    /// It also has one for every scheduler, and no quota or policy has cut any of them down.
+    Whole,
+}
+
+/// Whether the hold binds the schedulers that do not call Berth.
+fn stands(Facts { index, .. }: Facts<'_>, node: &Name, hold: &RoomHold<'_>, strictness: Strictness) -> bool {
+    let ReservationPods::Kept { schedulers, .. } = &index.policies().reservation_pods else { return true };
+    schedulers.iter().all(|scheduler| {
+        if *scheduler == hold.pod.scheduler {
+            return strictness == Strictness::Exists;
+        }
+        index.pods().reserving_on(node).any(|(pod, note)| {
+            let is_its = note.holder() == hold.pod.key && pod.scheduler == *scheduler;
+            let is_enough = strictness == Strictness::Exists || note.shortfall.is_none();
+            is_its && is_enough && pod.awaits_node() && pod.nominated() == Some(node)
+        })
+    })
+}
+
+/// Victims are counted for the room that the pod is due, however much it asks for now. All of it must then fit.
+fn fewest_victims(
+    scene: &mut Scene,
+    node: NodeId,
+    pod: &Pod,
+    due: &Entitlement,
+    candidates: &[Pod],
+) -> Option<Vec<Pod>> {
+    let entry = scene.index().nodes().get(node)?;
+    let present = scene.running_on(node).collect_vec();
+    let is_present = |uid| present.iter().any(|other| other.uid == uid);
+    let candidates = candidates.iter().filter(|candidate| is_present(candidate.uid)).collect_vec();
+
+    let holds = holds_against(scene.facts(), pod, node);
+    let is_held = |uid| holds.iter().any(|(hold, _)| hold.pod.uid == uid);
+    let nominees = scene.index().pods().nominated_to(&entry.node.name);
+    let nominees = nominees.filter(|it| it.priority >= pod.priority && !is_present(it.uid) && !is_held(it.uid));
+    let kept = holds.iter().filter(|(hold, _)| !is_present(hold.pod.uid)).map(|(_, kept)| *kept);
+    let reserved: Requests = kept.chain(nominees.map(|nominee| &*nominee.requests)).sum();
+
+    let fits_without = |asked: &Requests, victims: &[&Pod]| {
+        let staying = present.iter().filter(|other| victims.iter().all(|victim| victim.uid != other.uid));
+        let taken = staying.map(|other| &*other.requests).chain([&reserved]).sum();
+        asked.fit_beside(&taken, &entry.node.allocatable)
+    };
+    let owed = pod.requests.capped_by(&due.requests);
+    if fits_without(&owed, &[]) || !fits_without(&owed, &candidates) {
+        return None;
+    }
+    let is_allowed = |victims: &[&Pod]| blocked_evictions(scene.index(), victims, |_| false).is_empty();
+    let candidates = candidates.into_iter().filter(|candidate| is_allowed(&[candidate])).collect_vec();
+    let sets = smallest_sets(&candidates, |victims| fits_without(&owed, victims) && is_allowed(victims));
+    let sets = sets.into_iter().filter(|victims| fits_without(&pod.requests, victims));
+    let sets = sets.map(|victims| victims.into_iter().cloned().collect_vec()).collect_vec();
+    sets.into_iter().find(|victims| {
+        scene.trying(|scene| {
+            victims.iter().for_each(|victim| scene.remove(&victim.key));
+            book(scene, pod)
+        })
+    })
+}
+
+/// A few sets that suffice, all of the least size, with those of the earliest candidates first.
+fn smallest_sets<'a>(candidates: &[&'a Pod], suffices: impl Fn(&[&Pod]) -> bool) -> Vec<Vec<&'a Pod>> {
+    let mut budget = MAX_SETS_WEIGHED;
+    for size in 1..=candidates.len() {
+        let weighed = candidates.iter().copied().combinations(size).take(budget).inspect(|_| budget -= 1);
+        let found = weighed.filter(|victims| suffices(victims)).take(MAX_SETS_JUDGED).collect_vec();
+        if !found.is_empty() {
+            return found;
+        }
+    }
+    let mut victims = candidates.to_vec();
+    for spared in candidates.iter().rev() {
+        let fewer = victims.iter().copied().filter(|victim| victim.uid != spared.uid).collect_vec();
+        if suffices(&fewer) {
+            victims = fewer;
+        }
+    }
+    if suffices(&victims) { vec![victims] } else { Vec::new() }
+}
