@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::digests;
 use super::prospect::{MOST_IN_VAIN, MOST_OPEN, Prospect};
 use super::shape::Shape;
 use crate::forecast::NewNode;
@@ -111,7 +112,7 @@ impl<'a> Asks<'a> {
     }
 
     fn ask_for(&mut self, node: &NewNode<'_>, ask: Option<Ask<'_>>) -> Prospect {
-        let kind = Uid::from(&*node.site.terms().iter().map(|term| format!("{term:?}")).sorted().join(""));
+        let kind = digests::of_node_kind(&node.site);
         let (in_vain, newest_node) = (self.in_vain(kind, &node.site), self.newest_node);
         let settled = |open| move |note| AskNote { open, in_vain, newest_node, answer: None, ..note };
         let shape = match self.open.get(&kind) {
@@ -126,7 +127,7 @@ impl<'a> Asks<'a> {
                 return prospect;
             }
         };
-        let (pods, digest) = (&self.index.policies().reservation_pods, shape.digest());
+        let (pods, digest) = (&self.index.policies().reservation_pods, digests::of_spec(&shape));
         match (ask, pods.namespace()) {
             _ if *pods == ReservationPods::Ignored => return Prospect::NoRight,
             (Some((_, note)), _) if note.digest == digest => self.update(ask, settled(true)),

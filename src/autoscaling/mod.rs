@@ -3,6 +3,7 @@
 //! It does no I/O and remembers nothing. Each round is worked out afresh from the cluster, so any Berth may take the next.
 
 mod asks;
+mod digests;
 mod marks;
 mod prospect;
 mod shape;
@@ -20,6 +21,7 @@ pub use shape::{NODE_GROUPS, NODE_POOL, Shape};
 use crate::forecast::{Scene, Wait, new_nodes};
 use crate::placement::State;
 use crate::placement::index::Index;
+use crate::placement::judge::{Facts, Inquiry, Opening};
 use crate::placement::model::{Autoscaler, Key, Name, Pod, Time, Uid};
 
 /// The others are looked at once these have their nodes.
@@ -45,7 +47,7 @@ impl Round {
             let steps = asks_in(index).map(withdraw).collect();
             return Self { prospects: Vec::new(), steps, markings: marks::due(state.facts(now), &[]) };
         };
-        let waiting = waiting_in(index);
+        let waiting = waiting_in(state.facts(now));
         // A scene costs far more than the rest, and most rounds have no waiting pod.
         if waiting.is_empty() {
             let steps = asks::Asks::new(index, autoscaler, &[], now).finish();
@@ -74,20 +76,22 @@ pub fn asked_autoscaler(index: &Index) -> Option<Autoscaler> {
 pub fn prospect_of(scene: &mut Scene, pod: &Key) -> Option<Prospect> {
     let index = scene.index();
     let autoscaler = asked_autoscaler(index)?;
-    let waiting = Some(waiting_in(index)).filter(|waiting| waiting.iter().any(|it| it.key == *pod))?;
+    let waiting = Some(waiting_in(scene.facts())).filter(|waiting| waiting.iter().any(|it| it.key == *pod))?;
     let (prospects, ..) = ask(scene, autoscaler, &waiting);
     prospects.into_iter().find(|(key, ..)| key == pod).map(|(.., prospect)| prospect)
 }
 
-/// In the scheduler's order.
-fn waiting_in(index: &Index) -> Vec<Pod> {
-    // Where the scheduler's own capacity check is on, it leaves no node to ask Berth about.
-    let lacks_space =
-        |pod: &Pod| pod.was_refused_by_berth() || pod.failure().is_some_and(|it| it.contains("enough free storage"));
-    let is_refused =
-        |pod: &&Pod| pod.is_queued() && pod.nominated().is_none() && lacks_space(pod) && !pod.claims.is_empty();
+/// The pods that a scheduler has failed to place and that lack space on some node, in the scheduler's order.
+fn waiting_in(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Pod> {
+    let lacks_space = |pod: &Pod| match Inquiry::open(facts, pod) {
+        Opening::Ready(inquiry) => inquiry.lacks_space_somewhere(),
+        Opening::NotLocal | Opening::Undecided(_) => false,
+    };
+    let is_refused = |pod: &&Pod| pod.is_queued() && pod.nominated().is_none() && pod.failure().is_some();
     let order = |pod: &&Pod| (Reverse(pod.priority), pod.pending.as_ref().and_then(|it| it.created), pod.key.clone());
-    index.pods().values().filter(is_refused).k_smallest_by_key(MOST_WAITING, order).cloned().collect()
+    let refused = index.pods().values().filter(|pod| !pod.claims.is_empty()).filter(is_refused).sorted_by_key(order);
+    // One that Berth refused earlier may be about to take a node that has just come.
+    refused.filter(|pod| pod.was_refused_by_berth() || lacks_space(pod)).take(MOST_WAITING).cloned().collect()
 }
 
 /// Also returns the nodes that waiting pods are about to take.

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::forecast::{NewNode, NodeKinds};
 use crate::placement::index::{HOSTNAME, Index};
 use crate::placement::model::{
-    Autoscaler, NODE_NAME, Name, Operator, Requests, Requirement, Selector, Shared, Site, Toleration, Uid,
+    Autoscaler, NODE_NAME, Name, Operator, Requests, Requirement, Selector, Shared, Site, Toleration,
 };
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
@@ -79,9 +79,5 @@ impl Shape {
             node_selector: lead.rules.node_selector.clone(),
             node_affinity: site.terms().iter().map(term).collect::<Option<_>>()?,
         })
-    }
-
-    pub(super) fn digest(&self) -> Uid {
-        format!("{self:?}").as_str().into()
     }
 }

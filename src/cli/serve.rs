@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
 use tracing::level_filters::LevelFilter;
 
@@ -58,7 +59,7 @@ pub struct Args {
     hold_owner: Option<String>,
 
     /// Ask this autoscaler for nodes when disks are full, which takes --hold-namespace
-    #[arg(long, env = "BERTH_NODE_AUTOSCALER", value_name = "NAME")]
+    #[arg(long, env = "BERTH_NODE_AUTOSCALER", value_name = "NAME", value_parser = autoscaler())]
     node_autoscaler: Option<Autoscaler>,
 
     /// Which autoscalers' marks against scale-down go on nodes with data [default: that of --node-autoscaler]
@@ -81,6 +82,10 @@ pub struct Args {
 enum NodeMarks {
     All,
     None,
+}
+
+fn autoscaler() -> impl TypedValueParser<Value = Autoscaler> {
+    PossibleValuesParser::new(["cluster-autoscaler", "karpenter"]).try_map(|name| serde_json::from_value(name.into()))
 }
 
 /// Also takes `:8443` for all interfaces and `localhost:8443`, as Go programs do.

@@ -126,6 +126,15 @@ struct Inner {
     connected_at: Mutex<Instant>,
 }
 
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::from_status(None, &serde_json::to_vec(&status).unwrap_or_default()),
+            other => Self::transport(&other),
+        }
+    }
+}
+
 impl Api {
     /// Reads the credentials, but makes no call: the API server may be down.
     pub async fn new(kubeconfig: Kubeconfig) -> anyhow::Result<Self> {
@@ -136,6 +145,10 @@ impl Api {
     /// The same server over other connections, or over these if the credentials cannot be read again.
     pub async fn apart(&self) -> Self {
         Self::new(self.0.kubeconfig.clone()).await.unwrap_or_else(|_| self.clone())
+    }
+
+    pub fn client(&self) -> kube::Client {
+        kube::Client::clone(&self.0.client.load())
     }
 
     pub fn default_namespace(&self) -> String {

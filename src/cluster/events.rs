@@ -1,19 +1,18 @@
 //! Kubernetes events, and those on the claims that an operator must act on.
-//!
-//! kube's `Recorder` writes to `events.k8s.io`, which a ClusterRole that was made for 0.1.0 does not allow.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::Method;
-use serde_json::json;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{EventType, Recorder, Reporter};
 use tracing::{info, warn};
 
+use super::api::Error;
 use super::{Api, Cluster};
 use crate::background::in_background;
 use crate::placement::model::{Key, Map, Time, Uid};
 use crate::survey::{ClaimProblem, claim_problems};
-use crate::text::{in_url, inert};
+use crate::text::{abridge, inert};
 
 const ROUND: Duration = Duration::from_secs(2);
 /// The pause after a round is this many times the round's length, in a large cluster.
@@ -24,6 +23,8 @@ const PER_ROUND: usize = 4;
 const REPEAT_AFTER: Duration = Duration::from_secs(50 * 60);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 const DEADLINE: Duration = Duration::from_secs(5);
+/// The API server takes a note of 1,024 bytes at most.
+const MAX_NOTE: usize = 1000;
 
 pub struct Event {
     pub kind: &'static str,
@@ -36,12 +37,12 @@ pub struct Event {
 
 /// Says each thing about an object once, and again before that has expired.
 #[derive(Default)]
-pub struct Recorder {
+pub struct Announcer {
     quiet_until: Map<(Uid, &'static str), Time>,
 }
 
 pub async fn run(cluster: Arc<Cluster>, api: Api) {
-    let mut recorder = Recorder::default();
+    let mut announcer = Announcer::default();
     let mut pause = ROUND;
     loop {
         tokio::time::sleep(pause).await;
@@ -61,11 +62,11 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
             is_warning: true,
             message: format!("{message} {fix}"),
         };
-        recorder.publish(&cluster, &api, problems.into_iter().map(describe).collect()).await;
+        announcer.publish(&cluster, &api, problems.into_iter().map(describe).collect()).await;
     }
 }
 
-impl Recorder {
+impl Announcer {
     /// Writes the first few that are news. The others are expected again in the next round.
     pub async fn publish(&mut self, cluster: &Cluster, api: &Api, mut events: Vec<Event>) {
         let now = cluster.now();
@@ -84,24 +85,29 @@ pub async fn write(
     api: &Api,
     Event { kind, object, uid, reason, is_warning, message }: &Event,
 ) -> bool {
-    let (name, message, time) = (object.to_string(), inert(message), cluster.now().to_string());
+    let name = object.to_string();
+    let message = inert(message);
     match *kind {
         "Pod" => info!(pod = ?name, reason, "{message}"),
         _ => warn!(claim = ?name, problem = reason, "{message}"),
     }
-    let event = json!({
-        "metadata": {"generateName": "berth-"},
-        "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": object.namespace, "name": object.name, "uid": uid},
-        "type": if *is_warning { "Warning" } else { "Normal" },
-        "reason": reason,
-        "message": message,
-        "source": {"component": "berth"},
-        "firstTimestamp": time,
-        "lastTimestamp": time,
-        "count": 1,
-    });
-    let path = format!("/api/v1/namespaces/{}/events", in_url(&object.namespace));
-    let result = api.call(Method::POST, &path, Some(&event), DEADLINE).await;
-    cluster.note_write("event", "create", "events", object, &result);
+    let event = kube::runtime::events::Event {
+        type_: if *is_warning { EventType::Warning } else { EventType::Normal },
+        reason: (*reason).into(),
+        note: Some(abridge(&message, MAX_NOTE)),
+        action: "Scheduling".into(),
+        secondary: None,
+    };
+    let regarding = ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some((*kind).into()),
+        namespace: Some(object.namespace.to_string()),
+        name: Some(object.name.to_string()),
+        uid: Some(uid.to_string()),
+        ..ObjectReference::default()
+    };
+    let recorder = Recorder::new(api.client(), Reporter::from("berth"));
+    let result = api.within(DEADLINE, async { recorder.publish(&event, &regarding).await.map_err(Error::from) }).await;
+    cluster.note_write("event", "create", "events.events.k8s.io", object, &result);
     result.is_ok()
 }

@@ -158,19 +158,19 @@ impl Cluster {
         }
     }
 
-    pub(super) fn note_write(
+    pub(super) fn note_write<T>(
         &self,
         purpose: &'static str,
         verb: &str,
         resource: &str,
         key: &Key,
-        result: &Result<String, Error>,
+        result: &Result<T, Error>,
     ) {
         self.note_access(verb, resource, result);
         self.count_write(purpose, key, result);
     }
 
-    pub(super) fn count_write(&self, purpose: &'static str, key: &Key, result: &Result<String, Error>) {
+    pub(super) fn count_write<T>(&self, purpose: &'static str, key: &Key, result: &Result<T, Error>) {
         let outcome = match result {
             Ok(_) => "ok",
             Err(error) if error.is_conflict() => "conflict",

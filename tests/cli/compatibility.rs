@@ -28,7 +28,11 @@ fn asks_about_a_loss(question: &str) -> bool {
 }
 
 /// Leaves out what now depends on which pods are Ready, which the snapshots of those releases do not say.
-fn without_verdicts_on_data(mut answer: Value) -> Value {
+/// The finding `PodFitsNowhere` has gone too. CHANGELOG.md has both changes.
+fn without_breaking_changes(mut answer: Value) -> Value {
+    if let Some(findings) = answer.get_mut("findings").and_then(Value::as_array_mut) {
+        findings.retain(|finding| finding["code"] != "PodFitsNowhere");
+    }
     let is_report = answer.get("zones").is_some();
     let changed =
         if is_report { &[("nodes", "verdict"), ("zones", "verdict")][..] } else { &[("replicas", "lastCopy")] };
@@ -82,7 +86,7 @@ fn its_snapshot_and_configuration_get_the_same_answers() {
             let answer = if outcome.stdout.is_empty() { Value::Null } else { outcome.json() };
             assert_eq!(outcome.status, entry["status"], "{command}: {outcome:?}");
             assert_eq!(
-                breach(&without_verdicts_on_data(entry["answer"].clone()), &answer),
+                breach(&without_breaking_changes(entry["answer"].clone()), &answer),
                 None,
                 "{command}: {answer}"
             );
@@ -112,7 +116,7 @@ fn its_routes_and_metrics_hold() {
             let reply = Reply::read(outcome).unwrap();
             assert_eq!(reply.status, entry["status"], "{path}: {reply:?}");
             assert_eq!(
-                breach(&without_verdicts_on_data(entry["reply"].clone()), &reply.json()),
+                breach(&without_breaking_changes(entry["reply"].clone()), &reply.json()),
                 None,
                 "{path}: {reply:?}"
             );

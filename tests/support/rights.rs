@@ -32,7 +32,7 @@ const RIGHTS: &[(&str, &str, &[&str])] = &[
     ("", "pods/binding", &["create"]),
     ("", "pods/eviction", &["create"]),
     ("", "pods/status", &["patch"]),
-    ("", "events", &["create"]),
+    ("events.k8s.io", "events", &["create"]),
     ("apps", "statefulsets", FOLLOW),
     ("policy", "poddisruptionbudgets", FOLLOW),
     ("karpenter.sh", "nodeclaims", FOLLOW),

@@ -29,7 +29,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   {{- if or (has (include "berth.nodeMarks" .) (list "all" "autoscaler-only")) (include "berth.hasMarksToRemove" .) }}

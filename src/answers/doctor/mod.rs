@@ -136,10 +136,7 @@ impl Question for Doctor {
                 unchecked.extend(doubts);
             }
         }
-        let (mut ignored, mut findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|it| self.ignores(it));
-        if let Some(summary) = pods::summary(&findings) {
-            (if self.ignores(&summary) { &mut ignored } else { &mut findings }).push(summary);
-        }
+        let (ignored, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|it| self.ignores(it));
         let findings = findings.into_iter().sorted_by_key(|it| it.severity).collect_vec();
         Ok(Diagnosis { healthy: findings.is_empty(), findings, ignored: ignored.len(), unchecked })
     }
@@ -161,10 +158,10 @@ fn access(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Finding> {
     let mut denied = cluster.denied();
     let layouts =
         cluster.read(|facts| facts.index.classes().values().filter_map(|it| it.class.layout.clone()).collect_vec());
-    // The rights of 0.1.0 lack these, so they are missed only where a class needs them.
+    // The right to read a driver is missed only where a class is that driver's.
     let unneeded =
         resources().filter(|it| it.is_optional && !layouts.iter().flat_map(Layout::kinds).contains(&it.kind));
-    let unneeded = unneeded.map(|it| it.kind).chain([kinds::STATEFUL_SETS]).collect_vec();
+    let unneeded = unneeded.map(|it| it.kind).collect_vec();
     denied.retain(|action, _| !unneeded.iter().any(|kind| is_about(action, kind)));
     let grant = format!(
         "Grant the right in all namespaces, as the chart's ClusterRole does.{}",

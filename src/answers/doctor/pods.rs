@@ -72,14 +72,3 @@ pub fn stuck(scene: &mut Scene) -> (Vec<Finding>, Vec<String>) {
     findings.sort_by(|a, b| a.id.cmp(&b.id));
     (findings, forecast.doubts.into_iter().chain(arrivals.doubts).chain(of_rest).collect())
 }
-
-/// The one finding that 0.1.0 had for all such pods.
-pub fn summary(findings: &[Finding]) -> Option<Finding> {
-    let pods = findings
-        .iter()
-        .filter(|it| it.code == POD_CANNOT_RUN)
-        .filter_map(|it| it.subject.strip_prefix("pod "))
-        .collect_vec();
-    let fix = format!("Run `berth explain {}` to see what would help.", pods.first()?);
-    Some(finding("PodFitsNowhere", "pending pods", format!("No node suits {}.", some_of(&pods)), fix))
-}

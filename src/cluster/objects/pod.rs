@@ -8,13 +8,15 @@ use super::rules::{self, Affinity, Constraint, TolerationManifest};
 use crate::manifest::{Flag, Integer, Manifest, Meta, Present, ResourceList, Text, TextMap, is_default, or_default};
 use crate::placement::model::{
     AskNote, ClaimUse, Controller, ControllerRef, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod,
-    Requests, Rules, Shared, Template, Time,
+    REASON_PREFIX, Requests, Rules, Shared, Template, Time,
 };
 
 pub const ASK_ANNOTATION: &str = "berth.scheduler/ask";
 pub const HOLD_ANNOTATION: &str = "berth.scheduler/hold";
 pub const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
 const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
+/// What the scheduler says when the extenders have dropped all of its candidates for preemption.
+const NO_CANDIDATE: &str = "no candidate node for preemption";
 const MAX_MESSAGE: usize = 2048;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -166,12 +168,14 @@ impl PodManifest {
     pub fn pod(&self, key: &Key) -> Pod {
         let (meta, spec, status) = (&self.metadata, &self.spec, &self.status);
         let node = non_empty(spec.node_name.as_ref());
+        let failure = status.conditions.iter().find(|it| it.is_failed_scheduling()).map(|it| &*it.message);
         let pending = node.is_none().then(|| Pending {
             version: meta.version(),
             created: meta.creation_timestamp,
             nominated: non_empty(status.nominated_node_name.as_ref()),
-            failure: (status.conditions.iter().find(|it| it.is_failed_scheduling()))
-                .map(|condition| crate::text::abridge(&condition.message, MAX_MESSAGE).into()),
+            failure: failure.map(|message| crate::text::abridge(message, MAX_MESSAGE).into()),
+            refused_by_filter: failure.is_some_and(|message| message.contains(REASON_PREFIX)),
+            refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
             gang: self.gang(),
             gated: !spec.scheduling_gates.is_empty(),
             note: meta.annotation(HOLD_ANNOTATION).and_then(|text| HoldNote::parse(text)).map(Box::new),

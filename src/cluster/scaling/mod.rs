@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::Cluster;
 use super::api::{Api, Error};
-use super::events::{Event, Recorder};
+use super::events::{Event, Announcer};
 use super::idle_pods::IdlePods;
 use super::store::WRITE_DEADLINE;
 use crate::autoscaling::{Marking, Prospect, Round, Step};
@@ -29,7 +29,7 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 const MARKINGS_A_ROUND: usize = 200;
 
 pub async fn run(cluster: Arc<Cluster>, api: Api) {
-    let (mut recorder, mut pause) = (Recorder::default(), BETWEEN_ROUNDS);
+    let (mut announcer, mut pause) = (Announcer::default(), BETWEEN_ROUNDS);
     loop {
         tokio::time::sleep(std::mem::replace(&mut pause, BETWEEN_ROUNDS)).await;
         let ((state, now), began) = (cluster.copy(), Instant::now());
@@ -50,7 +50,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
         *cluster.ask_failure.lock() = asked.err().map(|error| error.to_string());
         let events =
             round.prospects.into_iter().filter_map(|(pod, uid, prospect)| cluster.event_of(pod, uid, &prospect));
-        recorder.publish(&cluster, &api, events.collect()).await;
+        announcer.publish(&cluster, &api, events.collect()).await;
     }
 }
 

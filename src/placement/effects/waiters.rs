@@ -11,8 +11,6 @@ use crate::placement::model::durations::{
 };
 use crate::placement::model::{Key, Pod, Rules, Shared, Time};
 
-/// What the scheduler says when the extenders have dropped all of its candidates.
-const NO_CANDIDATE: &str = "no candidate node for preemption";
 const MAX_WAITERS: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -183,10 +181,9 @@ impl Waiters {
     /// A new process does not know whom the last one refused, or where.
     fn adopt(&mut self, index: &Index, now: Time) {
         let nodes = index.nodes().set_of(index.nodes().iter().map(|(id, _)| id));
-        for (pod, message) in
-            index.pods().values().filter(|pod| pod.awaits_node()).filter_map(|it| Some((it, it.failure()?)))
-        {
-            let (refused_by_filter, refused_by_preempt) = (pod.was_refused_by_berth(), message.contains(NO_CANDIDATE));
+        for pod in index.pods().values().filter(|pod| pod.awaits_node() && pod.failure().is_some()) {
+            let refused_by_filter = pod.was_refused_by_berth();
+            let refused_by_preempt = pod.pending.as_ref().is_some_and(|pending| pending.refused_by_preempt);
             // The sources of some classes may not have been listed yet, so the scheduler's message counts too.
             if refused_by_filter
                 || index.claims_of(pod).filter_map(|it| index.class_of(&it.claim)).any(ClassEntry::concerns_berth)

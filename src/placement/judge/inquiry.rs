@@ -73,6 +73,12 @@ impl<'a> Inquiry<'a> {
         !self.space.needs.is_empty() || !self.ties.is_empty()
     }
 
+    /// Whether some node has no room for its new volumes, whatever else that node has against it.
+    pub fn lacks_space_somewhere(&self) -> bool {
+        let mut nodes = self.facts.index.nodes().iter();
+        !self.space.needs.is_empty() && nodes.any(|node| self.space.judge(node, &[], &mut Takes::new()).is_err())
+    }
+
     pub fn judge(&self, node: NodeId) -> Result<(), Refusal> {
         self.judge_evicting(node, &[])
     }

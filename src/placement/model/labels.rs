@@ -48,7 +48,7 @@ impl<'de> Deserialize<'de> for Labels {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 pub enum Operator {
     In,
     NotIn,
@@ -172,7 +172,7 @@ impl std::fmt::Display for Site {
         use itertools::Itertools;
         let requirement = |it: &Requirement| match (it.operator, &it.values[..]) {
             (Operator::In, [only]) => format!("{}={only}", it.key),
-            (operator, values) => format!("{} {operator:?} ({})", it.key, values.iter().join(",")),
+            (operator, values) => format!("{} {operator} ({})", it.key, values.iter().join(",")),
         };
         let term =
             |term: &Selector| if term.0.is_empty() { "*".into() } else { term.0.iter().map(requirement).join(",") };

@@ -50,8 +50,12 @@ pub struct Pending {
     pub version: u64,
     pub created: Option<Time>,
     pub nominated: Option<Name>,
-    /// The message of the condition `PodScheduled=False`.
+    /// The start of the message of the condition `PodScheduled=False`.
     pub failure: Option<Box<str>>,
+    /// The whole message names a refusal by Berth's filter. A Berth that did not give that answer knows no better.
+    pub refused_by_filter: bool,
+    /// It says that the extenders left no candidate for preemption.
+    pub refused_by_preempt: bool,
     /// The name of its group of pods that start together.
     pub gang: Option<Name>,
     /// It has a scheduling gate, so no scheduler tries it.
@@ -188,7 +192,7 @@ impl Pod {
 
     /// As far as the scheduler's last message says.
     pub fn was_refused_by_berth(&self) -> bool {
-        self.failure().is_some_and(|message| message.contains(REASON_PREFIX))
+        self.pending.as_ref().is_some_and(|pending| pending.refused_by_filter)
     }
 
     /// 0 for a bound pod, and for one without a resource version.

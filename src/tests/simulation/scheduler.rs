@@ -8,7 +8,7 @@ use super::room::fit_together;
 use super::world::{Ablation, World, note};
 use crate::placement::State;
 use crate::placement::judge::{Candidate, Refusal, Request};
-use crate::placement::model::{Key, Pod, Time, Uid};
+use crate::placement::model::{Key, Pod, REASON_PREFIX, Time, Uid};
 
 pub struct Waiting {
     pub refused_by_filter: bool,
@@ -42,6 +42,13 @@ struct Attempt {
 impl Attempt {
     fn failure(&self) -> &'static str {
         if self.refused_by_filter { "berth: no" } else { "no" }
+    }
+}
+
+fn write_failure(pod: &mut Pod, message: &str) {
+    if let Some(pending) = &mut pod.pending {
+        pending.failure = Some(message.into());
+        pending.refused_by_filter = message.starts_with(REASON_PREFIX);
     }
 }
 
@@ -190,9 +197,10 @@ impl World {
         let found: Vec<_> = self.machines().filter_map(victim_on).collect();
         if found.is_empty() {
             // In one write with the failure, as the real one does.
-            let failure = Some(attempt.failure().into());
+            let failure = attempt.failure();
             self.edit_pod(&pod.key, |pod| {
-                pod.pending.iter_mut().for_each(|it| (it.nominated, it.failure) = (None, failure.clone()))
+                pod.pending.iter_mut().for_each(|pending| pending.nominated = None);
+                write_failure(pod, failure);
             });
             if pod.nominated().is_some() {
                 self.stir_scheduler();
@@ -237,7 +245,9 @@ impl World {
     fn set_failure(&mut self, pod: &Pod, message: &str) {
         let uid = pod.uid;
         self.edit_pod(&pod.key, |pod| {
-            pod.pending.iter_mut().filter(|_| pod.uid == uid).for_each(|it| it.failure = Some(message.into()))
+            if pod.uid == uid {
+                write_failure(pod, message);
+            }
         });
     }
 
