@@ -28,6 +28,16 @@ pub struct Repair {
     pub victims: Vec<Pod>,
 }
 
+impl Repair {
+    /// Whether nothing has overtaken it since the copy of the state that it was worked out on.
+    pub fn is_still_due(&self, Facts { index, .. }: Facts<'_>) -> bool {
+        let is_there =
+            |victim: &Pod| index.pods().any(&victim.key).is_some_and(|it| it.uid == victim.uid && it.is_running());
+        let holder = index.pods().find(&self.holder.key);
+        holder.is_some_and(|pod| pod.uid == self.holder.uid && pod.is_queued()) && self.victims.iter().all(is_there)
+    }
+}
+
 /// A pod that waits, and that lacks room on a node where pods were bound while it was due some.
 struct Claimant {
     pod: Pod,
@@ -165,19 +175,24 @@ fn fewest_victims(
     let kept = holds.iter().filter(|(hold, _)| !is_present(hold.pod.uid)).map(|(_, kept)| *kept);
     let reserved: Requests = kept.chain(nominees.map(|nominee| &*nominee.requests)).sum();
 
-    let fits_without = |asked: &Requests, victims: &[&Pod]| {
-        let staying = present.iter().filter(|other| victims.iter().all(|victim| victim.uid != other.uid));
+    let fits_without = |asked: &Requests, beside: &[&Pod], victims: &[&Pod]| {
+        let staying = beside.iter().filter(|other| victims.iter().all(|victim| victim.uid != other.uid));
         let taken = staying.map(|other| &*other.requests).chain([&reserved]).sum();
         asked.fit_beside(&taken, &entry.node.allocatable)
     };
     let owed = pod.requests.capped_by(&due.requests);
-    if fits_without(&owed, &[]) || !fits_without(&owed, &candidates) {
+    // Nobody pays for room that a pod has taken by being resized, unless that pod may be evicted itself.
+    let is_candidate = |uid| candidates.iter().any(|candidate| candidate.uid == uid);
+    let unresized = present.iter().copied().filter(|it| it.grown_at < Some(due.since) || is_candidate(it.uid));
+    let unresized = unresized.collect_vec();
+    let frees_what_is_owed = |victims: &[&Pod]| fits_without(&owed, &unresized, victims);
+    if frees_what_is_owed(&[]) || !frees_what_is_owed(&candidates) {
         return None;
     }
     let is_allowed = |victims: &[&Pod]| blocked_evictions(scene.index(), victims, |_| false).is_empty();
     let candidates = candidates.into_iter().filter(|candidate| is_allowed(&[candidate])).collect_vec();
-    let sets = smallest_sets(&candidates, |victims| fits_without(&owed, victims) && is_allowed(victims));
-    let sets = sets.into_iter().filter(|victims| fits_without(&pod.requests, victims));
+    let sets = smallest_sets(&candidates, |victims| frees_what_is_owed(victims) && is_allowed(victims));
+    let sets = sets.into_iter().filter(|victims| fits_without(&pod.requests, &present, victims));
     let sets = sets.map(|victims| victims.into_iter().cloned().collect_vec()).collect_vec();
     sets.into_iter().find(|victims| {
         scene.trying(|scene| {

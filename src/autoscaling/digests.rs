@@ -21,7 +21,8 @@ pub fn of_node_kind(nodes: &Site) -> Uid {
 /// The field `digest`, of the ask's spec. An ask with another digest is replaced, and hands its count on.
 pub fn of_spec(spec: &Shape) -> Uid {
     let tolerations = spec.tolerations.iter().map(|it| json!([it.key, it.operator, it.value, it.effect])).collect_vec();
-    let parts = json!([spec.requests, spec.priority_class, tolerations, spec.node_selector, spec.node_affinity.terms()]);
+    let parts =
+        json!([spec.requests, spec.priority_class, tolerations, spec.node_selector, spec.node_affinity.terms()]);
     parts.to_string().as_str().into()
 }
 

@@ -50,7 +50,7 @@ impl Evictor {
             return BETWEEN_ROUNDS;
         }
         let began = Instant::now();
-        let is_on_standby = cluster.with(|state, _| state.is_on_standby());
+        let is_on_standby = !cluster.with(|state, _| state.serves_the_scheduler());
         let (state, now) = cluster.copy();
         self.refused_until.retain(|_, until| now < *until);
         self.evicted_until.retain(|_, until| now < *until);
@@ -66,7 +66,7 @@ impl Evictor {
         for repair in &due {
             let is_left_to_peer = is_on_standby && repair.victims.iter().any(|it| !chosen_before.contains(&it.uid));
             let is_done = repair.victims.iter().any(|victim| self.evicted_until.contains_key(&victim.uid));
-            if !is_left_to_peer && !is_done {
+            if !is_left_to_peer && !is_done && cluster.read(|facts| repair.is_still_due(facts)) {
                 self.carry_out(cluster, api, repair).await;
             }
         }

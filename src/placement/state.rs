@@ -246,9 +246,9 @@ impl State {
         self.reservations.note_repair(node, entitled, now);
     }
 
-    /// Whether another Berth of the install is the first to write.
-    pub fn is_on_standby(&self) -> bool {
-        self.keeper.is_on_standby()
+    /// Whether a scheduler has called this Berth, and no other of the install is known to have been active since.
+    pub fn serves_the_scheduler(&self) -> bool {
+        self.keeper.serves_the_scheduler()
     }
 
     /// `reads` is `None` if one failed.

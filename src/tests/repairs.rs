@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::room::{db, small_nodes, stop, successor, web};
+use super::room::{daemon, db, small_nodes, stop, successor, web};
 use super::*;
 use crate::placement::model::{Key, Set, Uid};
 use crate::repair::repairs;
@@ -131,6 +131,8 @@ fn asking_for_more_evicts_nobody() {
     let mut cluster = running("");
     lose_race(&mut cluster, &[ordinary("web", 1)], db().needing_cpus(4));
     assert_eq!(victims(&cluster), "");
+    cluster.wait(301);
+    assert_eq!(cluster.verdict(&web("next", 2)), "ok ok", "the hold cannot be used");
 
     let mut cluster = running("");
     lose_race(&mut cluster, &[ordinary("web", 2)], db().needing_cpus(4));
@@ -260,4 +262,56 @@ fn explain_tells_both_pods() {
     let expected = json!([{"pod": "default/web", "node": "a", "roomOf": "default/db", "leaves": true, "outcome": "is being evicted"}]);
     assert_eq!(cluster.explain("db")["intrusions"], expected);
     assert_eq!(cluster.explain("web")["intrusions"], expected);
+}
+
+#[test]
+fn a_daemon_that_goes_first_does_not_end_what_is_due() {
+    let mut cluster = after_race(&[ordinary("web", 2)]);
+    cluster.put(daemon(1));
+    assert_eq!(cluster.verdict(&daemon(1)), "ok ok");
+    cluster.wait(3);
+    cluster.put(daemon(1).bound_to("a"));
+    cluster.wait(3);
+    assert_eq!(victims(&cluster), "web");
+}
+
+#[test]
+fn a_pod_that_is_resized_or_names_its_node_gains_nothing_from_a_replica_that_is_away() {
+    let small = || db().needing_cpus(1);
+    let with_db_away = || {
+        let mut cluster = small_nodes("").holding_against(&[OTHER]);
+        cluster.run(small(), "fast", 10, "a");
+        cluster.put(web("own", 1).bound_to("a"));
+        cluster.wait(1);
+        stop(&mut cluster, "db");
+        cluster.put(ordinary("web", 2));
+        cluster.wait(2);
+        cluster
+    };
+    let mut cluster = with_db_away();
+    cluster.put(web("own", 2).bound_to("a"));
+    cluster.put(refused(successor(small())));
+    cluster.wait(2);
+    assert_eq!(victims(&cluster), "");
+
+    for cpus in [1, 2] {
+        let greedy = || pod("greedy").needing_cpus(cpus).spec(json!({"schedulerName": "berth"}));
+        let mut cluster = with_db_away();
+        cluster.run(greedy(), "fast", 10, "a");
+        stop(&mut cluster, "greedy");
+        cluster.put(successor(small()).bound_to("a"));
+        cluster.put(refused(greedy().meta(json!({"uid": "another"}))));
+        cluster.wait(3);
+        assert_eq!(victims(&cluster), "", "{cpus} CPUs");
+    }
+}
+
+#[test]
+fn without_reservation_pods_another_schedulers_pod_stays() {
+    for (scheduler, expected) in [(OTHER, ""), ("berth", "web")] {
+        let mut cluster = small_nodes("");
+        cluster.run(db(), "fast", 10, "a");
+        lose_race(&mut cluster, &[ordinary("web", 2).spec(json!({"schedulerName": scheduler}))], db());
+        assert_eq!(victims(&cluster), expected);
+    }
 }

@@ -434,12 +434,23 @@ fn a_hold_that_cannot_be_used_ends_until_it_can() {
     assert!(is_held(&mut cluster));
 }
 
+/// A DaemonSet's pod for node `a`.
+pub fn daemon(cpus: u32) -> Json {
+    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    web("agent", cpus).controlled_by("DaemonSet", "agent").spec(json!({"affinity": {"nodeAffinity": required}}))
+}
+
+#[test]
+fn a_daemon_goes_before_what_a_replica_has_grown_by() {
+    let mut cluster = left_by(db(), "");
+    cluster.put(successor(db()).needing_cpus(4));
+    cluster.put(daemon(1));
+    assert_eq!(cluster.verdict(&daemon(1)), "ok ok");
+}
+
 #[test]
 fn a_hold_that_cannot_be_used_lets_a_daemon_in() {
-    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]});
-    let affinity =
-        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
-    let daemon = |cpus| web("agent", cpus).controlled_by("DaemonSet", "agent").spec(json!({"affinity": affinity}));
     for (cpus, expected) in [(1, "ok ok"), (2, HELD)] {
         let mut cluster = outgrown();
         cluster.put(daemon(cpus));

@@ -187,6 +187,7 @@ impl PodManifest {
             labels: meta.labels(),
             node,
             bound_at: status.conditions.iter().find_map(Condition::bound_at),
+            grown_at: None,
             priority: spec.priority.map_or(0, |it| it.0),
             priority_class: non_empty(spec.priority_class_name.as_ref()),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::Cluster;
 use super::api::{Api, Error};
-use super::events::{Event, Announcer};
+use super::events::{Announcer, Event};
 use super::idle_pods::IdlePods;
 use super::store::WRITE_DEADLINE;
 use crate::autoscaling::{Marking, Prospect, Round, Step};
@@ -74,7 +74,7 @@ impl Cluster {
         Some(Event { kind: "Pod", object, uid, reason, is_warning, message: self.describe(prospect) })
     }
 
-    /// One node's failure stops no other's mark.
+    /// One node's failure stops no other's mark, unless it is the API server or a right that is missing.
     async fn mark_nodes(&self, api: &Api, markings: &[Marking]) -> Result<(), Error> {
         let mut outcome = Ok(());
         for marking in markings.iter().take(MARKINGS_A_ROUND) {
@@ -82,7 +82,7 @@ impl Cluster {
             let result = api.call(Method::PATCH, &path, Some(&manifests::node_patch(marking)), WRITE_DEADLINE).await;
             self.note_write("mark", "patch", kinds::NODES, &Key::global(marking.node.clone()), &result);
             match result {
-                Err(error) if error.code().is_none() => return Err(error),
+                Err(error) if matches!(error.code(), None | Some(401 | 403)) => return Err(error),
                 Err(error) if !error.is_conflict() => outcome = Err(error),
                 _ => {}
             }

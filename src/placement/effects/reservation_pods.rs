@@ -44,6 +44,7 @@ pub struct Keeper {
     released: Timers<(Name, Name)>,
     next_nudge: Time,
     standby: Standby,
+    was_called: bool,
 }
 
 impl Keeper {
@@ -73,11 +74,12 @@ impl Keeper {
 
     /// A scheduler has called.
     pub fn note_call(&mut self, now: Time) {
+        self.was_called = true;
         self.standby.note_activity(now);
     }
 
-    pub fn is_on_standby(&self) -> bool {
-        self.standby.is_on()
+    pub fn serves_the_scheduler(&self) -> bool {
+        self.was_called && !self.standby.is_on()
     }
 
     pub fn follow_claim(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, id: ClaimId) {

@@ -53,9 +53,29 @@ pub struct Resident<'a> {
     pub requests: &'a Requests,
     pub controller: Controller,
     pub bound_at: Option<Time>,
+    pub grown_at: Option<Time>,
     pub terminating: bool,
     /// Absent for most pods without claims.
     pub pod: Option<&'a Pod>,
+}
+
+impl<'a> Resident<'a> {
+    fn of_pod(pod: &'a Pod) -> Self {
+        let &Pod { uid, controller, bound_at, grown_at, terminating, .. } = pod;
+        Self { uid, requests: &pod.requests, controller, bound_at, grown_at, terminating, pod: Some(pod) }
+    }
+
+    fn of_claimless(pod: &'a ClaimlessPod) -> Self {
+        Self {
+            uid: pod.uid,
+            requests: &pod.likeness.requests,
+            controller: pod.likeness.controller,
+            bound_at: pod.bound_at,
+            grown_at: pod.grown_at,
+            terminating: pod.likeness.terminating,
+            pod: None,
+        }
+    }
 }
 
 /// As a table, it has only the pods that have claims, a mark or no node.
@@ -129,23 +149,7 @@ impl Pods {
     }
 
     pub fn residents_of(&self, node: &Name) -> impl Iterator<Item = Resident<'_>> {
-        let whole = self.whole_on(node).map(|pod| Resident {
-            uid: pod.uid,
-            requests: &pod.requests,
-            controller: pod.controller,
-            bound_at: pod.bound_at,
-            terminating: pod.terminating,
-            pod: Some(pod),
-        });
-        let claimless = self.claimless_on(node).map(|pod| Resident {
-            uid: pod.uid,
-            requests: &pod.likeness.requests,
-            controller: pod.likeness.controller,
-            bound_at: pod.bound_at,
-            terminating: pod.likeness.terminating,
-            pod: None,
-        });
-        whole.chain(claimless)
+        self.whole_on(node).map(Resident::of_pod).chain(self.claimless_on(node).map(Resident::of_claimless))
     }
 
     /// The node's residents that were bound at this time or later.
@@ -163,14 +167,24 @@ impl Pods {
         near.filter(move |pod| !pod.likeness.finished && pod.node == *node)
     }
 
-    /// When a pod that has just been read got its node. What is known already stands.
-    pub(super) fn time_of_binding(&self, pod: &Pod, seen_at: Option<Time>) -> Option<Time> {
-        pod.node.as_ref()?;
-        let known = match self.find(&pod.key) {
-            Some(old) => (old.uid == pod.uid && old.node.is_some()).then_some(old.bound_at),
-            None => self.claimless.find(&(&pod.key).into()).filter(|old| old.uid == pod.uid).map(|old| old.bound_at),
-        };
-        known.unwrap_or(seen_at.or(pod.bound_at))
+    /// Sets `bound_at` and `grown_at` in a pod that has just been read. What is known of it already stands.
+    pub(super) fn date(&self, pod: &mut Pod, is_watched: bool, now: Time) {
+        if pod.node.is_none() {
+            pod.bound_at = None;
+            return;
+        }
+        let whole = self.find(&pod.key).filter(|old| old.node.is_some()).map(Resident::of_pod);
+        let old = whole.or_else(|| self.claimless.find(&(&pod.key).into()).map(Resident::of_claimless));
+        match old.filter(|old| old.uid == pod.uid) {
+            Some(old) => {
+                let has_grown = *old.requests != *pod.requests && !pod.requests.are_within(old.requests);
+                pod.bound_at = old.bound_at;
+                pod.grown_at = if has_grown { Some(now) } else { old.grown_at };
+            }
+            // The order of one watch's events is exact, where a condition has whole seconds of another clock.
+            None if is_watched => pod.bound_at = Some(now),
+            None => {}
+        }
     }
 
     /// A superset of the pods that are nominated to the node.

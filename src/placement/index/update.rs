@@ -41,9 +41,8 @@ impl Index {
             Object::Registered(drivers) => self.set_drivers(&key.name, Some(drivers)),
             Object::Class(class) => self.set_class(key.name, Some(class)),
             Object::Pod(mut pod) => {
-                // The order of one watch's events is exact, where a condition has whole seconds of another clock.
                 let is_watched = matches!(self.views.get(kind), View::Current { until } if now < until);
-                pod.bound_at = self.pods.time_of_binding(&pod, is_watched.then_some(now));
+                self.pods.date(&mut pod, is_watched, now);
                 self.set_pod(&key, Some(pod));
             }
             Object::Claim(claim) => self.put_claim(claim, now),

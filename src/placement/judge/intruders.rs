@@ -1,7 +1,7 @@
 //! The pods that were bound to a node while room there was due to a tied pod, and which of them may be evicted.
 
 use super::facts::Facts;
-use crate::placement::model::{Controller, Entitlement, Name, Pod};
+use crate::placement::model::{Controller, Entitlement, Name, Pod, ReservationPods};
 
 pub struct Intruder {
     pub pod: Pod,
@@ -19,6 +19,8 @@ pub enum Immunity {
     LocalClaim,
     #[display("its priority is higher")]
     Priority,
+    #[display("no reservation pod holds the room against its scheduler")]
+    Unheld,
     #[display("pods keep getting in despite the hold")]
     Repeated,
 }
@@ -35,6 +37,8 @@ pub fn intruders(Facts { index, .. }: Facts<'_>, node: &Name, holder: &Pod, due:
             Some(Immunity::LocalClaim)
         } else if pod.priority > holder.priority {
             Some(Immunity::Priority)
+        } else if index.policies().reservation_pods == ReservationPods::Ignored && pod.scheduler != holder.scheduler {
+            Some(Immunity::Unheld)
         } else if pod.bound_at.and_then(|at| due.may_evict_from(at)).is_none() {
             Some(Immunity::Repeated)
         } else {

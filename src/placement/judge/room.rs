@@ -110,5 +110,5 @@ pub(super) fn scheduler_is_ahead(facts: Facts<'_>, pod: &Pod, nodes: &[Option<No
 /// Whether the pods that are bound to the node leave no room for this one, so that the kubelet would reject it.
 pub fn has_lost_room(Facts { index, now, .. }: Facts<'_>, pod: &Pod, node: &str) -> bool {
     let Some(NodeEntry { node, load, .. }) = index.nodes().find(node) else { return false };
-    index.views().is_fresh(kinds::PODS, now) && !pod.requests.fit_beside(load, &node.allocatable)
+    index.views().is_fresh(kinds::PODS, now) && !pod.requests.basics_fit_beside(load, &node.allocatable)
 }

@@ -72,6 +72,12 @@ impl<'a> RoomHold<'a> {
 }
 
 pub fn room_holds(facts: Facts<'_>, node: NodeId) -> Vec<RoomHold<'_>> {
+    let Some(entry) = facts.index.nodes().get(node) else { return Vec::new() };
+    holds_beside(facts, node, facts.index.pods().daemons_awaiting(&entry.node.name).collect())
+}
+
+/// `daemons` are the DaemonSets' pods that wait for the node. Some holds give way to them.
+fn holds_beside<'a>(facts: Facts<'a>, node: NodeId, daemons: Vec<&'a Pod>) -> Vec<RoomHold<'a>> {
     let Facts { index, reservations, now, .. } = facts;
     let Some(entry) = index.nodes().get(node) else { return Vec::new() };
     let mut formers = Vec::from_iter(reservations.with_room_on(node).filter_map(|it| Some((it.former()?, it.until))));
@@ -82,7 +88,7 @@ pub fn room_holds(facts: Facts<'_>, node: NodeId) -> Vec<RoomHold<'_>> {
     waiting.sort_by_cached_key(|pod| (Reverse(pod.priority), !formers.iter().any(|it| pod.succeeds(it.0)), &pod.key));
 
     let entitlement_of = |pod: &Pod| reservations.entitlement(&entry.node.name, pod.uid);
-    let mut room = NodeRoom { facts, entry, held: Requests::default(), lasting: OnceCell::new() };
+    let mut room = NodeRoom { facts, entry, daemons, held: Requests::default(), lasting: OnceCell::new() };
     let mut holds = Vec::new();
     for pod in waiting {
         let position = formers.iter().position(|(former, _)| pod.succeeds(former));
@@ -113,6 +119,7 @@ pub fn room_holds(facts: Facts<'_>, node: NodeId) -> Vec<RoomHold<'_>> {
 struct NodeRoom<'a> {
     facts: Facts<'a>,
     entry: &'a NodeEntry,
+    daemons: Vec<&'a Pod>,
     /// By the waiting pods so far.
     held: Requests,
     lasting: OnceCell<Requests>,
@@ -126,13 +133,19 @@ impl NodeRoom<'_> {
     /// Until when room is held for a pod that waits. `None` if none is.
     fn end_of_hold(&self, pod: &Pod, entitlement: Option<&Entitlement>) -> Option<Time> {
         let index = self.facts.index;
-        if self.fits(pod, &self.entry.load) {
-            return Some(Time::NEVER);
-        }
-        if !self.fits(pod, self.lasting.get_or_init(|| lasting_load(index, self.entry))) || self.keeps_daemon_out(pod) {
+        let fits_now = self.fits(pod, &self.entry.load);
+        let due = entitlement.filter(|due| pod.requests.are_within(&due.requests));
+        // A daemon goes first, except into room that is due to the pod and that the pod can use.
+        if !(fits_now && due.is_some()) && self.keeps_daemon_out(pod) {
             return None;
         }
-        if self.fits(pod, &self.load_without_leavers(pod, entitlement)) {
+        if fits_now {
+            return Some(Time::NEVER);
+        }
+        if !self.fits(pod, self.lasting.get_or_init(|| lasting_load(index, self.entry))) {
+            return None;
+        }
+        if self.fits(pod, &self.load_without_leavers(pod, due)) {
             return Some(Time::NEVER);
         }
         // The pods in its way may finish or move, but nothing makes them. Meanwhile the hold keeps the node idle.
@@ -153,7 +166,7 @@ impl NodeRoom<'_> {
     /// Whether a hold for the pod would be all that keeps one of the node's DaemonSets from starting its own.
     fn keeps_daemon_out(&self, pod: &Pod) -> bool {
         let NodeEntry { node, load, .. } = self.entry;
-        self.facts.index.pods().daemons_awaiting(&node.name).any(|daemon| {
+        self.daemons.iter().any(|daemon| {
             daemon.priority <= pod.priority
                 && daemon.requests.fit_beside(load, &node.allocatable)
                 && !self.fits(daemon, &[load, &*pod.requests].into_iter().sum())
@@ -166,7 +179,8 @@ pub fn entitled_pods(facts @ Facts { index, now, .. }: Facts<'_>, node: &Name) -
     let Some(id) = index.nodes().id(node) else { return Vec::new() };
     let just_bound = index.pods().residents_of(node).filter(|it| it.bound_at > Some(now - ADMISSION));
     let mut pods = Vec::from_iter(just_bound.map(|it| it.uid));
-    for hold in room_holds(facts, id) {
+    // A hold that gives way to a daemon is back once that is bound.
+    for hold in holds_beside(facts, id, Vec::new()) {
         pods.push(hold.pod.uid);
         pods.extend(hold.former.map(|(former, _)| former.uid));
     }

@@ -16,6 +16,8 @@ pub struct Pod {
     pub node: Option<Name>,
     /// When it got its node: by Berth's clock if Berth was watching, or else by its condition `PodScheduled`.
     pub bound_at: Option<Time>,
+    /// When Berth last saw it resized to ask for more.
+    pub grown_at: Option<Time>,
     pub priority: i32,
     pub priority_class: Option<Name>,
     pub may_preempt: bool,
@@ -95,6 +97,7 @@ impl Pod {
             labels: Labels::default(),
             node: None,
             bound_at: None,
+            grown_at: None,
             priority: 0,
             priority_class: None,
             may_preempt: false,
@@ -145,6 +148,7 @@ impl Pod {
                 .map_or(self.rules.clone(), held_to),
             node: None,
             bound_at: None,
+            grown_at: None,
             started: false,
             has_container_statuses: false,
             ready: false,

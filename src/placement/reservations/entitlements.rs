@@ -46,12 +46,14 @@ impl Reservations {
         let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().find(name)) else { return };
         let others = index.pods().residents_of(&node.node.name).filter(|other| other.uid != pod.uid);
         let had_room = pod.requests.fit_beside(&others.map(|it| it.requests).sum(), &node.node.allocatable);
-        // A pod that the kubelet rejects never had its room, which is still due from when it was offered.
-        if had_room || self.entitlement(&node.node.name, pod.uid).is_none() {
-            let since = self.due_since(index, &node.node.name, pod.uid, now);
-            let entitlement = Entitlement { uid: pod.uid, requests: pod.requests.clone(), since, repairs: Vec::new() };
-            self.entitlements.put(&node.node.name, entitlement, now);
+        if !had_room {
+            return; // The kubelet rejects such a pod. If it had been offered the room, that entitlement stands.
         }
+        // Room that fell due before the pod was bound was never its own.
+        let earlier = self.due_since(index, &node.node.name, pod.uid).filter(|since| Some(*since) >= pod.bound_at);
+        let since = earlier.fold(now, Time::min);
+        let entitlement = Entitlement { uid: pod.uid, requests: pod.requests.clone(), since, repairs: Vec::new() };
+        self.entitlements.put(&node.node.name, entitlement, now);
     }
 
     /// A pod is tied to the node now. If filter has passed it there, the scheduler had found room for it.
@@ -62,7 +64,7 @@ impl Reservations {
         let name = &node.node.name;
         let formers = self.with_room_on(id).filter_map(Reservation::former).filter(|it| pass.pod.succeeds(it));
         let earlier = [pod].into_iter().chain(formers.map(|it| it.uid)).find_map(|uid| self.entitlement(name, uid));
-        let offered = self.due_since(index, name, pod, unseen_by_scheduler_since(index, pass, node));
+        let offered = self.due_since(index, name, pod).fold(unseen_by_scheduler_since(index, pass, node), Time::min);
         let entitlement = Entitlement {
             uid: pod,
             requests: pass.pod.requests.clone(),
@@ -102,12 +104,13 @@ impl Reservations {
         }
     }
 
-    /// Replicas that are away from one node return into each other's room, so the last of them is the one that finds
-    /// none. Its room is therefore due from when the first one's was.
-    fn due_since(&self, index: &Index, node: &Name, pod: Uid, own: Time) -> Time {
-        let is_back = |uid| index.pods().residents_of(node).any(|it| it.uid == uid && !it.terminating);
-        let of_others = self.entitlements.on(node).iter().filter(|it| it.uid != pod && !is_back(it.uid));
-        of_others.map(|it| it.since).fold(own, Time::min)
+    /// Since when room has been due to each other pod that is away from the node.
+    ///
+    /// Such replicas return into each other's room, so the last of them is the one that finds none. Its room is
+    /// therefore due from when the first one's was.
+    fn due_since(&self, index: &Index, node: &Name, pod: Uid) -> impl Iterator<Item = Time> {
+        let is_back = move |uid| index.pods().residents_of(node).any(|it| it.uid == uid && !it.terminating);
+        self.entitlements.on(node).iter().filter(move |it| it.uid != pod && !is_back(it.uid)).map(|it| it.since)
     }
 }
 

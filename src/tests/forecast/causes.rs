@@ -199,7 +199,7 @@ fn doctor_finds_pods_that_fit_one_by_one_but_not_together() {
     cluster.submit(pod("db-0"), "fast", 60);
     assert_eq!(cluster.findings(), [""; 0]);
     cluster.submit(pod("db-1"), "fast", 60);
-    assert_eq!(cluster.findings(), ["PodCannotRun/pod/default/db-1", "PodFitsNowhere/pending/pods"]);
+    assert_eq!(cluster.findings(), ["PodCannotRun/pod/default/db-1"]);
 }
 
 #[test]

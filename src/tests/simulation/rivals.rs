@@ -69,10 +69,9 @@ impl World {
         self.create_like(model);
     }
 
-    /// As its ReplicaSet does. Berth does not know the scheduler of a pod without claims once that is bound.
+    /// As its ReplicaSet does.
     pub fn replace_stateless_pod(&mut self, pod: &Pod) {
-        let model = self.api.pod(&pod.key).unwrap().successor();
-        self.create_like(model);
+        self.create_like(pod.successor());
     }
 
     fn create_like(&mut self, model: Pod) {
