@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::answers::{self, Question, doctor, drain, explain, fit, plan, pools};
 use crate::cluster::Cluster;
-use crate::placement::judge::{Request, scores};
 use crate::placement::model::{Key, Policies, Record};
+use crate::placement::verbs::{Request, scores};
 use crate::server::wire::{self, NodesRequest, PreemptRequest};
 use crate::{config, input, quantity};
 

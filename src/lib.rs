@@ -11,7 +11,6 @@ mod cluster;
 mod config;
 mod crypto;
 mod drivers;
-mod forecast;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod input;
@@ -21,6 +20,7 @@ mod placement;
 mod quantity;
 mod repair;
 mod server;
+mod simulation;
 mod survey;
 #[cfg(test)]
 mod tests;

@@ -8,11 +8,11 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::forecast::{Check, Scene};
 use crate::placement::State;
+use crate::placement::filters::{Facts, Intruder, RoomHold, holds_against, intruders, room_holds};
 use crate::placement::index::NodeId;
-use crate::placement::judge::{Facts, Intruder, RoomHold, holds_against, intruders, room_holds};
 use crate::placement::model::{Entitlement, Name, Pod, Requests, ReservationPods, Set, Time, Uid};
+use crate::simulation::{Check, Scene};
 use crate::survey::blocked_evictions;
 
 /// Of the sets of victims, smallest first. Past this many, pods are spared one by one, as the scheduler's preemption does.
@@ -92,9 +92,7 @@ pub fn repairs_on(scene: &mut Scene, node: NodeId, spared: &Set<Uid>) -> Vec<Rep
 
 /// Returns whether the pod fits, by every rule that can be checked. If it does, it is placed.
 fn book(scene: &mut Scene, pod: &Pod) -> bool {
-    let check = Check::new(scene, pod);
-    let booking = if check.doubts().is_empty() { check.best(&mut 0) } else { None };
-    drop(check);
+    let booking = Check::new(scene, pod).best(&mut 0).certain();
     booking.map(|booking| scene.book(pod, booking)).is_some()
 }
 

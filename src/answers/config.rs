@@ -49,6 +49,8 @@ pub struct Conclusion {
 }
 
 impl Question for Config {
+    const PATH: &str = "/v1/config";
+
     type Answer = Understanding;
 
     fn answer(&self, cluster: &Cluster) -> Result<Understanding, Unanswerable> {
@@ -62,7 +64,7 @@ impl Question for Config {
     }
 
     fn url(&self) -> String {
-        format!("/v1/config?{}", serde_html_form::to_string(self).unwrap_or_default())
+        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
     }
 }
 

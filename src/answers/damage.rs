@@ -6,9 +6,9 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::forecast::{Effort, Forecast, NewLastCopy, Scene, Verdict, degradation};
 use crate::placement::index::{ClaimId, Index, NodeId};
 use crate::placement::model::{Claim, Name, Pod, Volume};
+use crate::simulation::{Effort, Forecast, NewLastCopy, Scene, Verdict, degradation};
 use crate::survey::WorkloadId;
 
 /// What the user accepts of a loss.

@@ -8,9 +8,9 @@ use super::damage::{Allowances, Allowed, Damage, LossCase, note_on_readiness};
 use super::rebuilds::{Rebuild, TiedPod, rebuild};
 use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, scene_of, unchecked_on_nodes};
 use crate::cluster::Cluster;
-use crate::forecast::{Check, Effort, Scene, Verdict};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Controller, Key, Pod, kinds};
+use crate::simulation::{Check, Effort, Scene, Verdict};
 use crate::survey::blocked_evictions;
 use crate::text::in_url;
 
@@ -58,6 +58,8 @@ pub struct BlockingBudget {
 }
 
 impl Question for DrainCheck {
+    const PATH: &str = "/v1/drain-check/{node}";
+
     type Answer = Drain;
 
     fn answer(&self, cluster: &Cluster) -> Result<Drain, Unanswerable> {
@@ -96,7 +98,7 @@ impl Question for DrainCheck {
 
     fn url(&self) -> String {
         let query = serde_html_form::to_string(self.allowances).unwrap_or_default();
-        format!("/v1/drain-check/{}?{query}", in_url(&self.node))
+        format!("{}?{query}", Self::PATH.replace("{node}", &in_url(&self.node).to_string()))
     }
 }
 
@@ -129,7 +131,9 @@ fn check_budgets(cluster: &Cluster, scene: &mut Scene, node: NodeId) -> BudgetCh
     }
     let returns = |pod: &Pod| {
         let is_tied = index.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none());
-        pod.controller_ref.is_some() && !is_tied && Check::new(scene, &pod.successor()).best(&mut 0).is_some()
+        pod.controller_ref.is_some()
+            && !is_tied
+            && Check::new(scene, &pod.successor()).best(&mut 0).possible().is_some()
     };
     let blocking = Vec::from_iter(blocked_evictions(index, &evicted, returns).into_iter().map(|it| BlockingBudget {
         budget: it.budget.to_string(),

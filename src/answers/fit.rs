@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Question, Unanswerable, clamp, not_found, require_fresh, require_label, scene_of};
 use crate::cluster::Cluster;
-use crate::forecast::{Check, Scene, largest_below};
 use crate::placement::index::{ClassEntry, Index};
 use crate::placement::model::{
     ClaimSpec, ClaimUse, Key, Name, Operator, POD_COUNT, Pod, Requests, Requirement, Rules, Selector, Shared, Term,
 };
+use crate::simulation::{Check, Scene, largest_below};
 use crate::text::in_url;
 
 /// What fits at this size is not checked on some node.
@@ -67,6 +67,8 @@ pub struct Placement {
 }
 
 impl Question for Fit {
+    const PATH: &str = "/v1/fit";
+
     type Answer = Fitting;
 
     fn answer(&self, cluster: &Cluster) -> Result<Fitting, Unanswerable> {
@@ -83,14 +85,15 @@ impl Question for Fit {
         let (placements, refusals) = place(size);
         let fits = placements.len() == replicas;
         let largest_bytes = (!fits).then(|| largest_below(size, |size| place(size).0.len() == replicas));
-        let unchecked = Check::new(&scene, &self.replica(0, size)).assumptions().collect();
+        let unchecked = Check::new(&scene, &self.replica(0, size)).assumptions();
         Ok(Fitting { unchecked, fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
     }
 
     fn url(&self) -> String {
         let apart = self.apart.as_deref().map(|key| format!("&apart={}", in_url(key))).unwrap_or_default();
         format!(
-            "/v1/fit?class={}&size={}&replicas={}{apart}",
+            "{}?class={}&size={}&replicas={}{apart}",
+            Self::PATH,
             in_url(&self.class),
             in_url(&self.size),
             self.replicas.unwrap_or(1)
@@ -126,8 +129,8 @@ impl Fit {
         for pod in (0..replicas).map(|replica| self.replica(replica, size)) {
             scene.expect(&pod);
             let (check, index) = (Check::new(scene, &pod), scene.index());
-            let Some(booking) = check.best(&mut from) else {
-                let refusals = check.candidates().filter_map(|node| Some(check.causes(node).first()?.code())).counts();
+            let Some(booking) = check.best(&mut from).possible() else {
+                let refusals = check.candidates().filter_map(|node| Some(check.reasons(node).first()?.code())).counts();
                 return (placements, refusals.into_iter().map(|(code, nodes)| (code.into(), nodes)).collect());
             };
             let pools = index.nodes().get(booking.node).into_iter().flat_map(|entry| entry.pools_for(&class));

@@ -20,13 +20,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
-use crate::forecast::{Obstacle, Scene};
+use crate::placement::filters::Facts;
 use crate::placement::index::{Index, NodeEntry, NodeId};
-use crate::placement::judge::Facts;
 use crate::placement::model::{Bytes, Kind, Name, kinds};
+use crate::simulation::{Obstacle, Scene};
 use crate::text::{abridge, first_few, suggestion};
 
+/// The route that gives a snapshot, which is no question.
+pub const SNAPSHOT_PATH: &str = "/v1/snapshot";
+
 pub trait Question: Send + 'static {
+    /// Its route, with each parameter in braces.
+    const PATH: &str;
+
     type Answer: Serialize + DeserializeOwned + JsonSchema + Send;
 
     fn answer(&self, cluster: &Cluster) -> Result<Self::Answer, Unanswerable>;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{Question, Unanswerable, clamp, node_named, require_among, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::capacity::{Allocation, Purpose};
+use crate::placement::filters::Facts;
 use crate::placement::index::PoolId;
-use crate::placement::judge::Facts;
 use crate::placement::model::Volume;
 use crate::survey::{Reimages, Standing, ZONE, classes_of, disuse_of, offers_on, standings};
 
@@ -168,6 +168,8 @@ pub(super) fn holders(
 }
 
 impl Question for Pools {
+    const PATH: &str = "/v1/pools";
+
     type Answer = PoolList;
 
     fn answer(&self, cluster: &Cluster) -> Result<PoolList, Unanswerable> {
@@ -177,7 +179,7 @@ impl Question for Pools {
     }
 
     fn url(&self) -> String {
-        format!("/v1/pools?{}", serde_html_form::to_string(self).unwrap_or_default())
+        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
     }
 }
 

@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{clamp, in_short};
-use crate::forecast::{Effort, Forecast, Scene, foresee};
+use crate::placement::filters::Facts;
 use crate::placement::index::ClaimEntry;
-use crate::placement::judge::Facts;
 use crate::placement::model::{Bytes, ClaimUse, Controller, Key, Map, Occupant, Pod, Set, Shared};
+use crate::simulation::{Effort, Forecast, Scene, foresee};
 use crate::survey::replica_of;
 
 #[derive(Serialize, Deserialize, JsonSchema)]

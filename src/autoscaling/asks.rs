@@ -10,10 +10,10 @@ use itertools::Itertools;
 use super::digests;
 use super::prospect::{MOST_IN_VAIN, MOST_OPEN, Prospect};
 use super::shape::Shape;
-use crate::forecast::NewNode;
 use crate::placement::index::Index;
 use crate::placement::model::durations::FAILED_ASK;
 use crate::placement::model::{AskNote, Autoscaler, Key, Map, Name, Pod, ReservationPods, Set, Site, Time, Uid};
+use crate::simulation::NewNode;
 
 #[derive(Debug)]
 pub enum Step {

@@ -1,7 +1,7 @@
 //! Marks against scale-down. Either autoscaler removes a node that seems empty, and its disks with it.
 
+use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, Locality, NodeId};
-use crate::placement::judge::Facts;
 use crate::placement::model::{Autoscaler, Autoscalers, Name, Set};
 use crate::survey::{Locator, is_lasting};
 

@@ -18,11 +18,11 @@ pub use prospect::Prospect;
 pub use prospect::{MOST_IN_VAIN, MOST_OPEN};
 pub use shape::{NODE_GROUPS, NODE_POOL, Shape};
 
-use crate::forecast::{Scene, Wait, new_nodes};
 use crate::placement::State;
+use crate::placement::filters::{Facts, PreFilterResult, PreFilterState};
 use crate::placement::index::Index;
-use crate::placement::judge::{Facts, Inquiry, Opening};
 use crate::placement::model::{Autoscaler, Key, Name, Pod, Time, Uid};
+use crate::simulation::{Scene, Wait, new_nodes};
 
 /// The others are looked at once these have their nodes.
 const MOST_WAITING: usize = 200;
@@ -83,9 +83,9 @@ pub fn prospect_of(scene: &mut Scene, pod: &Key) -> Option<Prospect> {
 
 /// The pods that a scheduler has failed to place and that lack space on some node, in the scheduler's order.
 fn waiting_in(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Pod> {
-    let lacks_space = |pod: &Pod| match Inquiry::open(facts, pod) {
-        Opening::Ready(inquiry) => inquiry.lacks_space_somewhere(),
-        Opening::NotLocal | Opening::Undecided(_) => false,
+    let lacks_space = |pod: &Pod| match PreFilterState::for_extender(facts, pod) {
+        PreFilterResult::Ready(filters) => filters.lacks_space_somewhere(),
+        PreFilterResult::Skip | PreFilterResult::Undecided(_) => false,
     };
     let is_refused = |pod: &&Pod| pod.is_queued() && pod.nominated().is_none() && pod.failure().is_some();
     let order = |pod: &&Pod| (Reverse(pod.priority), pod.pending.as_ref().and_then(|it| it.created), pod.key.clone());

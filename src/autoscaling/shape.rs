@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use crate::forecast::{NewNode, NodeKinds};
 use crate::placement::index::{HOSTNAME, Index};
 use crate::placement::model::{
     Autoscaler, NODE_NAME, Name, Operator, Requests, Requirement, Selector, Shared, Site, Toleration,
 };
+use crate::simulation::{NewNode, NodeKinds};
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const NODE_POOL: &str = "karpenter.sh/nodepool";

@@ -87,7 +87,7 @@ impl Options {
     pub async fn snapshot(&self) -> Result<bool> {
         let progress = spinner();
         let text = match self.remote.is_chosen(&self.source)? {
-            true => self.remote.ask("/v1/snapshot", None).await?,
+            true => self.remote.ask(crate::answers::SNAPSHOT_PATH, None).await?,
             false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?.into_text()?,
         };
         progress.finish_and_clear();

@@ -39,8 +39,8 @@ use tokio::task::JoinSet;
 
 use crate::metrics::Metrics;
 use crate::placement::State;
+use crate::placement::filters::Facts;
 use crate::placement::index::View;
-use crate::placement::judge::Facts;
 use crate::placement::model::{Kind, Policies, Time};
 use crate::thinning::Thinning;
 

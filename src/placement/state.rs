@@ -2,10 +2,11 @@
 
 use crate::placement::capacity::{Capacity, Figures, PoolChange};
 use crate::placement::effects::{Effect, Keeper, Marks, Outcome, RecordWrite, Records, Waiters};
+use crate::placement::filters::{self, Facts};
 use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, PoolId, View};
-use crate::placement::judge::{self, Candidate, Facts, Filtered, Preempted, Request, Wait};
 use crate::placement::model::{HoldNote, Key, Kind, Name, Object, Pod, Policies, Time, Uid, kinds};
 use crate::placement::reservations::{ReservationId, Reservations};
+use crate::placement::verbs::{self, Candidate, Filtered, Preempted, Request, Wait};
 
 #[derive(Default)]
 pub struct State {
@@ -152,7 +153,7 @@ impl State {
         }
         // With `roomHold` off, a pod without local claims is spared the look-up of thousands of names.
         let nodes = std::cell::LazyCell::new(|| self.index.nodes().ids(names));
-        let (filtered, offer) = match judge::filter(facts!(self, now), request, || &nodes) {
+        let (filtered, offer) = match verbs::filter(facts!(self, now), request, || &nodes) {
             Ok(answer) => answer,
             Err(Wait(unread)) => {
                 unread.into_iter().for_each(|id| self.reservations.read_now(id, now));
@@ -187,7 +188,7 @@ impl State {
         let provisional =
             self.waiters.refused_provisionally(request.pod).into_iter().flat_map(|it| self.index.nodes().members(it));
         let Preempted { useful, deferred, offer } =
-            judge::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?;
+            verbs::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?;
         if !request.dry_run {
             if self.waiters.refused_provisionally(request.pod).is_none() {
                 self.reservations.await_space(&self.index, request.pod, None, now);
@@ -213,7 +214,7 @@ impl State {
     /// Whether other pods have taken the room that the scheduler found for this one, which has no node yet.
     pub fn has_lost_room(&self, pod: &Key, uid: Uid, node: &str, now: Time) -> bool {
         let waiting = self.index.pods().find(pod).filter(|pod| pod.uid == uid && pod.node.is_none());
-        waiting.is_some_and(|pod| judge::has_lost_room(facts!(self, now), pod, node))
+        waiting.is_some_and(|pod| filters::has_lost_room(facts!(self, now), pod, node))
     }
 }
 
@@ -236,7 +237,7 @@ impl State {
 
     fn review_entitlements(&mut self, now: Time) {
         while let Some(node) = self.reservations.next_node_to_review(now) {
-            let entitled = judge::entitled_pods(facts!(self, now), &node);
+            let entitled = filters::entitled_pods(facts!(self, now), &node);
             self.reservations.keep_entitlements(&node, &entitled, now);
         }
     }

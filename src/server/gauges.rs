@@ -10,8 +10,8 @@ use prometheus_client::metrics::MetricType;
 
 use crate::autoscaling::asks_in;
 use crate::cluster::Cluster;
+use crate::placement::filters::{Facts, HolderState};
 use crate::placement::index::View;
-use crate::placement::judge::{Facts, HolderState};
 use crate::placement::model::{Bytes, Name};
 use crate::survey::{
     POOL_BROKEN, POOL_FULL, Trouble, all_holds, claim_problems, disuse_of, problem_of_pool, standings,

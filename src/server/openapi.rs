@@ -4,10 +4,10 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::answers::{config, damage, doctor, drain, explain, fit, plan, pools, report};
+pub type AnyObject = Map<String, Value>;
 
-struct Route {
-    path: &'static str,
+pub struct Route {
+    pub path: &'static str,
     summary: &'static str,
     /// What a POST takes. Without one it is a GET.
     body: Option<&'static str>,
@@ -15,37 +15,19 @@ struct Route {
     answer: fn(&mut SchemaGenerator) -> Schema,
 }
 
-const fn route<Answer: JsonSchema>(path: &'static str, summary: &'static str) -> Route {
-    Route { path, summary, body: None, query: None, answer: SchemaGenerator::subschema_for::<Answer> }
-}
-
-const fn with_query<Query: JsonSchema>(route: Route) -> Route {
-    Route { query: Some(Query::json_schema), ..route }
-}
-
-type AnyObject = Map<String, Value>;
-
-const ROUTES: [Route; 11] = [
-    route::<AnyObject>("/v1", "This index"),
-    route::<AnyObject>("/v1/openapi.json", "The OpenAPI document"),
-    route::<explain::Explanation>("/v1/explain/{namespace}/{pod}", "Why a pod waits, or why it is where it is"),
-    with_query::<pools::Pools>(route::<pools::PoolList>("/v1/pools", "Each pool's size and what is left of it")),
-    with_query::<fit::Fit>(route::<fit::Fitting>("/v1/fit", "Whether new volumes would fit, and where")),
-    with_query::<damage::Allowances>(route::<drain::Drain>(
-        "/v1/drain-check/{node}",
-        "What is tied to a node, and whether it could be rebuilt elsewhere",
-    )),
-    Route {
-        body: Some("Manifests to apply, as YAML or JSON. It may be empty."),
-        ..with_query::<plan::Plan>(route::<plan::Outlook>("/v1/plan", "What a change would do"))
-    },
-    with_query::<doctor::Doctor>(route::<doctor::Diagnosis>("/v1/doctor", "Each problem in the cluster, with its fix")),
-    with_query::<config::Config>(route::<config::Understanding>("/v1/config", "How each StorageClass was understood")),
-    route::<report::Overview>("/v1/report", "What the page at /report shows"),
-    route::<AnyObject>("/v1/snapshot", "A dump for --from, fit for a bug report"),
-];
-
 impl Route {
+    pub fn new<Answer: JsonSchema>(path: &'static str, summary: &'static str) -> Self {
+        Self { path, summary, body: None, query: None, answer: SchemaGenerator::subschema_for::<Answer> }
+    }
+
+    pub fn with_query<Query: JsonSchema>(self) -> Self {
+        Self { query: Some(Query::json_schema), ..self }
+    }
+
+    pub fn with_body(self, description: &'static str) -> Self {
+        Self { body: Some(description), ..self }
+    }
+
     fn method(&self) -> &'static str {
         if self.body.is_some() { "post" } else { "get" }
     }
@@ -70,7 +52,7 @@ impl Route {
     }
 }
 
-pub fn index() -> Value {
+pub fn index(routes: &[Route]) -> Value {
     let mut generator = SchemaGenerator::default();
     let describe = |route: &Route| {
         let parameters = route.parameters(&mut generator);
@@ -81,10 +63,10 @@ pub fn index() -> Value {
             .collect();
         json!({"path": route.path, "method": route.method().to_uppercase(), "query": query, "summary": route.summary})
     };
-    json!({"version": env!("CARGO_PKG_VERSION"), "routes": ROUTES.iter().map(describe).collect::<Vec<_>>()})
+    json!({"version": env!("CARGO_PKG_VERSION"), "routes": routes.iter().map(describe).collect::<Vec<_>>()})
 }
 
-pub fn document() -> Value {
+pub fn document(routes: &[Route]) -> Value {
     let mut generator =
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into()).into_generator();
     let content = |schema: Value| json!({"application/json": {"schema": schema}});
@@ -105,7 +87,7 @@ pub fn document() -> Value {
         let operation = fields.into_iter().chain(body.map(|body| ("requestBody", body)));
         (route.path.to_owned(), json!({route.method(): Value::from_iter(operation)}))
     };
-    let paths: AnyObject = ROUTES.iter().map(describe).collect();
+    let paths: AnyObject = routes.iter().map(describe).collect();
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Berth", "version": env!("CARGO_PKG_VERSION")},

@@ -7,16 +7,19 @@ use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::{Html, IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::body::Budget;
-use super::openapi;
+use super::openapi::{self, AnyObject, Route};
 use super::reply::{Failure, json};
-use crate::answers::{Question, Unanswerable, config, doctor, drain, explain, fit, plan, pools, report};
+use crate::answers::{
+    Question, SNAPSHOT_PATH, Unanswerable, config, damage, doctor, drain, explain, fit, plan, pools, report,
+};
 use crate::background::in_background;
 use crate::cluster::Cluster;
 
@@ -33,32 +36,59 @@ struct Desk {
     bodies: Arc<Budget>,
 }
 
+/// Every route of `/v1`, as its index and its OpenAPI document describe it, with its handler.
+fn table() -> Vec<(Route, MethodRouter<Desk>)> {
+    fn of<Q: Question>(summary: &'static str) -> Route {
+        Route::new::<Q::Answer>(Q::PATH, summary)
+    }
+    fn by_its_query<Q: Question + DeserializeOwned + JsonSchema>(summary: &'static str) -> (Route, MethodRouter<Desk>) {
+        (of::<Q>(summary).with_query::<Q>(), get(by_query::<Q>))
+    }
+    let drain = of::<drain::DrainCheck>("What is tied to a node, and whether it could be rebuilt elsewhere");
+    let plan =
+        of::<plan::Plan>("What a change would do").with_body("Manifests to apply, as YAML or JSON. It may be empty.");
+    vec![
+        (Route::new::<AnyObject>("/v1", "This index"), get(index)),
+        (Route::new::<AnyObject>("/v1/openapi.json", "The OpenAPI document"), get(document)),
+        (of::<explain::Explain>("Why a pod waits, or why it is where it is"), get(by_path::<explain::Explain>)),
+        by_its_query::<pools::Pools>("Each pool's size and what is left of it"),
+        by_its_query::<fit::Fit>("Whether new volumes would fit, and where"),
+        (drain.with_query::<damage::Allowances>(), get(drain_check)),
+        (plan.with_query::<plan::Plan>(), post(with_manifests)),
+        by_its_query::<doctor::Doctor>("Each problem in the cluster, with its fix"),
+        by_its_query::<config::Config>("How each StorageClass was understood"),
+        (of::<report::Report>("What the page at /report shows"), get(by_query::<report::Report>)),
+        (Route::new::<AnyObject>(SNAPSHOT_PATH, "A dump for --from, fit for a bug report"), get(snapshot)),
+    ]
+}
+
 pub fn routes(cluster: &Arc<Cluster>) -> Router {
-    Router::new()
-        .route("/v1", get(async || pretty(&openapi::index())))
-        .route("/v1/", get(async || pretty(&openapi::index())))
-        .route("/v1/openapi.json", get(async || pretty(&openapi::document())))
-        .route("/v1/explain/{namespace}/{pod}", get(by_path::<explain::Explain>))
-        .route("/v1/pools", get(by_query::<pools::Pools>))
-        .route("/v1/fit", get(by_query::<fit::Fit>))
-        .route("/v1/drain-check/{node}", get(drain_check))
-        .route("/v1/plan", post(with_manifests))
-        .route("/v1/doctor", get(by_query::<doctor::Doctor>))
-        .route("/v1/config", get(by_query::<config::Config>))
-        .route("/v1/report", get(by_query::<report::Report>))
-        .route(
-            "/report",
-            get(async |State(desk): State<Desk>| {
-                desk.answer_as(report::Report {}, |it| Html(it.page()).into_response()).await
-            }),
-        )
-        .route("/v1/snapshot", get(snapshot))
-        .with_state(Desk {
-            cluster: cluster.clone(),
-            turn: Arc::new(Semaphore::new(1)),
-            downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
-            bodies: Arc::new(Budget::of(plan::MAX_MANIFESTS as usize)),
-        })
+    let mut router = Router::new().route("/v1/", get(index)).route("/report", get(report_page));
+    for (route, handler) in table() {
+        router = router.route(route.path, handler);
+    }
+    router.with_state(Desk {
+        cluster: cluster.clone(),
+        turn: Arc::new(Semaphore::new(1)),
+        downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
+        bodies: Arc::new(Budget::of(plan::MAX_MANIFESTS as usize)),
+    })
+}
+
+fn descriptions() -> Vec<Route> {
+    table().into_iter().map(|(route, _)| route).collect()
+}
+
+async fn index() -> Response {
+    pretty(&openapi::index(&descriptions()))
+}
+
+async fn document() -> Response {
+    pretty(&openapi::document(&descriptions()))
+}
+
+async fn report_page(State(desk): State<Desk>) -> Result<Response, Failure> {
+    desk.answer_as(report::Report {}, |overview| Html(overview.page()).into_response()).await
 }
 
 fn pretty(value: &impl Serialize) -> Response {

@@ -16,8 +16,9 @@ use super::body::{Budget, Received};
 use super::reply::{Failure, json};
 use super::wire::{self, NodesRequest, PreemptRequest, Reply};
 use crate::cluster::Cluster;
-use crate::placement::judge::{Facts, Request, scores};
+use crate::placement::filters::Facts;
 use crate::placement::model::{Pod, Time};
+use crate::placement::verbs::{Request, scores};
 use crate::placement::{self};
 
 /// An offer can also grow old, or close for a reason that wakes nobody.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::placement::judge::{Facts, namespaces_of};
+use crate::placement::filters::{Facts, namespaces_of};
 use crate::placement::model::{Name, Term};
 use crate::placement::reservations::Reservation;
 

@@ -11,8 +11,8 @@ use itertools::Itertools;
 
 use super::locations::{Location, Locator};
 use super::workloads::{WorkloadId, without_ordinals};
+use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, VolumeId};
-use crate::placement::judge::Facts;
 use crate::placement::model::{Claim, Key, Map, Node, Pod, Set, Time, Uid};
 
 /// Of the claims whose replicas are on unnamed nodes. One loss can put all of them in doubt.

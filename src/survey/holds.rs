@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
+use crate::placement::filters::{Facts, RoomHold, room_holds};
 use crate::placement::index::NodeId;
-use crate::placement::judge::{Facts, RoomHold, room_holds};
 
 pub fn all_holds(facts: Facts<'_>) -> impl Iterator<Item = (NodeId, RoomHold<'_>)> {
     let held = facts.reservations.held_nodes().map(|(node, _)| node);

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use crate::drivers;
 use crate::placement::capacity::Payer;
+use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, NodeId};
-use crate::placement::judge::Facts;
 use crate::placement::model::{Backing, Map, Name, ReplicaHealth, Replication, Site, Uid, Volume};
 
 pub enum Location {

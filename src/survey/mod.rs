@@ -22,7 +22,7 @@ pub use holds::{all_holds, shortfall};
 pub use locations::Locator;
 pub use losses::Loss;
 pub use pools::{POOL_BROKEN, POOL_FULL, PoolProblem, problem_of_pool};
-pub use problems::{ClaimProblem, Trouble, claim_problems, overdue_since};
+pub use problems::{ClaimProblem, Trouble, claim_problems};
 pub use reimages::Reimages;
 pub use standings::{Standing, ZONE, classes_of, offers_on, standings};
 pub use unused::disuse_of;

@@ -2,7 +2,7 @@
 
 use super::standings::Standing;
 use crate::placement::capacity::Allocation;
-use crate::placement::judge::Facts;
+use crate::placement::filters::Facts;
 use crate::placement::model::{Bytes, Provisioning};
 use crate::quantity::human;
 

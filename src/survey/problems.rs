@@ -6,9 +6,8 @@ use super::holds::{all_holds, shortfall};
 use super::losses::Loss;
 use super::reimages::Reimages;
 use crate::placement::capacity::{DriverRefusal, Payer, Pool, Purpose};
+use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, Locality};
-use crate::placement::judge::Facts;
-use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
 use crate::quantity::human;
 
@@ -138,16 +137,6 @@ fn unheld_room(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> {
     })
 }
 
-/// Since when a pinned claim has waited for its volume, if that is too long. Without a record, it cannot have been
-/// pinned before it and its pod existed.
-pub fn overdue_since(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, now: Time) -> Option<Time> {
-    let recorded =
-        entry.record().filter(|record| Some(&record.node) == claim.selected.as_ref()).map(|record| record.time);
-    let of_pods = index.pods().users_of(&claim.key).filter_map(|pod| pod.pending.as_ref()?.created);
-    let since = entry.pinned_at.or(recorded).or_else(|| of_pods.chain(claim.created).max())?;
-    (claim.volume.is_none() && !entry.whereabouts.is_being_filled && now >= since + PROVISIONING).then_some(since)
-}
-
 fn troubled_part(
     Facts { index, now, .. }: Facts<'_>,
     payer: Payer,
@@ -169,7 +158,7 @@ fn troubled_part(
             Some(ClaimProblem::new(claim, Trouble::PodlessPin, message, fix))
         }
         Purpose::Pin => {
-            let (since, node) = overdue_since(index, entry, now).zip(claim.selected.as_ref())?;
+            let (since, node) = index.overdue_since(entry, now).zip(claim.selected.as_ref())?;
             let message = format!("It has had node {node} since {since}, and no volume has appeared.");
             Some(ClaimProblem::new(claim, Trouble::NeverMade, message, "Check the driver on that node, and its logs."))
         }

@@ -10,8 +10,8 @@
 use std::cell::OnceCell;
 
 use crate::placement::capacity::{Allocation, Payer, Pool, Showing};
+use crate::placement::filters::Facts;
 use crate::placement::index::{Locality, NodeEntry, PoolId, VolumeEntry, VolumeId};
-use crate::placement::judge::Facts;
 use crate::placement::model::{Bytes, CAPACITY_OBJECTS, Figure, Map, Name, Node, Pod, Role, Time, Volume};
 
 /// Two pools count as equal disks if their sizes differ by less than the size divided by this.

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 
 use super::reimages::Reimages;
+use crate::placement::filters::{Facts, Holds, Outlook, Space};
 use crate::placement::index::{ClassEntry, Index, NodeEntry, PoolEntry, PoolId, Reach};
-use crate::placement::judge::{Facts, Holds, Outlook, Space};
 use crate::placement::model::{Bytes, DECLARED, Name, PoolKey, Role, Site};
 use crate::placement::reservations::Hold;
 

@@ -2,7 +2,7 @@
 
 use super::workloads::replica_of;
 use crate::placement::capacity::Payer;
-use crate::placement::judge::Facts;
+use crate::placement::filters::Facts;
 
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
 pub enum Disuse {

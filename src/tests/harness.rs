@@ -11,11 +11,12 @@ use super::kit::objects::*;
 use crate::cluster::resources;
 use crate::placement::State;
 use crate::placement::effects::{Effect, Outcome, Wake};
+use crate::placement::filters::{Facts, Reason};
 use crate::placement::index::{ClaimRead, Found, Listed, View};
-use crate::placement::judge::{Candidate, Facts, Refusal, Request};
 use crate::placement::model::{
     Autoscalers, HoldNote, Key, Kind, Object, Pod, Policies, ReservationPods, Time, Uid, kinds,
 };
+use crate::placement::verbs::{Candidate, Request};
 use crate::survey::{claim_problems, classes_of, standings};
 
 pub const CURRENT: View = View::Current { until: Time::NEVER };
@@ -348,7 +349,7 @@ impl Cluster {
     fn verdict_of(&mut self, pod: &Json, dry_run: bool) -> String {
         let names = self.node_names();
         let refusals = self.ask(pod, dry_run, |state, request, now| state.filter(request, &names, now)).refusals;
-        (0..names.len()).map(|index| refusals.get(index).copied().flatten().map_or("ok", Refusal::code)).join(" ")
+        (0..names.len()).map(|index| refusals.get(index).copied().flatten().map_or("ok", Reason::code)).join(" ")
     }
 
     pub fn reasons(&mut self, pod: &Json) -> Vec<String> {
@@ -365,7 +366,7 @@ impl Cluster {
     }
 
     pub fn scores(&self, pod: &Json) -> Vec<u8> {
-        crate::placement::judge::scores(self.facts(), &as_pod(pod), &self.state.index().nodes().ids(&self.node_names()))
+        crate::placement::verbs::scores(self.facts(), &as_pod(pod), &self.state.index().nodes().ids(&self.node_names()))
             .unwrap_or_default()
     }
 

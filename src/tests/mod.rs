@@ -4,6 +4,7 @@ mod harness;
 #[path = "../../tests/kit/mod.rs"]
 mod kit;
 
+mod agreement;
 mod anti_affinity;
 mod autoscaling;
 mod capacity_objects;
@@ -13,9 +14,9 @@ mod declared;
 mod directpv;
 mod doctor;
 mod filling;
-mod forecast;
 mod gangs;
 mod hidden_use;
+mod layers;
 mod linstor;
 mod locality;
 mod longhorn;
@@ -36,6 +37,7 @@ mod room;
 mod settings;
 mod shared_stores;
 mod simulation;
+mod simulator;
 mod space;
 mod spread;
 mod stand_ins;

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::placement::index::View;
-use crate::placement::judge::Request;
+use crate::placement::verbs::Request;
 
 const HELD: &str = "room-held ok";
 

@@ -315,7 +315,7 @@ fn a_retained_volume_that_is_deleted_before_its_report_still_counts() {
 
 #[test]
 fn a_node_is_answered_as_often_as_it_is_listed_and_in_that_order() {
-    use crate::placement::judge::Request;
+    use crate::placement::verbs::Request;
     let mut cluster = Cluster::topolvm(&[100, 10]);
     let request = Request { pod: &as_pod(&asking(&[("fast", 50)])), arrived: cluster.now, dry_run: true };
     let refusals = cluster.state.filter(request, &["b", "z", "a", "b", "a"], cluster.now).unwrap().refusals;

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{Finding, finding, some_of};
 use crate::autoscaling::{NODE_GROUPS, NODE_POOL, asked_autoscaler, nodes_with_data};
+use crate::placement::filters::Facts;
 use crate::placement::index::Index;
-use crate::placement::judge::Facts;
 use crate::placement::model::{Autoscaler, KarpenterObject, Labels, Map, Name, Node, Time};
 
 /// The chart puts this on Berth's pods where it would mark nodes, but cannot confine the right to patch them.

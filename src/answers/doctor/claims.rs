@@ -6,12 +6,12 @@ use itertools::Itertools;
 
 use super::{Finding, finding};
 use crate::answers::rebuilds::rebuild;
-use crate::forecast::Scene;
+use crate::placement::filters::Facts;
 use crate::placement::index::ClaimEntry;
-use crate::placement::judge::Facts;
 use crate::placement::model::{Bytes, Map, Name};
 use crate::placement::reservations::Reservation;
 use crate::quantity::human;
+use crate::simulation::Scene;
 use crate::survey::{ClaimProblem, Trouble, claim_problems, clashes, classes_of, standings};
 
 pub fn problems(scene: &mut Scene) -> Vec<Finding> {

@@ -102,6 +102,8 @@ fn some_of(names: &[impl std::fmt::Display]) -> String {
 }
 
 impl Question for Doctor {
+    const PATH: &str = "/v1/doctor";
+
     type Answer = Diagnosis;
 
     fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
@@ -142,7 +144,7 @@ impl Question for Doctor {
     }
 
     fn url(&self) -> String {
-        format!("/v1/doctor?{}", serde_html_form::to_string(self).unwrap_or_default())
+        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
     }
 }
 

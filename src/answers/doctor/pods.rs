@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::pools::unused_space;
 use super::{Finding, finding, some_of};
 use crate::answers::in_short;
-use crate::forecast::{Arrivals, Check, Effort, Scene, Stuck, Verdict, foresee};
 use crate::placement::model::{Key, Pod};
+use crate::simulation::{Arrivals, Check, Effort, Scene, Stuck, Verdict, foresee};
 
 const POD_CANNOT_RUN: &str = "PodCannotRun";
 

@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::{Finding, finding, some_of};
 use crate::placement::capacity::{Allocation, Pool, Showing};
+use crate::placement::filters::Facts;
 use crate::placement::index::Index;
-use crate::placement::judge::Facts;
 use crate::placement::model::{Bytes, Key, Name, Ratio, Record};
 use crate::quantity::human;
 use crate::survey::{PoolProblem, Standing, classes_of, disuse_of, problem_of_pool, standings};

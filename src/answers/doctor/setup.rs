@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Finding, finding, some_of};
 use crate::answers::nodes_by_name;
 use crate::cluster::is_optional;
+use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
-use crate::placement::judge::Facts;
 use crate::placement::model::{CAPACITY_OBJECTS, Cause, Key, Name, Record};
 
 const CHART_SCHEDULER: &str = "berth";

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::{Finding, finding};
+use crate::placement::filters::Facts;
 use crate::placement::index::{Index, Locality, VolumeEntry};
-use crate::placement::judge::Facts;
 use crate::placement::model::ReleaseReason;
 use crate::quantity::human;
 

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::{Question, Unanswerable, not_found, require_in_dump, require_read, scene_of, unchecked_on_nodes};
 use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
-use crate::forecast::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
+use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, Undecided};
 use crate::placement::index::{ClaimEntry, Index};
-use crate::placement::judge::{Doubt, Facts, Inquiry, Opening, Refusal};
 use crate::placement::model::{Key, Map, Name, Pod, kinds};
 use crate::quantity::human;
+use crate::simulation::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
 use crate::text::{first_few, in_url};
 
 #[derive(Deserialize)]
@@ -74,6 +74,8 @@ pub struct ClaimRow {
 }
 
 impl Question for Explain {
+    const PATH: &str = "/v1/explain/{namespace}/{pod}";
+
     type Answer = Explanation;
 
     fn answer(&self, cluster: &Cluster) -> Result<Explanation, Unanswerable> {
@@ -104,7 +106,7 @@ impl Question for Explain {
         explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
             // A pod that only waits for Berth to decide lacks nothing that a remedy could give it.
-            if explanation.obstacles.iter().all(|it| it.code != Refusal::Undecided.code()) {
+            if explanation.obstacles.iter().all(|it| it.code != Reason::Undecided.code()) {
                 explanation.advice.extend(remedies(&mut scene, &pod));
             }
             explanation.new_node = prospect_of(&mut scene, &key).map(|prospect| cluster.describe(&prospect));
@@ -113,7 +115,7 @@ impl Question for Explain {
     }
 
     fn url(&self) -> String {
-        format!("/v1/explain/{}/{}", in_url(&self.namespace), in_url(&self.pod))
+        Self::PATH.replace("{namespace}/{pod}", &format!("{}/{}", in_url(&self.namespace), in_url(&self.pod)))
     }
 }
 
@@ -180,27 +182,27 @@ impl Explanation {
 
     fn of_waiting(&mut self, scene: &mut Scene, pod: &Pod) {
         let (facts, check) = (scene.facts(), Check::new(scene, pod));
-        self.unchecked.extend(check.doubts().iter().cloned().chain(check.assumptions()));
-        let unless_refused = if check.doubts().is_empty() { Verdict::Yes } else { Verdict::Unknown };
-        let mut seats = check.candidates().filter(|node| check.seat(*node).is_some()).collect_vec();
+        self.unchecked.extend(check.unknowns().iter().cloned().chain(check.assumptions()));
+        let unless_refused = if check.unknowns().is_empty() { Verdict::Yes } else { Verdict::Unknown };
+        let mut seats = check.candidates().filter(|node| check.fit_on(*node).possible().is_some()).collect_vec();
         let (has_seat, all) = (!seats.is_empty(), scene.nodes().count());
         self.obstacles = if has_seat { Vec::new() } else { check.obstacles() };
         // Filter also knows of offers and nominations, which a scene leaves out.
-        match Inquiry::open(facts, pod) {
-            Opening::NotLocal => {}
-            Opening::Undecided(doubt) => {
+        match PreFilterState::for_extender(facts, pod) {
+            PreFilterResult::Skip => {}
+            PreFilterResult::Undecided(doubt) => {
                 self.advice.extend(has_seat.then(|| advice_on(&doubt).into()));
                 self.obstacles
-                    .extend(has_seat.then(|| Obstacle::everywhere(Refusal::Undecided.code(), doubt.to_string())));
+                    .extend(has_seat.then(|| Obstacle::everywhere(Reason::Undecided.code(), doubt.to_string())));
                 seats.clear();
             }
-            Opening::Ready(inquiry) => {
-                self.describe(scene, pod, &check, &inquiry);
+            PreFilterResult::Ready(filters) => {
+                self.describe(scene, pod, &check, &filters);
                 let refusals =
-                    seats.iter().filter_map(|node| Some((inquiry.judge(*node).err()?, *node))).into_group_map();
-                seats.retain(|node| inquiry.judge(*node).is_ok());
+                    seats.iter().filter_map(|node| Some((filters.filter(*node).err()?, *node))).into_group_map();
+                seats.retain(|node| filters.filter(*node).is_ok());
                 for (refusal, nodes) in refusals.into_iter().sorted().filter(|_| seats.is_empty()) {
-                    self.obstacles.push(Obstacle::on(scene, refusal.code(), inquiry.reason(refusal), &nodes));
+                    self.obstacles.push(Obstacle::on(scene, refusal.code(), filters.describe(refusal), &nodes));
                     self.advice = vec!["Wait: Berth wakes the pod once the pods before it have their nodes.".into()];
                 }
             }
@@ -221,18 +223,18 @@ impl Explanation {
     }
 
     /// Adds filter's view.
-    fn describe(&mut self, scene: &Scene, pod: &Pod, check: &Check<'_>, inquiry: &Inquiry<'_>) {
-        self.holds.extend(room::held_against(scene.facts(), pod, inquiry));
-        self.claims.extend(inquiry.space.needs.iter().map(|need| ClaimRow {
+    fn describe(&mut self, scene: &Scene, pod: &Pod, check: &Check<'_>, filters: &PreFilterState<'_>) {
+        self.holds.extend(room::held_against(scene.facts(), pod, filters));
+        self.claims.extend(filters.space.needs.iter().map(|need| ClaimRow {
             claim: need.claim.name.to_string(),
             class: need.class.class.name.to_string(),
             bytes: need.bytes(),
             node: None,
             recorded: None,
         }));
-        let nodes = scene.nodes().take_while(|_| inquiry.is_local());
+        let nodes = scene.nodes().take_while(|_| filters.volumes.is_local());
         let mut listed = Map::default();
-        self.nodes = nodes.map(|node| nodes::verdict(scene, check, inquiry, node, &mut listed)).collect();
+        self.nodes = nodes.map(|node| nodes::verdict(scene, check, filters, node, &mut listed)).collect();
     }
 }
 
@@ -245,9 +247,9 @@ fn what_it_waits_for(pod: &Pod) -> String {
 }
 
 /// For a pod that would fit, if only filter could decide.
-fn advice_on(doubt: &Doubt) -> &'static str {
+fn advice_on(doubt: &Undecided) -> &'static str {
     match doubt {
-        Doubt::GangDisplaced => "Wait: the scheduler places the gang afresh once its members have timed out.",
+        Undecided::GangDisplaced => "Wait: the scheduler places the gang afresh once its members have timed out.",
         _ => "Wait a moment. If this stays, run `berth doctor` and check Berth's log.",
     }
 }

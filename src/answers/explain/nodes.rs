@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::clamp;
 use crate::answers::pools::{Holder, holders};
-use crate::forecast::{Cause, Check, Scene};
+use crate::placement::filters::{Need, Outlook, PreFilterState, Reason};
 use crate::placement::index::{NodeEntry, NodeId, PoolId};
-use crate::placement::judge::{Inquiry, Need, Outlook};
 use crate::placement::model::{Bytes, Map, Name};
 use crate::placement::reservations::{Phase, Reservation};
+use crate::simulation::{Check, Scene};
 
 const MOST_HOLDERS: usize = 20;
 
@@ -69,18 +69,18 @@ pub struct Bar {
 pub fn verdict(
     scene: &Scene,
     check: &Check<'_>,
-    inquiry: &Inquiry<'_>,
+    filters: &PreFilterState<'_>,
     (id, entry): (NodeId, &NodeEntry),
     listed: &mut Map<PoolId, Name>,
 ) -> NodeVerdict {
-    let (facts, refusal) = (scene.facts(), inquiry.judge(id).err());
-    let causes = check.causes(id);
-    let is_news = |cause: &&Cause<'_>| {
-        let is_filters =
-            matches!(cause, Cause::Space(_) | Cause::RoomHeld) || refusal.is_some_and(|it| it.code() == cause.code());
-        !is_filters && !matches!(cause, Cause::Claim(_))
+    let (facts, refusal) = (scene.facts(), filters.filter(id).err());
+    let causes = check.reasons(id);
+    let is_news = |cause: &&Reason| {
+        let is_filters = cause.is_about_space() || **cause == Reason::RoomHeld;
+        let is_same = refusal.is_some_and(|refusal| refusal.code() == cause.code());
+        !is_filters && !is_same && !matches!(cause, Reason::ClaimFault(_))
     };
-    let space = &inquiry.space;
+    let space = &filters.space;
     let drawn_on = space
         .needs
         .iter()
@@ -127,10 +127,10 @@ pub fn verdict(
         node: entry.node.name.to_string(),
         fits: refusal.is_none(),
         code: refusal.map(|refusal| refusal.code().into()),
-        reason: refusal.map(|refusal| inquiry.reason(refusal)),
+        reason: refusal.map(|refusal| filters.describe(refusal)),
         pools: drawn_on.into_group_map().into_iter().filter_map(view).sorted_by(|a, b| a.pool.cmp(&b.pool)).collect(),
-        barred_by: inquiry.barred_by(&entry.node).and_then(bar),
-        excluded_by_scheduler: causes.iter().find(is_news).map(|cause| check.reason(cause)),
-        causes: causes.iter().map(|cause| check.reason(cause)).collect(),
+        barred_by: refusal.and_then(|refusal| filters.reservation_behind(refusal, &entry.node)).and_then(bar),
+        excluded_by_scheduler: causes.iter().find(is_news).map(|cause| check.describe(*cause)),
+        causes: causes.iter().map(|cause| check.describe(*cause)).collect(),
     }
 }

@@ -4,13 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::answers::nodes_by_name;
-use crate::forecast::Scene;
-use crate::placement::index::{NodeEntry, NodeId};
-use crate::placement::judge::{
-    Facts, HolderState, Inquiry, Intruder, Refusal, RoomHold, holds_against, intruders, room_holds,
+use crate::placement::filters::{
+    Facts, HolderState, Intruder, PreFilterState, Reason, RoomHold, holds_against, intruders, room_holds,
 };
+use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{Key, Pod, Set};
 use crate::repair::repairs_on;
+use crate::simulation::Scene;
 use crate::survey::{all_holds, blocked_evictions, shortfall};
 
 /// CPU, memory and ports that are kept for a pod on the node with its volume.
@@ -71,9 +71,9 @@ pub fn held_for(facts: Facts<'_>, pod: &Key) -> Vec<HeldRoom> {
 }
 
 /// Leaves out the nodes that are too full for the pod anyway.
-pub fn held_against(facts: Facts<'_>, pod: &Pod, inquiry: &Inquiry<'_>) -> Vec<HeldRoom> {
+pub fn held_against(facts: Facts<'_>, pod: &Pod, filters: &PreFilterState<'_>) -> Vec<HeldRoom> {
     let is_kept_off = |(id, NodeEntry { node, load, .. }): &(NodeId, &NodeEntry)| {
-        inquiry.room.judge(*id, &[]) == Err(Refusal::RoomHeld) && pod.requests.fit_beside(load, &node.allocatable)
+        filters.reserved.check(*id, &[]) == Err(Reason::RoomHeld) && pod.requests.fit_beside(load, &node.allocatable)
     };
     let holds_on = |(id, _)| holds_against(facts, pod, id).into_iter().map(move |(hold, _)| (id, hold));
     let holds = nodes_by_name(facts.index).into_iter().filter(is_kept_off).flat_map(holds_on);

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use super::report::{self, Addition, Loss, Outcome, StuckPods};
 use crate::answers::damage::{Allowances, Assessment, LossCase};
 use crate::answers::{Unanswerable, node_named, not_found, require_label};
-use crate::forecast::{Effort, Forecast, Scene, Verdict, foresee, smallest_addition};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Name, Node, Pod, Set};
+use crate::simulation::{Effort, Forecast, Scene, Verdict, foresee, smallest_addition};
 
 /// Of the losses that are not survived, for which causes and an addition are worked out.
 const MOST_DETAILED: usize = 5;

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use crate::cluster::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, resource_of};
-use crate::forecast::{MOST_PODS, Proposal};
 use crate::input::{self, Item};
 use crate::manifest::{Decoded, Integer, Text, TextMap, check_breadth, checked_key, from_json, group_of, or_default};
 use crate::placement::model::{Key, Map, Workload};
+use crate::simulation::{MOST_PODS, Proposal};
 use crate::text::abridge;
 
 type Reader = fn(&str, &Key) -> Result<Workload, String>;

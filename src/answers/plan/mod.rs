@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::damage::{Allowances, LastCopy, LossCase, note_on_readiness};
 use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, require_label, unchecked_in};
 use crate::cluster::Cluster;
-use crate::forecast::{Arrivals, Effort, Scene, Verdict, after_tied, foresee, grow, new_last_copies};
 use crate::manifest::is_default;
 use crate::placement::model::{Name, Ratio, Set, kinds};
+use crate::simulation::{Arrivals, Effort, Scene, Verdict, after_tied, foresee, grow, new_last_copies};
 use crate::text::abridge;
 
 /// An object is a tree of values while it is read, which can take fifty times the size of its text.
@@ -71,6 +71,8 @@ fn invalid(message: String) -> Unanswerable {
 }
 
 impl Question for Plan {
+    const PATH: &str = "/v1/plan";
+
     type Answer = Outlook;
 
     fn answer(&self, cluster: &Cluster) -> Result<Outlook, Unanswerable> {
@@ -163,7 +165,7 @@ impl Question for Plan {
     }
 
     fn url(&self) -> String {
-        format!("/v1/plan?{}", serde_html_form::to_string(self).unwrap_or_default())
+        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
     }
 
     fn body(&self) -> Option<String> {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::clamp;
 use crate::answers::damage::{Allowed, Damage};
-use crate::forecast::{self, Forecast, Obstacle, Scene, Shortage, Stuck, Verdict, remedies};
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{CPU, MEMORY, Map, Set};
+use crate::simulation::{self, Forecast, Obstacle, Scene, Shortage, Stuck, Verdict, remedies};
 use crate::survey::standings;
 
 /// Of the groups of stuck pods, for which remedies are tried.
@@ -152,7 +152,7 @@ impl From<&Stuck> for StuckPods {
 }
 
 impl Addition {
-    pub(super) fn new(scene: &Scene, forecast::Addition { like, verdict }: forecast::Addition) -> Self {
+    pub(super) fn new(scene: &Scene, simulation::Addition { like, verdict }: simulation::Addition) -> Self {
         let counts = like.into_iter().map(|node| scene.name_of(node)).sorted().dedup_with_count();
         Self { add: counts.map(|(count, node)| format!("{count}:{node}")).collect(), verdict }
     }
@@ -169,7 +169,7 @@ pub(super) fn stuck_pods(scene: &mut Scene, forecast: &Forecast) -> Vec<StuckPod
 
 pub(super) fn placements(scene: &Scene, forecast: &Forecast) -> Vec<PodPlacement> {
     let placed = forecast.placed.iter().sorted_by_key(|it| it.pod.natural());
-    let describe = |it: &forecast::Placed| PodPlacement {
+    let describe = |it: &simulation::Placed| PodPlacement {
         pod: it.pod.to_string(),
         node: scene.name_of(it.node).to_string(),
         evicts: it.evicts.iter().map(ToString::to_string).collect(),

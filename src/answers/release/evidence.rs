@@ -1,9 +1,9 @@
 //! What has become of a node, and which of its claims may therefore be released.
 
 use super::{Fate, ReleaseOptions};
-use crate::forecast::Scene;
 use crate::placement::index::{ClaimEntry, Index, Locality};
 use crate::placement::model::{Claim, Name, Node, ReleaseReason, SignOfLife, Site, Time, Volume};
+use crate::simulation::Scene;
 use crate::survey::Loss;
 
 /// A claim that may be released, and why.

@@ -6,9 +6,9 @@ use super::LostReplica;
 use super::evidence::LostClaim;
 use crate::answers::rebuilds::TiedPod;
 use crate::cluster::{Precondition, ReleaseStep};
-use crate::forecast::Scene;
 use crate::placement::index::Index;
 use crate::placement::model::{Claim, Key, Name, Pod, ReleaseNote, ReleaseReason};
+use crate::simulation::Scene;
 use crate::survey::{Peer, is_lasting, replica_of};
 
 /// The lost claims of one pod, which go together or not at all.

@@ -10,8 +10,8 @@ use super::plan::{Loss, each_loss};
 use super::pools::{PoolList, Pools};
 use super::{Question, Unanswerable, require_fresh, scene_of};
 use crate::cluster::Cluster;
-use crate::forecast::{Arrivals, Effort, foresee};
 use crate::placement::model::NODE_NAME;
+use crate::simulation::{Arrivals, Effort, foresee};
 use crate::survey::ZONE;
 
 /// Of one node or zone. Placing more would hold the page up.
@@ -43,6 +43,8 @@ pub struct Largest {
 }
 
 impl Question for Report {
+    const PATH: &str = "/v1/report";
+
     type Answer = Overview;
 
     fn answer(&self, cluster: &Cluster) -> Result<Overview, Unanswerable> {
@@ -61,7 +63,7 @@ impl Question for Report {
     }
 
     fn url(&self) -> String {
-        "/v1/report".into()
+        Self::PATH.into()
     }
 }
 

@@ -1,7 +1,7 @@
 use super::page::Page;
 use super::{NOT_CHECKED, Render, size};
 use crate::answers::drain::Drain;
-use crate::forecast::Verdict;
+use crate::simulation::Verdict;
 
 impl Render for Drain {
     fn is_yes(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
 use crate::answers::fit::Fitting;
 use crate::answers::pools::Holder;
 use crate::answers::report::Overview;
-use crate::forecast::Obstacle;
+use crate::simulation::Obstacle;
 use crate::text::first_few;
 
 const MOST_HOLDERS: usize = 3;

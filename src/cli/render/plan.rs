@@ -3,8 +3,8 @@ use itertools::Itertools;
 use super::page::Page;
 use super::{MOST_ROWS, NOT_CHECKED, Render, obstacle_row, size};
 use crate::answers::plan::{Addition, Loss, Outcome, Outlook, StuckPods};
-use crate::forecast::Verdict;
 use crate::placement::model::{CPU, quantity_of};
+use crate::simulation::Verdict;
 use crate::text::first_few;
 
 const MOST_NAMES: usize = 5;

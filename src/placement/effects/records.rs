@@ -2,8 +2,8 @@
 
 use super::effect::RecordWrite;
 use crate::placement::capacity::Payer;
+use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClaimId, Event, Index, PoolEntry, PoolId};
-use crate::placement::judge::Facts;
 use crate::placement::model::durations::{
     BACKOFF_RESET, BETWEEN_RECORDS, LULL, REWRITE_BACKOFF, THROUGH_BURST, UNTIL_BIND, UNTIL_PEER, UNTIL_SETTLED,
 };

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::effect::{Effect, Outcome, ReservationPod};
 use super::standby::Standby;
+use crate::placement::filters::{Facts, RoomHold, room_holds};
 use crate::placement::index::{ClaimId, Event, Index, NodeEntry};
-use crate::placement::judge::{Facts, RoomHold, room_holds};
 use crate::placement::model::durations::{
     AFTER_REFUSED_HOLD, BETWEEN_HOLD_REVIEWS, CLOCK_SKEW, HOLD_AFTER_BIND, LULL, RENEWAL, THROUGH_BURST, UNTIL_NUDGE,
     UNTIL_PEER, UNTIL_SEEN, UNTIL_STANDBY_WRITES,

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use super::effect::{Effect, Outcome, Wake};
+use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason};
 use crate::placement::index::{ClaimEntry, ClassEntry, Event, Index, NodeId, NodeSet};
-use crate::placement::judge::{Facts, Filtered, Inquiry, Opening, Refusal, VictimUids};
 use crate::placement::model::durations::{
     BETWEEN_CLAIM_WAKES, BETWEEN_POD_WAKES, BETWEEN_REVIEWS, BLIND_WAKE, CLAIM_WAKE_DELAY, POD_WAKE_DELAY, UNSEEN_POD,
 };
 use crate::placement::model::{Key, Pod, Rules, Shared, Time};
+use crate::placement::verbs::{Filtered, VictimUids};
 
 const MAX_WAITERS: usize = 20_000;
 
@@ -71,23 +72,23 @@ impl Waiter {
     }
 
     fn is_freed(&self, facts: Facts<'_>) -> bool {
-        let inquiry = match Inquiry::open(facts, &self.pod) {
+        let filters = match PreFilterState::for_extender(facts, &self.pod) {
             _ if self.blind_wake.is_some_and(|at| facts.now >= at) => return true,
-            Opening::Ready(inquiry) => inquiry,
-            Opening::NotLocal => return true,
-            Opening::Undecided(_) => return false,
+            PreFilterResult::Ready(filters) => filters,
+            PreFilterResult::Skip => return true,
+            PreFilterResult::Undecided(_) => return false,
         };
         let mut provisional = false;
         let mut passes =
-            |verdict: Result<(), Refusal>| verdict.inspect_err(|it| provisional |= it.is_provisional()).is_ok();
+            |verdict: Result<(), Reason>| verdict.inspect_err(|it| provisional |= it.is_provisional()).is_ok();
         let nodes = facts.index.nodes();
         let strangers =
             nodes.iter().map(|(id, _)| id).take_while(|_| self.has_strangers).filter(|id| self.nodes.predates(*id));
-        if nodes.members(&self.nodes).chain(strangers).any(|node| passes(inquiry.judge(node))) {
+        if nodes.members(&self.nodes).chain(strangers).any(|node| passes(filters.filter(node))) {
             return true;
         }
         let useful =
-            self.candidates.iter().filter(|(node, victims)| passes(inquiry.judge_evicting(*node, victims))).count();
+            self.candidates.iter().filter(|(node, victims)| passes(filters.filter_evicting(*node, victims))).count();
         !provisional && (useful > 0 || self.awaits_certainty)
     }
 }
@@ -116,9 +117,9 @@ impl Waiters {
     ) {
         self.all.remove(&pod.key);
         if !filtered.passes_some() {
-            let is_provisional = |refusal: &Option<Refusal>| refusal.is_some_and(Refusal::is_provisional);
+            let is_provisional = |refusal: &Option<Reason>| refusal.is_some_and(Reason::is_provisional);
             let provisional = nodes.iter().zip(refusals).filter_map(|(node, it)| node.filter(|_| is_provisional(it)));
-            let is_for_rules = |at| matches!(refusals.get(at), Some(Some(Refusal::AntiAffinity | Refusal::Spread(_))));
+            let is_for_rules = |at| matches!(refusals.get(at), Some(Some(Reason::AntiAffinity(_) | Reason::Spread(_))));
             let reviewed = nodes.iter().enumerate().filter(|(at, _)| !(pod.rules.are_intricate() && is_for_rules(*at)));
             self.insert(Waiter {
                 has_strangers: nodes.contains(&None),

@@ -39,6 +39,11 @@ impl ClassEntry {
         self.is_managed() && self.policy.local.unwrap_or(by_evidence)
     }
 
+    /// Whether it has figures that the configuration does not set aside.
+    pub fn has_checked_space(&self) -> bool {
+        self.is_metered() && !self.policy.ignored && self.policy.local != Some(false)
+    }
+
     /// Whether its volumes are counted in pools.
     pub fn allocates(&self) -> bool {
         self.is_metered() && self.provisioning() != Provisioning::Sparse

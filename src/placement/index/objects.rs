@@ -11,6 +11,7 @@ use super::pods::Pods;
 use super::pools::{PoolEntry, PoolIds};
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
 use super::views::{View, Views};
+use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, DisruptionBudget, KarpenterObject, Key, Kind, Labels,
     Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, Object, Pod, Policies, Policy, PoolKey, ReplicaHealth,
@@ -258,6 +259,16 @@ impl Index {
     pub fn is_placed(&self, claim: &Claim) -> bool {
         let is_pinned = claim.selected.as_ref().is_some_and(|node| self.nodes.id(node).is_some());
         claim.volume.is_some() || is_pinned || self.volumes.of_claim(claim).is_some()
+    }
+
+    /// Since when a pinned claim has waited for its volume, if that is too long. Without a record, it cannot have been
+    /// pinned before it and its pod existed.
+    pub fn overdue_since(&self, entry @ ClaimEntry { claim, .. }: &ClaimEntry, now: Time) -> Option<Time> {
+        let recorded =
+            entry.record().filter(|record| Some(&record.node) == claim.selected.as_ref()).map(|record| record.time);
+        let of_pods = self.pods.users_of(&claim.key).filter_map(|pod| pod.pending.as_ref()?.created);
+        let since = entry.pinned_at.or(recorded).or_else(|| of_pods.chain(claim.created).max())?;
+        (claim.volume.is_none() && !entry.whereabouts.is_being_filled && now >= since + PROVISIONING).then_some(since)
     }
 
     pub fn nomination_of(&self, pod: &Pod) -> Option<NodeId> {

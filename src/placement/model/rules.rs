@@ -53,7 +53,7 @@ impl Rules {
     }
 
     pub fn required_anti_affinity(&self) -> impl Iterator<Item = &Term> {
-        self.anti_affinity.iter().filter(|term| term.weight.is_none())
+        self.anti_affinity.iter().filter(|term| term.is_required())
     }
 
     pub fn required_spread(&self) -> impl Iterator<Item = &Spread> {
@@ -90,6 +90,10 @@ pub struct Term {
 }
 
 impl Term {
+    pub fn is_required(&self) -> bool {
+        self.weight.is_none()
+    }
+
     /// With neither a list nor a selector of namespaces, a term covers its owner's.
     pub fn stays_at_home(&self) -> bool {
         self.namespaces.is_empty() && self.namespace_selector.is_none()

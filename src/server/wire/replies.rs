@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::requests::{NodesRequest, Victims};
-use crate::placement::judge::Filtered;
 use crate::placement::model::REASON_PREFIX;
+use crate::placement::verbs::Filtered;
 
 fn push_string(out: &mut Vec<u8>, text: &str) {
     // Without an early exit the test is vectorized, and names never need escaping.

@@ -4,8 +4,8 @@ use serde_json::value::RawValue;
 use super::lenient::{AnyCase, Entries, Items, List, Str, name_of};
 use crate::cluster::{Binding, PodManifest};
 use crate::manifest::{Manifest, check_breadth, check_depth, from_json};
-use crate::placement::judge::Candidate;
 use crate::placement::model::{Key, Pod};
+use crate::placement::verbs::Candidate;
 
 /// Above what etcd stores.
 const MAX_POD: usize = 4 << 20;

@@ -1,146 +1,125 @@
-//! A seeded simulation of a cluster around the real decision core, on a virtual clock.
-//!
-//! `BERTH_HISTORIES` sets how many histories run, and `BERTH_SEED` replays one with its whole log.
+//! Answers about whole pods, asked as the commands ask them.
 
-mod api;
-mod autoscaler;
-mod dumps;
-mod excuses;
-mod extender;
-mod oracle;
-mod releases;
-mod repairs;
-mod rivals;
-mod room;
-mod scheduler;
-mod storage;
-mod users;
-mod world;
+mod budgets;
+mod causes;
+mod claims;
+mod degraded;
+mod evictions;
+mod last_copies;
+mod lost_nodes;
+mod orders;
+mod plans;
+mod pools;
+mod rollouts;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
 
-use oracle::{Broken, Fault};
-use world::{Ablation, Tally, World};
+use super::*;
+use crate::answers::Question;
+use crate::answers::doctor::Doctor;
+use crate::answers::drain::DrainCheck;
+use crate::answers::explain::Explain;
+use crate::answers::plan::Plan;
 
-const LOG_TAIL: usize = 40;
-
-fn number_in(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is not a number")))
-}
-
-fn play(seed: u64, ablation: Option<Ablation>) -> Result<Tally, Fault> {
-    World::new(seed, ablation, false).run()
-}
-
-/// Plays the history again, this time keeping its log.
-fn story(seed: u64, lines: usize) -> String {
-    let mut world = World::new(seed, None, true);
-    let outcome = world.run();
-    let log = world.log.unwrap_or_default();
-    format!("{}\nBERTH_SEED={seed}: {outcome:?}", log[log.len().saturating_sub(lines)..].join("\n"))
-}
-
-#[test]
-fn the_promises_hold_in_every_history() {
-    if let Some(seed) = number_in("BERTH_SEED") {
-        println!("{}", story(seed, usize::MAX));
-        return assert!(play(seed, None).is_ok());
+/// Nodes `a`, `b` and so on, each with 8 CPUs and a zone of its own unless it is given.
+fn cluster(free: &[u64]) -> Cluster {
+    let mut cluster = Cluster::topolvm(free);
+    for name in &NODE_NAMES[..free.len()] {
+        cluster.edit(NODES, name, |node| node.with_cpus(8).label(ZONE, &format!("zone-{name}")));
     }
-    let (histories, next) = (number_in("BERTH_HISTORIES").unwrap_or(60), AtomicU64::new(0));
-    let worker = || {
-        let seeds =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < histories);
-        let (mut total, mut faults) = (Tally::default(), Vec::new());
-        for seed in seeds {
-            match play(seed, None) {
-                Ok(tally) => total.add(tally),
-                Err(fault) => {
-                    // A long run can be followed with `--nocapture`.
-                    println!("BERTH_SEED={seed}: {fault:?}");
-                    faults.push(seed);
-                }
-            }
+    cluster.edit(CLASSES, "fast", |class| class.with(json!({"allowVolumeExpansion": true})));
+    cluster
+}
+
+impl Cluster {
+    pub(super) fn answer(&self, question: &impl Question) -> Value {
+        let answer = question.answer(&crate::cluster::Cluster::of(self.state.copy(), self.now));
+        answer.map_or_else(|error| json!({"error": error.to_string()}), |answer| json!(answer))
+    }
+
+    pub(super) fn explain(&self, pod: &str) -> Value {
+        self.answer(&Explain { namespace: "default".into(), pod: pod.into() })
+    }
+
+    /// The verdict on a new pod, and the code of each of its obstacles.
+    pub(super) fn judge(&mut self, pod: Json) -> String {
+        let name = pod.0["metadata"]["name"].as_str().unwrap().to_owned();
+        self.put(pod);
+        let answer = self.explain(&name);
+        self.delete(PODS, &name);
+        let codes = column(&answer["obstacles"], "code").into_iter().sorted();
+        [answer["verdict"].as_str().unwrap().to_owned()].into_iter().chain(codes).join(" ")
+    }
+
+    pub(super) fn findings(&self) -> Vec<String> {
+        column(&self.answer(&from::<Doctor>(json!({"scheduler": "default-scheduler"})))["findings"], "id")
+    }
+
+    pub(super) fn plan(&self, manifests: &[Json], options: Value) -> Value {
+        let mut plan: Plan = from(options);
+        plan.manifests = manifests.iter().map(|json| ("file".into(), json.0.to_string())).collect();
+        self.answer(&plan)
+    }
+
+    pub(super) fn outlook(&self, manifests: &[Json], options: Value) -> String {
+        let answer = self.plan(manifests, options);
+        answer["verdict"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
+    }
+
+    fn drain_check(&self, node: &str, allowances: Value) -> Value {
+        self.answer(&DrainCheck { node: node.into(), allowances: from(allowances) })
+    }
+
+    /// Runs a StatefulSet with a Ready replica on each of the nodes, and a volume that the driver has reported.
+    fn run_set(&mut self, name: &str, template: Json, gib: u64, nodes: &[&str]) {
+        self.put(stateful_set(name, nodes.len() as u32, template.clone(), &[("fast", gib)]));
+        for (ordinal, node) in nodes.iter().enumerate() {
+            let (pod, left) = (format!("{name}-{ordinal}"), self.room("fast", node) - gib);
+            let data = format!("data-{pod}");
+            self.put(claim(&data, "fast", gib).pinned_to(node));
+            self.provision(&data);
+            let replica = template.clone().meta(json!({"name": pod})).label("app", name).using(&[&data]);
+            self.put(replica.controlled_by("StatefulSet", name).bound_to(node).ready());
+            self.report(node, left);
         }
-        (total, faults)
-    };
-    let (mut total, mut faults) = (Tally::default(), Vec::new());
-    std::thread::scope(|scope| {
-        let workers: Vec<_> =
-            (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(worker)).collect();
-        for (tally, found) in workers.into_iter().map(|worker| worker.join().unwrap()) {
-            total.add(tally);
-            faults.extend(found);
-        }
-    });
-    faults.sort();
-    if let Some(seed) = faults.first() {
-        panic!("{}\n{} of {histories} histories failed: {faults:?}", story(*seed, LOG_TAIL), faults.len());
     }
-    println!("{histories} clean histories: {total:?}");
-    assert!(
-        total.bound > histories
-            && total.room_refusals > 0
-            && total.evictions > 0
-            && total.repairs > 0
-            && total.left_waiting > 0
-            && total.losses_named > 0
-            && total.claims_released > 0,
-        "the histories are too tame"
-    );
-}
 
-#[test]
-fn a_seed_always_gives_the_same_history() {
-    for seed in 0..3 {
-        assert_eq!(story(seed, usize::MAX), story(seed, usize::MAX));
+    fn set_unready(&mut self, pod: &str) {
+        self.edit(PODS, pod, |pod| pod.with(json!({"status": {"conditions": null}})));
+    }
+
+    fn set_unreachable(&mut self, node: &str) {
+        self.edit(NODES, node, |node| node.tainted("node.kubernetes.io/unreachable", "NoExecute"));
+    }
+
+    /// A pod without claims that takes some of a node's CPU.
+    fn occupy(&mut self, name: &str, cpus: u32, node: &str) {
+        self.put(bare_pod(name).needing_cpus(cpus).bound_to(node));
+    }
+
+    /// Runs a pod with a volume that the driver has reported.
+    fn settle(&mut self, pod: Json, gib: u64, node: &str) {
+        let free = self.room("fast", node);
+        self.run(pod.phase("Running"), "fast", gib, node);
+        self.report(node, free - gib);
     }
 }
 
-fn finds(broken: Broken, ablation: Ablation) -> bool {
-    (0..300).any(|seed| play(seed, Some(ablation)).is_err_and(|fault| fault.broken == broken))
+fn from<T: DeserializeOwned>(json: Value) -> T {
+    serde_json::from_value(json).unwrap()
 }
 
-#[test]
-fn without_offers_a_pool_is_overcommitted() {
-    assert!(finds(Broken::Overcommit, Ablation::Offers));
+fn column(rows: &Value, field: &str) -> Vec<String> {
+    rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().to_owned()).collect()
 }
 
-#[test]
-fn without_the_size_estimate_a_pool_is_overcommitted() {
-    assert!(finds(Broken::Overcommit, Ablation::SizeEstimate));
-}
-
-#[test]
-fn without_stand_ins_a_rule_is_broken() {
-    assert!(finds(Broken::Rule, Ablation::StandIns));
-}
-
-#[test]
-fn without_records_a_rule_is_broken() {
-    assert!(finds(Broken::Rule, Ablation::Records));
-}
-
-#[test]
-fn without_holds_a_replica_loses_its_room() {
-    assert!(finds(Broken::RoomLost, Ablation::Holds));
-}
-
-#[test]
-fn without_reservation_pods_a_replica_loses_its_room() {
-    assert!(finds(Broken::RoomLost, Ablation::ReservationPods));
-}
-
-#[test]
-fn without_the_repair_a_replica_is_stranded() {
-    assert!(finds(Broken::Stranded, Ablation::Repair));
-}
-
-#[test]
-fn without_retain_a_release_erases_a_volume() {
-    assert!(finds(Broken::Harm, Ablation::Retain));
-}
-
-#[test]
-fn without_its_guard_a_release_takes_a_last_copy() {
-    assert!(finds(Broken::Harm, Ablation::LastCopyGuard));
+fn stuck(answer: &Value) -> String {
+    answer["stuck"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["pods"].as_array().unwrap())
+        .map(|it| it.as_str().unwrap())
+        .join(" ")
 }

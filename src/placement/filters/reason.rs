@@ -1,0 +1,162 @@
+//! Why a pod cannot go to a node. Filter's answer, the commands' causes and the metrics all use this one list.
+
+use std::ops::ControlFlow;
+
+use crate::placement::index::{Index, NodeId};
+use crate::placement::model::{HostPort, Pod, Taint};
+
+/// A number is a position in a list of the filter that gave the reason, which can therefore put it in words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Reason {
+    Undecided,
+    UnknownNode,
+
+    // The scheduler's own filters, which only the commands run.
+    NodeName,
+    /// The what-if has lost or drained the node.
+    NodeOut,
+    Unschedulable,
+    NodeAffinity,
+    /// The taint at this position among that node's.
+    Taint(NodeId, u32),
+    /// Among the resources that the pod requests.
+    Resource(usize),
+    HostPort(usize),
+    /// Among the pod's claims.
+    ClaimInUse(usize),
+    PodAffinity(usize),
+
+    // Volume binding. The last three count the pod's unbound claims.
+    ClaimFault(usize),
+    /// Among the volumes and sources that tie the pod to other nodes.
+    Tied(usize),
+    NoAvailableVolume(usize),
+    AllowedTopologies(usize),
+    NoCapacityObject(usize),
+
+    // Local capacity. These count the pod's new local volumes.
+    NoDriver(usize),
+    NoFigure(usize),
+    TooLarge(usize),
+    DriverRefused(usize),
+    NoSlots,
+    NoSpace,
+    NoReplicas(usize),
+    /// The space is kept for a nominated pod.
+    Reserved,
+    /// `closing` says that the offers in the way should close within a second.
+    Offered {
+        closing: bool,
+    },
+    Freeing,
+
+    /// The CPU, memory or ports that the pod needs are reserved for another.
+    RoomHeld,
+    /// They would do beside the reservations, unless a pod that has just been let through takes them.
+    RoomOffered,
+    /// Among the topology keys by which other pods keep this one out.
+    AntiAffinity(usize),
+    /// Among the pod's topology spread constraints.
+    Spread(usize),
+    /// A pod that the rules concern has been let through, and where it went is not known yet.
+    Unlocated,
+    /// A gang's member is passed one node only.
+    NotChosen,
+}
+
+/// Hears each reason that a node has, and says whether to look for more.
+pub trait Report: FnMut(Reason) -> ControlFlow<()> {}
+
+impl<T: FnMut(Reason) -> ControlFlow<()>> Report for T {}
+
+impl Reason {
+    /// As JSON and metrics spell it.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Undecided => "undecided",
+            Self::UnknownNode => "unknown-node",
+            Self::NodeName => "node-name",
+            Self::NodeOut => "out",
+            Self::Unschedulable => "cordoned",
+            Self::NodeAffinity => "node-rules",
+            Self::Taint(..) => "taint",
+            Self::Resource(_) => "resources",
+            Self::HostPort(_) => "host-port",
+            Self::ClaimInUse(_) => "claim-in-use",
+            Self::PodAffinity(_) => "affinity",
+            Self::ClaimFault(_) => "claim",
+            Self::Tied(_) => "volume-elsewhere",
+            Self::NoAvailableVolume(_) => "no-volume",
+            Self::AllowedTopologies(_) => "allowed-topologies",
+            Self::NoCapacityObject(_) => "no-capacity-object",
+            Self::NoDriver(_) => "no-driver",
+            Self::NoFigure(_) => "no-figure",
+            Self::TooLarge(_) => "volume-too-large",
+            Self::DriverRefused(_) => "driver-refused",
+            Self::NoSlots => "volume-limit",
+            Self::NoSpace => "no-space",
+            Self::NoReplicas(_) => "no-space-for-replicas",
+            Self::Reserved => "reserved",
+            Self::Offered { .. } | Self::RoomOffered | Self::Unlocated => "on-offer",
+            Self::Freeing => "being-freed",
+            Self::RoomHeld => "room-held",
+            Self::AntiAffinity(_) => "anti-affinity",
+            Self::Spread(_) => "spread",
+            Self::NotChosen => "gang",
+        }
+    }
+
+    pub fn taint(self, index: &Index) -> Option<&Taint> {
+        let Self::Taint(node, position) = self else { return None };
+        index.nodes().get(node)?.node.taints.get(position as usize)
+    }
+
+    pub fn resource(self, pod: &Pod) -> Option<&str> {
+        let Self::Resource(position) = self else { return None };
+        pod.requests.amounts.iter().nth(position).map(|(resource, _)| resource)
+    }
+
+    pub fn host_port(self, pod: &Pod) -> Option<&HostPort> {
+        let Self::HostPort(position) = self else { return None };
+        pod.requests.ports.iter().nth(position)
+    }
+
+    /// Whether it will turn into a pass or a firm refusal by itself.
+    pub fn is_provisional(self) -> bool {
+        matches!(self, Self::Undecided | Self::Offered { .. } | Self::Freeing | Self::RoomOffered | Self::Unlocated)
+    }
+
+    /// Whether it may end with no one's help.
+    pub fn is_transient(self) -> bool {
+        self == Self::RoomHeld || self.is_provisional()
+    }
+
+    /// Whether a reason of the scheduler's would end with the node's pods gone, and a drain or a reboot over.
+    pub fn ends_on_an_idle_node(self, index: &Index) -> bool {
+        matches!(self, Self::Unschedulable | Self::Resource(_) | Self::HostPort(_))
+            || self.taint(index).is_some_and(Taint::is_passing)
+    }
+
+    /// Whether placing another pod could end it.
+    pub fn may_lift(self) -> bool {
+        matches!(self, Self::PodAffinity(_) | Self::Spread(_) | Self::ClaimFault(_)) || self.is_transient()
+    }
+
+    /// Whether it is the filter `local_capacity` that gives it.
+    pub fn is_about_space(self) -> bool {
+        matches!(
+            self,
+            Self::Undecided
+                | Self::NoDriver(_)
+                | Self::NoFigure(_)
+                | Self::TooLarge(_)
+                | Self::DriverRefused(_)
+                | Self::NoSlots
+                | Self::NoSpace
+                | Self::NoReplicas(_)
+                | Self::Reserved
+                | Self::Offered { .. }
+                | Self::Freeing
+        )
+    }
+}

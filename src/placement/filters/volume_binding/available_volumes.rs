@@ -1,0 +1,85 @@
+//! The Available PVs that an unbound claim could be bound to, as upstream's `FindMatchingVolume` has it in 1.34.
+
+use std::rc::Rc;
+
+use crate::placement::filters::view::ClusterView;
+use crate::placement::index::{Index, NodeId, Reach, VolumeEntry, VolumeId};
+use crate::placement::model::{ClaimSpec, Map, Name, Node, Shared};
+
+/// Available PVs of one class, by their only node. Those that several nodes can use are under `None`.
+pub type VolumesByNode = Map<Option<NodeId>, Vec<VolumeId>>;
+
+/// Files a PV, unless it is bound, a claim names it or no node can use it.
+pub fn file_if_available(index: &Index, id: VolumeId, entry: &VolumeEntry, volumes: &mut VolumesByNode) {
+    if !entry.volume.is_available() || entry.is_out_of_reach() || index.claims().naming(&entry.volume.name).is_some() {
+        return;
+    }
+    let node = match entry.reach {
+        Reach::One(node) if entry.is_tied() => Some(node),
+        _ => None,
+    };
+    volumes.entry(node).or_default().push(id);
+}
+
+#[derive(Clone)]
+pub struct AvailableVolumes<'a> {
+    view: ClusterView<'a>,
+    of_class: Rc<VolumesByNode>,
+    spec: Shared<ClaimSpec>,
+}
+
+impl<'a> AvailableVolumes<'a> {
+    /// `None` if no Available PV of the class satisfies the spec.
+    pub(super) fn new(view: ClusterView<'a>, class: &Name, spec: &Shared<ClaimSpec>) -> Option<Self> {
+        let index = view.facts.index;
+        let of_class = match view.what_if {
+            Some(what_if) => what_if.available_volumes(class)?,
+            None => {
+                let mut volumes = VolumesByNode::default();
+                for (id, entry) in index.volumes().available_in(class).filter(|(_, it)| it.volume.satisfies(spec)) {
+                    file_if_available(index, id, entry, &mut volumes);
+                }
+                Rc::new(volumes)
+            }
+        };
+        let available = Self { view, of_class, spec: spec.clone() };
+        if available.any().is_some() { Some(available) } else { None }
+    }
+
+    pub(super) fn any(&self) -> Option<&'a VolumeEntry> {
+        self.matching(self.of_class.values().flatten()).next().map(|(_, entry)| entry)
+    }
+
+    /// The smallest that the node can use, of those that pass the test.
+    pub fn smallest_on(&self, id: NodeId, node: &Node, is_free: impl Fn(VolumeId) -> bool) -> Option<VolumeId> {
+        let near = [self.of_class.get(&Some(id)), self.of_class.get(&None)].into_iter().flatten().flatten();
+        let usable = self.matching(near).filter(|(volume, entry)| {
+            is_free(*volume) && entry.volume.site.as_ref().is_none_or(|site| site.contains(&node.labels))
+        });
+        usable.min_by_key(|(_, entry)| entry.volume.bytes).map(|(volume, _)| volume)
+    }
+
+    /// How many this node alone can use.
+    pub fn count_on(&self, node: NodeId) -> usize {
+        self.matching(self.of_class.get(&Some(node)).into_iter().flatten()).count()
+    }
+
+    /// Whether the class has any that several nodes can use.
+    pub fn has_shared(&self) -> bool {
+        self.of_class.contains_key(&None)
+    }
+
+    /// Whether the class has any that one node alone can use.
+    pub fn has_local(&self) -> bool {
+        self.of_class.keys().any(Option::is_some)
+    }
+
+    fn matching<'i>(
+        &self,
+        ids: impl Iterator<Item = &'i VolumeId>,
+    ) -> impl Iterator<Item = (VolumeId, &'a VolumeEntry)> {
+        let free = ids.filter(|id| !self.view.what_if.is_some_and(|what_if| what_if.is_taken(**id)));
+        let entries = free.filter_map(|id| Some((*id, self.view.facts.index.volumes().get(*id)?)));
+        entries.filter(|(_, entry)| entry.volume.satisfies(&self.spec))
+    }
+}

@@ -1,0 +1,279 @@
+//! kube-scheduler's VolumeBinding, as of 1.34: what a pod's claims ask of a node, whatever their class.
+//!
+//! A bound claim *ties* the pod to the nodes that can use its PV. An unbound one needs an Available PV there, or a
+//! provisioner that can make one. Whether a local volume has the space is left to the filter `local_capacity`.
+
+mod assumed;
+mod available_volumes;
+mod faults;
+mod resolve;
+mod unbound_claim;
+
+use std::ops::ControlFlow::{self, Continue};
+
+pub use assumed::{AssumedClaim, Place, without_source};
+pub use available_volumes::{AvailableVolumes, VolumesByNode, file_if_available};
+pub use faults::ClaimFault;
+use itertools::Itertools;
+pub(super) use resolve::is_exclusive;
+use resolve::{ClaimState, ResolvedClaim};
+use smallvec::SmallVec;
+pub use unbound_claim::UnboundClaim;
+
+use super::facts::Facts;
+use super::local_capacity::Need;
+use super::reason::{Reason, Report};
+use super::view::ClusterView;
+use crate::placement::index::{NodeEntry, NodeId, VolumeId};
+use crate::placement::model::{ClaimUse, Key, Kind, Name, Node, Pod, Site, kinds};
+
+pub struct VolumeRequirements<'a> {
+    view: ClusterView<'a>,
+    /// For the extender, only the ties of local volumes.
+    pub ties: Vec<Tie>,
+    /// Smallest first, which is how the scheduler matches them to PVs. For the extender, only the local ones.
+    pub unbound: Vec<UnboundClaim<'a>>,
+    /// The ReadWriteOncePod claims.
+    pub exclusive: Vec<Key>,
+    /// These keep the pod from every node. The extender looks for none, as the scheduler would not have called it.
+    pub faults: Vec<ClaimFault>,
+    undecided: Option<Undecided>,
+    unknowns: Vec<String>,
+}
+
+/// A claim that allows only some nodes.
+pub struct Tie {
+    pub claim: Name,
+    pub place: Place,
+    pub cause: TieCause,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TieCause {
+    /// Its volume is on the node's own disks, or is being made there.
+    LocalVolume,
+    /// Its PV has node affinity for another reason, such as its zone.
+    OtherVolume,
+    /// It is a clone or a restore, which must be made where its source is.
+    Source,
+}
+
+/// Why the extender can decide nothing for a pod at present.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("cannot decide yet: {_variant}")]
+pub enum Undecided {
+    #[display("the view of {_0} is stale")]
+    Stale(Kind),
+    #[display("claim {_0} has not been seen")]
+    UnseenClaim(Name),
+    #[display("class {_0} has not been seen")]
+    UnseenClass(Name),
+    #[display("claim {_0} is being deleted, has changed or cannot be read")]
+    UnsureClaim(Name),
+    #[display("the source of claim {_0} is missing or has no node")]
+    UnseenOrigin(Name),
+    #[display("too many offers are open")]
+    TooManyOffers,
+    #[display("a member of its gang has yielded its space to a more important pod")]
+    GangDisplaced,
+}
+
+impl<'a> VolumeRequirements<'a> {
+    pub fn new(view: ClusterView<'a>, pod: &Pod) -> Self {
+        let Facts { index, now, .. } = view.facts;
+        let stale = index.views().stale_essential(now);
+        let mut volumes = Self {
+            view,
+            ties: Vec::new(),
+            unbound: Vec::new(),
+            exclusive: Vec::new(),
+            faults: Vec::new(),
+            undecided: None,
+            unknowns: Vec::new(),
+        };
+        if !pod.claims.is_empty() && !index.has_started() {
+            volumes.leave_undecided(Undecided::Stale(stale.unwrap_or(kinds::CLAIMS)));
+        }
+        for claim in pod.claims.iter().unique_by(|claim| &claim.name) {
+            if let Err(fault) = volumes.add(pod, claim) {
+                volumes.faults.push(fault);
+            }
+        }
+        volumes.unbound.sort_by_key(|claim| claim.spec.bytes);
+        // A pod that only returns to its volumes takes nothing, so it need not wait for a stale view.
+        if let Some(kind) = stale
+            && volumes.unbound.iter().any(UnboundClaim::is_local)
+        {
+            volumes.leave_undecided(Undecided::Stale(kind));
+        }
+        volumes
+    }
+
+    /// As the extender sees them.
+    pub fn decided(facts: Facts<'a>, pod: &Pod) -> Result<Self, Undecided> {
+        let mut volumes = Self::new(ClusterView::live(facts), pod);
+        volumes.undecided.take().map_or(Ok(volumes), Err)
+    }
+
+    fn add(&mut self, pod: &Pod, claim: &ClaimUse) -> Result<(), ClaimFault> {
+        let view = self.view;
+        let resolved = ResolvedClaim::new(view, pod, claim);
+        if let Some(what_if) = view.what_if {
+            if resolved.is_exclusive() {
+                self.exclusive.push(resolved.key.clone());
+            }
+            faults::of_claim_itself(view, what_if, pod, &resolved)?;
+        }
+        let is_terminating = resolved.entry.is_some_and(|entry| entry.claim.terminating) && pod.node.is_none();
+        if is_terminating || view.facts.index.distrusts(&resolved.key) {
+            self.leave_undecided(Undecided::UnsureClaim(claim.name.clone()));
+        }
+        match resolved.state {
+            ClaimState::Missing => self.leave_undecided(Undecided::UnseenClaim(claim.name.clone())),
+            ClaimState::Bound { place: Some(place), is_local, .. } if is_local || view.what_if.is_some() => {
+                let cause = if is_local { TieCause::LocalVolume } else { TieCause::OtherVolume };
+                self.ties.push(Tie { claim: claim.name.clone(), place, cause });
+            }
+            ClaimState::Bound { .. } => {}
+            ClaimState::Unbound(spec) => self.add_unbound(pod, resolved.key, spec, resolved.entry)?,
+        }
+        Ok(())
+    }
+
+    /// The first cause stands.
+    fn leave_undecided(&mut self, cause: Undecided) {
+        self.undecided.get_or_insert(cause);
+    }
+
+    pub(super) fn unknowns(&self) -> impl Iterator<Item = String> {
+        let of_extender = self.undecided.iter().map(|cause| format!("Berth's filter {cause}."));
+        self.unknowns.iter().cloned().chain(of_extender)
+    }
+
+    /// The new volumes that the filter `local_capacity` must judge, smallest first.
+    pub fn needs(&self) -> Vec<Need<'a>> {
+        self.unbound.iter().filter_map(|claim| claim.need(self.view.facts.index)).collect()
+    }
+
+    /// Whether the pod has a local volume, or needs one.
+    pub fn is_local(&self) -> bool {
+        self.has_local_volume() || self.unbound.iter().any(UnboundClaim::is_local)
+    }
+
+    pub fn has_local_volume(&self) -> bool {
+        self.ties.iter().any(|tie| tie.cause == TieCause::LocalVolume)
+    }
+
+    pub(super) fn is_tied_by_source(&self) -> bool {
+        self.ties.iter().any(|tie| tie.cause == TieCause::Source)
+    }
+
+    /// Whether the rules of pods that are absent or unbound apply to this one. They decide only where its first local
+    /// volume goes: once it has one, no rule can send it elsewhere.
+    pub fn is_bound_by_reservations(&self) -> bool {
+        !self.has_local_volume() && self.unbound.iter().any(UnboundClaim::is_local)
+    }
+
+    /// The places of the volumes that it has.
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        self.ties.iter().filter(|tie| tie.cause != TieCause::Source).map(|tie| &tie.place)
+    }
+
+    /// The only node that can use one of its volumes.
+    pub fn home(&self) -> Option<NodeId> {
+        self.places().find_map(|place| if let Place::Node(node) = place { Some(*node) } else { None })
+    }
+
+    /// The node affinity of each of its volumes that several nodes can use.
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.places().filter_map(|place| if let Place::Site(site) = place { Some(site) } else { None })
+    }
+
+    pub fn allows(&self, id: NodeId, node: &Node) -> bool {
+        self.ties.iter().all(|tie| tie.place.contains(id, node))
+    }
+
+    /// Reports the claims' faults and ties.
+    #[inline]
+    pub(super) fn check_claims(&self, id: NodeId, node: &Node, report: &mut impl Report) -> ControlFlow<()> {
+        for position in 0..self.faults.len() {
+            report(Reason::ClaimFault(position))?;
+        }
+        for (position, tie) in self.ties.iter().enumerate() {
+            if !tie.place.contains(id, node) {
+                report(Reason::Tied(position))?;
+            }
+        }
+        Continue(())
+    }
+
+    /// Reports the unbound claims that could get no PV on the node. The extender leaves that to the scheduler.
+    #[inline]
+    pub(super) fn check_provisioning(
+        &self,
+        id: NodeId,
+        entry: &NodeEntry,
+        report: &mut impl Report,
+    ) -> ControlFlow<()> {
+        if self.view.what_if.is_none() {
+            return Continue(());
+        }
+        for (position, (claim, matched)) in self.unbound.iter().zip(self.matches_on(id, &entry.node)).enumerate() {
+            if matched.is_some() {
+                continue;
+            }
+            match claim.provisioner() {
+                None => report(Reason::NoAvailableVolume(position))?,
+                Some(class) if !class.class.allows(&entry.node) => report(Reason::AllowedTopologies(position))?,
+                Some(_) if claim.lacks_capacity_object(self.view.facts.index, entry) => {
+                    report(Reason::NoCapacityObject(position))?;
+                }
+                Some(_) => {}
+            }
+        }
+        Continue(())
+    }
+
+    /// For each unbound claim, the Available PV that it would be bound to on the node.
+    pub fn matches_on(&self, id: NodeId, node: &Node) -> SmallVec<[Option<VolumeId>; 2]> {
+        let mut matches = SmallVec::new();
+        for claim in &self.unbound {
+            let is_free = |volume| !matches.contains(&Some(volume));
+            let matched = claim.available.as_ref().and_then(|volumes| volumes.smallest_on(id, node, is_free));
+            matches.push(matched);
+        }
+        matches
+    }
+
+    pub(super) fn describe(&self, reason: Reason) -> Option<String> {
+        let class_at = |position: usize| Some(&self.unbound.get(position)?.class?.class.name);
+        Some(match reason {
+            Reason::ClaimFault(position) => {
+                let ClaimFault { claim, problem, .. } = self.faults.get(position)?;
+                format!("claim {claim} {problem}")
+            }
+            Reason::Tied(position) => self.describe_tie(self.ties.get(position)?)?,
+            Reason::NoAvailableVolume(position) => {
+                format!("no Available volume here matches claim {}", self.unbound.get(position)?.claim.name)
+            }
+            Reason::AllowedTopologies(position) => format!("the allowedTopologies of class {}", class_at(position)?),
+            Reason::NoCapacityObject(position) => {
+                format!("the scheduler's own check finds no CSIStorageCapacity for class {}", class_at(position)?)
+            }
+            _ => return None,
+        })
+    }
+
+    fn describe_tie(&self, Tie { claim, place, cause }: &Tie) -> Option<String> {
+        let name_of = |node: &NodeId| Some(&self.view.facts.index.nodes().get(*node)?.node.name);
+        Some(match (place, cause) {
+            (Place::Node(node), TieCause::Source) => {
+                format!("claim {claim} must be made on node {}, which holds its source", name_of(node)?)
+            }
+            (Place::Node(node), _) => format!("claim {claim} has its volume on node {}", name_of(node)?),
+            (Place::Gone, TieCause::Source) => format!("claim {claim} has its source on a node that is gone"),
+            (Place::Gone, _) => format!("claim {claim} has its volume on a node that is gone"),
+            (Place::Site(_), _) => format!("the node affinity of the volume of claim {claim}"),
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! What the scheduler would do with whole pods, on a copy of the state. It does no I/O.
+//!
+//! No answer to the scheduler depends on it, but the asks for new nodes do.
+//!
+//! A [`Scene`] is that copy, with changes that can be undone. A [`Check`] puts one pod to the filters on it, and
+//! [`foresee`] judges many pods together, in whatever order they may come.
+
+mod losses;
+mod obstacles;
+mod pod_check;
+mod preemption;
+mod remedies;
+mod scale_up;
+mod search;
+mod snapshot;
+mod verdict;
+mod workloads;
+
+pub use losses::{NewLastCopy, degradation, new_last_copies};
+pub use obstacles::Obstacle;
+pub use pod_check::Check;
+pub use preemption::preemptions;
+pub use remedies::{Addition, remedies, smallest_addition};
+pub use scale_up::{NewNode, NodeKinds, Wait, new_nodes};
+pub use search::{Effort, Forecast, Placed, Stuck, after_tied, foresee};
+pub use snapshot::{Scene, Shortage, grow};
+pub use verdict::Verdict;
+pub use workloads::{Arrivals, MOST_PODS, Proposal};
+
+/// The largest size that fits, by bisection, or 0 if there is none.
+pub fn largest_below(mut too_large: u64, mut fits: impl FnMut(u64) -> bool) -> u64 {
+    let mut fitting = 0;
+    while too_large - fitting > 1 {
+        let middle = fitting.midpoint(too_large);
+        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
+    }
+    fitting
+}

@@ -1,0 +1,160 @@
+//! Empty copies of a node.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use crate::placement::State;
+use crate::placement::capacity::{Pool, PoolChange};
+use crate::placement::filters::Facts;
+use crate::placement::index::{HOSTNAME, NodeEntry, NodeId, PoolId};
+use crate::placement::model::{
+    Controller, Figure, Key, Listing, Name, Node, Object, Pod, PoolKey, Report, Site, Time, Volume, VolumePhase, kinds,
+};
+use crate::simulation::largest_below;
+use crate::simulation::snapshot::IndexedPod;
+use crate::simulation::snapshot::{Scene, Undo};
+use std::rc::Rc;
+
+impl Scene {
+    /// It has the node's labels but for `relabelled`, its lasting taints, its DaemonSets' pods and its disks, all empty.
+    pub fn add_copy(&mut self, like: NodeId, relabelled: &[(Name, Name)]) -> Option<NodeId> {
+        let model = self.index().nodes().get(like)?;
+        let numbered = |number: u64| Name::from(&*format!("{}+{number}", model.node.name));
+        let is_taken = |number| self.index().nodes().id(&numbered(number)).is_some();
+        let name = numbered(largest_below(self.nodes.len() as u64 + 1, is_taken) + 1);
+        let own_names = [Some(&model.node.name), model.node.labels.get(&HOSTNAME)];
+        let renamed = model.node.labels.iter().filter(|(_, value)| own_names.contains(&Some(value)));
+        let renamed = renamed.map(|(key, _)| (key.clone(), name.clone()));
+        let node = Node {
+            name: name.clone(),
+            labels: model.node.labels.with(renamed.chain(relabelled.iter().cloned())),
+            taints: model.node.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect(),
+            cordoned: false,
+            unreachable: false,
+            not_ready_since: None,
+            created: self.now,
+            marks: Default::default(),
+            allocatable: model.node.allocatable.clone(),
+        };
+        let report = |(id, pool): (PoolId, &Pool)| {
+            let key = PoolKey { site: Site::node(name.clone()), ..self.index().pools().get(id)?.key.clone() };
+            let figure = emptied(pool, self.facts().capacity.pools(&pool.twins).map(|(_, twin)| twin))?;
+            let is_mark = |name| self.index().classes().values().any(|class| class.one_to_a_pool() == Some(name));
+            let traits =
+                figure.traits.iter().filter(|(name, _)| !is_mark(name)).map(|(name, it)| (name.clone(), it.clone()));
+            Some(Report { pool: key, figure: Figure { traits: traits.collect(), ..figure.clone() } })
+        };
+        let reports = self.own_pools(like).filter_map(report).collect();
+        let volumes = self.static_volumes_like(like, &name);
+        let daemons = self.running_on(like).filter(|pod| pod.controller == Controller::Node);
+        let daemons = Vec::from_iter(daemons.map(|pod| Pod {
+            key: pod.key.sibling(&format!("{} on {name}", pod.key.name).as_str().into()),
+            ..pod.clone()
+        }));
+
+        let volume_names = Vec::from_iter(volumes.iter().map(|volume| volume.name.clone()));
+        self.change_objects(|state, now| {
+            state.put(kinds::NODES, Key::global(name.clone()), Object::Node(node, reports), now);
+            for volume in volumes {
+                state.put(kinds::VOLUMES, Key::global(volume.name.clone()), Object::Volume(volume), now);
+            }
+        });
+        let id = self.index().nodes().id(&name)?;
+        self.nodes.insert(self.nodes.partition_point(|other| self.name_of(*other) < name), id);
+        self.add_up_load(id);
+        let pools_of = |node| self.index().nodes().get(node).into_iter().flat_map(|entry| entry.pools.clone());
+        self.multi_node_pools.extend(Vec::from_iter(pools_of(id).filter(|pool| pools_of(like).contains(pool))));
+        for volume in &volume_names {
+            self.index().volumes().id(volume).into_iter().for_each(|volume| self.file_volume(volume));
+        }
+        self.journal.push(Undo::Copy(id, volume_names));
+        for pod in daemons {
+            self.set_neighbour(&pod.key.clone(), Some(IndexedPod::new(pod, Some(id), None)));
+        }
+        Some(id)
+    }
+
+    pub fn remove_copy(&mut self, node: NodeId, volumes: &[Name]) {
+        let name = self.name_of(node);
+        self.nodes.retain(|other| *other != node);
+        for volumes in self.available.values_mut() {
+            Rc::make_mut(volumes).remove(&Some(node));
+        }
+        self.change_objects(|state, now| {
+            volumes.iter().for_each(|volume| state.remove(kinds::VOLUMES, &Key::global(volume.clone()), now));
+            state.remove(kinds::NODES, &Key::global(name), now);
+        });
+    }
+
+    /// One node of each sort, the commonest sort first. Lost nodes are among them, as one may be replaced.
+    pub fn models(&self) -> Vec<NodeId> {
+        let nodes = self.index().nodes();
+        let sort_of = |id: &NodeId| {
+            let NodeEntry { node, .. } = nodes.get(*id)?;
+            let labels = node.labels.iter().filter(|(key, _)| !nodes.is_node_key(key));
+            let taints = node.taints.iter().filter(|taint| !taint.is_passing()).map(|it| (&it.key, &it.value));
+            let sizes = self.own_pools(*id).map(|(_, pool)| pool.balance.size >> 30);
+            Some((labels.collect_vec(), taints.collect_vec(), &node.allocatable, sizes.collect_vec()))
+        };
+        let sorts = self.nodes.iter().copied().enumerate().into_group_map_by(|(_, id)| sort_of(id)).into_values();
+        let ranked = sorts.filter_map(|sort| Some((Reverse(sort.len()), *sort.first()?))).sorted();
+        ranked.map(|(_, (_, id))| id).collect()
+    }
+
+    /// Those that no other node shares.
+    pub fn own_pools(&self, node: NodeId) -> impl Iterator<Item = (PoolId, &Pool)> {
+        let Facts { index, capacity, .. } = self.facts();
+        let pools = index.nodes().get(node).into_iter().flat_map(move |entry| capacity.pools(&entry.pools));
+        let names_nodes = move |id| {
+            index.pools().get(id).is_some_and(|it| it.key.site.always_lists(|it| index.nodes().is_node_key(&it.key)))
+        };
+        pools.filter(move |(id, _)| !self.multi_node_pools.contains(id) && names_nodes(*id))
+    }
+
+    /// A static provisioner would offer the same disks on the copy.
+    fn static_volumes_like(&self, like: NodeId, copy: &Name) -> Vec<Volume> {
+        let index = self.index();
+        let is_static = |volume: &Volume| index.class_of_volume(volume).is_some_and(|it| !it.class.provisions());
+        let has_static_class = index.classes().values().any(|entry| !entry.class.provisions());
+        let volumes = index.volumes().values().take_while(|_| has_static_class);
+        let own = volumes.filter(|it| it.home() == Some(like) && is_static(&it.volume));
+        let copy_of = |volume: &Volume| Volume {
+            name: format!("{} on {copy}", volume.name).as_str().into(),
+            site: Some(Site::node(copy.clone())),
+            claim: None,
+            claim_uid: None,
+            phase: VolumePhase::Available,
+            terminating: false,
+            ..volume.clone()
+        };
+        own.map(|entry| copy_of(&entry.volume)).collect()
+    }
+
+    /// The state may measure any pool again on the way, which must not undo what is supposed of it.
+    fn change_objects(&mut self, change: impl FnOnce(&mut State, Time)) {
+        self.changed_pools.retain(|pool| self.state.index().pools().get(*pool).is_some());
+        let supposed =
+            Vec::from_iter(self.changed_pools.iter().map(|id| self.state.suppose(*id, PoolChange::default())));
+        change(&mut self.state, self.now);
+        supposed.into_iter().for_each(|figures| self.state.restore(figures));
+        self.domains.get_mut().clear();
+    }
+}
+
+/// Twins get the least of their sizes, which holds under either reading and makes them twins on the copy too.
+fn emptied<'a>(pool: &'a Pool, twins: impl Iterator<Item = &'a Pool>) -> Option<Figure> {
+    let figure = pool.measured()?;
+    let volumes = pool.allocations.iter().filter(|it| it.volume().is_some()).count() as u32;
+    let size = twins.map(Pool::whole_size).fold(pool.whole_size(), Ord::min);
+    Some(Figure {
+        free: size.try_into().ok()?,
+        listing: figure.listing.as_ref().map(|_| Listing::default()),
+        used: 0,
+        volume_count: 0,
+        defect: None,
+        slots: figure.slots.map(|slots| slots.saturating_add(volumes)),
+        closed: false,
+        ..figure.clone()
+    })
+}

@@ -1,0 +1,25 @@
+//! The placement of one pod, as a snapshot takes it.
+
+use crate::placement::index::{NodeId, PoolId, VolumeId};
+use crate::placement::model::{ClaimSpec, Key, Shared};
+
+/// Where an unbound claim gets its volume.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Supply {
+    /// It is bound to this Available PV.
+    Available(VolumeId),
+    /// It is made, and takes this much of a pool.
+    Pooled(PoolId, u64),
+    /// It is made on the node, whose space Berth does not know.
+    Local,
+    /// It is made elsewhere, as on a network.
+    Remote,
+}
+
+/// It does not borrow the snapshot, and so can change it.
+pub struct Booking {
+    pub node: NodeId,
+    pub volumes: Vec<(Key, Shared<ClaimSpec>, Supply)>,
+    /// What their replicas take on other nodes.
+    pub replicas: Vec<(PoolId, u64)>,
+}

@@ -1,0 +1,81 @@
+//! Nodes that are lost or drained, and what goes with them.
+
+use itertools::Itertools;
+
+use crate::placement::filters::WhatIf;
+use crate::placement::index::NodeId;
+use crate::placement::model::{Controller, Key, Name, Pod};
+use crate::simulation::snapshot::{Scene, Undo};
+use crate::survey::{Copies, DataLoss, Outage};
+
+impl Scene {
+    pub fn copies(&self) -> &Copies {
+        self.copies.get_or_init(|| Copies::new(self.facts()))
+    }
+
+    pub fn outage(&self) -> Outage<'_> {
+        Outage { nodes: &self.out, pods: &self.scaled_away }
+    }
+
+    pub fn drain(&mut self, node: NodeId) {
+        if self.out.insert(node) {
+            self.journal.push(Undo::Out(node));
+        }
+    }
+
+    /// Returns the pods that would be made again: those on the nodes, and those elsewhere whose volumes were there.
+    pub fn lose(&mut self, nodes: &[NodeId]) -> Vec<Pod> {
+        let mut displaced = Vec::new();
+        for &node in nodes {
+            if !self.is_out(node) {
+                let movable = self.running_on(node).filter(|pod| pod.controller != Controller::Node);
+                displaced.extend(movable.map(Pod::successor));
+            }
+            self.drain(node);
+            if self.lost.insert(node) {
+                self.journal.push(Undo::Lost(node));
+            }
+        }
+        for claim in self.claims_lost_with(nodes) {
+            let users = self.neighbours.users_of(&claim).filter(|it| it.stand_in.is_none());
+            let elsewhere = users.filter(|it| it.node.is_some_and(|node| !self.is_out(node)));
+            for successor in elsewhere.map(|it| it.pod.successor()).collect_vec() {
+                self.set_neighbour(&successor.key, None);
+                displaced.push(successor);
+            }
+        }
+        displaced
+    }
+
+    /// A DaemonSet's pod that waits for a node goes with it.
+    pub fn still_wants(&self, pod: &Pod) -> bool {
+        pod.controller != Controller::Node || self.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
+    }
+
+    /// The claims that have data on these nodes, which are out, and on none that stays.
+    pub fn claims_lost_with(&self, nodes: &[NodeId]) -> Vec<Key> {
+        let claims = self.copies().claims_on(nodes).filter_map(|id| self.index().claims().get(id));
+        claims.map(|entry| &entry.claim.key).filter(|claim| self.has_lost_volume(claim)).cloned().collect()
+    }
+
+    /// The last copies on these nodes, which are out.
+    pub fn data_lost_with(&self, nodes: &[NodeId]) -> DataLoss {
+        self.copies().data_lost_with(self.index(), nodes, self.outage())
+    }
+
+    /// New pods are placed after a loss, which says nothing of a loss that comes once their volumes are made.
+    pub fn doubt_of_losing(&self, key: &Name, pods: &[Pod]) -> Option<String> {
+        if self.index().nodes().is_node_key(key) {
+            return None;
+        }
+        let mut unbound = pods.iter().flat_map(|pod| self.volumes_of(pod).unbound);
+        let zonal = unbound.find(|claim| claim.may_be_zonal(self.index()))?;
+        Some(format!("Claim {} gets a network volume, which may then hold its pod to one value of {key}.", zonal.claim))
+    }
+
+    /// Whether the pod needs a node because a node was lost: in this scene, or before `berth release` was run.
+    pub fn is_recovering(&self, pod: &Pod) -> bool {
+        let was_released = |claim: Key| self.index().volumes().release_notes_of(&claim).next().is_some();
+        !self.out.is_empty() || pod.claim_keys().any(was_released)
+    }
+}

@@ -1,0 +1,6 @@
+//! The pods that controllers would make, from the cluster's objects and from new manifests.
+
+mod pending_pods;
+mod replicated;
+
+pub use pending_pods::{Arrivals, MOST_PODS, Proposal};

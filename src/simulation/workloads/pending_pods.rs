@@ -1,0 +1,266 @@
+//! The pods that would ask for a node: those that wait, those that a StatefulSet lacks, and those of new manifests.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use itertools::Itertools;
+
+use crate::placement::State;
+use crate::placement::filters::AssumedClaim;
+use crate::placement::index::NodeId;
+use crate::placement::model::{
+    Claim, ClaimSpec, ClaimUse, Herd, Key, Kind, Map, Name, Object, Pod, Rules, Selector, SetUpdate, Shared,
+    StatefulSet, Template, Time, Workload, kinds,
+};
+use crate::simulation::snapshot::Scene;
+
+/// Of those that do not exist yet.
+pub const MOST_PODS: usize = 20_000;
+/// Waiting pods times nodes: 1,000 pods in the largest cluster, and 20,000 on 250 nodes.
+const MOST_VERDICTS: usize = 5_000_000;
+
+/// By PriorityClass, its value and whether its pods may evict others.
+type Priorities = Map<Name, (i32, bool)>;
+
+/// What some manifests would apply.
+#[derive(Default)]
+pub struct Proposal {
+    /// By kind and key, so that a later manifest replaces an earlier one.
+    pub workloads: BTreeMap<(Name, Key), Workload>,
+    pub claims: BTreeMap<Key, Claim>,
+    pub priorities: Priorities,
+    /// Classes, volumes and namespaces, which the pods may depend on.
+    pub objects: Vec<(Kind, Key, Object)>,
+}
+
+impl Proposal {
+    /// Creates what needs no scheduler. It must come before the scene.
+    pub fn create_objects(&mut self, state: &mut State, now: Time) {
+        let naming_a_volume = self.claims.values().filter(|claim| claim.volume.is_some());
+        let claims = naming_a_volume.map(|claim| (kinds::CLAIMS, claim.key.clone(), Object::Claim(claim.clone())));
+        for (kind, key, object) in self.objects.drain(..).chain(claims) {
+            // The manifest of a claim or a volume that exists does not say what it is bound to.
+            let exists = match kind {
+                kinds::VOLUMES => state.index().volumes().find(&key.name).is_some(),
+                kinds::CLAIMS => state.index().claims().find(&key).is_some(),
+                _ => false,
+            };
+            if !exists {
+                state.put(kind, key, object, now);
+            }
+        }
+    }
+}
+
+/// A rollout in which no old pod goes before a new one runs.
+pub struct Surge {
+    pub controller: Key,
+    pub first: Pod,
+    /// Both are empty if nothing that the scheduler reads has changed. Something like an image still may have.
+    pub old: Vec<Pod>,
+    pub new: Vec<Pod>,
+}
+
+#[derive(Default)]
+pub struct Arrivals {
+    pub pods: BTreeMap<Key, Pod>,
+    pub rollouts: Vec<Surge>,
+    pub doubts: BTreeSet<String>,
+    pub notes: BTreeSet<String>,
+    learnt: OnceCell<Priorities>,
+}
+
+impl Arrivals {
+    /// Those that need no change to come.
+    pub fn due(scene: &mut Scene) -> Self {
+        let queued = scene.index().pods().values().filter(|pod| pod.is_queued());
+        let mut arrivals = Self { pods: queued.map(|pod| (pod.key.clone(), pod.clone())).collect(), ..Self::default() };
+        let mut left = MOST_PODS;
+        let lacks = |scene: &Scene, set: &StatefulSet, ordinal: u64| {
+            scene.index().pods().any(&set.key_of(ordinal)).is_none_or(|pod| !pod.is_active())
+        };
+        let sets = scene.index().stateful_sets().values();
+        let incomplete = sets.filter(|set| set.ordinals.clone().any(|ordinal| lacks(scene, set, ordinal)));
+        for set in incomplete.cloned().sorted_by(|a, b| a.key().cmp(b.key())) {
+            let is_missing = |ordinal: &u64| lacks(scene, &set, *ordinal);
+            // One set with a mistyped count must leave the others their turn.
+            let (most, mut missing) = (left / 2, set.ordinals.clone().filter(is_missing));
+            let (ordinals, has_more) = (missing.by_ref().take(most).collect_vec(), missing.next().is_some());
+            arrivals
+                .doubts
+                .extend(has_more.then(|| {
+                    format!("StatefulSet {} lacks more replicas than the {most} that were tried.", set.key())
+                }));
+            left -= ordinals.len();
+            let template = arrivals.with_priority(scene, &set.template, &Map::default());
+            let set = StatefulSet { template, ..set };
+            ordinals.into_iter().for_each(|ordinal| arrivals.add_replica(scene, &set, ordinal));
+        }
+        arrivals
+    }
+
+    pub fn pods(&self) -> Vec<Pod> {
+        self.pods.values().cloned().collect()
+    }
+
+    /// All that are tied to a node, and as many others as can be judged quickly. Also counts the rest.
+    pub fn worth_judging(&self, scene: &Scene) -> (Vec<Pod>, usize) {
+        let is_tied = |pod: &Pod| scene.index().claims_of(pod).any(|entry| entry.home().is_some());
+        let (tied, mut free): (Vec<_>, Vec<_>) = self.pods().into_iter().partition(is_tied);
+        let left_out = free.drain((MOST_VERDICTS / scene.nodes().count().max(1)).min(free.len())..).count();
+        ([tied, free].concat(), left_out)
+    }
+
+    pub fn apply(&mut self, scene: &mut Scene, Proposal { workloads, claims, priorities, .. }: Proposal) {
+        let mut new_claims = Vec::new();
+        for (key, Claim { spec, .. }) in claims {
+            let is_same =
+                |old: &Claim| old.spec.bytes == spec.bytes && (spec.class.is_none() || spec.class == old.spec.class);
+            match scene.index().claims().find(&key).map(|it| &it.claim) {
+                // Nothing else of a claim can be changed.
+                Some(old) if scene.index().is_placed(old) => {
+                    let resized = Shared::new(ClaimSpec { bytes: spec.bytes, ..(*old.spec).clone() });
+                    scene.suppose_claim(key, AssumedClaim::Resized(resized));
+                    continue;
+                }
+                Some(old) if is_same(old) => {}
+                _ => scene.suppose_claim(key.clone(), AssumedClaim::Unbound(spec)),
+            }
+            new_claims.push(key);
+        }
+        for workload in workloads.into_values() {
+            match workload {
+                Workload::Set(set, update) => self.apply_set(scene, set, update, &priorities),
+                Workload::Herd(herd) => {
+                    let template = self.with_priority(scene, &herd.template, &priorities);
+                    self.apply_herd(scene, Herd { template, ..herd });
+                }
+                Workload::Pod(pod) => {
+                    let new = self.with_priority(scene, &Template(pod.clone()), &priorities).pod(&pod.key.name);
+                    if !running(scene, &pod.key).is_some_and(|old| is_alike(scene, old, &new)) {
+                        scene.remove(&pod.key);
+                        self.pods.insert(pod.key, new);
+                    }
+                }
+            }
+        }
+        let coming = self.pods.values().chain(self.rollouts.iter().flat_map(|it| &it.new));
+        let used = BTreeSet::from_iter(coming.flat_map(Pod::claim_keys));
+        for claim in new_claims.into_iter().filter(|claim| !used.contains(claim)) {
+            let pod = bearer_of(&claim);
+            self.pods.insert(pod.key.clone(), pod);
+        }
+    }
+
+    pub fn lose(&mut self, scene: &mut Scene, nodes: &[NodeId]) {
+        self.pods.extend(scene.lose(nodes).into_iter().map(|pod| (pod.key.clone(), pod)));
+        self.pods.retain(|_, pod| scene.still_wants(pod));
+    }
+
+    fn apply_set(&mut self, scene: &mut Scene, mut set: StatefulSet, update: SetUpdate, priorities: &Priorities) {
+        let (key, old) = (set.key().clone(), scene.index().stateful_sets().find(set.key()).cloned());
+        if let Some(old) = old.as_ref().filter(|_| update.keeps_count) {
+            set.ordinals.end = set.ordinals.start + (old.ordinals.end - old.ordinals.start);
+        }
+        let is_same = old.map(|old| {
+            old.template == set.template && old.claims.iter().map(|it| &it.0).eq(set.claims.iter().map(|it| &it.0))
+        });
+        set.template = self.with_priority(scene, &set.template, priorities);
+        let ordinal_of = |pod: &Key| {
+            pod.name
+                .strip_prefix(&*key.name)?
+                .strip_prefix('-')?
+                .parse::<u64>()
+                .ok()
+                .filter(|_| pod.namespace == key.namespace)
+        };
+        self.pods.extract_if(starting_with(&key), |pod, _| ordinal_of(pod).is_some()).for_each(drop);
+        for old in running_in(scene, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
+            let Some(ordinal) = ordinal_of(&old.key) else { continue };
+            let is_unchanged = || is_same.unwrap_or_else(|| is_alike(scene, &old, &set.replica(ordinal)));
+            if !set.ordinals.contains(&ordinal) {
+                scene.scale_away(&old.key);
+                set.claims_of(ordinal).filter(|_| update.erases_scaled).for_each(|(claim, _)| scene.erase(claim));
+            } else if ordinal - set.ordinals.start >= update.partition && !is_unchanged() {
+                scene.remove(&old.key);
+            }
+        }
+        for ordinal in set.ordinals.clone().take(MOST_PODS) {
+            if set.claims_of(ordinal).any(|(claim, spec)| scene.spec_of(&claim).is_some_and(|it| it.bytes < spec.bytes))
+            {
+                self.notes.insert(format!(
+                    "StatefulSet {key} resizes no claim that exists. To try that, add the claims to the manifests."
+                ));
+            }
+            if running(scene, &set.key_of(ordinal)).is_none() {
+                self.add_replica(scene, &set, ordinal);
+            }
+        }
+    }
+
+    fn add_replica(&mut self, scene: &mut Scene, set: &StatefulSet, ordinal: u64) {
+        for (claim, spec) in set.claims_of(ordinal) {
+            let is_kept = scene.index().claims().find(&claim).is_some_and(|it| !it.claim.terminating);
+            if !is_kept && !scene.claims.contains_key(&claim) {
+                scene.suppose_claim(claim, AssumedClaim::Unbound(spec.clone()));
+            }
+        }
+        self.pods.insert(set.key_of(ordinal), set.replica(ordinal));
+    }
+
+    /// The API server looks the priority up when a pod is made. Berth learns it from any pod that has the class.
+    fn with_priority(&mut self, scene: &Scene, Template(pod): &Template, given: &Priorities) -> Template {
+        let Some(class) = pod.priority_class.as_ref().filter(|_| pod.priority == 0) else {
+            return Template(pod.clone());
+        };
+        let learnt = || self.learnt.get_or_init(|| scene.index().pods().priorities().collect()).get(class);
+        let known = given.get(class).or_else(learnt).copied();
+        let (priority, may_preempt) = known.unwrap_or_else(|| {
+            self.notes.insert(format!("The value of PriorityClass {class} is not known, so it was taken for 0."));
+            (0, true)
+        });
+        Template(Pod { priority, may_preempt: may_preempt && pod.may_preempt, ..pod.clone() })
+    }
+}
+
+/// The keys in its namespace whose names start with its name.
+pub fn starting_with(stem: &Key) -> Range<Key> {
+    stem.clone()..stem.sibling(&format!("{}{}", stem.name, char::MAX).as_str().into())
+}
+
+fn running<'a>(scene: &'a Scene, key: &Key) -> Option<&'a Pod> {
+    scene.neighbours.find(key).filter(|it| it.stand_in.is_none()).map(|it| &it.pod)
+}
+
+pub fn running_in(scene: &Scene, namespace: &Name, selector: &Selector, test: impl Fn(&Pod) -> bool) -> Vec<Pod> {
+    let members = scene.neighbours.matching(namespace, selector);
+    members
+        .filter(|it| it.stand_in.is_none() && test(&it.pod))
+        .map(|it| it.pod.clone())
+        .sorted_by(|a, b| a.key.cmp(&b.key))
+        .collect()
+}
+
+/// Whether a running pod may stay as it is. Admission adds tolerations to a pod, so those are tried on its node.
+pub fn is_alike(scene: &Scene, old: &Pod, new: &Pod) -> bool {
+    let node = old.node.as_ref().and_then(|name| scene.index().nodes().find(name)).map(|entry| &entry.node);
+    let tolerates = node.is_some_and(|node| {
+        node.taints.iter().all(|it| it.is_passing() || new.rules.tolerates(it) || !old.rules.tolerates(it))
+    });
+    (old.requests == new.requests
+        && old.claims.iter().sorted_by_key(|it| &it.name).eq(new.claims.iter().sorted_by_key(|it| &it.name)))
+        && *old.rules == Rules { tolerations: old.rules.tolerations.clone(), ..(*new.rules).clone() }
+        && new.labels.iter().all(|(key, value)| old.labels.get(key) == Some(value))
+        && new.node.as_ref().is_none_or(|node| old.node.as_ref() == Some(node))
+        && tolerates
+}
+
+/// Stands for whichever pod will use a claim that comes without one.
+fn bearer_of(claim: &Key) -> Pod {
+    Pod {
+        claims: [ClaimUse { name: claim.name.clone(), template: None }].into(),
+        rules: Shared::new(Rules::tolerating_all()),
+        ..Pod::unknown_user_of(claim)
+    }
+}

@@ -1,0 +1,91 @@
+//! Deployments, ReplicaSets and Jobs: which of their pods stay, and whether a rollout can start.
+
+use itertools::Itertools;
+
+use crate::placement::model::{Controller, Herd, Key, Name, Pod, REVISION};
+use crate::simulation::pod_check::Check;
+use crate::simulation::preemption::preemptions;
+use crate::simulation::snapshot::Scene;
+use crate::simulation::workloads::pending_pods::{Arrivals, Surge, is_alike, running_in, starting_with};
+
+/// The API server cuts the stem of a generated name to this.
+const LONGEST_STEM: usize = 58;
+
+impl Arrivals {
+    pub fn apply_herd(&mut self, scene: &mut Scene, herd: Herd) {
+        let (Herd { template, selector, count, max_unavailable }, revision) = (&herd, Name::from(REVISION));
+        let Key { namespace, name } = &template.0.key;
+        let stem = Key::new(namespace.clone(), name.get(..LONGEST_STEM).unwrap_or(name));
+        let waiting = self.pods.extract_if(starting_with(&stem), |_, pod| is_of(&herd, pod)).count();
+        let running = running_in(scene, namespace, selector, |pod| is_of(&herd, pod));
+        let count = count.unwrap_or(((waiting + running.len()) as u32).max(1));
+        let template_of = |old: &Pod| {
+            let mut template =
+                old.labels.get(&revision).map_or_else(|| template.clone(), |it| template.of_revision(it));
+            // A hand-written pod has no revision.
+            let labels = template.0.labels.iter().filter(|(key, _)| **key != revision || old.labels.get(key).is_some());
+            template.0.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+            template
+        };
+        let (mut kept, mut old): (Vec<_>, Vec<_>) =
+            running.into_iter().partition(|old| is_alike(scene, old, &template_of(old).pod(&old.key.name)));
+        let (needs_surge, count) = (count > 0 && max_unavailable.rounded_down(count.into()) == 0, count as usize);
+        old.extend(kept.drain(kept.len().min(count)..));
+        let current = kept.first().map_or_else(|| template.clone(), template_of);
+        let name_of = |number: usize| format!("{name}#{number}");
+        let mut new = (kept.len() + 1..=count).map(|number| current.pod(&name_of(number))).collect_vec();
+        let (controller, first) = (template.0.key.clone(), template.pod(&name_of(kept.len() + 1)));
+        if needs_surge && kept.is_empty() && old.len() >= count {
+            let (old, new) = (old.drain(..count).collect(), std::mem::take(&mut new));
+            self.rollouts.push(Surge { controller, first, old, new });
+        } else if needs_surge && kept.len() == count {
+            self.rollouts.push(Surge { controller, first, old: Vec::new(), new: Vec::new() });
+        }
+        self.replace(scene, old, new);
+    }
+
+    /// Starts the rollouts that need room for one more pod. It comes last, as other changes make room or take it.
+    ///
+    /// Of one that cannot start, that pod arrives alone. Returns whether there is such a one.
+    pub fn start_rollouts(&mut self, scene: &mut Scene) -> bool {
+        let has_room = |Surge { first, .. }: &Surge| {
+            scene.expect(first);
+            Check::new(scene, first).best(&mut 0).possible().is_some() || !preemptions(scene, first).is_empty()
+        };
+        let (starting, mut stalls) = (self.rollouts.iter().map(has_room).collect_vec(), false);
+        for (Surge { controller, first, old, new }, starts) in
+            std::mem::take(&mut self.rollouts).into_iter().zip(starting)
+        {
+            let rule = format!("The rollout of {controller} takes no old pod down before a new one runs");
+            if starts {
+                self.replace(scene, old, new);
+            } else if old.is_empty() {
+                self.notes.insert(format!("{rule}, and no node would take one. A new image would never roll out."));
+            } else {
+                self.doubts.insert(format!("{rule}, so only its first pod was tried."));
+                self.pods.insert(first.key.clone(), first);
+                stalls = true;
+            }
+        }
+        stalls
+    }
+
+    fn replace(&mut self, scene: &mut Scene, old: Vec<Pod>, new: Vec<Pod>) {
+        for pod in old {
+            scene.scale_away(&pod.key);
+            self.pods.remove(&pod.key);
+        }
+        self.pods.extend(new.into_iter().map(|pod| (pod.key.clone(), pod)));
+    }
+}
+
+/// Selectors may overlap, so it goes by the name too: a Deployment's pods are named after it and their revision.
+fn is_of(Herd { template, selector, .. }: &Herd, pod: &Pod) -> bool {
+    let (Key { namespace, name }, revision) = (&template.0.key, Name::from(REVISION));
+    if pod.key.namespace != *namespace || pod.controller != Controller::Other || !selector.matches(&pod.labels) {
+        return false;
+    }
+    let hash = pod.labels.get(&revision).filter(|hash| !name.ends_with(&***hash));
+    let stem = hash.map_or_else(|| format!("{name}-"), |hash| format!("{name}-{hash}-"));
+    pod.key.name.starts_with(stem.get(..LONGEST_STEM).unwrap_or(&stem))
+}
