@@ -136,8 +136,9 @@ start_cluster() {
 }
 
 enter_cgroup "${work##*/}"
-# `ip netns` writes to the first, and buildah to both.
+# `ip netns` writes to the first, and buildah to all three.
 mount -t tmpfs tmpfs /run
+mount -t tmpfs tmpfs /var/cache
 mount -t tmpfs tmpfs /var/lib
 # A proxy cannot be reached from here.
 unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
