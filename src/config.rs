@@ -11,7 +11,7 @@ use serde_with::{As, Map, Same};
 use crate::input::{self, Dialect, Error};
 use crate::manifest::{Flag, Text};
 use crate::placement::model::{Headroom, Policies, Policy, Ratio, Strategy};
-use crate::text::{abridge, suggestion};
+use crate::text::{suggestion, truncate};
 
 type Setter = fn(&mut Policy, &str) -> Result<(), String>;
 
@@ -78,7 +78,7 @@ pub fn parse(text: &str) -> Result<Policies, Error> {
 }
 
 fn path_of(class: &str) -> String {
-    format!("classes.{}", abridge(class, 253))
+    format!("classes.{}", truncate(class, 253))
 }
 
 fn headroom(text: &str) -> Result<Headroom, String> {
@@ -129,7 +129,7 @@ fn lag(text: &str) -> Result<Duration, String> {
 
 fn apply(key: &Spanned<Text>, value: &Value, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
     let (line, key) = (key.referenced.line() as usize, &*key.value);
-    let fail = |why: String| Error { line, message: format!("{prefix}{}: {why}", abridge(key, 100)) };
+    let fail = |why: String| Error { line, message: format!("{prefix}{}: {why}", truncate(key, 100)) };
     if prefix.is_empty() && matches!(key, "pool" | "poolSize" | "local") {
         return Err(fail("this belongs to a class, under `classes`".into()));
     }
@@ -143,7 +143,7 @@ fn apply(key: &Spanned<Text>, value: &Value, policy: &mut Policy, prefix: &str) 
     };
     match value {
         Value::Null => Ok(()),
-        Value::String(text) => set(policy, abridge(text.trim(), 253).as_str()).map_err(fail),
+        Value::String(text) => set(policy, truncate(text.trim(), 253).as_str()).map_err(fail),
         Value::Number(_) | Value::Bool(_) => set(policy, &value.to_string()).map_err(fail),
         _ => Err(fail("must be a single value".into())),
     }

@@ -16,7 +16,7 @@ use crate::{config, input, quantity};
 
 const EXAMPLE: &str = include_str!("../examples/cluster.yaml");
 /// Of the pods, nodes and classes in a dump, so that a large one stays quick.
-const MOST_ASKED: usize = 4;
+const MAX_ASKED: usize = 4;
 
 thread_local! {
     /// The example as JSON, which is read much faster than YAML.
@@ -119,9 +119,9 @@ fn assert_is_json(reply: &[Bytes]) {
 fn exercise(cluster: &Cluster) {
     let (pods, nodes, classes): (Vec<_>, Vec<_>, Vec<_>) = cluster.with(|state, _| {
         (
-            state.index().pods().values().take(MOST_ASKED).cloned().collect(),
-            state.index().nodes().values().take(MOST_ASKED).map(|entry| entry.node.name.to_string()).collect(),
-            state.index().classes().keys().take(MOST_ASKED).cloned().collect(),
+            state.index().pods().values().take(MAX_ASKED).cloned().collect(),
+            state.index().nodes().values().take(MAX_ASKED).map(|entry| entry.node.name.to_string()).collect(),
+            state.index().classes().keys().take(MAX_ASKED).cloned().collect(),
         )
     });
     ask::<pools::Pools>(cluster, json!({"claims": true}));

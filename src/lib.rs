@@ -10,10 +10,12 @@ mod cli;
 mod cluster;
 mod config;
 mod crypto;
+mod diagnostics;
 mod drivers;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod input;
+mod log_rate_limiter;
 mod manifest;
 mod metrics;
 mod placement;
@@ -21,10 +23,8 @@ mod quantity;
 mod repair;
 mod server;
 mod simulation;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod text;
-mod thinning;
 
 pub use cli::run;

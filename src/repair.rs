@@ -8,12 +8,14 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
+use crate::diagnostics::blocked_evictions;
 use crate::placement::State;
-use crate::placement::filters::{Facts, Intruder, RoomHold, holds_against, intruders, room_holds};
+use crate::placement::filters::{
+    Facts, Intruder, ResourceReservation, intruders, reservations_against, resource_reservations,
+};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Entitlement, Name, Pod, Requests, ReservationPods, Set, Time, Uid};
-use crate::simulation::{Check, Scene};
-use crate::survey::blocked_evictions;
+use crate::simulation::{ClusterSnapshot, PodCheck};
 
 /// Of the sets of victims, smallest first. Past this many, pods are spared one by one, as the scheduler's preemption does.
 const MAX_SETS_WEIGHED: usize = 20_000;
@@ -49,12 +51,12 @@ struct Claimant {
 /// The evictions that are due. `spared` are the pods whose eviction the API server has just refused.
 pub fn repairs(state: State, now: Time, spared: &Set<Uid>) -> Vec<Repair> {
     let contested = contested_nodes(state.facts(now), spared);
-    // A scene costs far more than the rest, and a race is seldom lost.
+    // A snapshot costs far more than the rest, and a race is seldom lost.
     if contested.is_empty() {
         return Vec::new();
     }
-    let mut scene = Scene::new(state, now);
-    contested.into_iter().flat_map(|node| repairs_on(&mut scene, node, spared)).collect()
+    let mut snapshot = ClusterSnapshot::new(state, now);
+    contested.into_iter().flat_map(|node| repairs_on(&mut snapshot, node, spared)).collect()
 }
 
 /// Those on which an eviction may be due.
@@ -63,43 +65,43 @@ pub fn contested_nodes(facts: Facts<'_>, spared: &Set<Uid>) -> Vec<NodeId> {
     held.filter(|node| !claimants_on(facts, *node, spared).is_empty()).sorted().collect()
 }
 
-/// It leaves the scene as it was.
-pub fn repairs_on(scene: &mut Scene, node: NodeId, spared: &Set<Uid>) -> Vec<Repair> {
-    let mut claimants = claimants_on(scene.facts(), node, spared);
-    let holds = room_holds(scene.facts(), node);
+/// It leaves the snapshot as it was.
+pub fn repairs_on(snapshot: &mut ClusterSnapshot, node: NodeId, spared: &Set<Uid>) -> Vec<Repair> {
+    let mut claimants = claimants_on(snapshot.facts(), node, spared);
+    let holds = resource_reservations(snapshot.facts(), node);
     let waiting = holds.iter().filter(|hold| hold.is_waiting()).map(|hold| hold.pod.clone()).collect_vec();
-    waiting.iter().for_each(|pod| scene.expect(pod));
-    scene.trying(|scene| {
+    waiting.iter().for_each(|pod| snapshot.expect(pod));
+    snapshot.with_fork(|snapshot| {
         // Pods that have room take it before any victim has stopped.
         for pod in &waiting {
-            if book(scene, pod) {
+            if assume_pod(snapshot, pod) {
                 claimants.retain(|claimant| claimant.pod.uid != pod.uid);
             }
         }
         let mut repairs = Vec::new();
         for Claimant { pod, due, candidates } in claimants {
-            if book(scene, &pod) {
+            if assume_pod(snapshot, &pod) {
                 continue; // An earlier claimant's victims have made room for this one too.
             }
-            let Some(victims) = fewest_victims(scene, node, &pod, &due, &candidates) else { continue };
-            victims.iter().for_each(|victim| scene.remove(&victim.key));
-            book(scene, &pod);
-            repairs.push(Repair { holder: pod, node: scene.name_of(node), entitled: due.uid, victims });
+            let Some(victims) = fewest_victims(snapshot, node, &pod, &due, &candidates) else { continue };
+            victims.iter().for_each(|victim| snapshot.remove(&victim.key));
+            assume_pod(snapshot, &pod);
+            repairs.push(Repair { holder: pod, node: snapshot.name_of(node), entitled: due.uid, victims });
         }
         repairs
     })
 }
 
 /// Returns whether the pod fits, by every rule that can be checked. If it does, it is placed.
-fn book(scene: &mut Scene, pod: &Pod) -> bool {
-    let booking = Check::new(scene, pod).best(&mut 0).certain();
-    booking.map(|booking| scene.book(pod, booking)).is_some()
+fn assume_pod(snapshot: &mut ClusterSnapshot, pod: &Pod) -> bool {
+    let assignment = PodCheck::new(snapshot, pod).best(&mut 0).certain();
+    assignment.map(|assignment| snapshot.assume_pod(pod, assignment)).is_some()
 }
 
 fn claimants_on(facts @ Facts { index, now, .. }: Facts<'_>, id: NodeId, spared: &Set<Uid>) -> Vec<Claimant> {
     let Some(node) = index.nodes().get(id).filter(|entry| !entry.node.is_down()) else { return Vec::new() };
     let name = &node.node.name;
-    let holds = room_holds(facts, id);
+    let holds = resource_reservations(facts, id);
     let held: Requests = holds.iter().map(|hold| &*hold.pod.requests).sum();
     let is_overbooked = !held.fit_beside(&node.load, &node.node.allocatable);
     // The victims' successors would get in wherever a hold has a gap.
@@ -139,7 +141,7 @@ enum Strictness {
 }
 
 /// Whether the hold binds the schedulers that do not call Berth.
-fn stands(Facts { index, .. }: Facts<'_>, node: &Name, hold: &RoomHold<'_>, strictness: Strictness) -> bool {
+fn stands(Facts { index, .. }: Facts<'_>, node: &Name, hold: &ResourceReservation<'_>, strictness: Strictness) -> bool {
     let ReservationPods::Kept { schedulers, .. } = &index.policies().reservation_pods else { return true };
     schedulers.iter().all(|scheduler| {
         if *scheduler == hold.pod.scheduler {
@@ -155,20 +157,20 @@ fn stands(Facts { index, .. }: Facts<'_>, node: &Name, hold: &RoomHold<'_>, stri
 
 /// Victims are counted for the room that the pod is due, however much it asks for now. All of it must then fit.
 fn fewest_victims(
-    scene: &mut Scene,
+    snapshot: &mut ClusterSnapshot,
     node: NodeId,
     pod: &Pod,
     due: &Entitlement,
     candidates: &[Pod],
 ) -> Option<Vec<Pod>> {
-    let entry = scene.index().nodes().get(node)?;
-    let present = scene.running_on(node).collect_vec();
+    let entry = snapshot.index().nodes().get(node)?;
+    let present = snapshot.running_on(node).collect_vec();
     let is_present = |uid| present.iter().any(|other| other.uid == uid);
     let candidates = candidates.iter().filter(|candidate| is_present(candidate.uid)).collect_vec();
 
-    let holds = holds_against(scene.facts(), pod, node);
+    let holds = reservations_against(snapshot.facts(), pod, node);
     let is_held = |uid| holds.iter().any(|(hold, _)| hold.pod.uid == uid);
-    let nominees = scene.index().pods().nominated_to(&entry.node.name);
+    let nominees = snapshot.index().pods().nominated_to(&entry.node.name);
     let nominees = nominees.filter(|it| it.priority >= pod.priority && !is_present(it.uid) && !is_held(it.uid));
     let kept = holds.iter().filter(|(hold, _)| !is_present(hold.pod.uid)).map(|(_, kept)| *kept);
     let reserved: Requests = kept.chain(nominees.map(|nominee| &*nominee.requests)).sum();
@@ -187,15 +189,15 @@ fn fewest_victims(
     if frees_what_is_owed(&[]) || !frees_what_is_owed(&candidates) {
         return None;
     }
-    let is_allowed = |victims: &[&Pod]| blocked_evictions(scene.index(), victims, |_| false).is_empty();
+    let is_allowed = |victims: &[&Pod]| blocked_evictions(snapshot.index(), victims, |_| false).is_empty();
     let candidates = candidates.into_iter().filter(|candidate| is_allowed(&[candidate])).collect_vec();
     let sets = smallest_sets(&candidates, |victims| frees_what_is_owed(victims) && is_allowed(victims));
     let sets = sets.into_iter().filter(|victims| fits_without(&pod.requests, &present, victims));
     let sets = sets.map(|victims| victims.into_iter().cloned().collect_vec()).collect_vec();
     sets.into_iter().find(|victims| {
-        scene.trying(|scene| {
-            victims.iter().for_each(|victim| scene.remove(&victim.key));
-            book(scene, pod)
+        snapshot.with_fork(|snapshot| {
+            victims.iter().for_each(|victim| snapshot.remove(&victim.key));
+            assume_pod(snapshot, pod)
         })
     })
 }

@@ -18,12 +18,12 @@ fn replace_active(text: &str, test: fn(char) -> bool, escape: fn(char) -> String
     text.chars().map(|c| if test(c) { escape(c) } else { c.to_string() }).collect::<String>().into()
 }
 
-pub fn inert(text: &str) -> Cow<'_, str> {
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
     replace_active(text, is_active, |c| c.escape_default().to_string())
 }
 
 /// JSON escapes only the first 32 control characters by itself.
-pub fn inert_json(json: &str) -> Cow<'_, str> {
+pub fn escape_controls_in_json(json: &str) -> Cow<'_, str> {
     replace_active(json, |c| c > ' ' && is_active(c), |c| format!("\\u{:04x}", u32::from(c)))
 }
 
@@ -34,11 +34,11 @@ pub fn in_url(text: &str) -> String {
 }
 
 pub fn pretty_json(value: &impl serde::Serialize) -> String {
-    format!("{}\n", inert_json(&serde_json::to_string_pretty(value).unwrap_or_default()))
+    format!("{}\n", escape_controls_in_json(&serde_json::to_string_pretty(value).unwrap_or_default()))
 }
 
 /// At most `limit` characters, with an ellipsis if there were more.
-pub fn abridge(text: &str, limit: usize) -> String {
+pub fn truncate(text: &str, limit: usize) -> String {
     let mut chars = text.chars();
     let head: String = chars.by_ref().take(limit).collect();
     if chars.next().is_some() { head + "..." } else { head }
@@ -52,7 +52,7 @@ pub fn first_few(items: &[impl Display], most: usize) -> String {
 
 /// `; did you mean "x"?` for the nearest of some names, or nothing if none is near.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let typed = abridge(typed, 256).to_lowercase();
+    let typed = truncate(typed, 256).to_lowercase();
     let rated = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
     let nearest = rated.filter(|(likeness, _)| *likeness > 0.75).max_by(|a, b| a.0.total_cmp(&b.0));
     nearest.map(|(_, name)| format!("; did you mean {name:?}?")).unwrap_or_default()
@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn control_characters_become_text() {
-        assert_eq!(inert("é\x1b[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
+        assert_eq!(escape_controls("é\x1b[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
     }
 
     #[test]

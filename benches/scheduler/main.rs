@@ -8,9 +8,6 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
-#[path = "../../tests/support/mod.rs"]
-mod support;
-
 #[path = "../verbs/connection.rs"]
 #[allow(dead_code, reason = "the echo needs only a part")]
 mod connection;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::Subject;
-use crate::support::berth::Berth;
-use crate::support::statistics::{geometric_mean, median};
+use support::berth::Berth;
+use support::statistics::{geometric_mean, median};
 
 const WRITE_KINDS: [&str; 5] = ["record", "bind", "wake", "event", "hold"];
 const PROCESSES: [&str; 5] = ["scheduler", "API server", "etcd", "controllers", "extender"];

@@ -17,7 +17,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use crate::support::http::crypto;
+use support::http::crypto;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 pub const PROTOCOLS: [&str; 2] = ["h2", "http/1.1"];

@@ -26,10 +26,10 @@ use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
 use crate::connection::{Connection, Identity, PROTOCOLS};
-use crate::support::http::crypto;
-use crate::support::ports::Port;
-use crate::support::process::Process;
-use crate::support::wait::wait_until;
+use support::http::crypto;
+use support::ports::Port;
+use support::process::Process;
+use support::wait::wait_until;
 
 const LISTENING: &str = "listening";
 

@@ -11,8 +11,8 @@ use serde::de::IgnoredAny;
 use crate::connection::Connection;
 use crate::mock::{CLASS, Replica};
 use crate::scheduler::{Case, Scheduler};
-use crate::support::browser::{Browser, TAB};
-use crate::support::kit::objects::{HOSTNAME, ZONE, bare_pod, stateful_set, term};
+use support::browser::{Browser, TAB};
+use support::kit::objects::{HOSTNAME, ZONE, bare_pod, stateful_set, term};
 
 const REPLICAS: u32 = 100;
 const REPEATS: u32 = 10;

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use crate::round::{Load, Round};
 use crate::scheduler::{Case, Timings, WHOLE_NODES};
-use crate::support::statistics::median;
+use support::statistics::median;
 
 pub struct Size {
     pub nodes: u32,

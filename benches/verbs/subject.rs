@@ -9,9 +9,9 @@ use anyhow::Context;
 use tempfile::TempDir;
 
 use crate::connection::Connection;
-use crate::support::metrics::Metrics;
-use crate::support::ports::Port;
-use crate::support::process::Process;
+use support::metrics::Metrics;
+use support::ports::Port;
+use support::process::Process;
 
 pub struct Subject {
     process: Process,
@@ -24,7 +24,7 @@ impl Subject {
     pub fn start(kubeconfig: &str) -> anyhow::Result<Self> {
         let (folder, port, ops_port) = (TempDir::new()?, Port::reserve(), Port::reserve());
         fs::write(folder.path().join("kubeconfig"), kubeconfig)?;
-        let mut command = crate::support::berth::command();
+        let mut command = support::berth::command();
         command.args(["serve", "--listen", &port.to_string(), "--ops-listen", &ops_port.to_string()]);
         command.arg("--kubeconfig").arg(folder.path().join("kubeconfig"));
         command.arg("--tls-dir").arg(folder.path().join("tls"));

@@ -11,7 +11,7 @@ use super::{Question, Unanswerable, require_among, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::index::{ClassEntry, Index, Locality, View};
 use crate::placement::model::{
-    Clones, Figure, Headroom, Kind, Name, Policy, Preference, Provisioning, Ratio, Replication,
+    Clones, Headroom, Kind, Name, Policy, Preference, Provisioning, Ratio, Replication, ReportedCapacity,
 };
 use crate::quantity::exact;
 
@@ -83,7 +83,7 @@ struct Reader<'a> {
     index: &'a Index,
     entry: &'a ClassEntry,
     /// Those that a new volume may go to, each once, by name.
-    pools: Vec<(&'a Name, &'a Figure)>,
+    pools: Vec<(&'a Name, &'a ReportedCapacity)>,
 }
 
 impl<'a> Reader<'a> {

@@ -6,10 +6,10 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::diagnostics::WorkloadId;
 use crate::placement::index::{ClaimId, Index, NodeId};
 use crate::placement::model::{Claim, Name, Pod, Volume};
-use crate::simulation::{Effort, Forecast, NewLastCopy, Scene, Verdict, degradation};
-use crate::survey::WorkloadId;
+use crate::simulation::{ClusterSnapshot, Effort, NewLastCopy, SimulationResult, Verdict, degradation};
 
 /// What the user accepts of a loss.
 #[derive(clap::Args, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
@@ -77,21 +77,21 @@ pub(super) struct Assessment {
     pub doubts: Vec<String>,
 }
 
-/// One loss, in a scene that has its nodes out.
+/// One loss, in a snapshot that has its nodes out.
 pub(super) struct LossCase<'a> {
     pub nodes: &'a [NodeId],
     /// All that need a node then, and what becomes of them.
     pub pods: &'a [Pod],
-    pub forecast: &'a Forecast,
+    pub simulated: &'a SimulationResult,
     pub effort: Effort,
 }
 
 impl Allowances {
-    pub(super) fn assess(self, scene: &mut Scene, case: LossCase<'_>) -> Assessment {
-        let mut verdict_on_pods = case.forecast.verdict;
+    pub(super) fn assess(self, snapshot: &mut ClusterSnapshot, case: LossCase<'_>) -> Assessment {
+        let mut verdict_on_pods = case.simulated.verdict;
         let mut damage = Damage::default();
-        if !case.nodes.is_empty() && !case.forecast.stuck.is_empty() {
-            let degradation = degradation(scene, case.pods, case.effort);
+        if !case.nodes.is_empty() && !case.simulated.stuck.is_empty() {
+            let degradation = degradation(snapshot, case.pods, case.effort);
             if self.allow_degraded {
                 verdict_on_pods = verdict_on_pods.min(degradation.verdict);
             }
@@ -105,7 +105,7 @@ impl Allowances {
 
         let mut doubts = Vec::new();
         if !case.nodes.is_empty() {
-            let (index, loss) = (scene.index(), scene.data_lost_with(case.nodes));
+            let (index, loss) = (snapshot.index(), snapshot.data_lost_with(case.nodes));
             let claim = |id: &ClaimId| Some(&index.claims().get(*id)?.claim);
             let last_copies = loss.last_copies.iter().filter_map(claim);
             let largest_first = last_copies.sorted_by_key(|it| (std::cmp::Reverse(it.spec.bytes), it.key.natural()));

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::damage::{Allowances, Allowed, Damage, LossCase, note_on_readiness};
 use super::rebuilds::{Rebuild, TiedPod, rebuild};
-use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, scene_of, unchecked_on_nodes};
+use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, snapshot_of, unchecked_on_nodes};
 use crate::cluster::Cluster;
+use crate::diagnostics::blocked_evictions;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Controller, Key, Pod, kinds};
-use crate::simulation::{Check, Effort, Scene, Verdict};
-use crate::survey::blocked_evictions;
+use crate::simulation::{ClusterSnapshot, Effort, PodCheck, Verdict};
 use crate::text::in_url;
 
 #[derive(clap::Args, Deserialize)]
@@ -65,24 +65,24 @@ impl Question for DrainCheck {
     fn answer(&self, cluster: &Cluster) -> Result<Drain, Unanswerable> {
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::CLAIMS)?;
-        let mut scene = scene_of(cluster);
-        let node = node_named(scene.index(), &self.node)?;
-        scene.drain(node);
-        let budgets = check_budgets(cluster, &mut scene, node);
-        let claims = claims_to_rebuild(&scene, node);
-        let Rebuild { rows, pods, forecast } = rebuild(&mut scene, &claims);
-        let case = LossCase { nodes: &[node], pods: &pods, forecast: &forecast, effort: Effort::FULL };
-        let assessment = self.allowances.assess(&mut scene, case);
+        let mut snapshot = snapshot_of(cluster);
+        let node = node_named(snapshot.index(), &self.node)?;
+        snapshot.drain(node);
+        let budgets = check_budgets(cluster, &mut snapshot, node);
+        let claims = claims_to_rebuild(&snapshot, node);
+        let Rebuild { rows, pods, simulated } = rebuild(&mut snapshot, &claims);
+        let case = LossCase { nodes: &[node], pods: &pods, simulated: &simulated, effort: Effort::FULL };
+        let assessment = self.allowances.assess(&mut snapshot, case);
         let verdict = assessment.verdict.max(budgets.verdict);
 
-        let mut unchecked = forecast.doubts.into_iter().chain(forecast.assumptions).collect_vec();
+        let mut unchecked = simulated.doubts.into_iter().chain(simulated.assumptions).collect_vec();
         unchecked.extend(assessment.doubts);
         unchecked.extend(budgets.unchecked);
         if !rows.is_empty() {
-            unchecked.extend(unchecked_on_nodes(cluster, scene.index()));
+            unchecked.extend(unchecked_on_nodes(cluster, snapshot.index()));
         }
         if !assessment.damage.last_copies.is_empty() {
-            unchecked.extend(note_on_readiness(scene.index()));
+            unchecked.extend(note_on_readiness(snapshot.index()));
         }
         Ok(Drain {
             node: self.node.clone(),
@@ -103,11 +103,11 @@ impl Question for DrainCheck {
 }
 
 /// Those that are tied to the node, which is out, and those whose driver has their only replica there.
-fn claims_to_rebuild(scene: &Scene, node: NodeId) -> Vec<Key> {
-    let claims = scene.index().claims();
+fn claims_to_rebuild(snapshot: &ClusterSnapshot, node: NodeId) -> Vec<Key> {
+    let claims = snapshot.index().claims();
     let tied = claims.values().filter(|entry| entry.home() == Some(node)).map(|entry| entry.claim.key.clone());
     let is_wanted = |key: &Key| claims.find(key).is_some_and(|entry| !entry.claim.terminating);
-    tied.chain(scene.claims_lost_with(&[node])).unique().filter(is_wanted).collect()
+    tied.chain(snapshot.claims_lost_with(&[node])).unique().filter(is_wanted).collect()
 }
 
 struct BudgetCheck {
@@ -116,11 +116,11 @@ struct BudgetCheck {
     unchecked: Option<String>,
 }
 
-fn check_budgets(cluster: &Cluster, scene: &mut Scene, node: NodeId) -> BudgetCheck {
-    scene.running_on(node).cloned().collect_vec().iter().for_each(|pod| scene.expect(pod));
-    let (scene, index) = (&*scene, scene.index());
-    let evicted = scene.running_on(node).filter(|pod| pod.controller != Controller::Node).collect_vec();
-    if !evicted.is_empty() && !index.views().has_all_of(kinds::DISRUPTION_BUDGETS, scene.facts().now) {
+fn check_budgets(cluster: &Cluster, snapshot: &mut ClusterSnapshot, node: NodeId) -> BudgetCheck {
+    snapshot.running_on(node).cloned().collect_vec().iter().for_each(|pod| snapshot.expect(pod));
+    let (snapshot, index) = (&*snapshot, snapshot.index());
+    let evicted = snapshot.running_on(node).filter(|pod| pod.controller != Controller::Node).collect_vec();
+    if !evicted.is_empty() && !index.views().has_all_of(kinds::DISRUPTION_BUDGETS, snapshot.facts().now) {
         let (verdict, why) = match cluster.how_to_add(kinds::DISRUPTION_BUDGETS) {
             Some(how) => (Verdict::Yes, how),
             None => {
@@ -133,7 +133,7 @@ fn check_budgets(cluster: &Cluster, scene: &mut Scene, node: NodeId) -> BudgetCh
         let is_tied = index.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none());
         pod.controller_ref.is_some()
             && !is_tied
-            && Check::new(scene, &pod.successor()).best(&mut 0).possible().is_some()
+            && PodCheck::new(snapshot, &pod.successor()).best(&mut 0).possible().is_some()
     };
     let blocking = Vec::from_iter(blocked_evictions(index, &evicted, returns).into_iter().map(|it| BlockingBudget {
         budget: it.budget.to_string(),

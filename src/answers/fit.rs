@@ -4,13 +4,13 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, not_found, require_fresh, require_label, scene_of};
+use super::{Question, Unanswerable, clamp, not_found, require_fresh, require_label, snapshot_of};
 use crate::cluster::Cluster;
 use crate::placement::index::{ClassEntry, Index};
 use crate::placement::model::{
     ClaimSpec, ClaimUse, Key, Name, Operator, POD_COUNT, Pod, Requests, Requirement, Rules, Selector, Shared, Term,
 };
-use crate::simulation::{Check, Scene, largest_below};
+use crate::simulation::{ClusterSnapshot, PodCheck, largest_below};
 use crate::text::in_url;
 
 /// What fits at this size is not checked on some node.
@@ -79,13 +79,13 @@ impl Question for Fit {
             return Err(Unanswerable::Invalid(format!("size must be above 0, and replicas from 1 to {MAX_REPLICAS}")));
         }
         require_fresh(cluster)?;
-        let mut scene = scene_of(cluster);
-        let bytes = self.check(scene.index())?.round(size, false);
-        let mut place = |size| scene.trying(|scene| self.place(scene, size, replicas));
+        let mut snapshot = snapshot_of(cluster);
+        let bytes = self.check(snapshot.index())?.round(size, false);
+        let mut place = |size| snapshot.with_fork(|snapshot| self.place(snapshot, size, replicas));
         let (placements, refusals) = place(size);
         let fits = placements.len() == replicas;
         let largest_bytes = (!fits).then(|| largest_below(size, |size| place(size).0.len() == replicas));
-        let unchecked = Check::new(&scene, &self.replica(0, size)).assumptions();
+        let unchecked = PodCheck::new(&snapshot, &self.replica(0, size)).assumptions();
         Ok(Fitting { unchecked, fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
     }
 
@@ -103,10 +103,10 @@ impl Question for Fit {
 
 impl Fit {
     /// The largest one volume of the class, unless Berth cannot say.
-    pub(super) fn largest_of(scene: &mut Scene, class: &Name) -> Option<u64> {
+    pub(super) fn largest_of(snapshot: &mut ClusterSnapshot, class: &Name) -> Option<u64> {
         let fit = Self { class: class.to_string(), size: String::new(), replicas: None, apart: None };
-        fit.check(scene.index()).ok()?;
-        let fits = |size| scene.trying(|scene| !fit.place(scene, size, 1).0.is_empty());
+        fit.check(snapshot.index()).ok()?;
+        let fits = |size| snapshot.with_fork(|snapshot| !fit.place(snapshot, size, 1).0.is_empty());
         Some(largest_below(BEYOND_ANY_POOL, fits)).filter(|size| *size < BEYOND_ANY_POOL - 1)
     }
 
@@ -124,21 +124,26 @@ impl Fit {
         Err(Unanswerable::Invalid(format!("class {:?} {why_not}, so Berth cannot say what fits", self.class)))
     }
 
-    fn place(&self, scene: &mut Scene, size: u64, replicas: usize) -> (Vec<Placement>, BTreeMap<String, usize>) {
+    fn place(
+        &self,
+        snapshot: &mut ClusterSnapshot,
+        size: u64,
+        replicas: usize,
+    ) -> (Vec<Placement>, BTreeMap<String, usize>) {
         let (mut placements, mut from, class) = (Vec::new(), 0, Name::from(&*self.class));
         for pod in (0..replicas).map(|replica| self.replica(replica, size)) {
-            scene.expect(&pod);
-            let (check, index) = (Check::new(scene, &pod), scene.index());
-            let Some(booking) = check.best(&mut from).possible() else {
+            snapshot.expect(&pod);
+            let (check, index) = (PodCheck::new(snapshot, &pod), snapshot.index());
+            let Some(assignment) = check.best(&mut from).possible() else {
                 let refusals = check.candidates().filter_map(|node| Some(check.reasons(node).first()?.code())).counts();
                 return (placements, refusals.into_iter().map(|(code, nodes)| (code.into(), nodes)).collect());
             };
-            let pools = index.nodes().get(booking.node).into_iter().flat_map(|entry| entry.pools_for(&class));
+            let pools = index.nodes().get(assignment.node).into_iter().flat_map(|entry| entry.pools_for(&class));
             let available = pools.filter_map(|pool| Some(check.available(*pool, index.classes().get(&class)?))).max();
-            let node = scene.name_of(booking.node).to_string();
+            let node = snapshot.name_of(assignment.node).to_string();
             placements.push(Placement { node, available_bytes: clamp(available.unwrap_or(0)) });
             drop(check);
-            scene.book(&pod, booking);
+            snapshot.assume_pod(&pod, assignment);
         }
         (placements, BTreeMap::new())
     }

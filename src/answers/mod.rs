@@ -23,8 +23,8 @@ use crate::cluster::Cluster;
 use crate::placement::filters::Facts;
 use crate::placement::index::{Index, NodeEntry, NodeId};
 use crate::placement::model::{Bytes, Kind, Name, kinds};
-use crate::simulation::{Obstacle, Scene};
-use crate::text::{abridge, first_few, suggestion};
+use crate::simulation::{ClusterSnapshot, Obstacle};
+use crate::text::{first_few, suggestion, truncate};
 
 /// The route that gives a snapshot, which is no question.
 pub const SNAPSHOT_PATH: &str = "/v1/snapshot";
@@ -84,7 +84,7 @@ fn require_in_dump(cluster: &Cluster, kind: Kind) -> Result<(), Unanswerable> {
 }
 
 fn not_found<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Unanswerable {
-    Unanswerable::NotFound(format!("{what} {:?} was not found{}", abridge(name, 253), suggestion(name, known)))
+    Unanswerable::NotFound(format!("{what} {:?} was not found{}", truncate(name, 253), suggestion(name, known)))
 }
 
 fn node_named(index: &Index, name: &str) -> Result<NodeId, Unanswerable> {
@@ -114,9 +114,9 @@ fn require_among<'a>(
     if known.contains(&name) { Ok(()) } else { Err(not_found(what, name, known)) }
 }
 
-fn scene_of(cluster: &Cluster) -> Scene {
+fn snapshot_of(cluster: &Cluster) -> ClusterSnapshot {
     let (state, now) = cluster.copy();
-    Scene::new(state, now)
+    ClusterSnapshot::new(state, now)
 }
 
 /// What the nodes, as they were read, leave open.

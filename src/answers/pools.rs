@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Question, Unanswerable, clamp, node_named, require_among, require_fresh};
 use crate::cluster::Cluster;
+use crate::diagnostics::{PoolUsage, Reimages, ZONE, classes_of, disuse_of, offers_on, pool_usages};
 use crate::placement::capacity::{Allocation, Purpose};
 use crate::placement::filters::Facts;
 use crate::placement::index::PoolId;
 use crate::placement::model::Volume;
-use crate::survey::{Reimages, Standing, ZONE, classes_of, disuse_of, offers_on, standings};
 
 /// More rows than this are not read.
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 
 #[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -125,11 +125,11 @@ impl PoolRow {
 impl PoolList {
     /// Keeps the first rows, or if no order was asked for, the fullest.
     pub fn cut_short(&mut self, is_sorted: bool) {
-        self.not_shown = self.pools.len().saturating_sub(MOST_SHOWN);
+        self.not_shown = self.pools.len().saturating_sub(MAX_SHOWN);
         if self.not_shown > 0 && !is_sorted {
             sort(&mut self.pools, Order::Usage);
         }
-        self.pools.truncate(MOST_SHOWN);
+        self.pools.truncate(MAX_SHOWN);
     }
 }
 
@@ -147,10 +147,10 @@ pub(super) fn holders(
     promised: impl Iterator<Item = Holder>,
 ) -> Vec<Holder> {
     let parts = facts.capacity.same_store(pool).flat_map(|(_, pool)| pool.parts());
-    let allocated = parts.map(|(Allocation { payer, .. }, purpose, bytes)| {
-        let volume = payer.volume(facts.index);
+    let allocated = parts.map(|(Allocation { owner, .. }, purpose, bytes)| {
+        let volume = owner.volume(facts.index);
         let kind = match purpose {
-            _ if reimages.has(*payer) => "lost",
+            _ if reimages.has(*owner) => "lost",
             Purpose::Volume if volume.is_some_and(Volume::is_released) => "released",
             Purpose::Volume => "volume",
             Purpose::Growth => "growth",
@@ -159,8 +159,8 @@ pub(super) fn holders(
             Purpose::ImpossiblePin => "impossible-pin",
             Purpose::PodlessPin => "podless-pin",
         };
-        let unused = disuse_of(facts, *payer).filter(|_| purpose == Purpose::Volume).map(|it| it.to_string());
-        Holder { claim: payer.name(facts.index).unwrap_or_default(), bytes, kind: kind.into(), unused }
+        let unused = disuse_of(facts, *owner).filter(|_| purpose == Purpose::Volume).map(|it| it.to_string());
+        Holder { claim: owner.name(facts.index).unwrap_or_default(), bytes, kind: kind.into(), unused }
     });
     let mut holders: Vec<_> = allocated.chain(promised).collect();
     holders.sort_by(|a, b| (b.bytes, &a.claim).cmp(&(a.bytes, &b.claim)));
@@ -199,7 +199,7 @@ impl Pools {
                 && (self.zone.is_none() || row.zone == self.zone)
                 && row.usage() * 100.0 + 1e-9 >= self.min_usage.unwrap_or(0).into()
         };
-        let on_node = standings(facts).filter(|it| node.is_none_or(|node| node.pools.contains(&it.id)));
+        let on_node = pool_usages(facts).filter(|it| node.is_none_or(|node| node.pools.contains(&it.id)));
         let reimages = Reimages::find(facts);
         let mut pools = Vec::from_iter(on_node.map(|it| self.row(facts, &reimages, &it)).filter(is_wanted));
         pools.sort_by(|a, b| (&a.node, &a.pool, &a.source).cmp(&(&b.node, &b.pool, &b.source)));
@@ -207,7 +207,7 @@ impl Pools {
         Ok(PoolList { totals: self.totals(&pools), pools, not_shown: 0 })
     }
 
-    fn row(&self, facts: Facts<'_>, reimages: &Reimages, it: &Standing<'_>) -> PoolRow {
+    fn row(&self, facts: Facts<'_>, reimages: &Reimages, it: &PoolUsage<'_>) -> PoolRow {
         let offered = offers_on(facts, it.id).map(|hold| Holder {
             claim: hold.claim.to_string(),
             bytes: hold.bytes,

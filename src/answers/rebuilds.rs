@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{clamp, in_short};
+use crate::diagnostics::replica_of;
 use crate::placement::filters::Facts;
 use crate::placement::index::ClaimEntry;
-use crate::placement::model::{Bytes, ClaimUse, Controller, Key, Map, Occupant, Pod, Set, Shared};
-use crate::simulation::{Effort, Forecast, Scene, foresee};
-use crate::survey::replica_of;
+use crate::placement::model::{Bytes, ClaimUse, Controller, Key, Map, Pod, RecordedPod, Set, Shared};
+use crate::simulation::{ClusterSnapshot, Effort, SimulationResult, simulate};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -46,35 +46,35 @@ pub(super) struct Rebuild {
     pub rows: Vec<TiedPod>,
     /// Those that need a new node.
     pub pods: Vec<Pod>,
-    pub forecast: Forecast,
+    pub simulated: SimulationResult,
 }
 
-/// Gives the claims up and takes their pods away, which the caller must undo if it needs the scene as it was. The
-/// forecast's own placements are undone.
-pub(super) fn rebuild(scene: &mut Scene, claims: &[Key]) -> Rebuild {
-    let (mut pods, mut rows): (Vec<_>, Vec<_>) = by_pod(scene.facts(), claims).into_iter().unzip();
-    claims.iter().for_each(|claim| scene.start_afresh(claim));
-    pods.iter().for_each(|pod| scene.remove(&pod.key));
+/// Gives the claims up and takes their pods away, which the caller must undo if it needs the snapshot as it was. The
+/// simulation's own placements are undone.
+pub(super) fn rebuild(snapshot: &mut ClusterSnapshot, claims: &[Key]) -> Rebuild {
+    let (mut pods, mut rows): (Vec<_>, Vec<_>) = by_pod(snapshot.facts(), claims).into_iter().unzip();
+    claims.iter().for_each(|claim| snapshot.start_afresh(claim));
+    pods.iter().for_each(|pod| snapshot.remove(&pod.key));
     let needs_node = |pod: &Pod| pod.controller != Controller::Node;
     let movable = pods.iter().filter(|pod| needs_node(pod)).cloned().collect();
-    let forecast = scene.trying(|scene| foresee(scene, movable, Effort::FULL));
-    let nodes = Map::from_iter(forecast.placed.iter().map(|it| (&it.pod, it.node)));
-    let stuck = Map::from_iter(forecast.stuck.iter().flat_map(|it| it.pods.iter().map(move |pod| (&pod.key, it))));
+    let simulated = snapshot.with_fork(|snapshot| simulate(snapshot, movable, Effort::FULL));
+    let nodes = Map::from_iter(simulated.placed.iter().map(|it| (&it.pod, it.node)));
+    let stuck = Map::from_iter(simulated.stuck.iter().flat_map(|it| it.pods.iter().map(move |pod| (&pod.key, it))));
     for (pod, row) in pods.iter().zip(&mut rows) {
-        row.rebuild_on = nodes.get(&pod.key).map(|node| scene.name_of(*node).to_string());
+        row.rebuild_on = nodes.get(&pod.key).map(|node| snapshot.name_of(*node).to_string());
         row.reason = match pod.controller {
             Controller::Node => Some("a DaemonSet's pod needs no other node".into()),
             _ => stuck.get(&pod.key).filter(|_| row.rebuild_on.is_none()).map(|it| in_short(&it.obstacles)),
         };
     }
     pods.retain(needs_node);
-    Rebuild { rows, pods, forecast }
+    Rebuild { rows, pods, simulated }
 }
 
 /// Claims, and the pod that they stand in for.
 #[derive(Default)]
 struct Group<'a> {
-    occupant: Option<Shared<Occupant>>,
+    recorded_pod: Option<Shared<RecordedPod>>,
     /// The one that exists, or that a StatefulSet would make.
     pod: Option<Pod>,
     claims: Vec<&'a ClaimEntry>,
@@ -89,21 +89,24 @@ fn by_pod(Facts { index, reservations, .. }: Facts<'_>, claims: &[Key]) -> Vec<(
     for (id, entry @ ClaimEntry { claim, .. }) in
         entries().filter(|(_, it)| !it.claim.fills().is_some_and(|uid| filled.contains(&uid)))
     {
-        let occupant = reservations.tenancy(id).occupant;
-        let named = occupant.as_ref().map(|pod| claim.key.sibling(&pod.name));
+        let recorded_pod = reservations.tenancy(id).recorded_pod;
+        let named = recorded_pod.as_ref().map(|pod| claim.key.sibling(&pod.name));
         let user = || index.pods().users_of(&claim.key).min_by_key(|pod| (!pod.is_active(), pod.runs_once, &pod.key));
         let present = named.as_ref().and_then(|key| index.pods().find(key)).or_else(user).map(Pod::successor);
         let pod = present.or_else(|| replica_of(index, &claim.key).map(|(set, ordinal)| set.replica(ordinal)));
         let key = pod.as_ref().map(|pod| pod.key.clone()).or(named);
         let group = groups.entry((key.clone().unwrap_or_else(|| claim.key.clone()), key.is_some())).or_default();
-        (group.occupant, group.pod) = (group.occupant.take().or(occupant), group.pod.take().or(pod));
+        (group.recorded_pod, group.pod) = (group.recorded_pod.take().or(recorded_pod), group.pod.take().or(pod));
         group.claims.push(entry);
     }
-    let describe = |((key, has_pod), Group { occupant, pod, claims }): ((Key, bool), Group<'_>)| {
+    let describe = |((key, has_pod), Group { recorded_pod, pod, claims }): ((Key, bool), Group<'_>)| {
         let pod = pod.unwrap_or_else(|| {
             let own = claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None });
             let unknown = || Pod::unknown_user_of(&key);
-            Pod { claims: own.collect(), ..occupant.map_or_else(unknown, |it| Pod::remembered(&it, &key.namespace)) }
+            Pod {
+                claims: own.collect(),
+                ..recorded_pod.map_or_else(unknown, |it| Pod::remembered(&it, &key.namespace))
+            }
         });
         let row = TiedPod {
             pod: has_pod.then(|| key.to_string()),

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 use serde_json::json;
 
-use super::shape::Shape;
-use crate::placement::model::{Name, Requirement, Selector, Site, Uid};
+use super::placeholder_spec::PlaceholderSpec;
+use crate::placement::model::{Name, NodeSelector, Requirement, Selector, Uid};
 
 /// The field `kind`, of the nodes that would do. Asks of one kind share their count of nodes that came in vain, so the
 /// text that is hashed is part of format version 1, and must not change.
-pub fn of_node_kind(nodes: &Site) -> Uid {
+pub fn of_node_kind(nodes: &NodeSelector) -> Uid {
     let quoted = |text: &Name| format!("\"{text}\"");
     let requirement = |Requirement { key, operator, values }: &Requirement| {
         let values = values.iter().map(quoted).join(", ");
@@ -19,7 +19,7 @@ pub fn of_node_kind(nodes: &Site) -> Uid {
 }
 
 /// The field `digest`, of the ask's spec. An ask with another digest is replaced, and hands its count on.
-pub fn of_spec(spec: &Shape) -> Uid {
+pub fn of_spec(spec: &PlaceholderSpec) -> Uid {
     let tolerations = spec.tolerations.iter().map(|it| json!([it.key, it.operator, it.value, it.effect])).collect_vec();
     let parts =
         json!([spec.requests, spec.priority_class, tolerations, spec.node_selector, spec.node_affinity.terms()]);
@@ -31,10 +31,10 @@ mod tests {
     use super::*;
     use crate::placement::model::Requests;
 
-    fn nodes() -> Site {
+    fn nodes() -> NodeSelector {
         let group = Requirement::equals("eks.amazonaws.com/nodegroup", "disks");
         let instance_type = Requirement::equals("node.kubernetes.io/instance-type", "disks.large");
-        Site::from_iter([Selector::from_iter([group, instance_type])])
+        NodeSelector::from_iter([Selector::from_iter([group, instance_type])])
     }
 
     #[test]
@@ -45,12 +45,12 @@ mod tests {
 
     #[test]
     fn a_spec_is_hashed_as_this_text() {
-        let spec = Shape {
+        let spec = PlaceholderSpec {
             requests: Requests { amounts: [("cpu", 500)].into_iter().collect(), ..Requests::default() },
             priority_class: None,
             tolerations: Default::default(),
             node_selector: Selector::default(),
-            node_affinity: Site::from_iter([Selector::from_iter([Requirement::equals("a", "b")])]),
+            node_affinity: NodeSelector::from_iter([Selector::from_iter([Requirement::equals("a", "b")])]),
         };
         let text = r#"[{"amounts":{"cpu":500}},null,[],[],[[{"key":"a","operator":"In","values":["b"]}]]]"#;
         assert_eq!(of_spec(&spec), text.into());

@@ -1,9 +1,9 @@
 //! Marks against scale-down. Either autoscaler removes a node that seems empty, and its disks with it.
 
+use crate::diagnostics::{Locator, is_lasting};
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, Locality, NodeId};
 use crate::placement::model::{Autoscaler, Autoscalers, Name, Set};
-use crate::survey::{Locator, is_lasting};
 
 /// A change to one node.
 #[derive(Debug, PartialEq)]

@@ -1,8 +1,8 @@
 use crate::placement::model::Name;
 
 /// For each kind of node, so that a group which cannot grow holds up no other.
-pub const MOST_OPEN: usize = 10;
-pub const MOST_IN_VAIN: u32 = 3;
+pub const MAX_OPEN: usize = 10;
+pub const MAX_FAILED_SCALE_UPS: u32 = 3;
 
 /// Whether a node is coming for a pod. It displays as a sentence for `explain` and for an event.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
@@ -13,10 +13,10 @@ pub enum Prospect {
     ToBeAsked(Name),
     #[display("No node is asked for until the new node {_0} has started, and its driver has reported.")]
     Starting(Name),
-    #[display("No node is asked for yet, because {MOST_OPEN} of that kind are being asked for.")]
+    #[display("No node is asked for yet, because {MAX_OPEN} of that kind are being asked for.")]
     Capped,
     #[display(
-        "No node is asked for any more, because {MOST_IN_VAIN} times nodes came that could not take it. To try again, delete the pods with the label berth.scheduler/ask."
+        "No node is asked for any more, because {MAX_FAILED_SCALE_UPS} times nodes came that could not take it. To try again, delete the pods with the label berth.scheduler/ask."
     )]
     GivenUp,
     #[display("No node is asked for, because it is tied to a node.")]

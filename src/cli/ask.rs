@@ -91,7 +91,7 @@ impl Options {
             false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?.into_text()?,
         };
         progress.finish_and_clear();
-        print(&crate::text::inert_json(&text))?;
+        print(&crate::text::escape_controls_in_json(&text))?;
         Ok(true)
     }
 }

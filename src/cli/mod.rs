@@ -89,7 +89,7 @@ pub fn run() -> ExitCode {
 }
 
 fn complain(message: &str) {
-    let _nowhere_to_report = writeln!(std::io::stderr(), "error: {}", crate::text::inert(message));
+    let _nowhere_to_report = writeln!(std::io::stderr(), "error: {}", crate::text::escape_controls(message));
 }
 
 /// Returns whether the answer is yes.

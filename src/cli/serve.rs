@@ -162,7 +162,7 @@ fn default_tls_dir() -> Result<PathBuf> {
 fn curl_line(dump: &Path, ca: &Path, address: SocketAddr) -> String {
     let quote = |word: String| {
         let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "@/._-:".contains(c));
-        if is_plain { word } else { format!("'{}'", crate::text::inert(&word).replace('\'', r"'\''")) }
+        if is_plain { word } else { format!("'{}'", crate::text::escape_controls(&word).replace('\'', r"'\''")) }
     };
     let host =
         if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };

@@ -13,7 +13,7 @@ use kube::config::KubeConfigOptions;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::text::{abridge, inert};
+use crate::text::{escape_controls, truncate};
 
 const MAX_REPLY: usize = 256 << 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -98,7 +98,10 @@ impl Error {
 
     pub fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        Self::Transport(format!("the call to the API server failed: {}", inert(&abridge(&cause.to_string(), 300))))
+        Self::Transport(format!(
+            "the call to the API server failed: {}",
+            escape_controls(&truncate(&cause.to_string(), 300))
+        ))
     }
 
     /// From a `Status` object, and the head of the reply if it is not part of a watch.
@@ -108,7 +111,7 @@ impl Error {
         let seconds = header.or(status.details.map(|it| it.retry_after_seconds)).filter(|seconds| *seconds > 0);
         Self::Status {
             code: head.map_or(status.code, |head| head.status.as_u16()),
-            message: inert(&abridge(&status.message, 500)).into_owned(),
+            message: escape_controls(&truncate(&status.message, 500)).into_owned(),
             advice: Advice {
                 retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)),
                 token: status.metadata.and_then(|it| it.continue_).filter(|token| !token.is_empty()),

@@ -10,9 +10,9 @@ use tracing::{info, warn};
 use super::api::Error;
 use super::{Api, Cluster};
 use crate::background::in_background;
+use crate::diagnostics::{ClaimProblem, claim_problems};
 use crate::placement::model::{Key, Map, Time, Uid};
-use crate::survey::{ClaimProblem, claim_problems};
-use crate::text::{abridge, inert};
+use crate::text::{escape_controls, truncate};
 
 const ROUND: Duration = Duration::from_secs(2);
 /// The pause after a round is this many times the round's length, in a large cluster.
@@ -86,7 +86,7 @@ pub async fn write(
     Event { kind, object, uid, reason, is_warning, message }: &Event,
 ) -> bool {
     let name = object.to_string();
-    let message = inert(message);
+    let message = escape_controls(message);
     match *kind {
         "Pod" => info!(pod = ?name, reason, "{message}"),
         _ => warn!(claim = ?name, problem = reason, "{message}"),
@@ -94,7 +94,7 @@ pub async fn write(
     let event = kube::runtime::events::Event {
         type_: if *is_warning { EventType::Warning } else { EventType::Normal },
         reason: (*reason).into(),
-        note: Some(abridge(&message, MAX_NOTE)),
+        note: Some(truncate(&message, MAX_NOTE)),
         action: "Scheduling".into(),
         secondary: None,
     };

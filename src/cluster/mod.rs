@@ -27,7 +27,9 @@ pub use api::{Api, Kubeconfig};
 use clock::Clock;
 pub use dump::{Dump, resource_of};
 use objects::watched_resources;
-pub use objects::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, is_optional, resources};
+pub use objects::{
+    ClaimManifest, PodManifest, ReplicatedWorkloadManifest, StatefulSetManifest, is_optional, resources,
+};
 use parking_lot::{Mutex, MutexGuard};
 pub use release::{Precondition, ReleaseStep};
 #[cfg(test)]
@@ -37,12 +39,12 @@ use store::Store;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use crate::log_rate_limiter::LogRateLimiter;
 use crate::metrics::Metrics;
 use crate::placement::State;
 use crate::placement::filters::Facts;
 use crate::placement::index::View;
 use crate::placement::model::{Kind, Policies, Time};
-use crate::thinning::Thinning;
 
 pub struct Cluster {
     pub metrics: Metrics,
@@ -59,7 +61,7 @@ pub struct Cluster {
     denied: Mutex<BTreeMap<String, String>>,
     /// Why the last round could not write its asks for nodes.
     ask_failure: Mutex<Option<String>>,
-    failed_writes: Thinning,
+    failed_writes: LogRateLimiter,
     store_alive_until: Mutex<Time>,
     /// Since when the API server has answered without a break.
     store_alive_since: Mutex<Time>,
@@ -84,7 +86,7 @@ impl Cluster {
             relist_claims: Notify::new(),
             denied: Mutex::default(),
             ask_failure: Mutex::default(),
-            failed_writes: Thinning::default(),
+            failed_writes: LogRateLimiter::default(),
         }
     }
 

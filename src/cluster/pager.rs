@@ -16,7 +16,7 @@ const PARTS: usize = 100;
 const PAGE_BYTES: usize = 2 << 20;
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 /// Of one page. A list of thousands of pages would never finish if any refusal threw it away.
-const MOST_RETRIES: u32 = 10;
+const MAX_RETRIES: u32 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
@@ -90,7 +90,7 @@ impl<'a> Pager<'a> {
                 self.api.call_into(std::mem::take(&mut self.text), http::Method::GET, &path, None, PAGE_DEADLINE).await;
             retries += 1;
             match result {
-                Err(error) if retries > MOST_RETRIES => return Err(error),
+                Err(error) if retries > MAX_RETRIES => return Err(error),
                 Err(Error::Status { code: 410, advice: Advice { token: Some(newer), .. }, .. }) => token = newer,
                 Err(error)
                     if error.code() == Some(429) || (!token.is_empty() && matches!(error.code(), Some(500..))) =>

@@ -14,7 +14,7 @@ use super::objects::{LeaseManifest, NodeManifest, PodManifest, RELEASED_ANNOTATI
 use super::store::path_of;
 use super::{Cluster, Store};
 use crate::placement::model::{
-    Key, Kind, NODE_LEASE_NAMESPACE, NODE_NAME, Name, Pod, ReleaseNote, Site, Time, Uid, kinds,
+    Key, Kind, NODE_LEASE_NAMESPACE, NODE_NAME, Name, NodeSelector, Pod, ReleaseNote, Time, Uid, kinds,
 };
 use crate::text::in_url;
 
@@ -47,7 +47,7 @@ pub enum Precondition {
     /// No Node has this name, or could use a volume with this affinity.
     NodeIsGone {
         name: Name,
-        site: Option<Site>,
+        site: Option<NodeSelector>,
     },
     /// Or it has gone since.
     NodeIsUnreachable(Name),
@@ -122,14 +122,16 @@ async fn find_pod(api: &Api, key: &Key) -> Result<Option<Pod>> {
     Ok(manifest.map(|manifest| manifest.pod(key)))
 }
 
-async fn has_node(api: &Api, name: &Name, site: Option<&Site>) -> Result<bool> {
+async fn has_node(api: &Api, name: &Name, site: Option<&NodeSelector>) -> Result<bool> {
     #[derive(Deserialize)]
     struct List {
         items: Vec<IgnoredAny>,
     }
     let mut queries = vec![format!("fieldSelector={}", in_url(&format!("metadata.name={name}")))];
-    let labels =
-        site.into_iter().flat_map(Site::requirements).filter(|it| it.key != *NODE_NAME && !it.values.is_empty());
+    let labels = site
+        .into_iter()
+        .flat_map(NodeSelector::requirements)
+        .filter(|it| it.key != *NODE_NAME && !it.values.is_empty());
     let labels = labels.map(|it| format!("{} in ({})", it.key, it.values.iter().join(","))).join(",");
     if !labels.is_empty() {
         queries.push(format!("labelSelector={}", in_url(&labels)));

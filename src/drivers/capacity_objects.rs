@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::driver::Driver;
 use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Resource, Text};
-use crate::placement::model::{CAPACITY_OBJECTS, Figure, Key, Object, PoolKey, Report, Role, kinds};
+use crate::placement::model::{CAPACITY_OBJECTS, Key, Object, PoolKey, Report, ReportedCapacity, Role, kinds};
 
 /// A poll every minute, on top of the driver's own and a queue that drains at one write a second.
 const LAG: Duration = Duration::from_secs(150);
@@ -47,7 +47,7 @@ impl Manifest for Capacity {
         let site = self.node_topology.iter().map(LabelSelector::reduce).collect();
         Object::Reports(vec![Report {
             pool: PoolKey { source: CAPACITY_OBJECTS.clone(), site, name: (&self.storage_class_name).into() },
-            figure: Figure { largest_volume, role: Role::MaybeShared, ..Figure::new(free, LAG) },
+            figure: ReportedCapacity { largest_volume, role: Role::MaybeShared, ..ReportedCapacity::new(free, LAG) },
         }])
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Flag, Integer, Manifest, Meta, Resource, Text, or_default};
 use crate::placement::model::{
-    Allocator, Clones, Figure, Key, Kind, Labels, Layout, Name, Object, PoolKey, Preference, Profile, Refusals, Report,
-    Site, Uid,
+    Allocator, Clones, Key, Kind, Labels, Layout, Name, NodeSelector, Object, PoolKey, Preference, Profile, Refusals,
+    Report, ReportedCapacity, Uid,
 };
 
 const PROVISIONER: &str = "directpv-min-io";
@@ -123,19 +123,19 @@ impl Manifest for Drive {
         let (WithFinalizers { meta, finalizers }, status) = (&self.metadata, &self.status);
         let Some(node) = meta.labels.get(NODE) else { return Object::Reports(Vec::new()) };
         let volumes = finalizers.iter().filter_map(|it| it.strip_prefix(VOLUME_FINALIZER));
-        let figure = Figure {
+        let figure = ReportedCapacity {
             size: status.total_capacity.0.try_into().ok(),
             closed: &*status.status != "Ready" || self.spec.unschedulable.0 || meta.deletion_timestamp.is_some(),
             traits: meta.labels(),
             listing: Some(Arc::new(volumes.map(|name| (Uid::of_volume(name), name.into())).collect())),
-            ..Figure::new(status.free_capacity.0.try_into().unwrap_or(0), LAG)
+            ..ReportedCapacity::new(status.free_capacity.0.try_into().unwrap_or(0), LAG)
         };
         let defect = match &*status.status {
             "Lost" => Some("is a drive that DirectPV has lost"),
             "Error" => Some("is a drive on which DirectPV has met an error"),
             _ => None,
         };
-        let site = Site::labelled_or_named(NODE, &node.into());
+        let site = NodeSelector::labelled_or_named(NODE, &node.into());
         let pool = PoolKey { source: SOURCE.into(), site, name: key.name.clone() };
         Object::Reports(vec![Report { pool, figure: figure.with_defect(defect) }])
     }

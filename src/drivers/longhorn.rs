@@ -10,8 +10,8 @@ use super::allocator::MI;
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Flag, Integer, Manifest, Meta, Quantity, Resource, Text, is_default, or_default};
 use crate::placement::model::{
-    Allocator, Bytes, Clones, Figure, Key, Kind, Labels, Layout, Name, Object, Part, PoolKey, Preference, Profile,
-    Refusals, ReplicaHealth, Replication, Report, Site, Uid, VolumeReplica,
+    Allocator, Bytes, Clones, Key, Kind, Labels, Layout, Name, NodeSelector, Object, Part, PoolKey, Preference,
+    Profile, Refusals, ReplicaHealth, Replication, Report, ReportedCapacity, Uid, VolumeReplica,
 };
 
 const SOURCE: &str = "longhorn";
@@ -293,7 +293,7 @@ impl Parts<'_> {
         stated.chain([default]).find_map(|value| value.parse().ok()).unwrap_or_default()
     }
 
-    fn figure(&self, Host(_, node, of_node): &Host, disk: &DiskSpec, status: &DiskStatus) -> Figure {
+    fn figure(&self, Host(_, node, of_node): &Host, disk: &DiskSpec, status: &DiskStatus) -> ReportedCapacity {
         let [maximum, available, scheduled, reserved] =
             [status.storage_maximum, status.storage_available, status.storage_scheduled, disk.storage_reserved]
                 .map(|it| Bytes::from(it.0));
@@ -312,12 +312,12 @@ impl Parts<'_> {
             && (free <= 0 || !status.conditions.deny("Schedulable"));
         let is_broken = status.conditions.deny("Ready") && !of_node.conditions.deny("Ready");
         let [size, free] = [size, free].map(|bytes| bytes.clamp(0, u64::MAX.into()) as u64);
-        let figure = Figure {
+        let figure = ReportedCapacity {
             size: Some(size),
             closed: !is_open,
             traits: self.traits(node, disk),
             listing: Some(Arc::new(volumes.map(|name| (Uid::of_volume(name), name.into())).collect())),
-            ..Figure::new(free, LAG)
+            ..ReportedCapacity::new(free, LAG)
         };
         figure.with_defect(is_broken.then_some("is a disk that Longhorn calls not ready"))
     }
@@ -339,7 +339,7 @@ fn reports(parts: &[&Part]) -> Vec<Report> {
     let parts = Parts(parts);
     let Some(host @ Host(name, spec, status)) = parts.all().next() else { return Vec::new() };
     let report = |(disk, of_disk): (&Text, _)| {
-        let pool = PoolKey { source: SOURCE.into(), site: Site::node(name.clone()), name: disk.into() };
+        let pool = PoolKey { source: SOURCE.into(), site: NodeSelector::node(name.clone()), name: disk.into() };
         Some(Report { pool, figure: parts.figure(host, of_disk, status.disk_status.get(disk)?) })
     };
     spec.disks.iter().filter_map(report).collect()

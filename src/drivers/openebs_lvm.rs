@@ -6,8 +6,8 @@ use super::allocator::{ByName, EXTENT, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
 use crate::placement::model::{
-    Allocator, Clones, Figure, Key, Kind, Layout, Name, Object, PoolKey, Profile, Provisioning, Refusals, Report, Role,
-    Site,
+    Allocator, Clones, Key, Kind, Layout, Name, NodeSelector, Object, PoolKey, Profile, Provisioning, Refusals, Report,
+    ReportedCapacity, Role,
 };
 
 const PROVISIONER: &str = "local.csi.openebs.io";
@@ -68,10 +68,11 @@ impl Allocator for InThinPool {
         self.0.allows(pool)
     }
 
-    fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
+    fn pick(&self, allowed: &[(&Name, &ReportedCapacity)]) -> Vec<usize> {
         let thin_pool = |group: &Name| allowed.iter().position(|(_, it)| it.role == Role::ThinIn(group.clone()));
-        let is_useless =
-            |name, it: &Figure| it.closed || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none());
+        let is_useless = |name, it: &ReportedCapacity| {
+            it.closed || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none())
+        };
         let groups = allowed.iter().enumerate().filter(|(_, (_, figure))| !figure.is_thin());
         let fullest = groups.min_by_key(|(_, (name, figure))| (is_useless(name, figure), figure.free, *name));
         fullest.map(|(group, (name, _))| thin_pool(name).unwrap_or(group)).into_iter().collect()
@@ -123,22 +124,22 @@ impl Manifest for LvmNode {
     }
 
     fn reduce(&self, key: &Key) -> Object {
-        let site = Site::labelled_or_named("openebs.io/nodename", &key.name);
+        let site = NodeSelector::labelled_or_named("openebs.io/nodename", &key.name);
         let pool = |name: &Text| PoolKey { source: SOURCE.into(), site: site.clone(), name: name.into() };
         let mut reports = Vec::new();
         for group in &self.volume_groups {
-            let figure = Figure {
+            let figure = ReportedCapacity {
                 size: group.size.map(|size| size.0),
                 slots: (group.max_lv > 0).then(|| group.max_lv.saturating_sub(group.lv_count)),
                 volume_count: group.lv_count,
                 closed: group.permissions == READ_ONLY,
-                ..Figure::new(group.free.0, OPENEBS_LAG)
+                ..ReportedCapacity::new(group.free.0, OPENEBS_LAG)
             };
             let figure = figure.with_defect((group.missing_pv_count > 0).then_some("lacks one of its disks"));
             let thin_name = format!("{}_thinpool", &*group.name);
             reports.extend(group.thin_pools.iter().find(|thin| *thin.name == thin_name).map(|thin| Report {
                 pool: pool(&thin.name),
-                figure: Figure {
+                figure: ReportedCapacity {
                     free: thin.free.0,
                     size: Some(thin.size.0),
                     role: Role::ThinIn((&group.name).into()),

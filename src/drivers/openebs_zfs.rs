@@ -6,8 +6,8 @@ use super::allocator::{ByName, MI, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
 use crate::placement::model::{
-    Allocator, Clones, Figure, Key, Kind, Layout, Name, Object, PoolKey, Preference, Profile, Provisioning, Report,
-    Site,
+    Allocator, Clones, Key, Kind, Layout, Name, NodeSelector, Object, PoolKey, Preference, Profile, Provisioning,
+    Report, ReportedCapacity,
 };
 
 const PROVISIONER: &str = "zfs.csi.openebs.io";
@@ -140,10 +140,13 @@ impl Manifest for ZfsNode {
     }
 
     fn reduce(&self, key: &Key) -> Object {
-        let site = Site::labelled_or_named("openebs.io/nodeid", &key.name);
+        let site = NodeSelector::labelled_or_named("openebs.io/nodeid", &key.name);
         let report = |pool: &ZfsPool| Report {
             pool: PoolKey { source: SOURCE.into(), site: site.clone(), name: (&pool.name).into() },
-            figure: Figure { used: pool.used.map_or(0, |it| it.0), ..Figure::new(pool.free.0, OPENEBS_LAG) },
+            figure: ReportedCapacity {
+                used: pool.used.map_or(0, |it| it.0),
+                ..ReportedCapacity::new(pool.free.0, OPENEBS_LAG)
+            },
         };
         Object::Reports(self.pools.iter().map(report).collect())
     }

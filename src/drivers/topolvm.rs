@@ -8,7 +8,8 @@ use super::allocator::{ByName, EXTENT, MI, PoolChoice, Rounding};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Resource, Text, or_default};
 use crate::placement::model::{
-    Clones, Figure, Key, Layout, Lineage, Object, PoolKey, Profile, Refusals, Report, Role, Site, Uid, kinds,
+    Clones, Key, Layout, Lineage, NodeSelector, Object, PoolKey, Profile, Refusals, Report, ReportedCapacity, Role,
+    Uid, kinds,
 };
 
 /// Each provisioner name is also the domain of its annotations and parameters. The second is the legacy one.
@@ -67,8 +68,8 @@ impl Driver for Source {
             let (_, source) = FLAVOURS.into_iter().find(|(own, _)| *own == domain)?;
             let role = if class == DEFAULT_CLASS { Role::Alias } else { Role::Own };
             Some(Report {
-                pool: PoolKey { source: source.into(), site: Site::node(&node.name), name: class.into() },
-                figure: Figure { role, ..Figure::new(crate::quantity::parse(value).ok()?, LAG) },
+                pool: PoolKey { source: source.into(), site: NodeSelector::node(&node.name), name: class.into() },
+                figure: ReportedCapacity { role, ..ReportedCapacity::new(crate::quantity::parse(value).ok()?, LAG) },
             })
         };
         node.annotations().iter().filter_map(|(key, value)| report(key, value)).collect()

@@ -67,5 +67,5 @@ pub fn yaml_error(error: &serde_saphyr::Error, first_line: usize) -> Error {
 }
 
 pub fn syntax_error(line: usize, message: &str) -> Error {
-    Error { line, message: crate::text::abridge(without_position(message), 300) }
+    Error { line, message: crate::text::truncate(without_position(message), 300) }
 }

@@ -14,7 +14,7 @@ pub use int_or_percent::Share;
 pub use meta::{Meta, checked_key};
 pub use resource_list::ResourceList;
 pub use scalar::{Flag, Integer, Present, Quantity, Text, TextMap, is_default, or_default};
-pub use selector::{LabelSelector, NodeSelector};
+pub use selector::{LabelSelector, NodeSelectorManifest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -126,7 +126,7 @@ pub fn from_json<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T, Stri
     serde_json::from_str(json).map_err(|error| {
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json)).err();
         let path = tracked.map(|it| it.path().to_string()).filter(|path| path != "." && path != "?");
-        crate::text::abridge(&path.map_or_else(|| error.to_string(), |path| format!("{path}: {error}")), 400)
+        crate::text::truncate(&path.map_or_else(|| error.to_string(), |path| format!("{path}: {error}")), 400)
     })
 }
 

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Text, TextMap, is_default, or_default};
-use crate::placement::model::{NODE_NAME, Name, Operator, Requirement, Selector, Site};
+use crate::placement::model::{NODE_NAME, Name, NodeSelector, Operator, Requirement, Selector};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -43,7 +43,7 @@ impl LabelSelector {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct NodeSelector {
+pub struct NodeSelectorManifest {
     #[serde(deserialize_with = "or_default")]
     node_selector_terms: Vec<NodeTerm>,
 }
@@ -57,8 +57,8 @@ struct NodeTerm {
     match_fields: Vec<Expression>,
 }
 
-impl NodeSelector {
-    pub fn reduce(&self) -> Site {
+impl NodeSelectorManifest {
+    pub fn reduce(&self) -> NodeSelector {
         let reduce_term = |term: &NodeTerm| {
             // The name is the only field that a node selector may match.
             let fields = term.match_fields.iter().map(|field| Requirement { key: NODE_NAME.clone(), ..field.reduce() });

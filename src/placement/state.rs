@@ -1,7 +1,7 @@
 //! Passes each change, request and moment through the parts, in their order.
 
-use crate::placement::capacity::{Capacity, Figures, PoolChange};
-use crate::placement::effects::{Effect, Keeper, Marks, Outcome, RecordWrite, Records, Waiters};
+use crate::placement::capacity::{Capacity, PoolChange, SavedCapacity};
+use crate::placement::effects::{Effect, Marks, Outcome, RecordWrite, Records, ReservationPodKeeper, Waiters};
 use crate::placement::filters::{self, Facts};
 use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, PoolId, View};
 use crate::placement::model::{HoldNote, Key, Kind, Name, Object, Pod, Policies, Time, Uid, kinds};
@@ -16,7 +16,7 @@ pub struct State {
     records: Records,
     waiters: Waiters,
     marks: Marks,
-    keeper: Keeper,
+    keeper: ReservationPodKeeper,
     audit_cursor: usize,
 }
 
@@ -48,11 +48,11 @@ impl State {
     }
 
     /// For a copy alone: what is supposed here is gone once the pool is measured again.
-    pub fn suppose(&mut self, pool: PoolId, change: PoolChange) -> Figures {
-        self.capacity.suppose(pool, change)
+    pub fn assume(&mut self, pool: PoolId, change: PoolChange) -> SavedCapacity {
+        self.capacity.assume(pool, change)
     }
 
-    pub fn restore(&mut self, figures: Figures) {
+    pub fn restore(&mut self, figures: SavedCapacity) {
         self.capacity.restore(figures);
     }
 

@@ -12,7 +12,7 @@ pub enum Caller {
     /// May take offers and bind.
     Scheduler,
     /// May ask, and change nothing.
-    Onlooker,
+    Anonymous,
 }
 
 pub struct Rules {
@@ -27,7 +27,7 @@ pub enum Credentials {
     Trusted {
         until: i64,
     },
-    Onlooker,
+    Anonymous,
     Refused(&'static str),
 }
 
@@ -36,7 +36,7 @@ impl Rules {
     pub fn check(&self, certificate: Option<&CertificateDer<'_>>) -> Credentials {
         let Some(certificate) = certificate else {
             return match self.on_loopback {
-                true => Credentials::Onlooker,
+                true => Credentials::Anonymous,
                 false => Credentials::Refused("this listener is not on loopback, so it needs a client certificate"),
             };
         };
@@ -44,7 +44,7 @@ impl Rules {
             Ok((_, parsed)) if self.allows(&parsed) => {
                 Credentials::Trusted { until: parsed.validity().not_after.timestamp() }
             }
-            // Not served as an onlooker: a scheduler would take dry runs for decisions.
+            // Not served as an anonymous caller: a scheduler would take dry runs for decisions.
             _ => Credentials::Refused("the client certificate has none of the names in --client-name"),
         }
     }
@@ -68,7 +68,7 @@ impl Credentials {
         match self {
             Self::Trusted { until } if jiff::Timestamp::now().as_second() <= until => Ok(Caller::Scheduler),
             Self::Trusted { .. } => Err(Failure::new(StatusCode::FORBIDDEN, "the client certificate has expired")),
-            Self::Onlooker => Ok(Caller::Onlooker),
+            Self::Anonymous => Ok(Caller::Anonymous),
             Self::Refused(why) => Err(Failure::new(StatusCode::FORBIDDEN, why)),
         }
     }

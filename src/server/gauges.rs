@@ -10,13 +10,14 @@ use prometheus_client::metrics::MetricType;
 
 use crate::autoscaling::asks_in;
 use crate::cluster::Cluster;
+use crate::diagnostics::{
+    ClaimProblemKind, POOL_BROKEN, POOL_FULL, all_resource_reservations, claim_problems, disuse_of, pool_usages,
+    problem_of_pool,
+};
 use crate::placement::filters::{Facts, HolderState};
 use crate::placement::index::View;
 use crate::placement::model::{Bytes, Name};
-use crate::survey::{
-    POOL_BROKEN, POOL_FULL, Trouble, all_holds, claim_problems, disuse_of, problem_of_pool, standings,
-};
-use crate::text::inert;
+use crate::text::escape_controls;
 
 const POOL_GAUGES: [(&str, &str); 6] = [
     ("pool_size_bytes", "The estimated size of a pool that is Kubernetes' to use"),
@@ -37,9 +38,9 @@ impl fmt::Debug for Gauges {
 
 /// Each pool's node, name and source, with its figures in the order of [`POOL_GAUGES`] and the code of its problem.
 fn pools(facts: Facts<'_>) -> Vec<([Name; 3], [Bytes; 6], Option<&'static str>)> {
-    let rows = standings(facts).map(|it| {
+    let rows = pool_usages(facts).map(|it| {
         let volumes = facts.capacity.same_store(it.id).flat_map(|(_, pool)| &pool.allocations);
-        let unused = volumes.filter(|it| disuse_of(facts, it.payer).is_some()).map(|it| Bytes::from(it.bytes)).sum();
+        let unused = volumes.filter(|it| disuse_of(facts, it.owner).is_some()).map(|it| Bytes::from(it.bytes)).sum();
         let figures = [it.size, it.free, it.committed, it.offered, it.available, unused];
         (
             [it.place.clone(), it.key.name.clone(), it.key.source.clone()],
@@ -98,7 +99,7 @@ impl Collector for Gauges {
         drop(state);
         let facts = copy.facts(now);
         let (mut pools, problems, refusals) = (pools(facts), claim_problems(facts), facts.capacity.driver_refusals());
-        let holds = all_holds(facts).counts_by(|(_, hold)| hold.state());
+        let holds = all_resource_reservations(facts).counts_by(|(_, hold)| hold.state());
         // Overlapping segments could give two pools the same labels, and Prometheus refuses a repeated series.
         pools.sort_by(|a, b| a.0.cmp(&b.0));
         pools.dedup_by(|a, b| a.0 == b.0);
@@ -130,7 +131,8 @@ impl Collector for Gauges {
             family(&mut encoder, about, "kind", values)?;
         }
         let of_claims = problems.iter().counts_by(|problem| problem.trouble);
-        let counts = Trouble::ALL.map(|trouble| (trouble.code(), *of_claims.get(&trouble).unwrap_or(&0) as i64));
+        let counts =
+            ClaimProblemKind::ALL.map(|trouble| (trouble.code(), *of_claims.get(&trouble).unwrap_or(&0) as i64));
         family(&mut encoder, ("claim_problems", "Claims that an operator must act on"), "problem", counts)?;
         let of_pools = pools.iter().filter_map(|(.., problem)| *problem).counts();
         let counts = [POOL_BROKEN, POOL_FULL].map(|code| (code, *of_pools.get(code).unwrap_or(&0) as i64));
@@ -144,7 +146,7 @@ impl Collector for Gauges {
             for ([node, pool, source], bytes) in
                 pools.iter().filter_map(|(labels, figures, _)| Some((labels, *figures.get(index)?)))
             {
-                let labels = [("node", &*inert(node)), ("pool", &*inert(pool)), ("source", source)];
+                let labels = [("node", &*escape_controls(node)), ("pool", &*escape_controls(pool)), ("source", source)];
                 family.encode_family(&labels)?.encode_gauge(&i64::try_from(bytes).unwrap_or(i64::MAX))?;
             }
         }

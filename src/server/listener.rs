@@ -23,11 +23,11 @@ use tower::ServiceExt;
 use tracing::{debug, info, warn};
 
 use super::access::{Caller, Credentials, Rules};
-use super::lingering::Lingering;
-use super::places::{Place, Places};
+use super::connection_limiter::{ConnectionLimiter, ConnectionSlot};
+use super::drain_on_drop::DrainOnDrop;
 use super::reply::Failure;
 use super::tls::{HTTP_2, Reloading};
-use crate::thinning::Thinning;
+use crate::log_rate_limiter::LogRateLimiter;
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_ANONYMOUS: usize = 64;
@@ -55,9 +55,9 @@ pub struct Listener {
 struct Service {
     security: Security,
     routes: Router,
-    places: Arc<Places>,
+    limiter: Arc<ConnectionLimiter>,
     anonymous: Semaphore,
-    refused: Thinning,
+    refused: LogRateLimiter,
 }
 
 /// What the handshake has settled about a connection.
@@ -70,11 +70,17 @@ struct Peer {
 
 impl Listener {
     pub fn new(name: &'static str, socket: TcpListener, security: Security, routes: Router) -> Self {
-        let (anonymous, refused) = (Semaphore::new(MAX_ANONYMOUS), Thinning::default());
+        let (anonymous, refused) = (Semaphore::new(MAX_ANONYMOUS), LogRateLimiter::default());
         Self {
             name,
             socket,
-            service: Arc::new(Service { security, routes, places: Places::new(MAX_CONNECTIONS), anonymous, refused }),
+            service: Arc::new(Service {
+                security,
+                routes,
+                limiter: ConnectionLimiter::new(MAX_CONNECTIONS),
+                anonymous,
+                refused,
+            }),
         }
     }
 
@@ -84,7 +90,7 @@ impl Listener {
         while let Some(accepted) = stop.run_until_cancelled(self.socket.accept()).await {
             match accepted {
                 Ok((stream, _)) => {
-                    let Some(place) = self.service.places.take().await else {
+                    let Some(place) = self.service.limiter.take().await else {
                         debug!(listener = self.name, "closed a connection past the limit");
                         continue;
                     };
@@ -102,7 +108,7 @@ impl Listener {
 }
 
 impl Service {
-    async fn greet(&self, stream: TcpStream, place: &Place, stop: &CancellationToken) {
+    async fn greet(&self, stream: TcpStream, place: &ConnectionSlot, stop: &CancellationToken) {
         let _best_effort = stream.set_nodelay(true);
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(STALLED_WRITE));
@@ -126,9 +132,9 @@ impl Service {
         if credentials.is_trusted() {
             place.keep();
         }
-        let seat = (!credentials.is_trusted()).then(|| self.anonymous.try_acquire());
+        let feasible = (!credentials.is_trusted()).then(|| self.anonymous.try_acquire());
         let speaks_http_2 = session.alpn_protocol() == Some(HTTP_2);
-        let peer = Peer { credentials, is_past_limit: matches!(seat, Some(Err(_))), speaks_http_2 };
+        let peer = Peer { credentials, is_past_limit: matches!(feasible, Some(Err(_))), speaks_http_2 };
         self.converse(stream, peer, place, stop).await;
     }
 
@@ -139,14 +145,14 @@ impl Service {
         }
     }
 
-    async fn converse<S>(&self, stream: S, peer: Peer, place: &Place, stop: &CancellationToken)
+    async fn converse<S>(&self, stream: S, peer: Peer, place: &ConnectionSlot, stop: &CancellationToken)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let (asked, closing) = (Notify::new(), stop.child_token());
         let service = hyper::service::service_fn(|request: Request<Incoming>| {
             let mut request =
-                request.map(Body::new).map(|body| if peer.speaks_http_2 { Body::new(Lingering(body)) } else { body });
+                request.map(Body::new).map(|body| if peer.speaks_http_2 { Body::new(DrainOnDrop(body)) } else { body });
             asked.notify_one();
             place.note_use();
             let (routes, caller) = (self.routes.clone(), peer.caller().inspect_err(|_| closing.cancel()));

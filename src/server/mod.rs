@@ -3,12 +3,12 @@
 mod access;
 mod body;
 mod certificates;
+mod connection_limiter;
+mod drain_on_drop;
 mod gauges;
-mod lingering;
 mod listener;
 mod openapi;
 mod ops;
-mod places;
 mod reply;
 mod tls;
 mod v1;

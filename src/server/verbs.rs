@@ -24,24 +24,24 @@ use crate::placement::{self};
 /// An offer can also grow old, or close for a reason that wakes nobody.
 const POLL: Duration = Duration::from_millis(25);
 /// Equal scores choose nothing, and the scheduler would spend longer on reading them than Berth on the whole pod.
-const MOST_TIED: usize = 100;
+const MAX_TIED: usize = 100;
 
 pub struct Context {
     cluster: Arc<Cluster>,
-    /// Apart, so that onlookers cannot use up the scheduler's.
+    /// Apart, so that anonymous callers cannot use up the scheduler's.
     for_scheduler: Arc<Budget>,
-    for_onlookers: Arc<Budget>,
+    for_anonymous: Arc<Budget>,
 }
 
 type Shared = State<Arc<Context>>;
 
 impl Context {
     pub fn new(cluster: &Arc<Cluster>) -> Arc<Self> {
-        Arc::new(Self { cluster: cluster.clone(), for_scheduler: Arc::default(), for_onlookers: Arc::default() })
+        Arc::new(Self { cluster: cluster.clone(), for_scheduler: Arc::default(), for_anonymous: Arc::default() })
     }
 
     async fn read(&self, caller: Caller, body: Body) -> Result<Received, Failure> {
-        if caller == Caller::Scheduler { &self.for_scheduler } else { &self.for_onlookers }.read(body).await
+        if caller == Caller::Scheduler { &self.for_scheduler } else { &self.for_anonymous }.read(body).await
     }
 
     async fn measure(&self, verb: &'static str, reply: impl Future<Output = Result<Reply, Failure>>) -> Response {
@@ -110,7 +110,7 @@ pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Cal
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
         let score = |facts: Facts<'_>| scores(facts, &request.pod, &facts.index.nodes().ids(&request.names));
         let mut scores = if request.pod.claims.is_empty() { None } else { context.cluster.read(score) };
-        scores.take_if(|scores| caller == Caller::Scheduler && scores.len() > MOST_TIED && scores.iter().all_equal());
+        scores.take_if(|scores| caller == Caller::Scheduler && scores.len() > MAX_TIED && scores.iter().all_equal());
         Ok(wire::prioritize_reply(&request, &scores.unwrap_or_default()))
     };
     context.measure("prioritize", reply).await

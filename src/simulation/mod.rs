@@ -2,8 +2,8 @@
 //!
 //! No answer to the scheduler depends on it, but the asks for new nodes do.
 //!
-//! A [`Scene`] is that copy, with changes that can be undone. A [`Check`] puts one pod to the filters on it, and
-//! [`foresee`] judges many pods together, in whatever order they may come.
+//! A [`ClusterSnapshot`] is that copy, with changes that can be undone. A [`PodCheck`] puts one pod to the filters on it, and
+//! [`simulate`] judges many pods together, in whatever order they may come.
 
 mod losses;
 mod obstacles;
@@ -18,14 +18,14 @@ mod workloads;
 
 pub use losses::{NewLastCopy, degradation, new_last_copies};
 pub use obstacles::Obstacle;
-pub use pod_check::Check;
+pub use pod_check::PodCheck;
 pub use preemption::preemptions;
 pub use remedies::{Addition, remedies, smallest_addition};
-pub use scale_up::{NewNode, NodeKinds, Wait, new_nodes};
-pub use search::{Effort, Forecast, Placed, Stuck, after_tied, foresee};
-pub use snapshot::{Scene, Shortage, grow};
+pub use scale_up::{NewNode, NodeKinds, PendingCause, new_nodes};
+pub use search::{Effort, Placed, SimulationResult, Stuck, after_tied, simulate};
+pub use snapshot::{ClusterSnapshot, Shortage, grow};
 pub use verdict::Verdict;
-pub use workloads::{Arrivals, MOST_PODS, Proposal};
+pub use workloads::{MAX_PODS, PendingPods, Proposal};
 
 /// The largest size that fits, by bisection, or 0 if there is none.
 pub fn largest_below(mut too_large: u64, mut fits: impl FnMut(u64) -> bool) -> u64 {

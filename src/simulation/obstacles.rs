@@ -11,11 +11,11 @@ use crate::placement::filters::{Reason, WhatIf};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Map, Pod, quantity_of};
 use crate::quantity::human;
-use crate::simulation::pod_check::Check;
-use crate::simulation::snapshot::Scene;
+use crate::simulation::pod_check::PodCheck;
+use crate::simulation::snapshot::ClusterSnapshot;
 
 /// Of the nodes that have an obstacle, and of the holders on each.
-const MOST_EXAMPLES: usize = 3;
+const MAX_EXAMPLES: usize = 3;
 
 /// One cause, over all the nodes that have it.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -45,19 +45,19 @@ impl Obstacle {
         Self { code: code.into(), reason, nodes: 0, examples: Vec::new(), held_by: Vec::new() }
     }
 
-    pub fn on(scene: &Scene, code: &str, reason: String, nodes: &[NodeId]) -> Self {
-        let examples = nodes.iter().take(MOST_EXAMPLES).map(|node| scene.name_of(*node).to_string()).collect();
+    pub fn on(snapshot: &ClusterSnapshot, code: &str, reason: String, nodes: &[NodeId]) -> Self {
+        let examples = nodes.iter().take(MAX_EXAMPLES).map(|node| snapshot.name_of(*node).to_string()).collect();
         Self { nodes: nodes.len(), examples, ..Self::everywhere(code, reason) }
     }
 }
 
-impl Scene {
+impl ClusterSnapshot {
     /// For a pod that is bound: what keeps the kubelet from mounting its volumes.
     pub fn obstacles_to_starting(&self, pod: &Pod) -> Vec<Obstacle> {
         let Some(node) = pod.node.as_ref().filter(|_| pod.is_active() && !pod.started && !pod.claims.is_empty()) else {
             return Vec::new();
         };
-        let (check, node) = (Check::new(self, pod), self.index().nodes().id(node));
+        let (check, node) = (PodCheck::new(self, pod), self.index().nodes().id(node));
         let mut obstacles = check.faults();
         for reason in node.into_iter().flat_map(|node| check.reasons(node)) {
             if let Reason::Tied(_) = reason {
@@ -68,7 +68,7 @@ impl Scene {
     }
 }
 
-impl Check<'_> {
+impl PodCheck<'_> {
     /// The faults of its claims, which keep it from every node.
     pub fn faults(&self) -> Vec<Obstacle> {
         let reasons = (0..self.volumes.faults.len()).map(Reason::ClaimFault);
@@ -80,7 +80,7 @@ impl Check<'_> {
         // Reasons with the same words are one obstacle, as those of one taint on many nodes are.
         let mut words = Map::<Reason, Rc<str>>::default();
         let mut by_words = Map::<Rc<str>, Vec<Occurrence>>::default();
-        for node in self.candidates().filter(|node| self.home().is_some() || !self.scene.is_out(*node)) {
+        for node in self.candidates().filter(|node| self.home().is_some() || !self.snapshot.is_out(*node)) {
             let reasons = self.reasons(node);
             let all_reasons = reasons.len();
             for reason in reasons.into_iter().filter(|reason| !matches!(reason, Reason::ClaimFault(_))) {
@@ -93,10 +93,12 @@ impl Check<'_> {
             occurrences.sort_by_key(|it| it.all_reasons);
             let Some(first) = occurrences.first() else { continue };
             let nodes = occurrences.iter().map(|it| it.node).dedup().collect_vec();
-            let examples = occurrences.iter().take(MOST_EXAMPLES);
+            let examples = occurrences.iter().take(MAX_EXAMPLES);
             let held_by = examples.flat_map(|it| self.holders(it.reason, it.node)).unique().collect();
-            obstacles
-                .push(Obstacle { held_by, ..Obstacle::on(self.scene, first.reason.code(), text.to_string(), &nodes) });
+            obstacles.push(Obstacle {
+                held_by,
+                ..Obstacle::on(self.snapshot, first.reason.code(), text.to_string(), &nodes)
+            });
         }
         obstacles.sort_by(|a, b| (b.nodes, &a.reason).cmp(&(a.nodes, &b.reason)));
         self.faults().into_iter().chain(obstacles).collect()
@@ -109,7 +111,7 @@ impl Check<'_> {
 
     /// The running pods that have what is missing, the largest first.
     pub fn users(&self, reason: Reason, node: NodeId) -> Vec<&Pod> {
-        let running = self.scene.running_on(node).filter(|other| other.key != self.pod.key);
+        let running = self.snapshot.running_on(node).filter(|other| other.key != self.pod.key);
         if let Some(resource) = reason.resource(self.pod) {
             let using = running.filter(|other| other.requests.amounts.get(resource) > 0);
             using.sorted_by_key(|other| (Reverse(other.requests.amounts.get(resource)), &other.key)).collect()
@@ -118,14 +120,14 @@ impl Check<'_> {
         } else if let Reason::ClaimInUse(position) = reason
             && let Some(claim) = self.pod.claim_keys().nth(position)
         {
-            self.scene.other_user_of(&claim, &self.pod.key).into_iter().collect()
+            self.snapshot.other_user_of(&claim, &self.pod.key).into_iter().collect()
         } else {
             Vec::new()
         }
     }
 
     fn holders(&self, reason: Reason, id: NodeId) -> Vec<String> {
-        let Some(entry) = self.scene.index().nodes().get(id) else { return Vec::new() };
+        let Some(entry) = self.snapshot.index().nodes().get(id) else { return Vec::new() };
         let holders: Vec<String> = match reason {
             _ if let Some(resource) = reason.resource(self.pod) => {
                 let share = |pod: &Pod| quantity_of(resource, pod.requests.amounts.get(resource));
@@ -138,17 +140,17 @@ impl Check<'_> {
                 self.affinity.cause_of(reason, &entry.node).iter().map(|other| other.key().to_string()).collect()
             }
             _ if reason.is_about_space() => {
-                let facts = self.scene.facts();
+                let facts = self.snapshot.facts();
                 let pools = self.space.needs.iter().flat_map(|need| entry.pools_for(&need.class.class.name)).unique();
                 let parts =
                     pools.flat_map(|pool| facts.capacity.same_store(*pool)).flat_map(|(_, pool)| &pool.allocations);
-                let largest = parts.k_largest_by_key(MOST_EXAMPLES, |it| it.bytes);
+                let largest = parts.k_largest_by_key(MAX_EXAMPLES, |it| it.bytes);
                 largest
-                    .filter_map(|it| Some(format!("{} ({})", it.payer.name(facts.index)?, human(it.bytes.into()))))
+                    .filter_map(|it| Some(format!("{} ({})", it.owner.name(facts.index)?, human(it.bytes.into()))))
                     .collect()
             }
             _ => self.users(reason, id).into_iter().map(|pod| pod.key.to_string()).collect(),
         };
-        holders.into_iter().take(MOST_EXAMPLES).collect()
+        holders.into_iter().take(MAX_EXAMPLES).collect()
     }
 }

@@ -5,8 +5,8 @@ use std::ops::ControlFlow::{Break, Continue};
 use derive_more::Deref;
 use smallvec::SmallVec;
 
-use super::snapshot::{Booking, Scene, Supply};
-use crate::placement::filters::{Need, Outlook, PreFilterState, Reason, Takes, UnboundClaim};
+use super::snapshot::{Assignment, ClusterSnapshot, VolumeSupply};
+use crate::placement::filters::{Optimism, PreFilterState, Reason, Takes, UnboundClaim, VolumeNeed};
 use crate::placement::index::{ClassEntry, NodeId, PoolId};
 use crate::placement::model::{Bytes, CPU, Name, Pod};
 
@@ -15,14 +15,14 @@ const SAMPLE: usize = 100;
 
 /// What the filters say of a pod. There is no way to the `T` that does not decide what an unknown is worth.
 #[must_use]
-pub enum Fit<T> {
+pub enum PodFit<T> {
     Yes(T),
-    /// No filter refuses the pod, but one cannot judge it. [`Check::unknowns`] says why.
+    /// No filter refuses the pod, but one cannot judge it. [`PodCheck::unknowns`] says why.
     Unknown(T),
     No,
 }
 
-impl<T> Fit<T> {
+impl<T> PodFit<T> {
     /// For a caller that acts on the answer.
     pub fn certain(self) -> Option<T> {
         if let Self::Yes(found) = self { Some(found) } else { None }
@@ -43,28 +43,30 @@ impl<T> Fit<T> {
 
 /// A node that passes, and where each of the pod's unbound claims would get its volume there.
 #[derive(Clone, Hash)]
-pub struct Seat {
+pub struct FeasibleNode {
     pub node: NodeId,
-    pub supplies: SmallVec<[Supply; 2]>,
+    pub supplies: SmallVec<[VolumeSupply; 2]>,
 }
 
 #[derive(Deref)]
-pub struct Check<'a> {
-    pub scene: &'a Scene,
+pub struct PodCheck<'a> {
+    pub snapshot: &'a ClusterSnapshot,
     #[deref]
     pub filters: PreFilterState<'a>,
     unknowns: Vec<String>,
     /// By unbound claim, how it would be made where neither an Available PV nor a pool supplies it.
-    unpooled: Vec<Supply>,
+    unpooled: Vec<VolumeSupply>,
 }
 
-impl<'a> Check<'a> {
-    pub fn new(scene: &'a Scene, pod: &'a Pod) -> Self {
+impl<'a> PodCheck<'a> {
+    pub fn new(snapshot: &'a ClusterSnapshot, pod: &'a Pod) -> Self {
         crate::cancel::checkpoint();
-        let filters = PreFilterState::for_what_if(scene.facts(), scene, scene.neighbors_of(pod), pod);
-        let unpooled = |it: &UnboundClaim<'_>| if it.is_remote(scene.index()) { Supply::Remote } else { Supply::Local };
+        let filters = PreFilterState::for_what_if(snapshot.facts(), snapshot, snapshot.neighbors_of(pod), pod);
+        let unpooled = |it: &UnboundClaim<'_>| {
+            if it.is_remote(snapshot.index()) { VolumeSupply::Remote } else { VolumeSupply::Local }
+        };
         let unpooled = filters.volumes.unbound.iter().map(unpooled).collect();
-        Self { scene, unknowns: filters.unknowns().collect(), unpooled, filters }
+        Self { snapshot, unknowns: filters.unknowns().collect(), unpooled, filters }
     }
 
     /// What decides whether the pod runs, and cannot be known.
@@ -81,10 +83,10 @@ impl<'a> Check<'a> {
     pub fn assumptions(&self) -> Vec<String> {
         let mut assumptions = Vec::new();
         for (claim, supply) in self.volumes.unbound.iter().zip(&self.unpooled) {
-            let (Supply::Local, Some(ClassEntry { class, evidence, .. })) = (supply, claim.provisioner()) else {
+            let (VolumeSupply::Local, Some(ClassEntry { class, evidence, .. })) = (supply, claim.provisioner()) else {
                 continue;
             };
-            let lacks_size_somewhere = || self.scene.nodes().any(|(_, node)| node.pools_for(&class.name).is_empty());
+            let lacks_size_somewhere = || self.snapshot.nodes().any(|(_, node)| node.pools_for(&class.name).is_empty());
             if evidence.declared && (claim.metered().is_none() || lacks_size_somewhere()) {
                 assumptions
                     .push(format!("Class {} has no size on some nodes, so space was not checked there.", class.name));
@@ -100,34 +102,34 @@ impl<'a> Check<'a> {
 
     /// The one node that is worth asking about, if `spec.nodeName` or a volume says so.
     pub fn home(&self) -> Option<NodeId> {
-        self.pod.node.as_ref().and_then(|name| self.scene.index().nodes().id(name)).or(self.volumes.home())
+        self.pod.node.as_ref().and_then(|name| self.snapshot.index().nodes().id(name)).or(self.volumes.home())
     }
 
     /// The nodes that are worth asking about, in order of name.
     pub fn candidates(&self) -> impl Iterator<Item = NodeId> {
         match self.home() {
             Some(home) => itertools::Either::Left(std::iter::once(home)),
-            None => itertools::Either::Right(self.scene.nodes().map(|(id, _)| id)),
+            None => itertools::Either::Right(self.snapshot.nodes().map(|(id, _)| id)),
         }
     }
 
-    pub fn fit_on(&self, node: NodeId) -> Fit<Seat> {
+    pub fn fit_on(&self, node: NodeId) -> PodFit<FeasibleNode> {
         self.fit_waiving(node, |_| false)
     }
 
     /// As if the node did not have the reasons that are waived.
-    pub fn fit_waiving(&self, node: NodeId, is_waived: impl Fn(Reason) -> bool) -> Fit<Seat> {
+    pub fn fit_waiving(&self, node: NodeId, is_waived: impl Fn(Reason) -> bool) -> PodFit<FeasibleNode> {
         let mut takes = Takes::new();
         let mut report = |reason| if is_waived(reason) { Continue(()) } else { Break(()) };
         let passes = self.check(node, &[], &mut takes, &mut report).is_continue();
         self.as_fit(if passes { self.feasible_node(node, &takes) } else { None })
     }
 
-    fn as_fit<T>(&self, found: Option<T>) -> Fit<T> {
+    fn as_fit<T>(&self, found: Option<T>) -> PodFit<T> {
         match found {
-            Some(found) if self.unknowns.is_empty() => Fit::Yes(found),
-            Some(found) => Fit::Unknown(found),
-            None => Fit::No,
+            Some(found) if self.unknowns.is_empty() => PodFit::Yes(found),
+            Some(found) => PodFit::Unknown(found),
+            None => PodFit::No,
         }
     }
 
@@ -141,36 +143,40 @@ impl<'a> Check<'a> {
         reasons
     }
 
-    fn feasible_node(&self, node: NodeId, takes: &Takes) -> Option<Seat> {
-        let matches = self.volumes.matches_on(node, &self.scene.index().nodes().get(node)?.node);
+    fn feasible_node(&self, node: NodeId, takes: &Takes) -> Option<FeasibleNode> {
+        let matches = self.volumes.matches_on(node, &self.snapshot.index().nodes().get(node)?.node);
         let pools = self.space.likeliest_pools(takes);
         let mut supplies = SmallVec::new();
         for (claim, matched, unpooled) in itertools::izip!(&self.volumes.unbound, matches, &self.unpooled) {
             let pooled = self.space.needs.iter().zip(&pools).find(|(need, _)| need.claim == claim.claim);
             supplies.push(match (matched, pooled) {
-                (Some(volume), _) => Supply::Available(volume),
+                (Some(volume), _) => VolumeSupply::Available(volume),
                 (None, Some((need, Some(pool)))) => {
-                    Supply::Pooled(*pool, if need.class.allocates() { need.cost } else { 0 })
+                    VolumeSupply::Pooled(*pool, if need.class.allocates() { need.cost } else { 0 })
                 }
                 (None, _) => *unpooled,
             });
         }
-        Some(Seat { node, supplies })
+        Some(FeasibleNode { node, supplies })
     }
 
     /// Takes the first of the best, among a sample of the nodes from a position on. Moves the position past the sample.
-    pub fn pick<R: PartialOrd>(&self, from: &mut usize, mut rate: impl FnMut(&Seat) -> R) -> Fit<Booking> {
+    pub fn pick<R: PartialOrd>(
+        &self,
+        from: &mut usize,
+        mut rate: impl FnMut(&FeasibleNode) -> R,
+    ) -> PodFit<Assignment> {
         if !self.volumes.faults.is_empty() {
-            return Fit::No;
+            return PodFit::No;
         }
         if let Some(home) = self.home() {
-            return self.as_fit(self.fit_on(home).possible().map(|feasible| self.booking(feasible)));
+            return self.as_fit(self.fit_on(home).possible().map(|feasible| self.assignment(feasible)));
         }
         let start = *from;
-        let nodes = self.scene.nodes.iter().enumerate();
+        let nodes = self.snapshot.nodes.iter().enumerate();
         let rotated = nodes.clone().skip(start).chain(nodes.take(start));
         let passing = rotated.filter_map(|(position, id)| Some((position, self.fit_on(*id).possible()?)));
-        let mut best: Option<(R, Seat)> = None;
+        let mut best: Option<(R, FeasibleNode)> = None;
         for (count, (position, feasible)) in (1..=SAMPLE).zip(passing) {
             let rating = rate(&feasible);
             if best.as_ref().is_none_or(|(highest, _)| rating > *highest) {
@@ -180,49 +186,50 @@ impl<'a> Check<'a> {
                 *from = position + 1;
             }
         }
-        self.as_fit(best.map(|(_, feasible)| self.booking(feasible)))
+        self.as_fit(best.map(|(_, feasible)| self.assignment(feasible)))
     }
 
     /// A node with an Available PV comes first, then Berth's score, then the share of CPU that is free.
-    pub fn best(&self, from: &mut usize) -> Fit<Booking> {
-        self.pick(from, |Seat { node, supplies }| {
-            let entry = self.scene.index().nodes().get(*node)?;
-            let takes_available = supplies.iter().any(|supply| matches!(supply, Supply::Available(_)));
-            let busy = self.scene.load(*node)?.amounts.get(CPU) as f64 / entry.node.allocatable.get(CPU).max(1) as f64;
+    pub fn best(&self, from: &mut usize) -> PodFit<Assignment> {
+        self.pick(from, |FeasibleNode { node, supplies }| {
+            let entry = self.snapshot.index().nodes().get(*node)?;
+            let takes_available = supplies.iter().any(|supply| matches!(supply, VolumeSupply::Available(_)));
+            let busy =
+                self.snapshot.load(*node)?.amounts.get(CPU) as f64 / entry.node.allocatable.get(CPU).max(1) as f64;
             let for_cpu = if self.pod.requests.amounts.get(CPU) > 0 { -busy } else { 0.0 };
             Some((takes_available, self.space.score_of((*node, entry)), for_cpu))
         })
     }
 
-    pub fn booking(&self, Seat { node, supplies }: Seat) -> Booking {
-        let is_provisioned = supplies.iter().any(|supply| !matches!(supply, Supply::Available(_)));
+    pub fn assignment(&self, FeasibleNode { node, supplies }: FeasibleNode) -> Assignment {
+        let is_provisioned = supplies.iter().any(|supply| !matches!(supply, VolumeSupply::Available(_)));
         let replicas = if is_provisioned { self.space.replica_pools(node) } else { Vec::new() };
         let claims = self.volumes.unbound.iter().zip(supplies);
         let volumes = claims.map(|(it, supply)| (it.claim.clone(), it.requested.clone(), supply)).collect();
-        Booking { node, volumes, replicas }
+        Assignment { node, volumes, replicas }
     }
 
     /// What a new volume of the class may take from a pool.
     pub fn available(&self, pool: PoolId, class: &ClassEntry) -> Bytes {
-        self.space.available(pool, class, Outlook::Now)
+        self.space.available(pool, class, Optimism::Now)
     }
 
     /// Whether what it takes on one node may be missing on another.
     pub fn shares_storage(&self) -> bool {
-        let is_shared = |pool: &PoolId| self.scene.multi_node_pools.contains(pool);
-        let has_shared_pool = |need: &Need<'_>| {
-            self.scene.nodes().any(|(_, node)| node.pools_for(&need.class.class.name).iter().any(is_shared))
+        let is_shared = |pool: &PoolId| self.snapshot.multi_node_pools.contains(pool);
+        let has_shared_pool = |need: &VolumeNeed<'_>| {
+            self.snapshot.nodes().any(|(_, node)| node.pools_for(&need.class.class.name).iter().any(is_shared))
         };
         self.volumes.unbound.iter().any(UnboundClaim::has_shared_volumes)
-            || self.space.needs.iter().any(Need::roams)
-            || (!self.scene.multi_node_pools.is_empty() && self.space.needs.iter().any(has_shared_pool))
+            || self.space.needs.iter().any(VolumeNeed::has_remote_replicas)
+            || (!self.snapshot.multi_node_pools.is_empty() && self.space.needs.iter().any(has_shared_pool))
     }
 }
 
 /// Places the pod on the node unless a filter refuses that, and returns whether it did.
-pub fn book_on(scene: &mut Scene, pod: &Pod, node: NodeId) -> bool {
-    let check = Check::new(scene, pod);
-    let booking = check.fit_on(node).possible().map(|feasible| check.booking(feasible));
+pub fn assume_pod_on(snapshot: &mut ClusterSnapshot, pod: &Pod, node: NodeId) -> bool {
+    let check = PodCheck::new(snapshot, pod);
+    let assignment = check.fit_on(node).possible().map(|feasible| check.assignment(feasible));
     drop(check);
-    booking.map(|booking| scene.book(pod, booking)).is_some()
+    assignment.map(|assignment| snapshot.assume_pod(pod, assignment)).is_some()
 }

@@ -7,28 +7,28 @@ use itertools::Itertools;
 use crate::placement::filters::{Reason, UnboundClaim};
 use crate::placement::index::NodeId;
 use crate::placement::model::Pod;
-use crate::simulation::pod_check::Check;
-use crate::simulation::snapshot::Scene;
+use crate::simulation::pod_check::PodCheck;
+use crate::simulation::snapshot::ClusterSnapshot;
 
 /// Two are enough to know that the scheduler has a choice.
 const ENOUGH: usize = 2;
-const MOST_TRIED: usize = 200;
+const MAX_TRIED: usize = 200;
 
 pub struct Preemption {
     pub node: NodeId,
     pub victims: Vec<Pod>,
 }
 
-pub fn may_preempt(scene: &Scene, pod: &Pod) -> bool {
-    pod.may_preempt && pod.node.is_none() && pod.priority > scene.lowest_priority
+pub fn may_preempt(snapshot: &ClusterSnapshot, pod: &Pod) -> bool {
+    pod.may_preempt && pod.node.is_none() && pod.priority > snapshot.lowest_priority
 }
 
 /// The first few nodes on which it could. As the scheduler does, it spares the most important pods that it can.
-pub fn preemptions(scene: &mut Scene, pod: &Pod) -> Vec<Preemption> {
-    if !may_preempt(scene, pod) {
+pub fn preemptions(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<Preemption> {
+    if !may_preempt(snapshot, pod) {
         return Vec::new();
     }
-    let check = Check::new(scene, pod);
+    let check = PodCheck::new(snapshot, pod);
     // The scheduler picks victims by its own filters. Berth's extender then only says whether the disk would do.
     let is_blind_to_disk = !check.volumes.unbound.iter().any(UnboundClaim::needs_capacity_object);
     let is_unseen = |reason: Reason| is_blind_to_disk && reason.is_about_space();
@@ -45,8 +45,8 @@ pub fn preemptions(scene: &mut Scene, pod: &Pod) -> Vec<Preemption> {
     };
     let lower = |node| {
         let (lower, staying): (Vec<_>, Vec<_>) =
-            scene.running_on(node).partition(|other| other.priority < pod.priority);
-        let allocatable = &scene.index().nodes().get(node)?.node.allocatable;
+            snapshot.running_on(node).partition(|other| other.priority < pod.priority);
+        let allocatable = &snapshot.index().nodes().get(node)?.node.allocatable;
         let is_hopeful =
             !lower.is_empty() && pod.requests.fit_beside(&staying.iter().map(|it| &*it.requests).sum(), allocatable);
         is_hopeful.then(|| {
@@ -54,13 +54,13 @@ pub fn preemptions(scene: &mut Scene, pod: &Pod) -> Vec<Preemption> {
         })
     };
     let resolvable = check.candidates().filter(|node| check.fit_waiving(*node, is_a_pods_doing).possible().is_some());
-    let candidates = resolvable.filter_map(lower).take(MOST_TRIED).collect_vec();
+    let candidates = resolvable.filter_map(lower).take(MAX_TRIED).collect_vec();
     drop(check);
     let attempt = |(node, mut victims): (NodeId, Vec<Pod>)| {
         let mut suffices = |victims: &[Pod], waived: &dyn Fn(Reason) -> bool| {
-            scene.trying(|scene| {
-                victims.iter().for_each(|victim| scene.remove(&victim.key));
-                Check::new(scene, pod).fit_waiving(node, waived).possible().is_some()
+            snapshot.with_fork(|snapshot| {
+                victims.iter().for_each(|victim| snapshot.remove(&victim.key));
+                PodCheck::new(snapshot, pod).fit_waiving(node, waived).possible().is_some()
             })
         };
         suffices(&victims, &is_unseen).then_some(())?;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::*;
 use crate::placement::model::Pod;
-use crate::simulation::{Check, Scene};
+use crate::simulation::{ClusterSnapshot, PodCheck};
 
 const WORLDS: u64 = 300;
 const CLASSES_WITH_POOLS: [&str; 2] = ["fast", "slow"];
@@ -84,11 +84,11 @@ fn new_pod(dice: &mut Rng) -> Json {
 
 /// The codes of all that the commands have against each node. `None` if they cannot say.
 fn reasons_of_commands(cluster: &Cluster, pod: &Pod) -> Option<Vec<BTreeSet<&'static str>>> {
-    let mut scene = Scene::new(cluster.state.copy(), cluster.now);
-    scene.expect(pod);
-    let check = Check::new(&scene, pod);
+    let mut snapshot = ClusterSnapshot::new(cluster.state.copy(), cluster.now);
+    snapshot.expect(pod);
+    let check = PodCheck::new(&snapshot, pod);
     let codes = |(node, _)| check.reasons(node).into_iter().map(|reason| reason.code()).collect();
-    check.unknowns().is_empty().then(|| scene.nodes().map(codes).collect())
+    check.unknowns().is_empty().then(|| snapshot.nodes().map(codes).collect())
 }
 
 #[test]

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::kit::autoscalers::{ASK, Autoscaler, INSTANCE_TYPE, node_terms};
 use super::*;
-use crate::autoscaling::{MOST_IN_VAIN, MOST_OPEN, Round, Step};
+use crate::autoscaling::{AskStep, MAX_FAILED_SCALE_UPS, MAX_OPEN, Round};
 use crate::cluster::manifests;
 
 pub const DRIVER_KEY: &str = "topology.topolvm.io/node";
@@ -24,14 +24,14 @@ impl Cluster {
             .for_each(|it| self.edit(NODES, &it.node, |node| node.with(manifests::node_patch(it))));
         for step in steps.into_iter().take(most.saturating_sub(markings.len())) {
             match step {
-                Step::Create(key, note, shape) => {
+                AskStep::Create(key, note, shape) => {
                     let (metadata, spec) = manifests::ask_pod(&note, &shape);
                     self.put(object("v1", "Pod", &key.to_string()).meta(metadata).spec(spec));
                 }
-                Step::Update(key, note, version) => {
+                AskStep::Update(key, note, version) => {
                     self.edit(PODS, &key.to_string(), |pod| pod.with(manifests::ask_status(&note, version)))
                 }
-                Step::Delete { key, .. } => self.delete(PODS, &key.to_string()),
+                AskStep::Delete { key, .. } => self.delete(PODS, &key.to_string()),
             }
         }
         count
@@ -144,7 +144,7 @@ fn only_the_kinds_and_zones_that_would_do_are_asked_for() {
 #[test]
 fn pods_ask_for_as_many_nodes_as_their_disks_need() {
     for (sizes, nodes) in
-        [(&[30, 30, 30][..], 1), (&[60, 60, 30, 30], 2), (&[60; 12], MOST_OPEN), (&[10, 10], 0), (&[15, 15], 1)]
+        [(&[30, 30, 30][..], 1), (&[60, 60, 30, 30], 2), (&[60; 12], MAX_OPEN), (&[10, 10], 0), (&[15, 15], 1)]
     {
         let mut cluster = full();
         sizes.iter().enumerate().for_each(|(at, gib)| cluster.refuse(pod(&format!("db-{at:02}")), *gib));
@@ -204,7 +204,7 @@ fn nodes_that_are_of_no_use_end_the_asks_also_if_they_are_removed_again() {
             cluster.restart();
             bought += 1;
         }
-        assert_eq!(bought, MOST_IN_VAIN, "{disk:?} {is_removed}");
+        assert_eq!(bought, MAX_FAILED_SCALE_UPS, "{disk:?} {is_removed}");
         assert!(cluster.new_node("db").contains("To try again, delete the pods"));
         cluster.delete(PODS, &cluster.asks()[0].name());
         assert_eq!(cluster.scale().len(), 1);
@@ -227,7 +227,7 @@ fn pods_under_new_names_do_not_start_the_series_again() {
         cluster.skip(601);
         cluster.scale();
     }
-    assert_eq!(bought, MOST_IN_VAIN);
+    assert_eq!(bought, MAX_FAILED_SCALE_UPS);
     cluster.skip(6 * 3600);
     cluster.scale();
     assert_eq!(cluster.asks().len(), 0);

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::kit::autoscalers::Autoscaler;
 use super::kit::objects::*;
 use crate::cluster::resources;
+use crate::diagnostics::{claim_problems, classes_of, pool_usages};
 use crate::placement::State;
 use crate::placement::effects::{Effect, Outcome, Wake};
 use crate::placement::filters::{Facts, Reason};
@@ -17,7 +18,6 @@ use crate::placement::model::{
     Autoscalers, HoldNote, Key, Kind, Object, Pod, Policies, ReservationPods, Time, Uid, kinds,
 };
 use crate::placement::verbs::{Candidate, Request};
-use crate::survey::{claim_problems, classes_of, standings};
 
 pub const CURRENT: View = View::Current { until: Time::NEVER };
 pub const NODE_NAMES: [&str; 4] = ["a", "b", "c", "d"];
@@ -383,7 +383,7 @@ impl Cluster {
     /// Each pool that people are shown: its name, its size in GiB and its classes.
     pub fn pools(&self) -> Vec<String> {
         let classes = |id| classes_of(self.facts(), id).map(|entry| &entry.class.name).join(",");
-        let rows = standings(self.facts()).map(|it| format!("{} {} {}", it.key.name, it.size >> 30, classes(it.id)));
+        let rows = pool_usages(self.facts()).map(|it| format!("{} {} {}", it.key.name, it.size >> 30, classes(it.id)));
         rows.sorted().collect()
     }
 

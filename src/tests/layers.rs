@@ -22,21 +22,21 @@ const LAYERS: [&str; 28] = [
     "manifest",
     "config",
     "drivers",
-    "survey",
+    "diagnostics",
     "simulation",
     "autoscaling",
     "repair",
     "background",
     "crypto",
     "metrics",
-    "thinning",
+    "log_rate_limiter",
     "cluster",
     "answers",
     "server",
     "cli",
 ];
 /// These decide, and leave all I/O and the clock to their callers.
-const PURE: [&str; 5] = ["placement::", "survey", "simulation", "autoscaling", "repair"];
+const PURE: [&str; 5] = ["placement::", "diagnostics", "simulation", "autoscaling", "repair"];
 const IMPURE_LIBRARIES: &str =
     r"\b(clap|tokio|kube|axum|hyper|tracing)::|std::(fs|net|env|process|thread)\b|(Instant|SystemTime|Timestamp)::now";
 /// They only declare or exercise the others.

@@ -1,8 +1,6 @@
 //! Tests of the decision core. Kubernetes JSON goes through the real decoders, and time is virtual.
 
 mod harness;
-#[path = "../../tests/kit/mod.rs"]
-mod kit;
 
 mod agreement;
 mod anti_affinity;
@@ -49,6 +47,7 @@ mod waking;
 use harness::*;
 use kit::objects::*;
 use serde_json::{Value, json};
+use support::kit;
 
 use crate::placement::model::kinds::*;
 

@@ -54,7 +54,8 @@ fn a_burst_is_counted_exactly_while_both_figures_are_late() {
     for report in reports {
         cluster.wait(55);
         cluster.put(report);
-        let figures = Vec::from_iter(crate::survey::standings(cluster.facts()).map(|it| (it.size, it.available)));
+        let figures =
+            Vec::from_iter(crate::diagnostics::pool_usages(cluster.facts()).map(|it| (it.size, it.available)));
         assert_eq!(figures, [((100 * GI).into(), free.into())]);
     }
 }

@@ -237,7 +237,7 @@ fn a_peer_that_saw_the_pod_stop_later_is_not_corrected() {
     stop(&mut cluster, "db");
     cluster.wait(20);
     let (now, until) = (cluster.now, cluster.now + Duration::from_secs(60));
-    edit_note(&mut cluster, |note| (note.renewed, note.former.as_mut().unwrap().until) = (now, Some(until)));
+    edit_note(&mut cluster, |note| (note.renewed, note.previous.as_mut().unwrap().until) = (now, Some(until)));
     assert!(cluster.writes_within(5).is_empty());
     cluster.wait(50);
     assert_eq!(cluster.verdict(&web("web", 2)), "room-held ok");

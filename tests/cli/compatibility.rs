@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::run::{assert_has, berth, read};
 use crate::served::Served;
-use crate::support::http::{self, Reply};
-use crate::support::ports::Port;
+use support::http::{self, Reply};
+use support::ports::Port;
 
 const FOLDERS: [&str; 2] = ["tests/fixtures/0.1.0", "tests/fixtures/0.2.0"];
 /// These are for people, and may be reworded.
@@ -96,6 +96,7 @@ fn its_snapshot_and_configuration_get_the_same_answers() {
 
 #[test]
 fn its_routes_and_metrics_hold() {
+    let values = Regex::new(r#"(?m)="[^"]*"| [-+.\deE]+$"#).unwrap();
     for folder in FOLDERS {
         let topolvm = Port::reserve();
         let served = Served::start(&format!("{} --topolvm-listen {topolvm}", source(folder)));
@@ -123,7 +124,6 @@ fn its_routes_and_metrics_hold() {
         }
 
         assert_eq!(["/healthz", "/readyz"].map(|path| served.get_ops(path).status), [200, 200]);
-        let values = Regex::new(r#"(?m)="[^"]*"| [-+.\deE]+$"#).unwrap();
         let metrics = values.replace_all(&served.get_ops("/metrics").body, "").into_owned();
         let series: BTreeSet<_> = metrics.lines().collect();
         for line in read(&format!("{folder}/metrics.txt")).lines() {

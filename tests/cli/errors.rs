@@ -2,8 +2,8 @@
 
 use crate::run::{self, EXAMPLE, assert_has, berth, berth_with_input};
 use crate::served::Served;
-use crate::support::certificates::Authority;
-use crate::support::ports::Port;
+use support::certificates::Authority;
+use support::ports::Port;
 
 #[test]
 fn a_mistaken_question_is_corrected() {

@@ -9,9 +9,9 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 
 use crate::run::{command, finish};
-use crate::support::control_plane::ControlPlane;
-use crate::support::proxy::server_config;
-use crate::support::rights::Account;
+use support::control_plane::ControlPlane;
+use support::proxy::server_config;
+use support::rights::Account;
 
 /// Unsigned, and expired in 1970.
 const EXPIRED_TOKEN: &str = "e30.eyJleHAiOjF9.e30";

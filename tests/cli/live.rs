@@ -5,13 +5,13 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::run::{self, Outcome, assert_has, from_dump, shell};
-use crate::support::api::{CLAIMS, PODS, VOLUMES};
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::Source;
-use crate::support::kit::objects::{HOSTNAME, claim};
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::{wait_for, wait_until};
-use crate::support::workload::{CLASS, Pod};
+use support::api::{CLAIMS, PODS, VOLUMES};
+use support::berth::NO_ROOM;
+use support::driver::Source;
+use support::kit::objects::{HOSTNAME, claim};
+use support::stage::{Setup, Stage};
+use support::wait::{wait_for, wait_until};
+use support::workload::{CLASS, Pod};
 
 const STATEFUL_SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
 

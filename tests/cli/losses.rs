@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::run::{EXAMPLE, assert_has, berth, from_dump, read};
 use crate::served::Served;
-use crate::support::kit::objects::{Json, bare_pod, global, node_lease};
+use support::kit::objects::{Json, bare_pod, global, node_lease};
 
 /// Its node `node-c3` is gone.
 const ZONES: &str = "examples/zones.yaml";

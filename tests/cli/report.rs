@@ -5,8 +5,8 @@ use serde_json::json;
 
 use crate::run::{assert_has, berth, from_dump, read};
 use crate::served::Served;
-use crate::support::browser::{Browser, ENTER, TAB};
-use crate::support::wait::wait_for;
+use support::browser::{Browser, ENTER, TAB};
+use support::wait::wait_for;
 
 const ZONES: &str = "examples/zones.yaml";
 const HOSTILE: &str = "</script><img src=x onerror=alert(1)><!--{script}&amp;";

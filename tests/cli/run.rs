@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::berth;
+use support::berth;
 
 pub const EXAMPLE: &str = "examples/cluster.yaml";
 pub const KAFKA: &str = "examples/kafka.yaml";

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use crate::run::{self, Outcome};
-use crate::support::certificates::Identity;
-use crate::support::http::{self, Reply};
-use crate::support::ports::Port;
-use crate::support::process::Process;
-use crate::support::wait::wait_for;
+use support::certificates::Identity;
+use support::http::{self, Reply};
+use support::ports::Port;
+use support::process::Process;
+use support::wait::wait_for;
 
 pub struct Served {
     _process: Process,

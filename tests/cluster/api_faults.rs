@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use crate::burst::{Burst, VOLUME_GI};
-use crate::support::berth::UNDECIDED;
-use crate::support::driver::Source;
-use crate::support::process::Signal;
-use crate::support::proxy::Fault;
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::wait_until;
-use crate::support::workload::Pod;
+use support::berth::UNDECIDED;
+use support::driver::Source;
+use support::process::Signal;
+use support::proxy::Fault;
+use support::stage::{Setup, Stage};
+use support::wait::wait_until;
+use support::workload::Pod;
 
 /// A new node with room for two volumes, and a pod that Berth is known to pass there.
 struct Witness {

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::api::{NODES, PODS, name_of, uid_of};
-use crate::support::berth::NO_ROOM;
-use crate::support::control_plane::ControlPlane;
-use crate::support::driver::Source;
-use crate::support::kit::autoscalers::{ASK, Autoscaler, INSTANCE_TYPE};
-use crate::support::kit::objects::Json;
-use crate::support::rights::RESERVATION_PODS;
-use crate::support::scheduler;
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::{assert_stays, wait_for, wait_until};
-use crate::support::workload::{Pod, node_of, ready_node};
+use support::api::{NODES, PODS, name_of, uid_of};
+use support::berth::NO_ROOM;
+use support::control_plane::ControlPlane;
+use support::driver::Source;
+use support::kit::autoscalers::{ASK, Autoscaler, INSTANCE_TYPE};
+use support::kit::objects::Json;
+use support::rights::RESERVATION_PODS;
+use support::scheduler;
+use support::stage::{Setup, Stage};
+use support::wait::{assert_stays, wait_for, wait_until};
+use support::workload::{Pod, node_of, ready_node};
 
 /// Two of Berth's rounds, and the start of a third.
 const ROUNDS: Duration = Duration::from_secs(5);

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::api::{name_of, uid_of};
-use crate::support::driver::Source;
-use crate::support::kit::objects::RECORD;
-use crate::support::proxy::Fault;
-use crate::support::stage::{Setup, Stage};
-use crate::support::workload::{Pod, claim_annotation, node_of};
+use support::api::{name_of, uid_of};
+use support::driver::Source;
+use support::kit::objects::RECORD;
+use support::proxy::Fault;
+use support::stage::{Setup, Stage};
+use support::workload::{Pod, claim_annotation, node_of};
 
 /// The error in Berth's reply, if any.
 fn bind(stage: &Stage, pod: &Value, uid: &str, node: &str) -> Option<String> {

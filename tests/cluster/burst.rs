@@ -1,11 +1,11 @@
 //! The burst that many topics share: more pods at once than the disks can hold.
 
-use crate::support::api::{CLAIMS, PODS, annotation};
-use crate::support::berth::NO_ROOM;
-use crate::support::kit::objects::SELECTED_NODE;
-use crate::support::stage::Stage;
-use crate::support::wait::wait_until;
-use crate::support::workload::{Pod, why_pending};
+use support::api::{CLAIMS, PODS, annotation};
+use support::berth::NO_ROOM;
+use support::kit::objects::SELECTED_NODE;
+use support::stage::Stage;
+use support::wait::wait_until;
+use support::workload::{Pod, why_pending};
 
 pub const VOLUME_GI: u64 = 20;
 /// Uneven, so that the scheduler's own even spread would overfill the small ones.

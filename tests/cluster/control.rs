@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::support::audit::Audit;
-use crate::support::control_plane::ControlPlane;
-use crate::support::driver::{Driver, Source};
-use crate::support::kit::objects::HOSTNAME;
-use crate::support::scheduler;
-use crate::support::wait::{wait_for, wait_until};
-use crate::support::workload::{Pod, node_of};
+use support::audit::Audit;
+use support::control_plane::ControlPlane;
+use support::driver::{Driver, Source};
+use support::kit::objects::HOSTNAME;
+use support::scheduler;
+use support::wait::{wait_for, wait_until};
+use support::workload::{Pod, node_of};
 
 #[test]
 fn the_harness_sees_a_broken_rule_a_forgotten_pod_and_a_try_on_a_full_disk() {

@@ -1,13 +1,13 @@
 //! Berth has nothing to lose: SIGKILL at the worst moment costs only time.
 
 use crate::burst::{Burst, DISKS};
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::Source;
-use crate::support::kit::objects::RECORD;
-use crate::support::proxy::{Call, Fault};
-use crate::support::stage::Setup;
-use crate::support::wait::wait_until;
-use crate::support::workload::{Pod, claim_annotation, node_of};
+use support::berth::NO_ROOM;
+use support::driver::Source;
+use support::kit::objects::RECORD;
+use support::proxy::{Call, Fault};
+use support::stage::Setup;
+use support::wait::wait_until;
+use support::workload::{Pod, claim_annotation, node_of};
 
 #[test]
 fn berth_is_killed_in_a_burst() {

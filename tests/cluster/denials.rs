@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use crate::support::api::{ApiError, CLAIMS};
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::Source;
-use crate::support::stage::Setup;
-use crate::support::wait::wait_until;
-use crate::support::workload::Pod;
+use support::api::{ApiError, CLAIMS};
+use support::berth::NO_ROOM;
+use support::driver::Source;
+use support::stage::Setup;
+use support::wait::wait_until;
+use support::workload::Pod;
 
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
 const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";

@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
-use crate::support::api::{ApiError, NODES};
-use crate::support::driver::Source;
-use crate::support::kit::objects::{GI, node};
-use crate::support::proxy::{Call, Fault};
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::wait_until;
+use support::api::{ApiError, NODES};
+use support::driver::Source;
+use support::kit::objects::{GI, node};
+use support::proxy::{Call, Fault};
+use support::stage::{Setup, Stage};
+use support::wait::wait_until;
 
 /// Three pages.
 const COUNT: usize = 250;

@@ -9,12 +9,12 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::support::api::{PODS, name_of};
-use crate::support::driver::Source;
-use crate::support::kit::objects::{HOSTNAME, Json, ZONE, asking, bare_pod, controller, node, stateful_set, term};
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::{poll, wait_until};
-use crate::support::workload::{CLASS, Pod, why_pending};
+use support::api::{PODS, name_of};
+use support::driver::Source;
+use support::kit::objects::{HOSTNAME, Json, ZONE, asking, bare_pod, controller, node, stateful_set, term};
+use support::stage::{Setup, Stage};
+use support::wait::{poll, wait_until};
+use support::workload::{CLASS, Pod, why_pending};
 
 const IN_CI: u64 = 12;
 /// More would only make the control plane slow.

@@ -2,15 +2,15 @@
 
 use itertools::Itertools;
 
-use crate::support::api::PODS;
-use crate::support::berth::{NO_ROOM, RESERVED};
-use crate::support::control_plane::{KUBERNETES_1_21, KUBERNETES_1_32};
-use crate::support::driver::Source;
-use crate::support::kit::objects::{Json, SELECTED_NODE};
-use crate::support::scheduler::LAST_RETRY;
-use crate::support::stage::{EARLY, Setup, Stage, URGENT};
-use crate::support::wait::{assert_stays, wait_until};
-use crate::support::workload::{Pod, claim_annotation, node_of, placements, ready_node};
+use support::api::PODS;
+use support::berth::{NO_ROOM, RESERVED};
+use support::control_plane::{KUBERNETES_1_21, KUBERNETES_1_32};
+use support::driver::Source;
+use support::kit::objects::{Json, SELECTED_NODE};
+use support::scheduler::LAST_RETRY;
+use support::stage::{EARLY, Setup, Stage, URGENT};
+use support::wait::{assert_stays, wait_until};
+use support::workload::{Pod, claim_annotation, node_of, placements, ready_node};
 
 /// A node with room for one `hog` or one `urgent` pod, but not both.
 fn small_node(name: &str) -> Json {

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::api::CLASSES;
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::Source;
-use crate::support::kit::objects::HOSTNAME;
-use crate::support::proxy::Call;
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::{poll, wait_until};
-use crate::support::workload::Pod;
+use support::api::CLASSES;
+use support::berth::NO_ROOM;
+use support::driver::Source;
+use support::kit::objects::HOSTNAME;
+use support::proxy::Call;
+use support::stage::{Setup, Stage};
+use support::wait::{poll, wait_until};
+use support::workload::Pod;
 
 /// Returns once Berth has seen every earlier change to the resource.
 fn wait_until_caught_up(stage: &Stage, resource: &str) {

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::support::api::{CLAIMS, uid_of};
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::Source;
-use crate::support::kit::objects::{GI, RECORD};
-use crate::support::stage::Setup;
-use crate::support::wait::wait_until;
-use crate::support::workload::{Pod, claim_annotation};
+use support::api::{CLAIMS, uid_of};
+use support::berth::NO_ROOM;
+use support::driver::Source;
+use support::kit::objects::{GI, RECORD};
+use support::stage::Setup;
+use support::wait::wait_until;
+use support::workload::{Pod, claim_annotation};
 
 #[test]
 fn a_claim_gets_its_record_once_it_has_a_node_and_berth_reads_it_back() {

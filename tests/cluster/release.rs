@@ -6,17 +6,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::api::{CLAIMS, NODES, PODS, VOLUMES, annotation, name_of, uid_of};
-use crate::support::berth;
-use crate::support::control_plane::default_version;
-use crate::support::driver::Source;
-use crate::support::kit::objects::{HOSTNAME, Json, SELECTED_NODE, budget, node_lease, stateful_set, term};
-use crate::support::process::Process;
-use crate::support::programs::program;
-use crate::support::proxy::{Call, Fault, Proxy};
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::wait_until;
-use crate::support::workload::{CLASS, Pod, node_of, ready_node};
+use support::api::{CLAIMS, NODES, PODS, VOLUMES, annotation, name_of, uid_of};
+use support::berth;
+use support::control_plane::default_version;
+use support::driver::Source;
+use support::kit::objects::{HOSTNAME, Json, SELECTED_NODE, budget, node_lease, stateful_set, term};
+use support::process::Process;
+use support::programs::program;
+use support::proxy::{Call, Fault, Proxy};
+use support::stage::{Setup, Stage};
+use support::wait::wait_until;
+use support::workload::{CLASS, Pod, node_of, ready_node};
 
 const RELEASED: &str = "berth.scheduler/released";
 const STATEFUL_SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::api::{PODS, name_of, uid_of};
-use crate::support::driver::Source;
-use crate::support::scheduler::LAST_RETRY;
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::{assert_stays, wait_for, wait_until};
-use crate::support::workload::{Pod, node_of, ready_node};
+use support::api::{PODS, name_of, uid_of};
+use support::driver::Source;
+use support::scheduler::LAST_RETRY;
+use support::stage::{Setup, Stage};
+use support::wait::{assert_stays, wait_for, wait_until};
+use support::workload::{Pod, node_of, ready_node};
 
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";

@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::support::api::{PODS, annotation};
-use crate::support::berth::{self, ROOM_HELD};
-use crate::support::control_plane::KUBERNETES_1_29;
-use crate::support::driver::Source;
-use crate::support::kit::objects::{HOLD, claim};
-use crate::support::process::Process;
-use crate::support::rights::{HOLD_NAMESPACE, OTHER_SCHEDULER, RESERVATION_PODS};
-use crate::support::scheduler::{self, LAST_RETRY};
-use crate::support::stage::{EARLY, Setup, Stage, URGENT};
-use crate::support::wait::{assert_stays, wait_for, wait_until};
-use crate::support::workload::{CLASS, Pod, placements, ready_node, reservation_pods};
+use support::api::{PODS, annotation};
+use support::berth::{self, ROOM_HELD};
+use support::control_plane::KUBERNETES_1_29;
+use support::driver::Source;
+use support::kit::objects::{HOLD, claim};
+use support::process::Process;
+use support::rights::{HOLD_NAMESPACE, OTHER_SCHEDULER, RESERVATION_PODS};
+use support::scheduler::{self, LAST_RETRY};
+use support::stage::{EARLY, Setup, Stage, URGENT};
+use support::wait::{assert_stays, wait_for, wait_until};
+use support::workload::{CLASS, Pod, placements, ready_node, reservation_pods};
 
 const BACKLOG: [&str; 2] = ["ours", "theirs"];
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::api::CLAIMS;
-use crate::support::berth::KEPT_APART;
-use crate::support::driver::Source;
-use crate::support::kit::objects::{HOSTNAME, RECORD, ZONE};
-use crate::support::stage::{EARLY, Setup, Stage};
-use crate::support::wait::{wait_for, wait_until};
-use crate::support::workload::{Pod, ready_node};
+use support::api::CLAIMS;
+use support::berth::KEPT_APART;
+use support::driver::Source;
+use support::kit::objects::{HOSTNAME, RECORD, ZONE};
+use support::stage::{EARLY, Setup, Stage};
+use support::wait::{wait_for, wait_until};
+use support::workload::{Pod, ready_node};
 
 fn replica(name: &str) -> Pod {
     Pod::new(name).apart("db", HOSTNAME).prefer("n0")

@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::burst::{Burst, DISKS, VOLUME_GI};
-use crate::support::api::PODS;
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::{Driver, Settings, Source};
-use crate::support::kit::objects::{GI, RECORD};
-use crate::support::ports::Port;
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::wait_until;
-use crate::support::workload::{Pod, claim_annotation, placements, ready_node, why_pending};
+use support::api::PODS;
+use support::berth::NO_ROOM;
+use support::driver::{Driver, Settings, Source};
+use support::kit::objects::{GI, RECORD};
+use support::ports::Port;
+use support::stage::{Setup, Stage};
+use support::wait::wait_until;
+use support::workload::{Pod, claim_annotation, placements, ready_node, why_pending};
 
 /// Sources that refresh on a timer show nothing of a burst until it is over.
 fn reporting_late(source: Source) -> Settings {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::support::audit::Audit;
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::Source;
-use crate::support::stage::Setup;
-use crate::support::wait::{wait_for, wait_until};
-use crate::support::workload::{Pod, placements};
+use support::audit::Audit;
+use support::berth::NO_ROOM;
+use support::driver::Source;
+use support::stage::Setup;
+use support::wait::{wait_for, wait_until};
+use support::workload::{Pod, placements};
 
 #[test]
 fn both_claims_of_a_pod_must_fit_together() {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::burst::{Burst, VOLUME_GI};
-use crate::support::api::{CLAIMS, uid_of};
-use crate::support::driver::Source;
-use crate::support::kit::objects::{GI, HOSTNAME};
-use crate::support::proxy::{Call, Fault};
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::wait_until;
-use crate::support::workload::Pod;
+use support::api::{CLAIMS, uid_of};
+use support::driver::Source;
+use support::kit::objects::{GI, HOSTNAME};
+use support::proxy::{Call, Fault};
+use support::stage::{Setup, Stage};
+use support::wait::wait_until;
+use support::workload::Pod;
 
 #[test]
 fn one_kinds_watch_lags_behind_the_others() {

@@ -1,11 +1,11 @@
 //! No pod is forgotten. The scheduler does not watch LVMNodes, so here it retries a refused pod only if Berth wakes it.
 
-use crate::support::berth::NO_ROOM;
-use crate::support::driver::{Settings, Source};
-use crate::support::scheduler::LAST_RETRY;
-use crate::support::stage::{Setup, Stage};
-use crate::support::wait::{assert_stays, wait_until};
-use crate::support::workload::{Pod, node_of};
+use support::berth::NO_ROOM;
+use support::driver::{Settings, Source};
+use support::scheduler::LAST_RETRY;
+use support::stage::{Setup, Stage};
+use support::wait::{assert_stays, wait_until};
+use support::workload::{Pod, node_of};
 
 fn submit_and_see_it_wait(stage: &Stage, pod: &Pod) {
     pod.create(&stage.api);

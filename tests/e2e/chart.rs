@@ -10,10 +10,10 @@ use crate::rig::cluster::{Cluster, WORKERS};
 use crate::rig::release::{CHART, CHART_0_2_0};
 use crate::rig::workloads::{self, DB};
 use crate::rig::{BERTH_NAMESPACE, WORKLOAD_NAMESPACE};
-use crate::support::http::{Reply, crypto};
-use crate::support::ports::Port;
-use crate::support::process::Process;
-use crate::support::wait::{wait_for, wait_until};
+use support::http::{Reply, crypto};
+use support::ports::Port;
+use support::process::Process;
+use support::wait::{wait_for, wait_until};
 
 #[test]
 fn the_default_install_places_a_replica_marks_its_node_and_answers() {

@@ -2,7 +2,7 @@
 
 use crate::rig::cluster::{Cluster, WORKERS};
 use crate::rig::workloads::{self, DB, WEB};
-use crate::support::wait::wait_until;
+use support::wait::wait_until;
 
 #[test]
 fn a_roll_loses_no_room_to_the_default_schedulers_backlog() {
@@ -33,7 +33,7 @@ fn a_node_with_berths_leader_and_a_replica_drains_and_gets_the_replica_back() {
         cluster.start_db(workloads::db(WORKERS, "100m")).into_iter().partition(|replica| replica.node() == node);
     let replica = &drained[0];
 
-    cluster.tools.kubectl(&format!("drain {node} --ignore-daemonsets --timeout=90s"));
+    cluster.tools.kubectl(&format!("drain {node} --ignore-daemonsets --delete-emptydir-data --timeout=90s"));
     let berths = release.wait_until_ready();
     assert!(berths.iter().all(|pod| pod.node() != node), "{berths:?}");
     wait_until("the replica's successor to wait for its node", || {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::rig::cluster::{BACKLOG, Cluster, WORKERS};
 use crate::rig::workloads::{self, DB, SCRATCH_FOLDER, WEB};
-use crate::support::wait::{poll, wait_until};
+use support::wait::{poll, wait_until};
 
 /// The schedulers can choose different nodes by chance, so one round could pass without a race.
 const ROUNDS: u32 = 3;

@@ -10,13 +10,13 @@ use crate::rig::cluster::Cluster;
 use crate::rig::helm::NAMESPACE;
 use crate::rig::kubelet::{RunningPod, path_of};
 use crate::scheduler_config::scheduler_config;
-use crate::support::api::{CLAIMS, NODES, PODS, annotation};
-use crate::support::certificates::Authority;
-use crate::support::control_plane::kubernetes_command;
-use crate::support::kit::objects::RECORD;
-use crate::support::process::Process;
-use crate::support::scheduler;
-use crate::support::workload::{Pod, node_of, placements, reservation_pods, why_pending};
+use support::api::{CLAIMS, NODES, PODS, annotation};
+use support::certificates::Authority;
+use support::control_plane::kubernetes_command;
+use support::kit::objects::RECORD;
+use support::process::Process;
+use support::scheduler;
+use support::workload::{Pod, node_of, placements, reservation_pods, why_pending};
 
 const SERVER_NAME: &str = "berth.berth-system.svc";
 

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use crate::rig::cluster::Cluster;
 use crate::rig::helm::{CHART, Manifests};
 use crate::rig::{each, run, text, yaml};
-use crate::support::api::PODS;
-use crate::support::http::{self, Reply};
-use crate::support::ports::Port;
-use crate::support::process::Process;
-use crate::support::programs::{debian_program, program};
-use crate::support::workload::{Pod, node_of, why_pending};
+use support::api::PODS;
+use support::http::{self, Reply};
+use support::ports::Port;
+use support::process::Process;
+use support::programs::{debian_program, program};
+use support::workload::{Pod, node_of, why_pending};
 
 const ALERT_TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/install/alerts.test.yaml");
 

@@ -9,9 +9,9 @@ use crate::rig::helm::Manifests;
 use crate::rig::kubelet::path_of;
 use crate::rig::policies::{Account, annotate, foreign_metadata};
 use crate::rig::{each, text};
-use crate::support::api::NODES;
-use crate::support::kit::autoscalers::Autoscaler;
-use crate::support::workload::Pod;
+use support::api::NODES;
+use support::kit::autoscalers::Autoscaler;
+use support::workload::Pod;
 
 const LABEL: &str = "berth.scheduler/node-marks";
 const REFUSAL: &str = "may change only the marks";

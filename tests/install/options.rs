@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use crate::rig::helm::{self, CHART, HELM_3, HELM_4, Manifests, NAMESPACE};
 use crate::rig::values::variants;
 use crate::rig::{run, text};
-use crate::support::api::{Api, name_of};
-use crate::support::control_plane::{ControlPlane, KUBERNETES_1_34};
-use crate::support::wait::wait_until;
-use crate::support::workload::Pod;
+use support::api::{Api, name_of};
+use support::control_plane::{ControlPlane, KUBERNETES_1_34};
+use support::wait::wait_until;
+use support::workload::Pod;
 
 const ADMISSION_POLICY_FLAGS: [&str; 2] =
     ["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"];

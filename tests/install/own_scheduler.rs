@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::rig::cluster::Cluster;
 use crate::storage_policies::{assert_claims_are_confined, assert_volumes_are_confined, bind_a_static_volume};
-use crate::support::api::{Api, CLAIMS, NODES, PODS, VOLUMES, annotation};
-use crate::support::kit::autoscalers::Autoscaler;
-use crate::support::kit::objects::{HOSTNAME, RECORD, SELECTED_NODE, claim};
-use crate::support::workload::{CLASS, Pod, node_of, placements, why_pending};
+use support::api::{Api, CLAIMS, NODES, PODS, VOLUMES, annotation};
+use support::kit::autoscalers::Autoscaler;
+use support::kit::objects::{HOSTNAME, RECORD, SELECTED_NODE, claim};
+use support::workload::{CLASS, Pod, node_of, placements, why_pending};
 
 #[test]
 fn the_chart_installs_upgrades_and_uninstalls() {

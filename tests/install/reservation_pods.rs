@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use crate::rig::cluster::Cluster;
 use crate::rig::helm::{Manifests, NAMESPACE};
 use crate::rig::kubelet::path_of;
-use crate::support::api::PODS;
-use crate::support::wait::wait_until;
-use crate::support::workload::{Pod, node_of, reservation_pods, why_pending};
+use support::api::PODS;
+use support::wait::wait_until;
+use support::workload::{Pod, node_of, reservation_pods, why_pending};
 
 #[test]
 fn a_hold_outlives_an_upgrade_and_goes_with_the_release() {

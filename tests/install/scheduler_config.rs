@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::rig::helm::Manifests;
 use crate::rig::{each, run, yaml};
-use crate::support::berth;
-use crate::support::certificates::Authority;
-use crate::support::control_plane::{KUBERNETES_1_29, KUBERNETES_1_34, kubernetes_command};
-use crate::support::ports::Port;
+use support::berth;
+use support::certificates::Authority;
+use support::control_plane::{KUBERNETES_1_29, KUBERNETES_1_34, kubernetes_command};
+use support::ports::Port;
 
 /// With strings that would be a boolean or a number without their quotes, and with YAML 1.1's own spellings of those.
 const USERS_FILE: &str = r#"

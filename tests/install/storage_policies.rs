@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use crate::rig::cluster::Cluster;
 use crate::rig::helm::Manifests;
 use crate::rig::policies::{Account, annotate, foreign_metadata};
-use crate::support::api::{CLAIMS, CLASSES, VOLUMES, annotation};
-use crate::support::kit::objects::{RECORD, SELECTED_NODE, class, volume};
-use crate::support::workload::{Pod, node_of};
+use support::api::{CLAIMS, CLASSES, VOLUMES, annotation};
+use support::kit::objects::{RECORD, SELECTED_NODE, class, volume};
+use support::workload::{Pod, node_of};
 
 const RETRY: &str = "berth.scheduler/retry";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";

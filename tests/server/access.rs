@@ -6,8 +6,8 @@ use serde_json::json;
 use crate::fixture::{NODES, binding, by_name, pod, preemption, usual_request};
 use crate::server::{Caller, Server, Setup, assert_refused};
 use crate::socket::Socket;
-use crate::support::certificates::{Authority, Identity};
-use crate::support::wait::wait_until;
+use support::certificates::{Authority, Identity};
+use support::wait::wait_until;
 
 #[track_caller]
 fn assert_forbidden_everything(server: &Server, identity: Option<&Identity>) {

@@ -10,8 +10,8 @@ use rustls::pki_types::pem::PemObject;
 
 use crate::server::{Server, Setup};
 use crate::socket::Socket;
-use crate::support::certificates::{Authority, Identity};
-use crate::support::wait::wait_until;
+use support::certificates::{Authority, Identity};
+use support::wait::wait_until;
 
 const FAILURES: &str = "berth_certificate_reload_failures_total";
 

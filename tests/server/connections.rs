@@ -8,8 +8,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::server::{Server, assert_refused};
 use crate::socket::{self, Socket};
-use crate::support::certificates::Identity;
-use crate::support::wait::{PATIENCE, wait_for};
+use support::certificates::Identity;
+use support::wait::{PATIENCE, wait_for};
 
 const CONNECTIONS: usize = 1024;
 const ANONYMOUS_CONNECTIONS: usize = 64;

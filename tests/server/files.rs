@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::fixture::{self, MI, NODES, by_name, nested_arrays, padded, pod, usual_request};
 use crate::server::Setup;
-use crate::support::api::uid_of;
-use crate::support::kit::objects::{GI, RECORD, SELECTED_NODE};
+use support::api::uid_of;
+use support::kit::objects::{GI, RECORD, SELECTED_NODE};
 
 const RECORD_BYTES: usize = 16 << 10;
 const FROM_BYTES: u64 = GI;

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::support::api::uid_of;
-use crate::support::kit::objects::{self, HOSTNAME, Json};
-use crate::support::workload::{CLASS, Pod, ready_node};
+use support::api::uid_of;
+use support::kit::objects::{self, HOSTNAME, Json};
+use support::workload::{CLASS, Pod, ready_node};
 
 pub const MI: usize = 1 << 20;
 /// Of the 10Gi claims here, `roomy` has space for all, `snug` for one and `full` for none.

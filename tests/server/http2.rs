@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::usual_request;
 use crate::server::{Server, Setup};
-use crate::support::certificates::Identity;
+use support::certificates::Identity;
 
 /// One line for each transfer: its protocol, its status and how many connections it opened.
 fn curl(server: &Server, identity: Option<&Identity>, arguments: &[&str], paths: &[&str]) -> Vec<String> {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::fixture::{MI, nested_arrays, padded, pod, usual_request};
 use crate::server::{Server, Setup, assert_refused};
 use crate::socket::Socket;
-use crate::support::kit::objects::{self, GI};
-use crate::support::workload::Pod;
+use support::kit::objects::{self, GI};
+use support::workload::Pod;
 
 const BODY_BYTES: usize = 128 * MI;
 const NESTING: usize = 128;

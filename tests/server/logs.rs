@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::fixture::{self, binding, by_name, pod};
 use crate::server::{Server, Setup};
-use crate::support::api::uid_of;
-use crate::support::kit::objects::{GI, RECORD, SELECTED_NODE};
+use support::api::uid_of;
+use support::kit::objects::{GI, RECORD, SELECTED_NODE};
 
 /// Would clear a terminal in two ways, ring it, and forge a line in a log or a series in a scrape.
 const HOSTILE: &str = "marker\u{1b}[2J\u{9b}2J\u{7}\r\nforged\"} 1\nforged \\";

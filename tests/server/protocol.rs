@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::fixture::{self, NODES, binding, by_name, pod, preemption, usual_request, victim};
 use crate::server::{Server, assert_refused};
-use crate::support::api::uid_of;
-use crate::support::http::Reply;
-use crate::support::workload::Pod;
+use support::api::uid_of;
+use support::http::Reply;
+use support::workload::Pod;
 
 fn keys(object: &Value) -> Vec<&str> {
     let mut keys: Vec<_> = object.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();

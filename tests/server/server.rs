@@ -11,12 +11,12 @@ use tempfile::TempDir;
 use ureq::Agent;
 
 use crate::fixture;
-use crate::support::certificates::{Authority, Identity};
-use crate::support::http::{self, Reply};
-use crate::support::metrics::Metrics;
-use crate::support::ports::Port;
-use crate::support::process::Process;
-use crate::support::wait::{wait_for, wait_until};
+use support::certificates::{Authority, Identity};
+use support::http::{self, Reply};
+use support::metrics::Metrics;
+use support::ports::Port;
+use support::process::Process;
+use support::wait::{wait_for, wait_until};
 
 /// A server that has not started yet. Its files may be changed, and flags added.
 pub struct Setup {
@@ -36,7 +36,7 @@ impl Setup {
         let folder = TempDir::new().unwrap();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
         fs::write(folder.path().join("cluster.json"), list.to_string()).unwrap();
-        let mut command = crate::support::berth::command_with_limits();
+        let mut command = support::berth::command_with_limits();
         command.args(["serve", "--from"]).arg(folder.path().join("cluster.json"));
         let authority = Authority::new(folder.path(), "authority");
         Self { authority, folder, command, makes_certificates: false, listen_host: "127.0.0.1" }
@@ -194,7 +194,7 @@ pub struct Caller {
 impl Caller {
     pub fn plain(address: SocketAddr) -> Self {
         let config = Agent::config_builder().proxy(None).http_status_as_error(false);
-        let agent = config.timeout_global(Some(crate::support::wait::PATIENCE)).build().new_agent();
+        let agent = config.timeout_global(Some(support::wait::PATIENCE)).build().new_agent();
         Self { agent, root: format!("http://{address}") }
     }
 

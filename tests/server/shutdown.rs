@@ -5,8 +5,8 @@ use serde_json::json;
 use crate::fixture::usual_request;
 use crate::server::Server;
 use crate::socket::{self, Socket};
-use crate::support::process::Signal;
-use crate::support::wait::{wait_for, wait_until};
+use support::process::Signal;
+use support::wait::{wait_for, wait_until};
 
 #[test]
 fn sigterm_finishes_an_open_request_closes_idle_connections_and_exits_cleanly() {

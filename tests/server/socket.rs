@@ -9,9 +9,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, NamedGroup, RootCertStore, StreamOwned};
 
 use crate::server::Server;
-use crate::support::certificates::Identity;
-use crate::support::http::Reply;
-use crate::support::wait::PATIENCE;
+use support::certificates::Identity;
+use support::http::Reply;
+use support::wait::PATIENCE;
 
 pub struct Socket(BufReader<StreamOwned<ClientConnection, TcpStream>>);
 
@@ -24,7 +24,7 @@ impl Socket {
     pub fn open(server: &Server, identity: Option<&Identity>) -> io::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&server.ca).unwrap()).unwrap();
-        let config = ClientConfig::builder_with_provider(crate::support::http::crypto());
+        let config = ClientConfig::builder_with_provider(support::http::crypto());
         let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
         let config = match identity {
             Some(Identity { certificate, key }) => {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::fixture::{NODES, binding, by_name, pod, preemption, usual_request};
 use crate::server::{Caller, Server, Setup};
-use crate::support::ports::Port;
+use support::ports::Port;
 
 fn start(port: &Port) -> (Server, Caller) {
     (Setup::new().flag("--topolvm-listen", port.to_string()).start(), Caller::plain(port.address()))

@@ -12,7 +12,7 @@ use super::objects::{Kind, Object, Replica, Stateless, namespace_of, node_index,
 use super::record;
 use super::shapes::{CLAIM_BYTES, REPLICAS_A_SET};
 use super::store::Store;
-use crate::support::kit::objects::{GI, SELECTED_NODE};
+use support::kit::objects::{GI, SELECTED_NODE};
 
 const REPLICAS_A_NODE: usize = 10;
 const STATELESS_A_NODE: usize = 20;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::objects::{Replica, node_name};
 use super::shapes::{self, CLAIM_BYTES};
-use crate::support::kit::objects::RECORD;
+use support::kit::objects::RECORD;
 
 pub fn annotation(replica: Replica, node: usize, pool_size: u64, time: Timestamp) -> (String, String) {
     let labels = json!({

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value, json};
 
 use super::template::Template;
-use crate::support::kit::objects::{self, GI, HOSTNAME, Json, ZONE, merged, term};
+use support::kit::objects::{self, GI, HOSTNAME, Json, ZONE, merged, term};
 
 pub const CLAIM_BYTES: u64 = 10 * GI;
 pub const REPLICAS_A_SET: usize = 3;

@@ -6,32 +6,33 @@ use itertools::Itertools;
 
 use super::{Finding, finding};
 use crate::answers::rebuilds::rebuild;
+use crate::diagnostics::{ClaimProblem, ClaimProblemKind, claim_problems, clashes, classes_of, pool_usages};
 use crate::placement::filters::Facts;
 use crate::placement::index::ClaimEntry;
 use crate::placement::model::{Bytes, Map, Name};
 use crate::placement::reservations::Reservation;
 use crate::quantity::human;
-use crate::simulation::Scene;
-use crate::survey::{ClaimProblem, Trouble, claim_problems, clashes, classes_of, standings};
+use crate::simulation::ClusterSnapshot;
 
-pub fn problems(scene: &mut Scene) -> Vec<Finding> {
-    let mut all = claim_problems(scene.facts());
-    all.extend(oversized(scene.facts()));
+pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
+    let mut all = claim_problems(snapshot.facts());
+    all.extend(oversized(snapshot.facts()));
     all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
     let has_lost = |it: &&ClaimProblem| {
-        it.trouble == Trouble::NodeSilent
-            || scene.index().claims().find(&it.claim).is_some_and(|it| scene.loss_of(&it.claim).is_some())
+        it.trouble == ClaimProblemKind::NodeSilent
+            || snapshot.index().claims().find(&it.claim).is_some_and(|it| snapshot.loss_of(&it.claim).is_some())
     };
     let affected = all.iter().filter(has_lost).map(|it| it.claim.clone()).unique().collect_vec();
-    let silent = scene.nodes().filter(|(_, entry)| entry.node.unreachable).map(|(id, _)| id).collect_vec();
-    let rows = scene.trying(|scene| {
-        silent.into_iter().for_each(|node| scene.drain(node));
-        rebuild(scene, &affected).rows
+    let silent = snapshot.nodes().filter(|(_, entry)| entry.node.unreachable).map(|(id, _)| id).collect_vec();
+    let rows = snapshot.with_fork(|snapshot| {
+        silent.into_iter().for_each(|node| snapshot.drain(node));
+        rebuild(snapshot, &affected).rows
     });
     let prospects =
         Map::from_iter(rows.iter().flat_map(|row| row.claims.iter().map(move |claim| (claim, row.prospect()))));
     let describe = |ClaimProblem { claim, trouble, message, fix, .. }| {
-        let is_of_node = matches!(trouble, Trouble::Stranded | Trouble::Wiped | Trouble::NodeSilent);
+        let is_of_node =
+            matches!(trouble, ClaimProblemKind::Stranded | ClaimProblemKind::Wiped | ClaimProblemKind::NodeSilent);
         let prospect = prospects.get(&claim.to_string()).filter(|_| is_of_node);
         finding(trouble.code(), format!("claim {claim}"), [&message].into_iter().chain(prospect).join(" "), fix)
     };
@@ -41,7 +42,7 @@ pub fn problems(scene: &mut Scene) -> Vec<Finding> {
 /// Claims without a node that no pool could ever hold.
 fn oversized(facts @ Facts { index, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let mut largest = BTreeMap::<&Name, Bytes>::new();
-    for standing in standings(facts) {
+    for standing in pool_usages(facts) {
         for class in classes_of(facts, standing.id) {
             let size = largest.entry(&class.class.name).or_default();
             *size = facts.capacity.pool(standing.id).map_or(0, |pool| pool.ceiling).max(standing.size).max(*size);

@@ -9,11 +9,11 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, is_about, scene_of, unchecked_in};
+use super::{Question, Unanswerable, is_about, snapshot_of, unchecked_in};
 use crate::cluster::{Cluster, resources};
 use crate::placement::model::{Kind, Layout, kinds};
 
-const MOST_NAMES: usize = 20;
+const MAX_NAMES: usize = 20;
 /// With these, a pod or a volume is held up now. Any other code is a warning.
 const CRITICAL: [&str; 16] = [
     "ClaimCanNeverFit",
@@ -98,7 +98,7 @@ fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl
 }
 
 fn some_of(names: &[impl std::fmt::Display]) -> String {
-    crate::text::first_few(names, MOST_NAMES)
+    crate::text::first_few(names, MAX_NAMES)
 }
 
 impl Question for Doctor {
@@ -111,9 +111,9 @@ impl Question for Doctor {
         let is_blind = stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind));
         let (mut findings, mut unchecked) = (access(cluster, &stale, is_blind), Vec::new());
         if !is_blind {
-            let mut scene = scene_of(cluster);
-            findings.extend(claims::problems(&mut scene));
-            let (facts, scheduler) = (scene.facts(), self.scheduler.as_deref());
+            let mut snapshot = snapshot_of(cluster);
+            findings.extend(claims::problems(&mut snapshot));
+            let (facts, scheduler) = (snapshot.facts(), self.scheduler.as_deref());
             let checks = [
                 setup::classes,
                 setup::nodes_without_figures,
@@ -133,7 +133,7 @@ impl Question for Doctor {
             unchecked.extend(unread_pools);
             // Without a source's figures, every pod with a new volume would seem to be stuck.
             if stale.is_empty() {
-                let (stuck, doubts) = pods::stuck(&mut scene);
+                let (stuck, doubts) = pods::stuck(&mut snapshot);
                 findings.extend(stuck);
                 unchecked.extend(doubts);
             }

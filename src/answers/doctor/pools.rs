@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Finding, finding, some_of};
-use crate::placement::capacity::{Allocation, Pool, Showing};
+use crate::diagnostics::{PoolProblem, PoolUsage, classes_of, disuse_of, pool_usages, problem_of_pool};
+use crate::placement::capacity::{Allocation, Pool, ReportStatus};
 use crate::placement::filters::Facts;
 use crate::placement::index::Index;
 use crate::placement::model::{Bytes, Key, Name, Ratio, Record};
 use crate::quantity::human;
-use crate::survey::{PoolProblem, Standing, classes_of, disuse_of, problem_of_pool, standings};
 
 /// By how much a figure may miss a multiple: RAID keeps a little metadata beside each volume.
 const TOLERANCE: f64 = 0.02;
@@ -21,22 +21,23 @@ const MIRRORS: [f64; 3] = [2.0, 3.0, 4.0];
 const PARITIES: [f64; 4] = [1.25, 4.0 / 3.0, 1.5, 5.0 / 3.0];
 
 pub fn problems(facts: Facts<'_>) -> Vec<Finding> {
-    let describe = |it: Standing<'_>| {
+    let describe = |it: PoolUsage<'_>| {
         let PoolProblem { code, message, fix } = problem_of_pool(facts, &it)?;
         Some(finding(code, format!("pool {} {}", it.place, it.key.name), message, fix))
     };
-    standings(facts).filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
+    pool_usages(facts).filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
 }
 
 /// For a class in which a pod waits for space.
 pub fn unused_space(facts @ Facts { index, capacity, .. }: Facts<'_>, class: &Name, waiting: &Key) -> Option<Finding> {
-    let pools = standings(facts).filter(|it| classes_of(facts, it.id).any(|it| it.class.name == *class)).collect_vec();
+    let pools =
+        pool_usages(facts).filter(|it| classes_of(facts, it.id).any(|it| it.class.name == *class)).collect_vec();
     let parts = pools
         .iter()
         .flat_map(|it| capacity.same_store(it.id).flat_map(|(_, pool)| &pool.allocations).map(move |part| (it, part)));
     let unused = parts.filter(|(_, it)| it.volume().is_some_and(|volume| !volume.doomed));
     let unused = unused.filter_map(|(pool, it)| {
-        Some((Reverse(it.bytes), it.payer.name(index)?, &pool.place, disuse_of(facts, it.payer)?))
+        Some((Reverse(it.bytes), it.owner.name(index)?, &pool.place, disuse_of(facts, it.owner)?))
     });
     let unused = unused.sorted_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1))).collect_vec();
     let all = unused.iter().map(|(bytes, ..)| Bytes::from(bytes.0)).reduce(|sum, bytes| sum + bytes)?;
@@ -67,12 +68,13 @@ struct Sample {
 /// A class whose volumes take a multiple of their size, such as a mirrored one, makes its pools seem to shrink.
 pub fn multiples(facts @ Facts { index, capacity, .. }: Facts<'_>) -> Vec<Finding> {
     let mut samples = BTreeMap::<(&Name, &Name), Vec<Sample>>::new();
-    for Standing { id, key, place, size, .. } in standings(facts) {
+    for PoolUsage { id, key, place, size, .. } in pool_usages(facts) {
         let store = capacity.same_store(id).map(|(_, pool)| pool).collect_vec();
-        let is_settled =
-            |it: &&Pool| it.totals.sure == it.totals.committed() && it.totals.erased == 0 && it.hidden.is_none();
-        let volumes = store.iter().flat_map(|pool| &pool.allocations).filter(|it| it.showing == Showing::Late);
-        let by_class = volumes.filter_map(|it| Some((it.payer.volume(index)?.class.as_ref()?, it))).into_group_map();
+        let is_settled = |it: &&Pool| {
+            it.totals.confirmed_bytes == it.totals.committed() && it.totals.erased == 0 && it.hidden.is_none()
+        };
+        let volumes = store.iter().flat_map(|pool| &pool.allocations).filter(|it| it.showing == ReportStatus::Late);
+        let by_class = volumes.filter_map(|it| Some((it.owner.volume(index)?.class.as_ref()?, it))).into_group_map();
         let published = store.first().and_then(|pool| pool.figure.as_ref()?.size);
         for class in classes_of(facts, id).map(|it| &it.class.name).filter(|_| store.iter().all(is_settled)) {
             let volumes = by_class.get(class).map_or(&[][..], Vec::as_slice);
@@ -106,7 +108,7 @@ fn bytes_of<'a>(volumes: impl Iterator<Item = &'a Allocation>) -> Bytes {
 /// How far the pool has fallen since the record with its largest size, and the volumes that were made since. The
 /// record's own may have been in that size already.
 fn falls_since_records(index: &Index, volumes: &[&Allocation], size: Bytes) -> Vec<(Bytes, Bytes)> {
-    let record_of = |it: &Allocation| it.payer.claim(index)?.record();
+    let record_of = |it: &Allocation| it.owner.claim(index)?.record();
     let records = volumes.iter().filter_map(|it| record_of(it));
     let Some(Record { time, pool_bytes: Some(then), .. }) =
         records.max_by_key(|it| (it.pool_bytes, std::cmp::Reverse(it.time)))

@@ -7,7 +7,7 @@ use crate::answers::nodes_by_name;
 use crate::cluster::is_optional;
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
-use crate::placement::model::{CAPACITY_OBJECTS, Cause, Key, Name, Record};
+use crate::placement::model::{CAPACITY_OBJECTS, Key, Name, Record, RecordReason};
 
 const CHART_SCHEDULER: &str = "berth";
 
@@ -141,8 +141,9 @@ pub fn bypassing_pods(index: &Index, scheduler: Option<&str>) -> Vec<Finding> {
         let claims = || index.claims_of(pod);
         let is_local =
             |entry: &ClaimEntry| index.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
-        let placed_by_berth =
-            |record: &Record| record.reason == Cause::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid);
+        let placed_by_berth = |record: &Record| {
+            record.reason == RecordReason::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid)
+        };
         if claims().filter_map(ClaimEntry::record).any(placed_by_berth) || pod.was_refused_by_berth() {
             through_berth.insert(&pod.scheduler);
         } else if claims().any(is_local) {

@@ -7,14 +7,14 @@ pub use room::{HeldRoom, Intrusion};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, not_found, require_in_dump, require_read, scene_of, unchecked_on_nodes};
+use super::{Question, Unanswerable, not_found, require_in_dump, require_read, snapshot_of, unchecked_on_nodes};
 use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, Undecided};
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::{Key, Map, Name, Pod, kinds};
 use crate::quantity::human;
-use crate::simulation::{Check, Obstacle, Scene, Verdict, preemptions, remedies};
+use crate::simulation::{ClusterSnapshot, Obstacle, PodCheck, Verdict, preemptions, remedies};
 use crate::text::{first_few, in_url};
 
 #[derive(Deserialize)]
@@ -82,8 +82,8 @@ impl Question for Explain {
         // A pod whose driver cannot be read is told so, and no other pod's answer depends on that driver.
         require_read(cluster, &cluster.read(|facts| facts.index.unready_for_any_pod(facts.now)))?;
         require_in_dump(cluster, kinds::PODS)?;
-        let mut scene = scene_of(cluster);
-        let facts @ Facts { index, .. } = scene.facts();
+        let mut snapshot = snapshot_of(cluster);
+        let facts @ Facts { index, .. } = snapshot.facts();
         let key = Key::new(&*self.namespace, &*self.pod);
         let pod = index.pods().any(&key).ok_or_else(|| self.missing(facts))?.into_owned();
         let mut explanation = Explanation {
@@ -94,22 +94,22 @@ impl Question for Explain {
             scheduler_message: pod.failure().map(str::to_owned),
             ..Explanation::default()
         };
-        scene.expect(&pod);
-        explanation.intrusions = room::intrusions(&mut scene, &pod);
+        snapshot.expect(&pod);
+        explanation.intrusions = room::intrusions(&mut snapshot, &pod);
         match &pod.node {
-            Some(node) => explanation.of_bound(&scene, &pod, node),
+            Some(node) => explanation.of_bound(&snapshot, &pod, node),
             None => {
-                explanation.of_waiting(&mut scene, &pod);
-                explanation.unchecked.extend(unchecked_on_nodes(cluster, scene.index()));
+                explanation.of_waiting(&mut snapshot, &pod);
+                explanation.unchecked.extend(unchecked_on_nodes(cluster, snapshot.index()));
             }
         }
         explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
             // A pod that only waits for Berth to decide lacks nothing that a remedy could give it.
             if explanation.obstacles.iter().all(|it| it.code != Reason::Undecided.code()) {
-                explanation.advice.extend(remedies(&mut scene, &pod));
+                explanation.advice.extend(remedies(&mut snapshot, &pod));
             }
-            explanation.new_node = prospect_of(&mut scene, &key).map(|prospect| cluster.describe(&prospect));
+            explanation.new_node = prospect_of(&mut snapshot, &key).map(|prospect| cluster.describe(&prospect));
         }
         Ok(explanation)
     }
@@ -122,8 +122,8 @@ impl Question for Explain {
 impl Explain {
     fn missing(&self, facts @ Facts { index, reservations, .. }: Facts<'_>) -> Unanswerable {
         let left_behind = |(id, entry): (_, &ClaimEntry)| {
-            let is_its =
-                *entry.claim.key.namespace == self.namespace && *reservations.tenancy(id).occupant?.name == self.pod;
+            let is_its = *entry.claim.key.namespace == self.namespace
+                && *reservations.tenancy(id).recorded_pod?.name == self.pod;
             let node = &index.home_of(entry).filter(|_| is_its)?.name;
             Some(format!("{} on {node}", entry.claim.key.name))
         };
@@ -140,8 +140,8 @@ impl Explain {
                 self.pod, self.namespace, other.key.namespace
             )),
             None => {
-                let neighbours = index.pods().values().filter(|pod| *pod.key.namespace == self.namespace);
-                not_found("pod", &self.pod, neighbours.take(10_000).map(|pod| &*pod.key.name))
+                let pods = index.pods().values().filter(|pod| *pod.key.namespace == self.namespace);
+                not_found("pod", &self.pod, pods.take(10_000).map(|pod| &*pod.key.name))
             }
         }
     }
@@ -153,7 +153,7 @@ fn placed_claims(index: &Index, pod: &Pod) -> Vec<ClaimRow> {
         Some(ClaimRow {
             claim: entry.claim.key.name.to_string(),
             class: class.class.name.to_string(),
-            bytes: class.round(entry.claim.spec.bytes, entry.claim.spec.shape.block),
+            bytes: class.round(entry.claim.spec.bytes, entry.claim.spec.modes.block),
             node: Some(node.name.to_string()),
             recorded: entry.record().map(|record| format!("{:?} at {}", record.reason, record.time)),
         })
@@ -172,46 +172,50 @@ fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
 }
 
 impl Explanation {
-    fn of_bound(&mut self, scene: &Scene, pod: &Pod, node: &Name) {
-        self.obstacles = scene.obstacles_to_starting(pod);
+    fn of_bound(&mut self, snapshot: &ClusterSnapshot, pod: &Pod, node: &Name) {
+        self.obstacles = snapshot.obstacles_to_starting(pod);
         (self.verdict, self.summary) = match self.obstacles.is_empty() {
             true => (Verdict::Yes, why_there(node, &self.claims)),
             false => (Verdict::No, format!("is on {node}, but cannot start there")),
         };
     }
 
-    fn of_waiting(&mut self, scene: &mut Scene, pod: &Pod) {
-        let (facts, check) = (scene.facts(), Check::new(scene, pod));
+    fn of_waiting(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
+        let (facts, check) = (snapshot.facts(), PodCheck::new(snapshot, pod));
         self.unchecked.extend(check.unknowns().iter().cloned().chain(check.assumptions()));
         let unless_refused = if check.unknowns().is_empty() { Verdict::Yes } else { Verdict::Unknown };
-        let mut seats = check.candidates().filter(|node| check.fit_on(*node).possible().is_some()).collect_vec();
-        let (has_seat, all) = (!seats.is_empty(), scene.nodes().count());
-        self.obstacles = if has_seat { Vec::new() } else { check.obstacles() };
-        // Filter also knows of offers and nominations, which a scene leaves out.
+        let mut feasible_nodes =
+            check.candidates().filter(|node| check.fit_on(*node).possible().is_some()).collect_vec();
+        let (has_feasible_node, all) = (!feasible_nodes.is_empty(), snapshot.nodes().count());
+        self.obstacles = if has_feasible_node { Vec::new() } else { check.obstacles() };
+        // Filter also knows of offers and nominations, which a snapshot leaves out.
         match PreFilterState::for_extender(facts, pod) {
             PreFilterResult::Skip => {}
             PreFilterResult::Undecided(doubt) => {
-                self.advice.extend(has_seat.then(|| advice_on(&doubt).into()));
-                self.obstacles
-                    .extend(has_seat.then(|| Obstacle::everywhere(Reason::Undecided.code(), doubt.to_string())));
-                seats.clear();
+                self.advice.extend(has_feasible_node.then(|| advice_on(&doubt).into()));
+                self.obstacles.extend(
+                    has_feasible_node.then(|| Obstacle::everywhere(Reason::Undecided.code(), doubt.to_string())),
+                );
+                feasible_nodes.clear();
             }
             PreFilterResult::Ready(filters) => {
-                self.describe(scene, pod, &check, &filters);
-                let refusals =
-                    seats.iter().filter_map(|node| Some((filters.filter(*node).err()?, *node))).into_group_map();
-                seats.retain(|node| filters.filter(*node).is_ok());
-                for (refusal, nodes) in refusals.into_iter().sorted().filter(|_| seats.is_empty()) {
-                    self.obstacles.push(Obstacle::on(scene, refusal.code(), filters.describe(refusal), &nodes));
+                self.describe(snapshot, pod, &check, &filters);
+                let refusals = feasible_nodes
+                    .iter()
+                    .filter_map(|node| Some((filters.filter(*node).err()?, *node)))
+                    .into_group_map();
+                feasible_nodes.retain(|node| filters.filter(*node).is_ok());
+                for (refusal, nodes) in refusals.into_iter().sorted().filter(|_| feasible_nodes.is_empty()) {
+                    self.obstacles.push(Obstacle::on(snapshot, refusal.code(), filters.describe(refusal), &nodes));
                     self.advice = vec!["Wait: Berth wakes the pod once the pods before it have their nodes.".into()];
                 }
             }
         }
         drop(check);
-        (self.verdict, self.summary) = match (seats.len(), has_seat) {
-            (0, false) if let Some(way) = preemptions(scene, pod).first() => {
+        (self.verdict, self.summary) = match (feasible_nodes.len(), has_feasible_node) {
+            (0, false) if let Some(way) = preemptions(snapshot, pod).first() => {
                 let (node, victims) =
-                    (scene.name_of(way.node), way.victims.iter().map(|victim| &victim.key).collect_vec());
+                    (snapshot.name_of(way.node), way.victims.iter().map(|victim| &victim.key).collect_vec());
                 (
                     unless_refused,
                     format!("fits on 0 of {all} nodes, but may evict: {} on {node} would do", first_few(&victims, 3)),
@@ -223,8 +227,8 @@ impl Explanation {
     }
 
     /// Adds filter's view.
-    fn describe(&mut self, scene: &Scene, pod: &Pod, check: &Check<'_>, filters: &PreFilterState<'_>) {
-        self.holds.extend(room::held_against(scene.facts(), pod, filters));
+    fn describe(&mut self, snapshot: &ClusterSnapshot, pod: &Pod, check: &PodCheck<'_>, filters: &PreFilterState<'_>) {
+        self.holds.extend(room::held_against(snapshot.facts(), pod, filters));
         self.claims.extend(filters.space.needs.iter().map(|need| ClaimRow {
             claim: need.claim.name.to_string(),
             class: need.class.class.name.to_string(),
@@ -232,9 +236,9 @@ impl Explanation {
             node: None,
             recorded: None,
         }));
-        let nodes = scene.nodes().take_while(|_| filters.volumes.is_local());
+        let nodes = snapshot.nodes().take_while(|_| filters.volumes.is_local());
         let mut listed = Map::default();
-        self.nodes = nodes.map(|node| nodes::verdict(scene, check, filters, node, &mut listed)).collect();
+        self.nodes = nodes.map(|node| nodes::verdict(snapshot, check, filters, node, &mut listed)).collect();
     }
 }
 

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::clamp;
 use crate::answers::pools::{Holder, holders};
-use crate::placement::filters::{Need, Outlook, PreFilterState, Reason};
+use crate::placement::filters::{Optimism, PreFilterState, Reason, VolumeNeed};
 use crate::placement::index::{NodeEntry, NodeId, PoolId};
 use crate::placement::model::{Bytes, Map, Name};
 use crate::placement::reservations::{Phase, Reservation};
-use crate::simulation::{Check, Scene};
+use crate::simulation::{ClusterSnapshot, PodCheck};
 
-const MOST_HOLDERS: usize = 20;
+const MAX_HOLDERS: usize = 20;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -67,13 +67,13 @@ pub struct Bar {
 
 /// `listed` has the node under which each pool's holders have been given.
 pub fn verdict(
-    scene: &Scene,
-    check: &Check<'_>,
+    snapshot: &ClusterSnapshot,
+    check: &PodCheck<'_>,
     filters: &PreFilterState<'_>,
     (id, entry): (NodeId, &NodeEntry),
     listed: &mut Map<PoolId, Name>,
 ) -> NodeVerdict {
-    let (facts, refusal) = (scene.facts(), filters.filter(id).err());
+    let (facts, refusal) = (snapshot.facts(), filters.filter(id).err());
     let causes = check.reasons(id);
     let is_news = |cause: &&Reason| {
         let is_filters = cause.is_about_space() || **cause == Reason::RoomHeld;
@@ -85,26 +85,26 @@ pub fn verdict(
         .needs
         .iter()
         .flat_map(|need| entry.pools_for(&need.class.class.name).iter().map(move |pool| (*pool, need)));
-    let view = |(id, needs): (PoolId, Vec<&Need<'_>>)| {
+    let view = |(id, needs): (PoolId, Vec<&VolumeNeed<'_>>)| {
         let pool = facts.capacity.pool(id)?;
         let promised = space.holds.list.iter().filter(|(_, hold)| hold.pools.contains(id)).map(|(gone, hold)| Holder {
             claim: hold.claim.to_string(),
             bytes: hold.bytes,
-            kind: if *gone == Outlook::WithoutNominations { "nominated" } else { "offered" }.into(),
+            kind: if *gone == Optimism::WithoutNominations { "nominated" } else { "offered" }.into(),
             unused: None,
         });
         let first = listed.entry(id).or_insert_with(|| entry.node.name.clone());
         let listed_under = (*first != entry.node.name).then(|| first.to_string());
         let mut held_by =
-            if listed_under.is_none() { holders(facts, scene.reimages(), id, promised) } else { Vec::new() };
+            if listed_under.is_none() { holders(facts, snapshot.reimages(), id, promised) } else { Vec::new() };
         Some(PoolView {
-            not_listed: held_by.drain(MOST_HOLDERS.min(held_by.len())..).count(),
+            not_listed: held_by.drain(MAX_HOLDERS.min(held_by.len())..).count(),
             listed_under,
             pool: facts.index.pools().get(id)?.key.name.to_string(),
             need_bytes: clamp(needs.iter().map(|need| Bytes::from(need.cost)).sum()),
             size_bytes: clamp(pool.whole_size()),
             reported_free_bytes: pool.free()?,
-            available_bytes: clamp(needs.iter().map(|need| space.available(id, need.class, Outlook::Now)).min()?),
+            available_bytes: clamp(needs.iter().map(|need| space.available(id, need.class, Optimism::Now)).min()?),
             held_by,
         })
     };

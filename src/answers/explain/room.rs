@@ -4,14 +4,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::answers::nodes_by_name;
+use crate::diagnostics::{all_resource_reservations, blocked_evictions, shortfall};
 use crate::placement::filters::{
-    Facts, HolderState, Intruder, PreFilterState, Reason, RoomHold, holds_against, intruders, room_holds,
+    Facts, HolderState, Intruder, PreFilterState, Reason, ResourceReservation, intruders, reservations_against,
+    resource_reservations,
 };
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{Key, Pod, Set};
 use crate::repair::repairs_on;
-use crate::simulation::Scene;
-use crate::survey::{all_holds, blocked_evictions, shortfall};
+use crate::simulation::ClusterSnapshot;
 
 /// CPU, memory and ports that are kept for a pod on the node with its volume.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -46,7 +47,7 @@ pub struct Intrusion {
 }
 
 impl HeldRoom {
-    fn new(facts: Facts<'_>, node: NodeId, hold: &RoomHold<'_>, keeps_out: bool) -> Option<Self> {
+    fn new(facts: Facts<'_>, node: NodeId, hold: &ResourceReservation<'_>, keeps_out: bool) -> Option<Self> {
         Some(Self {
             node: facts.index.nodes().get(node)?.node.name.to_string(),
             pod: hold.pod.key.to_string(),
@@ -66,7 +67,7 @@ impl HeldRoom {
 }
 
 pub fn held_for(facts: Facts<'_>, pod: &Key) -> Vec<HeldRoom> {
-    let own = all_holds(facts).filter(|(_, hold)| hold.pod.key == *pod);
+    let own = all_resource_reservations(facts).filter(|(_, hold)| hold.pod.key == *pod);
     own.filter_map(|(node, hold)| HeldRoom::new(facts, node, &hold, false)).collect()
 }
 
@@ -75,22 +76,22 @@ pub fn held_against(facts: Facts<'_>, pod: &Pod, filters: &PreFilterState<'_>) -
     let is_kept_off = |(id, NodeEntry { node, load, .. }): &(NodeId, &NodeEntry)| {
         filters.reserved.check(*id, &[]) == Err(Reason::RoomHeld) && pod.requests.fit_beside(load, &node.allocatable)
     };
-    let holds_on = |(id, _)| holds_against(facts, pod, id).into_iter().map(move |(hold, _)| (id, hold));
+    let holds_on = |(id, _)| reservations_against(facts, pod, id).into_iter().map(move |(hold, _)| (id, hold));
     let holds = nodes_by_name(facts.index).into_iter().filter(is_kept_off).flat_map(holds_on);
     holds.filter_map(|(node, hold)| HeldRoom::new(facts, node, &hold, true)).collect()
 }
 
 /// Those into the pod's own room, or else its own into another's.
-pub fn intrusions(scene: &mut Scene, pod: &Pod) -> Vec<Intrusion> {
-    let index = scene.index();
+pub fn intrusions(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<Intrusion> {
+    let index = snapshot.index();
     let home = index.claims_of(pod).find_map(|entry| entry.home());
     let Some(id) = pod.node.as_ref().and_then(|name| index.nodes().id(name)).or(home) else { return Vec::new() };
-    let repairs = repairs_on(scene, id, &Set::default());
-    let facts = scene.facts();
+    let repairs = repairs_on(snapshot, id, &Set::default());
+    let facts = snapshot.facts();
     let Some(NodeEntry { node, load, .. }) = facts.index.nodes().get(id) else { return Vec::new() };
 
     let mut found = Vec::new();
-    for hold in room_holds(facts, id) {
+    for hold in resource_reservations(facts, id) {
         let lacks_room = hold.is_waiting() && !hold.pod.requests.fit_beside(load, &node.allocatable);
         let Some(due) = hold.entitlement.filter(|_| lacks_room) else { continue };
         for Intruder { pod: intruder, immunity } in intruders(facts, &node.name, hold.pod, due) {

@@ -9,12 +9,12 @@ use crate::answers::damage::{Allowances, Assessment, LossCase};
 use crate::answers::{Unanswerable, node_named, not_found, require_label};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Name, Node, Pod, Set};
-use crate::simulation::{Effort, Forecast, Scene, Verdict, foresee, smallest_addition};
+use crate::simulation::{ClusterSnapshot, Effort, SimulationResult, Verdict, simulate, smallest_addition};
 
 /// Of the losses that are not survived, for which causes and an addition are worked out.
-const MOST_DETAILED: usize = 5;
+const MAX_DETAILED: usize = 5;
 /// With the full budget, which may find after all that a loss is survived.
-const MOST_RETRIES: usize = 50;
+const MAX_RETRIES: usize = 50;
 /// For each loss, however many there are.
 const LEAST_BUDGET: usize = 20_000;
 
@@ -25,8 +25,8 @@ pub(super) struct Lost {
 }
 
 impl Lost {
-    pub fn named(scene: &Scene, text: &str) -> Result<Self, Unanswerable> {
-        let index = scene.index();
+    pub fn named(snapshot: &ClusterSnapshot, text: &str) -> Result<Self, Unanswerable> {
+        let index = snapshot.index();
         let Some((key, value)) = text.split_once('=').map(|(key, value)| (Name::from(key), Name::from(value))) else {
             return Ok(Self {
                 nodes: vec![node_named(index, text.strip_prefix("node/").unwrap_or(text))?],
@@ -43,24 +43,32 @@ impl Lost {
     }
 
     /// Whether a new copy of the node would be lost too.
-    fn would_take(&self, scene: &Scene, node: &Node) -> bool {
-        self.label
-            .as_ref()
-            .is_some_and(|(key, value)| node.labels.get(key) == Some(value) && !scene.index().nodes().is_node_key(key))
+    fn would_take(&self, snapshot: &ClusterSnapshot, node: &Node) -> bool {
+        self.label.as_ref().is_some_and(|(key, value)| {
+            node.labels.get(key) == Some(value) && !snapshot.index().nodes().is_node_key(key)
+        })
     }
 }
 
-pub(super) fn addition_for(scene: &mut Scene, pods: &[Pod], forecast: &Forecast, lost: &[&Lost]) -> Option<Addition> {
-    (!forecast.stuck.is_empty()).then_some(())?;
-    let doomed =
-        scene.index().nodes().iter().filter(|(_, entry)| lost.iter().any(|lost| lost.would_take(scene, &entry.node)));
+pub(super) fn addition_for(
+    snapshot: &mut ClusterSnapshot,
+    pods: &[Pod],
+    simulated: &SimulationResult,
+    lost: &[&Lost],
+) -> Option<Addition> {
+    (!simulated.stuck.is_empty()).then_some(())?;
+    let doomed = snapshot
+        .index()
+        .nodes()
+        .iter()
+        .filter(|(_, entry)| lost.iter().any(|lost| lost.would_take(snapshot, &entry.node)));
     let doomed = Set::from_iter(doomed.map(|(id, _)| id));
-    smallest_addition(scene, pods, |node| !doomed.contains(&node)).map(|addition| Addition::new(scene, addition))
+    smallest_addition(snapshot, pods, |node| !doomed.contains(&node)).map(|addition| Addition::new(snapshot, addition))
 }
 
 /// The losses of `--lose-any`, each on top of the rest of the plan.
 pub(super) struct Trials<'a> {
-    pub scene: &'a mut Scene,
+    pub snapshot: &'a mut ClusterSnapshot,
     pub pods: &'a [Pod],
     pub lost: &'a [Lost],
     pub allowances: Allowances,
@@ -86,7 +94,7 @@ impl Trials<'_> {
             progress(done, all);
             let lost = Lost { nodes, label: Some((key.clone(), value.clone())) };
             let mut trial = self.lose(&value, &lost, one_of(all));
-            if trial.is_worth_details && detailed < MOST_DETAILED && retries < MOST_RETRIES {
+            if trial.is_worth_details && detailed < MAX_DETAILED && retries < MAX_RETRIES {
                 trial = self.lose(&value, &lost, Effort::FULL);
                 retries += 1;
                 detailed += usize::from(trial.is_worth_details);
@@ -100,27 +108,28 @@ impl Trials<'_> {
     }
 
     fn lose(&mut self, value: &Name, lost: &Lost, effort: Effort) -> Trial {
-        self.scene.trying(|scene| {
-            let mut pods = scene.lose(&lost.nodes);
-            pods.extend(self.pods.iter().filter(|pod| scene.still_wants(pod)).cloned());
-            let (forecast, stuck) = scene.trying(|scene| {
-                let forecast = foresee(scene, pods.clone(), effort);
+        self.snapshot.with_fork(|snapshot| {
+            let mut pods = snapshot.lose(&lost.nodes);
+            pods.extend(self.pods.iter().filter(|pod| snapshot.still_wants(pod)).cloned());
+            let (simulated, stuck) = snapshot.with_fork(|snapshot| {
+                let simulated = simulate(snapshot, pods.clone(), effort);
                 let stuck = match effort.details {
-                    true => report::stuck_pods(scene, &forecast),
-                    false => forecast.stuck.iter().map(StuckPods::from).collect(),
+                    true => report::stuck_pods(snapshot, &simulated),
+                    false => simulated.stuck.iter().map(StuckPods::from).collect(),
                 };
-                (forecast, stuck)
+                (simulated, stuck)
             });
-            let case = LossCase { nodes: &lost.nodes, pods: &pods, forecast: &forecast, effort };
-            let Assessment { verdict, verdict_on_pods, damage, doubts } = self.allowances.assess(scene, case);
+            let case = LossCase { nodes: &lost.nodes, pods: &pods, simulated: &simulated, effort };
+            let Assessment { verdict, verdict_on_pods, damage, doubts } = self.allowances.assess(snapshot, case);
             let mut outcome = Outcome { stuck, addition: None, damage };
             if effort.details {
-                outcome.addition = addition_for(scene, &pods, &forecast, &self.lost.iter().chain([lost]).collect_vec());
+                outcome.addition =
+                    addition_for(snapshot, &pods, &simulated, &self.lost.iter().chain([lost]).collect_vec());
             }
             Trial {
                 loss: Loss { value: value.to_string(), verdict, outcome },
                 is_worth_details: verdict_on_pods != Verdict::Yes,
-                unchecked: forecast.doubts.into_iter().chain(forecast.assumptions).chain(doubts).collect(),
+                unchecked: simulated.doubts.into_iter().chain(simulated.assumptions).chain(doubts).collect(),
             }
         })
     }
@@ -129,8 +138,8 @@ impl Trials<'_> {
 /// The nodes that have each value of a label.
 type Domains = BTreeMap<Name, Vec<NodeId>>;
 
-pub(super) fn domains_of(scene: &Scene, key: &Name) -> Domains {
-    let labelled = scene.nodes().filter_map(|(id, entry)| Some((entry.node.labels.get(key)?.clone(), id)));
+pub(super) fn domains_of(snapshot: &ClusterSnapshot, key: &Name) -> Domains {
+    let labelled = snapshot.nodes().filter_map(|(id, entry)| Some((entry.node.labels.get(key)?.clone(), id)));
     labelled.into_group_map().into_iter().collect()
 }
 
@@ -140,13 +149,13 @@ fn one_of(all: usize) -> Effort {
 }
 
 /// Each value, with its verdict and without causes. One whose nodes have more than `most_pods` is not tried.
-pub fn each_loss(scene: &mut Scene, key: &Name, most_pods: usize) -> Vec<Loss> {
-    let domains = domains_of(scene, key);
+pub fn each_loss(snapshot: &mut ClusterSnapshot, key: &Name, most_pods: usize) -> Vec<Loss> {
+    let domains = domains_of(snapshot, key);
     let effort = one_of(domains.len());
     let allowances = Allowances::default();
-    let mut trials = Trials { scene, pods: &[], lost: &[], allowances, unchecked: &mut BTreeSet::new() };
+    let mut trials = Trials { snapshot, pods: &[], lost: &[], allowances, unchecked: &mut BTreeSet::new() };
     let try_one = |(value, nodes): (Name, Vec<NodeId>)| {
-        if nodes.iter().flat_map(|node| trials.scene.running_on(*node)).nth(most_pods).is_some() {
+        if nodes.iter().flat_map(|node| trials.snapshot.running_on(*node)).nth(most_pods).is_some() {
             return Loss { value: value.to_string(), verdict: Verdict::Unknown, outcome: Outcome::default() };
         }
         trials.lose(&value, &Lost { nodes, label: None }, effort).loss

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use crate::cluster::{ClaimManifest, HerdManifest, PodManifest, StatefulSetManifest, resource_of};
+use crate::cluster::{ClaimManifest, PodManifest, ReplicatedWorkloadManifest, StatefulSetManifest, resource_of};
 use crate::input::{self, Item};
 use crate::manifest::{Decoded, Integer, Text, TextMap, check_breadth, checked_key, from_json, group_of, or_default};
 use crate::placement::model::{Key, Map, Workload};
-use crate::simulation::{MOST_PODS, Proposal};
-use crate::text::abridge;
+use crate::simulation::{MAX_PODS, Proposal};
+use crate::text::truncate;
 
 type Reader = fn(&str, &Key) -> Result<Workload, String>;
 
@@ -17,9 +17,9 @@ const CLAIM: &str = "PersistentVolumeClaim";
 /// Each with its API group.
 const WORKLOADS: [(&str, &str, Reader); 5] = [
     ("apps", "StatefulSet", |json, key| Ok(from_json::<StatefulSetManifest>(json)?.workload(key))),
-    ("apps", "Deployment", |json, key| Ok(from_json::<HerdManifest>(json)?.deployment(key))),
-    ("apps", "ReplicaSet", |json, key| Ok(from_json::<HerdManifest>(json)?.replica_set(key))),
-    ("batch", "Job", |json, key| Ok(from_json::<HerdManifest>(json)?.job(key))),
+    ("apps", "Deployment", |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.deployment(key))),
+    ("apps", "ReplicaSet", |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.replica_set(key))),
+    ("batch", "Job", |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.job(key))),
     ("", "Pod", |json, key| Ok(Workload::Pod(from_json::<PodManifest>(json)?.pod(key)))),
 ];
 /// These make or limit pods in ways that a plan does not play.
@@ -71,7 +71,7 @@ impl Manifests {
                 let at_line =
                     |message: String| input::Error { line, message: input::without_position(&message).into() };
                 let head: Head = check_breadth(&json).and_then(|()| from_json(&json)).map_err(at_line)?;
-                let what = if head.kind.is_empty() { "object".into() } else { abridge(&head.kind, 64) };
+                let what = if head.kind.is_empty() { "object".into() } else { truncate(&head.kind, 64) };
                 self.add(&head, &json, namespace)
                     .map_err(|error| at_line(format!("in the {what} that starts here, {error}")))?;
                 is_empty = false;
@@ -84,14 +84,14 @@ impl Manifests {
     pub fn check_size(&self) -> Result<(), String> {
         let count = |workload: &Workload| match workload {
             Workload::Set(set, _) => set.ordinals.end - set.ordinals.start,
-            Workload::Herd(herd) => herd.count.unwrap_or(1).into(),
+            Workload::ReplicatedWorkload(workload) => workload.count.unwrap_or(1).into(),
             Workload::Pod(_) => 1,
         };
         let pods: u64 = self.proposal.workloads.values().map(count).sum();
-        if pods <= MOST_PODS as u64 {
+        if pods <= MAX_PODS as u64 {
             Ok(())
         } else {
-            Err(format!("the manifests have {pods} pods, and the limit is {MOST_PODS}"))
+            Err(format!("the manifests have {pods} pods, and the limit is {MAX_PODS}"))
         }
     }
 
@@ -131,7 +131,7 @@ impl Manifests {
                 if let Some(meant) = judged.find(|known| !is_custom && resembles(kind, known)) {
                     return Err(format!("the kind or the apiVersion is mistyped, if a {meant} is meant"));
                 }
-                self.skipped.extend((is_custom || NOT_JUDGED.contains(&kind)).then(|| abridge(kind, 64)));
+                self.skipped.extend((is_custom || NOT_JUDGED.contains(&kind)).then(|| truncate(kind, 64)));
             }
         }
         Ok(())
@@ -151,6 +151,6 @@ impl Manifests {
 
 /// To skip such a kind would give a yes for pods that were never judged.
 fn resembles(typed: &str, known: &str) -> bool {
-    let [typed, known] = [&abridge(typed, 64), known].map(str::to_lowercase);
+    let [typed, known] = [&truncate(typed, 64), known].map(str::to_lowercase);
     strsim::damerau_levenshtein(&typed, &known) <= known.len() / 5
 }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 pub(super) use losses::each_loss;
 use losses::{Lost, Trials, addition_for, domains_of};
 use manifests::Manifests;
-pub use report::{Addition, Loss, Outcome, Outlook, StuckPods};
+pub use report::{Addition, Loss, Outcome, PlanResult, StuckPods};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,13 +19,13 @@ use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, 
 use crate::cluster::Cluster;
 use crate::manifest::is_default;
 use crate::placement::model::{Name, Ratio, Set, kinds};
-use crate::simulation::{Arrivals, Effort, Scene, Verdict, after_tied, foresee, grow, new_last_copies};
-use crate::text::abridge;
+use crate::simulation::{ClusterSnapshot, Effort, PendingPods, Verdict, after_tied, grow, new_last_copies, simulate};
+use crate::text::truncate;
 
 /// An object is a tree of values while it is read, which can take fifty times the size of its text.
 pub const MAX_MANIFESTS: u64 = 4 << 20;
-const MOST_ADDED: usize = 5000;
-const MOST_GROWTH: f64 = 100_000.0;
+const MAX_ADDED: usize = 5000;
+const MAX_GROWTH: f64 = 100_000.0;
 
 #[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -73,67 +73,69 @@ fn invalid(message: String) -> Unanswerable {
 impl Question for Plan {
     const PATH: &str = "/v1/plan";
 
-    type Answer = Outlook;
+    type Answer = PlanResult;
 
-    fn answer(&self, cluster: &Cluster) -> Result<Outlook, Unanswerable> {
+    fn answer(&self, cluster: &Cluster) -> Result<PlanResult, Unanswerable> {
         self.answer_with(cluster, &|_, _| {})
     }
 
-    fn answer_with(&self, cluster: &Cluster, progress: &dyn Fn(usize, usize)) -> Result<Outlook, Unanswerable> {
+    fn answer_with(&self, cluster: &Cluster, progress: &dyn Fn(usize, usize)) -> Result<PlanResult, Unanswerable> {
         let (Manifests { mut proposal, skipped, .. }, growth, additions) =
             (self.read_manifests()?, self.growth()?, self.additions()?);
         require_fresh(cluster)?;
         [kinds::PODS, kinds::CLAIMS].into_iter().try_for_each(|kind| require_in_dump(cluster, kind))?;
         let (mut state, now) = cluster.copy();
         proposal.create_objects(&mut state, now);
-        let mut scene = Scene::new(state, now);
-        let mut unchecked = BTreeSet::from_iter(unchecked_in(cluster, scene.facts()));
+        let mut snapshot = ClusterSnapshot::new(state, now);
+        let mut unchecked = BTreeSet::from_iter(unchecked_in(cluster, snapshot.facts()));
         unchecked.extend(
             (!skipped.is_empty())
                 .then(|| format!("The manifests' objects of these kinds: {}.", skipped.iter().join(", "))),
         );
         for (count, name) in additions {
-            let model = node_named(scene.index(), name)?;
-            (0..count).for_each(|_| _ = scene.add_copy(model, &[]));
+            let model = node_named(snapshot.index(), name)?;
+            (0..count).for_each(|_| _ = snapshot.add_copy(model, &[]));
         }
-        let lost: Vec<_> = self.lose.iter().map(|text| Lost::named(&scene, text)).try_collect()?;
+        let lost: Vec<_> = self.lose.iter().map(|text| Lost::named(&snapshot, text)).try_collect()?;
         let key = self.lose_any.as_deref().map(Name::from);
-        key.iter().try_for_each(|key| require_label(scene.index(), key))?;
+        key.iter().try_for_each(|key| require_label(snapshot.index(), key))?;
 
-        let mut arrivals = Arrivals::due(&mut scene);
-        arrivals.apply(&mut scene, proposal);
-        lost.iter().for_each(|lost| arrivals.lose(&mut scene, &lost.nodes));
-        let stalls = arrivals.start_rollouts(&mut scene);
-        let mut pods = arrivals.pods();
-        let (shortages, of_growth) = grow(&mut scene, growth);
+        let mut pending_pods = PendingPods::due(&mut snapshot);
+        pending_pods.apply(&mut snapshot, proposal);
+        lost.iter().for_each(|lost| pending_pods.lose(&mut snapshot, &lost.nodes));
+        let stalls = pending_pods.start_rollouts(&mut snapshot);
+        let mut pods = pending_pods.pods();
+        let (shortages, of_growth) = grow(&mut snapshot, growth);
 
-        let (mut outlook, forecast) = scene.trying(|scene| {
-            let forecast = foresee(scene, pods.clone(), Effort::FULL);
-            let (placements, left) = (report::placements(scene, &forecast), report::leftovers(scene, &forecast));
-            let outcome = Outcome { stuck: report::stuck_pods(scene, &forecast), ..Outcome::default() };
-            (Outlook { outcome, placements, left, ..Outlook::default() }, forecast)
+        let (mut outlook, simulated) = snapshot.with_fork(|snapshot| {
+            let simulated = simulate(snapshot, pods.clone(), Effort::FULL);
+            let (placements, left) =
+                (report::placements(snapshot, &simulated), report::leftovers(snapshot, &simulated));
+            let outcome = Outcome { stuck: report::stuck_pods(snapshot, &simulated), ..Outcome::default() };
+            (PlanResult { outcome, placements, left, ..PlanResult::default() }, simulated)
         });
         if !stalls {
-            outlook.outcome.addition = addition_for(&mut scene, &pods, &forecast, &lost.iter().collect_vec());
+            outlook.outcome.addition = addition_for(&mut snapshot, &pods, &simulated, &lost.iter().collect_vec());
         }
         let allowances = Allowances { allow_data_loss: self.allow_data_loss, allow_degraded: self.allow_degraded };
         let lost_nodes = lost.iter().flat_map(|lost| &lost.nodes).copied().collect_vec();
-        let case = LossCase { nodes: &lost_nodes, pods: &pods, forecast: &forecast, effort: Effort::FULL };
-        let assessment = allowances.assess(&mut scene, case);
+        let case = LossCase { nodes: &lost_nodes, pods: &pods, simulated: &simulated, effort: Effort::FULL };
+        let assessment = allowances.assess(&mut snapshot, case);
         outlook.outcome.damage = assessment.damage;
 
         if let Some(key) = &key {
             // A pod that is stuck already has been reported once.
-            let stuck = forecast.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
+            let stuck = simulated.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
             let stuck = Set::from_iter(stuck.map(|pod| &pod.key));
             pods.retain(|pod| !stuck.contains(&pod.key));
-            arrivals.doubts.extend(scene.doubt_of_losing(key, &pods));
-            let domains = domains_of(&scene, key);
-            let of_new = new_last_copies(&mut scene, &pods, &domains).into_iter().map(|it| LastCopy::of_new(it, key));
+            pending_pods.doubts.extend(snapshot.doubt_of_losing(key, &pods));
+            let domains = domains_of(&snapshot, key);
+            let of_new =
+                new_last_copies(&mut snapshot, &pods, &domains).into_iter().map(|it| LastCopy::of_new(it, key));
             outlook.outcome.damage.last_copies.extend(of_new);
-            let pods = after_tied(&mut scene, pods);
+            let pods = after_tied(&mut snapshot, pods);
             let mut trials =
-                Trials { scene: &mut scene, pods: &pods, lost: &lost, allowances, unchecked: &mut unchecked };
+                Trials { snapshot: &mut snapshot, pods: &pods, lost: &lost, allowances, unchecked: &mut unchecked };
             outlook.losses_tried = domains.len();
             (outlook.accepted_losses, outlook.losses) =
                 trials.lose_each(key, domains, progress).into_iter().partition(|loss| loss.verdict == Verdict::Yes);
@@ -141,20 +143,22 @@ impl Question for Plan {
 
         let mut verdict = assessment.verdict.max(allowances.verdict_on(&outlook.outcome.damage.last_copies));
         verdict = outlook.losses.iter().map(|loss| loss.verdict).fold(verdict, Verdict::max);
-        if !arrivals.doubts.is_empty() {
+        if !pending_pods.doubts.is_empty() {
             verdict = verdict.max(Verdict::Unknown);
         }
         if !shortages.is_empty() {
             verdict = Verdict::No;
         }
         if outlook.outcomes().any(|outcome| !outcome.damage.last_copies.is_empty()) {
-            unchecked.extend(note_on_readiness(scene.index()));
+            unchecked.extend(note_on_readiness(snapshot.index()));
         }
         unchecked.extend(assessment.doubts);
         unchecked.extend(
-            [forecast.doubts, forecast.assumptions, arrivals.doubts, arrivals.notes, of_growth].into_iter().flatten(),
+            [simulated.doubts, simulated.assumptions, pending_pods.doubts, pending_pods.notes, of_growth]
+                .into_iter()
+                .flatten(),
         );
-        Ok(Outlook {
+        Ok(PlanResult {
             fits: verdict == Verdict::Yes,
             verdict,
             shortages: shortages.into_iter().map(Into::into).collect(),
@@ -196,9 +200,9 @@ impl Plan {
     fn growth(&self) -> Result<Ratio, Unanswerable> {
         let text = self.grow.as_deref().unwrap_or("0").trim();
         let percent =
-            text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|percent| (0.0..=MOST_GROWTH).contains(percent));
+            text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|percent| (0.0..=MAX_GROWTH).contains(percent));
         let complaint =
-            || invalid(format!("grow: {:?} is not a percentage from 0 to {MOST_GROWTH}", abridge(text, 40)));
+            || invalid(format!("grow: {:?} is not a percentage from 0 to {MAX_GROWTH}", truncate(text, 40)));
         percent.map(|percent: f64| Ratio::new(1.0 + percent / 100.0)).ok_or_else(complaint)
     }
 
@@ -208,11 +212,11 @@ impl Plan {
                 .split_once(':')
                 .and_then(|(count, node)| Some((count.trim().parse::<u32>().ok()? as usize, node.trim())));
             parsed.ok_or_else(|| {
-                invalid(format!("add: {:?} is not a count and a node, such as 2:node-a", abridge(text, 300)))
+                invalid(format!("add: {:?} is not a count and a node, such as 2:node-a", truncate(text, 300)))
             })
         });
         let additions: Vec<_> = additions.try_collect()?;
-        let is_modest = additions.iter().map(|(count, _)| count).sum::<usize>() <= MOST_ADDED;
-        is_modest.then_some(additions).ok_or_else(|| invalid(format!("add: at most {MOST_ADDED} nodes can be added")))
+        let is_modest = additions.iter().map(|(count, _)| count).sum::<usize>() <= MAX_ADDED;
+        is_modest.then_some(additions).ok_or_else(|| invalid(format!("add: at most {MAX_ADDED} nodes can be added")))
     }
 }

@@ -1,4 +1,4 @@
-//! A plan's answer, and how a forecast becomes one.
+//! A plan's answer, and how a simulation becomes one.
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -6,19 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::clamp;
 use crate::answers::damage::{Allowed, Damage};
+use crate::diagnostics::pool_usages;
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{CPU, MEMORY, Map, Set};
-use crate::simulation::{self, Forecast, Obstacle, Scene, Shortage, Stuck, Verdict, remedies};
-use crate::survey::standings;
+use crate::simulation::{self, ClusterSnapshot, Obstacle, Shortage, SimulationResult, Stuck, Verdict, remedies};
 
 /// Of the groups of stuck pods, for which remedies are tried.
-const MOST_ADVISED: usize = 3;
+const MAX_ADVISED: usize = 3;
 /// Up to this many nodes, all are listed with what is left.
 const FEW_NODES: usize = 20;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Outlook {
+#[schemars(rename = "Outlook")]
+pub struct PlanResult {
     /// Whether everything would run, and no last copy is lost: the verdict is `yes`.
     pub fits: bool,
     pub verdict: Verdict,
@@ -118,7 +119,7 @@ pub struct Loss {
     pub outcome: Outcome,
 }
 
-impl Outlook {
+impl PlanResult {
     /// That of the plan itself, and that of each loss in turn.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         [&self.outcome].into_iter().chain(self.losses.iter().chain(&self.accepted_losses).map(|loss| &loss.outcome))
@@ -152,38 +153,41 @@ impl From<&Stuck> for StuckPods {
 }
 
 impl Addition {
-    pub(super) fn new(scene: &Scene, simulation::Addition { like, verdict }: simulation::Addition) -> Self {
-        let counts = like.into_iter().map(|node| scene.name_of(node)).sorted().dedup_with_count();
+    pub(super) fn new(
+        snapshot: &ClusterSnapshot,
+        simulation::Addition { like, verdict }: simulation::Addition,
+    ) -> Self {
+        let counts = like.into_iter().map(|node| snapshot.name_of(node)).sorted().dedup_with_count();
         Self { add: counts.map(|(count, node)| format!("{count}:{node}")).collect(), verdict }
     }
 }
 
-/// With the scene as the forecast has left it.
-pub(super) fn stuck_pods(scene: &mut Scene, forecast: &Forecast) -> Vec<StuckPods> {
+/// With the snapshot as the simulation has left it.
+pub(super) fn stuck_pods(snapshot: &mut ClusterSnapshot, simulated: &SimulationResult) -> Vec<StuckPods> {
     let describe = |(position, stuck): (usize, &Stuck)| {
-        let first = stuck.pods.first().filter(|_| position < MOST_ADVISED && stuck.verdict != Verdict::Depends);
-        StuckPods { advice: first.map(|pod| remedies(scene, pod)).unwrap_or_default(), ..stuck.into() }
+        let first = stuck.pods.first().filter(|_| position < MAX_ADVISED && stuck.verdict != Verdict::Depends);
+        StuckPods { advice: first.map(|pod| remedies(snapshot, pod)).unwrap_or_default(), ..stuck.into() }
     };
-    forecast.stuck.iter().enumerate().map(describe).collect()
+    simulated.stuck.iter().enumerate().map(describe).collect()
 }
 
-pub(super) fn placements(scene: &Scene, forecast: &Forecast) -> Vec<PodPlacement> {
-    let placed = forecast.placed.iter().sorted_by_key(|it| it.pod.natural());
+pub(super) fn placements(snapshot: &ClusterSnapshot, simulated: &SimulationResult) -> Vec<PodPlacement> {
+    let placed = simulated.placed.iter().sorted_by_key(|it| it.pod.natural());
     let describe = |it: &simulation::Placed| PodPlacement {
         pod: it.pod.to_string(),
-        node: scene.name_of(it.node).to_string(),
+        node: snapshot.name_of(it.node).to_string(),
         evicts: it.evicts.iter().map(ToString::to_string).collect(),
     };
     placed.map(describe).collect()
 }
 
-pub(super) fn leftovers(scene: &Scene, forecast: &Forecast) -> Vec<Leftover> {
+pub(super) fn leftovers(snapshot: &ClusterSnapshot, simulated: &SimulationResult) -> Vec<Leftover> {
     let (used, are_few) =
-        (Set::from_iter(forecast.placed.iter().map(|it| it.node)), scene.nodes().nth(FEW_NODES).is_none());
-    let standings = Map::from_iter(standings(scene.facts()).map(|it| (it.id, it)));
+        (Set::from_iter(simulated.placed.iter().map(|it| it.node)), snapshot.nodes().nth(FEW_NODES).is_none());
+    let pool_usages = Map::from_iter(pool_usages(snapshot.facts()).map(|it| (it.id, it)));
     let describe = |(id, NodeEntry { node, pools, .. }): (NodeId, &NodeEntry)| {
-        let free = |resource| scene.free(id, resource);
-        let pools = pools.iter().filter_map(|pool| standings.get(pool)).sorted_by_key(|it| &it.key.name);
+        let free = |resource| snapshot.free(id, resource);
+        let pools = pools.iter().filter_map(|pool| pool_usages.get(pool)).sorted_by_key(|it| &it.key.name);
         let pools =
             pools.map(|it| PoolLeftover { pool: it.key.name.to_string(), available_bytes: clamp(it.available) });
         Leftover {
@@ -193,5 +197,5 @@ pub(super) fn leftovers(scene: &Scene, forecast: &Forecast) -> Vec<Leftover> {
             pools: pools.collect(),
         }
     };
-    scene.nodes().filter(|(id, _)| are_few || used.contains(id)).map(describe).collect()
+    snapshot.nodes().filter(|(id, _)| are_few || used.contains(id)).map(describe).collect()
 }

@@ -1,10 +1,10 @@
 //! What has become of a node, and which of its claims may therefore be released.
 
 use super::{Fate, ReleaseOptions};
+use crate::diagnostics::Loss;
 use crate::placement::index::{ClaimEntry, Index, Locality};
-use crate::placement::model::{Claim, Name, Node, ReleaseReason, SignOfLife, Site, Time, Volume};
-use crate::simulation::Scene;
-use crate::survey::Loss;
+use crate::placement::model::{Claim, Name, Node, NodeSelector, ReleaseReason, SignOfLife, Time, Volume};
+use crate::simulation::ClusterSnapshot;
 
 /// A claim that may be released, and why.
 pub(super) struct LostClaim<'a> {
@@ -15,18 +15,22 @@ pub(super) struct LostClaim<'a> {
 }
 
 /// Only a missing Node is evidence. For a Node that exists, it takes the user's word.
-pub(super) fn lost_claims<'a>(scene: &'a Scene, name: &str, options: &ReleaseOptions) -> Vec<LostClaim<'a>> {
-    let index = scene.index();
+pub(super) fn lost_claims<'a>(
+    snapshot: &'a ClusterSnapshot,
+    name: &str,
+    options: &ReleaseOptions,
+) -> Vec<LostClaim<'a>> {
+    let index = snapshot.index();
     let Some(node) = index.nodes().find(name).map(|entry| &entry.node) else {
         let is_here = |loss: &Loss<'_>| loss.reimage_sign.is_none() && loss.node_names().any(|it| **it == *name);
-        let losses = scene.losses().filter(is_here);
+        let losses = snapshot.losses().filter(is_here);
         let reason = ReleaseReason::Gone;
         return losses.map(|Loss { claim, volume, node, .. }| LostClaim { claim, volume, node, reason }).collect();
     };
     if node.unreachable && options.dead && index.sign_of_life(name).is_none() {
         local_claims(index, node, ReleaseReason::Dead)
     } else if !node.unreachable && options.reimaged {
-        wiped_claims(scene, node)
+        wiped_claims(snapshot, node)
     } else {
         Vec::new()
     }
@@ -47,20 +51,20 @@ fn local_claims<'a>(index: &'a Index, node: &'a Node, reason: ReleaseReason) -> 
 }
 
 /// The claims whose volumes can have been on the node when it was wiped.
-fn wiped_claims<'a>(scene: &'a Scene, node: &'a Node) -> Vec<LostClaim<'a>> {
-    let mut claims = local_claims(scene.index(), node, ReleaseReason::Reimaged);
+fn wiped_claims<'a>(snapshot: &'a ClusterSnapshot, node: &'a Node) -> Vec<LostClaim<'a>> {
+    let mut claims = local_claims(snapshot.index(), node, ReleaseReason::Reimaged);
     // A Node object may outlive a re-image. If it is younger than a volume, it came with the new disks.
     let has_registered_again = claims.iter().any(|lost| lost.volume.created < node.created);
     let registered = if has_registered_again { node.created } else { Time::NEVER };
     // A volume that a pod has mounted is intact, and then so is every volume that was made after it.
-    let is_mounted = |lost: &&LostClaim<'_>| scene.index().pods().users_of(&lost.claim.key).any(|pod| pod.started);
+    let is_mounted = |lost: &&LostClaim<'_>| snapshot.index().pods().users_of(&lost.claim.key).any(|pod| pod.started);
     let wiped_before = claims.iter().filter(is_mounted).map(|lost| lost.volume.created).fold(registered, Time::min);
     // One disk of several may have been replaced, which only its own figure shows.
-    claims.retain(|lost| lost.volume.created < wiped_before || scene.loss_of(lost.claim).is_some());
+    claims.retain(|lost| lost.volume.created < wiped_before || snapshot.loss_of(lost.claim).is_some());
     claims
 }
 
-fn names_node(site: &Site, name: &str) -> bool {
+fn names_node(site: &NodeSelector, name: &str) -> bool {
     site.requirements().any(|it| it.values.iter().any(|value| **value == *name))
 }
 
@@ -93,14 +97,14 @@ pub(super) fn sign_of_life(index: &Index, name: &str, claims: &[&Claim]) -> Opti
     index.sign_of_life(name).or_else(|| claims.iter().find_map(by_volume))
 }
 
-pub(super) fn fate_of(scene: &Scene, name: &str, claims: &[&Claim], is_releasable: bool) -> Fate {
-    let Some(node) = scene.index().nodes().find(name).map(|entry| &entry.node) else {
-        let is_alive = !is_releasable && sign_of_life(scene.index(), name, claims).is_some();
+pub(super) fn fate_of(snapshot: &ClusterSnapshot, name: &str, claims: &[&Claim], is_releasable: bool) -> Fate {
+    let Some(node) = snapshot.index().nodes().find(name).map(|entry| &entry.node) else {
+        let is_alive = !is_releasable && sign_of_life(snapshot.index(), name, claims).is_some();
         return if is_alive { Fate::Unregistered } else { Fate::Gone };
     };
     if node.unreachable {
         Fate::Unreachable
-    } else if is_releasable || claims.iter().any(|claim| scene.loss_of(claim).is_some()) {
+    } else if is_releasable || claims.iter().any(|claim| snapshot.loss_of(claim).is_some()) {
         Fate::ReImaged
     } else if claims.iter().any(|claim| claim.created.is_some_and(|created| created < node.created)) {
         Fate::RegisteredAgain

@@ -10,7 +10,7 @@ use steps::{ReplicaRelease, Steps};
 
 use super::damage::note_on_readiness;
 use super::rebuilds::{TiedPod, rebuild};
-use super::{Unanswerable, not_found, require_fresh, require_in_dump, scene_of};
+use super::{Unanswerable, not_found, require_fresh, require_in_dump, snapshot_of};
 use crate::cluster::{Cluster, ReleaseStep};
 use crate::placement::model::{Map, kinds};
 
@@ -91,24 +91,25 @@ pub fn release_of(cluster: &Cluster, options: &ReleaseOptions) -> Result<Release
     require_fresh(cluster)?;
     [kinds::PODS, kinds::CLAIMS].into_iter().try_for_each(|kind| require_in_dump(cluster, kind))?;
     let name = options.node.strip_prefix("node/").unwrap_or(&options.node);
-    let mut scene = scene_of(cluster);
+    let mut snapshot = snapshot_of(cluster);
 
-    let keys = lost_claims(&scene, name, options).iter().map(|lost| lost.claim.key.clone()).sorted().collect_vec();
-    let rows = scene.trying(|scene| {
+    let keys = lost_claims(&snapshot, name, options).iter().map(|lost| lost.claim.key.clone()).sorted().collect_vec();
+    let rows = snapshot.with_fork(|snapshot| {
         if options.dead
-            && let Some(node) = scene.index().nodes().id(name)
+            && let Some(node) = snapshot.index().nodes().id(name)
         {
-            scene.drain(node);
+            snapshot.drain(node);
         }
-        rebuild(scene, &keys).rows
+        rebuild(snapshot, &keys).rows
     });
 
-    let index = scene.index();
-    let lost = Map::from_iter(lost_claims(&scene, name, options).into_iter().map(|it| (it.claim.key.to_string(), it)));
+    let index = snapshot.index();
+    let lost =
+        Map::from_iter(lost_claims(&snapshot, name, options).into_iter().map(|it| (it.claim.key.to_string(), it)));
     let claims_here = claims_on(index, name);
     // With --yes, an earlier run may have removed every trace of the node.
     if lost.is_empty() && !options.yes && !is_known(index, name) {
-        let known = scene.losses().map(|loss| &**loss.node).chain(index.nodes().values().map(|it| &*it.node.name));
+        let known = snapshot.losses().map(|loss| &**loss.node).chain(index.nodes().values().map(|it| &*it.node.name));
         return Err(not_found("node", name, known));
     }
 
@@ -116,10 +117,10 @@ pub fn release_of(cluster: &Cluster, options: &ReleaseOptions) -> Result<Release
     let mut steps = Steps::default();
     for tied in rows {
         let claims = tied.claims.iter().filter_map(|name| lost.get(name)).collect_vec();
-        let replica = ReplicaRelease::new(&scene, claims);
+        let replica = ReplicaRelease::new(&snapshot, claims);
         let refused = replica.is_last_copy && !options.allow_data_loss;
         if !refused {
-            steps.add(&scene, &replica);
+            steps.add(&snapshot, &replica);
         }
         replicas.push(replica.describe(index, tied, refused));
     }
@@ -138,7 +139,7 @@ pub fn release_of(cluster: &Cluster, options: &ReleaseOptions) -> Result<Release
     }
     Ok(Release {
         node: name.into(),
-        fate: fate_of(&scene, name, &claims_here, !lost.is_empty()),
+        fate: fate_of(&snapshot, name, &claims_here, !lost.is_empty()),
         sign_of_life: sign_of_life.map(|sign| sign.to_string()),
         refused: (replicas.is_empty() && !kept.is_empty()) || (options.yes && leaves_last_copy),
         done: false,

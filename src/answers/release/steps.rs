@@ -6,10 +6,10 @@ use super::LostReplica;
 use super::evidence::LostClaim;
 use crate::answers::rebuilds::TiedPod;
 use crate::cluster::{Precondition, ReleaseStep};
+use crate::diagnostics::{Peer, is_lasting, replica_of};
 use crate::placement::index::Index;
 use crate::placement::model::{Claim, Key, Name, Pod, ReleaseNote, ReleaseReason};
-use crate::simulation::Scene;
-use crate::survey::{Peer, is_lasting, replica_of};
+use crate::simulation::ClusterSnapshot;
 
 /// The lost claims of one pod, which go together or not at all.
 pub(super) struct ReplicaRelease<'a> {
@@ -19,10 +19,11 @@ pub(super) struct ReplicaRelease<'a> {
 }
 
 impl<'a> ReplicaRelease<'a> {
-    pub fn new(scene: &'a Scene, claims: Vec<&'a LostClaim<'a>>) -> Self {
+    pub fn new(snapshot: &'a ClusterSnapshot, claims: Vec<&'a LostClaim<'a>>) -> Self {
         let lasting = claims.iter().filter(|lost| is_lasting(lost.claim));
-        let copies =
-            lasting.map(|lost| scene.copies().copy_of(scene.index(), lost.claim, scene.outage())).collect_vec();
+        let copies = lasting
+            .map(|lost| snapshot.copies().copy_of(snapshot.index(), lost.claim, snapshot.outage()))
+            .collect_vec();
         let is_last_copy = copies.iter().any(Option::is_none);
         Self { claims, copy: if is_last_copy { None } else { copies.first().copied().flatten() }, is_last_copy }
     }
@@ -81,8 +82,8 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    pub fn add(&mut self, scene: &Scene, replica: &ReplicaRelease<'_>) {
-        let preconditions = replica.preconditions(scene.index());
+    pub fn add(&mut self, snapshot: &ClusterSnapshot, replica: &ReplicaRelease<'_>) {
+        let preconditions = replica.preconditions(snapshot.index());
         for LostClaim { claim, volume, node, reason } in &replica.claims {
             let Key { namespace, name } = claim.key.clone();
             let note = ReleaseNote {
@@ -93,7 +94,7 @@ impl Steps {
                 node: Name::clone(node),
                 reason: *reason,
                 last_copy: replica.is_last_copy,
-                time: scene.facts().now,
+                time: snapshot.facts().now,
             };
             self.retains.push(ReleaseStep::RetainVolume { volume: volume.name.clone(), note });
             self.deletes.extend(preconditions.iter().cloned().map(ReleaseStep::Check));
@@ -101,7 +102,7 @@ impl Steps {
         }
         // Claims go first: a pod that went first would return to them. Without a kubelet, none ever reports a stop.
         let force = replica.claims.iter().all(|lost| lost.reason != ReleaseReason::Reimaged);
-        for pod in replica.users(scene.index()) {
+        for pod in replica.users(snapshot.index()) {
             self.deletes.push(ReleaseStep::DeletePod { pod: pod.key.clone(), uid: pod.uid, force });
         }
         self.checks.extend(preconditions);

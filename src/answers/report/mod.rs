@@ -8,14 +8,14 @@ use super::doctor::{Diagnosis, Doctor};
 use super::fit::Fit;
 use super::plan::{Loss, each_loss};
 use super::pools::{PoolList, Pools};
-use super::{Question, Unanswerable, require_fresh, scene_of};
+use super::{Question, Unanswerable, require_fresh, snapshot_of};
 use crate::cluster::Cluster;
+use crate::diagnostics::ZONE;
 use crate::placement::model::NODE_NAME;
-use crate::simulation::{Arrivals, Effort, foresee};
-use crate::survey::ZONE;
+use crate::simulation::{Effort, PendingPods, simulate};
 
 /// Of one node or zone. Placing more would hold the page up.
-const MOST_DISPLACED: usize = 2000;
+const MAX_DISPLACED: usize = 2000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -50,15 +50,16 @@ impl Question for Report {
     fn answer(&self, cluster: &Cluster) -> Result<Overview, Unanswerable> {
         require_fresh(cluster)?;
         let diagnosis = Doctor::default().answer(cluster)?;
-        let mut scene = scene_of(cluster);
-        let (taken, pools) = (scene.facts().now.to_string(), Pools::with_claims().list(scene.facts())?);
-        let classes = scene.index().classes().keys().cloned().collect_vec();
-        let largest = |class| Some(Largest { bytes: Fit::largest_of(&mut scene, &class)?, class: class.to_string() });
+        let mut snapshot = snapshot_of(cluster);
+        let (taken, pools) = (snapshot.facts().now.to_string(), Pools::with_claims().list(snapshot.facts())?);
+        let classes = snapshot.index().classes().keys().cloned().collect_vec();
+        let largest =
+            |class| Some(Largest { bytes: Fit::largest_of(&mut snapshot, &class)?, class: class.to_string() });
         let largest = classes.into_iter().filter_map(largest).collect();
         // The pods that wait have their nodes by the time of a loss.
-        let (waiting, _) = Arrivals::due(&mut scene).worth_judging(&scene);
-        foresee(&mut scene, waiting, Effort::FULL);
-        let [nodes, zones] = [&*NODE_NAME, &*ZONE].map(|key| each_loss(&mut scene, key, MOST_DISPLACED));
+        let (waiting, _) = PendingPods::due(&mut snapshot).worth_judging(&snapshot);
+        simulate(&mut snapshot, waiting, Effort::FULL);
+        let [nodes, zones] = [&*NODE_NAME, &*ZONE].map(|key| each_loss(&mut snapshot, key, MAX_DISPLACED));
         Ok(Overview { taken, diagnosis, pools, largest, nodes, zones })
     }
 
@@ -72,6 +73,11 @@ impl Overview {
     pub fn page(&self) -> String {
         let json = serde_json::to_string(self).unwrap_or_default().replace('<', "\\u003c");
         let (style, script) = (include_str!("page.css"), include_str!("page.js"));
-        format!(include_str!("page.html"), style = style, script = script, json = crate::text::inert_json(&json))
+        format!(
+            include_str!("page.html"),
+            style = style,
+            script = script,
+            json = crate::text::escape_controls_in_json(&json)
+        )
     }
 }

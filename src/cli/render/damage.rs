@@ -1,7 +1,7 @@
 //! The data that a loss takes, and the workloads that it leaves degraded.
 
 use super::page::Page;
-use super::{MOST_ROWS, size};
+use super::{MAX_ROWS, size};
 use crate::answers::damage::{Allowed, Damage};
 use crate::text::first_few;
 
@@ -25,10 +25,10 @@ impl Damage {
 impl Page {
     pub(super) fn damage(self, Damage { last_copies, degraded }: &Damage) -> Self {
         let last_copies =
-            last_copies.iter().take(MOST_ROWS).map(|it| [it.claim.clone(), size(it.bytes), it.reason.clone()]);
+            last_copies.iter().take(MAX_ROWS).map(|it| [it.claim.clone(), size(it.bytes), it.reason.clone()]);
         let degraded = degraded
             .iter()
-            .take(MOST_ROWS)
+            .take(MAX_ROWS)
             .map(|it| [it.workload.clone(), format!("{} of {}", it.kept, it.replicas), first_few(&it.pods, MAX_NAMES)]);
         self.table(["LAST COPY", "SIZE", "WHY"], last_copies).table(["DEGRADED", "KEEPS", "WITHOUT A NODE"], degraded)
     }

@@ -19,9 +19,9 @@ use crate::answers::report::Overview;
 use crate::simulation::Obstacle;
 use crate::text::first_few;
 
-const MOST_HOLDERS: usize = 3;
+const MAX_HOLDERS: usize = 3;
 /// Of each table of a plan. The JSON has them all.
-const MOST_ROWS: usize = 200;
+const MAX_ROWS: usize = 200;
 const NOT_CHECKED: &str = "Not checked:";
 
 pub trait Render {
@@ -46,7 +46,7 @@ fn why(verdict: &NodeVerdict) -> String {
             Some(format!("claim {} on {} stands in for pod {} ({})", bar.claim, bar.node, bar.pod, bar.pod_state))
         }
         (_, Some("no-space" | "reserved" | "on-offer" | "being-freed")) if holders().next().is_some() => {
-            Some(format!("held by {}", first_few(&holders().map(holder).collect_vec(), MOST_HOLDERS)))
+            Some(format!("held by {}", first_few(&holders().map(holder).collect_vec(), MAX_HOLDERS)))
         }
         _ => verdict.reason.clone(),
     };
@@ -60,7 +60,7 @@ fn obstacle_row(it: &Obstacle) -> [String; 3] {
     let more = Some(it.nodes.saturating_sub(it.examples.len()))
         .filter(|more| *more > 0)
         .map(|more| format!(" and {more} more"));
-    [it.examples.join(", ") + &more.unwrap_or_default(), it.reason.clone(), first_few(&it.held_by, MOST_HOLDERS)]
+    [it.examples.join(", ") + &more.unwrap_or_default(), it.reason.clone(), first_few(&it.held_by, MAX_HOLDERS)]
 }
 
 impl Render for Explanation {

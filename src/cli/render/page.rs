@@ -1,6 +1,6 @@
 use comfy_table::{Table, presets};
 
-use crate::text::inert;
+use crate::text::escape_controls;
 
 /// Paragraphs with a blank line between them. All text passes through here, and is made inert.
 #[derive(Default)]
@@ -8,7 +8,7 @@ pub struct Page(Vec<String>);
 
 impl Page {
     pub fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
-        let text = String::from_iter(lines.into_iter().map(|line| format!("{}\n", inert(&line))));
+        let text = String::from_iter(lines.into_iter().map(|line| format!("{}\n", escape_controls(&line))));
         self.0.extend(Some(text).filter(|text| !text.is_empty()));
         self
     }
@@ -26,8 +26,9 @@ impl Page {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(header);
         table.add_rows(
-            rows.into_iter()
-                .map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { inert(&cell).into_owned() })),
+            rows.into_iter().map(|row| {
+                row.map(|cell| if cell.is_empty() { "-".into() } else { escape_controls(&cell).into_owned() })
+            }),
         );
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
         self.0.extend((!table.is_empty()).then(|| table.trim_fmt() + "\n"));

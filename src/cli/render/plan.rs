@@ -1,40 +1,40 @@
 use itertools::Itertools;
 
 use super::page::Page;
-use super::{MOST_ROWS, NOT_CHECKED, Render, obstacle_row, size};
-use crate::answers::plan::{Addition, Loss, Outcome, Outlook, StuckPods};
+use super::{MAX_ROWS, NOT_CHECKED, Render, obstacle_row, size};
+use crate::answers::plan::{Addition, Loss, Outcome, PlanResult, StuckPods};
 use crate::placement::model::{CPU, quantity_of};
 use crate::simulation::Verdict;
 use crate::text::first_few;
 
-const MOST_NAMES: usize = 5;
+const MAX_NAMES: usize = 5;
 
-impl Render for Outlook {
+impl Render for PlanResult {
     fn is_yes(&self) -> bool {
         self.fits
     }
 
     fn render(&self) -> String {
-        let placements = self.placements.iter().take(MOST_ROWS);
+        let placements = self.placements.iter().take(MAX_ROWS);
         let placements = placements.map(|it| {
             let evicting = if it.evicts.is_empty() {
                 String::new()
             } else {
-                format!(", evicting {}", first_few(&it.evicts, MOST_NAMES))
+                format!(", evicting {}", first_few(&it.evicts, MAX_NAMES))
             };
             [it.pod.clone(), format!("{}{evicting}", it.node)]
         });
-        let left = self.left.iter().take(MOST_ROWS).map(|it| {
+        let left = self.left.iter().take(MAX_ROWS).map(|it| {
             let pools = it.pools.iter().map(|pool| format!("{} {}", pool.pool, size(pool.available_bytes))).join(", ");
             let cpu = it.cpu_millis.map(|millis| quantity_of(CPU, millis));
             [it.node.clone(), cpu.unwrap_or_default(), it.memory_bytes.map(size).unwrap_or_default(), pools]
         });
         let shortages =
-            self.shortages.iter().take(MOST_ROWS).map(|it| [first_few(&it.claims, MOST_NAMES), it.reason.clone()]);
+            self.shortages.iter().take(MAX_ROWS).map(|it| [first_few(&it.claims, MAX_NAMES), it.reason.clone()]);
         let is_cut = [self.placements.len(), self.left.len(), self.shortages.len(), self.outcome.stuck.len()]
             .into_iter()
             .chain(self.outcomes().flat_map(|it| [it.damage.last_copies.len(), it.damage.degraded.len()]))
-            .any(|rows| rows > MOST_ROWS);
+            .any(|rows| rows > MAX_ROWS);
         let page = Page::default()
             .line(self.summary())
             .table(["POD", "NODE"], placements)
@@ -46,13 +46,13 @@ impl Render for Outlook {
         let page = detailed.into_iter().fold(page, |page, loss| page.line(describe(loss)).outcome(&loss.outcome));
         page.lines(others.into_iter().chain(&self.accepted_losses).map(describe))
             .allowances(self.allowed, self.outcomes().map(|outcome| &outcome.damage))
-            .lines(is_cut.then(|| format!("Tables are cut at {MOST_ROWS} rows; -o json has all.")))
+            .lines(is_cut.then(|| format!("Tables are cut at {MAX_ROWS} rows; -o json has all.")))
             .list(NOT_CHECKED, self.unchecked.clone())
             .finish()
     }
 }
 
-impl Outlook {
+impl PlanResult {
     fn summary(&self) -> String {
         let Outcome { stuck, damage, .. } = &self.outcome;
         let stuck = count(stuck, self.verdict);
@@ -63,7 +63,7 @@ impl Outlook {
             let failed = self.losses.iter().filter(|loss| loss.verdict == self.verdict && test(loss));
             let values = failed.map(|loss| &loss.value).collect_vec();
             let (count, all) = (values.len(), self.losses_tried);
-            (count > 0).then(|| format!("after the loss of {count} of {all}: {}", first_few(&values, MOST_NAMES)))
+            (count > 0).then(|| format!("after the loss of {count} of {all}: {}", first_few(&values, MAX_NAMES)))
         };
         let order = "It depends on the order of arrival, and on the nodes that are chosen";
         match self.verdict {
@@ -125,7 +125,7 @@ fn describe(Loss { value, verdict, outcome }: &Loss) -> String {
     if !outcome.damage.last_copies.is_empty() {
         effects.push(format!("the last copy of {} would be lost", outcome.damage.lost_claims()));
     }
-    let pods = first_few(&outcome.stuck.iter().flat_map(|it| &it.pods).collect_vec(), MOST_NAMES);
+    let pods = first_few(&outcome.stuck.iter().flat_map(|it| &it.pods).collect_vec(), MAX_NAMES);
     match outcome.stuck.iter().map(|it| it.verdict).max() {
         Some(Verdict::No) => effects.push(format!("{pods} would not run")),
         Some(Verdict::Depends) => effects.push(format!("{pods} would not run in some orders")),
@@ -142,9 +142,9 @@ fn describe(Loss { value, verdict, outcome }: &Loss) -> String {
 
 impl Page {
     fn outcome(self, Outcome { stuck, addition, damage }: &Outcome) -> Self {
-        let rows = stuck.iter().take(MOST_ROWS).flat_map(|it| {
+        let rows = stuck.iter().take(MAX_ROWS).flat_map(|it| {
             let pods =
-                first_few(&it.pods, MOST_NAMES) + if it.verdict == Verdict::Depends { " (in some orders)" } else { "" };
+                first_few(&it.pods, MAX_NAMES) + if it.verdict == Verdict::Depends { " (in some orders)" } else { "" };
             let causes = it
                 .obstacles
                 .iter()

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Text, or_default};
-use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Resize, Shape, Shared};
+use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Resize, Shared, VolumeModes};
 
 pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -86,8 +86,8 @@ pub fn class_name(meta: &Meta, field: Option<&Text>) -> Option<Name> {
     meta.annotation(BETA_CLASS).or(field).map(Name::from)
 }
 
-pub fn shape(mode: Option<&Text>, access_modes: &[Text], attributes_class: Option<&Text>) -> Shape {
-    Shape {
+pub fn modes(mode: Option<&Text>, access_modes: &[Text], attributes_class: Option<&Text>) -> VolumeModes {
+    VolumeModes {
         block: mode.is_some_and(|mode| &**mode == "Block"),
         access_modes: access_modes.iter().map(Name::from).collect(),
         attributes_class: non_empty(attributes_class),
@@ -114,7 +114,7 @@ impl ClaimManifest {
         Shared::new(ClaimSpec {
             class: class_name(&self.metadata, spec.storage_class_name.as_ref()),
             bytes: spec.resources.requests.storage.0,
-            shape: shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref()),
+            modes: modes(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref()),
             selector: spec.selector.as_ref().map(LabelSelector::reduce),
             populator: non_empty(source.filter(|_| origin.is_none()).map(|source| &source.kind)),
             origin,

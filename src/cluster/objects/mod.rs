@@ -3,11 +3,11 @@
 mod claim;
 mod class;
 mod disruption_budget;
-mod herd;
 mod karpenter;
 mod lease;
 mod node;
 mod pod;
+mod replicated_workload;
 mod requests;
 mod rules;
 mod snapshot;
@@ -16,10 +16,10 @@ mod volume;
 
 pub use claim::{ClaimManifest, RECORD_ANNOTATION};
 use disruption_budget::DisruptionBudgetManifest;
-pub use herd::HerdManifest;
 pub use lease::LeaseManifest;
 pub use node::{KEPT_ANNOTATION, NodeManifest};
 pub use pod::{ASK_ANNOTATION, HOLD_ANNOTATION, PodManifest, RETRY_ANNOTATION};
+pub use replicated_workload::ReplicatedWorkloadManifest;
 pub use stateful_set::StatefulSetManifest;
 pub use volume::{RELEASED_ANNOTATION, VolumeManifest};
 

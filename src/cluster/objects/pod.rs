@@ -173,7 +173,7 @@ impl PodManifest {
             version: meta.version(),
             created: meta.creation_timestamp,
             nominated: non_empty(status.nominated_node_name.as_ref()),
-            failure: failure.map(|message| crate::text::abridge(message, MAX_MESSAGE).into()),
+            failure: failure.map(|message| crate::text::truncate(message, MAX_MESSAGE).into()),
             refused_by_filter: failure.is_some_and(|message| message.contains(REASON_PREFIX)),
             refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
             gang: self.gang(),

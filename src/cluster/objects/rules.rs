@@ -1,9 +1,9 @@
-//! What a pod asks of its node and of its neighbours.
+//! What a pod asks of its node and of its neighbors.
 
 use serde::{Deserialize, Serialize};
 
 use super::claim::non_empty;
-use crate::manifest::{Integer, LabelSelector, NodeSelector, Text, TextMap, or_default};
+use crate::manifest::{Integer, LabelSelector, NodeSelectorManifest, Text, TextMap, or_default};
 use crate::placement::model::{Name, Operator, Requirement, Rules, Selector, Set, Shared, Spread, Term, Toleration};
 
 #[derive(Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Affinity {
 #[derive(Serialize, Deserialize)]
 struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    required: Option<NodeSelector>,
+    required: Option<NodeSelectorManifest>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -121,7 +121,7 @@ impl Sources<'_> {
                 .iter()
                 .map(|(key, value)| Requirement::equals(key.clone(), value))
                 .collect(),
-            node_affinity: node_affinity.map(NodeSelector::reduce),
+            node_affinity: node_affinity.map(NodeSelectorManifest::reduce),
             tolerations: Shared::new(self.tolerations.iter().map(toleration).collect()),
             claims_devices: false,
         }

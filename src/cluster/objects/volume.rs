@@ -1,9 +1,11 @@
 use serde::{Deserialize, Serialize};
 
-use super::claim::{Storage, class_name, shape};
+use super::claim::{Storage, class_name, modes};
 use crate::drivers;
-use crate::manifest::{Manifest, Meta, NodeSelector, Present, Text, TextMap, is_default, or_default};
-use crate::placement::model::{Backing, Key, Name, Object, ReleaseNote, Shared, Site, Uid, Volume, VolumePhase};
+use crate::manifest::{Manifest, Meta, NodeSelectorManifest, Present, Text, TextMap, is_default, or_default};
+use crate::placement::model::{
+    Backing, Key, Name, NodeSelector, Object, ReleaseNote, Shared, Uid, Volume, VolumePhase,
+};
 
 pub const RELEASED_ANNOTATION: &str = "berth.scheduler/released";
 
@@ -54,7 +56,7 @@ struct ClaimRef {
 
 #[derive(Serialize, Deserialize)]
 struct Affinity {
-    required: Option<NodeSelector>,
+    required: Option<NodeSelectorManifest>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -97,15 +99,16 @@ impl VolumeManifest {
             None if spec.network.is_some() => Backing::Network,
             None => Backing::Unstated,
         };
-        let affinity = spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelector::reduce);
-        let modes = shape(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref());
+        let affinity =
+            spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(NodeSelectorManifest::reduce);
+        let modes = modes(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref());
         Volume {
             name: key.name.clone(),
             created: meta.creation_timestamp.unwrap_or_default(),
             class: class_name(meta, spec.storage_class_name.as_ref()),
             bytes: spec.capacity.storage.0,
             backing,
-            site: affinity.or_else(|| Some(Site::node(spec.csi.as_ref()?.node_taken(meta)?.1))),
+            site: affinity.or_else(|| Some(NodeSelector::node(spec.csi.as_ref()?.node_taken(meta)?.1))),
             claim_uid,
             claim: claim.map(|it| Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name)),
             phase: match self.status.as_ref().map(|status| &*status.phase) {
@@ -117,7 +120,7 @@ impl VolumeManifest {
             release_note: release_note.filter(|note| claim_uid.is_none_or(|uid| uid == note.claim_uid)).map(Box::new),
             terminating: meta.deletion_timestamp.is_some(),
             labels: meta.labels(),
-            shape: Shared::new(modes),
+            modes: Shared::new(modes),
         }
     }
 }

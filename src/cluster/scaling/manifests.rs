@@ -3,15 +3,15 @@
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::autoscaling::{Marking, Shape};
+use crate::autoscaling::{Marking, PlaceholderSpec};
 use crate::cluster::idle_pods::{GATE, idle_spec, with_fields};
 use crate::cluster::objects::{ASK_ANNOTATION, KEPT_ANNOTATION};
 use crate::placement::index::HOSTNAME;
 use crate::placement::model::{AskNote, Autoscaler, NO_SCHEDULER, Operator, POD_COUNT, Toleration};
 
 /// Its metadata and its spec.
-pub fn ask_pod(note: &AskNote, shape: &Shape) -> (Value, Value) {
-    let Shape { requests, priority_class, tolerations, node_selector, node_affinity } = shape;
+pub fn ask_pod(note: &AskNote, placeholder: &PlaceholderSpec) -> (Value, Value) {
+    let PlaceholderSpec { requests, priority_class, tolerations, node_selector, node_affinity } = placeholder;
     let label = json!({ASK_ANNOTATION: "true"});
     let terms = node_affinity.terms().iter().map(|term| json!({"matchExpressions": term}));
     let selected = node_selector.lists().filter_map(|it| Some((it.key.to_string(), json!(it.values.first()?))));

@@ -13,7 +13,7 @@ use super::api::{Api, Error};
 use super::events::{Announcer, Event};
 use super::idle_pods::IdlePods;
 use super::store::WRITE_DEADLINE;
-use crate::autoscaling::{Marking, Prospect, Round, Step};
+use crate::autoscaling::{AskStep, Marking, Prospect, Round};
 use crate::background::in_background;
 use crate::placement::model::{Key, Uid, kinds};
 use crate::text::in_url;
@@ -91,23 +91,23 @@ impl Cluster {
     }
 
     /// An ask that cannot be made leaves the one that it was to replace, which has the count of nodes that came in vain.
-    async fn take_steps(&self, steps: Vec<Step>) -> Result<(), Error> {
+    async fn take_steps(&self, steps: Vec<AskStep>) -> Result<(), Error> {
         let Some(pods) = IdlePods::new(self, "ask") else { return Ok(()) };
-        let (mut outcome, mut unmade) = (Ok(()), Vec::new());
+        let (mut outcome, mut unbound) = (Ok(()), Vec::new());
         for step in steps {
             let result = match &step {
-                Step::Create(key, note, shape) => {
-                    let ((metadata, spec), owners) = (manifests::ask_pod(note, shape), pods.owners(&key.namespace).await?);
+                AskStep::Create(key, note, placeholder) => {
+                    let ((metadata, spec), owners) = (manifests::ask_pod(note, placeholder), pods.owners(&key.namespace).await?);
                     let result = pods.create(key, &owners, metadata, spec).await;
-                    unmade.extend(result.is_err().then(|| key.clone()));
+                    unbound.extend(result.is_err().then(|| key.clone()));
                     result
                 }
-                Step::Update(key, ..) | Step::Delete { successor: Some(key), .. } if unmade.contains(key) => continue,
-                Step::Update(key, note, version) => pods.patch_status(key, &manifests::ask_status(note, *version)).await.inspect(|()| {
-                    info!(pod = ?note.asker().to_string(), open = note.open, in_vain = note.in_vain, "changed an ask for a node");
+                AskStep::Update(key, ..) | AskStep::Delete { successor: Some(key), .. } if unbound.contains(key) => continue,
+                AskStep::Update(key, note, version) => pods.patch_status(key, &manifests::ask_status(note, *version)).await.inspect(|()| {
+                    info!(pod = ?note.asker().to_string(), open = note.open, failed_scale_ups = note.failed_scale_ups, "changed an ask for a node");
                     self.metrics.node_asks.inc_by(note.open.into());
                 }),
-                Step::Delete { key, uid, .. } => pods.delete(key, Some(*uid)).await,
+                AskStep::Delete { key, uid, .. } => pods.delete(key, Some(*uid)).await,
             };
             outcome = outcome.and(result.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) }));
         }

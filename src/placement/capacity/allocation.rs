@@ -7,12 +7,12 @@ use crate::placement::model::{Bytes, Time, Uid, Volume};
 
 /// The object that an allocation is derived from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Payer {
+pub enum AllocationOwner {
     Claim(ClaimId),
     Volume(VolumeId),
 }
 
-impl Payer {
+impl AllocationOwner {
     pub fn claim(self, index: &Index) -> Option<&ClaimEntry> {
         match self {
             Self::Claim(id) => index.claims().get(id),
@@ -34,16 +34,16 @@ impl Payer {
 /// Bytes that a volume takes in a pool, from before it is made until after it is gone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
-    pub payer: Payer,
+    pub owner: AllocationOwner,
     pub bytes: u64,
     pub lag: Duration,
-    pub showing: Showing,
+    pub showing: ReportStatus,
     pub stage: Stage,
 }
 
 /// When an allocation is in its pool's figure.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Showing {
+pub enum ReportStatus {
     /// Within a lag of its being made.
     Late,
     /// The figure says that it is.
@@ -95,7 +95,7 @@ pub struct Provisioned {
     /// How far it is on its way out, and since when.
     pub leaving: Option<(Exit, Time)>,
     /// How much of it is sure to be in the figure. The ledger maintains this.
-    pub sure: u64,
+    pub confirmed_bytes: u64,
 }
 
 /// Each step may take a lag.
@@ -184,7 +184,7 @@ pub struct Totals {
     pub growth: Bytes,
     /// Of claims that were deleted before their volume appeared.
     pub abandoned: Bytes,
-    pub sure: Bytes,
+    pub confirmed_bytes: Bytes,
     /// Of the pins, those that the figure says it includes.
     pub listed_pins: Bytes,
     pub erased: Bytes,

@@ -2,12 +2,12 @@
 
 use derive_more::Deref;
 
-use super::allocation::{Allocation, Showing, Stage, Totals};
+use super::allocation::{Allocation, ReportStatus, Stage, Totals};
 use super::estimate::{Bounds, Estimate};
 use super::ledger::Ledger;
 use crate::placement::index::{PoolId, PoolIds};
 use crate::placement::model::durations::{REMEASURE, VIEW_SKEW};
-use crate::placement::model::{Bytes, Figure, Time};
+use crate::placement::model::{Bytes, ReportedCapacity, Time};
 
 /// The size under each reading of the pool's twins. Where it is open which is true, the worse one counts.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ pub struct Balance {
 }
 
 /// What a pool is balanced against, apart from its own allocations.
-pub(super) struct Surroundings {
+pub(super) struct BalanceInputs {
     /// The pool's totals and its twins', added up.
     pub shared: Totals,
     pub surely_shared: bool,
@@ -48,7 +48,7 @@ pub struct Pool {
     pub(super) ledger: Ledger,
     pub balance: Balance,
     /// The pools that are, or may be, the same store.
-    pub twins: PoolIds,
+    pub shared_with: PoolIds,
     /// The size in the newest record when it was first measured.
     pub recorded: Option<u64>,
     pub(super) sizes: Option<Sizes>,
@@ -73,7 +73,7 @@ pub struct Summary {
 
 impl Pool {
     /// Its figure, once it has been measured by that.
-    pub fn measured(&self) -> Option<&Figure> {
+    pub fn measured(&self) -> Option<&ReportedCapacity> {
         self.figure.as_ref().filter(|_| self.sizes.is_some())
     }
 
@@ -91,11 +91,11 @@ impl Pool {
     pub(super) fn summary(&self) -> Option<Summary> {
         let figure = self.measured().filter(|it| !it.is_thin() && !it.closed && it.slots.is_none())?;
         let is_unlimited = figure.largest_volume.is_none_or(|largest| largest >= figure.free);
-        (is_unlimited && !self.balance.has_floating_pins && self.refusals.is_empty() && self.twins.len() <= 1)
+        (is_unlimited && !self.balance.has_floating_pins && self.refusals.is_empty() && self.shared_with.len() <= 1)
             .then_some(())?;
         let [spare, expected, size] =
             [self.balance.spare, self.balance.expected, self.balance.size].map(|it| it.try_into().ok());
-        Some(Summary { spare: spare?, expected: expected?, size: size?, twin: self.twins.first().copied() })
+        Some(Summary { spare: spare?, expected: expected?, size: size?, twin: self.shared_with.first().copied() })
     }
 
     /// Whether the figure's latest move, or any since a time, was a fall that its own allocations do not explain.
@@ -125,7 +125,7 @@ impl Pool {
     }
 
     /// Clamps the size and derives the balance. Returns when to do so again.
-    pub(super) fn rebalance(&mut self, around: &Surroundings, now: Time) -> Option<Time> {
+    pub(super) fn rebalance(&mut self, around: &BalanceInputs, now: Time) -> Option<Time> {
         let Ledger { figure: Some(figure), totals, allocations, .. } = &self.ledger else {
             self.balance = Balance::default();
             return None;
@@ -135,11 +135,13 @@ impl Pool {
             Some(size) => Bounds { lower: size.into(), upper: size.into() },
             None if let Some(listing) = &figure.listing => {
                 // A listing names no sizes. If it has no stranger, what else is in use must be growth.
-                let listed = || allocations.iter().filter(|it| it.showing == Showing::Listed && it.end().is_none());
+                let listed =
+                    || allocations.iter().filter(|it| it.showing == ReportStatus::Listed && it.end().is_none());
                 let growth = listed().filter_map(|it| {
-                    it.volume().map(|volume| it.bytes.saturating_sub(volume.sure).saturating_add(volume.growth))
+                    it.volume()
+                        .map(|volume| it.bytes.saturating_sub(volume.confirmed_bytes).saturating_add(volume.growth))
                 });
-                let least = free + totals.sure + totals.listed_pins;
+                let least = free + totals.confirmed_bytes + totals.listed_pins;
                 let published = figure.size.filter(|_| listed().count() == listing.len()).map_or(least, Bytes::from);
                 let size = published.clamp(least, least + growth.map(Bytes::from).sum::<Bytes>());
                 Bounds { lower: size, upper: size }
@@ -161,7 +163,7 @@ impl Pool {
         self.undercut_at = sizes.alone.clamp(alone, now).then_some(now).or(self.undercut_at);
         sizes.shared.release(&around.shared);
         self.surprised_at = sizes.shared.clamp(shared, now).then_some(now).or(self.surprised_at);
-        if self.twins.is_empty() {
+        if self.shared_with.is_empty() {
             sizes.shared = sizes.alone;
         }
 

@@ -25,7 +25,10 @@ impl Bounds {
     /// `in_flight` is what may be in the figure without having a volume yet.
     pub fn new(free: Bytes, totals: &Totals, in_flight: Bytes, published: Option<u64>) -> Self {
         let cap = published.map_or(Bytes::MAX, |size| free.max(size.into()));
-        Self { lower: cap.min(free + totals.sure), upper: cap.min(free + totals.volumes + totals.erased + in_flight) }
+        Self {
+            lower: cap.min(free + totals.confirmed_bytes),
+            upper: cap.min(free + totals.volumes + totals.erased + in_flight),
+        }
     }
 }
 

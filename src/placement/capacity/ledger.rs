@@ -1,8 +1,8 @@
 //! What is allocated in one pool, and what that adds up to.
 
-use super::allocation::{Allocation, Departures, Payer, Purpose, Showing, Stage, Totals};
+use super::allocation::{Allocation, AllocationOwner, Departures, Purpose, ReportStatus, Stage, Totals};
 use crate::placement::model::durations::LATE_VOLUME;
-use crate::placement::model::{Bytes, Figure, Key, Name, Time, Uid};
+use crate::placement::model::{Bytes, Key, Name, ReportedCapacity, Time, Uid};
 
 /// A driver's refusal shows that a pool holds less than its figure says, for as long as nothing changes there.
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub struct HiddenThinPool {
 
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
-    pub figure: Option<Figure>,
+    pub figure: Option<ReportedCapacity>,
     pub allocations: Vec<Allocation>,
     pub refusals: Vec<DriverRefusal>,
     pub totals: Totals,
@@ -61,10 +61,10 @@ impl Ledger {
     /// Of volumes whose deletion is stuck. If the driver has erased them, the size is too large by this much until they go.
     pub(super) fn stuck_bytes(&self) -> Bytes {
         let volumes = self.allocations.iter().filter_map(Allocation::volume);
-        volumes.filter(|it| it.doomed).map(|it| Bytes::from(it.sure)).sum()
+        volumes.filter(|it| it.doomed).map(|it| Bytes::from(it.confirmed_bytes)).sum()
     }
 
-    pub(super) fn report(&mut self, figure: Option<&Figure>, now: Time) {
+    pub(super) fn report(&mut self, figure: Option<&ReportedCapacity>, now: Time) {
         if figure.is_some_and(|new| Some(new.free) != self.free()) {
             self.figure_moved_at = now;
             self.outdate_refusals();
@@ -87,7 +87,7 @@ impl Ledger {
 
     /// Adds or updates an allocation, and returns whether that changed anything.
     pub(super) fn allocate(&mut self, mut new: Allocation) -> bool {
-        let Some(old) = self.allocations.iter_mut().find(|old| old.payer == new.payer) else {
+        let Some(old) = self.allocations.iter_mut().find(|old| old.owner == new.owner) else {
             self.allocations.reserve_exact(usize::from(self.allocations.len() < 64));
             self.allocations.push(new);
             return true;
@@ -97,49 +97,53 @@ impl Ledger {
             after.leaving = after.leaving.map(|new| before.leaving.filter(|old| old.0 == new.0).unwrap_or(new));
             match (old.showing, new.showing) {
                 // A listing does not say whether a growth is in the figure yet.
-                (Showing::Listed, Showing::Listed) => after.sure = before.sure.min(new.bytes),
-                (Showing::Late, Showing::Late) if !after.doomed || before.doomed => {
-                    after.sure = before.sure.min(new.bytes)
+                (ReportStatus::Listed, ReportStatus::Listed) => {
+                    after.confirmed_bytes = before.confirmed_bytes.min(new.bytes)
                 }
-                (Showing::Late, Showing::Late) => self.departures.doomed += Bytes::from(before.sure),
+                (ReportStatus::Late, ReportStatus::Late) if !after.doomed || before.doomed => {
+                    after.confirmed_bytes = before.confirmed_bytes.min(new.bytes)
+                }
+                (ReportStatus::Late, ReportStatus::Late) => {
+                    self.departures.doomed += Bytes::from(before.confirmed_bytes)
+                }
                 _ => {}
             }
         }
         std::mem::replace(old, new) != *old
     }
 
-    pub(super) fn take(&mut self, payer: Payer) -> Option<Allocation> {
-        self.allocations.extract_if(.., |it| it.payer == payer).next()
+    pub(super) fn take(&mut self, owner: AllocationOwner) -> Option<Allocation> {
+        self.allocations.extract_if(.., |it| it.owner == owner).next()
     }
 
     /// Moves on the allocation of a claim that was deleted.
-    pub(super) fn abandon(&mut self, payer: Payer, claim: Uid, now: Time) {
+    pub(super) fn abandon(&mut self, owner: AllocationOwner, claim: Uid, now: Time) {
         let may_land = |it: &Allocation| match it.stage {
             Stage::Alternative => Bytes::from(it.bytes) <= self.ceiling,
             _ => it.parts(self.ceiling, now).any(|(purpose, _)| purpose == Purpose::Pin),
         };
-        let pin = self.allocations.iter().find(|it| it.payer == payer && may_land(it)).cloned();
-        self.take(payer);
+        let pin = self.allocations.iter().find(|it| it.owner == owner && may_land(it)).cloned();
+        self.take(owner);
         self.allocations
             .extend(pin.map(|it| Allocation { stage: Stage::Abandoned { claim, until: now + LATE_VOLUME }, ..it }));
     }
 
     /// Moves on the allocation of a PV that was deleted.
-    pub(super) fn delete(&mut self, payer: Payer, now: Time) {
-        let Some(gone @ Allocation { bytes, lag, .. }) = self.take(payer) else { return };
+    pub(super) fn delete(&mut self, owner: AllocationOwner, now: Time) {
+        let Some(gone @ Allocation { bytes, lag, .. }) = self.take(owner) else { return };
         let Some(volume) = gone.volume() else { return };
         self.deleted_at = now;
         self.outdate_refusals();
         // If its deletion was stuck, the size may count it twice. The figure restores what is taken off too much.
         let Departures { doomed, disowned } = &mut self.departures;
-        *(if volume.retained || volume.doomed { disowned } else { doomed }) += Bytes::from(volume.sure);
-        if self.hidden.is_some() && gone.showing == Showing::Thin {
+        *(if volume.retained || volume.doomed { disowned } else { doomed }) += Bytes::from(volume.confirmed_bytes);
+        if self.hidden.is_some() && gone.showing == ReportStatus::Thin {
             // It leaves the thin pool as large as it was.
         } else if !volume.retained {
             self.allocations.push(Allocation { stage: Stage::Erased { until: now + lag }, ..gone });
-        } else if bytes > volume.sure && self.figure.as_ref().is_none_or(|figure| figure.listing.is_none()) {
+        } else if bytes > volume.confirmed_bytes && self.figure.as_ref().is_none_or(|figure| figure.listing.is_none()) {
             let stage = Stage::Disowned { until: volume.sized_at + lag };
-            self.allocations.push(Allocation { bytes: bytes - volume.sure, stage, ..gone });
+            self.allocations.push(Allocation { bytes: bytes - volume.confirmed_bytes, stage, ..gone });
         }
     }
 
@@ -165,22 +169,23 @@ impl Ledger {
                 Stage::Disowned { .. } => totals.volumes += bytes,
                 Stage::Provisioned(volume) => {
                     totals.volumes += bytes;
-                    totals.sure += Bytes::from(volume.sure);
-                    totals.unreported += u32::from(volume.sure == 0 && now < volume.sized_at + allocation.lag);
+                    totals.confirmed_bytes += Bytes::from(volume.confirmed_bytes);
+                    totals.unreported +=
+                        u32::from(volume.confirmed_bytes == 0 && now < volume.sized_at + allocation.lag);
                     totals.leaving += if allocation.is_leaving(now) { bytes } else { 0 };
                 }
             }
         }
         totals.leaving += totals.abandoned;
         let emptied = Bytes::from(self.free().unwrap_or(0)) + totals.volumes + totals.erased;
-        let is_thin = |it: &Allocation| it.showing == Showing::Thin;
-        let is_whole = |figure: &&Figure| figure.listing.is_some() || self.allocations.iter().any(is_thin);
+        let is_thin = |it: &Allocation| it.showing == ReportStatus::Thin;
+        let is_whole = |figure: &&ReportedCapacity| figure.listing.is_some() || self.allocations.iter().any(is_thin);
         let published = self.figure.as_ref().filter(is_whole).and_then(|figure| figure.size).unwrap_or(0);
         (self.ceiling, self.tallied_at) = (emptied.max(size(emptied)).max(published.into()), now);
         let mut has_void_parts = false;
         for (allocation, purpose, bytes) in self.parts() {
             totals.listed_pins +=
-                if (allocation.showing, purpose) == (Showing::Listed, Purpose::Pin) { bytes.into() } else { 0 };
+                if (allocation.showing, purpose) == (ReportStatus::Listed, Purpose::Pin) { bytes.into() } else { 0 };
             match purpose {
                 Purpose::Volume => {}
                 Purpose::Growth => totals.growth += Bytes::from(bytes),
@@ -202,13 +207,13 @@ impl Ledger {
     /// figure has, it keeps the size that it had.
     fn hidden_thin_pool(&self, totals: &Totals, now: Time) -> Option<HiddenThinPool> {
         let figure = self.figure.as_ref().filter(|figure| !figure.is_thin())?;
-        let thin = || self.parts().filter(|(it, purpose, _)| it.showing == Showing::Thin && purpose.counts());
+        let thin = || self.parts().filter(|(it, purpose, _)| it.showing == ReportStatus::Thin && purpose.counts());
         let shown_at = thin().filter_map(|(it, ..)| Some(it.volume()?.sized_at + it.lag)).min()?;
         let sum = |only: Option<Purpose>| -> Bytes {
             thin().filter(|(_, it, _)| only.is_none_or(|only| only == *it)).map(|(.., bytes)| Bytes::from(bytes)).sum()
         };
         let (in_use, taken) = (Bytes::from(figure.size?) - Bytes::from(figure.free), sum(None));
-        let most = (in_use - totals.sure).max(0);
+        let most = (in_use - totals.confirmed_bytes).max(0);
         let least = in_use - (totals.committed() - taken) - totals.erased;
         let at_first = in_use - (totals.volumes - sum(Some(Purpose::Volume)));
         let size = self.hidden.map_or(at_first, |it| it.size).max(least).clamp(0, most);
@@ -227,12 +232,12 @@ impl Ledger {
         for allocation in &mut self.allocations {
             let is_leaving = allocation.is_leaving(now);
             if let Stage::Provisioned(volume) = &mut allocation.stage
-                && volume.sure < allocation.bytes
-                && matches!(allocation.showing, Showing::Late | Showing::Listed)
+                && volume.confirmed_bytes < allocation.bytes
+                && matches!(allocation.showing, ReportStatus::Late | ReportStatus::Listed)
                 && !(volume.doomed && is_leaving)
                 && test(volume.sized_at + allocation.lag, volume.asked_at)
             {
-                (volume.sure, changed) = (allocation.bytes, true);
+                (volume.confirmed_bytes, changed) = (allocation.bytes, true);
             }
         }
         changed

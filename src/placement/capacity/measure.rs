@@ -1,7 +1,7 @@
 //! Brings balances up to date, one family of pools at a time.
 
 use super::allocation::Totals;
-use super::balance::{Pool, Surroundings};
+use super::balance::{BalanceInputs, Pool};
 use super::pools::{Capacity, pair};
 use crate::placement::index::{Index, PoolId, PoolIds};
 use crate::placement::model::Time;
@@ -24,7 +24,7 @@ impl Capacity {
     /// Returns the pools that have neither a figure nor an allocation any more, and forgets them.
     pub fn measure(&mut self, index: &Index, reservations: &Reservations, now: Time) -> PoolIds {
         self.dirty.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
-        self.roamers.retain(|_, it| now < it.until);
+        self.unplaced_replicas.retain(|_, it| now < it.until);
         let mut unused = PoolIds::new();
         while let Some(id) = self.dirty.pop_first() {
             self.summaries.remove(id);
@@ -60,7 +60,7 @@ impl Capacity {
             self.timers.add(id, self.pools.get_mut(id).and_then(|pool| pool.rebalance(&around, now)));
         }
         let is_proven =
-            |id: &PoolId| self.with_twins(*id).all(|(id, pool)| pool.is_fully_reported(&self.shared_totals(id)));
+            |id: &PoolId| self.with_shared_pools(*id).all(|(id, pool)| pool.is_fully_reported(&self.shared_totals(id)));
         for id in PoolIds::from_iter(family.iter().copied().filter(is_proven)) {
             self.dirty
                 .extend(self.pools.get_mut(id).is_some_and(|it| it.ledger.make_sure(now, |_, _| true)).then_some(id));
@@ -78,19 +78,19 @@ impl Capacity {
         }
     }
 
-    fn surroundings(&self, index: &Index, reservations: &Reservations, id: PoolId) -> Surroundings {
+    fn surroundings(&self, index: &Index, reservations: &Reservations, id: PoolId) -> BalanceInputs {
         let (mut shared, surely_shared) = (self.shared_totals(id), self.is_surely_shared(id));
-        if let Some(pool) = self.pool(id).filter(|pool| pool.twins.len() > 1 && !surely_shared) {
+        if let Some(pool) = self.pool(id).filter(|pool| pool.shared_with.len() > 1 && !surely_shared) {
             // Perhaps only some of the twins are this store, so a volume that another one erases may free nothing here.
             shared.departures.disowned += shared.departures.doomed - pool.totals.departures.doomed;
         }
-        let offered = self.with_twins(id).map(|(id, _)| reservations.offered_in(id)).sum();
+        let offered = self.with_shared_pools(id).map(|(id, _)| reservations.offered_in(id)).sum();
         let (moves_with_twins, recorded) = (self.moves_with_twins(id), self.recorded_sizes(index, id));
-        Surroundings { shared, surely_shared, moves_with_twins, offered, recorded }
+        BalanceInputs { shared, surely_shared, moves_with_twins, offered, recorded }
     }
 
     fn shared_totals(&self, id: PoolId) -> Totals {
-        self.with_twins(id).fold(Totals::default(), |sum, (_, pool)| sum + pool.totals)
+        self.with_shared_pools(id).fold(Totals::default(), |sum, (_, pool)| sum + pool.totals)
     }
 }
 

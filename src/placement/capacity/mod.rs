@@ -2,17 +2,17 @@
 
 mod allocate;
 mod allocation;
+mod assume;
 mod balance;
 mod estimate;
 mod ledger;
 mod measure;
 mod pools;
 mod recorded;
-mod suppose;
-mod twins;
+mod shared_pools;
 
-pub use allocation::{Allocation, Payer, Purpose, Showing, Stage};
+pub use allocation::{Allocation, AllocationOwner, Purpose, ReportStatus, Stage};
+pub use assume::{PoolChange, SavedCapacity};
 pub use balance::Pool;
 pub use ledger::DriverRefusal;
-pub use pools::{Capacity, Roamer};
-pub use suppose::{Figures, PoolChange};
+pub use pools::{Capacity, UnplacedReplicas};

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::allocation::Payer;
+use super::allocation::AllocationOwner;
 use super::balance::{Pool, Summary};
 use crate::placement::index::{ClaimId, PoolEntry, PoolId, PoolIds, VolumeEntry};
 use crate::placement::model::{Bytes, Map, Name, Time};
@@ -31,7 +31,7 @@ pub(super) fn pair(a: PoolId, b: PoolId) -> (PoolId, PoolId) {
 
 /// Replicas of a volume that is being made, whose nodes the driver has yet to show.
 #[derive(Clone, PartialEq)]
-pub struct Roamer {
+pub struct UnplacedReplicas {
     pub class: Name,
     /// Of each.
     pub bytes: u64,
@@ -46,7 +46,7 @@ pub struct Capacity {
     /// The pools that each has an allocation in, the expected one first.
     of_pins: Map<ClaimId, PoolIds>,
     of_volumes: Column<VolumeEntry, PoolIds>,
-    pub(super) roamers: Map<Payer, Roamer>,
+    pub(super) unplaced_replicas: Map<AllocationOwner, UnplacedReplicas>,
     /// By [`pair`].
     pub(super) sharing: BTreeMap<(PoolId, PoolId), Sharing>,
     pub(super) dirty: BTreeSet<PoolId>,
@@ -70,35 +70,35 @@ impl Capacity {
         self.summaries.get(id)
     }
 
-    pub fn pools_of(&self, payer: Payer) -> &[PoolId] {
-        match payer {
-            Payer::Claim(id) => self.of_pins.get(&id).map_or(&[], |pools| pools),
-            Payer::Volume(id) => self.of_volumes.get(id).map_or(&[], |pools| pools),
+    pub fn pools_of(&self, owner: AllocationOwner) -> &[PoolId] {
+        match owner {
+            AllocationOwner::Claim(id) => self.of_pins.get(&id).map_or(&[], |pools| pools),
+            AllocationOwner::Volume(id) => self.of_volumes.get(id).map_or(&[], |pools| pools),
         }
     }
 
     /// What it counts for in each of its pools now.
-    pub fn shares_of(&self, payer: Payer) -> impl Iterator<Item = (PoolId, Bytes)> {
-        self.pools(self.pools_of(payer)).filter_map(move |(id, pool)| {
-            let parts = pool.parts().filter(|(it, ..)| it.payer == payer);
+    pub fn shares_of(&self, owner: AllocationOwner) -> impl Iterator<Item = (PoolId, Bytes)> {
+        self.pools(self.pools_of(owner)).filter_map(move |(id, pool)| {
+            let parts = pool.parts().filter(|(it, ..)| it.owner == owner);
             let counted = parts.filter(|(_, purpose, _)| purpose.counts());
             Some((id, counted.map(|(.., bytes)| Bytes::from(bytes)).reduce(|sum, bytes| sum + bytes)?))
         })
     }
 
     /// Returns those that it had before.
-    pub(super) fn set_pools_of(&mut self, payer: Payer, pools: PoolIds) -> PoolIds {
-        let before = self.pools_of(payer).into();
-        match payer {
-            Payer::Claim(id) if pools.is_empty() => _ = self.of_pins.remove(&id),
-            Payer::Claim(id) => _ = self.of_pins.insert(id, pools),
-            Payer::Volume(id) => self.of_volumes.insert(id, pools),
+    pub(super) fn set_pools_of(&mut self, owner: AllocationOwner, pools: PoolIds) -> PoolIds {
+        let before = self.pools_of(owner).into();
+        match owner {
+            AllocationOwner::Claim(id) if pools.is_empty() => _ = self.of_pins.remove(&id),
+            AllocationOwner::Claim(id) => _ = self.of_pins.insert(id, pools),
+            AllocationOwner::Volume(id) => self.of_volumes.insert(id, pools),
         }
         before
     }
 
-    pub fn roamers(&self, now: Time) -> impl Iterator<Item = (Payer, &Roamer)> {
-        self.roamers.iter().filter(move |(_, it)| now < it.until).map(|(payer, it)| (*payer, it))
+    pub fn unplaced_replicas(&self, now: Time) -> impl Iterator<Item = (AllocationOwner, &UnplacedReplicas)> {
+        self.unplaced_replicas.iter().filter(move |(_, it)| now < it.until).map(|(owner, it)| (*owner, it))
     }
 
     pub fn driver_refusals(&self) -> u64 {
@@ -108,11 +108,11 @@ impl Capacity {
     /// The pool, and its twins if they are surely the same store.
     pub fn same_store(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
         let is_sure = self.pool(id).is_some_and(|pool| pool.balance.surely_shared);
-        self.with_twins(id).take(if is_sure { usize::MAX } else { 1 })
+        self.with_shared_pools(id).take(if is_sure { usize::MAX } else { 1 })
     }
 
-    pub fn with_twins(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
-        self.pool(id).into_iter().flat_map(move |pool| std::iter::once((id, pool)).chain(self.pools(&pool.twins)))
+    pub fn with_shared_pools(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
+        self.pool(id).into_iter().flat_map(move |pool| std::iter::once((id, pool)).chain(self.pools(&pool.shared_with)))
     }
 
     /// Replaces the size estimate with "free minus pins", to show that the estimate is needed.

@@ -10,7 +10,7 @@ use crate::placement::model::{Bytes, Record, Time};
 impl Capacity {
     pub fn write_size(&self, index: &Index, id: PoolId, record: &mut Record) {
         let Some((pool, sizes)) = self.pool(id).and_then(|pool| Some((pool, pool.sizes?))) else { return };
-        let stuck_in_twins: Bytes = self.with_twins(id).map(|(_, pool)| pool.stuck_bytes()).sum();
+        let stuck_in_twins: Bytes = self.with_shared_pools(id).map(|(_, pool)| pool.stuck_bytes()).sum();
         let [alone, shared] =
             [sizes.alone.for_record() - pool.stuck_bytes(), sizes.shared.for_record() - stuck_in_twins]
                 .map(|it| it.try_into().ok());
@@ -28,7 +28,7 @@ impl Capacity {
             record.retained_volumes.is_none_or(|counted| counted.get() <= self.retained_volumes(index, id, record.time))
         };
         let alone = self.newest_record(index, id).filter(still_holds);
-        let of_twins = self.with_twins(id).filter_map(|(id, _)| self.newest_record(index, id));
+        let of_twins = self.with_shared_pools(id).filter_map(|(id, _)| self.newest_record(index, id));
         let shared = of_twins.max_by_key(|record| record.time).filter(still_holds);
         [alone.and_then(|it| it.pool_bytes), shared.and_then(|it| it.shared_bytes.or(it.pool_bytes))]
     }
@@ -39,7 +39,7 @@ impl Capacity {
         let on_site =
             |record: &&Record| index.nodes().find(&record.node).is_some_and(|it| key.site.contains(&it.node.labels));
         let about_pool = |record: &&Record| record.pool.as_ref() == Some(&key.name) && record.pool_bytes.is_some();
-        let records = self.pool(id)?.allocations.iter().filter_map(|it| it.payer.claim(index)?.record());
+        let records = self.pool(id)?.allocations.iter().filter_map(|it| it.owner.claim(index)?.record());
         records.filter(on_site).filter(about_pool).max_by_key(|record| record.time)
     }
 
@@ -48,7 +48,7 @@ impl Capacity {
         let family = index.pools().get(id).map(|entry| index.pools().family_of(&entry.key)).unwrap_or_default();
         let is_counted = |it: &&Allocation| {
             matches!(it.stage, Stage::Disowned { .. })
-                || it.payer.volume(index).is_some_and(|volume| volume.retained && volume.created <= made_by)
+                || it.owner.volume(index).is_some_and(|volume| volume.retained && volume.created <= made_by)
         };
         self.pools(&family).flat_map(|(_, pool)| &pool.allocations).filter(is_counted).count() as u32
     }

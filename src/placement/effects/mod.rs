@@ -10,5 +10,5 @@ mod waiters;
 pub use effect::{Effect, Outcome, RecordWrite, ReservationPod, Wake};
 pub use marks::Marks;
 pub use records::Records;
-pub use reservation_pods::Keeper;
+pub use reservation_pods::ReservationPodKeeper;
 pub use waiters::Waiters;

@@ -1,18 +1,18 @@
 //! When a claim's record is due, and what it should say.
 
 use super::effect::RecordWrite;
-use crate::placement::capacity::Payer;
+use crate::placement::capacity::AllocationOwner;
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClaimId, Event, Index, PoolEntry, PoolId};
 use crate::placement::model::durations::{
     BACKOFF_RESET, BETWEEN_RECORDS, LULL, REWRITE_BACKOFF, THROUGH_BURST, UNTIL_BIND, UNTIL_PEER, UNTIL_SETTLED,
 };
-use crate::placement::model::{Bytes, Cause, Key, Map, Name, Record, Set, Time, Uid};
+use crate::placement::model::{Bytes, Key, Map, Name, Record, RecordReason, Set, Time, Uid};
 use crate::placement::store::{Column, Timers};
 
 const MAX_WRITING: usize = 16;
 /// With it, a namespace whose records are refused is tried every 13 s.
-const MOST_SHARED_STRAIN: u8 = 7;
+const MAX_SHARED_STRAIN: u8 = 7;
 /// One part in this many.
 const SLIVER: Bytes = 20;
 
@@ -22,7 +22,7 @@ struct Writes {
     last: Time,
     /// How often one was soon followed by another for the same reason: it failed, or somebody undid it.
     strain: u8,
-    reason: Option<Cause>,
+    reason: Option<RecordReason>,
 }
 
 impl Writes {
@@ -90,10 +90,10 @@ impl Records {
         // stake is a sliver of the pool that would count twice for a lag.
         let size_is_news = facts.capacity.pools(&pool).any(|(id, pool)| {
             let (recorded, unsure) =
-                (*self.sizes.get(id).unwrap_or(&pool.recorded), pool.totals.committed() - pool.totals.sure);
+                (*self.sizes.get(id).unwrap_or(&pool.recorded), pool.totals.committed() - pool.totals.confirmed_bytes);
             recorded > record.pool_bytes || (recorded < record.pool_bytes && unsure * SLIVER >= pool.balance.size)
         });
-        let (now, is_placed) = (facts.now, record.reason == Cause::Placed);
+        let (now, is_placed) = (facts.now, record.reason == RecordReason::Placed);
         let (in_lull, latest) = match (is_placed, entry.claim.volume.is_none(), record.absent_since.is_some()) {
             (true, _, is_absent) if is_absent || size_is_news => (None, Time::LONG_AGO),
             (true, is_pending, _) => {
@@ -137,7 +137,7 @@ impl Records {
             return (!is_promising || self.writes.get(&id).is_some_and(|it| it.strain > 0))
                 .then(|| refused.not_before());
         }
-        *refused = Writes { last: now, strain: (refused.strain + 1).min(MOST_SHARED_STRAIN), reason: None };
+        *refused = Writes { last: now, strain: (refused.strain + 1).min(MAX_SHARED_STRAIN), reason: None };
         None
     }
 
@@ -165,7 +165,7 @@ impl Records {
         self.forget(id);
         // Only the Berth that places a claim knows that no other is writing the same.
         let if_version =
-            Some(entry.version()).filter(|version| !for_bind && record.reason != Cause::Placed && *version != 0);
+            Some(entry.version()).filter(|version| !for_bind && record.reason != RecordReason::Placed && *version != 0);
         Some(RecordWrite { claim: entry.claim.key.clone(), if_version, record })
     }
 
@@ -187,24 +187,27 @@ fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<(&ClaimEntry, Record, 
     let Facts { index, reservations, capacity, now } = facts;
     let entry = index.claims().get(id).filter(|it| !it.claim.terminating && !it.claim.awaits_handover())?;
     let (claim, node, tenancy) = (&entry.claim, &index.home_of(entry)?.name, reservations.tenancy(id));
-    let bytes = index.class_of(claim).map_or(claim.spec.bytes, |it| it.round(claim.spec.bytes, claim.spec.shape.block));
-    let payer = index.volumes().of_claim(claim).map_or(Payer::Claim(id), |(volume, _)| Payer::Volume(volume));
-    let pool = if let &[only] = capacity.pools_of(payer) { Some(only) } else { None };
+    let bytes = index.class_of(claim).map_or(claim.spec.bytes, |it| it.round(claim.spec.bytes, claim.spec.modes.block));
+    let owner = index
+        .volumes()
+        .of_claim(claim)
+        .map_or(AllocationOwner::Claim(id), |(volume, _)| AllocationOwner::Volume(volume));
+    let pool = if let &[only] = capacity.pools_of(owner) { Some(only) } else { None };
     let old = claim.record.as_deref().filter(|old| old.node == *node);
     let mut record = Record::new(claim.uid, node.clone(), bytes, now);
-    record.pod = match tenancy.occupant {
-        Some(pod) if old.is_none_or(|old| old.pod.as_ref() != Some(&pod)) => Record::abridge(&pod),
+    record.pod = match tenancy.recorded_pod {
+        Some(pod) if old.is_none_or(|old| old.pod.as_ref() != Some(&pod)) => Record::truncate(&pod),
         same => same,
     };
     record.absent_since = tenancy.absent_since.filter(|_| record.pod.is_some());
     record.pool = pool.and_then(|id| Some(index.pools().get(id)?.key.name.clone()));
     record.reason = match old {
-        None if tenancy.offered_at.is_some() => Cause::Placed,
-        None => Cause::Adopted,
-        Some(old) if old.bytes != bytes => Cause::Resized,
-        Some(old) if old.absent_since.is_none() && record.absent_since.is_some() => Cause::PodAbsent,
+        None if tenancy.offered_at.is_some() => RecordReason::Placed,
+        None => RecordReason::Adopted,
+        Some(old) if old.bytes != bytes => RecordReason::Resized,
+        Some(old) if old.absent_since.is_none() && record.absent_since.is_some() => RecordReason::PodAbsent,
         Some(old) if old.pod != record.pod || old.absent_since.is_some() != record.absent_since.is_some() => {
-            Cause::PodChanged
+            RecordReason::PodChanged
         }
         Some(old) if old.pool.is_none() && record.pool.is_some() => old.reason,
         Some(_) => return None,

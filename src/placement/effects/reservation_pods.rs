@@ -10,14 +10,14 @@ use serde_json::json;
 
 use super::effect::{Effect, Outcome, ReservationPod};
 use super::standby::Standby;
-use crate::placement::filters::{Facts, RoomHold, room_holds};
+use crate::placement::filters::{Facts, ResourceReservation, resource_reservations};
 use crate::placement::index::{ClaimId, Event, Index, NodeEntry};
 use crate::placement::model::durations::{
     AFTER_REFUSED_HOLD, BETWEEN_HOLD_REVIEWS, CLOCK_SKEW, HOLD_AFTER_BIND, LULL, RENEWAL, THROUGH_BURST, UNTIL_NUDGE,
     UNTIL_PEER, UNTIL_SEEN, UNTIL_STANDBY_WRITES,
 };
 use crate::placement::model::{
-    Former, HoldNote, Key, Map, NO_SCHEDULER, Name, Requests, ReservationPods, Set, Time, Uid,
+    HoldNote, Key, Map, NO_SCHEDULER, Name, PreviousPod, Requests, ReservationPods, Set, Time, Uid,
 };
 use crate::placement::store::Timers;
 
@@ -33,7 +33,7 @@ struct Write {
 }
 
 #[derive(Default)]
-pub struct Keeper {
+pub struct ReservationPodKeeper {
     /// Nodes to look at.
     due: Timers<Name>,
     /// Those of them with a pod that waits for the end of a burst.
@@ -47,7 +47,7 @@ pub struct Keeper {
     was_called: bool,
 }
 
-impl Keeper {
+impl ReservationPodKeeper {
     pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
         if index.policies().reservation_pods.namespace().is_none() {
             return;
@@ -136,16 +136,16 @@ impl Keeper {
         let Some((id, entry)) = facts.index.nodes().id(node).zip(facts.index.nodes().find(node)) else {
             return Vec::new();
         };
-        let holds = room_holds(facts, id);
+        let holds = resource_reservations(facts, id);
         let has_none = facts.index.pods().reserving_on(node).next().is_none();
         if may_put_off && has_none && !holds.is_empty() && can_wait(facts, entry, &holds) {
             self.put_off.insert(node.clone());
             return Vec::new();
         }
-        let for_hold = |hold: &RoomHold<'_>| {
+        let for_hold = |hold: &ResourceReservation<'_>| {
             // Under the pod's own scheduler, it would keep that pod out too.
             let mut others = Vec::from_iter(schedulers.iter().filter(|it| **it != hold.pod.scheduler).cloned());
-            if others.is_empty() && hold.former.is_some() {
+            if others.is_empty() && hold.previous.is_some() {
                 others.push(NO_SCHEDULER.into());
             }
             others.into_iter().map(|other| reservation_pod(namespace, other, entry, hold, facts.now)).collect_vec()
@@ -223,24 +223,25 @@ impl Keeper {
 /// A peer may have heard of the pod's pin first. And only the one that refused a pod knows of its ended nomination.
 fn peer_may_know_better(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
     index.pods().find(&note.holder()).filter(|pod| pod.awaits_node()).is_some_and(|pod| {
-        let until_renewed = if note.former.is_none() && pod.was_refused_by_berth() { RENEWAL } else { Duration::ZERO };
+        let until_renewed =
+            if note.previous.is_none() && pod.was_refused_by_berth() { RENEWAL } else { Duration::ZERO };
         note.renewed.apart_from(now) < until_renewed + UNTIL_PEER
     })
 }
 
 /// Whether the pod that the room was held for has taken it so lately that another scheduler may not count it yet.
 fn is_just_bound(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
-    let former = note.former_pod().map(|(former, _)| former);
+    let previous = note.previous_pod().map(|(previous, _)| previous);
     let residents = index.pods().residents_of(&note.node).filter(|it| it.bound_at > Some(now - HOLD_AFTER_BIND));
     let mut newcomers = residents.filter_map(|it| it.pod).filter(|pod| pod.is_active());
-    newcomers.any(|pod| pod.key == note.holder() || former.as_ref().is_some_and(|former| pod.succeeds(former)))
+    newcomers.any(|pod| pod.key == note.holder() || previous.as_ref().is_some_and(|previous| pod.succeeds(previous)))
 }
 
 /// Three more writes for each new pod would slow a burst down. They can wait while at least half of the node is free.
-fn can_wait(Facts { index, now, .. }: Facts<'_>, node: &NodeEntry, holds: &[RoomHold<'_>]) -> bool {
-    let is_new = |hold: &RoomHold<'_>| {
+fn can_wait(Facts { index, now, .. }: Facts<'_>, node: &NodeEntry, holds: &[ResourceReservation<'_>]) -> bool {
+    let is_new = |hold: &ResourceReservation<'_>| {
         let is_young = index.claims_of(hold.pod).filter_map(|it| it.pinned_at).any(|at| now < at + THROUGH_BURST);
-        is_young && hold.former.is_none() && hold.pod.requests.ports.is_empty()
+        is_young && hold.previous.is_none() && hold.pod.requests.ports.is_empty()
     };
     let held = holds.iter().map(|hold| &*hold.pod.requests);
     let taken = Requests { amounts: held.chain([&node.load]).sum::<Requests>().amounts, ..Requests::default() };
@@ -251,15 +252,15 @@ fn reservation_pod(
     namespace: &Name,
     scheduler: Name,
     node: &NodeEntry,
-    hold: &RoomHold<'_>,
+    hold: &ResourceReservation<'_>,
     now: Time,
 ) -> ReservationPod {
     let (pod, node) = (hold.pod, &node.node);
     let requests = Requests { amounts: pod.requests.amounts.offered_by(&node.allocatable), ..(*pod.requests).clone() };
     let identity =
         format!("{} {} {scheduler} {} {requests}", pod.key, node.name, pod.priority, requests = json!(pod.requests));
-    let former = hold.former.map(|(former, until)| Former::new(former, until));
-    let mut note = HoldNote::new(node.name.clone(), &pod.key, former, now);
+    let previous = hold.previous.map(|(previous, until)| PreviousPod::new(previous, until));
+    let mut note = HoldNote::new(node.name.clone(), &pod.key, previous, now);
     note.entitlement = hold.entitlement.cloned();
     ReservationPod {
         key: Key::new(namespace.clone(), &*format!("hold-{}", Uid::from(&*identity))),
@@ -273,8 +274,8 @@ fn reservation_pod(
 
 /// Two Berths see a pod go at slightly different times, and must not keep correcting each other for that.
 fn is_current(written: &HoldNote, wanted: &HoldNote) -> bool {
-    let former = |note: &HoldNote| note.former.as_ref().map(|it| (it.uid, it.until.unwrap_or(Time::NEVER)));
-    let has_same_former = match (former(written), former(wanted)) {
+    let previous = |note: &HoldNote| note.previous.as_ref().map(|it| (it.uid, it.until.unwrap_or(Time::NEVER)));
+    let has_same_former = match (previous(written), previous(wanted)) {
         (Some(written), Some(wanted)) => written.0 == wanted.0 && written.1.apart_from(wanted.1) < CLOCK_SKEW,
         (written, wanted) => written == wanted,
     };

@@ -30,19 +30,19 @@ pub use facts::Facts;
 pub use inter_pod_affinity::{
     attracting_pods, conflicts, namespaces_of, preference_penalties, repelling_keys, selects,
 };
-pub use local_capacity::{Holds, Need, Outlook, Promises, Space, Takes};
+pub use local_capacity::{InFlight, LocalCapacity, Optimism, ReservedStorage, Takes, VolumeNeed};
 pub use node_unschedulable::UNSCHEDULABLE;
 pub use pod_source::{Neighbor, PodSource, ReservedPods, SpreadSource};
 pub use pod_topology_spread::{SpreadCount, add_spread_penalties, spread_counts};
 pub use pre_filter_state::{PreFilterResult, PreFilterState};
 pub use reason::Reason;
 pub use reserved_resources::{
-    HolderState, Intruder, RoomHold, entitled_pods, has_lost_room, holds_against, intruders, room_holds,
-    scheduler_is_ahead,
+    HolderState, Intruder, ResourceReservation, entitled_pods, has_lost_room, intruders, reservations_against,
+    resource_reservations, scheduler_is_ahead,
 };
 pub use scheduler_filters::SchedulerFilters;
 pub use view::{ClusterView, WhatIf};
 pub use volume_binding::{
-    AssumedClaim, ClaimFault, Place, UnboundClaim, Undecided, VolumeRequirements, VolumesByNode, file_if_available,
-    without_source,
+    AssumedClaim, ClaimFault, UnboundClaim, Undecided, VolumeReach, VolumeRequirements, VolumesByNode,
+    file_if_available, without_source,
 };

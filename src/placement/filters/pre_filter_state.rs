@@ -4,7 +4,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::facts::Facts;
 use super::inter_pod_affinity::InterPodAffinity;
-use super::local_capacity::{Holds, Outlook, Promises, Space, Takes, add_takes, has_displaced_member};
+use super::local_capacity::{
+    InFlight, LocalCapacity, Optimism, ReservedStorage, Takes, add_takes, has_displaced_member,
+};
 use super::pod_source::{ReservedPods, SpreadSource};
 use super::pod_topology_spread::PodTopologySpread;
 use super::reason::{Reason, Report};
@@ -32,7 +34,7 @@ pub struct PreFilterState<'a> {
     pub volumes: VolumeRequirements<'a>,
     pub affinity: InterPodAffinity<'a>,
     pub spread: PodTopologySpread<'a>,
-    pub space: Space<'a>,
+    pub space: LocalCapacity<'a>,
     pub reserved: ReservedResources<'a>,
 }
 
@@ -63,22 +65,22 @@ impl<'a> PreFilterState<'a> {
         }
 
         let needs = volumes.needs();
-        let mut promises = if needs.is_empty() {
-            Promises::default()
+        let mut in_flight = if needs.is_empty() {
+            InFlight::default()
         } else {
-            Promises::against(facts, pod, volumes.has_local_volume(), true)
+            InFlight::against(facts, pod, volumes.has_local_volume(), true)
         };
         let of_assumed = assumed.iter().filter_map(Reservation::offer).flat_map(|offer| &offer.holds);
-        promises.add(Outlook::WithoutNominations, of_assumed.cloned(), pod);
-        promises.settled.extend(assumed);
+        in_flight.add(Optimism::WithoutNominations, of_assumed.cloned(), pod);
+        in_flight.settled.extend(assumed);
 
-        let pods = ReservedPods { facts, settled: &promises.settled };
+        let pods = ReservedPods { facts, settled: &in_flight.settled };
         let (affinity, spread) = if volumes.is_bound_by_reservations() {
             (InterPodAffinity::new(view, pods, pod, true), PodTopologySpread::new(view, pods, pod, true))
         } else {
             Default::default()
         };
-        let space = Space::new(facts, needs, Holds::new(promises.holds));
+        let space = LocalCapacity::new(facts, needs, ReservedStorage::new(in_flight.holds));
         let scheduler_filters = SchedulerFilters::default();
         PreFilterResult::Ready(Box::new(Self {
             view,
@@ -110,7 +112,8 @@ impl<'a> PreFilterState<'a> {
             scheduler_filters: SchedulerFilters::new(view, pod),
             affinity,
             spread,
-            space: Space::new(facts, volumes.needs(), Holds::default()).without_nodes(what_if.nodes_out()),
+            space: LocalCapacity::new(facts, volumes.needs(), ReservedStorage::default())
+                .without_nodes(what_if.nodes_out()),
             reserved: ReservedResources::new(view, pod),
             volumes,
         }

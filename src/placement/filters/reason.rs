@@ -134,7 +134,7 @@ impl Reason {
     /// Whether a reason of the scheduler's would end with the node's pods gone, and a drain or a reboot over.
     pub fn ends_on_an_idle_node(self, index: &Index) -> bool {
         matches!(self, Self::Unschedulable | Self::Resource(_) | Self::HostPort(_))
-            || self.taint(index).is_some_and(Taint::is_passing)
+            || self.taint(index).is_some_and(Taint::is_transient)
     }
 
     /// Whether placing another pod could end it.

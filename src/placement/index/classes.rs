@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::pools::{PoolEntry, PoolId, PoolIds};
 use crate::placement::model::durations::LONGEST_LAG;
 use crate::placement::model::{
-    Allocator, ClaimSpec, Class, Clones, Figure, Layout, Name, Policy, Preference, Provisioning, Replication,
+    Allocator, ClaimSpec, Class, Clones, Layout, Name, Policy, Preference, Provisioning, Replication, ReportedCapacity,
 };
 
 #[derive(Clone)]
@@ -71,7 +71,7 @@ impl ClassEntry {
 
     /// What the driver has against a claim of this kind, whatever its size.
     pub fn refusal_of(&self, spec: &ClaimSpec) -> Option<String> {
-        self.class.refuses.of(&spec.shape).filter(|_| self.policy.local != Some(false))
+        self.class.refuses.of(&spec.modes).filter(|_| self.policy.local != Some(false))
     }
 
     /// The size of the volume that the driver makes for a request.
@@ -81,7 +81,7 @@ impl ClassEntry {
 
     /// What a new volume takes from a pool.
     pub fn cost_of(&self, spec: &ClaimSpec) -> u64 {
-        if self.shares_blocks(spec) { 0 } else { self.cost(spec.bytes, spec.shape.block) }
+        if self.shares_blocks(spec) { 0 } else { self.cost(spec.bytes, spec.modes.block) }
     }
 
     pub fn shares_blocks(&self, spec: &ClaimSpec) -> bool {
@@ -97,7 +97,7 @@ impl ClassEntry {
         u64::try_from(if thick { bytes } else { self.policy.thin_overcommit.divide(bytes) }).unwrap_or(u64::MAX)
     }
 
-    pub fn lag(&self, figure: Option<&Figure>) -> Duration {
+    pub fn lag(&self, figure: Option<&ReportedCapacity>) -> Duration {
         self.policy.lag.or(figure.map(|figure| figure.lag)).unwrap_or(LONGEST_LAG)
     }
 

@@ -11,7 +11,7 @@ use super::objects::Index;
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId, Whereabouts};
 use super::views::View;
 use crate::placement::model::{
-    CAPACITY_OBJECTS, Cause, DECLARED, Labels, NODE_NAME, Name, PoolKey, Site, Time, Volume, kinds,
+    CAPACITY_OBJECTS, DECLARED, Labels, NODE_NAME, Name, NodeSelector, PoolKey, RecordReason, Time, Volume, kinds,
 };
 use crate::placement::store::Tag;
 
@@ -63,7 +63,7 @@ impl Index {
             let claim = &self.claim_of(&entry.volume)?.1.claim;
             let record = claim.record.as_ref()?;
             let unrecorded = (record.bytes < claim.spec.bytes).then_some(now);
-            unrecorded.or((record.reason == Cause::Resized).then_some(record.time.min(now)))
+            unrecorded.or((record.reason == RecordReason::Resized).then_some(record.time.min(now)))
         };
         for (id, at) in Vec::from_iter(self.volumes.iter().filter_map(|(id, entry)| Some((id, resized_at(entry)?)))) {
             self.volumes.edit(id, |entry| entry.sized_at = entry.sized_at.max(at));
@@ -185,7 +185,7 @@ impl Index {
     }
 
     /// A cloud disk's zone can hold thousands of nodes, and is none of Berth's business.
-    fn site_that_matters<'a>(&self, volume: &'a Volume) -> Option<&'a Site> {
+    fn site_that_matters<'a>(&self, volume: &'a Volume) -> Option<&'a NodeSelector> {
         let is_metered = || self.class_of_volume(volume).is_some_and(ClassEntry::is_metered);
         volume.site.as_ref().filter(|site| site.is_narrow() || is_metered())
     }

@@ -5,13 +5,13 @@ use super::nodes::{Reach, host_of};
 use super::objects::Index;
 use super::storage::{Locality, VolumeEntry};
 use crate::placement::model::{
-    Backing, CAPACITY_OBJECTS, Claim, Key, NODE_LEASE_NAMESPACE, Name, Object, Pod, Replication, SignOfLife, Site,
-    Volume, kinds,
+    Backing, CAPACITY_OBJECTS, Claim, Key, NODE_LEASE_NAMESPACE, Name, NodeSelector, Object, Pod, Replication,
+    SignOfLife, Volume, kinds,
 };
 
 /// What a new volume requires of a node's figure.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FigureRule {
+pub enum CapacityRule {
     /// A node without a figure is refused.
     Required,
     /// A node without a figure passes, as the volume may be made elsewhere.
@@ -71,15 +71,17 @@ impl Index {
         }
     }
 
-    pub fn figure_rule(&self, entry: &ClassEntry) -> FigureRule {
+    pub fn capacity_rule(&self, entry: &ClassEntry) -> CapacityRule {
         match self.csi_driver(&entry.class.provisioner) {
-            _ if entry.evidence.declared => FigureRule::IfReported,
-            _ if matches!(entry.class.replication, Replication::Beside(_)) => FigureRule::Required,
-            _ if entry.evidence.has_tied_volumes || self.locality_of(entry) == Locality::Local => FigureRule::Required,
+            _ if entry.evidence.declared => CapacityRule::IfReported,
+            _ if matches!(entry.class.replication, Replication::Beside(_)) => CapacityRule::Required,
+            _ if entry.evidence.has_tied_volumes || self.locality_of(entry) == Locality::Local => {
+                CapacityRule::Required
+            }
             // The scheduler refuses a node without room for such a driver by itself.
-            Some(driver) if driver.checks_capacity => FigureRule::Required,
-            Some(driver) if driver.attaches => FigureRule::UnlessDiskless,
-            _ => FigureRule::IfReported,
+            Some(driver) if driver.checks_capacity => CapacityRule::Required,
+            Some(driver) if driver.attaches => CapacityRule::UnlessDiskless,
+            _ => CapacityRule::IfReported,
         }
     }
 
@@ -117,14 +119,14 @@ impl Index {
         if let Object::SignOfLife(sign) = object { Some(*sign) } else { None }
     }
 
-    fn names_nodes(&self, site: &Site) -> bool {
+    fn names_nodes(&self, site: &NodeSelector) -> bool {
         site.always_lists(|it| self.nodes.is_node_key(&it.key))
     }
 }
 
 /// All that the volume and its claim have that could be their node's name.
 fn possible_node_names<'a>(volume: &'a Volume, claim: Option<&'a Claim>) -> impl Iterator<Item = &'a Name> {
-    let listed = volume.site.iter().flat_map(Site::requirements).flat_map(|it| &it.values);
+    let listed = volume.site.iter().flat_map(NodeSelector::requirements).flat_map(|it| &it.values);
     // A record may still name a node on which the driver refused the claim, so the selected node comes first.
     let noted = claim.and_then(|it| it.selected.as_ref().or(it.record.as_ref().map(|it| &it.node)));
     noted.into_iter().chain(listed)

@@ -19,7 +19,7 @@ mod views;
 
 pub use changes::{Changes, Event};
 pub use classes::ClassEntry;
-pub use locality::FigureRule;
+pub use locality::CapacityRule;
 pub use nodes::{HOSTNAME, NodeEntry, NodeId, NodeSet, Reach};
 pub use objects::Index;
 pub use origins::SourceNode;

@@ -5,7 +5,7 @@ use derive_more::Deref;
 use smallvec::SmallVec;
 
 use super::pools::{PoolId, PoolIds};
-use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, Requests, Shared, Site};
+use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, NodeSelector, Requests, Shared};
 use crate::placement::store::{Entry, Id, IdSet, Table, Tag};
 
 pub static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".into());
@@ -85,7 +85,7 @@ impl Nodes {
         self.get(self.id(name)?)
     }
 
-    pub fn within(&self, site: &Site) -> impl Iterator<Item = NodeId> {
+    pub fn within(&self, site: &NodeSelector) -> impl Iterator<Item = NodeId> {
         self.tagged_any(Tag::of_site(site)).filter(|(_, it)| site.contains(&it.node.labels)).map(|(id, _)| id)
     }
 
@@ -94,7 +94,7 @@ impl Nodes {
         candidates.filter(move |(_, it)| it.node.labels.get(key) == Some(value)).map(|(id, _)| id)
     }
 
-    pub fn reach(&self, site: &Site) -> Reach {
+    pub fn reach(&self, site: &NodeSelector) -> Reach {
         let mut nodes = self.within(site);
         match (nodes.next(), nodes.next()) {
             (None, _) => Reach::Nowhere,
@@ -121,7 +121,7 @@ impl Nodes {
 
     /// `None` removes the node. Returns its former labels, which are empty if it is new.
     pub(super) fn set(&mut self, name: &Name, node: Option<Node>) -> Labels {
-        let former = match (self.id(name), node) {
+        let previous = match (self.id(name), node) {
             (Some(id), Some(node)) => self.table.edit(id, |entry| std::mem::replace(&mut entry.node, node)),
             (None, Some(node)) => {
                 let (load, pools, choices) = (Requests::default(), PoolIds::new(), Choices::new());
@@ -139,7 +139,7 @@ impl Nodes {
             }
             (None, None) => None,
         };
-        former.map(|node| node.labels).unwrap_or_default()
+        previous.map(|node| node.labels).unwrap_or_default()
     }
 
     /// Takes a node's change of labels, and returns the keys that started or stopped naming nodes.

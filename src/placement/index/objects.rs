@@ -14,8 +14,8 @@ use super::views::{View, Views};
 use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, DisruptionBudget, KarpenterObject, Key, Kind, Labels,
-    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, Object, Pod, Policies, Policy, PoolKey, ReplicaHealth,
-    Replication, Selector, Shared, Site, StatefulSet, Time, Uid, Volume, VolumeReplica, kinds,
+    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, NodeSelector, Object, Pod, Policies, Policy, PoolKey,
+    ReplicaHealth, Replication, Selector, Shared, StatefulSet, Time, Uid, Volume, VolumeReplica, kinds,
 };
 use crate::placement::store::{Entry, Table, Tag};
 
@@ -33,7 +33,7 @@ pub struct Index {
     /// By node, as its CSINode has them.
     pub(super) drivers: Map<Name, Shared<Box<[Name]>>>,
     /// Reports that are filed under the wider segment whose sum they are, with the sites that they came with.
-    pub(super) summed: Map<Key, Site>,
+    pub(super) summed: Map<Key, NodeSelector>,
     pub(super) stateful_sets: Table<StatefulSet>,
     /// Small objects that are kept as they come. A copy of the index shares each kind until either side changes it.
     pub(super) others: BTreeMap<Kind, Arc<BTreeMap<Key, Object>>>,
@@ -251,7 +251,7 @@ impl Index {
     }
 
     /// The nodes that can use the claim's volume, if it has one that says so.
-    pub fn site_of(&self, claim: &Claim) -> Option<&Site> {
+    pub fn site_of(&self, claim: &Claim) -> Option<&NodeSelector> {
         self.volumes.of_claim(claim)?.1.volume.site.as_ref()
     }
 
@@ -277,7 +277,7 @@ impl Index {
 
     /// Whether its volume exists and can be used from many nodes, as a share or a cloud disk can.
     pub fn is_on_network(&self, entry: &ClaimEntry) -> bool {
-        let is_wide = |it: &VolumeEntry| !it.is_tied() && !it.volume.site.as_ref().is_some_and(Site::is_narrow);
+        let is_wide = |it: &VolumeEntry| !it.is_tied() && !it.volume.site.as_ref().is_some_and(NodeSelector::is_narrow);
         entry.home().is_none() && self.volumes.of_claim(&entry.claim).is_some_and(|(_, it)| is_wide(it))
     }
 
@@ -306,7 +306,7 @@ impl Index {
             (_, None, _) if let Some(node) = selected() => on(node),
             // Without node affinity it can only be in a pool that every node shares.
             (_, None, _) => {
-                let (site, name) = (Site::from_iter([Selector::default()]), class.class.name.clone());
+                let (site, name) = (NodeSelector::from_iter([Selector::default()]), class.class.name.clone());
                 self.pools.id(&PoolKey { source: CAPACITY_OBJECTS.clone(), site, name }).into_iter().collect()
             }
             (Reach::Nowhere, ..) => PoolIds::new(),

@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use crate::placement::model::{CAPACITY_OBJECTS, DECLARED, Figure, Key, Kind, Labels, Name, PoolKey, Role, Uid};
+use crate::placement::model::{
+    CAPACITY_OBJECTS, DECLARED, Key, Kind, Labels, Name, PoolKey, ReportedCapacity, Role, Uid,
+};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 pub type PoolId = Id<PoolEntry>;
@@ -15,12 +17,12 @@ pub struct PoolEntry {
     /// The kind of object that reports it.
     pub kind: Kind,
     /// By the object that gives each.
-    pub(super) reports: Vec<(Key, Figure)>,
+    pub(super) reports: Vec<(Key, ReportedCapacity)>,
 }
 
 impl PoolEntry {
     /// The least of the reports, which are duplicates if there are several.
-    pub fn figure(&self) -> Option<&Figure> {
+    pub fn figure(&self) -> Option<&ReportedCapacity> {
         self.reports.iter().map(|(_, figure)| figure).min_by_key(|figure| figure.free)
     }
 

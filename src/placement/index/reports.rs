@@ -5,7 +5,8 @@ use super::objects::Index;
 use super::parts::PartEntry;
 use super::pools::{PoolEntry, PoolId};
 use crate::placement::model::{
-    CAPACITY_OBJECTS, DECLARED, Figure, Key, Kind, Name, Part, PoolKey, Replication, Report, Requirement, Site, kinds,
+    CAPACITY_OBJECTS, DECLARED, Key, Kind, Name, NodeSelector, Part, PoolKey, Replication, Report, ReportedCapacity,
+    Requirement, kinds,
 };
 use crate::placement::store::Tag;
 
@@ -38,13 +39,13 @@ impl Index {
     }
 
     /// The nodes that a capacity object really speaks of, if its class says that it is a sum.
-    fn segment_of_sum(&self, PoolKey { site, name, .. }: &PoolKey) -> Option<Site> {
+    fn segment_of_sum(&self, PoolKey { site, name, .. }: &PoolKey) -> Option<NodeSelector> {
         let Replication::Summed(_, keys) = &self.classes.get(name)?.class.replication else { return None };
         let same = |key: &Name| {
             let node = &self.nodes.get(self.nodes.within(site).next()?)?.node;
             Some(Requirement::equals(key.clone(), node.labels.get(key)?.clone()))
         };
-        keys.iter().map(same).collect::<Option<_>>().map(|term| Site::from_iter([term]))
+        keys.iter().map(same).collect::<Option<_>>().map(|term| NodeSelector::from_iter([term]))
     }
 
     /// After a change to the class, or to a label that its sums go by.
@@ -63,7 +64,7 @@ impl Index {
         }
     }
 
-    fn set_figure(&mut self, id: PoolId, from: &Key, figure: Option<Figure>) {
+    fn set_figure(&mut self, id: PoolId, from: &Key, figure: Option<ReportedCapacity>) {
         let Some(pool) = self.pools.get(id) else { return };
         let (before, position) = (pool.figure().cloned(), pool.reports.iter().position(|(source, _)| source == from));
         if position.and_then(|at| pool.reports.get(at)).map(|(_, own)| own) == figure.as_ref() {
@@ -71,8 +72,8 @@ impl Index {
         }
         self.pools.edit(id, |PoolEntry { reports, .. }| {
             reports.reserve_exact(usize::from(reports.is_empty()));
-            let former = position.map_or(reports.len()..reports.len(), |at| at..at + 1);
-            reports.splice(former, figure.map(|figure| (from.clone(), figure)));
+            let previous = position.map_or(reports.len()..reports.len(), |at| at..at + 1);
+            reports.splice(previous, figure.map(|figure| (from.clone(), figure)));
         });
         let Some(pool) = self.pools.get(id).filter(|pool| pool.figure() != before.as_ref()) else { return };
         let (key, after) = (pool.key.clone(), pool.figure().cloned());

@@ -1,7 +1,7 @@
 //! Claims and volumes, and which belong together.
 
 use super::nodes::{NodeId, Reach};
-use crate::placement::model::{Claim, Key, Name, Record, ReleaseNote, Resize, Site, Time, Volume};
+use crate::placement::model::{Claim, Key, Name, NodeSelector, Record, ReleaseNote, Resize, Time, Volume};
 use crate::placement::store::{Entry, Id, Table, Tag};
 
 pub type ClaimId = Id<ClaimEntry>;
@@ -108,7 +108,7 @@ pub struct VolumeEntry {
 impl VolumeEntry {
     /// Whether it is held to nodes of which none exists.
     pub fn is_out_of_reach(&self) -> bool {
-        self.reach == Reach::Nowhere && self.volume.site.as_ref().is_some_and(Site::is_narrow)
+        self.reach == Reach::Nowhere && self.volume.site.as_ref().is_some_and(NodeSelector::is_narrow)
     }
 
     /// Whether only one node can use it, or none any more.

@@ -11,8 +11,8 @@ use super::storage::{ClaimEntry, ClaimId, Locality, VolumeEntry};
 use super::views::View;
 use crate::placement::model::durations::VIEW_SKEW;
 use crate::placement::model::{
-    Backing, Claim, Class, Key, Kind, Name, Node, Object, Pod, Record, Replication, Shared, Site, StatefulSet, Time,
-    Uid, Volume, kinds,
+    Backing, Claim, Class, Key, Kind, Name, Node, NodeSelector, Object, Pod, Record, Replication, Shared, StatefulSet,
+    Time, Uid, Volume, kinds,
 };
 use crate::placement::store::Tag;
 
@@ -191,7 +191,9 @@ impl Index {
                 .extend(self.classes.values().map(|it| &it.class).filter(sums_by_label).map(|it| it.name.clone()));
             // One node's labels can change what a key says of every volume that has it.
             for key in self.nodes.relabel(&old, &new) {
-                self.touch_volumes_where(|it| it.site.iter().flat_map(Site::requirements).any(|it| it.key == key));
+                self.touch_volumes_where(|it| {
+                    it.site.iter().flat_map(NodeSelector::requirements).any(|it| it.key == key)
+                });
             }
         }
     }
@@ -285,12 +287,12 @@ impl Index {
         let id = match self.volumes.entry(&volume.name) {
             Some((_, old)) if old.volume == volume => return,
             Some((id, _)) => {
-                let former = self.volumes.edit(id, |entry| {
+                let previous = self.volumes.edit(id, |entry| {
                     entry.sized_at = if volume.bytes > entry.volume.bytes { now } else { entry.sized_at };
                     std::mem::replace(&mut entry.volume, volume)
                 });
-                if let Some(former) = &former {
-                    self.touch_what_had(former);
+                if let Some(previous) = &previous {
+                    self.touch_what_had(previous);
                 }
                 id
             }

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::durations::VIEW_SKEW;
-use super::labels::{Labels, Site};
+use super::labels::{Labels, NodeSelector};
 use super::names::{Name, Uid};
 
 /// Wide enough that no sum of 64-bit sizes overflows, and signed because a pool can be overdrawn.
@@ -18,7 +18,7 @@ pub static DECLARED: LazyLock<Name> = LazyLock::new(|| "declared".into());
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PoolKey {
     pub source: Name,
-    pub site: Site,
+    pub site: NodeSelector,
     pub name: Name,
 }
 
@@ -26,14 +26,18 @@ pub struct PoolKey {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub pool: PoolKey,
-    pub figure: Figure,
+    pub figure: ReportedCapacity,
 }
 
 impl Report {
     /// Its figure is its size, and never includes a volume.
     pub fn declared(node: Name, class: Name, bytes: u64) -> Self {
-        let figure = Figure { size: Some(bytes), listing: Some(Listing::default()), ..Figure::new(bytes, VIEW_SKEW) };
-        Self { pool: PoolKey { source: DECLARED.clone(), site: Site::node(node), name: class }, figure }
+        let figure = ReportedCapacity {
+            size: Some(bytes),
+            listing: Some(Listing::default()),
+            ..ReportedCapacity::new(bytes, VIEW_SKEW)
+        };
+        Self { pool: PoolKey { source: DECLARED.clone(), site: NodeSelector::node(node), name: class }, figure }
     }
 }
 
@@ -75,7 +79,7 @@ type Assemble = fn(&[&Part]) -> Vec<Report>;
 pub type Listing = Arc<BTreeMap<Uid, Name>>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Figure {
+pub struct ReportedCapacity {
     pub free: u64,
     /// The source's usual longest delay.
     pub lag: Duration,
@@ -99,7 +103,7 @@ pub struct Figure {
     pub listing: Option<Listing>,
 }
 
-impl Figure {
+impl ReportedCapacity {
     pub fn new(free: u64, lag: Duration) -> Self {
         Self {
             free,

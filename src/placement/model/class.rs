@@ -1,6 +1,6 @@
 use derive_more::Deref;
 
-use super::labels::Site;
+use super::labels::NodeSelector;
 use super::names::Name;
 use super::node::Node;
 use super::profile::Profile;
@@ -15,7 +15,7 @@ pub struct Class {
     pub is_default: bool,
     pub expands: bool,
     pub created: Time,
-    pub topologies: Option<Site>,
+    pub topologies: Option<NodeSelector>,
     #[deref]
     pub profile: Profile,
 }

@@ -18,7 +18,8 @@ pub struct HoldNote {
     /// The pod that waits, or else the one that has left.
     pub pod: Name,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub former: Option<Former>,
+    #[serde(rename = "former")]
+    pub previous: Option<PreviousPod>,
     /// What had to be left out for the reservation pod to be admitted, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
@@ -33,7 +34,7 @@ pub struct HoldNote {
 /// All that is needed to keep the room of a pod that has left.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Former {
+pub struct PreviousPod {
     pub(super) name: Name,
     pub uid: Uid,
     pub(super) claims: Vec<Name>,
@@ -48,14 +49,14 @@ pub struct Former {
 }
 
 impl HoldNote {
-    pub fn new(node: Name, pod: &Key, former: Option<Former>, renewed: Time) -> Self {
+    pub fn new(node: Name, pod: &Key, previous: Option<PreviousPod>, renewed: Time) -> Self {
         let Key { namespace, name } = pod.clone();
         Self {
             version: VERSION,
             node,
             namespace,
             pod: name,
-            former,
+            previous,
             shortfall: None,
             entitlement: None,
             renewed,
@@ -77,7 +78,7 @@ impl HoldNote {
 
     /// Whether both are about the same pod, or about pods that take the same one's place.
     pub fn is_about(&self, other: &Self) -> bool {
-        let has_same_former = self.former.as_ref().zip(other.former.as_ref()).is_some_and(|(a, b)| a.uid == b.uid);
+        let has_same_former = self.previous.as_ref().zip(other.previous.as_ref()).is_some_and(|(a, b)| a.uid == b.uid);
         has_same_former || self.holder() == other.holder()
     }
 }

@@ -129,9 +129,9 @@ impl FromIterator<Requirement> for Selector {
 
 /// A set of nodes: those that match any of the terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Site(Shared<Box<[Selector]>>);
+pub struct NodeSelector(Shared<Box<[Selector]>>);
 
-impl Site {
+impl NodeSelector {
     pub fn node(name: impl Into<Name>) -> Self {
         Self::from_iter([Selector::from_iter([Requirement::equals(NODE_NAME.clone(), name)])])
     }
@@ -167,7 +167,7 @@ impl Site {
     }
 }
 
-impl std::fmt::Display for Site {
+impl std::fmt::Display for NodeSelector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         use itertools::Itertools;
         let requirement = |it: &Requirement| match (it.operator, &it.values[..]) {
@@ -180,7 +180,7 @@ impl std::fmt::Display for Site {
     }
 }
 
-impl FromIterator<Selector> for Site {
+impl FromIterator<Selector> for NodeSelector {
     fn from_iter<I: IntoIterator<Item = Selector>>(terms: I) -> Self {
         Self(Shared::new(terms.into_iter().collect()))
     }

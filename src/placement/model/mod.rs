@@ -6,7 +6,6 @@ mod controller;
 mod disruption_budget;
 pub mod durations;
 mod entitlement;
-mod former;
 mod hold_note;
 mod kind;
 mod labels;
@@ -15,6 +14,7 @@ mod node;
 mod object;
 mod pod;
 mod policy;
+mod previous_pod;
 mod profile;
 mod record;
 mod release_note;
@@ -26,28 +26,29 @@ mod time;
 mod workload;
 
 pub use capacity::{
-    Bytes, CAPACITY_OBJECTS, DECLARED, Figure, Listing, Part, PoolKey, ReplicaHealth, Report, Role, VolumeReplica,
+    Bytes, CAPACITY_OBJECTS, DECLARED, Listing, Part, PoolKey, ReplicaHealth, Report, ReportedCapacity, Role,
+    VolumeReplica,
 };
 pub use class::{Class, CsiDriver};
 pub use controller::{Controller, ControllerRef};
 pub use disruption_budget::{BudgetStatus, DisruptionBudget, IntOrPercent};
 pub use entitlement::Entitlement;
-pub use hold_note::{Former, HoldNote};
+pub use hold_note::{HoldNote, PreviousPod};
 pub use kind::{Kind, kinds};
-pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, Operator, Requirement, Selector, Site};
+pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, NodeSelector, Operator, Requirement, Selector};
 pub use names::{Key, Map, Name, Set, Shared, Uid};
 pub use node::{NODE_LEASE_NAMESPACE, Node, SignOfLife, Taint};
 pub use object::Object;
 pub use pod::{ClaimUse, Mark, NO_SCHEDULER, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
 pub use policy::{Headroom, Policies, Policy, Ratio, ReservationPods, Strategy};
 pub use profile::{Allocator, Clones, Layout, Preference, Profile, Provisioning, Refusals, Replication};
-pub use record::{Cause, Record};
+pub use record::{Record, RecordReason};
 pub use release_note::{ReleaseNote, ReleaseReason};
 pub use requests::{
     Amounts, CPU, EPHEMERAL_STORAGE, HostPort, IGNORED_RESOURCE_GROUPS, MEMORY, POD_COUNT, Requests, quantity_of,
 };
-pub use rules::{Occupant, Rules, Spread, Term, Toleration};
+pub use rules::{RecordedPod, Rules, Spread, Term, Toleration};
 pub use scaling::{AskNote, Autoscaler, Autoscalers, KarpenterObject, NodeMarks};
-pub use storage::{Backing, Claim, ClaimSpec, Lineage, Origin, Owner, Resize, Shape, Volume, VolumePhase};
+pub use storage::{Backing, Claim, ClaimSpec, Lineage, Origin, Owner, Resize, Volume, VolumeModes, VolumePhase};
 pub use time::Time;
-pub use workload::{Herd, REVISION, SetUpdate, StatefulSet, Template, Workload};
+pub use workload::{REVISION, ReplicatedWorkload, SetUpdate, StatefulSet, Template, Workload};

@@ -62,7 +62,7 @@ pub struct Taint {
 
 impl Taint {
     /// Whether it tells of a cordon, a reboot or pressure, or of an agent that has yet to start.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         let (domain, name) = self.key.split_once('/').unwrap_or_default();
         matches!(domain, "node.kubernetes.io" | "node.cloudprovider.kubernetes.io") || name == "agent-not-ready"
     }

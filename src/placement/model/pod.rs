@@ -3,7 +3,7 @@ use super::hold_note::HoldNote;
 use super::labels::{Labels, NODE_NAME, Operator};
 use super::names::{Key, Name, Shared, Uid};
 use super::requests::Requests;
-use super::rules::{Occupant, Rules};
+use super::rules::{RecordedPod, Rules};
 use super::scaling::AskNote;
 use super::storage::ClaimSpec;
 use super::time::Time;
@@ -125,13 +125,13 @@ impl Pod {
     }
 
     /// As much of a pod as its claim remembers.
-    pub fn remembered(occupant: &Occupant, namespace: &Name) -> Self {
+    pub fn remembered(recorded_pod: &RecordedPod, namespace: &Name) -> Self {
         Self {
-            uid: occupant.uid,
-            labels: occupant.labels.clone(),
-            priority: occupant.priority,
-            rules: Shared::new(Rules { anti_affinity: occupant.anti_affinity.clone(), ..Rules::default() }),
-            ..Self::new(Key::new(namespace.clone(), occupant.name.clone()))
+            uid: recorded_pod.uid,
+            labels: recorded_pod.labels.clone(),
+            priority: recorded_pod.priority,
+            rules: Shared::new(Rules { anti_affinity: recorded_pod.anti_affinity.clone(), ..Rules::default() }),
+            ..Self::new(Key::new(namespace.clone(), recorded_pod.name.clone()))
         }
     }
 
@@ -227,9 +227,9 @@ impl Pod {
     }
 
     /// Whether it has come to take the other's place. A job that shares a replica's claim, as a backup does, has not.
-    pub fn succeeds(&self, former: &Self) -> bool {
-        let is_alike = self.key.name == former.key.name || self.runs_once == former.runs_once;
-        self.uid != former.uid && is_alike && former.claim_keys().any(|claim| self.uses(&claim))
+    pub fn succeeds(&self, previous: &Self) -> bool {
+        let is_alike = self.key.name == previous.key.name || self.runs_once == previous.runs_once;
+        self.uid != previous.uid && is_alike && previous.claim_keys().any(|claim| self.uses(&claim))
     }
 
     pub fn awaits_node(&self) -> bool {
@@ -254,8 +254,8 @@ impl Pod {
         !self.terminating && !self.finished
     }
 
-    pub fn occupant(&self) -> Shared<Occupant> {
-        Shared::new(Occupant {
+    pub fn recorded_pod(&self) -> Shared<RecordedPod> {
+        Shared::new(RecordedPod {
             name: self.key.name.clone(),
             uid: self.uid,
             labels: self.labels.clone(),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::capacity::Figure;
+use super::capacity::ReportedCapacity;
 use super::kind::Kind;
 use super::labels::Labels;
 use super::names::Name;
-use super::storage::Shape;
+use super::storage::VolumeModes;
 
 /// The default is that of a driver of which nothing is known.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,7 +52,7 @@ impl Replication {
     }
 
     /// How many go to nodes that the driver chooses.
-    pub fn roaming(&self) -> u32 {
+    pub fn remote_replicas(&self) -> u32 {
         self.unplaced(usize::from(self.needs_pods_node()))
     }
 
@@ -81,9 +81,9 @@ impl Refusals {
         Self { access_modes: &["ReadOnlyMany", "ReadWriteMany"], block: false, class: None };
 
     /// It completes "the driver refuses".
-    pub fn of(&self, shape: &Shape) -> Option<String> {
-        let mode = self.access_modes.iter().find(|mode| shape.has_mode(mode)).map(|mode| format!("access mode {mode}"));
-        self.class.map(Into::into).or(mode).or_else(|| (self.block && shape.block).then(|| "volumeMode Block".into()))
+    pub fn of(&self, modes: &VolumeModes) -> Option<String> {
+        let mode = self.access_modes.iter().find(|mode| modes.has_mode(mode)).map(|mode| format!("access mode {mode}"));
+        self.class.map(Into::into).or(mode).or_else(|| (self.block && modes.block).then(|| "volumeMode Block".into()))
     }
 }
 
@@ -125,7 +125,7 @@ pub trait Allocator: Debug + Send + Sync {
     /// Whether the class's parameters allow a pool, and the thin pools inside it.
     fn allows(&self, pool: &Name) -> bool;
 
-    /// The same by [`Figure::traits`].
+    /// The same by [`ReportedCapacity::traits`].
     fn suits(&self, _traits: &Labels) -> bool {
         true
     }
@@ -136,7 +136,7 @@ pub trait Allocator: Debug + Send + Sync {
     }
 
     /// The positions of those of a node's allowed pools that a new volume may go to.
-    fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
+    fn pick(&self, allowed: &[(&Name, &ReportedCapacity)]) -> Vec<usize> {
         allowed.iter().positions(|(_, figure)| !figure.is_thin()).collect()
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::durations::CLOCK_SKEW;
 use super::names::{Name, Shared, Uid};
-use super::rules::Occupant;
+use super::rules::RecordedPod;
 use super::time::Time;
 
 const VERSION: u8 = 1;
@@ -31,18 +31,18 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retained_volumes: Option<NonZeroU32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pod: Option<Shared<Occupant>>,
+    pub pod: Option<Shared<RecordedPod>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absent_since: Option<Time>,
     #[serde(default)]
     pub time: Time,
     #[serde(default)]
-    pub reason: Cause,
+    pub reason: RecordReason,
 }
 
 /// Why a record was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Cause {
+pub enum RecordReason {
     /// The claim got its node through this Berth.
     Placed,
     Resized,
@@ -68,7 +68,7 @@ impl Record {
             pod: None,
             absent_since: None,
             time,
-            reason: Cause::default(),
+            reason: RecordReason::default(),
         }
     }
 
@@ -91,14 +91,14 @@ impl Record {
     }
 
     /// The part of a pod that a record has room for: without its rules if need be, or else nothing.
-    pub fn abridge(pod: &Occupant) -> Option<Shared<Occupant>> {
+    pub fn truncate(pod: &RecordedPod) -> Option<Shared<RecordedPod>> {
         // The other fields, names of 253 bytes included, take well under this.
         const RESERVED: usize = 1 << 10;
-        let fits = |pod: &Occupant| {
+        let fits = |pod: &RecordedPod| {
             pod.anti_affinity.len() <= MAX_TERMS
                 && serde_json::to_string(pod).is_ok_and(|text| text.len() + RESERVED <= MAX_BYTES)
         };
-        [pod.clone(), Occupant { anti_affinity: Default::default(), ..pod.clone() }]
+        [pod.clone(), RecordedPod { anti_affinity: Default::default(), ..pod.clone() }]
             .into_iter()
             .find(fits)
             .map(Shared::new)

@@ -1,15 +1,15 @@
-//! What a pod asks of its node and of its neighbours.
+//! What a pod asks of its node and of its neighbors.
 
 use serde::{Deserialize, Serialize};
 
-use super::labels::{Labels, Operator, Selector, Site};
+use super::labels::{Labels, NodeSelector, Operator, Selector};
 use super::names::{Name, Shared, Uid};
 use super::node::{Node, Taint};
 
 /// What a claim remembers of its pod: all that is needed to stand in for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Occupant {
+pub struct RecordedPod {
     pub name: Name,
     pub uid: Uid,
     #[serde(default)]
@@ -29,7 +29,7 @@ pub struct Rules {
     pub affinity: Box<[Term]>,
     pub spread: Shared<Box<[Spread]>>,
     pub node_selector: Selector,
-    pub node_affinity: Option<Site>,
+    pub node_affinity: Option<NodeSelector>,
     pub tolerations: Shared<Box<[Toleration]>>,
     /// It has resource claims, which only the scheduler can judge.
     pub claims_devices: bool,
@@ -38,7 +38,7 @@ pub struct Rules {
 impl Rules {
     /// For a pod that stays with its node, of which nothing else was kept.
     pub(super) fn of_daemon(node: Name, anti_affinity: Shared<Box<[Term]>>) -> Self {
-        Self { anti_affinity, node_affinity: Some(Site::node(node)), ..Self::tolerating_all() }
+        Self { anti_affinity, node_affinity: Some(NodeSelector::node(node)), ..Self::tolerating_all() }
     }
 
     pub fn tolerating_all() -> Self {
@@ -46,10 +46,10 @@ impl Rules {
         Self { tolerations: Shared::new([any_taint].into()), ..Self::default() }
     }
 
-    /// Whether judging them against every neighbour can take too long to be done unasked, under the lock.
+    /// Whether judging them against every neighbor can take too long to be done unasked, under the lock.
     pub fn are_intricate(&self) -> bool {
-        const MOST_PLAIN: usize = 32;
-        self.anti_affinity.len() + self.spread.len() > MOST_PLAIN
+        const MAX_PLAIN: usize = 32;
+        self.anti_affinity.len() + self.spread.len() > MAX_PLAIN
     }
 
     pub fn required_anti_affinity(&self) -> impl Iterator<Item = &Term> {

@@ -107,7 +107,8 @@ pub struct AskNote {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<Name>,
     /// How often in a row nodes have come and all stayed empty.
-    pub in_vain: u32,
+    #[serde(rename = "inVain")]
+    pub failed_scale_ups: u32,
 }
 
 impl AskNote {
@@ -124,7 +125,7 @@ impl AskNote {
             open: false,
             newest_node,
             answer: None,
-            in_vain: 0,
+            failed_scale_ups: 0,
         }
     }
 

@@ -1,5 +1,5 @@
 use super::controller::ControllerRef;
-use super::labels::{Labels, Selector, Site};
+use super::labels::{Labels, NodeSelector, Selector};
 use super::names::{Key, Name, Shared, Uid};
 use super::record::Record;
 use super::release_note::{ReleaseNote, ReleaseReason};
@@ -75,7 +75,7 @@ pub struct ClaimSpec {
     /// Absent means the default class; empty means none.
     pub class: Option<Name>,
     pub bytes: u64,
-    pub shape: Shape,
+    pub modes: VolumeModes,
     pub selector: Option<Selector>,
     pub origin: Option<Origin>,
     /// The kind of a data source that only a populator can fill it from.
@@ -84,13 +84,13 @@ pub struct ClaimSpec {
 
 /// What a claim and an existing volume must agree on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Shape {
+pub struct VolumeModes {
     pub block: bool,
     pub access_modes: Vec<Name>,
     pub attributes_class: Option<Name>,
 }
 
-impl Shape {
+impl VolumeModes {
     pub fn has_mode(&self, mode: &str) -> bool {
         self.access_modes.iter().any(|own| **own == *mode)
     }
@@ -110,7 +110,7 @@ pub struct Volume {
     pub class: Option<Name>,
     pub bytes: u64,
     pub backing: Backing,
-    pub site: Option<Site>,
+    pub site: Option<NodeSelector>,
     pub claim: Option<Key>,
     /// Absent while the volume is only kept for a claim by name.
     pub claim_uid: Option<Uid>,
@@ -121,7 +121,7 @@ pub struct Volume {
     pub release_note: Option<Box<ReleaseNote>>,
     pub terminating: bool,
     pub labels: Labels,
-    pub shape: Shared<Shape>,
+    pub modes: Shared<VolumeModes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -158,11 +158,11 @@ impl Volume {
 
     /// All that the PV controller asks of a volume that is kept for the claim. Only a hand-written one has no modes.
     pub fn suits(&self, spec: &ClaimSpec) -> bool {
-        let modes = &self.shape.access_modes;
+        let modes = &self.modes.access_modes;
         self.bytes >= spec.bytes
-            && self.shape.block == spec.shape.block
-            && self.shape.attributes_class == spec.shape.attributes_class
-            && (modes.is_empty() || spec.shape.access_modes.iter().all(|mode| modes.contains(mode)))
+            && self.modes.block == spec.modes.block
+            && self.modes.attributes_class == spec.modes.attributes_class
+            && (modes.is_empty() || spec.modes.access_modes.iter().all(|mode| modes.contains(mode)))
     }
 
     /// The name by which a driver that is not known to be local may list it.

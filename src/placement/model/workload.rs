@@ -92,7 +92,7 @@ impl StatefulSet {
 #[derive(Clone, Debug)]
 pub enum Workload {
     Set(StatefulSet, SetUpdate),
-    Herd(Herd),
+    ReplicatedWorkload(ReplicatedWorkload),
     Pod(Pod),
 }
 
@@ -109,7 +109,7 @@ pub struct SetUpdate {
 
 /// A Deployment, a ReplicaSet or a Job. Its pods have its name as a prefix.
 #[derive(Clone, Debug)]
-pub struct Herd {
+pub struct ReplicatedWorkload {
     pub template: Template,
     pub selector: Selector,
     pub count: Option<u32>,

@@ -9,7 +9,7 @@ use super::book::Reservations;
 use super::reservation::{Lookup, Phase, Reservation, ReservationId};
 use crate::placement::index::{ClaimId, ClaimRead, Index, NodeId};
 use crate::placement::model::durations::REREAD;
-use crate::placement::model::{Claim, Key, Occupant, Shared, Time};
+use crate::placement::model::{Claim, Key, RecordedPod, Shared, Time};
 
 const MAX_READS: usize = 16;
 
@@ -31,7 +31,7 @@ impl Reservations {
         index: &Index,
         claim: &Claim,
         node: Option<NodeId>,
-    ) -> Option<(Time, Shared<Occupant>)> {
+    ) -> Option<(Time, Shared<RecordedPod>)> {
         let mut released = Vec::new();
         self.retain(Lookup::Holding(&claim.key), |it| {
             let Some(offer) = it.offer_mut() else { return true };

@@ -62,8 +62,9 @@ impl Reservations {
         let Some(pass) = passes.find(|pass| pass.pod.uid == pod && pass.nodes.contains(id)) else { return };
         let Some(node) = index.nodes().get(id).filter(|_| !pass.pod.claims.is_empty()) else { return };
         let name = &node.node.name;
-        let formers = self.with_room_on(id).filter_map(Reservation::former).filter(|it| pass.pod.succeeds(it));
-        let earlier = [pod].into_iter().chain(formers.map(|it| it.uid)).find_map(|uid| self.entitlement(name, uid));
+        let previous_pods = self.with_room_on(id).filter_map(Reservation::previous).filter(|it| pass.pod.succeeds(it));
+        let earlier =
+            [pod].into_iter().chain(previous_pods.map(|it| it.uid)).find_map(|uid| self.entitlement(name, uid));
         let offered = self.due_since(index, name, pod).fold(unseen_by_scheduler_since(index, pass, node), Time::min);
         let entitlement = Entitlement {
             uid: pod,

@@ -39,7 +39,7 @@ impl Reservations {
             Event::ClaimGone(id, claim) => {
                 self.release(index, claim, None);
                 self.set_stand_ins(&claim.key, Vec::new());
-                self.retain(Lookup::Away(&claim.key), |it| it.former().is_none() || it.claim != claim.key);
+                self.retain(Lookup::Away(&claim.key), |it| it.previous().is_none() || it.claim != claim.key);
                 self.tenancies.remove(*id);
                 self.read_ahead.remove(id);
             }
@@ -95,8 +95,8 @@ impl Reservations {
             self.lose_successor(pod);
         }
         if let Some(note) = pod.note().filter(|_| pod.awaits_node()) {
-            if let Some((former, until)) = note.former_pod() {
-                self.adopt_room_of(index, &former, until, now);
+            if let Some((previous, until)) = note.previous_pod() {
+                self.adopt_room_of(index, &previous, until, now);
             }
             if let Some(entitlement) = &note.entitlement {
                 self.adopt_entitlement(&note.node, entitlement, now);
@@ -133,7 +133,7 @@ impl Reservations {
             && let Some((made, pod)) = self.release(index, claim, whereabouts.home.or(whereabouts.pin))
         {
             // The pod's own watch may be behind, and must not leave the claim without its rules.
-            (tenancy.offered_at, tenancy.occupant, tenancy.absent_since) = (Some(made), Some(pod), None);
+            (tenancy.offered_at, tenancy.recorded_pod, tenancy.absent_since) = (Some(made), Some(pod), None);
         }
         // Thousands of pods may share such a claim, and it stands in for none of them.
         if !index.is_on_network(entry) {
@@ -155,7 +155,7 @@ impl Reservations {
             for pod in present_users(index, &claim.key) {
                 let is_bound = pod.node.is_some() && pod.is_active();
                 let phase = if is_bound { Phase::Bound(node) } else { Phase::Unbound(node, tenancy.offered_at) };
-                let stand_in = stand_in(pod.occupant(), phase, Time::NEVER);
+                let stand_in = stand_in(pod.recorded_pod(), phase, Time::NEVER);
                 if pod.awaits_node() {
                     self.entitle_if_offered(index, pod.uid, node, now);
                     wanted.push(stand_in.with_room_of(pod));
@@ -163,7 +163,7 @@ impl Reservations {
                     wanted.push(stand_in);
                 }
             }
-            if let (Some(pod), Some(since)) = (&tenancy.occupant, tenancy.absent_since) {
+            if let (Some(pod), Some(since)) = (&tenancy.recorded_pod, tenancy.absent_since) {
                 wanted.push(stand_in(pod.clone(), Phase::Absent(node), since + index.policy_of(claim).absent_pod_hold));
             }
         }

@@ -11,6 +11,6 @@ mod room;
 mod tenancy;
 
 pub use book::Reservations;
-pub use offer::{Hold, Offer};
-pub use register::Crowd;
+pub use offer::{Offer, StorageReservation};
+pub use register::ReservedTotals;
 pub use reservation::{Phase, Reservation, ReservationId};

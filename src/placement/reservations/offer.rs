@@ -5,7 +5,7 @@ use crate::placement::store::IdSet;
 
 /// What one claim would take on any of an offer's nodes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hold {
+pub struct StorageReservation {
     pub claim: Key,
     /// Absent for an ephemeral claim that has not been seen yet.
     pub uid: Option<Uid>,
@@ -17,7 +17,7 @@ pub struct Hold {
     /// On some node the driver has a choice of pools.
     pub floating: bool,
     /// Its replicas may go to any of the pools, whichever node the pod gets.
-    pub roams: bool,
+    pub has_remote_replicas: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub struct Offer {
     pub pod: Pod,
     pub made: Time,
     pub nodes: NodeSet,
-    pub holds: Vec<Hold>,
+    pub holds: Vec<StorageReservation>,
     /// When the last finished read of its claims began.
     pub last_read: Option<Time>,
     /// Absent while a read is under way.
@@ -37,7 +37,7 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub fn new(pod: &Pod, nodes: NodeSet, holds: Vec<Hold>, made: Time) -> Box<Self> {
+    pub fn new(pod: &Pod, nodes: NodeSet, holds: Vec<StorageReservation>, made: Time) -> Box<Self> {
         let (next_read, idle_from, unseen_until) = (Some(Time::NEVER), Time::NEVER, Time::LONG_AGO);
         Box::new(Self { pod: pod.clone(), made, nodes, holds, last_read: None, next_read, idle_from, unseen_until })
     }
@@ -61,7 +61,7 @@ impl Offer {
 
     pub(super) fn narrow(&mut self, index: &Index, node: NodeId) {
         self.nodes = index.nodes().set_of([node]);
-        for hold in self.holds.iter_mut().filter(|hold| !hold.roams) {
+        for hold in self.holds.iter_mut().filter(|hold| !hold.has_remote_replicas) {
             let pools = index.nodes().get(node).into_iter().flat_map(|entry| &entry.pools);
             hold.pools = index.pools().set_of(pools.copied().filter(|pool| hold.pools.contains(*pool)));
         }
@@ -69,7 +69,8 @@ impl Offer {
 
     /// Returns whether it held anything for the claim.
     pub(super) fn release(&mut self, claim: &Claim) -> bool {
-        let is_it = |hold: &mut Hold| hold.uid.map_or(claim.is_owned_by(self.pod.uid), |uid| uid == claim.uid);
+        let is_it =
+            |hold: &mut StorageReservation| hold.uid.map_or(claim.is_owned_by(self.pod.uid), |uid| uid == claim.uid);
         self.holds.extract_if(.., |hold| hold.claim == claim.key && is_it(hold)).count() > 0
     }
 }

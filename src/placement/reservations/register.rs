@@ -11,7 +11,7 @@ use crate::placement::store::{Table, Tag};
 
 /// With it, a request weighs each node once, and not each of the thousands of pods that wait in a burst.
 #[derive(Clone, Default)]
-pub struct Crowd {
+pub struct ReservedTotals {
     /// Of all its reservations, with each pod once.
     pub asked: Requests,
     /// Of the pods that filter has passed and the scheduler has sent there.
@@ -25,28 +25,28 @@ pub(super) struct Register {
     #[deref]
     table: Table<Reservation>,
     /// For each node with reserved room. A crowd is forgotten at any change, and derived again when it is asked for.
-    crowds: Map<NodeId, OnceLock<Crowd>>,
+    reserved_totals: Map<NodeId, OnceLock<ReservedTotals>>,
 }
 
 impl Register {
     pub fn insert(&mut self, reservation: Reservation) -> ReservationId {
         let node = reservation.node_with_room();
         let id = self.table.insert(reservation);
-        self.forget_crowd(node);
+        self.forget_totals(node);
         id
     }
 
     pub fn edit<T>(&mut self, id: ReservationId, change: impl FnOnce(&mut Reservation) -> T) -> Option<T> {
         let (before, result, after) =
             self.table.edit(id, |it| (it.node_with_room(), change(it), it.node_with_room()))?;
-        self.forget_crowd(before);
-        self.forget_crowd(after.filter(|_| after != before));
+        self.forget_totals(before);
+        self.forget_totals(after.filter(|_| after != before));
         Some(result)
     }
 
     pub fn remove(&mut self, id: ReservationId) {
         let node = self.table.remove(id).and_then(|it| it.node_with_room());
-        self.forget_crowd(node);
+        self.forget_totals(node);
     }
 
     pub fn prepare_for<'a>(&mut self, selectors: impl Iterator<Item = &'a Selector>) {
@@ -60,30 +60,30 @@ impl Register {
     }
 
     /// In no order.
-    pub fn crowds(&self) -> impl Iterator<Item = (NodeId, &Crowd)> {
-        self.crowds.iter().map(|(node, crowd)| (*node, crowd.get_or_init(|| self.derive_crowd(*node))))
+    pub fn reserved_totals(&self) -> impl Iterator<Item = (NodeId, &ReservedTotals)> {
+        self.reserved_totals.iter().map(|(node, totals)| (*node, totals.get_or_init(|| self.derive_totals(*node))))
     }
 
-    fn derive_crowd(&self, node: NodeId) -> Crowd {
-        let (mut crowd, mut counted) = (Crowd::default(), Set::default());
+    fn derive_totals(&self, node: NodeId) -> ReservedTotals {
+        let (mut totals, mut counted) = (ReservedTotals::default(), Set::default());
         for (reservation, requests) in self.with_room_on(Some(node)) {
             match reservation.pass() {
-                Some(_) => crowd.sent.add(requests),
-                None => crowd.is_held = true,
+                Some(_) => totals.sent.add(requests),
+                None => totals.is_held = true,
             }
             if counted.insert(reservation.pod.uid) {
-                crowd.asked.add(requests);
+                totals.asked.add(requests);
             }
         }
-        crowd
+        totals
     }
 
-    fn forget_crowd(&mut self, node: Option<NodeId>) {
+    fn forget_totals(&mut self, node: Option<NodeId>) {
         let Some(id) = node else { return };
         if self.with_room_on(node).next().is_some() {
-            self.crowds.insert(id, OnceLock::new());
+            self.reserved_totals.insert(id, OnceLock::new());
         } else {
-            self.crowds.remove(&id);
+            self.reserved_totals.remove(&id);
         }
     }
 }

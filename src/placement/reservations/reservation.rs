@@ -3,7 +3,7 @@ use smallvec::SmallVec;
 use super::offer::{Offer, Pass};
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::durations::LATE_PIN;
-use crate::placement::model::{Key, Labels, Name, Occupant, Pod, Requests, Shared, Time, Uid};
+use crate::placement::model::{Key, Labels, Name, Pod, RecordedPod, Requests, Shared, Time, Uid};
 use crate::placement::store::{Entry, Id, Tag};
 
 pub type ReservationId = Id<Reservation>;
@@ -11,7 +11,7 @@ pub type ReservationId = Id<Reservation>;
 /// A place that is held for a pod, somewhere, until some moment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
-    pub pod: Shared<Occupant>,
+    pub pod: Shared<RecordedPod>,
     /// The claim that stands in for the pod, or while it is in flight, its first.
     pub claim: Key,
     pub phase: Phase,
@@ -49,12 +49,12 @@ pub enum Phase {
 }
 
 impl Reservation {
-    pub(super) fn new(pod: Shared<Occupant>, claim: Key, phase: Phase, until: Time) -> Self {
+    pub(super) fn new(pod: Shared<RecordedPod>, claim: Key, phase: Phase, until: Time) -> Self {
         Self { pod, claim, phase, until, room: None, selects: SmallVec::new() }
     }
 
     pub fn in_flight(pod: &Pod, phase: Phase, until: Time) -> Self {
-        Self::new(pod.occupant(), pod.claim_keys().next().unwrap_or_else(|| pod.key.clone()), phase, until)
+        Self::new(pod.recorded_pod(), pod.claim_keys().next().unwrap_or_else(|| pod.key.clone()), phase, until)
     }
 
     pub(super) fn with_room_of(self, pod: &Pod) -> Self {
@@ -71,14 +71,14 @@ impl Reservation {
 
     /// Whether it comes and goes with the scheduler's attempts at one pod.
     pub(super) fn is_of_attempt(&self) -> bool {
-        !self.is_stand_in() && self.former().is_none()
+        !self.is_stand_in() && self.previous().is_none()
     }
 
     pub fn pass(&self) -> Option<&Pass> {
         if let Phase::Passed(pass) = &self.phase { Some(pass) } else { None }
     }
 
-    pub fn former(&self) -> Option<&Pod> {
+    pub fn previous(&self) -> Option<&Pod> {
         if let Phase::Away(_, pod) = &self.phase { Some(pod) } else { None }
     }
 
@@ -190,7 +190,7 @@ impl Entry for Reservation {
             self.is_in_flight().then_some(Lookup::InFlight),
             self.is_half_placed().then_some(Lookup::HalfPlaced),
             self.is_of_attempt().then_some(Lookup::AttemptAt(self.pod.uid)),
-            self.former().map(|_| Lookup::Away(&self.claim)),
+            self.previous().map(|_| Lookup::Away(&self.claim)),
             self.room.as_ref().map(|_| Lookup::RoomOn(self.node())),
         ];
         let held = self.offer().into_iter().flat_map(|offer| &offer.holds).map(|hold| Lookup::Holding(&hold.claim));

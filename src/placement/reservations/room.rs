@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::book::Reservations;
 use super::offer::Pass;
-use super::register::Crowd;
+use super::register::ReservedTotals;
 use super::reservation::{Lookup, Phase, Reservation};
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, NodeSet};
 use crate::placement::model::durations::{
@@ -33,13 +33,13 @@ impl Reservations {
     }
 
     /// In no order.
-    pub fn crowds(&self) -> impl Iterator<Item = (NodeId, &Crowd)> {
-        self.all.crowds()
+    pub fn reserved_totals(&self) -> impl Iterator<Item = (NodeId, &ReservedTotals)> {
+        self.all.reserved_totals()
     }
 
     /// The nodes on which some room may be held, in no order.
-    pub fn held_nodes(&self) -> impl Iterator<Item = (NodeId, &Crowd)> {
-        self.crowds().filter(|(_, crowd)| crowd.is_held)
+    pub fn held_nodes(&self) -> impl Iterator<Item = (NodeId, &ReservedTotals)> {
+        self.reserved_totals().filter(|(_, totals)| totals.is_held)
     }
 
     /// Why the pod's room is not held against another scheduler.
@@ -91,9 +91,9 @@ impl Reservations {
             return; // The job has ended by itself.
         }
         let mut was_leaving = false;
-        self.retain_formers_near(pod, |former, _| {
-            was_leaving |= former.uid == pod.uid;
-            former.uid != pod.uid && !pod.succeeds(former)
+        self.retain_previous_pods_of(pod, |previous, _| {
+            was_leaving |= previous.uid == pod.uid;
+            previous.uid != pod.uid && !pod.succeeds(previous)
         });
         self.open_away(index, pod, Time::NEVER, now);
         if !was_leaving && index.claims_of(pod).any(|entry| !index.is_on_network(entry)) {
@@ -104,12 +104,12 @@ impl Reservations {
     /// Takes over from a reservation pod, unless this Berth knows of the pod or of a later one.
     pub(super) fn adopt_room_of(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
         let mut is_known = false;
-        self.retain_formers_near(pod, |former, own| {
+        self.retain_previous_pods_of(pod, |previous, own| {
             // Of two Berths that saw it stop at different times, the later one is followed.
-            if former.uid == pod.uid && until != Time::NEVER {
+            if previous.uid == pod.uid && until != Time::NEVER {
                 *own = until.max(*own);
             }
-            is_known |= former.uid == pod.uid || former.succeeds(pod);
+            is_known |= previous.uid == pod.uid || previous.succeeds(pod);
             true
         });
         if !is_known {
@@ -122,8 +122,8 @@ impl Reservations {
         if pod.node.is_some() {
             return;
         }
-        self.retain_formers_near(pod, |former, until| {
-            if pod.succeeds(former) {
+        self.retain_previous_pods_of(pod, |previous, until| {
+            if pod.succeeds(previous) {
                 *until = Time::NEVER;
             }
             true
@@ -131,10 +131,10 @@ impl Reservations {
     }
 
     /// Edits the times of the pods that have left one of this one's claims, and keeps those that pass.
-    fn retain_formers_near(&mut self, pod: &Pod, mut keep: impl FnMut(&Pod, &mut Time) -> bool) {
+    fn retain_previous_pods_of(&mut self, pod: &Pod, mut keep: impl FnMut(&Pod, &mut Time) -> bool) {
         for claim in pod.claim_keys() {
             self.retain(Lookup::Away(&claim), |it| match &it.phase {
-                Phase::Away(_, former) if it.claim == claim => keep(former, &mut it.until),
+                Phase::Away(_, previous) if it.claim == claim => keep(previous, &mut it.until),
                 _ => true,
             });
         }
@@ -145,10 +145,11 @@ impl Reservations {
         let entry_of = |it: &ClaimUse| index.claims().entry(&pod.key.sibling(&it.name));
         let ties = |it: &&ClaimUse| entry_of(it).is_some_and(|(_, entry)| hold_of(index, entry, node).is_some());
         // A pod that shares only another of its claims, such as one for backups, is no successor.
-        let former = Box::new(Pod { claims: pod.claims.iter().filter(ties).cloned().collect(), ..pod.clone() });
-        if let Some((id, entry)) = former.claims.first().and_then(entry_of) {
-            let phase = Phase::Away(node, former);
-            self.all.insert(Reservation::new(pod.occupant(), entry.claim.key.clone(), phase, until).with_room_of(pod));
+        let previous = Box::new(Pod { claims: pod.claims.iter().filter(ties).cloned().collect(), ..pod.clone() });
+        if let Some((id, entry)) = previous.claims.first().and_then(entry_of) {
+            let phase = Phase::Away(node, previous);
+            self.all
+                .insert(Reservation::new(pod.recorded_pod(), entry.claim.key.clone(), phase, until).with_room_of(pod));
             self.follow_away(index, id, now);
         }
     }
@@ -158,15 +159,15 @@ impl Reservations {
         let Some(entry @ ClaimEntry { claim, .. }) = index.claims().get(id) else { return };
         let mut next_end = None;
         self.retain(Lookup::Away(&claim.key), |it| {
-            let (Phase::Away(node, former), true) = (&it.phase, it.claim == claim.key) else { return true };
+            let (Phase::Away(node, previous), true) = (&it.phase, it.claim == claim.key) else { return true };
             let Some(hold) = hold_of(index, entry, *node) else { return false };
-            let hold = if former.is_of_job() { hold.min(JOB_ROOM_HOLD) } else { hold };
+            let hold = if previous.is_of_job() { hold.min(JOB_ROOM_HOLD) } else { hold };
             let users = || index.pods().users_of(&claim.key);
-            if !users().any(|pod| pod.uid == former.uid && pod.takes_room()) {
+            if !users().any(|pod| pod.uid == previous.uid && pod.takes_room()) {
                 it.until = it.until.min(now + hold);
             }
             next_end = next_end.into_iter().chain((now < it.until).then_some(it.until)).min();
-            let successors = || users().filter(|pod| pod.succeeds(former));
+            let successors = || users().filter(|pod| pod.succeeds(previous));
             !successors().any(Pod::is_running) && (now < it.until || successors().any(|pod| pod.node.is_none()))
         });
         self.reviews.add(id, next_end.filter(|end| *end != Time::NEVER));

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::durations::VIEW_SKEW;
-use crate::placement::model::{Key, Occupant, Pod, Record, Shared, Time};
+use crate::placement::model::{Key, Pod, Record, RecordedPod, Shared, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tenancy {
-    pub occupant: Option<Shared<Occupant>>,
+    pub recorded_pod: Option<Shared<RecordedPod>>,
     pub absent_since: Option<Time>,
     /// When this Berth let its pod through.
     pub offered_at: Option<Time>,
@@ -25,11 +25,11 @@ impl Tenancy {
     pub(super) fn follow(&mut self, index: &Index, entry: &ClaimEntry, now: Time) {
         let rank = |pod: &&Pod| (pod.is_active(), !pod.rules.anti_affinity.is_empty(), Reverse(pod.key.name.clone()));
         if let Some(pod) = present_users(index, &entry.claim.key).max_by_key(rank) {
-            (self.occupant, self.absent_since) = (Some(pod.occupant()), None);
+            (self.recorded_pod, self.absent_since) = (Some(pod.recorded_pod()), None);
             (self.has_met_pod, self.was_interrupted) = (true, pod.terminating);
         } else {
-            let (occupant, since) = self.absent_occupant(index, entry, now);
-            (self.occupant, self.absent_since) = (occupant, Some(since));
+            let (recorded_pod, since) = self.absent_occupant(index, entry, now);
+            (self.recorded_pod, self.absent_since) = (recorded_pod, Some(since));
         }
     }
 
@@ -39,12 +39,12 @@ impl Tenancy {
     }
 
     /// Whom a claim without a pod stands in for, and since when it has had none.
-    fn absent_occupant(&self, index: &Index, entry: &ClaimEntry, now: Time) -> (Option<Shared<Occupant>>, Time) {
+    fn absent_occupant(&self, index: &Index, entry: &ClaimEntry, now: Time) -> (Option<Shared<RecordedPod>>, Time) {
         let (claim, since) = (&entry.claim, self.absent_since.unwrap_or(now));
         let is_unheard = self.unheard_until(now).is_some();
         if claim.owner.is_some() && index.pods().owner_is_terminating(claim) != Some(false) {
             // The claim goes with its owner, which never returns.
-            return (self.occupant.clone().filter(|_| is_unheard), since);
+            return (self.recorded_pod.clone().filter(|_| is_unheard), since);
         }
         // What this Berth saw wins, except over a later record of the absence: so two Berths come to agree.
         let witnessed = self.has_met_pod || self.offered_at.is_some();
@@ -52,11 +52,11 @@ impl Tenancy {
             let is_later = record.absent_since.is_some() && record.time > since;
             index.home_of(entry).is_some_and(|home| home.name == record.node) && (!witnessed || is_later)
         };
-        let (occupant, since, was_interrupted) = match entry.record().filter(believed) {
+        let (recorded_pod, since, was_interrupted) = match entry.record().filter(believed) {
             Some(record) => (record.pod.clone(), record.absent_since.unwrap_or(since), record.absent_since.is_some()),
-            None => (self.occupant.clone(), since, self.was_interrupted || is_unheard),
+            None => (self.recorded_pod.clone(), since, self.was_interrupted || is_unheard),
         };
         // A job may have finished while nobody watched, so it is expected back only if it was seen not to.
-        (occupant.filter(|it| !it.runs_once || was_interrupted), since)
+        (recorded_pod.filter(|it| !it.runs_once || was_interrupted), since)
     }
 }

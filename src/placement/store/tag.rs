@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
-use crate::placement::model::{Labels, Name, Requirement, Site};
+use crate::placement::model::{Labels, Name, NodeSelector, Requirement};
 
 /// While a copy of the state lives, each write duplicates one.
 const SHARDS: usize = 512;
@@ -32,7 +32,7 @@ impl Tag {
     }
 
     /// Every node in the site has one of these.
-    pub fn of_site(site: &Site) -> impl Iterator<Item = Self> {
+    pub fn of_site(site: &NodeSelector) -> impl Iterator<Item = Self> {
         site.terms().iter().flat_map(|term| {
             let narrowest = term.lists().min_by_key(|it| (!it.seems_to_name_nodes(), it.is_regional()));
             narrowest.map_or_else(|| vec![Self::of_label(None, None)], |it| Self::of_values(None, it))
@@ -97,7 +97,7 @@ mod tests {
         let of_directpv = |node| {
             let pairs = [("identity", "directpv-min-io"), ("node", node), ("rack", "default"), ("zone", "default")];
             let term = pairs.map(|(key, value)| Requirement::equals(&*format!("directpv.min.io/{key}"), value));
-            Site::from_iter([term.into_iter().collect()])
+            NodeSelector::from_iter([term.into_iter().collect()])
         };
         let [a, b] = ["a", "b"].map(of_directpv);
         assert_ne!(Vec::from_iter(Tag::of_site(&a)), Vec::from_iter(Tag::of_site(&b)));

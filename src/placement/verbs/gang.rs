@@ -11,7 +11,7 @@ use crate::placement::model::{Bytes, Pod, Requests, Set};
 use crate::placement::reservations::Reservation;
 
 /// Only the largest are searched for, as they are the hardest to place.
-const MOST_MEMBERS: usize = 64;
+const MAX_MEMBERS: usize = 64;
 /// In nodes that are judged. A search that needs more gives up, and the best score decides.
 const BUDGET: usize = 400_000;
 const COST_OF_INQUIRY: usize = 500;
@@ -31,7 +31,7 @@ pub(super) fn node_for_member(facts: Facts<'_>, pod: &Pod, passed: &[NodeId]) ->
     let mut to_come: Vec<(Bytes, _)> =
         to_come.filter_map(|it| Some((size(it).filter(|size| *size > 0)?, it))).collect();
     to_come.sort_by_key(|(size, it)| (Reverse(*size), &it.key));
-    to_come.truncate(MOST_MEMBERS);
+    to_come.truncate(MAX_MEMBERS);
 
     let everywhere = Vec::from_iter(facts.index.nodes().iter().map(|(id, _)| id));
     let place_as = |position: usize, nodes: &[NodeId]| {

@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use super::node_order::in_memory_order;
 use crate::placement::filters::{
-    Facts, Holds, Promises, ReservedPods, Space, Takes, VolumeRequirements, add_spread_penalties, preference_penalties,
+    Facts, InFlight, LocalCapacity, ReservedPods, ReservedStorage, Takes, VolumeRequirements, add_spread_penalties,
+    preference_penalties,
 };
 use crate::placement::index::NodeId;
 use crate::placement::model::{Pod, Strategy};
@@ -21,11 +22,11 @@ pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<V
     if needs.is_empty() {
         return None;
     }
-    let Promises { holds, settled } = Promises::against(facts, pod, volumes.has_local_volume(), false);
+    let InFlight { holds, settled } = InFlight::against(facts, pod, volumes.has_local_volume(), false);
     let pods = ReservedPods { facts, settled: &settled };
     let mut penalties = preference_penalties(pods, pod);
     add_spread_penalties(pods, pod, &mut penalties);
-    let space = Space::new(facts, needs, Holds::new(holds));
+    let space = LocalCapacity::new(facts, needs, ReservedStorage::new(holds));
     let mut takes = Takes::new();
     let mut ratings = vec![None; nodes.len()];
     for (position, id) in in_memory_order(nodes) {

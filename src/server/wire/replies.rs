@@ -65,7 +65,10 @@ pub fn filter_reply(request: &NodesRequest<'_>, filtered: &Filtered, body: &Byte
     let quoted = |reason: &str| {
         format!(
             ":{}",
-            Value::from(format!("{REASON_PREFIX}{}", crate::text::abridge(&crate::text::inert(reason), 1024)))
+            Value::from(format!(
+                "{REASON_PREFIX}{}",
+                crate::text::truncate(&crate::text::escape_controls(reason), 1024)
+            ))
         )
     };
     let reasons: BTreeMap<_, _> = filtered.reasons.iter().map(|(refusal, reason)| (refusal, quoted(reason))).collect();

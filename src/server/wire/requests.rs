@@ -131,7 +131,7 @@ impl<'a> PreemptRequest<'a> {
         // One node at a time, so that the limit on all victims together holds before they are all in memory.
         let mut total = 0;
         let reduce = |(node, raw): (Str<'a>, &'a RawValue)| {
-            let on_node = |why: &str| format!("the victims on node {:?}: {why}", crate::text::abridge(&node.0, 253));
+            let on_node = |why: &str| format!("the victims on node {:?}: {why}", crate::text::truncate(&node.0, 253));
             let victims: Option<AnyCase<OnNode<'a>>> = from_json(raw.get()).map_err(|error| on_node(&error))?;
             let (pods, violations) = victims.map_or((None, None), |it| (it.0.pods, it.0.numpdbviolations));
             let uids = pods.into_iter().flat_map(|pods| pods.0).map(|AnyCase(it)| it.uid.or_else(|| it.metadata?.uid));

@@ -7,16 +7,16 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use crate::diagnostics::{WorkloadId, is_lasting, without_ordinals};
 use crate::placement::filters::WhatIf;
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::{Key, Map, Pod, Set};
-use crate::simulation::pod_check::Check;
-use crate::simulation::search::batch::{Batch, sort_into_kinds};
-use crate::simulation::search::proof::{Proof, Prospect};
-use crate::simulation::search::{Effort, foresee, is_beyond_help};
-use crate::simulation::snapshot::Scene;
+use crate::simulation::pod_check::PodCheck;
+use crate::simulation::search::batch::{Batch, sort_into_groups};
+use crate::simulation::search::proof::{Proof, ProofResult};
+use crate::simulation::search::{Effort, is_beyond_help, simulate};
+use crate::simulation::snapshot::ClusterSnapshot;
 use crate::simulation::verdict::Verdict;
-use crate::survey::{WorkloadId, is_lasting, without_ordinals};
 
 /// Each new workload that is degraded takes a proof of its own. Past this many, the verdict is `depends`.
 const MAX_NEW_WORKLOADS: usize = 50;
@@ -91,19 +91,20 @@ fn count_instances(index: &Index) -> Map<WorkloadId, u64> {
     instances
 }
 
-/// `pods` are all that need a node once the scene's nodes are out. It leaves the scene as it was.
-pub fn degradation(scene: &mut Scene, pods: &[Pod], effort: Effort) -> Degradation {
+/// `pods` are all that need a node once the snapshot's nodes are out. It leaves the snapshot as it was.
+pub fn degradation(snapshot: &mut ClusterSnapshot, pods: &[Pod], effort: Effort) -> Degradation {
     // Pods that no node suits take nothing from the others, so those are judged without them.
-    let (hopeless, others) = split_off_hopeless(scene, pods);
-    let forecast = scene.trying(|scene| foresee(scene, others.clone(), Effort { details: false, ..effort }));
-    let outcompeted = forecast.stuck.iter().flat_map(|stuck| &stuck.pods).collect_vec();
+    let (hopeless, others) = split_off_hopeless(snapshot, pods);
+    let simulated =
+        snapshot.with_fork(|snapshot| simulate(snapshot, others.clone(), Effort { details: false, ..effort }));
+    let outcompeted = simulated.stuck.iter().flat_map(|stuck| &stuck.pods).collect_vec();
 
-    let arriving = by_workload(scene, pods);
-    let stuck = by_workload(scene, hopeless.iter().chain(outcompeted.iter().copied()));
+    let arriving = by_workload(snapshot, pods);
+    let stuck = by_workload(snapshot, hopeless.iter().chain(outcompeted.iter().copied()));
     let stuck_count = hopeless.len() + outcompeted.len();
     let mut workloads = Vec::new();
     for (id, stuck) in stuck {
-        let count = count_replicas(scene, &id, arriving.get(&id).map_or(&[], Vec::as_slice), &stuck);
+        let count = count_replicas(snapshot, &id, arriving.get(&id).map_or(&[], Vec::as_slice), &stuck);
         if count.is_majority() {
             workloads.push(DegradedWorkload { id, count, stuck: stuck.iter().map(|pod| pod.key.clone()).collect() });
         }
@@ -111,10 +112,10 @@ pub fn degradation(scene: &mut Scene, pods: &[Pod], effort: Effort) -> Degradati
 
     let are_all_degraded = workloads.iter().map(|workload| workload.stuck.len()).sum::<usize>() == stuck_count;
     let verdict = if !are_all_degraded {
-        if hopeless.is_empty() { forecast.verdict } else { Verdict::No }
-    } else if !forecast.doubts.is_empty() {
+        if hopeless.is_empty() { simulated.verdict } else { Verdict::No }
+    } else if !simulated.doubts.is_empty() {
         Verdict::Unknown
-    } else if outcompeted.is_empty() || holds_in_every_order(scene, &others, &workloads) {
+    } else if outcompeted.is_empty() || holds_in_every_order(snapshot, &others, &workloads) {
         Verdict::Yes
     } else {
         Verdict::Depends
@@ -123,41 +124,49 @@ pub fn degradation(scene: &mut Scene, pods: &[Pod], effort: Effort) -> Degradati
 }
 
 /// Returns the pods that no node suits whatever the others do, and the others.
-fn split_off_hopeless(scene: &mut Scene, pods: &[Pod]) -> (Vec<Pod>, Vec<Pod>) {
-    let kinds = sort_into_kinds(scene, pods.to_vec());
-    let batch = Batch::new(&kinds);
+fn split_off_hopeless(snapshot: &mut ClusterSnapshot, pods: &[Pod]) -> (Vec<Pod>, Vec<Pod>) {
+    let groups = sort_into_groups(snapshot, pods.to_vec());
+    let batch = Batch::new(&groups);
     let mut hopeless = Vec::new();
     let mut others = Vec::new();
-    for (position, kind) in batch.kinds.iter().enumerate() {
-        let check = Check::new(scene, &kind.model);
-        let is_hopeless = !check.may_only_wait() && is_beyond_help(scene, &batch, position);
-        if is_hopeless { &mut hopeless } else { &mut others }.extend(kind.pods.iter().cloned());
+    for (position, group) in batch.groups.iter().enumerate() {
+        let check = PodCheck::new(snapshot, &group.model);
+        let is_hopeless = !check.may_only_wait() && is_beyond_help(snapshot, &batch, position);
+        if is_hopeless { &mut hopeless } else { &mut others }.extend(group.pods.iter().cloned());
     }
     (hopeless, others)
 }
 
 /// Pods without a controller are left out.
-fn by_workload<'a>(scene: &Scene, pods: impl IntoIterator<Item = &'a Pod>) -> BTreeMap<WorkloadId, Vec<&'a Pod>> {
-    let pairs = pods.into_iter().filter_map(|pod| Some((WorkloadId::of_pod(scene.index(), pod)?, pod)));
+fn by_workload<'a>(
+    snapshot: &ClusterSnapshot,
+    pods: impl IntoIterator<Item = &'a Pod>,
+) -> BTreeMap<WorkloadId, Vec<&'a Pod>> {
+    let pairs = pods.into_iter().filter_map(|pod| Some((WorkloadId::of_pod(snapshot.index(), pod)?, pod)));
     pairs.into_group_map().into_iter().collect()
 }
 
 /// `arriving` are the workload's pods that need a node, and `stuck` those that find none.
-fn count_replicas(scene: &Scene, workload: &WorkloadId, arriving: &[&Pod], stuck: &[&Pod]) -> ReplicaCount {
-    let index = scene.index();
+fn count_replicas(
+    snapshot: &ClusterSnapshot,
+    workload: &WorkloadId,
+    arriving: &[&Pod],
+    stuck: &[&Pod],
+) -> ReplicaCount {
+    let index = snapshot.index();
     let stuck = Set::from_iter(stuck.iter().map(|pod| &pod.key));
-    let has_lost_data = |pod: &Pod| pod.claim_keys().any(|claim| scene.has_lost_volume(&claim));
-    let replicas = scene.replicas.get_or_init(|| Replicas::new(index));
+    let has_lost_data = |pod: &Pod| pod.claim_keys().any(|claim| snapshot.has_lost_volume(&claim));
+    let replicas = snapshot.replicas.get_or_init(|| Replicas::new(index));
     let existing = replicas.pods.get(workload).map_or(&[][..], Vec::as_slice);
 
     let mut count = ReplicaCount { kept: 0, all: 0 };
     let mut scaled_away = 0;
     for Replica { pod, serving_on } in existing {
-        if scene.scaled_away.contains(pod) {
+        if snapshot.scaled_away.contains(pod) {
             scaled_away += 1;
             continue;
         }
-        let goes_on = serving_on.is_some_and(|node| !scene.is_out(node))
+        let goes_on = serving_on.is_some_and(|node| !snapshot.is_out(node))
             && !stuck.contains(pod)
             && !index.pods().find(pod).is_some_and(has_lost_data);
         count.all += 1;
@@ -182,11 +191,11 @@ fn is_new(index: &Index, pod: &Pod) -> bool {
 
 /// Where pods compete, another order may leave others without a node. This shows that each workload keeps its majority
 /// all the same, and that every other pod finds a node.
-fn holds_in_every_order(scene: &mut Scene, pods: &[Pod], degraded: &[DegradedWorkload]) -> bool {
+fn holds_in_every_order(snapshot: &mut ClusterSnapshot, pods: &[Pod], degraded: &[DegradedWorkload]) -> bool {
     // These workloads have their majority even if none of their pods finds a node.
     let mut dispensable = Set::default();
-    for (id, arriving) in by_workload(scene, pods) {
-        if count_replicas(scene, &id, &arriving, &arriving).is_majority() {
+    for (id, arriving) in by_workload(snapshot, pods) {
+        if count_replicas(snapshot, &id, &arriving, &arriving).is_majority() {
             dispensable.insert(id);
         }
     }
@@ -194,22 +203,26 @@ fn holds_in_every_order(scene: &mut Scene, pods: &[Pod], degraded: &[DegradedWor
     let is_of_neither = |workload: Option<WorkloadId>| {
         workload.is_none_or(|id| !dispensable.contains(&id) && needy.iter().all(|other| other.id != id))
     };
-    if needy.len() > MAX_NEW_WORKLOADS || !are_sure_of_a_node(scene, pods.to_vec(), is_of_neither) {
+    if needy.len() > MAX_NEW_WORKLOADS || !are_sure_of_a_node(snapshot, pods.to_vec(), is_of_neither) {
         return false;
     }
     needy.iter().all(|workload| {
         let without_surplus = pods.iter().filter(|pod| !workload.stuck.contains(&pod.key)).cloned().collect();
-        are_sure_of_a_node(scene, without_surplus, |id| id.as_ref() == Some(&workload.id))
+        are_sure_of_a_node(snapshot, without_surplus, |id| id.as_ref() == Some(&workload.id))
     })
 }
 
 /// Whether the pods of the workloads that pass the test find a node, whatever the rest of `pods` take.
-fn are_sure_of_a_node(scene: &mut Scene, pods: Vec<Pod>, test: impl Fn(Option<WorkloadId>) -> bool) -> bool {
-    let kinds = sort_into_kinds(scene, pods);
-    let batch = Batch::new(&kinds);
-    let proof = Proof::new(scene.index(), &batch);
-    batch.kinds.iter().enumerate().all(|(position, kind)| {
-        let matters = kind.pods.iter().any(|pod| test(WorkloadId::of_pod(scene.index(), pod)));
-        !matters || proof.prospect(&Check::new(scene, &kind.model), position) == Prospect::Sure
+fn are_sure_of_a_node(
+    snapshot: &mut ClusterSnapshot,
+    pods: Vec<Pod>,
+    test: impl Fn(Option<WorkloadId>) -> bool,
+) -> bool {
+    let groups = sort_into_groups(snapshot, pods);
+    let batch = Batch::new(&groups);
+    let proof = Proof::new(snapshot.index(), &batch);
+    batch.groups.iter().enumerate().all(|(position, group)| {
+        let matters = group.pods.iter().any(|pod| test(WorkloadId::of_pod(snapshot.index(), pod)));
+        !matters || proof.prospect(&PodCheck::new(snapshot, &group.model), position) == ProofResult::Sure
     })
 }

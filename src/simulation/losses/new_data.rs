@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use crate::diagnostics::{WorkloadId, is_lasting};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Key, Name, Pod};
-use crate::simulation::pod_check::{Check, book_on};
-use crate::simulation::snapshot::Scene;
-use crate::survey::{WorkloadId, is_lasting};
+use crate::simulation::pod_check::{PodCheck, assume_pod_on};
+use crate::simulation::snapshot::ClusterSnapshot;
 
 /// A new claim that would be lost with one value of a label, and all of its peers with it.
 pub struct NewLastCopy {
@@ -20,19 +20,23 @@ pub struct NewLastCopy {
     pub together_in: Option<Name>,
 }
 
-/// `domains` are the nodes with each value of a label. It leaves the scene as it was.
-pub fn new_last_copies(scene: &mut Scene, pods: &[Pod], domains: &BTreeMap<Name, Vec<NodeId>>) -> Vec<NewLastCopy> {
+/// `domains` are the nodes with each value of a label. It leaves the snapshot as it was.
+pub fn new_last_copies(
+    snapshot: &mut ClusterSnapshot,
+    pods: &[Pod],
+    domains: &BTreeMap<Name, Vec<NodeId>>,
+) -> Vec<NewLastCopy> {
     let mut groups = Vec::new();
     let mut by_workload = BTreeMap::<_, Vec<_>>::new();
-    for pod in pods.iter().filter(|pod| !claims_on_one_node(scene, pod).is_empty()) {
-        match WorkloadId::of_pod(scene.index(), pod) {
+    for pod in pods.iter().filter(|pod| !claims_on_one_node(snapshot, pod).is_empty()) {
+        match WorkloadId::of_pod(snapshot.index(), pod) {
             Some(workload) => by_workload.entry(workload).or_default().push(pod),
             None => groups.push(vec![pod]),
         }
     }
     if !by_workload.is_empty() {
         // Where a workload has data already, the loss of that is judged as such.
-        let index = scene.index();
+        let index = snapshot.index();
         for entry in index.claims().values().filter(|entry| entry.claim.volume.is_some() && is_lasting(&entry.claim)) {
             if let Some(workload) = WorkloadId::of_claim(index, &entry.claim) {
                 by_workload.remove(&workload);
@@ -43,10 +47,10 @@ pub fn new_last_copies(scene: &mut Scene, pods: &[Pod], domains: &BTreeMap<Name,
 
     let mut last_copies = Vec::new();
     for replicas in groups {
-        let claims = replicas.iter().map(|pod| claims_on_one_node(scene, pod)).collect_vec();
+        let claims = replicas.iter().map(|pod| claims_on_one_node(snapshot, pod)).collect_vec();
         // Pods that share one claim, as those of a Deployment do, are no peers.
         let peers = replicas.iter().zip(&claims).unique_by(|(_, claims)| *claims).map(|(pod, _)| *pod).collect_vec();
-        let Some((value, _)) = domains.iter().find(|(_, nodes)| could_all_go_to(scene, &peers, nodes)) else {
+        let Some((value, _)) = domains.iter().find(|(_, nodes)| could_all_go_to(snapshot, &peers, nodes)) else {
             continue;
         };
         let together_in = (peers.len() > 1).then(|| value.clone());
@@ -58,21 +62,21 @@ pub fn new_last_copies(scene: &mut Scene, pods: &[Pod], domains: &BTreeMap<Name,
 }
 
 /// The pod's new claims that outlive it and whose data one node would hold, each with its size.
-fn claims_on_one_node(scene: &Scene, pod: &Pod) -> Vec<(Key, u64)> {
+fn claims_on_one_node(snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<(Key, u64)> {
     let outlives_pod = |claim: &Key| pod.claims.iter().any(|own| own.name == claim.name && own.template.is_none());
-    let unmade = scene.volumes_of(pod).unbound.into_iter();
-    let local = unmade.filter(|it| outlives_pod(&it.claim) && it.is_on_one_node(scene.index()));
+    let unbound = snapshot.volumes_of(pod).unbound.into_iter();
+    let local = unbound.filter(|it| outlives_pod(&it.claim) && it.is_on_one_node(snapshot.index()));
     local.map(|it| (it.claim, it.spec.bytes)).collect()
 }
 
-fn could_all_go_to(scene: &mut Scene, pods: &[&Pod], nodes: &[NodeId]) -> bool {
-    scene.trying(|scene| {
+fn could_all_go_to(snapshot: &mut ClusterSnapshot, pods: &[&Pod], nodes: &[NodeId]) -> bool {
+    snapshot.with_fork(|snapshot| {
         pods.iter().all(|pod| {
-            scene.expect(pod);
-            let check = Check::new(scene, pod);
+            snapshot.expect(pod);
+            let check = PodCheck::new(snapshot, pod);
             let node = nodes.iter().find(|node| check.fit_on(**node).possible().is_some());
             drop(check);
-            node.is_some_and(|node| book_on(scene, pod, *node))
+            node.is_some_and(|node| assume_pod_on(snapshot, pod, *node))
         })
     })
 }

@@ -9,10 +9,10 @@ use crate::placement::model::{
 use crate::placement::reservations::Phase;
 use crate::quantity::{exact, human};
 use crate::simulation::largest_below;
-use crate::simulation::pod_check::Check;
+use crate::simulation::pod_check::PodCheck;
 
 /// One change that ends a cause.
-pub enum Step {
+pub enum RemedyStep {
     /// To the pod itself.
     Edit(Box<Pod>),
     AddDisk(PoolId, Bytes),
@@ -31,7 +31,7 @@ pub enum Yielding {
     Pod,
 }
 
-impl Check<'_> {
+impl PodCheck<'_> {
     /// How far the node is from having enough, where that is a quantity.
     pub fn lack(&self, reason: Reason, node: NodeId) -> Bytes {
         match reason {
@@ -42,17 +42,17 @@ impl Check<'_> {
     }
 
     fn free(&self, resource: &str, node: NodeId) -> u64 {
-        self.scene.free(node, resource).unwrap_or(0)
+        self.snapshot.free(node, resource).unwrap_or(0)
     }
 
     /// The pool that lacks the least for all the claims that may draw on it, and by how much.
     fn shortest_pool(&self, node: NodeId) -> Option<(PoolId, Bytes)> {
         let (entry, needs, capacity) =
-            (self.scene.index().nodes().get(node)?, &self.space.needs, self.scene.facts().capacity);
+            (self.snapshot.index().nodes().get(node)?, &self.space.needs, self.snapshot.facts().capacity);
         let lack = |(id, class)| {
-            let twins = &capacity.pool(id)?.twins;
+            let shared_with = &capacity.pool(id)?.shared_with;
             let drawing = needs.iter().filter(|need| {
-                entry.pools_for(&need.class.class.name).iter().any(|it| *it == id || twins.contains(it))
+                entry.pools_for(&need.class.class.name).iter().any(|it| *it == id || shared_with.contains(it))
             });
             Some((id, drawing.map(|need| Bytes::from(need.cost)).sum::<Bytes>() - self.available(id, class)))
         };
@@ -61,10 +61,11 @@ impl Check<'_> {
         pools.filter_map(lack).filter(|(_, lack)| *lack > 0).min_by_key(|(_, lack)| *lack)
     }
 
-    pub fn step(&self, reason: Reason, id: NodeId, who: Yielding) -> Option<(Step, String)> {
-        let (pod, node) = (self.pod, self.scene.name_of(id));
-        let edit =
-            |change: &dyn Fn(&mut Rules), phrase: String| Some((Step::Edit(Box::new(with_rules(pod, change))), phrase));
+    pub fn step(&self, reason: Reason, id: NodeId, who: Yielding) -> Option<(RemedyStep, String)> {
+        let (pod, node) = (self.pod, self.snapshot.name_of(id));
+        let edit = |change: &dyn Fn(&mut Rules), phrase: String| {
+            Some((RemedyStep::Edit(Box::new(with_rules(pod, change))), phrase))
+        };
         let tolerate = |key: &Name, phrase| {
             let toleration =
                 Toleration { key: Some(key.clone()), operator: Operator::Exists, value: Name::default(), effect: None };
@@ -73,7 +74,7 @@ impl Check<'_> {
         };
         match reason {
             Reason::Unschedulable => tolerate(&UNSCHEDULABLE.key, format!("uncordon {node}")),
-            _ if let Some(Taint { key, .. }) = reason.taint(self.scene.index()) => {
+            _ if let Some(Taint { key, .. }) = reason.taint(self.snapshot.index()) => {
                 tolerate(key, format!("let the pod tolerate the taint {key} of {node}"))
             }
             Reason::NodeAffinity => edit(
@@ -85,7 +86,7 @@ impl Check<'_> {
                 edit(&|rules| rules.affinity = Box::default(), format!("relax the pod's affinity over {key}"))
             }
             // These rules keep copies apart. Giving one up to get over a loss would make the next loss fatal.
-            Reason::AntiAffinity(_) | Reason::Spread(_) if self.scene.is_recovering(pod) => None,
+            Reason::AntiAffinity(_) | Reason::Spread(_) if self.snapshot.is_recovering(pod) => None,
             Reason::Spread(_) => {
                 let constraint = self.spread.count_of(reason)?.constraint;
                 let others = Shared::new(pod.rules.spread.iter().filter(|it| *it != constraint).cloned().collect());
@@ -101,7 +102,7 @@ impl Check<'_> {
                     hold.until()?,
                     hold.pod.key
                 );
-                Some((Step::Outwait(hold.pod.key.clone()), phrase))
+                Some((RemedyStep::Outwait(hold.pod.key.clone()), phrase))
             }
             Reason::Resource(_) if who == Yielding::Pod => {
                 let resource = reason.resource(pod)?;
@@ -110,32 +111,35 @@ impl Check<'_> {
                 requests.amounts.set(resource, free);
                 let shown = if resource == CPU { quantity_of(resource, free) } else { exact(round_down(free)) };
                 let phrase = format!("ask for at most {shown} of {resource}");
-                Some((Step::Edit(Box::new(Pod { requests: Shared::new(requests), ..pod.clone() })), phrase))
+                Some((RemedyStep::Edit(Box::new(Pod { requests: Shared::new(requests), ..pod.clone() })), phrase))
             }
             Reason::Resource(_) | Reason::HostPort(_) | Reason::ClaimInUse(_) => {
                 let may_move = |other: &&Pod| {
-                    let exists = self.scene.index().pods().any(&other.key).is_some_and(|it| it.uid == other.uid);
+                    let exists = self.snapshot.index().pods().any(&other.key).is_some_and(|it| it.uid == other.uid);
                     exists
                         && other.priority <= pod.priority
                         && other.controller != Controller::Node
-                        && self.scene.volumes_of(other).home().is_none()
+                        && self.snapshot.volumes_of(other).home().is_none()
                 };
-                Some((Step::Evict(Box::new(self.users(reason, id).into_iter().find(may_move)?.clone())), String::new()))
+                Some((
+                    RemedyStep::Evict(Box::new(self.users(reason, id).into_iter().find(may_move)?.clone())),
+                    String::new(),
+                ))
             }
             Reason::NoSpace => self.step_to_space(id, who),
             _ => self.step_on_trust(reason, &node),
         }
     }
 
-    fn step_past_anti_affinity(&self, reason: Reason, id: NodeId) -> Option<(Step, String)> {
-        let (index, pod) = (self.scene.index(), self.pod);
+    fn step_past_anti_affinity(&self, reason: Reason, id: NodeId) -> Option<(RemedyStep, String)> {
+        let (index, pod) = (self.snapshot.index(), self.pod);
         let key = self.affinity.topology_key(reason)?;
         let other = self.affinity.cause_of(reason, &index.nodes().get(id)?.node)?;
         let name = other.key();
         if let Some(absent) = other.reservation.filter(|it| matches!(it.phase, Phase::Absent(_))) {
-            let node = self.scene.name_of(absent.node()?);
+            let node = self.snapshot.name_of(absent.node()?);
             return Some((
-                Step::Outwait(name.clone()),
+                RemedyStep::Outwait(name.clone()),
                 format!(
                     "wait until {}, when pod {name} loses its place on {node} unless it has returned",
                     absent.until
@@ -146,41 +150,41 @@ impl Check<'_> {
             term.topology_key == *key && selects(index, term, &pod.key.namespace, &name.namespace, other.labels)
         };
         if !pod.rules.required_anti_affinity().any(|term| avoids(&term)) {
-            return Some((Step::Reconcile(name.clone()), format!("relax the anti-affinity of pod {name}")));
+            return Some((RemedyStep::Reconcile(name.clone()), format!("relax the anti-affinity of pod {name}")));
         }
         let fewer = with_rules(pod, |rules| {
             rules.anti_affinity =
                 Shared::new(rules.anti_affinity.iter().filter(|term| !avoids(term)).cloned().collect())
         });
-        Some((Step::Edit(Box::new(fewer)), format!("relax the pod's anti-affinity over {key}")))
+        Some((RemedyStep::Edit(Box::new(fewer)), format!("relax the pod's anti-affinity over {key}")))
     }
 
-    fn step_to_space(&self, id: NodeId, who: Yielding) -> Option<(Step, String)> {
+    fn step_to_space(&self, id: NodeId, who: Yielding) -> Option<(RemedyStep, String)> {
         let (pool, lack) = self.shortest_pool(id)?;
-        let name = &self.scene.index().pools().get(pool)?.key.name;
+        let name = &self.snapshot.index().pools().get(pool)?.key.name;
         if who == Yielding::Cluster {
             // A share of headroom grows with the pool.
-            let size = self.scene.facts().capacity.pool(pool)?.balance.size;
+            let size = self.snapshot.facts().capacity.pool(pool)?.balance.size;
             let headroom =
                 |size| self.space.needs.iter().map(|need| need.class.policy.headroom.of(size)).max().unwrap_or(0);
             let is_short =
                 |added: u64| Bytes::from(added) - (headroom(size + Bytes::from(added)) - headroom(size)) < lack;
             let added = round_up(largest_below(u64::MAX / 2, is_short) + 1);
             return Some((
-                Step::AddDisk(pool, added.into()),
-                format!("add {} to pool {name} on {}", exact(added), self.scene.name_of(id)),
+                RemedyStep::AddDisk(pool, added.into()),
+                format!("add {} to pool {name} on {}", exact(added), self.snapshot.name_of(id)),
             ));
         }
         let [need] = &self.space.needs[..] else { return None };
         let fits =
-            |bytes| Bytes::from(need.class.cost(bytes, need.spec.shape.block)) <= self.available(pool, need.class);
+            |bytes| Bytes::from(need.class.cost(bytes, need.spec.modes.block)) <= self.available(pool, need.class);
         let bytes = Some(round_down(largest_below(need.spec.bytes, fits))).filter(|bytes| *bytes >= 1 << 20)?;
         let spec = Shared::new(ClaimSpec { bytes, ..(*need.spec).clone() });
-        Some((Step::Shrink(need.claim.clone(), spec), format!("ask for at most {}", exact(bytes))))
+        Some((RemedyStep::Shrink(need.claim.clone(), spec), format!("ask for at most {}", exact(bytes))))
     }
 
     /// What the driver or its operator must do cannot be played, so the pod is tried without the claim.
-    fn step_on_trust(&self, reason: Reason, node: &Name) -> Option<(Step, String)> {
+    fn step_on_trust(&self, reason: Reason, node: &Name) -> Option<(RemedyStep, String)> {
         let need =
             |position: usize| self.space.needs.get(position).map(|need| (&need.claim.name, &need.class.class.name));
         let (claim, phrase) = match reason {
@@ -193,7 +197,8 @@ impl Check<'_> {
                 let unbound = self.volumes.unbound.get(at)?;
                 let (claim, class) = (&unbound.claim.name, &unbound.class?.class.name);
                 // Berth's own check still applies then.
-                self.fit_waiving(self.scene.index().nodes().id(node)?, |reason| !reason.is_about_space()).possible()?;
+                self.fit_waiving(self.snapshot.index().nodes().id(node)?, |reason| !reason.is_about_space())
+                    .possible()?;
                 (claim, format!("set spec.storageCapacity to false on the CSIDriver of class {class}"))
             }
             Reason::NoFigure(at) => {
@@ -201,7 +206,7 @@ impl Check<'_> {
             }
             Reason::NoDriver(at) => {
                 let class = need(at)?.1;
-                self.shortest_pool(self.scene.index().nodes().id(node)?).is_none().then_some(())?;
+                self.shortest_pool(self.snapshot.index().nodes().id(node)?).is_none().then_some(())?;
                 (need(at)?.0, format!("have the driver of class {class} register with the kubelet of {node}"))
             }
             Reason::DriverRefused(at) => {
@@ -211,7 +216,7 @@ impl Check<'_> {
             Reason::Freeing => (need(0)?.0, format!("wait until the space on {node} has been freed")),
             _ => return None,
         };
-        Some((Step::Edit(Box::new(without_claim(self.pod, claim))), phrase))
+        Some((RemedyStep::Edit(Box::new(without_claim(self.pod, claim))), phrase))
     }
 }
 

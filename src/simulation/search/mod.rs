@@ -12,12 +12,12 @@ use itertools::Itertools;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Key, NODE_NAME, Pod, Set};
 use crate::simulation::obstacles::Obstacle;
-use crate::simulation::pod_check::Check;
+use crate::simulation::pod_check::PodCheck;
 use crate::simulation::preemption::{Preemption, may_preempt, preemptions};
-use crate::simulation::search::batch::{Batch, Kind, sort_into_kinds};
+use crate::simulation::search::batch::{Batch, EquivalenceGroup, sort_into_groups};
 use crate::simulation::search::orders::{Run, Search, play_by_score, replay, split};
-use crate::simulation::search::proof::{Proof, Prospect};
-use crate::simulation::snapshot::Scene;
+use crate::simulation::search::proof::{Proof, ProofResult};
+use crate::simulation::snapshot::ClusterSnapshot;
 use crate::simulation::verdict::Verdict;
 
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ pub struct Stuck {
 }
 
 #[derive(Default)]
-pub struct Forecast {
+pub struct SimulationResult {
     pub verdict: Verdict,
     /// One way to place as many as were found a node.
     pub placed: Vec<Placed>,
@@ -62,8 +62,8 @@ pub struct Forecast {
     pub assumptions: BTreeSet<String>,
 }
 
-impl Forecast {
-    fn note_unknowns(&mut self, check: &Check<'_>) {
+impl SimulationResult {
+    fn note_unknowns(&mut self, check: &PodCheck<'_>) {
         check.unknowns().iter().for_each(|doubt| self.doubt(doubt));
         self.assumptions.extend(check.assumptions());
     }
@@ -86,9 +86,9 @@ impl Forecast {
         }));
     }
 
-    /// Takes the pods that a run has left, with the scene as that run left it.
-    fn leave(&mut self, scene: &Scene, pods: Vec<Pod>, verdict: Verdict, effort: Effort) {
-        let Some(check) = pods.first().map(|pod| Check::new(scene, pod)) else { return };
+    /// Takes the pods that a run has left, with the snapshot as that run left it.
+    fn leave(&mut self, snapshot: &ClusterSnapshot, pods: Vec<Pod>, verdict: Verdict, effort: Effort) {
+        let Some(check) = pods.first().map(|pod| PodCheck::new(snapshot, pod)) else { return };
         let verdict = if verdict == Verdict::No && check.may_only_wait() { Verdict::Unknown } else { verdict };
         let obstacles = match check.faults() {
             faults if faults.is_empty() && effort.details => check.obstacles(),
@@ -100,90 +100,99 @@ impl Forecast {
     }
 }
 
-/// The pods that the forecast places stay in the scene.
-pub fn foresee(scene: &mut Scene, pods: Vec<Pod>, effort: Effort) -> Forecast {
-    let (mut forecast, mut kinds) = (Forecast::default(), sort_into_kinds(scene, pods));
-    place_tied(scene, &mut kinds, &mut forecast);
-    for pod in kinds.iter().filter(|kind| kind.home.is_none()).flat_map(|kind| &kind.pods) {
-        scene.release_room(&pod.key);
+/// The pods that the simulation places stay in the snapshot.
+pub fn simulate(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>, effort: Effort) -> SimulationResult {
+    let (mut simulated, mut groups) = (SimulationResult::default(), sort_into_groups(snapshot, pods));
+    place_tied(snapshot, &mut groups, &mut simulated);
+    for pod in groups.iter().filter(|group| group.home.is_none()).flat_map(|group| &group.pods) {
+        snapshot.release_room(&pod.key);
     }
-    let batch = Batch::new(kinds.iter().filter(|kind| !kind.pods.is_empty()));
-    let (proof, mut is_sure) = (Proof::new(scene.index(), &batch), true);
-    for (position, kind) in batch.kinds.iter().enumerate() {
-        let check = Check::new(scene, &kind.model);
-        forecast.note_unknowns(&check);
-        let prospect = if is_sure || !effort.details { proof.prospect(&check, position) } else { Prospect::Open };
-        is_sure &= prospect == Prospect::Sure;
-        if !effort.details && prospect == Prospect::Nowhere && is_beyond_help(scene, &batch, position) {
-            forecast.leave(scene, kind.pods.clone(), Verdict::No, effort);
-            return forecast;
+    let batch = Batch::new(groups.iter().filter(|group| !group.pods.is_empty()));
+    let (proof, mut is_sure) = (Proof::new(snapshot.index(), &batch), true);
+    for (position, group) in batch.groups.iter().enumerate() {
+        let check = PodCheck::new(snapshot, &group.model);
+        simulated.note_unknowns(&check);
+        let prospect = if is_sure || !effort.details { proof.prospect(&check, position) } else { ProofResult::Open };
+        is_sure &= prospect == ProofResult::Sure;
+        if !effort.details && prospect == ProofResult::Nowhere && is_beyond_help(snapshot, &batch, position) {
+            simulated.leave(snapshot, group.pods.clone(), Verdict::No, effort);
+            return simulated;
         }
     }
     if is_sure {
-        forecast.note(&if effort.details { play_by_score(scene, &batch.kinds) } else { Run::new() });
-        return forecast;
+        simulated.note(&if effort.details { play_by_score(snapshot, &batch.groups) } else { Run::new() });
+        return simulated;
     }
-    let (parts, mut left) = (split(scene, &batch), effort.budget);
+    let (parts, mut left) = (split(snapshot, &batch), effort.budget);
     for (position, part) in parts.iter().enumerate() {
         // One hard part must not use up the budget of all the others.
         let share = (left / (parts.len() - position)).max(left / 2);
         let mut budget = share;
-        settle(scene, part, &mut budget, effort, &mut forecast);
+        settle(snapshot, part, &mut budget, effort, &mut simulated);
         left -= share - budget;
     }
-    forecast
+    simulated
 }
 
 /// Whether neither another pod of the batch nor an eviction could open a node for a kind of pod.
-pub fn is_beyond_help(scene: &Scene, batch: &Batch<'_>, position: usize) -> bool {
-    let may_evict = batch.kinds.get(position).is_some_and(|kind| may_preempt(scene, &kind.model));
-    !may_evict && batch.helping(scene.index(), position).is_empty()
+pub fn is_beyond_help(snapshot: &ClusterSnapshot, batch: &Batch<'_>, position: usize) -> bool {
+    let may_evict = batch.groups.get(position).is_some_and(|group| may_preempt(snapshot, &group.model));
+    !may_evict && batch.helping(snapshot.index(), position).is_empty()
 }
 
 /// Places the pods that come before any other, and returns the rest.
-pub fn after_tied(scene: &mut Scene, pods: Vec<Pod>) -> Vec<Pod> {
-    let mut kinds = sort_into_kinds(scene, pods);
-    place_tied(scene, &mut kinds, &mut Forecast::default());
-    kinds.into_iter().flat_map(|kind| kind.pods).collect()
+pub fn after_tied(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>) -> Vec<Pod> {
+    let mut groups = sort_into_groups(snapshot, pods);
+    place_tied(snapshot, &mut groups, &mut SimulationResult::default());
+    groups.into_iter().flat_map(|group| group.pods).collect()
 }
 
 /// Berth holds the room of a pod that is tied to a node, so it goes first unless a pod that no hold stops may go there.
-fn place_tied(scene: &mut Scene, kinds: &mut [Kind], forecast: &mut Forecast) {
-    let (tied, free): (Vec<_>, Vec<_>) = kinds.iter().partition(|kind| kind.home.is_some());
-    let (index, free) = (scene.index(), Batch::new(free));
-    let may_be_overtaken = |Kind { model, home, .. }: &Kind| {
-        let ignores_stand_ins = |other: &&Kind| !scene.volumes_of(&other.model).is_bound_by_reservations();
-        let has_seat =
-            |other: &&Kind| home.and_then(|home| Check::new(scene, &other.model).fit_on(home).possible()).is_some();
-        let mut higher = free.kinds.iter().take_while(|other| other.model.priority > model.priority);
+fn place_tied(snapshot: &mut ClusterSnapshot, groups: &mut [EquivalenceGroup], simulated: &mut SimulationResult) {
+    let (tied, free): (Vec<_>, Vec<_>) = groups.iter().partition(|group| group.home.is_some());
+    let (index, free) = (snapshot.index(), Batch::new(free));
+    let may_be_overtaken = |EquivalenceGroup { model, home, .. }: &EquivalenceGroup| {
+        let ignores_stand_ins =
+            |other: &&EquivalenceGroup| !snapshot.volumes_of(&other.model).is_bound_by_reservations();
+        let has_feasible_node = |other: &&EquivalenceGroup| {
+            home.and_then(|home| PodCheck::new(snapshot, &other.model).fit_on(home).possible()).is_some()
+        };
+        let mut higher = free.groups.iter().take_while(|other| other.model.priority > model.priority);
         let repelling = free.repelling(index, model).into_iter().filter(|(_, key)| **key != *NODE_NAME);
-        higher.any(has_seat) || repelling.filter_map(|(other, _)| free.kinds.get(other)).any(ignores_stand_ins)
+        higher.any(has_feasible_node)
+            || repelling.filter_map(|(other, _)| free.groups.get(other)).any(ignores_stand_ins)
     };
-    let tied = tied.into_iter().filter(|kind| index.policies().holds_room() && !may_be_overtaken(kind)).collect_vec();
-    for check in tied.iter().map(|kind| Check::new(scene, &kind.model)) {
-        forecast.note_unknowns(&check);
+    let tied = tied.into_iter().filter(|group| index.policies().holds_room() && !may_be_overtaken(group)).collect_vec();
+    for check in tied.iter().map(|group| PodCheck::new(snapshot, &group.model)) {
+        simulated.note_unknowns(&check);
     }
-    forecast.note(&play_by_score(scene, &tied));
-    let placed = Set::from_iter(forecast.placed.iter().map(|it| &it.pod));
-    for kind in kinds {
-        kind.pods.retain(|pod| !placed.contains(&pod.key));
-        kind.model = kind.pods.first().unwrap_or(&kind.model).clone();
+    simulated.note(&play_by_score(snapshot, &tied));
+    let placed = Set::from_iter(simulated.placed.iter().map(|it| &it.pod));
+    for group in groups {
+        group.pods.retain(|pod| !placed.contains(&pod.key));
+        group.model = group.pods.first().unwrap_or(&group.model).clone();
     }
 }
 
-fn settle(scene: &mut Scene, part: &Batch<'_>, budget: &mut usize, effort: Effort, forecast: &mut Forecast) {
+fn settle(
+    snapshot: &mut ClusterSnapshot,
+    part: &Batch<'_>,
+    budget: &mut usize,
+    effort: Effort,
+    simulated: &mut SimulationResult,
+) {
     let mut search = Search::new(part, budget);
-    let verdict = search.settle(scene);
+    let verdict = search.settle(snapshot);
     let left_by = |run: &Run<'_>| {
         let placed = Set::from_iter(run.iter().map(|(pod, _)| &pod.key));
         let left = part
-            .kinds
+            .groups
             .iter()
-            .map(|kind| kind.pods.iter().filter(|pod| !placed.contains(&pod.key)).cloned().collect_vec());
+            .map(|group| group.pods.iter().filter(|pod| !placed.contains(&pod.key)).cloned().collect_vec());
         left.filter(|pods| !pods.is_empty()).collect_vec()
     };
     if verdict == Verdict::Unknown {
-        forecast.doubt(match search.whole {
+        simulated.doubt(match search.whole {
             Some(_) => {
                 "Every order that was tried places all pods, but the search gave up before it had tried them all."
             }
@@ -191,48 +200,48 @@ fn settle(scene: &mut Scene, part: &Batch<'_>, budget: &mut usize, effort: Effor
         });
     }
     if let (Some(_), Some(short)) = (&search.whole, &search.short) {
-        scene.trying(|scene| {
-            replay(scene, short);
-            left_by(short).into_iter().for_each(|pods| forecast.leave(scene, pods, verdict, effort));
+        snapshot.with_fork(|snapshot| {
+            replay(snapshot, short);
+            left_by(short).into_iter().for_each(|pods| simulated.leave(snapshot, pods, verdict, effort));
         });
     }
     let run = search.whole.or(search.short).unwrap_or_default();
-    replay(scene, &run);
-    forecast.note(&run);
-    preempt_or_leave(scene, left_by(&run), verdict, effort, forecast);
+    replay(snapshot, &run);
+    simulated.note(&run);
+    preempt_or_leave(snapshot, left_by(&run), verdict, effort, simulated);
 }
 
 /// A victim is made again by its controller, and so needs a node too.
 fn preempt_or_leave(
-    scene: &mut Scene,
+    snapshot: &mut ClusterSnapshot,
     left: Vec<Vec<Pod>>,
     mut verdict: Verdict,
     effort: Effort,
-    forecast: &mut Forecast,
+    simulated: &mut SimulationResult,
 ) {
     let mut queue = VecDeque::from_iter(left.into_iter().map(VecDeque::from));
     while let Some(mut alike) = queue.pop_front() {
         while let Some(pod) = alike.front() {
             let mut evicts = Vec::new();
-            if Check::new(scene, pod).best(&mut 0).is_no() {
-                let mut ways = preemptions(scene, pod).into_iter();
+            if PodCheck::new(snapshot, pod).best(&mut 0).is_no() {
+                let mut ways = preemptions(snapshot, pod).into_iter();
                 let Some(Preemption { victims, .. }) = ways.next() else { break };
                 if ways.next().is_some() {
-                    forecast.doubt("Pods must be evicted, and the scheduler has a choice of victims.");
+                    simulated.doubt("Pods must be evicted, and the scheduler has a choice of victims.");
                     verdict = Verdict::Unknown;
                 }
                 for victim in victims {
-                    scene.remove(&victim.key);
-                    forecast.placed.retain(|placed| placed.pod != victim.key);
+                    snapshot.remove(&victim.key);
+                    simulated.placed.retain(|placed| placed.pod != victim.key);
                     queue.push_back([victim.successor()].into());
                     evicts.push(victim.key);
                 }
             }
-            let Some(booking) = Check::new(scene, pod).best(&mut 0).possible() else { break };
-            forecast.placed.push(Placed { pod: pod.key.clone(), node: booking.node, evicts });
-            scene.book(pod, booking);
+            let Some(assignment) = PodCheck::new(snapshot, pod).best(&mut 0).possible() else { break };
+            simulated.placed.push(Placed { pod: pod.key.clone(), node: assignment.node, evicts });
+            snapshot.assume_pod(pod, assignment);
             alike.pop_front();
         }
-        forecast.leave(scene, alike.into(), verdict, effort);
+        simulated.leave(snapshot, alike.into(), verdict, effort);
     }
 }

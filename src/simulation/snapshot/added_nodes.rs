@@ -9,14 +9,15 @@ use crate::placement::capacity::{Pool, PoolChange};
 use crate::placement::filters::Facts;
 use crate::placement::index::{HOSTNAME, NodeEntry, NodeId, PoolId};
 use crate::placement::model::{
-    Controller, Figure, Key, Listing, Name, Node, Object, Pod, PoolKey, Report, Site, Time, Volume, VolumePhase, kinds,
+    Controller, Key, Listing, Name, Node, NodeSelector, Object, Pod, PoolKey, Report, ReportedCapacity, Time, Volume,
+    VolumePhase, kinds,
 };
 use crate::simulation::largest_below;
 use crate::simulation::snapshot::IndexedPod;
-use crate::simulation::snapshot::{Scene, Undo};
+use crate::simulation::snapshot::{ClusterSnapshot, Undo};
 use std::rc::Rc;
 
-impl Scene {
+impl ClusterSnapshot {
     /// It has the node's labels but for `relabelled`, its lasting taints, its DaemonSets' pods and its disks, all empty.
     pub fn add_copy(&mut self, like: NodeId, relabelled: &[(Name, Name)]) -> Option<NodeId> {
         let model = self.index().nodes().get(like)?;
@@ -29,7 +30,7 @@ impl Scene {
         let node = Node {
             name: name.clone(),
             labels: model.node.labels.with(renamed.chain(relabelled.iter().cloned())),
-            taints: model.node.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect(),
+            taints: model.node.taints.iter().filter(|taint| !taint.is_transient()).cloned().collect(),
             cordoned: false,
             unreachable: false,
             not_ready_since: None,
@@ -38,12 +39,12 @@ impl Scene {
             allocatable: model.node.allocatable.clone(),
         };
         let report = |(id, pool): (PoolId, &Pool)| {
-            let key = PoolKey { site: Site::node(name.clone()), ..self.index().pools().get(id)?.key.clone() };
-            let figure = emptied(pool, self.facts().capacity.pools(&pool.twins).map(|(_, twin)| twin))?;
+            let key = PoolKey { site: NodeSelector::node(name.clone()), ..self.index().pools().get(id)?.key.clone() };
+            let figure = emptied(pool, self.facts().capacity.pools(&pool.shared_with).map(|(_, twin)| twin))?;
             let is_mark = |name| self.index().classes().values().any(|class| class.one_to_a_pool() == Some(name));
             let traits =
                 figure.traits.iter().filter(|(name, _)| !is_mark(name)).map(|(name, it)| (name.clone(), it.clone()));
-            Some(Report { pool: key, figure: Figure { traits: traits.collect(), ..figure.clone() } })
+            Some(Report { pool: key, figure: ReportedCapacity { traits: traits.collect(), ..figure.clone() } })
         };
         let reports = self.own_pools(like).filter_map(report).collect();
         let volumes = self.static_volumes_like(like, &name);
@@ -70,7 +71,7 @@ impl Scene {
         }
         self.journal.push(Undo::Copy(id, volume_names));
         for pod in daemons {
-            self.set_neighbour(&pod.key.clone(), Some(IndexedPod::new(pod, Some(id), None)));
+            self.set_pod(&pod.key.clone(), Some(IndexedPod::new(pod, Some(id), None)));
         }
         Some(id)
     }
@@ -93,7 +94,7 @@ impl Scene {
         let sort_of = |id: &NodeId| {
             let NodeEntry { node, .. } = nodes.get(*id)?;
             let labels = node.labels.iter().filter(|(key, _)| !nodes.is_node_key(key));
-            let taints = node.taints.iter().filter(|taint| !taint.is_passing()).map(|it| (&it.key, &it.value));
+            let taints = node.taints.iter().filter(|taint| !taint.is_transient()).map(|it| (&it.key, &it.value));
             let sizes = self.own_pools(*id).map(|(_, pool)| pool.balance.size >> 30);
             Some((labels.collect_vec(), taints.collect_vec(), &node.allocatable, sizes.collect_vec()))
         };
@@ -121,7 +122,7 @@ impl Scene {
         let own = volumes.filter(|it| it.home() == Some(like) && is_static(&it.volume));
         let copy_of = |volume: &Volume| Volume {
             name: format!("{} on {copy}", volume.name).as_str().into(),
-            site: Some(Site::node(copy.clone())),
+            site: Some(NodeSelector::node(copy.clone())),
             claim: None,
             claim_uid: None,
             phase: VolumePhase::Available,
@@ -135,7 +136,7 @@ impl Scene {
     fn change_objects(&mut self, change: impl FnOnce(&mut State, Time)) {
         self.changed_pools.retain(|pool| self.state.index().pools().get(*pool).is_some());
         let supposed =
-            Vec::from_iter(self.changed_pools.iter().map(|id| self.state.suppose(*id, PoolChange::default())));
+            Vec::from_iter(self.changed_pools.iter().map(|id| self.state.assume(*id, PoolChange::default())));
         change(&mut self.state, self.now);
         supposed.into_iter().for_each(|figures| self.state.restore(figures));
         self.domains.get_mut().clear();
@@ -143,11 +144,11 @@ impl Scene {
 }
 
 /// Twins get the least of their sizes, which holds under either reading and makes them twins on the copy too.
-fn emptied<'a>(pool: &'a Pool, twins: impl Iterator<Item = &'a Pool>) -> Option<Figure> {
+fn emptied<'a>(pool: &'a Pool, shared_with: impl Iterator<Item = &'a Pool>) -> Option<ReportedCapacity> {
     let figure = pool.measured()?;
     let volumes = pool.allocations.iter().filter(|it| it.volume().is_some()).count() as u32;
-    let size = twins.map(Pool::whole_size).fold(pool.whole_size(), Ord::min);
-    Some(Figure {
+    let size = shared_with.map(Pool::whole_size).fold(pool.whole_size(), Ord::min);
+    Some(ReportedCapacity {
         free: size.try_into().ok()?,
         listing: figure.listing.as_ref().map(|_| Listing::default()),
         used: 0,

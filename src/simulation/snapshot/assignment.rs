@@ -5,7 +5,7 @@ use crate::placement::model::{ClaimSpec, Key, Shared};
 
 /// Where an unbound claim gets its volume.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Supply {
+pub enum VolumeSupply {
     /// It is bound to this Available PV.
     Available(VolumeId),
     /// It is made, and takes this much of a pool.
@@ -17,9 +17,9 @@ pub enum Supply {
 }
 
 /// It does not borrow the snapshot, and so can change it.
-pub struct Booking {
+pub struct Assignment {
     pub node: NodeId,
-    pub volumes: Vec<(Key, Shared<ClaimSpec>, Supply)>,
+    pub volumes: Vec<(Key, Shared<ClaimSpec>, VolumeSupply)>,
     /// What their replicas take on other nodes.
     pub replicas: Vec<(PoolId, u64)>,
 }

@@ -7,7 +7,7 @@ mod outages;
 mod pod_index;
 mod what_if;
 
-pub use assignment::{Booking, Supply};
+pub use assignment::{Assignment, VolumeSupply};
 pub use growth::{Shortage, grow};
 pub use pod_index::{IndexedPod, PodIndex};
 
@@ -18,11 +18,12 @@ use itertools::Itertools;
 
 use self::pod_index::selectors_of;
 use self::what_if::DomainSizes;
+use crate::diagnostics::{Copies, Loss, Reimages, all_resource_reservations};
 use crate::placement::State;
-use crate::placement::capacity::{Figures, Payer, PoolChange};
+use crate::placement::capacity::{AllocationOwner, PoolChange, SavedCapacity};
 use crate::placement::filters::Facts;
 use crate::placement::filters::{
-    AssumedClaim, ClusterView, Place, VolumeRequirements, VolumesByNode, file_if_available, without_source,
+    AssumedClaim, ClusterView, VolumeReach, VolumeRequirements, VolumesByNode, file_if_available, without_source,
 };
 use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId, PoolId, VolumeId};
 use crate::placement::model::{
@@ -31,20 +32,19 @@ use crate::placement::model::{
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
 use crate::simulation::losses::degraded::Replicas;
-use crate::survey::{Copies, Loss, Reimages, all_holds};
 
 pub enum Undo {
     Out(NodeId),
     Lost(NodeId),
-    Neighbour(Key, Option<IndexedPod>),
+    Pod(Key, Option<IndexedPod>),
     Holder(Key),
     Claim(Key, Option<AssumedClaim>),
     Taken(VolumeId),
-    Pool(Box<Figures>),
+    Pool(Box<SavedCapacity>),
     Copy(NodeId, Vec<Name>),
 }
 
-pub struct Scene {
+pub struct ClusterSnapshot {
     pub state: State,
     pub now: Time,
     /// By name, with those that are out.
@@ -56,7 +56,7 @@ pub struct Scene {
     /// The pods that a manifest takes away for good.
     pub scaled_away: Set<Key>,
     /// Terminating pods are left out, here and in the loads: they are about to go.
-    pub neighbours: PodIndex,
+    pub pods: PodIndex,
     loads: Column<NodeEntry, Requests>,
     /// The pods whose room is still held, and the nodes that had any.
     pub holders: Set<Key>,
@@ -82,26 +82,27 @@ pub struct Scene {
     pub journal: Vec<Undo>,
 }
 
-impl Scene {
+impl ClusterSnapshot {
     pub fn new(state: State, now: Time) -> Self {
         let facts @ Facts { index, reservations, .. } = state.facts(now);
-        let mut neighbours = PodIndex::default();
+        let mut pods = PodIndex::default();
         for stand_in in reservations.stand_ins().filter(|it| stands_in_for_good(index, it)) {
             let pod = Pod::remembered(&stand_in.pod, &stand_in.claim.namespace);
-            neighbours.replace(
+            pods.replace(
                 &stand_in.pod_key(),
                 Some(IndexedPod::new(pod, stand_in.node(), Some(Box::new(stand_in.clone())))),
             );
         }
         for pod in index.pods().all().filter(Pod::is_active) {
             if let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().id(name)) {
-                neighbours.replace(&pod.key.clone(), Some(IndexedPod::new(pod, Some(node), None)));
+                pods.replace(&pod.key.clone(), Some(IndexedPod::new(pod, Some(node), None)));
             }
         }
         let mut nodes = Vec::from_iter(index.nodes().iter());
         nodes.sort_by_key(|(_, entry)| &entry.node.name);
-        let (held_nodes, holders) = all_holds(facts).map(|(node, hold)| (node, hold.pod.key.clone())).unzip();
-        let mut scene = Self {
+        let (held_nodes, holders) =
+            all_resource_reservations(facts).map(|(node, hold)| (node, hold.pod.key.clone())).unzip();
+        let mut snapshot = Self {
             now,
             nodes: nodes.into_iter().map(|(id, _)| id).collect(),
             out: Set::default(),
@@ -116,21 +117,21 @@ impl Scene {
             multi_node_pools: index.nodes().values().flat_map(|entry| &entry.pools).duplicates().copied().collect(),
             changed_pools: Set::default(),
             growth: Ratio::ONE,
-            telling_keys: neighbours.all().flat_map(|it| keys_of(&it.pod)).collect(),
-            lowest_priority: neighbours.all().map(|it| it.pod.priority).min().unwrap_or(i32::MAX),
+            telling_keys: pods.all().flat_map(|it| keys_of(&it.pod)).collect(),
+            lowest_priority: pods.all().map(|it| it.pod.priority).min().unwrap_or(i32::MAX),
             reimages: Reimages::find(facts),
             copies: OnceCell::new(),
             replicas: OnceCell::new(),
             domains: RefCell::default(),
             journal: Vec::new(),
-            neighbours,
+            pods,
             state,
         };
-        scene.nodes.clone().into_iter().for_each(|node| scene.add_up_load(node));
-        Vec::from_iter(scene.index().volumes().iter().map(|(id, _)| id))
+        snapshot.nodes.clone().into_iter().for_each(|node| snapshot.add_up_load(node));
+        Vec::from_iter(snapshot.index().volumes().iter().map(|(id, _)| id))
             .into_iter()
-            .for_each(|id| scene.file_volume(id));
-        scene
+            .for_each(|id| snapshot.file_volume(id));
+        snapshot
     }
 
     pub fn facts(&self) -> Facts<'_> {
@@ -188,16 +189,16 @@ impl Scene {
     /// A claim gives way to a new one, which gets its data from its pod's peers.
     pub fn start_afresh(&mut self, claim: &Key) {
         if let Some(spec) = self.spec_of(claim).map(|spec| without_source(spec)) {
-            self.suppose_claim(claim.clone(), AssumedClaim::Unbound(spec));
+            self.assume_claim(claim.clone(), AssumedClaim::Unbound(spec));
         }
     }
 
     pub fn running_on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
-        self.neighbours.on(node).filter(|it| it.stand_in.is_none()).map(|it| &it.pod)
+        self.pods.on(node).filter(|it| it.stand_in.is_none()).map(|it| &it.pod)
     }
 
     /// Whatever the action changes is undone afterwards.
-    pub fn trying<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn with_fork<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
         crate::cancel::checkpoint();
         let mark = self.journal.len();
         let result = action(self);
@@ -205,7 +206,7 @@ impl Scene {
             match undo {
                 Undo::Out(node) => _ = self.out.remove(&node),
                 Undo::Lost(node) => _ = self.lost.remove(&node),
-                Undo::Neighbour(key, former) => _ = self.swap_neighbour(&key, former),
+                Undo::Pod(key, former) => _ = self.swap_pod(&key, former),
                 Undo::Holder(key) => _ = self.holders.insert(key),
                 Undo::Claim(key, Some(former)) => _ = self.claims.insert(key, former),
                 Undo::Claim(key, None) => _ = self.claims.remove(&key),
@@ -217,44 +218,44 @@ impl Scene {
         result
     }
 
-    /// Must be called before a pod that is not yet in the scene is judged.
+    /// Must be called before a pod that is not yet in the snapshot is judged.
     pub fn expect(&mut self, pod: &Pod) {
-        self.neighbours.prepare_for(pod);
+        self.pods.prepare_for(pod);
         self.telling_keys.extend(keys_of(pod));
     }
 
-    pub fn book(&mut self, pod: &Pod, Booking { node, volumes, replicas }: Booking) {
+    pub fn assume_pod(&mut self, pod: &Pod, Assignment { node, volumes, replicas }: Assignment) {
         replicas.into_iter().for_each(|(pool, bytes)| self.change_pool(pool, PoolChange::volume(bytes.into(), false)));
         for (claim, spec, supply) in volumes {
             let place = match supply {
-                Supply::Available(volume) => {
+                VolumeSupply::Available(volume) => {
                     self.taken.insert(volume);
                     self.journal.push(Undo::Taken(volume));
-                    self.index().volumes().get(volume).and_then(Place::of_volume)
+                    self.index().volumes().get(volume).and_then(VolumeReach::of_volume)
                 }
-                Supply::Pooled(pool, bytes) => {
+                VolumeSupply::Pooled(pool, bytes) => {
                     let mark =
                         self.index().class_named(spec.class.as_ref()).and_then(ClassEntry::one_to_a_pool).cloned();
                     self.change_pool(
                         pool,
                         PoolChange { mark, ..PoolChange::volume(bytes.into(), self.is_thin(&spec)) },
                     );
-                    Some(Place::Node(node))
+                    Some(VolumeReach::Node(node))
                 }
-                Supply::Local => Some(Place::Node(node)),
-                Supply::Remote => None,
+                VolumeSupply::Local => Some(VolumeReach::Node(node)),
+                VolumeSupply::Remote => None,
             };
-            self.suppose_claim(claim, AssumedClaim::Bound(spec, place));
+            self.assume_claim(claim, AssumedClaim::Bound(spec, place));
         }
-        self.set_neighbour(&pod.key, Some(IndexedPod::new(pod.clone(), Some(node), None)));
+        self.set_pod(&pod.key, Some(IndexedPod::new(pod.clone(), Some(node), None)));
     }
 
     /// Takes a pod away, or a claim's stand-in for it, with its hold and the volumes that go with it.
     pub fn remove(&mut self, key: &Key) {
-        let pod = self.neighbours.find(key).filter(|it| it.stand_in.is_none()).into_iter().map(|it| &it.pod);
+        let pod = self.pods.find(key).filter(|it| it.stand_in.is_none()).into_iter().map(|it| &it.pod);
         let owned = pod.flat_map(|pod| self.index().claims_of(pod).filter(|entry| entry.claim.is_owned_by(pod.uid)));
         owned.map(|entry| entry.claim.key.clone()).collect_vec().into_iter().for_each(|claim| self.erase(claim));
-        self.set_neighbour(key, None);
+        self.set_pod(key, None);
     }
 
     /// The same for a pod that its controller will not make again. It is not undone.
@@ -269,9 +270,10 @@ impl Scene {
         let is_erased = matches!(self.claims.get(&key), Some(AssumedClaim::Unbound(_) | AssumedClaim::Bound(..)));
         let Some(claim) = index.claims().find(&key).map(|it| &it.claim).filter(|_| !is_erased) else { return };
         let volume = index.volumes().of_claim(claim).filter(|(_, it)| !it.volume.retained);
-        let freed = volume.into_iter().flat_map(|(id, _)| capacity.shares_of(Payer::Volume(id))).collect_vec();
+        let freed =
+            volume.into_iter().flat_map(|(id, _)| capacity.shares_of(AllocationOwner::Volume(id))).collect_vec();
         let thin = self.is_thin(&claim.spec);
-        self.suppose_claim(key, AssumedClaim::Unbound(claim.spec.clone()));
+        self.assume_claim(key, AssumedClaim::Unbound(claim.spec.clone()));
         for (pool, bytes) in freed {
             self.change_pool(pool, PoolChange::volume(-bytes, thin));
         }
@@ -281,23 +283,23 @@ impl Scene {
         self.index().class_named(spec.class.as_ref()).is_some_and(|class| class.provisioning() == Provisioning::Thin)
     }
 
-    pub fn set_neighbour(&mut self, key: &Key, neighbour: Option<IndexedPod>) {
+    pub fn set_pod(&mut self, key: &Key, neighbour: Option<IndexedPod>) {
         self.release_room(key);
-        let former = self.swap_neighbour(key, neighbour);
-        self.journal.push(Undo::Neighbour(key.clone(), former));
+        let former = self.swap_pod(key, neighbour);
+        self.journal.push(Undo::Pod(key.clone(), former));
     }
 
     pub fn release_room(&mut self, pod: &Key) {
         self.journal.extend(self.holders.take(pod).map(Undo::Holder));
     }
 
-    pub fn suppose_claim(&mut self, key: Key, claim: AssumedClaim) {
+    pub fn assume_claim(&mut self, key: Key, claim: AssumedClaim) {
         self.journal.push(Undo::Claim(key.clone(), self.claims.insert(key, claim)));
     }
 
     pub fn change_pool(&mut self, pool: PoolId, change: PoolChange) {
         self.changed_pools.insert(pool);
-        self.journal.push(Undo::Pool(Box::new(self.state.suppose(pool, change))));
+        self.journal.push(Undo::Pool(Box::new(self.state.assume(pool, change))));
     }
 
     fn file_volume(&mut self, id: VolumeId) {
@@ -312,11 +314,11 @@ impl Scene {
         self.loads.insert(node, self.running_on(node).map(|pod| &*pod.requests).sum());
     }
 
-    fn swap_neighbour(&mut self, key: &Key, neighbour: Option<IndexedPod>) -> Option<IndexedPod> {
+    fn swap_pod(&mut self, key: &Key, neighbour: Option<IndexedPod>) -> Option<IndexedPod> {
         if let Some(IndexedPod { pod, node: Some(node), stand_in: None, .. }) = &neighbour {
             self.loads.get_mut(*node).into_iter().for_each(|load| load.add(&pod.requests));
         }
-        let former = self.neighbours.replace(key, neighbour);
+        let former = self.pods.replace(key, neighbour);
         if let Some(IndexedPod { node: Some(node), stand_in: None, .. }) = &former {
             self.add_up_load(*node);
         }

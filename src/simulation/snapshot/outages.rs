@@ -2,13 +2,13 @@
 
 use itertools::Itertools;
 
+use crate::diagnostics::{Copies, DataLoss, Outage};
 use crate::placement::filters::WhatIf;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Controller, Key, Name, Pod};
-use crate::simulation::snapshot::{Scene, Undo};
-use crate::survey::{Copies, DataLoss, Outage};
+use crate::simulation::snapshot::{ClusterSnapshot, Undo};
 
-impl Scene {
+impl ClusterSnapshot {
     pub fn copies(&self) -> &Copies {
         self.copies.get_or_init(|| Copies::new(self.facts()))
     }
@@ -37,10 +37,10 @@ impl Scene {
             }
         }
         for claim in self.claims_lost_with(nodes) {
-            let users = self.neighbours.users_of(&claim).filter(|it| it.stand_in.is_none());
+            let users = self.pods.users_of(&claim).filter(|it| it.stand_in.is_none());
             let elsewhere = users.filter(|it| it.node.is_some_and(|node| !self.is_out(node)));
             for successor in elsewhere.map(|it| it.pod.successor()).collect_vec() {
-                self.set_neighbour(&successor.key, None);
+                self.set_pod(&successor.key, None);
                 displaced.push(successor);
             }
         }
@@ -73,7 +73,7 @@ impl Scene {
         Some(format!("Claim {} gets a network volume, which may then hold its pod to one value of {key}.", zonal.claim))
     }
 
-    /// Whether the pod needs a node because a node was lost: in this scene, or before `berth release` was run.
+    /// Whether the pod needs a node because a node was lost: in this snapshot, or before `berth release` was run.
     pub fn is_recovering(&self, pod: &Pod) -> bool {
         let was_released = |claim: Key| self.index().volumes().release_notes_of(&claim).next().is_some();
         !self.out.is_empty() || pod.claim_keys().any(was_released)

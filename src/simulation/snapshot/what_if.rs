@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::Scene;
+use super::ClusterSnapshot;
 use crate::placement::filters::{AssumedClaim, ClaimFault, Neighbor, PodSource, SpreadSource, VolumesByNode, WhatIf};
 use crate::placement::index::{NodeId, VolumeId};
 use crate::placement::model::{
@@ -17,7 +17,7 @@ const MAX_CACHED_DOMAIN_SETS: usize = 256;
 /// How many nodes each domain of a spread constraint has.
 pub(super) type DomainSizes = Rc<Map<Name, usize>>;
 
-impl WhatIf for Scene {
+impl WhatIf for ClusterSnapshot {
     fn nodes_out(&self) -> &Set<NodeId> {
         &self.out
     }
@@ -27,7 +27,7 @@ impl WhatIf for Scene {
     }
 
     fn other_user_of(&self, claim: &Key, asking: &Key) -> Option<&Pod> {
-        let mut users = self.neighbours.users_of(claim);
+        let mut users = self.pods.users_of(claim);
         users.find(|it| it.pod.key != *asking && it.node.is_some_and(|node| !self.is_out(node))).map(|it| &it.pod)
     }
 
@@ -76,24 +76,24 @@ impl WhatIf for Scene {
 /// The snapshot's pods, without the one that asks and without those on nodes that are out.
 #[derive(Clone, Copy)]
 pub struct Neighbors<'a> {
-    scene: &'a Scene,
+    snapshot: &'a ClusterSnapshot,
     asking: &'a Key,
 }
 
 impl Neighbors<'_> {
     fn counts(self, other: &Neighbor<'_>) -> bool {
         let is_asking = *other.name == self.asking.name && *other.namespace == self.asking.namespace;
-        !is_asking && other.node.is_some_and(|node| !self.scene.is_out(node))
+        !is_asking && other.node.is_some_and(|node| !self.snapshot.is_out(node))
     }
 }
 
 impl<'a> PodSource<'a> for Neighbors<'a> {
     fn selected_by(self, namespace: &'a Name, selector: &'a Selector) -> impl Iterator<Item = Neighbor<'a>> {
-        self.scene.neighbours.selected_by(namespace, selector).filter(move |other| self.counts(other))
+        self.snapshot.pods.selected_by(namespace, selector).filter(move |other| self.counts(other))
     }
 
     fn wary_of(self, pod: &'a Pod) -> impl Iterator<Item = Neighbor<'a>> {
-        self.scene.neighbours.wary_of(pod).filter(move |other| self.counts(other))
+        self.snapshot.pods.wary_of(pod).filter(move |other| self.counts(other))
     }
 }
 
@@ -104,13 +104,13 @@ impl<'a> SpreadSource<'a> for Neighbors<'a> {
     }
 
     fn has_empty_domain<T>(self, constraint: &Spread, rules: &Rules, occupied: &Map<&Name, T>) -> bool {
-        occupied.len() < self.scene.count_domains(constraint, rules)
+        occupied.len() < self.snapshot.count_domains(constraint, rules)
     }
 }
 
-impl Scene {
+impl ClusterSnapshot {
     pub fn neighbors_of<'a>(&'a self, pod: &'a Pod) -> Neighbors<'a> {
-        Neighbors { scene: self, asking: &pod.key }
+        Neighbors { snapshot: self, asking: &pod.key }
     }
 
     /// How many domains count for a pod's spread constraint. One whose nodes are all lost no longer does.

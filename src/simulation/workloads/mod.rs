@@ -3,4 +3,4 @@
 mod pending_pods;
 mod replicated;
 
-pub use pending_pods::{Arrivals, MOST_PODS, Proposal};
+pub use pending_pods::{MAX_PODS, PendingPods, Proposal};

@@ -10,15 +10,15 @@ use crate::placement::State;
 use crate::placement::filters::AssumedClaim;
 use crate::placement::index::NodeId;
 use crate::placement::model::{
-    Claim, ClaimSpec, ClaimUse, Herd, Key, Kind, Map, Name, Object, Pod, Rules, Selector, SetUpdate, Shared,
-    StatefulSet, Template, Time, Workload, kinds,
+    Claim, ClaimSpec, ClaimUse, Key, Kind, Map, Name, Object, Pod, ReplicatedWorkload, Rules, Selector, SetUpdate,
+    Shared, StatefulSet, Template, Time, Workload, kinds,
 };
-use crate::simulation::snapshot::Scene;
+use crate::simulation::snapshot::ClusterSnapshot;
 
 /// Of those that do not exist yet.
-pub const MOST_PODS: usize = 20_000;
+pub const MAX_PODS: usize = 20_000;
 /// Waiting pods times nodes: 1,000 pods in the largest cluster, and 20,000 on 250 nodes.
-const MOST_VERDICTS: usize = 5_000_000;
+const MAX_VERDICTS: usize = 5_000_000;
 
 /// By PriorityClass, its value and whether its pods may evict others.
 type Priorities = Map<Name, (i32, bool)>;
@@ -35,7 +35,7 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    /// Creates what needs no scheduler. It must come before the scene.
+    /// Creates what needs no scheduler. It must come before the snapshot.
     pub fn create_objects(&mut self, state: &mut State, now: Time) {
         let naming_a_volume = self.claims.values().filter(|claim| claim.volume.is_some());
         let claims = naming_a_volume.map(|claim| (kinds::CLAIMS, claim.key.clone(), Object::Claim(claim.clone())));
@@ -63,7 +63,7 @@ pub struct Surge {
 }
 
 #[derive(Default)]
-pub struct Arrivals {
+pub struct PendingPods {
     pub pods: BTreeMap<Key, Pod>,
     pub rollouts: Vec<Surge>,
     pub doubts: BTreeSet<String>,
@@ -71,33 +71,34 @@ pub struct Arrivals {
     learnt: OnceCell<Priorities>,
 }
 
-impl Arrivals {
+impl PendingPods {
     /// Those that need no change to come.
-    pub fn due(scene: &mut Scene) -> Self {
-        let queued = scene.index().pods().values().filter(|pod| pod.is_queued());
-        let mut arrivals = Self { pods: queued.map(|pod| (pod.key.clone(), pod.clone())).collect(), ..Self::default() };
-        let mut left = MOST_PODS;
-        let lacks = |scene: &Scene, set: &StatefulSet, ordinal: u64| {
-            scene.index().pods().any(&set.key_of(ordinal)).is_none_or(|pod| !pod.is_active())
+    pub fn due(snapshot: &mut ClusterSnapshot) -> Self {
+        let queued = snapshot.index().pods().values().filter(|pod| pod.is_queued());
+        let mut pending_pods =
+            Self { pods: queued.map(|pod| (pod.key.clone(), pod.clone())).collect(), ..Self::default() };
+        let mut left = MAX_PODS;
+        let lacks = |snapshot: &ClusterSnapshot, set: &StatefulSet, ordinal: u64| {
+            snapshot.index().pods().any(&set.key_of(ordinal)).is_none_or(|pod| !pod.is_active())
         };
-        let sets = scene.index().stateful_sets().values();
-        let incomplete = sets.filter(|set| set.ordinals.clone().any(|ordinal| lacks(scene, set, ordinal)));
+        let sets = snapshot.index().stateful_sets().values();
+        let incomplete = sets.filter(|set| set.ordinals.clone().any(|ordinal| lacks(snapshot, set, ordinal)));
         for set in incomplete.cloned().sorted_by(|a, b| a.key().cmp(b.key())) {
-            let is_missing = |ordinal: &u64| lacks(scene, &set, *ordinal);
+            let is_missing = |ordinal: &u64| lacks(snapshot, &set, *ordinal);
             // One set with a mistyped count must leave the others their turn.
             let (most, mut missing) = (left / 2, set.ordinals.clone().filter(is_missing));
             let (ordinals, has_more) = (missing.by_ref().take(most).collect_vec(), missing.next().is_some());
-            arrivals
+            pending_pods
                 .doubts
                 .extend(has_more.then(|| {
                     format!("StatefulSet {} lacks more replicas than the {most} that were tried.", set.key())
                 }));
             left -= ordinals.len();
-            let template = arrivals.with_priority(scene, &set.template, &Map::default());
+            let template = pending_pods.with_priority(snapshot, &set.template, &Map::default());
             let set = StatefulSet { template, ..set };
-            ordinals.into_iter().for_each(|ordinal| arrivals.add_replica(scene, &set, ordinal));
+            ordinals.into_iter().for_each(|ordinal| pending_pods.add_replica(snapshot, &set, ordinal));
         }
-        arrivals
+        pending_pods
     }
 
     pub fn pods(&self) -> Vec<Pod> {
@@ -105,41 +106,41 @@ impl Arrivals {
     }
 
     /// All that are tied to a node, and as many others as can be judged quickly. Also counts the rest.
-    pub fn worth_judging(&self, scene: &Scene) -> (Vec<Pod>, usize) {
-        let is_tied = |pod: &Pod| scene.index().claims_of(pod).any(|entry| entry.home().is_some());
+    pub fn worth_judging(&self, snapshot: &ClusterSnapshot) -> (Vec<Pod>, usize) {
+        let is_tied = |pod: &Pod| snapshot.index().claims_of(pod).any(|entry| entry.home().is_some());
         let (tied, mut free): (Vec<_>, Vec<_>) = self.pods().into_iter().partition(is_tied);
-        let left_out = free.drain((MOST_VERDICTS / scene.nodes().count().max(1)).min(free.len())..).count();
+        let left_out = free.drain((MAX_VERDICTS / snapshot.nodes().count().max(1)).min(free.len())..).count();
         ([tied, free].concat(), left_out)
     }
 
-    pub fn apply(&mut self, scene: &mut Scene, Proposal { workloads, claims, priorities, .. }: Proposal) {
+    pub fn apply(&mut self, snapshot: &mut ClusterSnapshot, Proposal { workloads, claims, priorities, .. }: Proposal) {
         let mut new_claims = Vec::new();
         for (key, Claim { spec, .. }) in claims {
             let is_same =
                 |old: &Claim| old.spec.bytes == spec.bytes && (spec.class.is_none() || spec.class == old.spec.class);
-            match scene.index().claims().find(&key).map(|it| &it.claim) {
+            match snapshot.index().claims().find(&key).map(|it| &it.claim) {
                 // Nothing else of a claim can be changed.
-                Some(old) if scene.index().is_placed(old) => {
+                Some(old) if snapshot.index().is_placed(old) => {
                     let resized = Shared::new(ClaimSpec { bytes: spec.bytes, ..(*old.spec).clone() });
-                    scene.suppose_claim(key, AssumedClaim::Resized(resized));
+                    snapshot.assume_claim(key, AssumedClaim::Resized(resized));
                     continue;
                 }
                 Some(old) if is_same(old) => {}
-                _ => scene.suppose_claim(key.clone(), AssumedClaim::Unbound(spec)),
+                _ => snapshot.assume_claim(key.clone(), AssumedClaim::Unbound(spec)),
             }
             new_claims.push(key);
         }
         for workload in workloads.into_values() {
             match workload {
-                Workload::Set(set, update) => self.apply_set(scene, set, update, &priorities),
-                Workload::Herd(herd) => {
-                    let template = self.with_priority(scene, &herd.template, &priorities);
-                    self.apply_herd(scene, Herd { template, ..herd });
+                Workload::Set(set, update) => self.apply_set(snapshot, set, update, &priorities),
+                Workload::ReplicatedWorkload(workload) => {
+                    let template = self.with_priority(snapshot, &workload.template, &priorities);
+                    self.apply_herd(snapshot, ReplicatedWorkload { template, ..workload });
                 }
                 Workload::Pod(pod) => {
-                    let new = self.with_priority(scene, &Template(pod.clone()), &priorities).pod(&pod.key.name);
-                    if !running(scene, &pod.key).is_some_and(|old| is_alike(scene, old, &new)) {
-                        scene.remove(&pod.key);
+                    let new = self.with_priority(snapshot, &Template(pod.clone()), &priorities).pod(&pod.key.name);
+                    if !running(snapshot, &pod.key).is_some_and(|old| is_alike(snapshot, old, &new)) {
+                        snapshot.remove(&pod.key);
                         self.pods.insert(pod.key, new);
                     }
                 }
@@ -153,20 +154,26 @@ impl Arrivals {
         }
     }
 
-    pub fn lose(&mut self, scene: &mut Scene, nodes: &[NodeId]) {
-        self.pods.extend(scene.lose(nodes).into_iter().map(|pod| (pod.key.clone(), pod)));
-        self.pods.retain(|_, pod| scene.still_wants(pod));
+    pub fn lose(&mut self, snapshot: &mut ClusterSnapshot, nodes: &[NodeId]) {
+        self.pods.extend(snapshot.lose(nodes).into_iter().map(|pod| (pod.key.clone(), pod)));
+        self.pods.retain(|_, pod| snapshot.still_wants(pod));
     }
 
-    fn apply_set(&mut self, scene: &mut Scene, mut set: StatefulSet, update: SetUpdate, priorities: &Priorities) {
-        let (key, old) = (set.key().clone(), scene.index().stateful_sets().find(set.key()).cloned());
+    fn apply_set(
+        &mut self,
+        snapshot: &mut ClusterSnapshot,
+        mut set: StatefulSet,
+        update: SetUpdate,
+        priorities: &Priorities,
+    ) {
+        let (key, old) = (set.key().clone(), snapshot.index().stateful_sets().find(set.key()).cloned());
         if let Some(old) = old.as_ref().filter(|_| update.keeps_count) {
             set.ordinals.end = set.ordinals.start + (old.ordinals.end - old.ordinals.start);
         }
         let is_same = old.map(|old| {
             old.template == set.template && old.claims.iter().map(|it| &it.0).eq(set.claims.iter().map(|it| &it.0))
         });
-        set.template = self.with_priority(scene, &set.template, priorities);
+        set.template = self.with_priority(snapshot, &set.template, priorities);
         let ordinal_of = |pod: &Key| {
             pod.name
                 .strip_prefix(&*key.name)?
@@ -176,45 +183,47 @@ impl Arrivals {
                 .filter(|_| pod.namespace == key.namespace)
         };
         self.pods.extract_if(starting_with(&key), |pod, _| ordinal_of(pod).is_some()).for_each(drop);
-        for old in running_in(scene, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
+        for old in running_in(snapshot, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
             let Some(ordinal) = ordinal_of(&old.key) else { continue };
-            let is_unchanged = || is_same.unwrap_or_else(|| is_alike(scene, &old, &set.replica(ordinal)));
+            let is_unchanged = || is_same.unwrap_or_else(|| is_alike(snapshot, &old, &set.replica(ordinal)));
             if !set.ordinals.contains(&ordinal) {
-                scene.scale_away(&old.key);
-                set.claims_of(ordinal).filter(|_| update.erases_scaled).for_each(|(claim, _)| scene.erase(claim));
+                snapshot.scale_away(&old.key);
+                set.claims_of(ordinal).filter(|_| update.erases_scaled).for_each(|(claim, _)| snapshot.erase(claim));
             } else if ordinal - set.ordinals.start >= update.partition && !is_unchanged() {
-                scene.remove(&old.key);
+                snapshot.remove(&old.key);
             }
         }
-        for ordinal in set.ordinals.clone().take(MOST_PODS) {
-            if set.claims_of(ordinal).any(|(claim, spec)| scene.spec_of(&claim).is_some_and(|it| it.bytes < spec.bytes))
+        for ordinal in set.ordinals.clone().take(MAX_PODS) {
+            if set
+                .claims_of(ordinal)
+                .any(|(claim, spec)| snapshot.spec_of(&claim).is_some_and(|it| it.bytes < spec.bytes))
             {
                 self.notes.insert(format!(
                     "StatefulSet {key} resizes no claim that exists. To try that, add the claims to the manifests."
                 ));
             }
-            if running(scene, &set.key_of(ordinal)).is_none() {
-                self.add_replica(scene, &set, ordinal);
+            if running(snapshot, &set.key_of(ordinal)).is_none() {
+                self.add_replica(snapshot, &set, ordinal);
             }
         }
     }
 
-    fn add_replica(&mut self, scene: &mut Scene, set: &StatefulSet, ordinal: u64) {
+    fn add_replica(&mut self, snapshot: &mut ClusterSnapshot, set: &StatefulSet, ordinal: u64) {
         for (claim, spec) in set.claims_of(ordinal) {
-            let is_kept = scene.index().claims().find(&claim).is_some_and(|it| !it.claim.terminating);
-            if !is_kept && !scene.claims.contains_key(&claim) {
-                scene.suppose_claim(claim, AssumedClaim::Unbound(spec.clone()));
+            let is_kept = snapshot.index().claims().find(&claim).is_some_and(|it| !it.claim.terminating);
+            if !is_kept && !snapshot.claims.contains_key(&claim) {
+                snapshot.assume_claim(claim, AssumedClaim::Unbound(spec.clone()));
             }
         }
         self.pods.insert(set.key_of(ordinal), set.replica(ordinal));
     }
 
     /// The API server looks the priority up when a pod is made. Berth learns it from any pod that has the class.
-    fn with_priority(&mut self, scene: &Scene, Template(pod): &Template, given: &Priorities) -> Template {
+    fn with_priority(&mut self, snapshot: &ClusterSnapshot, Template(pod): &Template, given: &Priorities) -> Template {
         let Some(class) = pod.priority_class.as_ref().filter(|_| pod.priority == 0) else {
             return Template(pod.clone());
         };
-        let learnt = || self.learnt.get_or_init(|| scene.index().pods().priorities().collect()).get(class);
+        let learnt = || self.learnt.get_or_init(|| snapshot.index().pods().priorities().collect()).get(class);
         let known = given.get(class).or_else(learnt).copied();
         let (priority, may_preempt) = known.unwrap_or_else(|| {
             self.notes.insert(format!("The value of PriorityClass {class} is not known, so it was taken for 0."));
@@ -229,12 +238,17 @@ pub fn starting_with(stem: &Key) -> Range<Key> {
     stem.clone()..stem.sibling(&format!("{}{}", stem.name, char::MAX).as_str().into())
 }
 
-fn running<'a>(scene: &'a Scene, key: &Key) -> Option<&'a Pod> {
-    scene.neighbours.find(key).filter(|it| it.stand_in.is_none()).map(|it| &it.pod)
+fn running<'a>(snapshot: &'a ClusterSnapshot, key: &Key) -> Option<&'a Pod> {
+    snapshot.pods.find(key).filter(|it| it.stand_in.is_none()).map(|it| &it.pod)
 }
 
-pub fn running_in(scene: &Scene, namespace: &Name, selector: &Selector, test: impl Fn(&Pod) -> bool) -> Vec<Pod> {
-    let members = scene.neighbours.matching(namespace, selector);
+pub fn running_in(
+    snapshot: &ClusterSnapshot,
+    namespace: &Name,
+    selector: &Selector,
+    test: impl Fn(&Pod) -> bool,
+) -> Vec<Pod> {
+    let members = snapshot.pods.matching(namespace, selector);
     members
         .filter(|it| it.stand_in.is_none() && test(&it.pod))
         .map(|it| it.pod.clone())
@@ -243,10 +257,10 @@ pub fn running_in(scene: &Scene, namespace: &Name, selector: &Selector, test: im
 }
 
 /// Whether a running pod may stay as it is. Admission adds tolerations to a pod, so those are tried on its node.
-pub fn is_alike(scene: &Scene, old: &Pod, new: &Pod) -> bool {
-    let node = old.node.as_ref().and_then(|name| scene.index().nodes().find(name)).map(|entry| &entry.node);
+pub fn is_alike(snapshot: &ClusterSnapshot, old: &Pod, new: &Pod) -> bool {
+    let node = old.node.as_ref().and_then(|name| snapshot.index().nodes().find(name)).map(|entry| &entry.node);
     let tolerates = node.is_some_and(|node| {
-        node.taints.iter().all(|it| it.is_passing() || new.rules.tolerates(it) || !old.rules.tolerates(it))
+        node.taints.iter().all(|it| it.is_transient() || new.rules.tolerates(it) || !old.rules.tolerates(it))
     });
     (old.requests == new.requests
         && old.claims.iter().sorted_by_key(|it| &it.name).eq(new.claims.iter().sorted_by_key(|it| &it.name)))

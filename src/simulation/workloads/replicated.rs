@@ -2,22 +2,23 @@
 
 use itertools::Itertools;
 
-use crate::placement::model::{Controller, Herd, Key, Name, Pod, REVISION};
-use crate::simulation::pod_check::Check;
+use crate::placement::model::{Controller, Key, Name, Pod, REVISION, ReplicatedWorkload};
+use crate::simulation::pod_check::PodCheck;
 use crate::simulation::preemption::preemptions;
-use crate::simulation::snapshot::Scene;
-use crate::simulation::workloads::pending_pods::{Arrivals, Surge, is_alike, running_in, starting_with};
+use crate::simulation::snapshot::ClusterSnapshot;
+use crate::simulation::workloads::pending_pods::{PendingPods, Surge, is_alike, running_in, starting_with};
 
 /// The API server cuts the stem of a generated name to this.
 const LONGEST_STEM: usize = 58;
 
-impl Arrivals {
-    pub fn apply_herd(&mut self, scene: &mut Scene, herd: Herd) {
-        let (Herd { template, selector, count, max_unavailable }, revision) = (&herd, Name::from(REVISION));
+impl PendingPods {
+    pub fn apply_herd(&mut self, snapshot: &mut ClusterSnapshot, workload: ReplicatedWorkload) {
+        let (ReplicatedWorkload { template, selector, count, max_unavailable }, revision) =
+            (&workload, Name::from(REVISION));
         let Key { namespace, name } = &template.0.key;
         let stem = Key::new(namespace.clone(), name.get(..LONGEST_STEM).unwrap_or(name));
-        let waiting = self.pods.extract_if(starting_with(&stem), |_, pod| is_of(&herd, pod)).count();
-        let running = running_in(scene, namespace, selector, |pod| is_of(&herd, pod));
+        let waiting = self.pods.extract_if(starting_with(&stem), |_, pod| is_of(&workload, pod)).count();
+        let running = running_in(snapshot, namespace, selector, |pod| is_of(&workload, pod));
         let count = count.unwrap_or(((waiting + running.len()) as u32).max(1));
         let template_of = |old: &Pod| {
             let mut template =
@@ -28,7 +29,7 @@ impl Arrivals {
             template
         };
         let (mut kept, mut old): (Vec<_>, Vec<_>) =
-            running.into_iter().partition(|old| is_alike(scene, old, &template_of(old).pod(&old.key.name)));
+            running.into_iter().partition(|old| is_alike(snapshot, old, &template_of(old).pod(&old.key.name)));
         let (needs_surge, count) = (count > 0 && max_unavailable.rounded_down(count.into()) == 0, count as usize);
         old.extend(kept.drain(kept.len().min(count)..));
         let current = kept.first().map_or_else(|| template.clone(), template_of);
@@ -41,16 +42,16 @@ impl Arrivals {
         } else if needs_surge && kept.len() == count {
             self.rollouts.push(Surge { controller, first, old: Vec::new(), new: Vec::new() });
         }
-        self.replace(scene, old, new);
+        self.replace(snapshot, old, new);
     }
 
     /// Starts the rollouts that need room for one more pod. It comes last, as other changes make room or take it.
     ///
     /// Of one that cannot start, that pod arrives alone. Returns whether there is such a one.
-    pub fn start_rollouts(&mut self, scene: &mut Scene) -> bool {
+    pub fn start_rollouts(&mut self, snapshot: &mut ClusterSnapshot) -> bool {
         let has_room = |Surge { first, .. }: &Surge| {
-            scene.expect(first);
-            Check::new(scene, first).best(&mut 0).possible().is_some() || !preemptions(scene, first).is_empty()
+            snapshot.expect(first);
+            PodCheck::new(snapshot, first).best(&mut 0).possible().is_some() || !preemptions(snapshot, first).is_empty()
         };
         let (starting, mut stalls) = (self.rollouts.iter().map(has_room).collect_vec(), false);
         for (Surge { controller, first, old, new }, starts) in
@@ -58,7 +59,7 @@ impl Arrivals {
         {
             let rule = format!("The rollout of {controller} takes no old pod down before a new one runs");
             if starts {
-                self.replace(scene, old, new);
+                self.replace(snapshot, old, new);
             } else if old.is_empty() {
                 self.notes.insert(format!("{rule}, and no node would take one. A new image would never roll out."));
             } else {
@@ -70,9 +71,9 @@ impl Arrivals {
         stalls
     }
 
-    fn replace(&mut self, scene: &mut Scene, old: Vec<Pod>, new: Vec<Pod>) {
+    fn replace(&mut self, snapshot: &mut ClusterSnapshot, old: Vec<Pod>, new: Vec<Pod>) {
         for pod in old {
-            scene.scale_away(&pod.key);
+            snapshot.scale_away(&pod.key);
             self.pods.remove(&pod.key);
         }
         self.pods.extend(new.into_iter().map(|pod| (pod.key.clone(), pod)));
@@ -80,7 +81,7 @@ impl Arrivals {
 }
 
 /// Selectors may overlap, so it goes by the name too: a Deployment's pods are named after it and their revision.
-fn is_of(Herd { template, selector, .. }: &Herd, pod: &Pod) -> bool {
+fn is_of(ReplicatedWorkload { template, selector, .. }: &ReplicatedWorkload, pod: &Pod) -> bool {
     let (Key { namespace, name }, revision) = (&template.0.key, Name::from(REVISION));
     if pod.key.namespace != *namespace || pod.controller != Controller::Other || !selector.matches(&pod.labels) {
         return false;

@@ -1,4 +1,4 @@
-//! Verdicts equal those of a naive model that tries every order and every node, and shares no code with the forecast.
+//! Verdicts equal those of a naive model that tries every order and every node, and shares no code with the simulation.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
-use crate::simulation::{Effort, Scene, Verdict, foresee};
+use crate::simulation::{ClusterSnapshot, Effort, Verdict, simulate};
 use crate::tests::seeded;
 
 type Key = &'static str;
@@ -116,7 +116,7 @@ impl World {
             .iter()
             .enumerate()
             .flat_map(|(number, app)| (0..app.replicas).map(move |replica| pod(number, app, replica)));
-        foresee(&mut Scene::new(cluster.state.copy(), cluster.now), pods.collect(), effort).verdict
+        simulate(&mut ClusterSnapshot::new(cluster.state.copy(), cluster.now), pods.collect(), effort).verdict
     }
 }
 

@@ -17,7 +17,7 @@ use crate::answers::drain::DrainCheck;
 use crate::answers::explain::Explain;
 use crate::cluster::{Cluster, Dump};
 use crate::placement::model::{
-    Backing, CsiDriver, Key, Name, Object, Operator, Requirement, Selector, Site, Volume, kinds,
+    Backing, CsiDriver, Key, Name, NodeSelector, Object, Operator, Requirement, Selector, Volume, kinds,
 };
 use crate::tests::kit::objects::HOSTNAME;
 
@@ -84,7 +84,7 @@ impl Aftermath {
         };
         let values = values.iter().map(|value| value.as_str().into()).collect();
         let requirement = Requirement { key: key.into(), operator: Operator::In, values };
-        volume.site = Some(Site::from_iter([Selector::from_iter([requirement])]));
+        volume.site = Some(NodeSelector::from_iter([Selector::from_iter([requirement])]));
         match (medium, &mut volume.backing) {
             (Medium::LocalPath | Medium::SharedPath, backing) => *backing = Backing::Path,
             (Medium::KnownLocalDriver, Backing::Csi { known_local, .. }) => *known_local = Some(true),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::api::WATCHED;
 use super::excuses::Outages;
 use super::oracle::Broken;
-use super::rivals::RIVAL;
+use super::other_scheduler::RIVAL;
 use super::world::{ABSENT_POD_HOLD, Ablation, ROOM_HOLD, World, note};
 use crate::placement::State;
 use crate::placement::effects::{Effect, Outcome, RecordWrite, Wake};

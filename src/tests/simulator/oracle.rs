@@ -78,7 +78,7 @@ impl World {
     }
 
     /// Every other pod that has a place, by the scheduler's choice or by its volumes.
-    fn neighbours(&self, pod: &Pod) -> impl Iterator<Item = (&Workload, usize)> {
+    fn pods(&self, pod: &Pod) -> impl Iterator<Item = (&Workload, usize)> {
         let held = |it: &&Workload| it.absent_since.is_none_or(|since| self.now < since + ABSENT_POD_HOLD);
         let leaves_for_good = |it: &Workload| {
             it.pod.claims[0].template.is_some() && self.api.pod(&it.pod.key).is_some_and(|pod| pod.terminating)
@@ -99,14 +99,14 @@ impl World {
         if self.home_of(pod).is_some() || self.api.pod(&pod.key).is_none_or(|current| current.uid != pod.uid) {
             return;
         }
-        let all: Vec<_> = self.neighbours(pod).map(|(it, at)| (self.why_unseen(it, began), (&it.pod, at))).collect();
+        let all: Vec<_> = self.pods(pod).map(|(it, at)| (self.why_unseen(it, began), (&it.pod, at))).collect();
         let counting = |test: &dyn Fn(Option<Excuse>) -> bool| {
             Vec::from_iter(all.iter().filter(|(unseen, _)| test(*unseen)).map(|(_, placed)| *placed))
         };
         let (everyone, known) = (counting(&|_| true), counting(&|unseen| unseen.is_none()));
         let excuse = if !self.keeps_apart(pod, machine, &everyone) {
-            let rivals = all.iter().filter(|(_, placed)| !self.keeps_apart(pod, machine, &[*placed]));
-            rivals.filter_map(|(unseen, _)| *unseen).max().filter(|_| self.keeps_apart(pod, machine, &known))
+            let other_scheduler = all.iter().filter(|(_, placed)| !self.keeps_apart(pod, machine, &[*placed]));
+            other_scheduler.filter_map(|(unseen, _)| *unseen).max().filter(|_| self.keeps_apart(pod, machine, &known))
         } else if !self.keeps_spread(pod, machine, &everyone) {
             // Berth may know of any of the pods that it cannot be sure to.
             let unseen = all.iter().filter(|(unseen, _)| unseen.is_some());
@@ -205,7 +205,7 @@ impl World {
         let waiting: Vec<_> = self.api.pods().filter(|pod| is_ours(pod) && pod.awaits_node()).cloned().collect();
         self.check_rivals_are_placed();
         for (pod, machine) in waiting.iter().cartesian_product(self.machines()) {
-            let others: Vec<_> = self.neighbours(pod).map(|(it, at)| (&it.pod, at)).collect();
+            let others: Vec<_> = self.pods(pod).map(|(it, at)| (&it.pod, at)).collect();
             let by_rules = self.home_of(pod).is_some()
                 || (self.keeps_apart(pod, machine, &others) && self.keeps_spread(pod, machine, &others));
             if by_rules

@@ -8,9 +8,9 @@ use super::oracle::Broken;
 use super::scheduler::is_ours;
 use super::users::Workload;
 use super::world::{ROOM_HOLD, World, note};
+use crate::diagnostics::all_resource_reservations;
 use crate::placement::model::durations::RENEWAL;
 use crate::placement::model::{CPU, Claim, Key, Name, Pod, Time};
-use crate::survey::all_holds;
 
 /// For Berth to hear of a change, and to write a reservation pod.
 pub const TIME_TO_HOLD: Duration = LONGEST_DELAY.saturating_add(Duration::from_millis(1500));
@@ -70,7 +70,7 @@ impl World {
     }
 
     pub fn note_binding(&mut self, pod: &Pod, machine: usize) {
-        self.rivals.last_bindings.insert((machine, is_ours(pod)), self.now);
+        self.other_scheduler.last_bindings.insert((machine, is_ours(pod)), self.now);
         if let Some(workload) = self.users.workloads.get_mut(&pod.key) {
             workload.leave = None;
         }
@@ -161,7 +161,8 @@ impl World {
         };
         let describe = |it: &Pod| format!("{} ({}, priority {}) on {:?}", it.key, it.requests, it.priority, it.node);
         let facts = self.extender.state.iter().map(|state| state.facts(self.now));
-        let holds = facts.flat_map(all_holds).map(|(_, hold)| format!("held for {}", describe(hold.pod)));
+        let holds =
+            facts.flat_map(all_resource_reservations).map(|(_, hold)| format!("held for {}", describe(hold.pod)));
         for line in Vec::from_iter(self.api.pods().filter(is_near).map(describe).chain(holds)) {
             note!(self, "n{machine} of {}m: {line}", self.storage.machines[machine].cpus);
         }
@@ -192,10 +193,10 @@ impl World {
         let outages = &self.extender.outages;
         if is_ours(pod) {
             let is_unheard = |at: &Time| self.now < *at + LONGEST_DELAY || outages.any_since(self.now - LONGEST_DELAY);
-            return self.rivals.last_bindings.get(&(machine, false)).is_some_and(is_unheard);
+            return self.other_scheduler.last_bindings.get(&(machine, false)).is_some_and(is_unheard);
         }
-        let has_just_restarted = self.rivals.restarted_at != Time::LONG_AGO
-            && self.now < self.rivals.restarted_at.max(outages.last_end()) + RENEWAL + TIME_TO_HOLD;
+        let has_just_restarted = self.other_scheduler.restarted_at != Time::LONG_AGO
+            && self.now < self.other_scheduler.restarted_at.max(outages.last_end()) + RENEWAL + TIME_TO_HOLD;
         placed.iter().any(|it| it.node.is_none()) || has_just_restarted
     }
 
@@ -214,7 +215,7 @@ impl World {
     /// Neither a hold in Berth nor a reservation pod may outlast the pod that it is for.
     pub fn check_holds_have_causes(&mut self) {
         let Some(state) = &self.extender.state else { return };
-        let in_berth = all_holds(state.facts(self.now)).map(|(_, hold)| hold.pod.key.clone());
+        let in_berth = all_resource_reservations(state.facts(self.now)).map(|(_, hold)| hold.pod.key.clone());
         let mut holders = in_berth.chain(self.api.pods().filter_map(|pod| Some(pod.note()?.holder())));
         let is_overdue = |key: &Key| {
             let (changed, outages) = (self.users.changes[&family_of(key)], &self.extender.outages);

@@ -9,9 +9,9 @@ use super::excuses::Excuse;
 use super::oracle::Broken;
 use super::world::{LAG, World, note};
 use crate::placement::model::{
-    Allocator, Backing, CAPACITY_OBJECTS, CPU, Claim, ClaimSpec, Class, Clones, Figure, Key, Labels, Layout, NODE_NAME,
-    Name, Node, Object, PoolKey, Preference, Profile, Provisioning, Replication, Report, Role, Shared, Site, Time, Uid,
-    Volume, VolumePhase, kinds,
+    Allocator, Backing, CAPACITY_OBJECTS, CPU, Claim, ClaimSpec, Class, Clones, Key, Labels, Layout, NODE_NAME, Name,
+    Node, NodeSelector, Object, PoolKey, Preference, Profile, Provisioning, Replication, Report, ReportedCapacity,
+    Role, Shared, Time, Uid, Volume, VolumePhase, kinds,
 };
 use crate::tests::kit::disks::{self, Disks, Group, fullest, roomiest};
 use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
@@ -230,7 +230,7 @@ impl Allocator for Among {
         self.0.contains(&&**pool)
     }
 
-    fn pick(&self, allowed: &[(&Name, &Figure)]) -> Vec<usize> {
+    fn pick(&self, allowed: &[(&Name, &ReportedCapacity)]) -> Vec<usize> {
         allowed.iter().position(|(_, it)| it.is_thin()).map_or_else(|| (0..allowed.len()).collect(), |thin| vec![thin])
     }
 
@@ -276,8 +276,8 @@ impl World {
         let (node, free) =
             (self.storage.machines[machine].node.clone(), self.storage.free(machine).map(|free| free as u64));
         let report = |source: &str, name: &str, free, role| Report {
-            pool: PoolKey { source: source.into(), site: Site::node(node.name.clone()), name: name.into() },
-            figure: Figure { role, ..Figure::new(free, LAG) },
+            pool: PoolKey { source: source.into(), site: NodeSelector::node(node.name.clone()), name: name.into() },
+            figure: ReportedCapacity { role, ..ReportedCapacity::new(free, LAG) },
         };
         let mut reports = vec![report(DRIVER, "d0", free[0], Role::Own), report(DRIVER, "d1", free[1], Role::Own)];
         let (kind, key, object) = match self.storage.flavour {
@@ -433,7 +433,7 @@ impl World {
                 handle: claim.uid,
                 pool: groups.then(|| format!("d{disk}").as_str().into()),
             },
-            site: Some(Site::node(self.storage.machines[machine].node.name.clone())),
+            site: Some(NodeSelector::node(self.storage.machines[machine].node.name.clone())),
             claim: Some(claim.key.clone()),
             claim_uid: Some(claim.uid),
             phase: VolumePhase::Bound,
@@ -441,7 +441,7 @@ impl World {
             release_note: None,
             terminating: false,
             labels: Labels::default(),
-            shape: Shared::default(),
+            modes: Shared::default(),
         };
         let version = self.write(kinds::VOLUMES, Key::global(name.clone()), Some(Object::Volume(volume)));
         note!(self, "{name} appears for {} (v{version})", claim.key);

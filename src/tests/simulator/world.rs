@@ -8,8 +8,8 @@ use super::api::Api;
 use super::excuses::Excuse;
 use super::extender::Extender;
 use super::oracle::{Broken, Fault};
+use super::other_scheduler::OtherScheduler;
 use super::repairs::Repairs;
-use super::rivals::Rivals;
 use super::scheduler::Scheduler;
 use super::storage::Storage;
 use super::users::Users;
@@ -23,7 +23,7 @@ const CALMING: Duration = Duration::from_secs(35);
 /// Longer than anything is held by the clock alone, such as a deleted claim's bytes.
 const IDLE: Duration = Duration::from_secs(66);
 /// Evictions and retries can go on after the users have stopped. If they never end, that is a fault too.
-const MOST_CALMING_ROUNDS: usize = 12;
+const MAX_CALMING_ROUNDS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ablation {
@@ -84,7 +84,7 @@ pub struct World {
     pub api: Api,
     pub storage: Storage,
     pub scheduler: Scheduler,
-    pub rivals: Rivals,
+    pub other_scheduler: OtherScheduler,
     pub repairs: Repairs,
     pub extender: Extender,
     pub users: Users,
@@ -113,7 +113,7 @@ impl World {
             now: start,
             api: Api::new(&mut dice),
             storage: Storage::new(&mut dice),
-            rivals: Rivals::new(&mut dice),
+            other_scheduler: OtherScheduler::new(&mut dice),
             repairs: Repairs::default(),
             dice,
             ablation,
@@ -137,7 +137,7 @@ impl World {
         self.after(0..BUSY.as_millis() as u64, Self::check_dump);
         self.run_for(BUSY)?;
         let mut may_excuse = true;
-        for _ in 0..MOST_CALMING_ROUNDS {
+        for _ in 0..MAX_CALMING_ROUNDS {
             self.run_for(CALMING)?;
             if self.now.since(self.api.last_write) > IDLE && self.check_quiet_cluster(std::mem::take(&mut may_excuse)) {
                 self.check_dump();

@@ -17,7 +17,7 @@ link_kubernetes_programs() {
   link_programs "$folder" kubernetes-helm 4.2.0 helm
 }
 
-# Follows the rules of `program` in tests/support/programs.rs, and shares its cache and its lock.
+# Follows the rules of `program` in tests/support/src/programs.rs, and shares its cache and its lock.
 link_programs() {
   local folder=$1 package=$2 version=$3 name path
   local cache=${XDG_CACHE_HOME:-$HOME/.cache}/berth-tests

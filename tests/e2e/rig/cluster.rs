@@ -11,9 +11,9 @@ use super::release::{CHART, Release};
 use super::tools::Tools;
 use super::workloads::{self, DB, STARTS_FILE, VOLUME_LABEL, WEB};
 use super::{BERTH_NAMESPACE, WORKLOAD_NAMESPACE};
-use crate::support::kit::autoscalers::Autoscaler;
-use crate::support::kit::objects::{Json, RECORD, namespace};
-use crate::support::wait::{wait_for, wait_until};
+use support::kit::autoscalers::Autoscaler;
+use support::kit::objects::{Json, RECORD, namespace};
+use support::wait::{wait_for, wait_until};
 
 /// The cases fill every node, so their number is fixed.
 pub const WORKERS: u32 = 3;

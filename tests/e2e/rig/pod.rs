@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::tools::Tools;
-use crate::support::kit::autoscalers::each;
+use support::kit::autoscalers::each;
 
 /// Two of these are equal if they are the same pod, and it has not restarted or changed its readiness in between.
 #[derive(Clone, Debug, PartialEq)]

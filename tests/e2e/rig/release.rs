@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::BERTH_NAMESPACE;
 use super::pod::Pod;
 use super::tools::{Tools, setting};
-use crate::support::wait::{wait_for, wait_until};
+use support::wait::{wait_for, wait_until};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/berth");
 pub const CHART_0_2_0: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/0.2.0/berth-0.2.0.tgz");

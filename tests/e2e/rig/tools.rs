@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{BERTH_NAMESPACE, WORKLOAD_NAMESPACE};
-use crate::support::kit::autoscalers::each;
-use crate::support::kit::objects::Json;
+use support::kit::autoscalers::each;
+use support::kit::objects::Json;
 
 const KUBECONFIG_VARIABLE: &str = "BERTH_TEST_KUBECONFIG";
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::WORKLOAD_NAMESPACE;
 use super::tools::setting;
-use crate::support::kit::objects::{self, Json};
+use support::kit::objects::{self, Json};
 
 pub const DB: &str = "db";
 pub const WEB: &str = "web";
@@ -45,7 +45,7 @@ pub fn db(replicas: u32, cpu: &str) -> Json {
     objects::stateful_set(DB, replicas, pod, &[(CLASS, 1)]).meta(json!({"namespace": WORKLOAD_NAMESPACE}))
 }
 
-/// Gives `db` an emptyDir that may hold 1Mi. `kubectl drain` refuses such pods, so not every case wants it.
+/// Gives `db` an emptyDir that may hold 1Mi.
 pub fn with_scratch(mut db: Json) -> Json {
     let pod = &mut db.0["spec"]["template"]["spec"];
     pod["volumes"] = json!([{"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}}]);

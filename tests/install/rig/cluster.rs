@@ -8,13 +8,13 @@ use tempfile::TempDir;
 use super::helm::{self, CHART, HELM_4, NAMESPACE};
 use super::kubelet::{Kubelet, RunningPod};
 use super::{run, text};
-use crate::support::api::Api;
-use crate::support::control_plane::{ControlPlane, default_version};
-use crate::support::driver::{Driver, Source};
-use crate::support::process::Process;
-use crate::support::scheduler;
-use crate::support::wait::wait_until;
-use crate::support::workload::ready_node;
+use support::api::Api;
+use support::control_plane::{ControlPlane, default_version};
+use support::driver::{Driver, Source};
+use support::process::Process;
+use support::scheduler;
+use support::wait::wait_until;
+use support::workload::ready_node;
 
 const ACCOUNT: &str = "system:serviceaccount:berth-system:berth";
 

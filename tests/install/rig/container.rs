@@ -12,11 +12,11 @@ use ureq::Agent;
 use ureq::tls::TlsConfig;
 
 use super::{each, run, text};
-use crate::support::berth;
-use crate::support::control_plane::{ControlPlane, kubernetes_command};
-use crate::support::process::{Process, Signal};
-use crate::support::programs::program;
-use crate::support::wait::wait_for;
+use support::berth;
+use support::control_plane::{ControlPlane, kubernetes_command};
+use support::process::{Process, Signal};
+use support::programs::program;
+use support::wait::wait_for;
 
 /// The volume with the service account's token, which an API server would add to every pod.
 pub const TOKEN_VOLUME: &str = "kube-api-access";
@@ -157,8 +157,7 @@ fn libraries() -> Vec<String> {
 
 /// Like the kubelet's, it does not verify certificates, and takes an error status for a failure.
 fn prober(timeout: Duration) -> Agent {
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(crate::support::http::crypto())
-        .disable_verification(true);
+    let tls =
+        TlsConfig::builder().unversioned_rustls_crypto_provider(support::http::crypto()).disable_verification(true);
     Agent::config_builder().tls_config(tls.build()).proxy(None).timeout_global(Some(timeout)).build().new_agent()
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::{each, run, text, yaml};
-use crate::support::programs::program;
+use support::programs::program;
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/berth");
 pub const NAMESPACE: &str = "berth-system";

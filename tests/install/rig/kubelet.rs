@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::container::{Container, TOKEN_VOLUME};
 use super::helm::NAMESPACE;
 use super::{each, text};
-use crate::support::api::{NODES, name_of};
-use crate::support::control_plane::ControlPlane;
-use crate::support::ports::Port;
+use support::api::{NODES, name_of};
+use support::control_plane::ControlPlane;
+use support::ports::Port;
 
 #[derive(Default)]
 pub struct Kubelet {

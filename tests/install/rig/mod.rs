@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-pub use crate::support::kit::autoscalers::each;
+pub use support::kit::autoscalers::each;
 
 /// Runs `command` with `input` on its standard input. Gives its output, or all that it said if it failed.
 pub fn run(command: &mut Command, input: &str) -> Result<String, String> {

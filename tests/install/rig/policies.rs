@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::helm::NAMESPACE;
-use crate::support::api::{Api, ApiError};
+use support::api::{Api, ApiError};
 
 pub struct Account(Api);
 

@@ -9,17 +9,17 @@ const PLENTY_BELOW: f64 = 0.55;
 
 /// Of all the pools of one class.
 #[derive(Clone, Copy)]
-pub(super) struct Supply {
+pub(super) struct ClassUsage {
     pub has_plenty: bool,
     pub largest_pool: f64,
 }
 
-pub(super) fn supply_of(Facts { index, capacity, .. }: Facts<'_>, class: &ClassEntry) -> Supply {
+pub(super) fn usage_of(Facts { index, capacity, .. }: Facts<'_>, class: &ClassEntry) -> ClassUsage {
     let pools = index.nodes().values().flat_map(|node| capacity.pools(node.pools_for(&class.class.name)));
     let (spare, size, largest) = pools.fold((0, 0, 1), |(spare, size, largest), (_, pool)| {
         (spare + pool.balance.spare.max(0), size + pool.balance.size, pool.balance.size.max(largest))
     });
-    Supply { has_plenty: real(size - spare) < PLENTY_BELOW * real(size), largest_pool: real(largest) }
+    ClassUsage { has_plenty: real(size - spare) < PLENTY_BELOW * real(size), largest_pool: real(largest) }
 }
 
 /// By way of 64 bits, which converts many times faster.

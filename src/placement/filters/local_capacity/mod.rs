@@ -1,6 +1,6 @@
 //! Berth's own filter: whether all of a pod's new local volumes fit on a node's disks together.
 //!
-//! [`Space`] does the check. It goes by each pool's spare bytes, less what is reserved for the pods in flight.
+//! [`LocalCapacity`] does the check. It goes by each pool's spare bytes, less what is reserved for the pods in flight.
 
 mod class_usage;
 mod in_flight;
@@ -14,7 +14,7 @@ mod space;
 mod unplaced_replicas;
 mod words;
 
-pub use in_flight::{Promises, has_displaced_member, holds_if_hopeful};
-pub use need::Need;
-pub use reserved_storage::{Holds, Outlook};
-pub use space::{Space, Takes, add_takes};
+pub use in_flight::{InFlight, has_displaced_member, holds_if_hopeful};
+pub use need::VolumeNeed;
+pub use reserved_storage::{Optimism, ReservedStorage};
+pub use space::{LocalCapacity, Takes, add_takes};

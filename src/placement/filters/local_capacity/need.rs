@@ -1,10 +1,10 @@
 //! One new local volume that a pod needs.
 
 use crate::placement::filters::volume_binding::AvailableVolumes;
-use crate::placement::index::{ClassEntry, FigureRule, Index};
+use crate::placement::index::{CapacityRule, ClassEntry, Index};
 use crate::placement::model::{Bytes, ClaimSpec, Key, Name, Preference, Shared, Uid};
 
-pub struct Need<'a> {
+pub struct VolumeNeed<'a> {
     pub claim: Key,
     /// Absent for an ephemeral claim that has not been seen yet.
     pub uid: Option<Uid>,
@@ -14,20 +14,20 @@ pub struct Need<'a> {
     pub cost: u64,
     /// The Available PVs that would spare a pool its bytes.
     pub available: Option<AvailableVolumes<'a>>,
-    pub(super) figure_rule: FigureRule,
+    pub(super) capacity_rule: CapacityRule,
     /// The CSI driver that the node must have.
     pub(super) driver: Option<&'a Name>,
 }
 
-impl<'a> Need<'a> {
+impl<'a> VolumeNeed<'a> {
     pub fn new(index: &Index, claim: Key, spec: Shared<ClaimSpec>, class: &'a ClassEntry) -> Self {
-        let (cost, figure_rule) = (class.cost_of(&spec), index.figure_rule(class));
-        Self { claim, uid: None, spec, class, cost, available: None, figure_rule, driver: index.driver_of(class) }
+        let (cost, capacity_rule) = (class.cost_of(&spec), index.capacity_rule(class));
+        Self { claim, uid: None, spec, class, cost, available: None, capacity_rule, driver: index.driver_of(class) }
     }
 
     /// Whether nothing but its bytes in one pool matters.
     pub(super) fn is_plain(&self) -> bool {
-        !self.roams() && self.class.one_to_a_pool().is_none()
+        !self.has_remote_replicas() && self.class.one_to_a_pool().is_none()
     }
 
     /// The sort key for the pools that could take the volume. The driver is expected to pick the lowest.
@@ -39,6 +39,6 @@ impl<'a> Need<'a> {
 
     /// The volume's size, as the driver rounds it.
     pub fn bytes(&self) -> u64 {
-        self.class.round(self.spec.bytes, self.spec.shape.block)
+        self.class.round(self.spec.bytes, self.spec.modes.block)
     }
 }

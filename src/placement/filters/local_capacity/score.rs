@@ -1,16 +1,16 @@
 //! How well a pod's new volumes would sit on a node's disks, by their class's strategy.
 
-use super::class_usage::{Supply, real, supply_of};
-use super::need::Need;
-use super::reserved_storage::Outlook;
-use super::space::{Leftover, NodeRef, Space, Take, Takes};
+use super::class_usage::{ClassUsage, real, usage_of};
+use super::need::VolumeNeed;
+use super::reserved_storage::Optimism;
+use super::space::{Leftover, LocalCapacity, NodeRef, Take, Takes};
 use crate::placement::index::PoolId;
 use crate::placement::model::{Bytes, Strategy};
 
 /// Under the strategy `auto`, a pool should leave its largest volume room to grow by this many percent.
 const GROWTH_PERCENT: Bytes = 25;
 
-impl Space<'_> {
+impl LocalCapacity<'_> {
     pub fn score_of(&self, node: NodeRef<'_>) -> Option<f64> {
         self.score(node, &mut Takes::new())
     }
@@ -20,15 +20,15 @@ impl Space<'_> {
         match self.by_summary(node.1) {
             Some(Leftover { pool, left: left @ 0.., size, .. }) => return Some(self.rate(0, pool, left, size)),
             Some(Leftover { hopeless: true, .. }) => return None,
-            _ => self.fit(node, Outlook::AfterAllOffers, &[], takes).ok()?,
+            _ => self.fit(node, Optimism::AfterAllOffers, &[], takes).ok()?,
         }
         let paying = || self.needs.iter().zip(takes.iter());
-        let score_of = |(position, (need, take)): (usize, (&Need<'_>, &Take))| {
+        let score_of = |(position, (need, take)): (usize, (&VolumeNeed<'_>, &Take))| {
             let taken: Bytes =
                 paying().filter(|(_, other)| other.pools == take.pools).map(|(it, _)| Bytes::from(it.cost)).sum();
             let pools = self.facts.capacity.pools(&take.pools);
             let afterwards =
-                pools.map(|(id, pool)| (id, self.available(id, need.class, Outlook::Now) - taken, pool.balance.size));
+                pools.map(|(id, pool)| (id, self.available(id, need.class, Optimism::Now) - taken, pool.balance.size));
             afterwards
                 .min_by_key(|(_, left, _)| need.pool_sort_key(*left))
                 .map(|(pool, left, size)| self.rate(position, pool, left, size))
@@ -46,16 +46,16 @@ impl Space<'_> {
             Strategy::Spread => tenths(),
             Strategy::Pack => 10.0 - tenths(),
             Strategy::Auto => {
-                let supplies = self
-                    .supplies
-                    .get_or_init(|| self.needs.iter().map(|need| supply_of(self.facts, need.class)).collect());
-                supplies.get(position).map_or(0.0, |supply| self.closeness_of_fit(*supply, pool, left))
+                let class_usages = self
+                    .class_usages
+                    .get_or_init(|| self.needs.iter().map(|need| usage_of(self.facts, need.class)).collect());
+                class_usages.get(position).map_or(0.0, |supply| self.closeness_of_fit(*supply, pool, left))
             }
         }
     }
 
     /// Above 5 if the pool's largest volume could still grow, and the higher the less is left. Otherwise the reverse.
-    fn closeness_of_fit(&self, Supply { has_plenty, largest_pool }: Supply, pool: PoolId, left: Bytes) -> f64 {
+    fn closeness_of_fit(&self, ClassUsage { has_plenty, largest_pool }: ClassUsage, pool: PoolId, left: Bytes) -> f64 {
         let stores = self.facts.capacity.same_store(pool).take_while(|_| has_plenty);
         let volumes = stores.flat_map(|(_, pool)| &pool.allocations).filter(|it| it.end().is_none()).map(|it| it.bytes);
         let largest = volumes.chain(self.needs.iter().map(|need| need.cost)).max().unwrap_or(0);

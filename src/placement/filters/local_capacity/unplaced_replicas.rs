@@ -2,8 +2,8 @@
 
 use std::cell::OnceCell;
 
-use super::reserved_storage::Outlook;
-use crate::placement::capacity::Roamer;
+use super::reserved_storage::Optimism;
+use crate::placement::capacity::UnplacedReplicas;
 use crate::placement::filters::facts::Facts;
 use crate::placement::filters::reason::Reason;
 use crate::placement::index::{ClassEntry, NodeId, PoolId};
@@ -16,15 +16,15 @@ pub(super) struct Spot {
     pub pool: PoolId,
     /// Apart from other volumes' replicas that roam.
     pub available: Bytes,
-    pub roaming: Bytes,
+    pub remote_replicas: Bytes,
 }
 
 /// For each outlook.
-pub(super) type Cached<T> = [OnceCell<T>; Outlook::WithoutNominations as usize + 1];
+pub(super) type Cached<T> = [OnceCell<T>; Optimism::WithoutNominations as usize + 1];
 
 /// Other volumes' replicas that roam.
 #[derive(Default)]
-pub(super) struct Roamers<'a> {
+pub(super) struct UnplacedReplicaTotals<'a> {
     /// What one replica of each volume of the class adds up to.
     pub by_class: Vec<(&'a ClassEntry, Bytes)>,
     /// Of those bytes, the ones whose volume has a replica in the pool already.
@@ -41,21 +41,24 @@ pub(super) struct Roamers<'a> {
     pub verdicts: Cached<Result<(), Reason>>,
 }
 
-impl<'a> Roamers<'a> {
+impl<'a> UnplacedReplicaTotals<'a> {
     pub fn new(Facts { index, capacity, now, .. }: Facts<'a>) -> Self {
-        let (mut roamers, mut by_class) = (Self::default(), Map::<_, Bytes>::default());
-        for (payer, Roamer { class, bytes, count, .. }) in capacity.roamers(now) {
+        let (mut unplaced_replicas, mut by_class) = (Self::default(), Map::<_, Bytes>::default());
+        for (owner, UnplacedReplicas { class, bytes, count, .. }) in capacity.unplaced_replicas(now) {
             let bytes = Bytes::from(*bytes);
             *by_class.entry(class).or_default() += bytes;
-            capacity.pools_of(payer).iter().for_each(|pool| *roamers.placed.entry(*pool).or_default() += bytes);
-            roamers.largest = roamers.largest.max(bytes);
-            roamers.count += *count as usize;
-            roamers.bytes += bytes * Bytes::from(*count);
+            capacity
+                .pools_of(owner)
+                .iter()
+                .for_each(|pool| *unplaced_replicas.placed.entry(*pool).or_default() += bytes);
+            unplaced_replicas.largest = unplaced_replicas.largest.max(bytes);
+            unplaced_replicas.count += *count as usize;
+            unplaced_replicas.bytes += bytes * Bytes::from(*count);
         }
-        roamers
+        unplaced_replicas
             .by_class
             .extend(by_class.into_iter().filter_map(|(class, bytes)| Some((index.classes().get(class)?, bytes))));
-        roamers
+        unplaced_replicas
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,7 +66,7 @@ impl<'a> Roamers<'a> {
     }
 
     /// Their number and their bytes.
-    pub fn under(&self, outlook: Outlook) -> (usize, Bytes) {
-        if outlook < Outlook::AfterAllOffers { (self.count, self.bytes) } else { (0, 0) }
+    pub fn under(&self, optimism: Optimism) -> (usize, Bytes) {
+        if optimism < Optimism::AfterAllOffers { (self.count, self.bytes) } else { (0, 0) }
     }
 }

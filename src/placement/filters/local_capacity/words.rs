@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 
-use super::space::Space;
+use super::space::LocalCapacity;
 use crate::placement::filters::reason::Reason;
 use crate::placement::model::Provisioning;
 use crate::quantity::human;
 
-impl Space<'_> {
+impl LocalCapacity<'_> {
     /// `None` for another filter's reason. `at_source` says that a clone or a restore allows one node only.
     pub fn describe(&self, reason: Reason, at_source: bool) -> Option<String> {
         let claim = |position: usize| self.needs.get(position).map(|need| &need.claim.name);

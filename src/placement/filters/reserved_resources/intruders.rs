@@ -45,6 +45,6 @@ pub fn intruders(Facts { index, .. }: Facts<'_>, node: &Name, holder: &Pod, due:
             None
         }
     };
-    let arrivals = index.pods().bound_since(node, due.since);
-    arrivals.map(|pod| Intruder { immunity: immunity_of(&pod), pod }).collect()
+    let pending_pods = index.pods().bound_since(node, due.since);
+    pending_pods.map(|pod| Intruder { immunity: immunity_of(&pod), pod }).collect()
 }

@@ -7,14 +7,14 @@ mod reservations;
 use std::cmp::Ordering;
 
 pub use intruders::{Intruder, intruders};
-pub use reservations::{HolderState, RoomHold, entitled_pods, room_holds};
+pub use reservations::{HolderState, ResourceReservation, entitled_pods, resource_reservations};
 
 use super::facts::Facts;
 use super::reason::Reason;
 use super::view::ClusterView;
 use crate::placement::index::{NodeEntry, NodeId, NodeSet};
 use crate::placement::model::{Node, Pod, Requests, Set, Uid, kinds};
-use crate::placement::reservations::{Crowd, Reservation};
+use crate::placement::reservations::{Reservation, ReservedTotals};
 
 pub struct ReservedResources<'a> {
     view: ClusterView<'a>,
@@ -45,13 +45,13 @@ impl<'a> ReservedResources<'a> {
     }
 
     /// The reservations on the node that the pod must leave alone, and how much of each.
-    pub fn on(&self, node: NodeId) -> Vec<(RoomHold<'a>, &'a Requests)> {
-        let Some(what_if) = self.view.what_if else { return holds_against(self.view.facts, self.pod, node) };
+    pub fn on(&self, node: NodeId) -> Vec<(ResourceReservation<'a>, &'a Requests)> {
+        let Some(what_if) = self.view.what_if else { return reservations_against(self.view.facts, self.pod, node) };
         // A pod that names its node meets no scheduler.
         if self.pod.node.is_some() || !what_if.had_reservations_on(node) {
             return Vec::new();
         }
-        let mut holds = holds_against(self.view.facts, self.pod, node);
+        let mut holds = reservations_against(self.view.facts, self.pod, node);
         holds.retain(|(hold, _)| hold.pod.key != self.pod.key && what_if.is_still_reserved(&hold.pod.key));
         holds
     }
@@ -86,7 +86,7 @@ impl<'a> ReservedResources<'a> {
             return Ok(());
         }
         let Some(NodeEntry { node, .. }) = index.nodes().get(id) else { return Ok(()) };
-        let holders = held.iter().flat_map(|(hold, _)| [hold.pod].into_iter().chain(hold.former.map(|it| it.0)));
+        let holders = held.iter().flat_map(|(hold, _)| [hold.pod].into_iter().chain(hold.previous.map(|it| it.0)));
         let mut counted = Set::from_iter(holders.chain([self.pod]).map(|pod| pod.uid).chain(victims.iter().copied()));
         let staying = index.pods().residents_of(&node.name).filter(|it| !counted.contains(&it.uid));
         let mut taken: Requests = staying.map(|it| it.requests).chain(held.iter().map(|(_, kept)| *kept)).sum();
@@ -106,7 +106,7 @@ impl<'a> ReservedResources<'a> {
 /// `None` if there is no such node.
 fn contested_nodes(facts: Facts<'_>, pod: &Pod) -> Option<NodeSet> {
     let passed_anywhere: Requests = facts.reservations.open_passes().map(|pass| &*pass.pod.requests).sum();
-    let is_contested = |(id, totals): &(NodeId, &Crowd)| {
+    let is_contested = |(id, totals): &(NodeId, &ReservedTotals)| {
         facts.index.nodes().get(*id).is_some_and(|NodeEntry { node, load, .. }| {
             let ahead = nominees_ahead_of(facts, pod, node).map(|other| &*other.requests);
             let taken = [load, &totals.asked, &passed_anywhere].into_iter().chain(ahead).sum();
@@ -124,20 +124,24 @@ fn nominees_ahead_of<'a>(facts: Facts<'a>, pod: &'a Pod, node: &'a Node) -> impl
 }
 
 /// The holds that the pod must leave alone, and how much of each.
-pub fn holds_against<'a>(facts: Facts<'a>, pod: &Pod, node: NodeId) -> Vec<(RoomHold<'a>, &'a Requests)> {
+pub fn reservations_against<'a>(
+    facts: Facts<'a>,
+    pod: &Pod,
+    node: NodeId,
+) -> Vec<(ResourceReservation<'a>, &'a Requests)> {
     let Facts { index, now, .. } = facts;
-    let mut holds = room_holds(facts, node);
+    let mut holds = resource_reservations(facts, node);
     let waits_in = holds.iter().position(|hold| hold.pod.uid == pod.uid);
     let returns_to = || holds.iter().position(|hold| !hold.is_waiting() && pod.succeeds(hold.pod));
-    let former = waits_in.or_else(returns_to).and_then(|own| holds.remove(own).former);
-    let takes_only_its_own = former.is_some_and(|(former, _)| pod.requests.are_within(&former.requests));
+    let previous = waits_in.or_else(returns_to).and_then(|own| holds.remove(own).previous);
+    let takes_only_its_own = previous.is_some_and(|(previous, _)| pod.requests.are_within(&previous.requests));
     let belongs_here = index.claims_of(pod).any(|it| it.home() == Some(node)) || index.nomination_of(pod) == Some(node);
     // One that cannot start anyway must not strand a replica that has only restarted.
-    let is_stuck = |hold: &RoomHold<'_>| {
+    let is_stuck = |hold: &ResourceReservation<'_>| {
         let fits = |it: &NodeEntry| hold.pod.requests.fit_beside(&it.load, &it.node.allocatable);
         hold.is_waiting() && !index.nodes().get(node).is_some_and(fits)
     };
-    let binding = |hold: RoomHold<'a>| match hold.pod.priority.cmp(&pod.priority) {
+    let binding = |hold: ResourceReservation<'a>| match hold.pod.priority.cmp(&pod.priority) {
         Ordering::Less => None,
         Ordering::Equal if takes_only_its_own => None,
         Ordering::Greater if takes_only_its_own && is_stuck(&hold) => None,
@@ -158,8 +162,8 @@ pub fn scheduler_is_ahead(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>])
     // Nodes are walked in the order of memory. Few have a crowd, so those are walked apart.
     let candidates = index.nodes().set_of(nodes.iter().flatten().copied());
     let mut entries = index.nodes().members(&candidates).filter_map(|id| index.nodes().get(id));
-    let crowds = reservations.crowds().filter(|(id, _)| candidates.contains(*id));
-    let mut crowded = crowds.filter_map(|(id, crowd)| Some((index.nodes().get(id)?, &crowd.sent)));
+    let reserved_totals = reservations.reserved_totals().filter(|(id, _)| candidates.contains(*id));
+    let mut crowded = reserved_totals.filter_map(|(id, totals)| Some((index.nodes().get(id)?, &totals.sent)));
     index.views().is_fresh(kinds::PODS, now)
         && (entries.any(|it| is_surprising(&it.node, &it.load))
             || crowded.any(|(it, sent)| is_surprising(&it.node, &[&it.load, sent].into_iter().sum())))

@@ -17,11 +17,11 @@ use crate::placement::model::{Controller, Entitlement, Name, Pod, Requests, Time
 
 /// The room of one replica, whichever pod has its place.
 #[derive(Clone, Copy)]
-pub struct RoomHold<'a> {
+pub struct ResourceReservation<'a> {
     /// The pod that waits, or else the one that has left.
     pub pod: &'a Pod,
     /// The pod that has left, and the end of its time.
-    pub former: Option<(&'a Pod, Time)>,
+    pub previous: Option<(&'a Pod, Time)>,
     /// What of it may be won back from other pods.
     pub entitlement: Option<&'a Entitlement>,
     /// For a pod that waits and cannot use the room, when the hold is given up.
@@ -38,7 +38,7 @@ pub enum HolderState {
     Absent,
 }
 
-impl<'a> RoomHold<'a> {
+impl<'a> ResourceReservation<'a> {
     pub fn is_waiting(&self) -> bool {
         self.pod.node.is_none()
     }
@@ -56,56 +56,64 @@ impl<'a> RoomHold<'a> {
         if self.is_waiting() {
             return self.given_up_at;
         }
-        self.former.map(|(_, until)| until).filter(|until| *until != Time::NEVER)
+        self.previous.map(|(_, until)| until).filter(|until| *until != Time::NEVER)
     }
 
     /// What the replica had before. Only this is held against other pods that are tied to the node, so that no two of
     /// them wait for each other.
     pub(super) fn kept(&self, now: Time) -> Option<&'a Requests> {
-        let (former, until) = self.former?;
-        match self.pod.requests.are_within(&former.requests) {
+        let (previous, until) = self.previous?;
+        match self.pod.requests.are_within(&previous.requests) {
             true => Some(&self.pod.requests),
-            false => (now < until).then_some(&former.requests),
+            false => (now < until).then_some(&previous.requests),
         }
     }
 }
 
-pub fn room_holds(facts: Facts<'_>, node: NodeId) -> Vec<RoomHold<'_>> {
+pub fn resource_reservations(facts: Facts<'_>, node: NodeId) -> Vec<ResourceReservation<'_>> {
     let Some(entry) = facts.index.nodes().get(node) else { return Vec::new() };
     holds_beside(facts, node, facts.index.pods().daemons_awaiting(&entry.node.name).collect())
 }
 
 /// `daemons` are the DaemonSets' pods that wait for the node. Some holds give way to them.
-fn holds_beside<'a>(facts: Facts<'a>, node: NodeId, daemons: Vec<&'a Pod>) -> Vec<RoomHold<'a>> {
+fn holds_beside<'a>(facts: Facts<'a>, node: NodeId, daemons: Vec<&'a Pod>) -> Vec<ResourceReservation<'a>> {
     let Facts { index, reservations, now, .. } = facts;
     let Some(entry) = index.nodes().get(node) else { return Vec::new() };
-    let mut formers = Vec::from_iter(reservations.with_room_on(node).filter_map(|it| Some((it.former()?, it.until))));
-    formers.retain(|(pod, _)| !index.is_scaled_away(pod, now));
-    let waiting = reservations.with_room_on(node).filter(|it| it.former().is_none() && it.pass().is_none());
+    let mut previous_pods =
+        Vec::from_iter(reservations.with_room_on(node).filter_map(|it| Some((it.previous()?, it.until))));
+    previous_pods.retain(|(pod, _)| !index.is_scaled_away(pod, now));
+    let waiting = reservations.with_room_on(node).filter(|it| it.previous().is_none() && it.pass().is_none());
     let waiting = waiting.filter_map(|it| it.current_pod(index));
     let mut waiting = Vec::from_iter(waiting.unique_by(|pod| pod.uid));
-    waiting.sort_by_cached_key(|pod| (Reverse(pod.priority), !formers.iter().any(|it| pod.succeeds(it.0)), &pod.key));
+    waiting.sort_by_cached_key(|pod| {
+        (Reverse(pod.priority), !previous_pods.iter().any(|it| pod.succeeds(it.0)), &pod.key)
+    });
 
     let entitlement_of = |pod: &Pod| reservations.entitlement(&entry.node.name, pod.uid);
     let mut room = NodeRoom { facts, entry, daemons, held: Requests::default(), lasting: OnceCell::new() };
     let mut holds = Vec::new();
     for pod in waiting {
-        let position = formers.iter().position(|(former, _)| pod.succeeds(former));
-        let entitlement = entitlement_of(pod).or_else(|| entitlement_of(formers.get(position?)?.0));
+        let position = previous_pods.iter().position(|(previous, _)| pod.succeeds(previous));
+        let entitlement = entitlement_of(pod).or_else(|| entitlement_of(previous_pods.get(position?)?.0));
         let Some(end) = room.end_of_hold(pod, entitlement).filter(|end| now < *end) else { continue };
         if could_run_on(facts, pod, (node, entry)) {
             room.held.add(&pod.requests);
-            let former = position.map(|at| formers.remove(at));
-            holds.push(RoomHold { pod, former, entitlement, given_up_at: Some(end).filter(|end| *end != Time::NEVER) });
+            let previous = position.map(|at| previous_pods.remove(at));
+            holds.push(ResourceReservation {
+                pod,
+                previous,
+                entitlement,
+                given_up_at: Some(end).filter(|end| *end != Time::NEVER),
+            });
         }
     }
-    for (pod, until) in formers {
+    for (pod, until) in previous_pods {
         let has_stopped = until != Time::NEVER;
         let yields = has_stopped && !room.fits(pod, &entry.load) && room.keeps_daemon_out(pod);
         if now < until && !yields {
-            holds.push(RoomHold {
+            holds.push(ResourceReservation {
                 pod,
-                former: Some((pod, until)),
+                previous: Some((pod, until)),
                 entitlement: entitlement_of(pod),
                 given_up_at: None,
             });
@@ -181,7 +189,7 @@ pub fn entitled_pods(facts @ Facts { index, now, .. }: Facts<'_>, node: &Name) -
     // A hold that gives way to a daemon is back once that is bound.
     for hold in holds_beside(facts, id, Vec::new()) {
         pods.push(hold.pod.uid);
-        pods.extend(hold.former.map(|(former, _)| former.uid));
+        pods.extend(hold.previous.map(|(previous, _)| previous.uid));
     }
     pods
 }

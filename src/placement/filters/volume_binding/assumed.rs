@@ -1,28 +1,28 @@
 //! What a simulation can assume of a claim, and where a volume can be used.
 
 use crate::placement::index::{NodeId, VolumeEntry};
-use crate::placement::model::{ClaimSpec, Node, Shared, Site};
+use crate::placement::model::{ClaimSpec, Node, NodeSelector, Shared};
 
 /// The nodes that can use a volume.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum VolumeReach {
     Node(NodeId),
-    Site(Site),
+    NodeSelector(NodeSelector),
     /// Its only node has left the cluster.
     Gone,
 }
 
-impl Place {
+impl VolumeReach {
     /// `None` for a PV that every node can use.
     pub fn of_volume(entry: &VolumeEntry) -> Option<Self> {
-        entry.home().map(Self::Node).or_else(|| entry.volume.site.clone().map(Self::Site))
+        entry.home().map(Self::Node).or_else(|| entry.volume.site.clone().map(Self::NodeSelector))
     }
 
     #[inline]
     pub(super) fn contains(&self, id: NodeId, node: &Node) -> bool {
         match self {
             Self::Node(own) => *own == id,
-            Self::Site(site) => site.contains(&node.labels),
+            Self::NodeSelector(site) => site.contains(&node.labels),
             Self::Gone => false,
         }
     }
@@ -31,7 +31,7 @@ impl Place {
 /// What a simulation says of a claim, in place of the cluster.
 pub enum AssumedClaim {
     Unbound(Shared<ClaimSpec>),
-    Bound(Shared<ClaimSpec>, Option<Place>),
+    Bound(Shared<ClaimSpec>, Option<VolumeReach>),
     /// It keeps the volume that it has.
     Resized(Shared<ClaimSpec>),
 }

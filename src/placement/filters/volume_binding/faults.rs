@@ -193,7 +193,7 @@ fn of_clone(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &Class
     if let Some(problem) = of_size(original.bytes, spec, class) {
         return Some(problem);
     }
-    if spec.shape.block != original.shape.block {
+    if spec.modes.block != original.modes.block {
         return Some("has another volumeMode".into());
     }
     let volume = &index.volumes().of_claim(&index.claims().find(source)?.claim)?.1.volume;
@@ -222,7 +222,7 @@ fn of_restore(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &Cla
 
 /// A size of 0 is not known.
 fn of_size(source: u64, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
-    let round = |bytes| class.round(bytes, spec.shape.block);
+    let round = |bytes| class.round(bytes, spec.modes.block);
     let must_equal = source > 0 && matches!(class.clones(), Clones::OfSameSize { .. });
     match human(source.into()) {
         size if spec.bytes < source => Some(format!("is larger, at {size}")),

@@ -11,7 +11,7 @@ mod unbound_claim;
 
 use std::ops::ControlFlow::{self, Continue};
 
-pub use assumed::{AssumedClaim, Place, without_source};
+pub use assumed::{AssumedClaim, VolumeReach, without_source};
 pub use available_volumes::{AvailableVolumes, VolumesByNode, file_if_available};
 pub use faults::ClaimFault;
 use itertools::Itertools;
@@ -21,11 +21,11 @@ use smallvec::SmallVec;
 pub use unbound_claim::UnboundClaim;
 
 use super::facts::Facts;
-use super::local_capacity::Need;
+use super::local_capacity::VolumeNeed;
 use super::reason::{Reason, Report};
 use super::view::ClusterView;
 use crate::placement::index::{NodeEntry, NodeId, VolumeId};
-use crate::placement::model::{ClaimUse, Key, Kind, Name, Node, Pod, Site, kinds};
+use crate::placement::model::{ClaimUse, Key, Kind, Name, Node, NodeSelector, Pod, kinds};
 
 pub struct VolumeRequirements<'a> {
     view: ClusterView<'a>,
@@ -44,7 +44,7 @@ pub struct VolumeRequirements<'a> {
 /// A claim that allows only some nodes.
 pub struct Tie {
     pub claim: Name,
-    pub place: Place,
+    pub place: VolumeReach,
     pub cause: TieCause,
 }
 
@@ -151,7 +151,7 @@ impl<'a> VolumeRequirements<'a> {
     }
 
     /// The new volumes that the filter `local_capacity` must judge, smallest first.
-    pub fn needs(&self) -> Vec<Need<'a>> {
+    pub fn needs(&self) -> Vec<VolumeNeed<'a>> {
         self.unbound.iter().filter_map(|claim| claim.need(self.view.facts.index)).collect()
     }
 
@@ -175,18 +175,18 @@ impl<'a> VolumeRequirements<'a> {
     }
 
     /// The places of the volumes that it has.
-    pub fn places(&self) -> impl Iterator<Item = &Place> {
+    pub fn places(&self) -> impl Iterator<Item = &VolumeReach> {
         self.ties.iter().filter(|tie| tie.cause != TieCause::Source).map(|tie| &tie.place)
     }
 
     /// The only node that can use one of its volumes.
     pub fn home(&self) -> Option<NodeId> {
-        self.places().find_map(|place| if let Place::Node(node) = place { Some(*node) } else { None })
+        self.places().find_map(|place| if let VolumeReach::Node(node) = place { Some(*node) } else { None })
     }
 
     /// The node affinity of each of its volumes that several nodes can use.
-    pub fn sites(&self) -> impl Iterator<Item = &Site> {
-        self.places().filter_map(|place| if let Place::Site(site) = place { Some(site) } else { None })
+    pub fn sites(&self) -> impl Iterator<Item = &NodeSelector> {
+        self.places().filter_map(|place| if let VolumeReach::NodeSelector(site) = place { Some(site) } else { None })
     }
 
     pub fn allows(&self, id: NodeId, node: &Node) -> bool {
@@ -267,13 +267,13 @@ impl<'a> VolumeRequirements<'a> {
     fn describe_tie(&self, Tie { claim, place, cause }: &Tie) -> Option<String> {
         let name_of = |node: &NodeId| Some(&self.view.facts.index.nodes().get(*node)?.node.name);
         Some(match (place, cause) {
-            (Place::Node(node), TieCause::Source) => {
+            (VolumeReach::Node(node), TieCause::Source) => {
                 format!("claim {claim} must be made on node {}, which holds its source", name_of(node)?)
             }
-            (Place::Node(node), _) => format!("claim {claim} has its volume on node {}", name_of(node)?),
-            (Place::Gone, TieCause::Source) => format!("claim {claim} has its source on a node that is gone"),
-            (Place::Gone, _) => format!("claim {claim} has its volume on a node that is gone"),
-            (Place::Site(_), _) => format!("the node affinity of the volume of claim {claim}"),
+            (VolumeReach::Node(node), _) => format!("claim {claim} has its volume on node {}", name_of(node)?),
+            (VolumeReach::Gone, TieCause::Source) => format!("claim {claim} has its source on a node that is gone"),
+            (VolumeReach::Gone, _) => format!("claim {claim} has its volume on a node that is gone"),
+            (VolumeReach::NodeSelector(_), _) => format!("the node affinity of the volume of claim {claim}"),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the claim that a pod's volume refers to, and whether that has a PV or a node yet.
 
-use super::assumed::{AssumedClaim, Place, without_source};
+use super::assumed::{AssumedClaim, VolumeReach, without_source};
 use crate::placement::filters::view::ClusterView;
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::{ClaimSpec, ClaimUse, Key, Pod, Shared};
@@ -18,7 +18,7 @@ pub(super) enum ClaimState {
     /// It has its PV, or the scheduler has selected its node. `place` is absent if every node can use it.
     Bound {
         spec: Shared<ClaimSpec>,
-        place: Option<Place>,
+        place: Option<VolumeReach>,
         is_local: bool,
     },
 }
@@ -32,7 +32,7 @@ impl<'a> ResolvedClaim<'a> {
         let existing = index.claims().find(&key).filter(is_own);
         let (entry, state) = match (view.assumed_claim(&key), existing) {
             (Some(AssumedClaim::Bound(spec, place)), _) => {
-                let is_local = matches!(place, Some(Place::Node(_)));
+                let is_local = matches!(place, Some(VolumeReach::Node(_)));
                 (None, ClaimState::Bound { spec: spec.clone(), place: place.clone(), is_local })
             }
             (Some(AssumedClaim::Resized(spec)), Some(entry)) => (existing, ClaimState::of(index, entry, spec)),
@@ -42,7 +42,7 @@ impl<'a> ResolvedClaim<'a> {
         };
         if let ClaimState::Bound { spec, place, .. } = &state
             && let Some(what_if) = view.what_if
-            && (matches!(place, Some(Place::Node(node)) if view.is_out(*node)) || what_if.has_lost_volume(&key))
+            && (matches!(place, Some(VolumeReach::Node(node)) if view.is_out(*node)) || what_if.has_lost_volume(&key))
         {
             return Self { key, entry: None, state: ClaimState::Unbound(without_source(spec)) };
         }
@@ -52,7 +52,7 @@ impl<'a> ResolvedClaim<'a> {
     pub fn is_exclusive(&self) -> bool {
         match &self.state {
             ClaimState::Missing => false,
-            ClaimState::Unbound(spec) | ClaimState::Bound { spec, .. } => spec.shape.has_mode("ReadWriteOncePod"),
+            ClaimState::Unbound(spec) | ClaimState::Bound { spec, .. } => spec.modes.has_mode("ReadWriteOncePod"),
         }
     }
 }
@@ -64,14 +64,14 @@ impl ClaimState {
             return Self::Unbound(spec);
         }
         if let Some(home) = entry.home() {
-            return Self::Bound { spec, place: Some(Place::Node(home)), is_local: true };
+            return Self::Bound { spec, place: Some(VolumeReach::Node(home)), is_local: true };
         }
         if index.lost_volume(&entry.claim).is_some() {
-            return Self::Bound { spec, place: Some(Place::Gone), is_local: true };
+            return Self::Bound { spec, place: Some(VolumeReach::Gone), is_local: true };
         }
         let place = match index.volumes().of_claim(&entry.claim) {
-            Some((_, volume)) => Place::of_volume(volume),
-            None => entry.whereabouts.pin.map(Place::Node),
+            Some((_, volume)) => VolumeReach::of_volume(volume),
+            None => entry.whereabouts.pin.map(VolumeReach::Node),
         };
         Self::Bound { spec, place, is_local: false }
     }

@@ -1,11 +1,11 @@
 //! A claim that has no volume yet, and the ways in which it could get one.
 
-use super::assumed::{AssumedClaim, Place};
+use super::assumed::{AssumedClaim, VolumeReach};
 use super::available_volumes::AvailableVolumes;
 use super::faults::{self, ClaimFault};
 use super::{Tie, TieCause, Undecided, VolumeRequirements};
 use crate::placement::filters::facts::Facts;
-use crate::placement::filters::local_capacity::Need;
+use crate::placement::filters::local_capacity::VolumeNeed;
 use crate::placement::filters::view::ClusterView;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, SourceNode};
 use crate::placement::model::{ClaimSpec, Key, Origin, Pod, Replication, Shared, Uid, kinds};
@@ -43,9 +43,9 @@ impl<'a> UnboundClaim<'a> {
         self.class.is_some_and(ClassEntry::concerns_berth)
     }
 
-    pub(super) fn need(&self, index: &Index) -> Option<Need<'a>> {
+    pub(super) fn need(&self, index: &Index) -> Option<VolumeNeed<'a>> {
         let class = self.class.filter(|class| class.concerns_berth() || class.has_checked_space())?;
-        let mut need = Need::new(index, self.claim.clone(), self.spec.clone(), class);
+        let mut need = VolumeNeed::new(index, self.claim.clone(), self.spec.clone(), class);
         need.uid = self.uid;
         if class.is_metered() {
             need.available.clone_from(&self.available);
@@ -84,7 +84,7 @@ impl<'a> UnboundClaim<'a> {
             let attaches = index.csi_driver(&class.provisioner).is_none_or(|driver| driver.attaches);
             class.waits_for_pod && class.replication.needs_pods_node() && attaches
         };
-        self.is_remote(index) && self.provisioner().is_some_and(is_disk) && !self.spec.shape.has_mode("ReadWriteMany")
+        self.is_remote(index) && self.provisioner().is_some_and(is_disk) && !self.spec.modes.has_mode("ReadWriteMany")
     }
 
     /// Whether it makes no difference to other pods where it is made.
@@ -167,7 +167,7 @@ impl<'a> VolumeRequirements<'a> {
         let Facts { index, now, .. } = self.view.facts;
         let name = &claim.claim.name;
         let mut provisioning = faults::of_provisioning(self.view, &claim.claim, &claim.requested);
-        if let Some(Source::At(Place::Gone)) = source {
+        if let Some(Source::At(VolumeReach::Gone)) = source {
             provisioning = provisioning.and(Err(faults::of_lost_source(&claim.claim)));
         }
         claim.can_be_provisioned = provisioning.is_ok();
@@ -207,7 +207,7 @@ impl<'a> VolumeRequirements<'a> {
 
 /// Where the source of a clone or a restore is.
 enum Source {
-    At(Place),
+    At(VolumeReach),
     /// It does not exist, or is not ready.
     Unseen,
 }
@@ -220,13 +220,13 @@ fn source_of(view: ClusterView<'_>, spec: &ClaimSpec, class: &ClassEntry) -> Opt
     }
     let assumed = if let Origin::Claim(source) = origin { view.assumed_claim(source) } else { None };
     let node = match assumed {
-        Some(AssumedClaim::Bound(_, Some(Place::Node(node)))) => Some(SourceNode::On(*node)),
+        Some(AssumedClaim::Bound(_, Some(VolumeReach::Node(node)))) => Some(SourceNode::On(*node)),
         Some(AssumedClaim::Bound(..)) => Some(SourceNode::Anywhere),
         _ => view.facts.index.source_node(origin),
     };
     match node {
-        Some(SourceNode::On(node)) if !view.is_out(node) => Some(Source::At(Place::Node(node))),
-        Some(SourceNode::On(_) | SourceNode::Gone) => Some(Source::At(Place::Gone)),
+        Some(SourceNode::On(node)) if !view.is_out(node) => Some(Source::At(VolumeReach::Node(node))),
+        Some(SourceNode::On(_) | SourceNode::Gone) => Some(Source::At(VolumeReach::Gone)),
         Some(SourceNode::Anywhere) => None,
         None => Some(Source::Unseen),
     }

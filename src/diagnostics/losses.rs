@@ -2,7 +2,7 @@
 
 use super::reimages::Reimages;
 use crate::placement::index::Index;
-use crate::placement::model::{Claim, Name, Site, Volume};
+use crate::placement::model::{Claim, Name, NodeSelector, Volume};
 use crate::quantity::human;
 
 /// What advice needs before it may speak of deleting a claim.
@@ -57,7 +57,7 @@ impl<'a> Loss<'a> {
 
 /// The claim's selected node, and then the values of the volume's node affinity that look like a node's name.
 fn node_names<'a>(claim: &'a Claim, volume: &'a Volume) -> impl Iterator<Item = &'a Name> {
-    let listed = volume.site.iter().flat_map(Site::requirements).filter(|it| !it.is_regional());
+    let listed = volume.site.iter().flat_map(NodeSelector::requirements).filter(|it| !it.is_regional());
     let (of_nodes, others): (Vec<_>, Vec<_>) =
         listed.partition(|it| it.key.contains("node") || it.key.contains("name"));
     let by_volume = if of_nodes.is_empty() { others } else { of_nodes }.into_iter().flat_map(|it| &it.values);

@@ -10,9 +10,9 @@ const BETWEEN_LINES: Duration = Duration::from_secs(60);
 
 /// By topic, how often it has happened and when that was last logged.
 #[derive(Default)]
-pub struct Thinning(Mutex<Map<&'static str, (u64, Instant)>>);
+pub struct LogRateLimiter(Mutex<Map<&'static str, (u64, Instant)>>);
 
-impl Thinning {
+impl LogRateLimiter {
     /// Counts one more, and returns the count if it is worth a line.
     pub fn count(&self, topic: &'static str, now: Instant) -> Option<u64> {
         let mut topics = self.0.lock();
@@ -32,7 +32,7 @@ mod tests {
 
     #[test]
     fn a_flood_is_thinned_out_and_a_later_cause_is_still_logged() {
-        let (thinning, now) = (Thinning::default(), Instant::now());
+        let (thinning, now) = (LogRateLimiter::default(), Instant::now());
         assert_eq!((0..1025).filter_map(|_| thinning.count("record", now)).count(), 11);
         assert_eq!(thinning.count("bind", now), Some(1));
         assert_eq!([0, 1].map(|_| thinning.count("record", now + BETWEEN_LINES)), [Some(1026), None]);

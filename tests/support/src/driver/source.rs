@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::support::api::{Api, ApiError, DEFINITIONS, NODES, name_of};
-use crate::support::kit::disks::{Disks, Group, Volume, fullest, roomiest};
-use crate::support::kit::drivers::{DIRECTPV_NODE, drive, longhorn_node, longhorn_replica};
-use crate::support::kit::objects::{HOSTNAME, Json, capacity, global, lvm_node, object};
-use crate::support::wait::wait_until;
+use crate::api::{Api, ApiError, DEFINITIONS, NODES, name_of};
+use crate::kit::disks::{Disks, Group, Volume, fullest, roomiest};
+use crate::kit::drivers::{DIRECTPV_NODE, drive, longhorn_node, longhorn_replica};
+use crate::kit::objects::{HOSTNAME, Json, capacity, global, lvm_node, object};
+use crate::wait::wait_until;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {

@@ -27,7 +27,8 @@ pub const KEPT_APART: &str = "anti-affinity with a pod whose volume is here";
 
 /// A command for the binary under test: the one named in `BERTH_TEST_BINARY`, or else the one that Cargo built.
 pub fn command() -> Command {
-    command_for(env::var_os("BERTH_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_berth").into()))
+    let binary = env::var_os("BERTH_TEST_BINARY").or_else(|| env::var_os("CARGO_BIN_EXE_berth"));
+    command_for(binary.expect("run this through Cargo, or set BERTH_TEST_BINARY"))
 }
 
 pub fn command_for(binary: impl AsRef<OsStr>) -> Command {

@@ -1,7 +1,5 @@
 //! What the unit tests, the simulator, the cluster tests and the benchmarks share. It uses nothing of Berth's.
 
-#![allow(dead_code, reason = "each user takes a part")]
-
 pub mod autoscalers;
 pub mod disks;
 pub mod drivers;

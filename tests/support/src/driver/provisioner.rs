@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::Settings;
 use super::source::{Truth, publish};
-use crate::support::api::{Api, ApiError, VOLUMES, annotation, name_of, uid_of};
-use crate::support::kit::disks::Volume;
-use crate::support::kit::objects::{GI, Json, SELECTED_NODE, volume_for};
-use crate::support::workload::requested_bytes;
+use crate::api::{Api, ApiError, VOLUMES, annotation, name_of, uid_of};
+use crate::kit::disks::Volume;
+use crate::kit::objects::{GI, Json, SELECTED_NODE, volume_for};
+use crate::workload::requested_bytes;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 

@@ -14,7 +14,7 @@ use crate::placement::model::{CPU, HoldNote, HostPort, Key, Object, Pending, Pod
 pub const RIVAL: &str = "rival";
 
 #[derive(Default)]
-pub struct Rivals {
+pub struct OtherScheduler {
     /// Older releases retry no pod when a nominated one is deleted.
     notices_releases: bool,
     /// The reservation pods that have been updated since it started. It counts no others.
@@ -24,7 +24,7 @@ pub struct Rivals {
     pub last_bindings: BTreeMap<(usize, bool), Time>,
 }
 
-impl Rivals {
+impl OtherScheduler {
     pub fn new(dice: &mut fastrand::Rng) -> Self {
         Self { notices_releases: dice.bool(), ..Self::default() }
     }
@@ -42,7 +42,7 @@ impl World {
             (35..40, Some(workload), _) => self.scale_down(workload),
             (40..42, ..) => {
                 note!(self, "the other scheduler restarts");
-                (self.rivals.counted, self.rivals.restarted_at) = (BTreeSet::new(), self.now);
+                (self.other_scheduler.counted, self.other_scheduler.restarted_at) = (BTreeSet::new(), self.now);
                 self.stir_rival();
             }
             (42..80, ..) => self.create_stateless_pod(),
@@ -102,7 +102,7 @@ impl World {
                 Some(node) => *node == machine.node.name && !other.finished,
                 None => {
                     (other.nominated() == Some(&machine.node.name) && other.priority >= pod.priority)
-                        && (*other.scheduler == *RIVAL && self.rivals.counted.contains(&other.key))
+                        && (*other.scheduler == *RIVAL && self.other_scheduler.counted.contains(&other.key))
                 }
             };
             fit_together(self.api.pods().filter(is_counted), pod, machine.cpus)
@@ -141,7 +141,7 @@ impl World {
     }
 
     pub fn nominate_reservation_pod(&mut self, key: &Key, note: &HoldNote) {
-        self.rivals.counted.insert(key.clone());
+        self.other_scheduler.counted.insert(key.clone());
         self.edit_pod(key, |pod| {
             let pending = pod.pending.as_mut().unwrap();
             (pending.nominated, pending.note) = (Some(note.node.clone()), Some(Box::new(note.clone())));
@@ -150,9 +150,9 @@ impl World {
 
     pub fn delete_reservation_pod(&mut self, key: &Key) {
         note!(self, "berth releases {key}");
-        self.rivals.counted.remove(key);
+        self.other_scheduler.counted.remove(key);
         self.write(kinds::PODS, key.clone(), None);
-        if self.rivals.notices_releases {
+        if self.other_scheduler.notices_releases {
             return self.stir_rival();
         }
         // A nudge that is lost in an outage is made up for by the scheduler's own retry, minutes later.

@@ -9,10 +9,10 @@
 
 use std::cell::OnceCell;
 
-use crate::placement::capacity::{Allocation, Payer, Pool, Showing};
+use crate::placement::capacity::{Allocation, AllocationOwner, Pool, ReportStatus};
 use crate::placement::filters::Facts;
 use crate::placement::index::{Locality, NodeEntry, PoolId, VolumeEntry, VolumeId};
-use crate::placement::model::{Bytes, CAPACITY_OBJECTS, Figure, Map, Name, Node, Pod, Role, Time, Volume};
+use crate::placement::model::{Bytes, CAPACITY_OBJECTS, Map, Name, Node, Pod, ReportedCapacity, Role, Time, Volume};
 
 /// Two pools count as equal disks if their sizes differ by less than the size divided by this.
 const EQUAL_SIZE_DIVISOR: Bytes = 500;
@@ -48,8 +48,8 @@ impl Reimages {
         self.0.get(&volume).copied()
     }
 
-    pub fn has(&self, payer: Payer) -> bool {
-        matches!(payer, Payer::Volume(id) if self.0.contains_key(&id))
+    pub fn has(&self, owner: AllocationOwner) -> bool {
+        matches!(owner, AllocationOwner::Volume(id) if self.0.contains_key(&id))
     }
 
     /// What the volumes that seem to be gone would take in a pool.
@@ -57,7 +57,7 @@ impl Reimages {
         if self.0.is_empty() {
             return 0;
         }
-        pool.allocations.iter().filter(|it| self.has(it.payer)).map(|it| Bytes::from(it.bytes)).sum()
+        pool.allocations.iter().filter(|it| self.has(it.owner)).map(|it| Bytes::from(it.bytes)).sum()
     }
 }
 
@@ -80,11 +80,11 @@ struct OldVolume<'a> {
 impl<'a> Suspect<'a> {
     fn new(facts: Facts<'a>, node: &'a NodeEntry, id: PoolId, pool: &'a Pool) -> Self {
         let as_old_volume = |allocation: &'a Allocation| {
-            let Payer::Volume(id) = allocation.payer else { return None };
+            let AllocationOwner::Volume(id) = allocation.owner else { return None };
             let VolumeEntry { volume, locality, .. } = facts.index.volumes().get(id)?;
             let is_old = Time::LONG_AGO < volume.created && volume.created < node.node.created;
             let lowers_figure = allocation.volume().is_some()
-                && (allocation.showing == Showing::Late && allocation.bytes > 0)
+                && (allocation.showing == ReportStatus::Late && allocation.bytes > 0)
                 && !facts.index.class_of_volume(volume)?.class.may_report_real_space;
             (is_old && *locality == Locality::Local && lowers_figure).then_some(OldVolume { id, volume, allocation })
         };
@@ -157,12 +157,12 @@ impl<'a> Suspect<'a> {
 
     /// The pool's size in the claim's record, if that was written before the Node registered again.
     fn size_recorded_before(&self, old: &OldVolume<'_>) -> Option<Bytes> {
-        let record = old.allocation.payer.claim(self.facts.index)?.record()?;
+        let record = old.allocation.owner.claim(self.facts.index)?.record()?;
         if record.time < self.node.node.created { record.pool_bytes.map(Bytes::from) } else { None }
     }
 
     /// Whether the driver's own count of volumes, or of bytes in use, covers all that Kubernetes has in the pool.
-    fn is_counted_by_driver(&self, figure: &Figure) -> bool {
+    fn is_counted_by_driver(&self, figure: &ReportedCapacity) -> bool {
         let volumes = || self.store().flat_map(|pool| &pool.allocations).filter(|it| it.volume().is_some());
         let bytes: Bytes = volumes().map(|it| Bytes::from(it.bytes)).sum();
         figure.volume_count as usize >= volumes().count()
@@ -174,7 +174,7 @@ impl<'a> Suspect<'a> {
         let is_used_alias = |pool: &Pool| {
             pool.figure.as_ref().is_some_and(|figure| figure.role == Role::Alias) && !pool.allocations.is_empty()
         };
-        self.old_volumes.iter().any(|old| self.facts.capacity.pools_of(old.allocation.payer).len() > 1)
+        self.old_volumes.iter().any(|old| self.facts.capacity.pools_of(old.allocation.owner).len() > 1)
             || (self.store().any(is_used_alias) && self.store().count() < self.node.pools.len())
     }
 }

@@ -1,11 +1,11 @@
 //! Puts a pod that has left into its hold's note, and reads it back.
 
-use super::hold_note::{Former, HoldNote};
+use super::hold_note::{HoldNote, PreviousPod};
 use super::names::Key;
 use super::pod::{ClaimUse, Pod};
 use super::time::Time;
 
-impl Former {
+impl PreviousPod {
     pub fn new(pod: &Pod, until: Time) -> Self {
         Self {
             name: pod.key.name.clone(),
@@ -24,9 +24,19 @@ impl Former {
 
 impl HoldNote {
     /// With the end of its hold.
-    pub fn former_pod(&self) -> Option<(Pod, Time)> {
-        let Former { name, uid, claims, requests, priority, priority_class, scheduler, controller, runs_once, until } =
-            self.former.clone()?;
+    pub fn previous_pod(&self) -> Option<(Pod, Time)> {
+        let PreviousPod {
+            name,
+            uid,
+            claims,
+            requests,
+            priority,
+            priority_class,
+            scheduler,
+            controller,
+            runs_once,
+            until,
+        } = self.previous.clone()?;
         let pod = Pod {
             uid,
             claims: claims.into_iter().map(|name| ClaimUse { name, template: None }).collect(),

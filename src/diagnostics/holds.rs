@@ -2,19 +2,19 @@
 
 use itertools::Itertools;
 
-use crate::placement::filters::{Facts, RoomHold, room_holds};
+use crate::placement::filters::{Facts, ResourceReservation, resource_reservations};
 use crate::placement::index::NodeId;
 
-pub fn all_holds(facts: Facts<'_>) -> impl Iterator<Item = (NodeId, RoomHold<'_>)> {
+pub fn all_resource_reservations(facts: Facts<'_>) -> impl Iterator<Item = (NodeId, ResourceReservation<'_>)> {
     let held = facts.reservations.held_nodes().map(|(node, _)| node);
-    held.sorted().flat_map(move |node| room_holds(facts, node).into_iter().map(move |hold| (node, hold)))
+    held.sorted().flat_map(move |node| resource_reservations(facts, node).into_iter().map(move |hold| (node, hold)))
 }
 
 /// What a quota, a policy or a missing right has kept Berth from holding.
 pub fn shortfall(
     Facts { index, reservations, now, .. }: Facts<'_>,
     node: NodeId,
-    hold: &RoomHold<'_>,
+    hold: &ResourceReservation<'_>,
 ) -> Option<String> {
     if let Some(why) = reservations.refusal_for(&hold.pod.key, now) {
         return Some(format!("Its room is not held against other schedulers, as {why}"));

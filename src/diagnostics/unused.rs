@@ -1,7 +1,7 @@
 //! Volumes that hold space and that nothing uses. Their data may well be wanted.
 
 use super::workloads::replica_of;
-use crate::placement::capacity::Payer;
+use crate::placement::capacity::AllocationOwner;
 use crate::placement::filters::Facts;
 
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
@@ -14,8 +14,8 @@ pub enum Disuse {
     Podless,
 }
 
-pub fn disuse_of(Facts { index, reservations, now, .. }: Facts<'_>, payer: Payer) -> Option<Disuse> {
-    let volume = payer.volume(index)?;
+pub fn disuse_of(Facts { index, reservations, now, .. }: Facts<'_>, owner: AllocationOwner) -> Option<Disuse> {
+    let volume = owner.volume(index)?;
     if volume.is_released() {
         return Some(Disuse::Released);
     }

@@ -3,10 +3,10 @@
 use smallvec::SmallVec;
 
 use crate::drivers;
-use crate::placement::capacity::Payer;
+use crate::placement::capacity::AllocationOwner;
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, NodeId};
-use crate::placement::model::{Backing, Map, Name, ReplicaHealth, Replication, Site, Uid, Volume};
+use crate::placement::model::{Backing, Map, Name, NodeSelector, ReplicaHealth, Replication, Uid, Volume};
 
 pub enum Location {
     /// Each of these nodes has all of the data. Nodes that have left the cluster are not among them.
@@ -17,7 +17,7 @@ pub enum Location {
         /// The claim's selected node, which a driver prefers.
         likely: Option<NodeId>,
         /// The nodes that may have it, if not all.
-        within: Option<Site>,
+        within: Option<NodeSelector>,
     },
 }
 
@@ -89,7 +89,8 @@ impl<'a> Locator<'a> {
             }
             Replication::Anywhere(_) => {
                 // Without objects for the replicas, the disks may still list the volume.
-                let pools = capacity.pools_of(Payer::Volume(id)).iter().filter_map(|id| index.pools().get(*id));
+                let pools =
+                    capacity.pools_of(AllocationOwner::Volume(id)).iter().filter_map(|id| index.pools().get(*id));
                 let nodes = nodes_within(index, pools.map(|pool| &pool.key.site));
                 Some(if nodes.is_empty() { unnamed } else { Location::On(nodes) })
             }
@@ -122,6 +123,6 @@ fn locate_without_volume(index: &Index, entry: &ClaimEntry) -> Option<Location> 
     Some(Location::Unnamed { replicas: 1, likely, within: None })
 }
 
-fn nodes_within<'s>(index: &Index, sites: impl Iterator<Item = &'s Site>) -> SmallVec<[NodeId; 3]> {
+fn nodes_within<'s>(index: &Index, sites: impl Iterator<Item = &'s NodeSelector>) -> SmallVec<[NodeId; 3]> {
     sites.flat_map(|site| index.nodes().within(site)).collect()
 }

@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 
 use super::reimages::Reimages;
-use crate::placement::filters::{Facts, Holds, Outlook, Space};
+use crate::placement::filters::{Facts, LocalCapacity, Optimism, ReservedStorage};
 use crate::placement::index::{ClassEntry, Index, NodeEntry, PoolEntry, PoolId, Reach};
-use crate::placement::model::{Bytes, DECLARED, Name, PoolKey, Role, Site};
-use crate::placement::reservations::Hold;
+use crate::placement::model::{Bytes, DECLARED, Name, NodeSelector, PoolKey, Role};
+use crate::placement::reservations::StorageReservation;
 
 pub static ZONE: LazyLock<Name> = LazyLock::new(|| "topology.kubernetes.io/zone".into());
 
-pub struct Standing<'a> {
+pub struct PoolUsage<'a> {
     pub id: PoolId,
     pub key: &'a PoolKey,
     /// Its node, or the selector of a segment that has several.
@@ -28,11 +28,11 @@ pub struct Standing<'a> {
 }
 
 /// Each store that has a figure, once.
-pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
+pub fn pool_usages(facts: Facts<'_>) -> impl Iterator<Item = PoolUsage<'_>> {
     let Facts { index, reservations, capacity, .. } = facts;
     let holds =
-        reservations.offers().flat_map(|offer| &offer.holds).map(|hold| (Outlook::AfterAllOffers, hold.clone()));
-    let space = Space::new(facts, Vec::new(), Holds::new(holds.collect()));
+        reservations.offers().flat_map(|offer| &offer.holds).map(|hold| (Optimism::AfterAllOffers, hold.clone()));
+    let space = LocalCapacity::new(facts, Vec::new(), ReservedStorage::new(holds.collect()));
     let reimages = Reimages::find(facts);
     index.pools().iter().filter_map(move |(id, PoolEntry { key, .. })| {
         let pool = capacity.pool(id)?;
@@ -45,8 +45,8 @@ pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
         if repeats_another(facts, id, index.nodes().get(node)?)? {
             return None;
         }
-        let offered = space.held(id, Outlook::Now);
-        let by_class = classes_of(facts, id).map(|class| space.available(id, class, Outlook::Now)).max();
+        let offered = space.held(id, Optimism::Now);
+        let by_class = classes_of(facts, id).map(|class| space.available(id, class, Optimism::Now)).max();
         let available = if figure.closed { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
         let covered = pool.hidden.map_or(0, |it| it.covered);
         let gone: Bytes = capacity.same_store(id).map(|(_, pool)| reimages.bytes_in(pool)).sum();
@@ -59,11 +59,11 @@ pub fn standings(facts: Facts<'_>) -> impl Iterator<Item = Standing<'_>> {
             Some(stated) if gone > 0 => stated.into(),
             _ => pool.whole_size() - gone,
         };
-        Some(Standing { id, key, place, zone: zone_of(index, &key.site), size, free, committed, offered, available })
+        Some(PoolUsage { id, key, place, zone: zone_of(index, &key.site), size, free, committed, offered, available })
     })
 }
 
-fn zone_of<'a>(index: &'a Index, site: &Site) -> Option<&'a Name> {
+fn zone_of<'a>(index: &'a Index, site: &NodeSelector) -> Option<&'a Name> {
     let zones = index.nodes().within(site).map(|id| index.nodes().get(id)?.node.labels.get(&ZONE));
     { zones }.all_equal_value().ok().flatten()
 }
@@ -85,7 +85,7 @@ fn repeats_another(facts: Facts<'_>, id: PoolId, node: &NodeEntry) -> Option<boo
 }
 
 /// The holds of offers in a pool's store.
-pub fn offers_on(facts: Facts<'_>, pool: PoolId) -> impl Iterator<Item = &Hold> {
+pub fn offers_on(facts: Facts<'_>, pool: PoolId) -> impl Iterator<Item = &StorageReservation> {
     let holds = facts.reservations.offers().flat_map(|offer| &offer.holds);
     holds.filter(move |hold| facts.capacity.same_store(pool).any(|(id, _)| hold.pools.contains(id)))
 }

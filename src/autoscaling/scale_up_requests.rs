@@ -8,17 +8,19 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::digests;
-use super::prospect::{MOST_IN_VAIN, MOST_OPEN, Prospect};
-use super::shape::Shape;
+use super::placeholder_spec::PlaceholderSpec;
+use super::prospect::{MAX_FAILED_SCALE_UPS, MAX_OPEN, Prospect};
 use crate::placement::index::Index;
 use crate::placement::model::durations::FAILED_ASK;
-use crate::placement::model::{AskNote, Autoscaler, Key, Map, Name, Pod, ReservationPods, Set, Site, Time, Uid};
+use crate::placement::model::{
+    AskNote, Autoscaler, Key, Map, Name, NodeSelector, Pod, ReservationPods, Set, Time, Uid,
+};
 use crate::simulation::NewNode;
 
 #[derive(Debug)]
-pub enum Step {
+pub enum AskStep {
     /// It is made closed, so that it and the one that it replaces are never open together.
-    Create(Key, AskNote, Box<Shape>),
+    Create(Key, AskNote, Box<PlaceholderSpec>),
     /// Opens or closes it. With a resource version, a Berth whose view is behind changes nothing.
     Update(Key, AskNote, Option<u64>),
     Delete {
@@ -29,30 +31,30 @@ pub enum Step {
     },
 }
 
-type Ask<'a> = (&'a Pod, &'a AskNote);
+type ScaleUpRequest<'a> = (&'a Pod, &'a AskNote);
 
-pub fn asks_in(index: &Index) -> impl Iterator<Item = Ask<'_>> {
+pub fn asks_in(index: &Index) -> impl Iterator<Item = ScaleUpRequest<'_>> {
     let is_own =
         |pod: &&Pod| pod.awaits_node() && index.policies().reservation_pods.are_believed_in(&pod.key.namespace);
     index.pods().values().filter_map(move |pod| Some((pod, pod.ask().filter(|_| is_own(&pod))?)))
 }
 
-pub(super) struct Asks<'a> {
+pub(super) struct ScaleUpRequests<'a> {
     index: &'a Index,
     autoscaler: Autoscaler,
     /// The nodes that have a local claim, or are about to.
     in_use: Set<&'a Name>,
     notes: Vec<&'a AskNote>,
     /// By the pod that each is for. One is taken out when it has been dealt with.
-    left: BTreeMap<Key, Ask<'a>>,
+    left: BTreeMap<Key, ScaleUpRequest<'a>>,
     /// By kind, the asks that are open and the nodes that came in vain.
     open: Map<Uid, usize>,
     counts: Map<Uid, u32>,
     newest_node: Time,
-    steps: Vec<Step>,
+    steps: Vec<AskStep>,
 }
 
-impl<'a> Asks<'a> {
+impl<'a> ScaleUpRequests<'a> {
     pub fn new(index: &'a Index, autoscaler: Autoscaler, awaited: &'a [Name], now: Time) -> Self {
         let all = asks_in(index).sorted_by_key(|(_, note)| note.generation).collect_vec();
         let homes = index
@@ -63,12 +65,12 @@ impl<'a> Asks<'a> {
         let in_use = Set::from_iter(homes.chain(awaited));
         let (mut left, mut steps) = (BTreeMap::new(), Vec::new());
         for (pod, note) in all.iter().copied() {
-            let has_failed = note.answer.as_ref().map_or(note.in_vain > 0, |node| !in_use.contains(node));
+            let has_failed = note.answer.as_ref().map_or(note.failed_scale_ups > 0, |node| !in_use.contains(node));
             let is_recent = pod.pending.as_ref().and_then(|it| it.created).is_some_and(|at| now < at + FAILED_ASK);
             let is_needed = index.pods().find(&note.asker()).map_or(has_failed && is_recent, Pod::awaits_node);
             let surplus =
                 if is_needed { left.insert(note.asker(), (pod, note)).map(|(older, _)| older) } else { Some(pod) };
-            steps.extend(surplus.map(|pod| Step::Delete { key: pod.key.clone(), uid: pod.uid, successor: None }));
+            steps.extend(surplus.map(|pod| AskStep::Delete { key: pod.key.clone(), uid: pod.uid, successor: None }));
         }
         Self {
             index,
@@ -103,31 +105,31 @@ impl<'a> Asks<'a> {
     }
 
     /// Closes those that no node is needed for. What withdraws comes before what asks, so the cap always holds.
-    pub fn finish(mut self) -> Vec<Step> {
+    pub fn finish(mut self) -> Vec<AskStep> {
         for ask in std::mem::take(&mut self.left).into_values() {
             self.update(Some(ask), |note| AskNote { open: false, ..note });
         }
-        self.steps.sort_by_key(|step| matches!(step, Step::Update(_, note, _) if note.open));
+        self.steps.sort_by_key(|step| matches!(step, AskStep::Update(_, note, _) if note.open));
         self.steps
     }
 
-    fn ask_for(&mut self, node: &NewNode<'_>, ask: Option<Ask<'_>>) -> Prospect {
+    fn ask_for(&mut self, node: &NewNode<'_>, ask: Option<ScaleUpRequest<'_>>) -> Prospect {
         let kind = digests::of_node_kind(&node.site);
-        let (in_vain, newest_node) = (self.in_vain(kind, &node.site), self.newest_node);
-        let settled = |open| move |note| AskNote { open, in_vain, newest_node, answer: None, ..note };
-        let shape = match self.open.get(&kind) {
-            _ if in_vain >= MOST_IN_VAIN => Err(Prospect::GivenUp),
-            Some(MOST_OPEN..) => Err(Prospect::Capped),
-            _ => Shape::of(self.index, self.autoscaler, node).ok_or(Prospect::NoLabel),
+        let (failed_scale_ups, newest_node) = (self.failed_scale_ups(kind, &node.site), self.newest_node);
+        let settled = |open| move |note| AskNote { open, failed_scale_ups, newest_node, answer: None, ..note };
+        let placeholder = match self.open.get(&kind) {
+            _ if failed_scale_ups >= MAX_FAILED_SCALE_UPS => Err(Prospect::GivenUp),
+            Some(MAX_OPEN..) => Err(Prospect::Capped),
+            _ => PlaceholderSpec::of(self.index, self.autoscaler, node).ok_or(Prospect::NoLabel),
         };
-        let shape = match shape {
-            Ok(shape) => shape,
+        let placeholder = match placeholder {
+            Ok(placeholder) => placeholder,
             Err(prospect) => {
                 self.update(ask, settled(false));
                 return prospect;
             }
         };
-        let (pods, digest) = (&self.index.policies().reservation_pods, digests::of_spec(&shape));
+        let (pods, digest) = (&self.index.policies().reservation_pods, digests::of_spec(&placeholder));
         match (ask, pods.namespace()) {
             _ if *pods == ReservationPods::Ignored => return Prospect::NoRight,
             (Some((_, note)), _) if note.digest == digest => self.update(ask, settled(true)),
@@ -135,17 +137,17 @@ impl<'a> Asks<'a> {
                 let generation = ask.map_or(0, |(_, note)| note.generation.wrapping_add(1));
                 let note = AskNote {
                     generation,
-                    in_vain,
+                    failed_scale_ups,
                     ..AskNote::new(self.autoscaler, &node.lead.key, kind, digest, newest_node)
                 };
                 let key = Key::new(namespace.clone(), &*format!("ask-{}-{generation}", Uid::derived(&node.lead.key)));
-                self.steps.push(Step::Create(key.clone(), note.clone(), Box::new(shape)));
-                self.steps.extend(ask.map(|(old, _)| Step::Delete {
+                self.steps.push(AskStep::Create(key.clone(), note.clone(), Box::new(placeholder)));
+                self.steps.extend(ask.map(|(old, _)| AskStep::Delete {
                     key: old.key.clone(),
                     uid: old.uid,
                     successor: Some(key.clone()),
                 }));
-                self.steps.push(Step::Update(key, AskNote { open: true, ..note }, None));
+                self.steps.push(AskStep::Update(key, AskNote { open: true, ..note }, None));
             }
             // A command writes nothing.
             (_, None) => {}
@@ -159,7 +161,7 @@ impl<'a> Asks<'a> {
     }
 
     /// A note counts one more if the nodes that came for it stand empty or have gone, and none once any is of use.
-    fn in_vain(&mut self, kind: Uid, site: &Site) -> u32 {
+    fn failed_scale_ups(&mut self, kind: Uid, site: &NodeSelector) -> u32 {
         *self.counts.entry(kind).or_insert_with(|| {
             let alike = self.index.nodes().values().map(|it| &it.node).filter(|it| site.contains(&it.labels));
             let alike = alike.collect_vec();
@@ -169,15 +171,17 @@ impl<'a> Asks<'a> {
                 let (since, answer) = (Some(note.newest_node), note.answer.as_ref());
                 match newest_in_use > since || answer.is_some_and(|name| self.in_use.contains(name)) {
                     true => 0,
-                    false => note.in_vain.saturating_add((answer.is_some() || (note.open && newest > since)).into()),
+                    false => {
+                        note.failed_scale_ups.saturating_add((answer.is_some() || (note.open && newest > since)).into())
+                    }
                 }
             };
             self.notes.iter().filter(|note| note.kind == kind).map(count).max().unwrap_or(0)
         })
     }
 
-    fn update(&mut self, ask: Option<Ask<'_>>, change: impl FnOnce(AskNote) -> AskNote) {
+    fn update(&mut self, ask: Option<ScaleUpRequest<'_>>, change: impl FnOnce(AskNote) -> AskNote) {
         let changed = ask.map(|(pod, note)| (pod, note, change(note.clone()))).filter(|(_, old, new)| *old != new);
-        self.steps.extend(changed.map(|(pod, _, new)| Step::Update(pod.key.clone(), new, Some(pod.version()))));
+        self.steps.extend(changed.map(|(pod, _, new)| AskStep::Update(pod.key.clone(), new, Some(pod.version()))));
     }
 }

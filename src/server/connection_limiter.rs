@@ -8,34 +8,34 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-pub struct Places {
+pub struct ConnectionLimiter {
     free: Arc<Semaphore>,
     /// By when each was last used.
     evictable: Mutex<BTreeMap<u64, CancellationToken>>,
     uses: AtomicU64,
 }
 
-pub struct Place {
-    places: Arc<Places>,
+pub struct ConnectionSlot {
+    limiter: Arc<ConnectionLimiter>,
     last_use: AtomicU64,
     evicted: CancellationToken,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Places {
+impl ConnectionLimiter {
     pub fn new(count: usize) -> Arc<Self> {
         Arc::new(Self { free: Arc::new(Semaphore::new(count)), evictable: Mutex::default(), uses: AtomicU64::new(0) })
     }
 
     /// `None` if all are kept.
-    pub async fn take(self: &Arc<Self>) -> Option<Place> {
+    pub async fn take(self: &Arc<Self>) -> Option<ConnectionSlot> {
         if self.free.available_permits() == 0 && !self.evict() {
             return None;
         }
         let (permit, evicted, now) =
             (self.free.clone().acquire_owned().await.ok()?, CancellationToken::new(), self.tick());
         self.evictable.lock().insert(now, evicted.clone());
-        Some(Place { places: self.clone(), last_use: now.into(), evicted, _permit: permit })
+        Some(ConnectionSlot { limiter: self.clone(), last_use: now.into(), evicted, _permit: permit })
     }
 
     /// Returns whether there was one to evict.
@@ -48,13 +48,13 @@ impl Places {
     }
 }
 
-impl Place {
+impl ConnectionSlot {
     pub async fn until_evicted(&self, connection: impl Future<Output = ()>) {
         self.evicted.run_until_cancelled(connection).await;
     }
 
     pub fn note_use(&self) {
-        let (mut evictable, now) = (self.places.evictable.lock(), self.places.tick());
+        let (mut evictable, now) = (self.limiter.evictable.lock(), self.limiter.tick());
         if let Some(token) = evictable.remove(&self.last_use.swap(now, Ordering::Relaxed)) {
             evictable.insert(now, token);
         }
@@ -62,11 +62,11 @@ impl Place {
 
     /// From now on it is never evicted.
     pub fn keep(&self) {
-        self.places.evictable.lock().remove(&self.last_use.load(Ordering::Relaxed));
+        self.limiter.evictable.lock().remove(&self.last_use.load(Ordering::Relaxed));
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.keep();
     }
@@ -78,13 +78,13 @@ mod tests {
 
     #[tokio::test]
     async fn the_longest_idle_goes_first_and_a_kept_one_never() {
-        let places = Places::new(3);
-        let [kept, used, idle] = [places.take().await, places.take().await, places.take().await].map(Option::unwrap);
+        let limiter = ConnectionLimiter::new(3);
+        let [kept, used, idle] = [limiter.take().await, limiter.take().await, limiter.take().await].map(Option::unwrap);
         kept.keep();
         used.note_use();
-        assert!(places.evict());
+        assert!(limiter.evict());
         assert_eq!([&kept, &used, &idle].map(|it| it.evicted.is_cancelled()), [false, false, true]);
         used.keep();
-        assert!(places.take().await.is_none());
+        assert!(limiter.take().await.is_none());
     }
 }

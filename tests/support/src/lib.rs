@@ -3,9 +3,6 @@
 //! Everything here blocks, and panics when it cannot do its job. Every process and thread ends when its handle is
 //! dropped.
 
-#![allow(dead_code, reason = "each test binary and benchmark uses a part of the harness")]
-#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
-
 pub mod api;
 pub mod audit;
 pub mod berth;
@@ -14,7 +11,6 @@ pub mod certificates;
 pub mod control_plane;
 pub mod driver;
 pub mod http;
-#[path = "../kit/mod.rs"]
 pub mod kit;
 pub mod metrics;
 pub mod ports;

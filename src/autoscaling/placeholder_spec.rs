@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::placement::index::{HOSTNAME, Index};
 use crate::placement::model::{
-    Autoscaler, NODE_NAME, Name, Operator, Requests, Requirement, Selector, Shared, Site, Toleration,
+    Autoscaler, NODE_NAME, Name, NodeSelector, Operator, Requests, Requirement, Selector, Shared, Toleration,
 };
 use crate::simulation::{NewNode, NodeKinds};
 
@@ -29,15 +29,15 @@ pub(super) fn node_kinds(index: &Index, autoscaler: Autoscaler) -> NodeKinds {
 
 /// The part of an ask's spec that says which node it wants.
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct PlaceholderSpec {
     pub requests: Requests,
     pub priority_class: Option<Name>,
     pub tolerations: Shared<Box<[Toleration]>>,
     pub node_selector: Selector,
-    pub node_affinity: Site,
+    pub node_affinity: NodeSelector,
 }
 
-impl Shape {
+impl PlaceholderSpec {
     /// `None` if the nodes that exist cannot be ruled out.
     pub(super) fn of(
         index: &Index,

@@ -13,9 +13,9 @@ use hyper::body::{Frame, SizeHint};
 const LINGER: Duration = Duration::from_secs(2);
 
 /// A body whose rest is read and thrown away when it is dropped.
-pub struct Lingering(pub Body);
+pub struct DrainOnDrop(pub Body);
 
-impl HttpBody for Lingering {
+impl HttpBody for DrainOnDrop {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -31,7 +31,7 @@ impl HttpBody for Lingering {
     }
 }
 
-impl Drop for Lingering {
+impl Drop for DrainOnDrop {
     fn drop(&mut self) {
         if !self.0.is_end_stream() {
             let mut rest = std::mem::take(&mut self.0);

@@ -1,6 +1,6 @@
 //! The pools that an operator must act on.
 
-use super::standings::Standing;
+use super::pool_usage::PoolUsage;
 use crate::placement::capacity::Allocation;
 use crate::placement::filters::Facts;
 use crate::placement::model::{Bytes, Provisioning};
@@ -20,7 +20,7 @@ pub struct PoolProblem {
 
 pub fn problem_of_pool(
     Facts { index, capacity, .. }: Facts<'_>,
-    Standing { id, place, .. }: &Standing<'_>,
+    PoolUsage { id, place, .. }: &PoolUsage<'_>,
 ) -> Option<PoolProblem> {
     let pool = capacity.pool(*id)?;
     if let Some(defect) = pool.figure.as_ref().filter(|figure| !figure.is_thin()).and_then(|figure| figure.defect) {
@@ -32,7 +32,7 @@ pub fn problem_of_pool(
         });
     }
     let is_cramped = |it: &&Allocation| {
-        let class = it.payer.volume(index).and_then(|volume| index.class_of_volume(volume));
+        let class = it.owner.volume(index).and_then(|volume| index.class_of_volume(volume));
         class.is_some_and(|class| {
             let spare = pool.spare_for(class.provisioning() == Provisioning::Thin) + pool.totals.leaving;
             class.class.expands && class.is_managed() && spare * GROWTH < it.bytes.into()
@@ -41,12 +41,12 @@ pub fn problem_of_pool(
     let large = capacity.same_store(*id).flat_map(|(_, pool)| &pool.allocations);
     let large = large.filter(|it| pool.hidden.is_some() || pool.balance.spare * GROWTH < it.bytes.into());
     let lasting =
-        large.filter(|it| it.payer.claim(index).is_some_and(|it| it.claim.owner.is_none() && !it.claim.terminating));
+        large.filter(|it| it.owner.claim(index).is_some_and(|it| it.claim.owner.is_none() && !it.claim.terminating));
     let largest = lasting.filter(is_cramped).max_by_key(|it| it.bytes)?;
     let message = format!(
         "It has {} left, so {} ({}) could not grow by a tenth.",
         human(pool.balance.spare.max(0)),
-        largest.payer.name(index)?,
+        largest.owner.name(index)?,
         human(largest.bytes.into())
     );
     let fix = format!(

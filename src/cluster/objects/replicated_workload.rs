@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::pod::PodManifest;
 use crate::manifest::{Flag, Integer, LabelSelector, Share, Text, or_default};
-use crate::placement::model::{Herd, IntOrPercent, Key, REVISION, Requirement, Selector, Workload};
+use crate::placement::model::{IntOrPercent, Key, REVISION, ReplicatedWorkload, Requirement, Selector, Workload};
 
 const JOB_NAME: &str = "job-name";
 const ALL_AT_ONCE: IntOrPercent = IntOrPercent::Percent(100);
@@ -13,7 +13,7 @@ const DEFAULT_ROLLOUT: IntOrPercent = IntOrPercent::Percent(25);
 /// A Deployment, a ReplicaSet or a Job. Each leaves the others' fields absent.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct HerdManifest {
+pub struct ReplicatedWorkloadManifest {
     #[serde(deserialize_with = "or_default")]
     spec: Spec,
 }
@@ -46,7 +46,7 @@ struct RollingUpdate {
     max_surge: Option<Share>,
 }
 
-impl HerdManifest {
+impl ReplicatedWorkloadManifest {
     pub fn deployment(mut self, key: &Key) -> Workload {
         self.spec.template.add_label(REVISION, &format!("(new {})", key.name));
         let max_unavailable = match &self.spec.strategy {
@@ -60,18 +60,18 @@ impl HerdManifest {
             Strategy { rolling_update: Some(RollingUpdate { max_unavailable: Some(Share(share)), .. }), .. } => *share,
             _ => DEFAULT_ROLLOUT,
         };
-        self.herd(key, "Deployment", max_unavailable)
+        self.workload(key, "Deployment", max_unavailable)
     }
 
     pub fn replica_set(&self, key: &Key) -> Workload {
-        self.herd(key, "ReplicaSet", ALL_AT_ONCE)
+        self.workload(key, "ReplicaSet", ALL_AT_ONCE)
     }
 
     pub fn job(self, key: &Key) -> Workload {
         let Spec { mut template, parallelism, completions, suspend, .. } = self.spec;
         let at_once = parallelism.map_or(1, |it| it.0).min(completions.map_or(u32::MAX, |it| it.0));
         [JOB_NAME, "batch.kubernetes.io/job-name"].into_iter().for_each(|label| template.add_label(label, &key.name));
-        Workload::Herd(Herd {
+        Workload::ReplicatedWorkload(ReplicatedWorkload {
             template: template.template("Job", key, &[]),
             selector: Selector::from_iter([Requirement::equals(JOB_NAME, key.name.clone())]),
             count: Some(if suspend == Some(Flag(true)) { 0 } else { at_once }),
@@ -79,10 +79,10 @@ impl HerdManifest {
         })
     }
 
-    fn herd(&self, key: &Key, kind: &str, max_unavailable: IntOrPercent) -> Workload {
+    fn workload(&self, key: &Key, kind: &str, max_unavailable: IntOrPercent) -> Workload {
         let Spec { template, selector, replicas, .. } = &self.spec;
         let selector = selector.as_ref().map_or_else(Selector::nothing, LabelSelector::reduce);
-        Workload::Herd(Herd {
+        Workload::ReplicatedWorkload(ReplicatedWorkload {
             template: template.template(kind, key, &[]),
             selector,
             count: replicas.map(|it| it.0),

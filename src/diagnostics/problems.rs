@@ -2,17 +2,17 @@
 
 use itertools::Itertools;
 
-use super::holds::{all_holds, shortfall};
+use super::holds::{all_resource_reservations, shortfall};
 use super::losses::Loss;
 use super::reimages::Reimages;
-use crate::placement::capacity::{DriverRefusal, Payer, Pool, Purpose};
+use crate::placement::capacity::{AllocationOwner, DriverRefusal, Pool, Purpose};
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, Locality};
 use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
 use crate::quantity::human;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Trouble {
+pub enum ClaimProblemKind {
     ImpossiblePin,
     ImpossibleGrowth,
     PodlessPin,
@@ -27,7 +27,7 @@ pub enum Trouble {
     NodeSilent,
 }
 
-impl Trouble {
+impl ClaimProblemKind {
     pub const ALL: [Self; 12] = [
         Self::ImpossiblePin,
         Self::ImpossibleGrowth,
@@ -66,20 +66,20 @@ impl Trouble {
 pub struct ClaimProblem {
     pub claim: Key,
     pub uid: Uid,
-    pub trouble: Trouble,
+    pub trouble: ClaimProblemKind,
     pub message: String,
     pub fix: String,
 }
 
 impl ClaimProblem {
-    fn new(claim: &Claim, trouble: Trouble, message: String, fix: impl Into<String>) -> Self {
+    fn new(claim: &Claim, trouble: ClaimProblemKind, message: String, fix: impl Into<String>) -> Self {
         Self { claim: claim.key.clone(), uid: claim.uid, trouble, message, fix: fix.into() }
     }
 
     /// For a claim that has no volume yet.
     pub fn too_large(claim: &Claim, message: String) -> Self {
         let fix = "Give the pod a new claim of a size that fits, or add a larger disk.";
-        Self::new(claim, Trouble::ImpossiblePin, message, fix)
+        Self::new(claim, ClaimProblemKind::ImpossiblePin, message, fix)
     }
 }
 
@@ -88,7 +88,7 @@ pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> 
     let unsettled =
         pools().filter(|(_, it)| it.figure.is_some() && (it.has_void_parts || it.totals.pins + it.totals.growth > 0));
     let of_parts = unsettled.flat_map(|(name, pool)| {
-        pool.parts().filter_map(move |(it, purpose, _)| troubled_part(facts, it.payer, purpose, (name, pool)))
+        pool.parts().filter_map(move |(it, purpose, _)| troubled_part(facts, it.owner, purpose, (name, pool)))
     });
     let adrift =
         index.claims().adrift().filter(|it| !it.claim.terminating).filter_map(|it| stranding(index, &it.claim));
@@ -110,17 +110,17 @@ fn ailment(claim: &Claim) -> Option<ClaimProblem> {
         // A populator's claim is Lost for a moment, once it has handed its volume over.
         _ if claim.terminating || (claim.lost && claim.fills().is_some()) => return None,
         _ if claim.lost => (
-            Trouble::VolumeMissing,
+            ClaimProblemKind::VolumeMissing,
             format!("It is Lost: PersistentVolume {} is gone, or is another claim's.", claim.volume.as_ref()?),
             "Create that PersistentVolume again. Its data may still be on the disk.",
         ),
         Some(Resize::Refused(bytes)) if claim.target_bytes() == 0 => (
-            Trouble::BlockedGrowth,
+            ClaimProblemKind::BlockedGrowth,
             format!("The driver has refused to grow it to {}. That growth holds no space.", human((*bytes).into())),
             "Lower the claim's request. Its conditions have the driver's reason.",
         ),
         Some(Resize::RefusedOnNode) => (
-            Trouble::BlockedGrowth,
+            ClaimProblemKind::BlockedGrowth,
             "Its volume has grown, but its file system could not.".into(),
             "Look at the claim's conditions, and at the log of the driver on its node.",
         ),
@@ -130,37 +130,47 @@ fn ailment(claim: &Claim) -> Option<ClaimProblem> {
 }
 
 fn unheld_room(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> {
-    all_holds(facts).filter_map(move |(node, hold)| {
+    all_resource_reservations(facts).filter_map(move |(node, hold)| {
         let message = format!("Pod {} is not safe on its node. {}", hold.pod.key.name, shortfall(facts, node, &hold)?);
         let fix = "Let Berth create such a pod in its own namespace: see that namespace's quotas and policies.";
-        Some(ClaimProblem::new(&facts.index.claims_of(hold.pod).next()?.claim, Trouble::RoomNotHeld, message, fix))
+        Some(ClaimProblem::new(
+            &facts.index.claims_of(hold.pod).next()?.claim,
+            ClaimProblemKind::RoomNotHeld,
+            message,
+            fix,
+        ))
     })
 }
 
 fn troubled_part(
     Facts { index, now, .. }: Facts<'_>,
-    payer: Payer,
+    owner: AllocationOwner,
     purpose: Purpose,
     (pool, figures): (&Name, &Pool),
 ) -> Option<ClaimProblem> {
-    let entry @ ClaimEntry { claim, .. } = Some(payer).filter(|_| purpose != Purpose::Volume)?.claim(index)?;
+    let entry @ ClaimEntry { claim, .. } = Some(owner).filter(|_| purpose != Purpose::Volume)?.claim(index)?;
     let [asked, room] = [claim.target_bytes().into(), figures.ceiling].map(human);
     let too_large = format!("It asks for {asked}, but the whole of pool {pool} holds {room}.");
     match purpose {
         Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),
         Purpose::ImpossibleGrowth => {
             let fix = "Lower the claim's request, or grow the disk.";
-            Some(ClaimProblem::new(claim, Trouble::ImpossibleGrowth, too_large, fix))
+            Some(ClaimProblem::new(claim, ClaimProblemKind::ImpossibleGrowth, too_large, fix))
         }
         Purpose::PodlessPin => {
             let message = format!("It has a node but neither a volume nor a pod, so its {asked} are not held.");
             let fix = "Check the driver's logs for why it made no volume.";
-            Some(ClaimProblem::new(claim, Trouble::PodlessPin, message, fix))
+            Some(ClaimProblem::new(claim, ClaimProblemKind::PodlessPin, message, fix))
         }
         Purpose::Pin => {
             let (since, node) = index.overdue_since(entry, now).zip(claim.selected.as_ref())?;
             let message = format!("It has had node {node} since {since}, and no volume has appeared.");
-            Some(ClaimProblem::new(claim, Trouble::NeverMade, message, "Check the driver on that node, and its logs."))
+            Some(ClaimProblem::new(
+                claim,
+                ClaimProblemKind::NeverMade,
+                message,
+                "Check the driver on that node, and its logs.",
+            ))
         }
         Purpose::Growth => {
             let is_thin = index.class_of(claim)?.provisioning() == Provisioning::Thin;
@@ -171,7 +181,7 @@ fn troubled_part(
             );
             Some(ClaimProblem::new(
                 claim,
-                Trouble::BlockedGrowth,
+                ClaimProblemKind::BlockedGrowth,
                 message,
                 "Lower the claim's request, or grow the disk.",
             ))
@@ -183,10 +193,10 @@ fn troubled_part(
 fn lost(loss @ Loss { claim, node, reimage_sign, .. }: Loss<'_>) -> ClaimProblem {
     let (trouble, message) = match reimage_sign {
         Some(sign) => (
-            Trouble::Wiped,
+            ClaimProblemKind::Wiped,
             format!("Node {node} may have been re-imaged: it is younger than the claim's volume, and {sign}."),
         ),
-        None => (Trouble::Stranded, format!("Its volume is on a node that is gone, {node}.")),
+        None => (ClaimProblemKind::Stranded, format!("Its volume is on a node that is gone, {node}.")),
     };
     ClaimProblem::new(claim, trouble, message, loss.advice())
 }
@@ -209,7 +219,7 @@ fn on_silent_nodes(index: &Index) -> Vec<ClaimProblem> {
         let warning = index.class_of(claim).and_then(|class| class.class.deletes_claims_with_node);
         Some(ClaimProblem::new(
             claim,
-            Trouble::NodeSilent,
+            ClaimProblemKind::NodeSilent,
             message,
             [fix.as_str()].into_iter().chain(warning).join(" "),
         ))
@@ -227,18 +237,23 @@ fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
     {
         let message = format!("Its volume is on {node}, which has no Node object, but {sign}. Its data may be intact.");
         let fix = "Restart the kubelet there, so that it registers again. For a dump, add the Node to it.";
-        return Some(ClaimProblem::new(claim, Trouble::Unreachable, message, fix));
+        return Some(ClaimProblem::new(claim, ClaimProblemKind::Unreachable, message, fix));
     }
     if let Some(site) = index.site_of(claim).filter(|_| index.minds(claim)) {
         let message = format!("No node has {site}, which its volume needs. Its data may be intact.");
         let fix = "Bring back such a node or its label, or have the driver move the volume.";
-        return Some(ClaimProblem::new(claim, Trouble::Unreachable, message, fix));
+        return Some(ClaimProblem::new(claim, ClaimProblemKind::Unreachable, message, fix));
     }
     let node = claim.selected.as_ref().filter(|_| !index.is_placed(claim))?;
     index.class_of(claim).filter(|class| class.is_managed() && index.locality_of(class) >= Locality::Tied)?;
     let fix = "It has no volume yet. Take the annotation volume.kubernetes.io/selected-node off it, so that the \
                    scheduler chooses again.";
-    Some(ClaimProblem::new(claim, Trouble::Stranded, format!("It is pinned to node {node}, which is gone."), fix))
+    Some(ClaimProblem::new(
+        claim,
+        ClaimProblemKind::Stranded,
+        format!("It is pinned to node {node}, which is gone."),
+        fix,
+    ))
 }
 
 /// A refusal may outlast its claim's wait, and is then no longer that claim's problem.
@@ -247,5 +262,5 @@ fn refused_claim(index: &Index, refusal: &DriverRefusal, now: Time) -> Option<Cl
     let message = format!("The driver refused it on node {}, although the figures said that it fitted.", refusal.node);
     let fix = "Look for use of the pool that bypasses Berth, and check the class's lag and multiplier.";
     (now < refusal.news_until || claim.volume.is_none())
-        .then(|| ClaimProblem::new(claim, Trouble::DriverRefused, message, fix))
+        .then(|| ClaimProblem::new(claim, ClaimProblemKind::DriverRefused, message, fix))
 }

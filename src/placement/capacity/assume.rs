@@ -7,7 +7,7 @@ use super::balance::{Balance, Pool};
 use super::ledger::HiddenThinPool;
 use super::pools::Capacity;
 use crate::placement::index::PoolId;
-use crate::placement::model::{Bytes, Figure, Name};
+use crate::placement::model::{Bytes, Name, ReportedCapacity};
 
 #[derive(Clone, Default)]
 pub struct PoolChange {
@@ -30,15 +30,15 @@ impl PoolChange {
 }
 
 /// What a pool and its twins showed before a change.
-pub struct Figures(SmallVec<[Shown; 2]>);
+pub struct SavedCapacity(SmallVec<[Shown; 2]>);
 
-type Shown = (PoolId, Balance, Totals, Option<Figure>, Option<HiddenThinPool>);
+type Shown = (PoolId, Balance, Totals, Option<ReportedCapacity>, Option<HiddenThinPool>);
 
 impl Capacity {
     /// As if the driver had done it and had reported so.
-    pub fn suppose(&mut self, id: PoolId, change: PoolChange) -> Figures {
+    pub fn assume(&mut self, id: PoolId, change: PoolChange) -> SavedCapacity {
         let shown = |(id, pool): (_, &Pool)| (id, pool.balance, pool.totals, pool.figure.clone(), pool.hidden);
-        let before = Figures(self.with_twins(id).map(shown).collect());
+        let before = SavedCapacity(self.with_shared_pools(id).map(shown).collect());
         for (id, ..) in &before.0 {
             if let Some(pool) = self.pools.get_mut(*id) {
                 pool.apply(change.clone());
@@ -48,7 +48,7 @@ impl Capacity {
         before
     }
 
-    pub fn restore(&mut self, Figures(before): Figures) {
+    pub fn restore(&mut self, SavedCapacity(before): SavedCapacity) {
         for (id, balance, totals, figure, hidden) in before {
             if let Some(pool) = self.pools.get_mut(id) {
                 (pool.balance, pool.ledger.totals, pool.ledger.figure, pool.ledger.hidden) =

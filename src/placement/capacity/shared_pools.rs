@@ -37,10 +37,10 @@ impl Capacity {
         }
         for &id in family {
             let together = |other: &PoolId| self.sharing.get(&pair(id, *other)).is_some_and(|it| it.joins());
-            let twins: PoolIds = family.iter().copied().filter(together).collect();
-            let of_former = self.volumes_of_twins(id, |twin| !twins.contains(&twin));
+            let shared_with: PoolIds = family.iter().copied().filter(together).collect();
+            let of_former = self.volumes_of_twins(id, |twin| !shared_with.contains(&twin));
             let Some(pool) = self.pools.get_mut(id) else { continue };
-            pool.twins = twins;
+            pool.shared_with = shared_with;
             // A former twin's volumes may have added to the size. If they did not, the clamp restores it.
             if let Some(sizes) = &mut pool.sizes {
                 sizes.shared.size -= of_former;
@@ -50,8 +50,8 @@ impl Capacity {
     }
 
     fn volumes_of_twins(&self, id: PoolId, test: impl Fn(PoolId) -> bool) -> Bytes {
-        let twins = self.with_twins(id).skip(1).filter(|(twin, _)| test(*twin));
-        twins.map(|(_, it)| it.totals.volumes + it.totals.erased).sum()
+        let shared_with = self.with_shared_pools(id).skip(1).filter(|(twin, _)| test(*twin));
+        shared_with.map(|(_, it)| it.totals.volumes + it.totals.erased).sum()
     }
 
     /// One store is at least as large as either of its figures has shown, so new twins need not find that out again.
@@ -83,7 +83,7 @@ impl Capacity {
             // Both figures come in one object, so any difference tells. An alias that has lost its twin looks anew.
             (Role::Alias, Role::Own) | (Role::Own, Role::Alias) => {
                 let alias = if a_figure.role == Role::Alias { a } else { b };
-                let open = before != Some(Sharing::Apart) || alias.twins.is_empty();
+                let open = before != Some(Sharing::Apart) || alias.shared_with.is_empty();
                 return Some((if equal && open { Sharing::suspected(false) } else { Sharing::Apart }, None));
             }
             (Role::MaybeShared, Role::MaybeShared) => {}
@@ -129,15 +129,15 @@ impl Capacity {
 
     pub(super) fn is_surely_shared(&self, id: PoolId) -> bool {
         let is_resolved_alias =
-            |pool: &Pool| pool.twins.len() == 1 && pool.figure.as_ref().is_some_and(|it| it.role == Role::Alias);
+            |pool: &Pool| pool.shared_with.len() == 1 && pool.figure.as_ref().is_some_and(|it| it.role == Role::Alias);
         let is_sure =
             |(twin, pool)| self.sharing.get(&pair(id, twin)) == Some(&Sharing::Configured) || is_resolved_alias(pool);
-        self.pool(id).is_some_and(is_resolved_alias) || self.with_twins(id).skip(1).all(is_sure)
+        self.pool(id).is_some_and(is_resolved_alias) || self.with_shared_pools(id).skip(1).all(is_sure)
     }
 
     /// Whether each twin's figure has been seen to follow the other's claims, and they agree now.
     pub(super) fn moves_with_twins(&self, id: PoolId) -> bool {
-        self.with_twins(id)
+        self.with_shared_pools(id)
             .skip(1)
             .all(|(twin, _)| self.sharing.get(&pair(id, twin)) == Some(&Sharing::suspected(true)))
     }
