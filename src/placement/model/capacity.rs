@@ -1,3 +1,5 @@
+//! What drivers report about their pools: the volume groups, thin pools and device classes on a node.
+
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -12,12 +14,15 @@ pub type Bytes = i128;
 
 /// The source of every pool that is read from CSIStorageCapacity. Such a pool is named after its class.
 pub static CAPACITY_OBJECTS: LazyLock<Name> = LazyLock::new(|| "csi".into());
-/// That of the pools whose size the operator has declared. They are named after their class too.
+/// The source of the pools whose size the operator has declared. They are named after their class too.
 pub static DECLARED: LazyLock<Name> = LazyLock::new(|| "declared".into());
 
+/// Identifies a pool.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PoolKey {
+    /// Who reports the pool: [`CAPACITY_OBJECTS`], [`DECLARED`] or a driver.
     pub source: Name,
+    /// The nodes that can use the pool.
     pub site: NodeSelector,
     pub name: Name,
 }
@@ -30,14 +35,18 @@ pub struct Report {
 }
 
 impl Report {
-    /// Its figure is its size, and never includes a volume.
+    /// The report of a pool whose size the operator has declared. All of it is reported as free, with an empty listing,
+    /// so every volume is counted against it.
     pub fn declared(node: Name, class: Name, bytes: u64) -> Self {
-        let figure = ReportedCapacity {
+        let capacity = ReportedCapacity {
             size: Some(bytes),
             listing: Some(Listing::default()),
             ..ReportedCapacity::new(bytes, VIEW_SKEW)
         };
-        Self { pool: PoolKey { source: DECLARED.clone(), site: NodeSelector::node(node), name: class }, figure }
+        Self {
+            pool: PoolKey { source: DECLARED.clone(), site: NodeSelector::node(node), name: class },
+            figure: capacity,
+        }
     }
 }
 
@@ -45,11 +54,12 @@ impl Report {
 #[derive(Clone, Debug)]
 pub struct Part {
     pub source: Name,
-    /// Absent for one that concerns every node.
+    /// Absent for a part that concerns every node.
     pub node: Option<Name>,
     /// Only the driver knows its type.
     pub data: Arc<dyn Any + Send + Sync>,
-    /// For the one that speaks for its node. It gets all that concern the node, its own too.
+    /// Present in the one part that builds its node's reports. It is called with all parts that concern the node, this
+    /// one included.
     pub assemble: Option<Assemble>,
     /// Present if the object is one replica of a volume, on the part's node.
     pub replica: Option<VolumeReplica>,
@@ -65,6 +75,7 @@ pub struct VolumeReplica {
     pub health: ReplicaHealth,
 }
 
+/// Whether a replica has a usable copy of the data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReplicaHealth {
     /// The volume was never attached, or the replica is still being rebuilt.
@@ -73,33 +84,35 @@ pub enum ReplicaHealth {
     Failed,
 }
 
+/// Builds a node's reports from its parts.
 type Assemble = fn(&[&Part]) -> Vec<Report>;
 
-/// The names of the volumes that a figure includes, by [`Uid::of_volume`].
+/// The names of the volumes that a reported capacity includes, by [`Uid::of_volume`].
 pub type Listing = Arc<BTreeMap<Uid, Name>>;
 
+/// A pool's free bytes, and whatever else its driver says of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReportedCapacity {
     pub free: u64,
-    /// The source's usual longest delay.
+    /// The longest that the source usually takes to report a change.
     pub lag: Duration,
-    /// Includes foreign use, so it only caps the estimate.
+    /// The pool's total size. It includes foreign use, so it only caps Berth's estimate.
     pub size: Option<u64>,
     pub largest_volume: Option<u64>,
     /// How many more volumes may be made.
     pub slots: Option<u32>,
-    /// It takes no new volume.
+    /// The pool takes no new volume.
     pub closed: bool,
-    /// Why, if that needs a person. It completes "the pool".
+    /// Why the pool is closed, if that needs a person. The text completes "the pool".
     pub defect: Option<&'static str>,
     pub role: Role,
-    /// What classes select it by, besides its name.
+    /// What classes select the pool by, besides its name.
     pub traits: Labels,
-    /// For a driver that may choose by it.
+    /// The bytes in use, for a driver that may choose a pool by them.
     pub used: u64,
     /// How many volumes the driver counts in the pool, if it says.
     pub volume_count: u32,
-    /// With one, the figure is exact and nothing is estimated.
+    /// The volumes that `free` accounts for. With a listing, the report is exact and nothing is estimated.
     pub listing: Option<Listing>,
 }
 
@@ -121,10 +134,12 @@ impl ReportedCapacity {
         }
     }
 
+    /// Closes the pool if there is a defect.
     pub fn with_defect(self, defect: Option<&'static str>) -> Self {
         Self { closed: self.closed || defect.is_some(), defect, ..self }
     }
 
+    /// Whether the report says that it includes the volume.
     pub fn lists(&self, volume: Uid) -> bool {
         self.listing.as_ref().is_some_and(|listing| listing.contains_key(&volume))
     }
@@ -134,14 +149,15 @@ impl ReportedCapacity {
     }
 }
 
+/// How a reported pool relates to the other pools on its node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     /// A store of its own.
     Own,
-    /// Repeats the figure of exactly one other pool of its source, without saying which.
+    /// Repeats the capacity of exactly one other pool of its source, without saying which.
     Alias,
     /// Any other such pool of the same driver may be the same store.
     MaybeShared,
-    /// A thin pool inside the named group. Its figure is unwritten space, which a new volume does not move.
+    /// A thin pool inside the named group. It reports unwritten space, which a new volume does not move.
     ThinIn(Name),
 }

@@ -1,3 +1,5 @@
+//! StorageClasses and CSIDrivers, reduced to the fields that placement reads.
+
 use derive_more::Deref;
 
 use super::labels::NodeSelector;
@@ -6,6 +8,7 @@ use super::node::Node;
 use super::profile::Profile;
 use super::time::Time;
 
+/// A StorageClass, with what Berth knows of its driver.
 #[derive(Clone, Debug, PartialEq, Deref)]
 pub struct Class {
     pub name: Name,
@@ -13,27 +16,32 @@ pub struct Class {
     /// `WaitForFirstConsumer`, as opposed to `Immediate`.
     pub waits_for_pod: bool,
     pub is_default: bool,
+    /// `allowVolumeExpansion`.
     pub expands: bool,
     pub created: Time,
+    /// `allowedTopologies`. Absent allows every node.
     pub topologies: Option<NodeSelector>,
     #[deref]
     pub profile: Profile,
 }
 
 impl Class {
+    /// Whether the class has a dynamic provisioner.
     pub fn provisions(&self) -> bool {
         !matches!(&*self.provisioner, "" | "kubernetes.io/no-provisioner")
     }
 
+    /// Whether the node is within `allowedTopologies`.
     pub fn allows(&self, node: &Node) -> bool {
-        self.topologies.as_ref().is_none_or(|site| site.contains(&node.labels))
+        self.topologies.as_ref().is_none_or(|allowed| allowed.contains(&node.labels))
     }
 }
 
+/// A CSIDriver object.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CsiDriver {
     /// `attachRequired`, as network disks have it.
     pub attaches: bool,
-    /// It turns the scheduler's own capacity check on.
+    /// `storageCapacity`, which turns the scheduler's own capacity check on.
     pub checks_capacity: bool,
 }

@@ -1,3 +1,5 @@
+//! Which controller owns an object, and so what replaces a pod that has gone.
+
 use serde::{Deserialize, Serialize};
 
 use super::names::{Name, Shared};
@@ -15,11 +17,12 @@ impl ControllerRef {
     pub const STATEFUL_SET: &str = "StatefulSet";
     pub const JOB: &str = "Job";
 
+    /// A reference to a controller of one of Kubernetes' own kinds.
     pub fn new(kind: &str, name: impl Into<Name>) -> Shared<Self> {
         Shared::new(Self { group: Name::default(), kind: kind.into(), name: name.into() })
     }
 
-    /// Whether it is this kind of Kubernetes' own. Other projects use the same names.
+    /// Whether the controller is of this built-in kind. Custom resources may use the same names.
     pub fn is(&self, kind: &str) -> bool {
         self.group.is_empty() && *self.kind == *kind
     }
@@ -28,9 +31,9 @@ impl ControllerRef {
 /// What makes a pod again when it has gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Controller {
-    /// Its name is the set's, followed by its ordinal.
+    /// The pod's name is the set's, followed by its ordinal.
     StatefulSet,
-    /// A DaemonSet or the kubelet, so it stays for as long as its node does.
+    /// A DaemonSet or the kubelet, so the pod stays for as long as its node does.
     Node,
     #[default]
     #[serde(other)]

@@ -1,7 +1,8 @@
-//! A PodDisruptionBudget.
+//! A PodDisruptionBudget, reduced to what tells whether a pod may be evicted.
 
 use super::labels::Selector;
 
+/// The spec and status of a PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DisruptionBudget {
     pub selector: Selector,
@@ -9,7 +10,7 @@ pub struct DisruptionBudget {
     pub max_unavailable: Option<IntOrPercent>,
     /// `unhealthyPodEvictionPolicy` is `AlwaysAllow`.
     pub always_evicts_unhealthy: bool,
-    /// Absent in a hand-written object, and while it is older than the spec.
+    /// Absent in a hand-written object, and while the status is older than the spec.
     pub status: Option<BudgetStatus>,
 }
 
@@ -29,6 +30,7 @@ pub enum IntOrPercent {
 }
 
 impl IntOrPercent {
+    /// The number of pods out of `all`, with a percentage rounded up.
     pub fn rounded_up(self, all: u64) -> u64 {
         match self {
             Self::Pods(pods) => pods.into(),
@@ -36,6 +38,7 @@ impl IntOrPercent {
         }
     }
 
+    /// The number of pods out of `all`, with a percentage rounded down.
     pub fn rounded_down(self, all: u64) -> u64 {
         match self {
             Self::Pods(pods) => pods.into(),

@@ -17,11 +17,12 @@ pub const VIEW_SKEW: Duration = seconds(15);
 /// A record may come from a Berth whose clock is this far ahead.
 pub const CLOCK_SKEW: Duration = seconds(10);
 
-// Requests
+// Calls from the scheduler
 
-/// The scheduler gives up after 5 s, and every other pod waits behind this one.
+/// The longest that a call waits for an answer. The scheduler gives up after 5 s, and every other pod waits behind this
+/// one.
 pub const MAX_WAIT: Duration = millis(1500);
-/// The scheduler's watch is often a moment ahead of Berth's.
+/// How long a call waits for an object that Berth has not seen. The scheduler's watch is often a moment ahead.
 pub const MAX_WAIT_FOR_WATCH: Duration = millis(300);
 
 // Reservations
@@ -38,70 +39,77 @@ pub const YOUNG_OFFER: Duration = seconds(1);
 pub const LATE_PIN: Duration = millis(700);
 /// After its pod has gone, how long the watch may take to show an ephemeral claim that came and went.
 pub const UNSEEN_CLAIM: Duration = seconds(5);
-/// Between reads of the claims of an offer that is over, which spares the API server.
+/// The pause between reads of the claims of an offer that is over. It limits the load on the API server.
 pub const REREAD: Duration = seconds(2);
 /// No scheduler restarts this fast, so for this long it still counts a pod that it has placed.
 pub const SCHEDULER_MEMORY: Duration = millis(250);
 /// The default of `absentPodHold`: enough for a node's reboot.
 pub const ABSENT_POD_HOLD: Duration = seconds(15 * 60);
-/// The default of `roomHold`: enough for a controller to replace a pod. The room lies idle meanwhile.
+/// The default of `roomHold`: enough for a controller to replace a pod. The reserved resources lie idle meanwhile.
 pub const ROOM_HOLD: Duration = seconds(5 * 60);
 /// For a Job's pod in place of `roomHold`. A Job that goes on makes its next pod after 10 s; one that has ended makes none.
 pub const JOB_ROOM_HOLD: Duration = seconds(20);
 /// The scheduler's longest wait for a pod's volumes. A claim that has waited longer for its driver is taken to be stuck.
 pub const PROVISIONING: Duration = seconds(10 * 60);
-/// A new Berth keeps all pods waiting until it knows what is held, but no longer than most holds last.
+/// The longest that a new Berth keeps all pods waiting until it knows what is reserved. Most reservations last no
+/// longer.
 pub const LEARNING_HOLDS: Duration = ROOM_HOLD;
-/// Nor once its lists have brought nothing for this long, as when a right is missing.
+/// A new Berth also stops waiting once its lists have brought nothing for this long, as when a permission is missing.
 pub const STALLED_LISTS: Duration = seconds(30);
 
 // Reservation pods
 
-/// A scheduler that has restarted counts a reservation pod only once that is updated.
+/// How often a reservation pod is updated. A scheduler that has restarted counts one only after an update.
 pub const RENEWAL: Duration = seconds(10);
-/// Between looks at a node with a hold, for what no event tells of.
+/// The pause between reviews of a node with a reservation, which catch what no event tells of.
 pub const BETWEEN_HOLD_REVIEWS: Duration = seconds(1);
-/// For the watch to show a write, before it is made again.
+/// How long the watch may take to show a write before the write is made again.
 pub const UNTIL_SEEN: Duration = seconds(1);
 /// A quota or a policy that has refused a reservation pod is not asked again sooner.
 pub const AFTER_REFUSED_HOLD: Duration = seconds(15);
 /// A scheduler that noticed the end of a reservation pod has placed the pods that it kept out by then.
 pub const UNTIL_NUDGE: Duration = seconds(2);
-/// Another scheduler reads nominations as they are, but bound pods from a snapshot that is one cycle old.
+/// How long a reservation pod outlives its pod's bind. Another scheduler reads nominations as they are, but bound pods
+/// from a snapshot that is one cycle old.
 pub const HOLD_AFTER_BIND: Duration = seconds(1);
 /// A Berth on standby leaves a write to its peer for this long.
 pub const UNTIL_STANDBY_WRITES: Duration = seconds(2);
 
-// Winning room back
+// Evicting pods from a reservation
 
 /// The most by which a scheduler's view of the pods is taken to trail Berth's.
 pub const SCHEDULER_LAG: Duration = seconds(2);
 /// A kubelet that has no room for a pod has rejected it within this time of the bind.
 pub const ADMISSION: Duration = seconds(30);
-/// A pod that got in again may have come from a scheduler that had restarted. By then it counts the hold.
+/// The pause before a second round of evictions. A pod that got in again may have come from a scheduler that had
+/// restarted, which counts the reservation pod by then.
 pub const BETWEEN_REPAIRS: Duration = RENEWAL.saturating_add(seconds(2));
 
 // New nodes
 
 /// A new node's driver has reported by then, or is taken never to. cluster-autoscaler lets an empty node stand as long.
 pub const NODE_START: Duration = seconds(10 * 60);
-/// Nodes that came in vain count for this long against later pods, which may be the same job under new names.
+/// How long a failed scale-up counts against later pods, which may be the same job under new names.
 pub const FAILED_ASK: Duration = seconds(6 * 3600);
 
 // Pools
 
-/// The longest of any source: for a pool that has lost its figure, and for a nominated pod's wait for erased space.
+/// The longest lag of any source. It applies to a pool that is no longer reported, and to a nominated pod's wait for
+/// erased space.
 pub const LONGEST_LAG: Duration = seconds(150);
 /// The provisioner goes on with a claim that has been deleted. With its default timeout and backoff, its fifth try
 /// starts within this time. Real drivers took up to 23 s.
 pub const LATE_VOLUME: Duration = seconds(60);
 /// How soon a pool is measured again when only open offers kept its size from falling.
 pub const REMEASURE: Duration = millis(500);
-/// The provisioner updates a segment's capacity objects one after the other, so twins differ for a moment.
+/// How long the reports of a shared pool may differ. The provisioner updates a segment's capacity objects one after the
+/// other.
 pub const STAGGER: Duration = seconds(5);
-/// The provisioner measures again after a refusal, and no second try should overtake that figure.
+/// The least time before a claim that the driver refused is tried again. The provisioner measures again after a
+/// refusal, and no second try should overtake that report.
 pub const SHORTEST_REFUSAL: Duration = seconds(5);
-/// Foreign use can end without the figure ever moving, so a refused claim is tried again in the end.
+/// A claim that the driver refused is tried again after this long at most, as foreign use can end without the reported
+/// capacity ever moving.
 pub const LONGEST_REFUSAL: Duration = seconds(15 * 60);
 
 // Records
@@ -111,7 +119,7 @@ pub const LONGEST_REFUSAL: Duration = seconds(15 * 60);
 pub const UNTIL_BIND: Duration = seconds(2);
 /// While pods are let through closer together than this, a write before bind would slow the scheduler down.
 pub const LULL: Duration = millis(500);
-/// So it waits for a lull, for the volume or for bind, but no longer than this.
+/// The longest that a record's write waits for a [`LULL`], for the volume or for bind.
 pub const THROUGH_BURST: Duration = seconds(30);
 /// Lets the Berth that placed a claim write first.
 pub const UNTIL_PEER: Duration = seconds(3);
@@ -126,9 +134,9 @@ pub const BACKOFF_RESET: Duration = seconds(10);
 
 // Waking
 
-/// Between reviews of one refused pod, each of which judges all of its nodes.
+/// The pause between reviews of one refused pod, each of which filters all of its nodes.
 pub const BETWEEN_REVIEWS: Duration = millis(400);
-/// Between tries of a pod whose rules are too many to review. Each try costs the scheduler as much as Berth.
+/// The pause between wakes of a pod whose rules are too many to review. Each try costs the scheduler as much as Berth.
 pub const BLIND_WAKE: Duration = seconds(60);
 /// Whatever freed the pod has often woken the scheduler too, and a write in mid-attempt would fail that attempt.
 pub const CLAIM_WAKE_DELAY: Duration = millis(500);

@@ -1,4 +1,4 @@
-//! What lets a tied pod win its room back from pods that another scheduler has put there.
+//! What lets a pod that is tied to a node evict the pods that another scheduler has put into its reservation.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,24 +7,27 @@ use super::names::{Shared, Uid};
 use super::requests::Requests;
 use super::time::Time;
 
-/// A pod that gets in after this many rounds of evictions is sent by something that ignores holds, and would come again.
+/// Evictions stop after this many rounds. A pod that still gets in is sent by something that ignores reservations, and
+/// would come again.
 const MAX_REPAIRS: usize = 2;
 
-/// Room on a node that a pod had, or that the scheduler had found for it. It lasts for as long as the pod's hold does.
+/// Resources on a node that a pod had, or that the scheduler had found for it. It lasts as long as the pod's
+/// reservation does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entitlement {
-    /// The pod that had the room or was offered it. Its successor inherits it.
+    /// The pod that had the resources or was offered them. Its successor inherits them.
     pub uid: Uid,
     pub requests: Shared<Requests>,
-    /// Pods that were bound from then on came when the room was due to be held.
+    /// When the resources were due to be reserved. Pods that were bound from then on have intruded.
     pub since: Time,
-    /// When Berth evicted pods for it: the first few times.
+    /// When Berth evicted pods for this entitlement: the first [`MAX_REPAIRS`] times.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<Time>,
 }
 
 impl Entitlement {
+    /// Counts a round of evictions.
     pub fn note_repair(&mut self, now: Time) {
         if self.repairs.len() < MAX_REPAIRS {
             self.repairs.push(now);

@@ -1,3 +1,5 @@
+//! The annotation by which a reservation pod carries a reservation across a restart of Berth.
+
 use serde::{Deserialize, Serialize};
 
 use super::controller::Controller;
@@ -8,7 +10,7 @@ use super::time::Time;
 
 const VERSION: u8 = 1;
 
-/// The annotation `berth.scheduler/hold` on a reservation pod: what it holds room for. A restart reads it back.
+/// The annotation `berth.scheduler/hold` on a reservation pod: whose requests it reserves. A restart reads it back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HoldNote {
@@ -31,7 +33,7 @@ pub struct HoldNote {
     pub writer_active: Option<Time>,
 }
 
-/// All that is needed to keep the room of a pod that has left.
+/// All that is needed to keep reserving the requests of a pod that has left.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PreviousPod {
@@ -44,7 +46,7 @@ pub struct PreviousPod {
     pub(super) scheduler: Name,
     pub(super) controller: Controller,
     pub(super) runs_once: bool,
-    /// Absent while the pod is still stopping.
+    /// When the reservation ends. Absent while the pod is still stopping.
     pub until: Option<Time>,
 }
 
@@ -64,6 +66,7 @@ impl HoldNote {
         }
     }
 
+    /// `None` for text that is unreadable or of another version.
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok().filter(|note: &Self| note.version == VERSION)
     }
@@ -72,13 +75,15 @@ impl HoldNote {
         serde_json::to_string(self).unwrap_or_default()
     }
 
+    /// The pod that the reservation is for.
     pub fn holder(&self) -> Key {
         Key::new(self.namespace.clone(), self.pod.clone())
     }
 
-    /// Whether both are about the same pod, or about pods that take the same one's place.
+    /// Whether both notes are about the same pod, or about successors of the same previous pod.
     pub fn is_about(&self, other: &Self) -> bool {
-        let has_same_former = self.previous.as_ref().zip(other.previous.as_ref()).is_some_and(|(a, b)| a.uid == b.uid);
-        has_same_former || self.holder() == other.holder()
+        let has_same_previous =
+            self.previous.as_ref().zip(other.previous.as_ref()).is_some_and(|(a, b)| a.uid == b.uid);
+        has_same_previous || self.holder() == other.holder()
     }
 }

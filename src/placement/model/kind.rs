@@ -1,6 +1,9 @@
+//! The names by which the core tells kinds of objects apart.
+
 /// A kind of object, named by its resource.
 pub type Kind = &'static str;
 
+/// The kinds that the core knows by name. A driver names its own.
 pub mod kinds {
     use super::Kind;
 

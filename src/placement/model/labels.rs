@@ -1,3 +1,5 @@
+//! Labels, label selectors and node selectors.
+
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -9,6 +11,7 @@ pub static NODE_NAME: LazyLock<Name> = LazyLock::new(|| "(metadata.name)".into()
 /// The label that the API server gives every namespace.
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
+/// An object's labels, sorted by key and interned.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Shared<Box<[(Name, Name)]>>);
 
@@ -17,7 +20,7 @@ impl Labels {
         self.iter().find(|(own, _)| *own == key).map(|(_, value)| value)
     }
 
-    /// These replace any of the same key.
+    /// A copy with these labels added. They replace any of the same key.
     pub fn with(&self, pairs: impl IntoIterator<Item = (Name, Name)>) -> Self {
         std::collections::BTreeMap::from_iter(self.0.iter().cloned().chain(pairs)).into_iter().collect()
     }
@@ -48,6 +51,7 @@ impl<'de> Deserialize<'de> for Labels {
     }
 }
 
+/// The operator of a label or node selector requirement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 pub enum Operator {
     In,
@@ -58,6 +62,7 @@ pub enum Operator {
     Lt,
 }
 
+/// One entry of `matchExpressions`. An entry of `matchLabels` is an `In` with one value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Requirement {
     pub key: Name,
@@ -71,11 +76,12 @@ impl Requirement {
         Self { key: key.into(), operator: Operator::In, values: vec![value.into()] }
     }
 
+    /// Whether the key seems to name a zone or a region.
     pub fn is_regional(&self) -> bool {
         self.key.ends_with("zone") || self.key.ends_with("region")
     }
 
-    /// Going by its key alone.
+    /// Whether the key seems to name single nodes. Only its spelling is looked at.
     pub fn seems_to_name_nodes(&self) -> bool {
         self.key == *NODE_NAME || ["node", "nodeid", "nodename", "hostname"].iter().any(|end| self.key.ends_with(end))
     }
@@ -100,6 +106,7 @@ impl Requirement {
 pub struct Selector(Box<[Requirement]>);
 
 impl Selector {
+    /// A selector that matches no labels.
     pub fn nothing() -> Self {
         Self([Requirement { key: Name::default(), operator: Operator::In, values: Vec::new() }].into())
     }
@@ -112,9 +119,9 @@ impl Selector {
         &self.0
     }
 
-    /// The requirements that list the allowed values.
+    /// The `In` requirements, which list the allowed values.
     pub fn lists(&self) -> impl Iterator<Item = &Requirement> {
-        self.0.iter().filter(|it| it.operator == Operator::In)
+        self.0.iter().filter(|requirement| requirement.operator == Operator::In)
     }
 }
 
@@ -132,11 +139,12 @@ impl FromIterator<Requirement> for Selector {
 pub struct NodeSelector(Shared<Box<[Selector]>>);
 
 impl NodeSelector {
+    /// Selects the one node of this name.
     pub fn node(name: impl Into<Name>) -> Self {
         Self::from_iter([Selector::from_iter([Requirement::equals(NODE_NAME.clone(), name)])])
     }
 
-    /// The node with this value of a driver's label, which defaults to the node's name.
+    /// Selects the node on which a driver's label has this value, or which lacks the label and has this name.
     pub fn labelled_or_named(key: &str, value: &Name) -> Self {
         let unlabelled = Requirement { key: key.into(), operator: Operator::DoesNotExist, values: Vec::new() };
         let named = [Requirement::equals(NODE_NAME.clone(), value.clone()), unlabelled];
@@ -155,14 +163,14 @@ impl NodeSelector {
         self.terms().iter().flat_map(Selector::requirements)
     }
 
-    /// Whether every term lists values of something finer than a zone.
+    /// Whether every term has an `In` requirement on something finer than a zone.
     pub fn is_narrow(&self) -> bool {
         self.always_lists(|_| true)
     }
 
-    /// Whether every term has such a list that passes the test.
+    /// Whether every term has an `In` requirement that is finer than a zone and passes the test.
     pub fn always_lists(&self, test: impl Fn(&Requirement) -> bool) -> bool {
-        let lists = |term: &Selector| term.lists().any(|it| !it.is_regional() && test(it));
+        let lists = |term: &Selector| term.lists().any(|list| !list.is_regional() && test(list));
         !self.terms().is_empty() && self.terms().iter().all(lists)
     }
 }
@@ -170,9 +178,9 @@ impl NodeSelector {
 impl std::fmt::Display for NodeSelector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         use itertools::Itertools;
-        let requirement = |it: &Requirement| match (it.operator, &it.values[..]) {
-            (Operator::In, [only]) => format!("{}={only}", it.key),
-            (operator, values) => format!("{} {operator} ({})", it.key, values.iter().join(",")),
+        let requirement = |Requirement { key, operator, values }: &Requirement| match (operator, &values[..]) {
+            (Operator::In, [only]) => format!("{key}={only}"),
+            (operator, values) => format!("{key} {operator} ({})", values.iter().join(",")),
         };
         let term =
             |term: &Selector| if term.0.is_empty() { "*".into() } else { term.0.iter().map(requirement).join(",") };

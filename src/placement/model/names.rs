@@ -1,3 +1,5 @@
+//! Interned names, and the keys and UIDs that identify objects.
+
 use std::fmt;
 use std::ops::Deref;
 
@@ -13,6 +15,7 @@ pub type Set<T> = foldhash::HashSet<T>;
 /// A value that is stored once however many objects carry it. Equality and hashing go by address.
 pub type Shared<T> = ArcIntern<T>;
 
+/// An interned string, which is cheap to clone, hash and test for equality.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub struct Name(Shared<CompactString>);
 
@@ -54,11 +57,12 @@ impl Key {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// The key of a cluster-scoped object.
     pub fn global(name: impl Into<Name>) -> Self {
         Self::new("", name)
     }
 
-    /// Sorts `db-2` before `db-10`.
+    /// A sort key that puts `db-2` before `db-10`.
     pub fn natural(&self) -> (&Name, &str, usize, &Name) {
         (&self.namespace, self.name.trim_end_matches(|c: char| c.is_ascii_digit()), self.name.len(), &self.name)
     }
@@ -85,12 +89,13 @@ impl fmt::Display for Key {
 pub struct Uid(Uuid);
 
 impl Uid {
-    /// For an object that has no UID of its own.
+    /// A UID for an object that has none of its own.
     pub fn derived(key: &Key) -> Self {
         key.to_string().as_str().into()
     }
 
-    /// A provisioner names a volume after its claim's UID, so this knows it before its PV exists.
+    /// The identity of a volume by its name. A provisioner names a volume `pvc-<claim UID>`, so this equals the claim's
+    /// UID, and is known before the PV exists.
     pub fn of_volume(name: &str) -> Self {
         name.strip_prefix("pvc-").unwrap_or(name).into()
     }

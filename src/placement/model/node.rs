@@ -1,3 +1,5 @@
+//! A Node, reduced to the fields that placement reads, and the signs that its machine still exists.
+
 use super::durations::CLOCK_SKEW;
 use super::labels::Labels;
 use super::names::Name;
@@ -8,12 +10,13 @@ use super::time::Time;
 /// Where each kubelet renews the Lease that has its node's name.
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 
+/// A Node from the cluster, or one that a simulation has added.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: Name,
     /// Includes the name, under [`super::NODE_NAME`].
     pub labels: Labels,
-    /// Only those that keep pods away: `NoSchedule` and `NoExecute`.
+    /// Only the taints that keep pods away: `NoSchedule` and `NoExecute`.
     pub taints: Box<[Taint]>,
     pub cordoned: bool,
     /// The control plane has stopped hearing from it.
@@ -37,7 +40,8 @@ impl Node {
 pub enum SignOfLife {
     #[display("its kubelet still renews its Lease")]
     Lease { renewed: Time, expires: Time },
-    /// These two count only in a dump, which may have left the Node out. In a cluster they outlive it for a while.
+    /// This and `RunningPod` count only in a dump, which may have left the Node out. In a cluster, both outlive the
+    /// Node for a while.
     #[display("the dump has its CSINode")]
     CsiNode,
     #[display("the dump has a pod that runs there")]
@@ -45,6 +49,7 @@ pub enum SignOfLife {
 }
 
 impl SignOfLife {
+    /// Whether the sign still counts at this time. Only a Lease expires.
     pub fn holds_at(self, now: Time) -> bool {
         match self {
             Self::Lease { expires, .. } => now < expires + CLOCK_SKEW,
@@ -53,6 +58,7 @@ impl SignOfLife {
     }
 }
 
+/// An entry of a Node's `spec.taints`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Taint {
     pub key: Name,

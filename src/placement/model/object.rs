@@ -1,3 +1,5 @@
+//! The one type in which every watched object reaches the core.
+
 use super::capacity::{Part, Report};
 use super::class::{Class, CsiDriver};
 use super::disruption_budget::DisruptionBudget;
@@ -12,12 +14,14 @@ use super::workload::StatefulSet;
 /// What is kept of one object of the API.
 #[derive(Clone, Debug)]
 pub enum Object {
+    /// A Node, and the capacity reports that it carries.
     Node(Node, Vec<Report>),
     Namespace(Labels),
     Class(Class),
     Pod(Pod),
     Claim(Claim),
     Volume(Volume),
+    /// A CSIStorageCapacity, or a driver's own object that reports pools.
     Reports(Vec<Report>),
     Part(Part),
     /// The CSI drivers that a node's kubelet knows.
@@ -27,9 +31,9 @@ pub enum Object {
     StatefulSet(StatefulSet),
     DisruptionBudget(DisruptionBudget),
     Karpenter(KarpenterObject),
-    /// Of the node that has the object's name.
+    /// A sign of life from the node that has the object's name.
     SignOfLife(SignOfLife),
-    /// It could not be decoded. For a claim, `pinned` is its UID and selected node.
+    /// An object that could not be decoded. For a claim, `pinned` is its UID and selected node.
     Unreadable {
         pinned: Option<(Uid, Name)>,
     },

@@ -1,3 +1,5 @@
+//! A pod, reduced to the fields that placement reads.
+
 use super::controller::{Controller, ControllerRef};
 use super::hold_note::HoldNote;
 use super::labels::{Labels, NODE_NAME, Operator};
@@ -8,6 +10,7 @@ use super::scaling::AskNote;
 use super::storage::ClaimSpec;
 use super::time::Time;
 
+/// A pod from the cluster, or one that Berth has made up for a simulation or from a record.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub key: Key,
@@ -36,7 +39,7 @@ pub struct Pod {
     pub controller_ref: Option<Shared<ControllerRef>>,
     /// One of its owners says that it is the controller, and so makes another pod if this one goes.
     pub is_controlled: bool,
-    /// What a wake has left on it.
+    /// Present while the pod carries what Berth wrote to make the scheduler retry it.
     pub mark: Option<Box<Mark>>,
     pub scheduler: Name,
     pub requests: Shared<Requests>,
@@ -46,6 +49,7 @@ pub struct Pod {
     pub pending: Option<Box<Pending>>,
 }
 
+/// The fields that matter only while a pod has no node. They are boxed apart to keep bound pods small.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pending {
     /// The object's resource version, or 0 if it has none.
@@ -54,33 +58,36 @@ pub struct Pending {
     pub nominated: Option<Name>,
     /// The start of the message of the condition `PodScheduled=False`.
     pub failure: Option<Box<str>>,
-    /// The whole message names a refusal by Berth's filter. A Berth that did not give that answer knows no better.
+    /// The whole of that message, not only its start, names a refusal by Berth's filter. This is how a restarted Berth
+    /// learns of the refusal.
     pub refused_by_filter: bool,
-    /// It says that the extenders left no candidate for preemption.
+    /// That message says that the extenders left no candidate for preemption.
     pub refused_by_preempt: bool,
     /// The name of its group of pods that start together.
     pub gang: Option<Name>,
     /// It has a scheduling gate, so no scheduler tries it.
     pub gated: bool,
-    /// Present if it says that it is a reservation pod.
+    /// Present if the pod's annotation says that it is a reservation pod.
     pub note: Option<Box<HoldNote>>,
-    /// Present if it says that it asks for a node.
+    /// Present if the pod's annotation says that it is a scale-up request.
     pub ask: Option<Box<AskNote>>,
 }
 
 /// Marks Berth's reasons among the scheduler's.
 pub const REASON_PREFIX: &str = "berth: ";
-/// For Berth's own pods, where no scheduler should count them.
+/// The `schedulerName` of those of Berth's own pods that no scheduler should count.
 pub const NO_SCHEDULER: &str = "nobody.invalid";
 /// The node to which a wake nominates a pod for a moment.
 pub const NO_SUCH_NODE: &str = "berth-retry.invalid";
 
+/// What Berth leaves on a pod when it wakes it, that is, makes the scheduler retry it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mark {
     /// The pod's resource version, if it is nominated to [`NO_SUCH_NODE`]. Otherwise it has only an annotation.
     pub nominated_at: Option<u64>,
 }
 
+/// One of a pod's volumes that is backed by a PVC.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimUse {
     pub name: Name,
@@ -119,12 +126,12 @@ impl Pod {
         }
     }
 
-    /// One that is named after the claim.
+    /// A placeholder for the pod of a claim whose real pod is unknown. It is named after the claim.
     pub fn unknown_user_of(claim: &Key) -> Self {
         Self::new(claim.sibling(&format!("(claim {})", claim.name).as_str().into()))
     }
 
-    /// As much of a pod as its claim remembers.
+    /// Rebuilds as much of a pod as its claim's record has.
     pub fn remembered(recorded_pod: &RecordedPod, namespace: &Name) -> Self {
         Self {
             uid: recorded_pod.uid,
@@ -138,14 +145,15 @@ impl Pod {
     /// The pod that its controller would make in its place.
     pub fn successor(&self) -> Self {
         let uid = format!("after {}", self.uid).as_str().into();
-        let held_to = |node: &Name| Shared::new(Rules::of_daemon(node.clone(), self.rules.anti_affinity.clone()));
+        let rules = match &self.node {
+            Some(node) if self.controller == Controller::Node => {
+                Shared::new(Rules::of_daemon(node.clone(), self.rules.anti_affinity.clone()))
+            }
+            _ => self.rules.clone(),
+        };
         Self {
             uid,
-            rules: self
-                .node
-                .as_ref()
-                .filter(|_| self.controller == Controller::Node)
-                .map_or(self.rules.clone(), held_to),
+            rules,
             node: None,
             bound_at: None,
             grown_at: None,
@@ -161,7 +169,10 @@ impl Pod {
 
     /// The name of its StatefulSet, and its ordinal.
     pub fn membership(&self) -> Option<(&str, u64)> {
-        let (set, ordinal) = self.key.name.rsplit_once('-').filter(|_| self.controller == Controller::StatefulSet)?;
+        if self.controller != Controller::StatefulSet {
+            return None;
+        }
+        let (set, ordinal) = self.key.name.rsplit_once('-')?;
         Some((set, ordinal.parse().ok()?))
     }
 
@@ -175,7 +186,9 @@ impl Pod {
             return None;
         }
         let mut requirements = self.rules.node_affinity.as_ref()?.requirements();
-        requirements.find(|it| it.key == *NODE_NAME && it.operator == Operator::In)?.values.first()
+        let by_name =
+            requirements.find(|requirement| requirement.key == *NODE_NAME && requirement.operator == Operator::In)?;
+        by_name.values.first()
     }
 
     pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
@@ -186,20 +199,22 @@ impl Pod {
         claim.namespace == self.key.namespace && self.claims.iter().any(|own| own.name == claim.name)
     }
 
+    /// The pod's `status.nominatedNodeName`, while it has no node.
     pub fn nominated(&self) -> Option<&Name> {
         self.pending.as_ref()?.nominated.as_ref()
     }
 
+    /// The start of the scheduler's last message on why the pod is unschedulable.
     pub fn failure(&self) -> Option<&str> {
         self.pending.as_ref()?.failure.as_deref()
     }
 
-    /// As far as the scheduler's last message says.
+    /// Whether the scheduler's last message names a refusal by Berth's filter.
     pub fn was_refused_by_berth(&self) -> bool {
         self.pending.as_ref().is_some_and(|pending| pending.refused_by_filter)
     }
 
-    /// 0 for a bound pod, and for one without a resource version.
+    /// The resource version of a pending pod. It is 0 for a bound pod, and for one that has none.
     pub fn version(&self) -> u64 {
         self.pending.as_ref().map_or(0, |pending| pending.version)
     }
@@ -208,15 +223,18 @@ impl Pod {
         self.pending.as_ref()?.gang.as_ref()
     }
 
+    /// Whether `other` is another member of this pod's gang.
     pub fn is_in_gang_with(&self, other: &Self) -> bool {
-        let is_neighbour = self.uid != other.uid && self.key.namespace == other.key.namespace;
-        is_neighbour && self.gang().is_some() && self.gang() == other.gang()
+        let is_other_in_namespace = self.uid != other.uid && self.key.namespace == other.key.namespace;
+        is_other_in_namespace && self.gang().is_some() && self.gang() == other.gang()
     }
 
+    /// The annotation of a reservation pod. `None` for any other pod.
     pub fn note(&self) -> Option<&HoldNote> {
         self.pending.as_ref()?.note.as_deref()
     }
 
+    /// The annotation of a scale-up request. `None` for any other pod.
     pub fn ask(&self) -> Option<&AskNote> {
         self.pending.as_ref()?.ask.as_deref()
     }
@@ -226,7 +244,9 @@ impl Pod {
         self.awaits_node() && self.pending.as_ref().is_none_or(|pending| !pending.gated)
     }
 
-    /// Whether it has come to take the other's place. A job that shares a replica's claim, as a backup does, has not.
+    /// Whether this pod has come to take the place of `previous`. It must use one of the same PVCs, and either have the
+    /// same name or be of the same sort: both long-running, or both run to completion. So a backup Job that mounts a
+    /// database's PVC does not succeed the database's pod.
     pub fn succeeds(&self, previous: &Self) -> bool {
         let is_alike = self.key.name == previous.key.name || self.runs_once == previous.runs_once;
         self.uid != previous.uid && is_alike && previous.claim_keys().any(|claim| self.uses(&claim))
@@ -241,6 +261,7 @@ impl Pod {
         self.node.is_some() && !self.finished
     }
 
+    /// Whether the pod is bound, and neither terminating nor finished. Its phase may still be Pending.
     pub fn is_running(&self) -> bool {
         self.node.is_some() && self.is_active()
     }
@@ -254,6 +275,7 @@ impl Pod {
         !self.terminating && !self.finished
     }
 
+    /// The part of the pod that goes into its claims' records.
     pub fn recorded_pod(&self) -> Shared<RecordedPod> {
         Shared::new(RecordedPod {
             name: self.key.name.clone(),

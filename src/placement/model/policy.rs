@@ -1,3 +1,5 @@
+//! The operator's settings, as the core reads them.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -11,33 +13,41 @@ pub struct Policies {
     pub default: Policy,
     pub classes: BTreeMap<Name, Policy>,
     pub reservation_pods: ReservationPods,
-    /// The one that is asked for nodes.
+    /// The autoscaler that Berth sends scale-up requests to.
     pub autoscaler: Option<Autoscaler>,
-    /// Those whose marks against scale-down go on nodes with data.
+    /// The autoscalers whose marks against scale-down go on nodes with data.
     pub node_marks: Autoscalers,
-    /// Whether Berth takes off its marks that are not wanted. One that is only being tried out leaves an install's alone.
+    /// Whether Berth removes its marks that are no longer wanted. A Berth that is only being tried out leaves those of
+    /// an installed one alone.
     pub removes_node_marks: bool,
 }
 
-/// The pods by which room is held against other schedulers, and across a restart.
+/// What Berth does with reservation pods, which make a reservation visible to other schedulers and carry it across a
+/// restart.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum ReservationPods {
     #[default]
     Ignored,
-    /// For a command, which decides nothing and so may believe those of any namespace.
+    /// They are only read. This is for a command, which decides nothing and so may believe those of any namespace.
     Read,
+    /// Berth writes them in this namespace, and believes no others.
     Kept {
         namespace: Name,
-        /// Those that do not call Berth.
+        /// The schedulers that do not call Berth.
         schedulers: Vec<Name>,
-        /// The Role with which they are deleted.
+        /// The Role that owns the pods, so that they are deleted with it.
         owner: Option<Name>,
     },
 }
 
 impl ReservationPods {
+    /// Whether a pod in this namespace is believed when it says that it is a reservation pod.
     pub fn are_believed_in(&self, asked: &Name) -> bool {
-        self.namespace().map_or(*self == Self::Read, |own| own == asked)
+        match self {
+            Self::Ignored => false,
+            Self::Read => true,
+            Self::Kept { namespace, .. } => namespace == asked,
+        }
     }
 
     pub fn namespace(&self) -> Option<&Name> {
@@ -46,24 +56,28 @@ impl ReservationPods {
 }
 
 impl Policies {
+    /// The class's own policy, or else the default.
     pub fn of(&self, class: &Name) -> &Policy {
         self.classes.get(class).unwrap_or(&self.default)
     }
 
+    /// Whether any class reserves the requests of a pod that has left.
     pub fn holds_room(&self) -> bool {
         self.classes.values().chain([&self.default]).any(|policy| !policy.room_hold.is_zero())
     }
 }
 
+/// The operator's settings for one class.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub headroom: Headroom,
     pub strategy: Strategy,
     pub thin_overcommit: Ratio,
+    /// Scales what each volume is charged.
     pub multiplier: Ratio,
     /// Classes with the same name here share a pool, and classes with different names do not.
     pub pool: Option<Name>,
-    /// On each node, for a class whose driver publishes no figure.
+    /// The pool's size on each node, for a class whose driver reports no capacity.
     pub pool_size: Option<u64>,
     /// Replaces the source's own lag.
     pub lag: Option<Duration>,
@@ -95,6 +109,7 @@ impl Default for Policy {
     }
 }
 
+/// How nodes are scored by their free space.
 #[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 #[display(rename_all = "lowercase")]
 pub enum Strategy {
@@ -104,14 +119,16 @@ pub enum Strategy {
     Auto,
 }
 
+/// The space in a pool that new volumes must leave free.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Headroom {
     Bytes(u64),
-    /// Of the pool's estimated size.
+    /// A share of the pool's estimated size.
     Share(Ratio),
 }
 
 impl Headroom {
+    /// The headroom in bytes, for a pool of this size.
     pub fn of(self, size: i128) -> i128 {
         match self {
             Self::Bytes(bytes) => bytes.into(),
@@ -135,6 +152,7 @@ impl Ratio {
         if self == Self::ONE { bytes } else { bytes * self.0 / Self::ONE.0 }
     }
 
+    /// `bytes` divided by the ratio. A ratio of zero leaves them as they are.
     pub fn divide(self, bytes: i128) -> i128 {
         (bytes * Self::ONE.0).checked_div(self.0).unwrap_or(bytes)
     }

@@ -1,4 +1,4 @@
-//! Puts a pod that has left into its hold's note, and reads it back.
+//! Puts a pod that has left into its reservation pod's annotation, and reads it back.
 
 use super::hold_note::{HoldNote, PreviousPod};
 use super::names::Key;
@@ -6,6 +6,7 @@ use super::pod::{ClaimUse, Pod};
 use super::time::Time;
 
 impl PreviousPod {
+    /// `until` is the end of the reservation, or [`Time::NEVER`] while the pod is still stopping.
     pub fn new(pod: &Pod, until: Time) -> Self {
         Self {
             name: pod.key.name.clone(),
@@ -17,13 +18,13 @@ impl PreviousPod {
             scheduler: pod.scheduler.clone(),
             controller: pod.controller,
             runs_once: pod.runs_once,
-            until: Some(until).filter(|until| *until != Time::NEVER),
+            until: if until == Time::NEVER { None } else { Some(until) },
         }
     }
 }
 
 impl HoldNote {
-    /// With the end of its hold.
+    /// The pod that has left, as far as the note has it, and the end of its reservation.
     pub fn previous_pod(&self) -> Option<(Pod, Time)> {
         let PreviousPod {
             name,

@@ -11,12 +11,12 @@ use super::labels::Labels;
 use super::names::Name;
 use super::storage::VolumeModes;
 
-/// The default is that of a driver of which nothing is known.
+/// How a class's driver behaves. The default is for a driver that Berth does not know.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
-    /// Present if the driver has a source of figures of its own.
+    /// Present if the driver reports capacity in objects of its own, and not only in CSIStorageCapacity.
     pub layout: Option<Layout>,
-    /// The store behind its capacity objects, if the parameters name one.
+    /// The pool behind the class's CSIStorageCapacity objects, if its parameters name one.
     pub store: Option<Name>,
     /// Each volume is on the disks of one node.
     pub known_local: bool,
@@ -24,7 +24,7 @@ pub struct Profile {
     pub refuses: Refusals,
     /// A PV's capacity says nothing, so a volume is charged what its claim asks for.
     pub charges_request: bool,
-    /// Its figure may be the space that is really free, which a volume lowers only by what is written to it.
+    /// The reported capacity may be the space that is really free, which a volume lowers only as it is written to.
     pub may_report_real_space: bool,
     /// When and how the driver deletes a Node's claims with the Node, as a sentence.
     pub deletes_claims_with_node: Option<&'static str>,
@@ -35,11 +35,12 @@ pub struct Profile {
 pub enum Replication {
     #[default]
     None,
-    /// One is on the pod's node, and each other one on a node of its own.
+    /// One replica is on the pod's node, and each other one on a node of its own.
     Beside(u32),
-    /// Each is on a node of its own, and any node can attach the volume.
+    /// Each replica is on a node of its own, and any node can attach the volume.
     Anywhere(u32),
-    /// A node's figure is the sum over all nodes that share its values of these labels, and pays for every replica.
+    /// A node's reported capacity is the sum over all nodes that share its values of these labels. Every replica is
+    /// charged to that sum.
     Summed(u32, Box<[Name]>),
 }
 
@@ -51,17 +52,18 @@ impl Replication {
         }
     }
 
-    /// How many go to nodes that the driver chooses.
+    /// How many replicas go to nodes that the driver chooses.
     pub fn remote_replicas(&self) -> u32 {
         self.unplaced(usize::from(self.needs_pods_node()))
     }
 
-    /// How many have no node yet, if so many have one.
+    /// How many replicas still need a node, when `placed` of them have one.
     pub fn unplaced(&self, placed: usize) -> u32 {
         let (Self::Beside(count) | Self::Anywhere(count)) = self else { return 0 };
         count.saturating_sub(placed.try_into().unwrap_or(u32::MAX))
     }
 
+    /// Whether the volume takes space on its pod's node.
     pub fn needs_pods_node(&self) -> bool {
         !matches!(self, Self::Anywhere(_))
     }
@@ -77,37 +79,49 @@ pub struct Refusals {
 }
 
 impl Refusals {
+    /// Refuses the access modes that let several nodes mount a volume.
     pub const SEVERAL_NODES: Self =
         Self { access_modes: &["ReadOnlyMany", "ReadWriteMany"], block: false, class: None };
 
-    /// It completes "the driver refuses".
+    /// Why the driver refuses a claim with these modes, if it does. The text completes "the driver refuses".
     pub fn of(&self, modes: &VolumeModes) -> Option<String> {
-        let mode = self.access_modes.iter().find(|mode| modes.has_mode(mode)).map(|mode| format!("access mode {mode}"));
-        self.class.map(Into::into).or(mode).or_else(|| (self.block && modes.block).then(|| "volumeMode Block".into()))
+        if let Some(problem) = self.class {
+            return Some(problem.into());
+        }
+        if let Some(mode) = self.access_modes.iter().find(|mode| modes.has_mode(mode)) {
+            return Some(format!("access mode {mode}"));
+        }
+        if self.block && modes.block {
+            return Some("volumeMode Block".into());
+        }
+        None
     }
 }
 
 /// How a class draws on its driver's pools.
 #[derive(Clone, Debug)]
 pub struct Layout {
+    /// Matches [`super::PoolKey::source`] of the driver's pools.
     pub source: Name,
-    /// The kind of object that carries the source's figures.
+    /// The kind of object that carries the source's reported capacity.
     pub kind: Kind,
-    /// Any others that they are put together from.
+    /// Any other kinds from which the reports are put together.
     pub also: &'static [Kind],
     pub provisioning: Provisioning,
-    /// And restores.
+    /// Where clones and restores of snapshots can be made.
     pub clones: Clones,
     pub allocator: Arc<dyn Allocator>,
 }
 
 impl Layout {
-    /// Of thick volumes, whose figures come in one kind of object.
+    /// A layout of thick volumes, whose capacity is reported in one kind of object.
     pub fn new(source: &str, kind: Kind, clones: Clones, allocator: impl Allocator + 'static) -> Self {
-        let (source, allocator) = (source.into(), Arc::new(allocator));
+        let source = source.into();
+        let allocator = Arc::new(allocator);
         Self { source, kind, also: &[], provisioning: Provisioning::Thick, clones, allocator }
     }
 
+    /// Every kind that the reports depend on.
     pub fn kinds(&self) -> impl Iterator<Item = Kind> {
         self.also.iter().copied().chain([self.kind])
     }
@@ -125,31 +139,31 @@ pub trait Allocator: Debug + Send + Sync {
     /// Whether the class's parameters allow a pool, and the thin pools inside it.
     fn allows(&self, pool: &Name) -> bool;
 
-    /// The same by [`ReportedCapacity::traits`].
+    /// Whether the class's parameters allow a pool with these [`ReportedCapacity::traits`].
     fn suits(&self, _traits: &Labels) -> bool {
         true
     }
 
-    /// Whether they name the one pool that every volume goes to.
+    /// Whether the class's parameters name the one pool that every volume goes to.
     fn names_one_pool(&self) -> bool {
         false
     }
 
-    /// The positions of those of a node's allowed pools that a new volume may go to.
+    /// The positions in `allowed`, a node's allowed pools, of the pools that a new volume may go to.
     fn pick(&self, allowed: &[(&Name, &ReportedCapacity)]) -> Vec<usize> {
-        allowed.iter().positions(|(_, figure)| !figure.is_thin()).collect()
+        allowed.iter().positions(|(_, capacity)| !capacity.is_thin()).collect()
     }
 
     fn preference(&self) -> Preference {
         Preference::Fullest
     }
 
-    /// A trait that a pool gets with a volume of the class, and then it takes no other.
+    /// For a class with at most one volume in each pool: the trait that a pool gets once it has that volume.
     fn one_to_a_pool(&self) -> Option<&Name> {
         None
     }
 
-    /// Whether a volume with a replica in such a pool can be used without its others.
+    /// Whether a volume with a replica in a pool of these traits can be used without its other replicas.
     fn starts_degraded(&self, _traits: &Labels) -> bool {
         false
     }
@@ -163,13 +177,14 @@ pub trait Allocator: Debug + Send + Sync {
     }
 }
 
+/// How a new volume changes its pool's reported capacity.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Provisioning {
-    /// A new volume lowers the figure by its size.
+    /// A new volume lowers the reported capacity by its size.
     Thick,
     /// Volumes are counted against a thin pool, or against its group until that exists.
     Thin,
-    /// Volumes reserve nothing, so only the figure counts.
+    /// Volumes reserve nothing, so only the reported capacity counts.
     Sparse,
 }
 
@@ -182,12 +197,14 @@ pub enum Preference {
     Any,
 }
 
+/// Where a driver can make a clone or restore a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Clones {
     Anywhere,
     /// Only on the source's node.
     InPlace,
-    /// There too, and of the source's size. Those that `share` its blocks reserve nothing.
+    /// Only on the source's node, and of the source's size. With `share`, a clone shares the source's blocks and takes
+    /// no space.
     OfSameSize {
         share: bool,
     },

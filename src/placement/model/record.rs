@@ -1,3 +1,5 @@
+//! The annotation on a PVC from which a restarted Berth reads the claim's pod and its pool's size.
+
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +10,7 @@ use super::rules::RecordedPod;
 use super::time::Time;
 
 const VERSION: u8 = 1;
+/// A longer annotation is ignored.
 const MAX_BYTES: usize = 16 << 10;
 /// Bounds the work that one record can add to a decision.
 const MAX_TERMS: usize = 32;
@@ -24,7 +27,7 @@ pub struct Record {
     pub pool: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_bytes: Option<u64>,
-    /// The size of the pool if the pools that may share it do.
+    /// The pool's size if it turns out to be one shared pool with the others that may share it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_bytes: Option<u64>,
     /// How many retained volumes the sizes count. One whose PV is deleted takes its bytes out of the pool.
@@ -32,6 +35,7 @@ pub struct Record {
     pub retained_volumes: Option<NonZeroU32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<Shared<RecordedPod>>,
+    /// When the pod left, if no successor has come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absent_since: Option<Time>,
     #[serde(default)]
@@ -78,14 +82,18 @@ impl Record {
             return None;
         }
         let record: Self = serde_json::from_str(text).ok()?;
-        let modest = record.pod.as_ref().is_none_or(|pod| pod.anti_affinity.len() <= MAX_TERMS);
-        (record.version == VERSION && record.claim_uid == claim && modest).then_some(record)
+        let has_too_many_terms = record.pod.as_ref().is_some_and(|pod| pod.anti_affinity.len() > MAX_TERMS);
+        if record.version != VERSION || record.claim_uid != claim || has_too_many_terms {
+            return None;
+        }
+        Some(record)
     }
 
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
 
+    /// Whether a time in the record is further in the future than clock skew explains.
     pub fn is_postdated(&self, now: Time) -> bool {
         self.time.max(self.absent_since.unwrap_or_default()) > now + CLOCK_SKEW
     }

@@ -15,19 +15,20 @@ pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 pub const POD_COUNT: &str = "pods";
 /// TopoLVM's webhook adds `<group>/capacity` to pods. No node has that resource, and schedulers are told to ignore it.
 pub const IGNORED_RESOURCE_GROUPS: [&str; 2] = ["topolvm.io", "topolvm.cybozu.com"];
+/// The resources that [`Amounts`] keeps inline.
 const BASIC: [&str; 3] = [CPU, MEMORY, POD_COUNT];
 
-/// By resource. CPU is in thousandths.
+/// A quantity of each resource, as in a `ResourceList`. CPU is in millicores.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<Name, u64>", into = "BTreeMap<Name, u64>")]
 pub struct Amounts {
-    /// In the order of [`BASIC`], and inline because every request compares them on every node.
+    /// In the order of [`BASIC`], and inline because every filter call compares them on every node.
     basic: [u64; 3],
     others: BTreeMap<Name, u64>,
 }
 
 impl Amounts {
-    /// Leaves out those that are zero.
+    /// Each resource whose amount is not zero.
     pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
         let others = self.others.iter().map(|(name, amount)| (&**name, *amount));
         BASIC.into_iter().zip(self.basic).chain(others).filter(|(_, amount)| *amount > 0)
@@ -48,19 +49,23 @@ impl Amounts {
         self.merge(other, u64::saturating_add);
     }
 
+    /// Raises each amount to at least that of `other`.
     pub fn raise_to(&mut self, other: &Self) {
         self.merge(other, u64::max);
     }
 
     fn merge(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
-        self.basic.iter_mut().zip(other.basic).for_each(|(own, other)| *own = combine(*own, other));
+        for (own, amount) in self.basic.iter_mut().zip(other.basic) {
+            *own = combine(*own, amount);
+        }
         for (name, amount) in &other.others {
             let own = self.others.entry(name.clone()).or_default();
             *own = combine(*own, *amount);
         }
     }
 
-    /// Only the resources that the node lists. It lists a device as 0 until its plugin has started.
+    /// These amounts without the resources that the node does not list. A node lists a device as 0 until its plugin has
+    /// started.
     pub fn offered_by(&self, allocatable: &Self) -> Self {
         let others = self.others.iter().filter(|(name, _)| allocatable.others.contains_key(*name));
         Self { basic: self.basic, others: others.map(|(name, amount)| (name.clone(), *amount)).collect() }
@@ -70,6 +75,7 @@ impl Amounts {
         self.iter().next().is_none()
     }
 
+    /// The amount of a resource that is not in [`BASIC`].
     fn other(&self, name: &Name) -> u64 {
         self.others.get(name).copied().unwrap_or(0)
     }
@@ -78,7 +84,9 @@ impl Amounts {
 impl<S: AsRef<str>> FromIterator<(S, u64)> for Amounts {
     fn from_iter<I: IntoIterator<Item = (S, u64)>>(pairs: I) -> Self {
         let mut amounts = Self::default();
-        pairs.into_iter().for_each(|(resource, amount)| amounts.set(resource.as_ref(), amount));
+        for (resource, amount) in pairs {
+            amounts.set(resource.as_ref(), amount);
+        }
         amounts
     }
 }
@@ -95,6 +103,7 @@ impl From<Amounts> for BTreeMap<Name, u64> {
     }
 }
 
+/// A container's `hostPort`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HostPort {
     pub port: u16,
@@ -105,15 +114,19 @@ pub struct HostPort {
 }
 
 impl HostPort {
+    /// Whether the same port and protocol are taken on an address that overlaps this one's.
     pub fn collides_with(&self, taken: &BTreeSet<Self>) -> bool {
-        // It sorts before every single address.
+        // A port on all addresses sorts before the same port on any single address.
         let everywhere = Self { address: None, ..self.clone() };
-        let first = taken.range(everywhere..).next().filter(|it| it.port == self.port && it.protocol == self.protocol);
-        first.is_some_and(|first| first.address.is_none() || self.address.is_none() || taken.contains(self))
+        let Some(first) = taken.range(everywhere..).next() else { return false };
+        if first.port != self.port || first.protocol != self.protocol {
+            return false;
+        }
+        first.address.is_none() || self.address.is_none() || taken.contains(self)
     }
 }
 
-/// Of one pod, as the scheduler counts them, or of several together.
+/// The resource requests and host ports of one pod, as the scheduler counts them, or of several pods together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requests {
     pub amounts: Amounts,
@@ -121,7 +134,8 @@ pub struct Requests {
     pub ports: BTreeSet<HostPort>,
 }
 
-/// A resource that a node has none of is not checked: the scheduler either ignores it or refuses the node by itself.
+/// Whether a node has too little left of one resource. A resource that the node has none of is not checked: the
+/// scheduler either ignores it or refuses the node by itself.
 fn is_short(asked: u64, taken: u64, allocatable: u64) -> bool {
     asked > 0 && allocatable > 0 && asked.saturating_add(taken) > allocatable
 }
@@ -132,12 +146,14 @@ impl Requests {
         self.ports.extend(other.ports.iter().cloned());
     }
 
+    /// Whether these requests fit on a node of which `taken` is already in use.
     pub fn fit_beside(&self, taken: &Self, allocatable: &Amounts) -> bool {
         let lacks = |(name, asked): (&Name, &u64)| is_short(*asked, taken.amounts.other(name), allocatable.other(name));
         self.basics_fit_beside(taken, allocatable) && !self.amounts.others.iter().any(lacks)
     }
 
-    /// Only CPU, memory, the count of pods and ports, which no scheduler is told to ignore.
+    /// Like [`Self::fit_beside`], but only for CPU, memory, the count of pods and ports, which no scheduler is told to
+    /// ignore.
     #[inline]
     pub fn basics_fit_beside(&self, taken: &Self, allocatable: &Amounts) -> bool {
         let mut basics = itertools::izip!(self.amounts.basic, taken.amounts.basic, allocatable.basic);
@@ -145,12 +161,13 @@ impl Requests {
             && !self.ports.iter().any(|own| own.collides_with(&taken.ports))
     }
 
-    /// As much of these requests as the other has too.
+    /// The lesser amount of each resource, and the ports that both have.
     pub fn capped_by(&self, other: &Self) -> Self {
         let amounts = self.amounts.iter().map(|(resource, amount)| (resource, amount.min(other.amounts.get(resource))));
         Self { amounts: amounts.collect(), ports: self.ports.intersection(&other.ports).cloned().collect() }
     }
 
+    /// Whether `other` has at least as much of each resource, and all of these ports.
     pub fn are_within(&self, other: &Self) -> bool {
         let mut larger = other.amounts.clone();
         larger.raise_to(&self.amounts);
@@ -161,12 +178,14 @@ impl Requests {
 impl<'a> std::iter::Sum<&'a Requests> for Requests {
     fn sum<I: Iterator<Item = &'a Requests>>(all: I) -> Self {
         let mut sum = Self::default();
-        all.for_each(|one| sum.add(one));
+        for requests in all {
+            sum.add(requests);
+        }
         sum
     }
 }
 
-/// For people: CPU in cores, and sizes with their unit.
+/// Formats an amount for people: CPU in cores, and sizes with their unit.
 pub fn quantity_of(resource: &str, amount: u64) -> String {
     match resource {
         CPU => (amount as f64 / 1000.0).to_string(),

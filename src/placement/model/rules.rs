@@ -22,6 +22,7 @@ pub struct RecordedPod {
     pub anti_affinity: Shared<Box<[Term]>>,
 }
 
+/// A pod's scheduling constraints, other than its requests and volumes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rules {
     pub anti_affinity: Shared<Box<[Term]>>,
@@ -31,12 +32,12 @@ pub struct Rules {
     pub node_selector: Selector,
     pub node_affinity: Option<NodeSelector>,
     pub tolerations: Shared<Box<[Toleration]>>,
-    /// It has resource claims, which only the scheduler can judge.
+    /// The pod has ResourceClaims, which only the scheduler can check.
     pub claims_devices: bool,
 }
 
 impl Rules {
-    /// For a pod that stays with its node, of which nothing else was kept.
+    /// The rules of a pod that stays with its node: it must go there, and tolerates every taint.
     pub(super) fn of_daemon(node: Name, anti_affinity: Shared<Box<[Term]>>) -> Self {
         Self { anti_affinity, node_affinity: Some(NodeSelector::node(node)), ..Self::tolerating_all() }
     }
@@ -46,7 +47,8 @@ impl Rules {
         Self { tolerations: Shared::new([any_taint].into()), ..Self::default() }
     }
 
-    /// Whether judging them against every neighbor can take too long to be done unasked, under the lock.
+    /// Whether there are so many terms that checking them against every other pod could hold the lock for too long.
+    /// Such rules are checked only when the scheduler asks.
     pub fn are_intricate(&self) -> bool {
         const MAX_PLAIN: usize = 32;
         self.anti_affinity.len() + self.spread.len() > MAX_PLAIN
@@ -60,11 +62,13 @@ impl Rules {
         self.spread.iter().filter(|constraint| constraint.required)
     }
 
+    /// Whether the node matches both `nodeSelector` and the required node affinity.
     pub fn selects(&self, node: &Node) -> bool {
         self.node_selector.matches(&node.labels)
-            && self.node_affinity.as_ref().is_none_or(|it| it.contains(&node.labels))
+            && self.node_affinity.as_ref().is_none_or(|affinity| affinity.contains(&node.labels))
     }
 
+    /// The node's first taint that the pod does not tolerate.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         node.taints.iter().find(|taint| !self.tolerates(taint))
     }
@@ -94,7 +98,7 @@ impl Term {
         self.weight.is_none()
     }
 
-    /// With neither a list nor a selector of namespaces, a term covers its owner's.
+    /// Whether the term covers only its own pod's namespace, as it does with neither a list nor a selector of them.
     pub fn stays_at_home(&self) -> bool {
         self.namespaces.is_empty() && self.namespace_selector.is_none()
     }
@@ -110,26 +114,28 @@ pub struct Spread {
     pub min_domains: usize,
     /// `DoNotSchedule`, as opposed to `ScheduleAnyway`.
     pub required: bool,
+    /// `nodeAffinityPolicy` is `Honor`.
     pub honours_affinity: bool,
+    /// `nodeTaintsPolicy` is `Honor`.
     pub honours_taints: bool,
 }
 
 impl Spread {
-    /// Upstream counts no pod for a selector that is absent or empty.
+    /// The selector by which pods are counted. `None` if it is absent or empty, for which kube-scheduler counts no pod.
     pub fn counting(&self) -> Option<&Selector> {
         self.selector.as_ref().filter(|selector| !selector.requirements().is_empty())
     }
 
     /// The node's domain, unless the pod's rules leave the node out of the count.
     pub fn domain_of<'a>(&self, rules: &Rules, node: &'a Node) -> Option<&'a Name> {
-        let eligible = rules.required_spread().all(|it| node.labels.get(&it.topology_key).is_some())
+        let eligible = rules.required_spread().all(|constraint| node.labels.get(&constraint.topology_key).is_some())
             && (!self.honours_affinity || rules.selects(node))
             && (!self.honours_taints || rules.untolerated(node).is_none());
-        node.labels.get(&self.topology_key).filter(|_| eligible)
+        if eligible { node.labels.get(&self.topology_key) } else { None }
     }
 }
 
-/// An absent key or effect matches any.
+/// An entry of a pod's `spec.tolerations`. An absent key or effect matches any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: Option<Name>,

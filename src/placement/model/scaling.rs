@@ -9,6 +9,7 @@ use super::time::Time;
 
 const VERSION: u8 = 1;
 
+/// A node autoscaler that Berth can work with.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
 #[display(rename_all = "kebab-case")]
@@ -40,7 +41,7 @@ impl Autoscalers {
     pub const ALL: Self = Self { cluster_autoscaler: true, karpenter: true };
     pub const NONE: Self = Self { cluster_autoscaler: false, karpenter: false };
 
-    /// Those that pass the test.
+    /// The autoscalers that pass the test.
     pub fn matching(test: impl Fn(Autoscaler) -> bool) -> Self {
         Self { cluster_autoscaler: test(Autoscaler::ClusterAutoscaler), karpenter: test(Autoscaler::Karpenter) }
     }
@@ -65,7 +66,7 @@ impl Autoscalers {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct NodeMarks {
     pub present: Autoscalers,
-    /// Those that the annotation `berth.scheduler/kept` lists as Berth's.
+    /// The marks that the annotation `berth.scheduler/kept` lists as Berth's.
     pub own: Autoscalers,
 }
 
@@ -75,7 +76,7 @@ pub enum KarpenterObject {
     NodePool {
         /// It has `spec.replicas`.
         is_static: bool,
-        /// Absent for `Never`.
+        /// Absent for `expireAfter: Never`.
         expire_after: Option<Duration>,
     },
     NodeClaim {
@@ -84,7 +85,8 @@ pub enum KarpenterObject {
     },
 }
 
-/// The annotation `berth.scheduler/ask` on a pod that asks for a node. It is all that Berth remembers of the ask.
+/// The annotation `berth.scheduler/ask` on a scale-up request: a pod that never runs, by which an autoscaler sees that
+/// a node is needed. It is all that Berth remembers of the request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AskNote {
@@ -93,17 +95,18 @@ pub struct AskNote {
     pub namespace: Name,
     /// The first of the pods that the node is for.
     pub pod: Name,
-    /// A pod's spec cannot change, so an ask is replaced by one of the next generation.
+    /// A pod's spec cannot change, so a request is replaced by one of the next generation.
     pub generation: u32,
-    /// Of the nodes that would do. Asks of one kind share a cap, and their count of nodes that came in vain.
+    /// Identifies the sort of node that would do. Requests with the same value share a cap, and their count of failed
+    /// scale-ups.
     pub kind: Uid,
-    /// Of its spec.
+    /// A hash of the request's pod spec.
     pub digest: Uid,
-    /// Whether the autoscaler sees it.
+    /// Whether the autoscaler sees the request.
     pub open: bool,
-    /// When the youngest node that it knows of was made.
+    /// When the youngest node that the request knows of was created.
     pub newest_node: Time,
-    /// The node that has come for it.
+    /// The node that was added for the request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<Name>,
     /// How often in a row nodes have come and all stayed empty.
@@ -129,6 +132,7 @@ impl AskNote {
         }
     }
 
+    /// `None` for text that is unreadable or of another version.
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok().filter(|note: &Self| note.version == VERSION)
     }
@@ -137,6 +141,7 @@ impl AskNote {
         serde_json::to_string(self).unwrap_or_default()
     }
 
+    /// The pending pod for which the node is requested.
     pub fn asker(&self) -> Key {
         Key::new(self.namespace.clone(), self.pod.clone())
     }

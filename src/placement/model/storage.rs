@@ -1,3 +1,5 @@
+//! PVCs, PVs and snapshots, reduced to the fields that placement reads.
+
 use super::controller::ControllerRef;
 use super::labels::{Labels, NodeSelector, Selector};
 use super::names::{Key, Name, Shared, Uid};
@@ -5,6 +7,7 @@ use super::record::Record;
 use super::release_note::{ReleaseNote, ReleaseReason};
 use super::time::Time;
 
+/// A PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub key: Key,
@@ -17,20 +20,23 @@ pub struct Claim {
     pub selected: Option<Name>,
     /// The PV controller has named the provisioner in an annotation.
     pub handed_over: bool,
+    /// `spec.volumeName`.
     pub volume: Option<Name>,
     pub owner: Option<Box<Owner>>,
     /// Tells which operator's resource it belongs to while it has no pod.
     pub controller_ref: Option<Shared<ControllerRef>>,
     pub terminating: bool,
+    /// Its phase is `Lost`.
     pub lost: bool,
     pub record: Option<Box<Record>>,
-    /// Present while the resizer has unfinished business with it.
+    /// Present while an expansion is under way or has failed.
     pub resize: Option<Box<Resize>>,
 }
 
+/// The state of a claim's unfinished expansion.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resize {
-    /// It finishes at this size, even if the request is lowered.
+    /// The expansion finishes at this size, even if the request is lowered.
     UnderWay(u64),
     /// The driver rejects this size.
     Refused(u64),
@@ -55,7 +61,8 @@ impl Claim {
         }
     }
 
-    /// The claim that a populator will hand this one's volume to. The second name is for KubeVirt's clones.
+    /// For a volume populator's temporary claim, the UID of the claim that will get its volume. The prefix `tmp-pvc-`
+    /// is for KubeVirt's clones.
     pub fn fills(&self) -> Option<Uid> {
         ["prime-", "tmp-pvc-"].into_iter().find_map(|prefix| self.key.name.strip_prefix(prefix)).map(Uid::from)
     }
@@ -64,12 +71,14 @@ impl Claim {
         self.owner.as_ref().is_some_and(|owner| owner.uid == pod)
     }
 
-    /// The PV controller is about to update the claim, and reports a failure to provision if another write comes first.
+    /// Whether the PV controller is about to update the claim. It reports a failure to provision if another write comes
+    /// first.
     pub fn awaits_handover(&self) -> bool {
         self.selected.is_some() && self.volume.is_none() && !self.handed_over
     }
 }
 
+/// What a PVC, or a template of one, asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClaimSpec {
     /// Absent means the default class; empty means none.
@@ -103,6 +112,7 @@ pub enum Origin {
     Snapshot(Key),
 }
 
+/// A PersistentVolume.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
     pub name: Name,
@@ -110,9 +120,11 @@ pub struct Volume {
     pub class: Option<Name>,
     pub bytes: u64,
     pub backing: Backing,
+    /// The nodes that can use the volume: its `spec.nodeAffinity`.
     pub site: Option<NodeSelector>,
+    /// The PVC in `spec.claimRef`.
     pub claim: Option<Key>,
-    /// Absent while the volume is only kept for a claim by name.
+    /// The UID in `spec.claimRef`. Absent while the volume is only pre-bound to a claim by name.
     pub claim_uid: Option<Uid>,
     pub phase: VolumePhase,
     /// The reclaim policy is not `Delete`.
@@ -124,15 +136,17 @@ pub struct Volume {
     pub modes: Shared<VolumeModes>,
 }
 
+/// A PV's `status.phase`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum VolumePhase {
     Available,
-    /// Or not stated.
+    /// Also stands for a phase that is not stated.
     Bound,
-    /// Or Failed.
+    /// Also stands for `Failed`.
     Released,
 }
 
+/// A PV's volume source.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Backing {
     /// `pool` is the one that the driver says it took.
@@ -151,12 +165,14 @@ pub enum Backing {
 }
 
 impl Volume {
-    /// Whether the scheduler would bind a claim with this spec to it, given the same class and a node in its site.
+    /// Whether the scheduler would bind a claim with this spec to the volume, given the same class and a node that
+    /// matches the volume's node affinity.
     pub fn satisfies(&self, spec: &ClaimSpec) -> bool {
         self.suits(spec) && spec.selector.as_ref().is_none_or(|selector| selector.matches(&self.labels))
     }
 
-    /// All that the PV controller asks of a volume that is kept for the claim. Only a hand-written one has no modes.
+    /// Whether the size and modes match, which is all that the PV controller asks of a pre-bound volume. Only a
+    /// hand-written PV has no access modes.
     pub fn suits(&self, spec: &ClaimSpec) -> bool {
         let modes = &self.modes.access_modes;
         self.bytes >= spec.bytes
@@ -165,7 +181,8 @@ impl Volume {
             && (modes.is_empty() || spec.modes.access_modes.iter().all(|mode| modes.contains(mode)))
     }
 
-    /// The name by which a driver that is not known to be local may list it.
+    /// The CSI volume handle, by which a driver's report may list the volume. `None` if Berth knows whether the driver
+    /// is local.
     pub fn handle(&self) -> Option<Uid> {
         if let Backing::Csi { known_local: None, handle, .. } = self.backing { Some(handle) } else { None }
     }
@@ -192,20 +209,11 @@ impl Volume {
 /// A step on the way from a snapshot to the node that holds it. Handles are hashed, as only equality matters.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lineage {
-    /// `bytes` is the least that a restore must ask for. It is `broken` if it is being deleted, or has failed.
-    Snapshot {
-        content: Option<Name>,
-        claim: Option<Name>,
-        bytes: u64,
-        broken: bool,
-    },
-    Content {
-        snapshot_handle: Option<Uid>,
-        volume_handle: Option<Uid>,
-        driver: Option<Name>,
-    },
-    Handle {
-        handle: Option<Uid>,
-        node: Name,
-    },
+    /// A VolumeSnapshot. `bytes` is the least that a restore must ask for. It is `broken` if it is being deleted, or
+    /// has failed.
+    Snapshot { content: Option<Name>, claim: Option<Name>, bytes: u64, broken: bool },
+    /// A VolumeSnapshotContent.
+    Content { snapshot_handle: Option<Uid>, volume_handle: Option<Uid>, driver: Option<Name> },
+    /// A driver's own object, which says on which node the data of a handle is.
+    Handle { handle: Option<Uid>, node: Name },
 }

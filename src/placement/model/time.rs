@@ -1,3 +1,5 @@
+//! A point in time. The core has no clock, so its callers pass one in.
+
 use std::fmt;
 use std::num::NonZeroU64;
 use std::ops::{Add, Sub};
@@ -16,7 +18,7 @@ impl Time {
     pub const LONG_AGO: Self = Self(NonZeroU64::MIN);
     pub const NEVER: Self = Self(NonZeroU64::MAX);
 
-    /// Zero if `earlier` is in fact later.
+    /// The time that has passed since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.get().saturating_sub(earlier.0.get()))
     }

@@ -16,32 +16,42 @@ const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 /// The label by which a Deployment tells its templates apart.
 pub const REVISION: &str = "pod-template-hash";
 
-/// A pod that has its controller's name.
+/// A pod template, kept as a pod that has its controller's name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template(pub Pod);
 
 impl Template {
+    /// The pod of this name that the controller would make.
     pub fn pod(&self, name: &str) -> Pod {
-        let (key, own) = (self.0.key.sibling(&name.into()), &*self.0.key.name);
-        let renamed = |claim: &ClaimUse| match claim.name.strip_prefix(own).filter(|_| claim.template.is_some()) {
-            Some(volume) => ClaimUse { name: format!("{name}{volume}").as_str().into(), ..claim.clone() },
-            None => claim.clone(),
+        let key = self.0.key.sibling(&name.into());
+        let template_name = &*self.0.key.name;
+        // The PVC of a generic ephemeral volume is named `<pod>-<volume>`.
+        let renamed = |claim: &ClaimUse| match claim.name.strip_prefix(template_name) {
+            Some(suffix) if claim.template.is_some() => {
+                ClaimUse { name: format!("{name}{suffix}").as_str().into(), ..claim.clone() }
+            }
+            _ => claim.clone(),
         };
         let uid = Uid::from(format!("planned {key}").as_str());
         Pod { key, uid, claims: self.0.claims.iter().map(renamed).collect(), ..self.0.clone() }
     }
 
-    /// As it is in that revision of a Deployment, also in the rules that `matchLabelKeys` has given the label.
+    /// The template with `hash` as its `pod-template-hash`, both in its labels and in the selectors to which
+    /// `matchLabelKeys` has added that label.
     pub fn of_revision(&self, hash: &Name) -> Self {
-        let (key, rules) = (Name::from(REVISION), &self.0.rules);
-        let Some(own) = self.0.labels.get(&key) else { return self.clone() };
-        let requirement = |it: &Requirement| match it.key == key && it.values.contains(own) {
-            true => Requirement { values: vec![hash.clone()], ..it.clone() },
-            false => it.clone(),
+        let key = Name::from(REVISION);
+        let rules = &self.0.rules;
+        let Some(old_hash) = self.0.labels.get(&key) else { return self.clone() };
+        let requirement = |old: &Requirement| {
+            if old.key == key && old.values.contains(old_hash) {
+                Requirement { values: vec![hash.clone()], ..old.clone() }
+            } else {
+                old.clone()
+            }
         };
-        let selector = |it: &Selector| it.requirements().iter().map(requirement).collect();
-        let term = |it: &Term| Term { selector: selector(&it.selector), ..it.clone() };
-        let spread = |it: &Spread| Spread { selector: it.selector.as_ref().map(selector), ..it.clone() };
+        let selector = |old: &Selector| old.requirements().iter().map(requirement).collect();
+        let term = |old: &Term| Term { selector: selector(&old.selector), ..old.clone() };
+        let spread = |old: &Spread| Spread { selector: old.selector.as_ref().map(selector), ..old.clone() };
         let rules = Rules {
             anti_affinity: Shared::new(rules.anti_affinity.iter().map(term).collect()),
             affinity: rules.affinity.iter().map(term).collect(),
@@ -52,9 +62,10 @@ impl Template {
     }
 }
 
+/// A StatefulSet, reduced to what tells which pods and PVCs it makes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StatefulSet {
-    /// Those that it has pods for.
+    /// The ordinals that the set wants pods for.
     pub ordinals: Range<u64>,
     pub template: Template,
     /// Its volumeClaimTemplates, by name.
@@ -66,21 +77,25 @@ impl StatefulSet {
         &self.template.0.key
     }
 
+    /// The key of the pod with this ordinal.
     pub fn key_of(&self, ordinal: u64) -> Key {
         self.key().sibling(&format!("{}-{ordinal}", self.key().name).as_str().into())
     }
 
+    /// The PVCs that the volumeClaimTemplates give the pod with this ordinal.
     pub fn claims_of(&self, ordinal: u64) -> impl Iterator<Item = (Key, &Shared<ClaimSpec>)> {
         let pod = self.key_of(ordinal);
         self.claims.iter().map(move |(name, spec)| (pod.sibling(&format!("{name}-{}", pod.name).as_str().into()), spec))
     }
 
+    /// The pod that the StatefulSet controller would make for this ordinal.
     pub fn replica(&self, ordinal: u64) -> Pod {
         let pod = self.template.pod(&self.key_of(ordinal).name);
-        let own = [(POD_NAME.into(), pod.key.name.clone()), (POD_INDEX.into(), ordinal.to_string().as_str().into())];
+        let identity =
+            [(POD_NAME.into(), pod.key.name.clone()), (POD_INDEX.into(), ordinal.to_string().as_str().into())];
         let claims = self.claims_of(ordinal).map(|(claim, _)| ClaimUse { name: claim.name, template: None });
         Pod {
-            labels: pod.labels.with(own),
+            labels: pod.labels.with(identity),
             claims: claims.chain(pod.claims.iter().cloned()).collect(),
             controller: Controller::StatefulSet,
             ..pod
@@ -99,15 +114,15 @@ pub enum Workload {
 /// What a StatefulSet's manifest says of the replicas that exist.
 #[derive(Clone, Copy, Debug)]
 pub struct SetUpdate {
-    /// It leaves their number as it is.
+    /// The manifest leaves the number of replicas as it is.
     pub keeps_count: bool,
-    /// So many of the first keep their old template.
+    /// The rolling update's `partition`: this many of the first replicas keep their old template.
     pub partition: u64,
-    /// A scale-down deletes their claims.
+    /// A scale-down deletes the PVCs of the replicas that it removes.
     pub erases_scaled: bool,
 }
 
-/// A Deployment, a ReplicaSet or a Job. Its pods have its name as a prefix.
+/// A Deployment, a ReplicaSet or a Job. Its name is the prefix of its pods' names.
 #[derive(Clone, Debug)]
 pub struct ReplicatedWorkload {
     pub template: Template,
