@@ -1,9 +1,12 @@
+//! Extra data on the values of a table, kept outside of it.
+
 use derive_where::derive_where;
 
 use super::id::Id;
 use super::slots::Slots;
 
-/// What one part knows of the values in another's table.
+/// A map from the ids of a `Table<V>` to `T`. It keeps each whole id, so a later value in the same slot does not
+/// inherit the data.
 #[derive_where(Clone, Default)]
 pub struct Column<V, T>(Slots<(Id<V>, T)>);
 

@@ -1,3 +1,5 @@
+//! Typed ids of a table's values, and sets of them.
+
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
 
@@ -11,7 +13,7 @@ use fixedbitset::FixedBitSet;
 #[derive_where(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id<V> {
     pub(super) slot: u32,
-    /// Counts the table's insertions.
+    /// The table's count of insertions when the value came. It tells apart the values that reuse one slot.
     pub(super) birth: NonZeroU32,
     pub(super) of: PhantomData<fn() -> V>,
 }
@@ -40,6 +42,7 @@ impl<V> IdSet<V> {
         self.slots.contains(id.slot()) && !self.predates(id)
     }
 
+    /// Whether the set was made before the value was inserted into its table.
     pub fn predates(&self, id: Id<V>) -> bool {
         self.last_birth < id.birth.get()
     }
@@ -48,6 +51,7 @@ impl<V> IdSet<V> {
         self.slots.is_subset(&other.slots)
     }
 
+    /// Whether the two sets have a slot in common.
     pub fn meets(&self, other: &Self) -> bool {
         !self.slots.is_disjoint(&other.slots)
     }

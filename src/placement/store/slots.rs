@@ -1,7 +1,10 @@
+//! The sparse, copy-on-write array under a table or a column.
+
 use std::sync::Arc;
 
 use derive_where::derive_where;
 
+/// How many slots are copied together on the first write after a clone.
 const CHUNK: usize = 32;
 
 /// Values by slot. A clone shares each chunk until one side changes it, so the state is copied in a few milliseconds
@@ -37,6 +40,7 @@ impl<T: Clone> Slots<T> {
         self.place(slot)?.take()
     }
 
+    /// The slot for writing. Its chunk is copied first if a clone shares it.
     fn place(&mut self, slot: usize) -> Option<&mut Option<T>> {
         Arc::make_mut(self.0.get_mut(slot / CHUNK)?).get_mut(slot % CHUNK)
     }

@@ -1,3 +1,14 @@
+//! A table of values that are found by id, key, tag or label selector.
+//!
+//! # Example
+//!
+//! `insert(a)` returns the id (slot 0, birth 1). After `remove`, `insert(b)` reuses the slot and returns (slot 0,
+//! birth 2). The old id now finds nothing, as its birth differs.
+//!
+//! For the selector `app=db, tier=prod`, [`Table::prepare_for`] starts to index the keys `app` and `tier`. If 3 pods in
+//! the namespace have `app=db` and 900 have `tier=prod`, [`Table::selected_by`] takes the rarer tag, and tests the
+//! whole selector on those 3 pods only.
+
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
@@ -14,17 +25,19 @@ use super::slots::Slots;
 use super::tag::{Tag, TagIndex};
 use crate::placement::model::{Labels, Name, Requirement, Selector};
 
-/// Each new label key costs one pass over a table.
+/// The most label keys that a table indexes. Each new one costs a pass over the table.
 const MAX_LABEL_KEYS: usize = 64;
 
+/// Says how a table finds a value.
 pub trait Entry: Clone {
     type Key: Eq + Hash;
 
-    /// It never changes while the entry is in a table.
+    /// The value's unique key, if it has one. It must not change while the value is in a table.
     fn key(&self) -> Option<&Self::Key> {
         None
     }
 
+    /// The tags under which [`Table::tagged`] finds the value.
     fn tags(&self) -> impl Iterator<Item = Tag> {
         std::iter::empty()
     }
@@ -40,10 +53,10 @@ pub trait Entry: Clone {
 pub struct Table<V> {
     values: Slots<V>,
     vacant: Vec<u32>,
-    /// By slot, and apart from the values so that an id is checked without touching them.
+    /// The birth of each slot's value. It is apart from the values so that an id is checked without touching them.
     births: Arc<Vec<Option<NonZeroU32>>>,
     last_birth: u32,
-    /// Slots, without a second copy of each key.
+    /// Slots by the hash of their value's key, without a second copy of each key.
     by_key: Arc<HashTable<u32>>,
     hasher: RandomState,
     index: TagIndex,
@@ -51,6 +64,7 @@ pub struct Table<V> {
     label_keys: Vec<Option<Name>>,
 }
 
+/// The value's own tags, and those of its labels that have one of these keys.
 fn tags_of<'a, V: Entry>(value: &'a V, keys: &'a [Option<Name>]) -> impl Iterator<Item = Tag> {
     let of_labels = value.labels().into_iter().flat_map(move |(namespace, labels)| {
         keys.iter().filter_map(move |key| match key {
@@ -63,7 +77,8 @@ fn tags_of<'a, V: Entry>(value: &'a V, keys: &'a [Option<Name>]) -> impl Iterato
 
 impl<V: Entry> Table<V> {
     pub fn get(&self, id: Id<V>) -> Option<&V> {
-        self.values.get(id.slot()).filter(|_| self.id_at(id.slot()) == Some(id))
+        let value = self.values.get(id.slot())?;
+        if self.id_at(id.slot()) == Some(id) { Some(value) } else { None }
     }
 
     pub fn id_at(&self, slot: usize) -> Option<Id<V>> {
@@ -74,12 +89,12 @@ impl<V: Entry> Table<V> {
         self.id_at(slot).zip(self.values.get(slot))
     }
 
-    /// Above every slot in use.
+    /// The number of slots, vacant ones included.
     pub fn slots(&self) -> usize {
         self.births.len()
     }
 
-    /// In the order of slots, which depends only on the order of past calls.
+    /// All values in the order of their slots, which depends only on the order of past calls.
     pub fn iter(&self) -> impl Iterator<Item = (Id<V>, &V)> {
         (0..self.slots()).filter_map(|slot| self.at(slot))
     }
@@ -91,19 +106,23 @@ impl<V: Entry> Table<V> {
     pub fn set_of(&self, ids: impl IntoIterator<Item = Id<V>>) -> IdSet<V> {
         let slots = FixedBitSet::with_capacity(self.slots());
         let mut set = IdSet { slots, last_birth: self.last_birth, of: PhantomData };
-        ids.into_iter().for_each(|id| set.insert(id));
+        for id in ids {
+            set.insert(id);
+        }
         set
     }
 
+    /// The ids in the set whose values are still in the table.
     pub fn members(&self, set: &IdSet<V>) -> impl Iterator<Item = Id<V>> {
         set.slots.ones().filter_map(|slot| self.id_at(slot)).filter(|id| !set.predates(*id))
     }
 
+    /// The values with this tag. Tags can collide, so the caller must test each value.
     pub fn tagged(&self, tag: Tag) -> impl Iterator<Item = (Id<V>, &V)> {
         self.index.slots(tag).filter_map(|slot| self.at(slot))
     }
 
-    /// Each value once, in the order of slots.
+    /// The values with any of these tags, each once and in the order of slots.
     pub fn tagged_any(&self, tags: impl IntoIterator<Item = Tag>) -> std::vec::IntoIter<(Id<V>, &V)> {
         let mut found = tags.into_iter().flat_map(|tag| self.tagged(tag)).collect_vec();
         found.sort_unstable_by_key(|(id, _)| *id);
@@ -111,18 +130,22 @@ impl<V: Entry> Table<V> {
         found.into_iter()
     }
 
+    /// The values in the namespace that match the selector. It scans the table unless [`Self::prepare_for`] has indexed
+    /// one of the selector's keys, or the namespace alone.
     pub fn selected_by(&self, namespace: &Name, selector: &Selector) -> impl Iterator<Item = &V> {
         let is_indexed = |key: Option<&Name>| self.label_keys.iter().any(|own| own.as_ref() == key);
-        let mut lists = selector.lists().filter(|it| is_indexed(Some(&it.key))).peekable();
-        let candidates = match lists.peek().is_some() || is_indexed(None) {
-            true => Either::Left(self.tagged_any(self.rarest(Some(namespace), lists))),
-            false => Either::Right(self.iter()),
+        let mut lists = selector.lists().filter(|list| is_indexed(Some(&list.key))).peekable();
+        let candidates = if lists.peek().is_some() || is_indexed(None) {
+            Either::Left(self.tagged_any(self.rarest(Some(namespace), lists)))
+        } else {
+            Either::Right(self.iter())
         };
         let matches = move |(own, labels): (&Name, &Labels)| own == namespace && selector.matches(labels);
         candidates.map(|(_, value)| value).filter(move |value| value.labels().is_some_and(matches))
     }
 
-    /// Tags of which whatever meets all of these `In` requirements has one, chosen to be rare in this table.
+    /// The tags of the `In` requirement that the fewest values in this table meet, or without any requirement the tag
+    /// of the namespace. Whatever meets all of the requirements has one of these tags.
     pub fn rarest<'a>(&self, namespace: Option<&Name>, lists: impl Iterator<Item = &'a Requirement>) -> Vec<Tag> {
         // Counting further would cost more than a poor choice does.
         const ENOUGH: usize = 64;
@@ -131,11 +154,12 @@ impl<V: Entry> Table<V> {
         rarest.unwrap_or_else(|| vec![Tag::of_label(namespace, None)])
     }
 
-    /// Starts to index the labels that these select by.
+    /// Starts to index the label keys that these selectors list values of. For a selector that lists none, it indexes
+    /// the namespace.
     pub fn prepare_for<'a>(&mut self, selectors: impl Iterator<Item = &'a Selector>) {
         let known = self.label_keys.len();
         for selector in selectors {
-            let keys = selector.lists().map(|it| Some(it.key.clone())).pad_using(1, |_| None);
+            let keys = selector.lists().map(|list| Some(list.key.clone())).pad_using(1, |_| None);
             for key in keys {
                 if self.label_keys.len() < MAX_LABEL_KEYS && !self.label_keys.contains(&key) {
                     self.label_keys.push(key);
@@ -170,6 +194,7 @@ impl<V: Entry> Table<V> {
         Id { slot: slot as u32, birth, of: PhantomData }
     }
 
+    /// Changes a value, and files it under its new tags. `None` if the value has been removed.
     pub fn edit<T>(&mut self, id: Id<V>, change: impl FnOnce(&mut V) -> T) -> Option<T> {
         let before: smallvec::SmallVec<[Tag; 8]> = tags_of(self.get(id)?, &self.label_keys).collect();
         let value = self.values.get_mut(id.slot())?;
@@ -187,18 +212,18 @@ impl<V: Entry> Table<V> {
         let value = self.values.remove(id.slot())?;
         self.vacant.push(id.slot);
         self.index.remove(tags_of(&value, &self.label_keys), id.slot());
-        if let Some(Ok(found)) = value
-            .key()
-            .map(|key| Arc::make_mut(&mut self.by_key).find_entry(self.hasher.hash_one(key), |it| *it == id.slot))
-        {
-            found.remove();
+        if let Some(key) = value.key() {
+            let hash = self.hasher.hash_one(key);
+            if let Ok(found) = Arc::make_mut(&mut self.by_key).find_entry(hash, |slot| *slot == id.slot) {
+                found.remove();
+            }
         }
         Some(value)
     }
 
     pub fn entry(&self, key: &V::Key) -> Option<(Id<V>, &V)> {
-        let is_it = |slot: &u32| self.values.get(*slot as usize).and_then(V::key) == Some(key);
-        self.at(*self.by_key.find(self.hasher.hash_one(key), is_it)? as usize)
+        let has_key = |slot: &u32| self.values.get(*slot as usize).and_then(V::key) == Some(key);
+        self.at(*self.by_key.find(self.hasher.hash_one(key), has_key)? as usize)
     }
 
     pub fn id(&self, key: &V::Key) -> Option<Id<V>> {

@@ -1,3 +1,5 @@
+//! Tags, the hashes by which a table finds its values, and the index from a tag to its slots.
+
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
@@ -5,7 +7,7 @@ use foldhash::fast::FixedState;
 
 use crate::placement::model::{Labels, Name, NodeSelector, Requirement};
 
-/// While a copy of the state lives, each write duplicates one.
+/// How many lists the index is split into. While a copy of the state lives, a write duplicates one of them.
 const SHARDS: usize = 512;
 
 /// The hash of something that a value is found by. A collision only adds a candidate, so every look-up tests its own.
@@ -17,11 +19,12 @@ impl Tag {
         Self(FixedState::default().hash_one(value) as u32)
     }
 
-    /// A label in a namespace or in any; or without a label, that scope itself.
+    /// The tag of a label in one namespace, or in any for `None`. Without a label, it is the tag of that scope itself.
     pub fn of_label(namespace: Option<&Name>, label: Option<(&Name, &Name)>) -> Self {
         Self::of((namespace, label))
     }
 
+    /// The tag of each label, and the tag of the scope itself.
     pub fn of_labels<'a>(namespace: Option<&'a Name>, labels: &'a Labels) -> impl Iterator<Item = Self> {
         labels.iter().map(Some).chain([None]).map(move |label| Self::of_label(namespace, label))
     }
@@ -31,11 +34,15 @@ impl Tag {
         requirement.values.iter().map(|value| Self::of_label(namespace, Some((&requirement.key, value)))).collect()
     }
 
-    /// Every node in the site has one of these.
+    /// Tags of which every node that matches the selector has at least one. Each term gives those of its narrowest `In`
+    /// requirement, or else the tag that all nodes have.
     pub fn of_site(site: &NodeSelector) -> impl Iterator<Item = Self> {
         site.terms().iter().flat_map(|term| {
-            let narrowest = term.lists().min_by_key(|it| (!it.seems_to_name_nodes(), it.is_regional()));
-            narrowest.map_or_else(|| vec![Self::of_label(None, None)], |it| Self::of_values(None, it))
+            let narrowest = term.lists().min_by_key(|list| (!list.seems_to_name_nodes(), list.is_regional()));
+            match narrowest {
+                Some(list) => Self::of_values(None, list),
+                None => vec![Self::of_label(None, None)],
+            }
         })
     }
 }
@@ -46,6 +53,7 @@ impl Tag {
 #[derive(Clone)]
 pub(super) struct TagIndex(Vec<Arc<Shard>>);
 
+/// Pairs of a tag and a slot, sorted.
 type Shard = Vec<(Tag, u32)>;
 
 impl Default for TagIndex {
@@ -62,20 +70,24 @@ impl TagIndex {
     }
 
     pub fn insert(&mut self, tags: impl IntoIterator<Item = Tag>, slot: usize) {
-        for entry in tags.into_iter().map(|tag| (tag, slot as u32)) {
-            if let Some(shard) = self.shard(entry.0)
+        for tag in tags {
+            let entry = (tag, slot as u32);
+            if let Some(shard) = self.shard_mut(tag)
                 && let Err(at) = shard.binary_search(&entry)
             {
                 // Doubling would leave a third of the memory empty.
-                shard.reserve_exact(if shard.len() == shard.capacity() { shard.len() / 8 + 4 } else { 0 });
+                if shard.len() == shard.capacity() {
+                    shard.reserve_exact(shard.len() / 8 + 4);
+                }
                 shard.insert(at, entry);
             }
         }
     }
 
     pub fn remove(&mut self, tags: impl IntoIterator<Item = Tag>, slot: usize) {
-        for entry in tags.into_iter().map(|tag| (tag, slot as u32)) {
-            if let Some(shard) = self.shard(entry.0)
+        for tag in tags {
+            let entry = (tag, slot as u32);
+            if let Some(shard) = self.shard_mut(tag)
                 && let Ok(at) = shard.binary_search(&entry)
             {
                 shard.remove(at);
@@ -83,7 +95,7 @@ impl TagIndex {
         }
     }
 
-    fn shard(&mut self, tag: Tag) -> Option<&mut Shard> {
+    fn shard_mut(&mut self, tag: Tag) -> Option<&mut Shard> {
         self.0.get_mut(tag.0 as usize % SHARDS).map(Arc::make_mut)
     }
 }

@@ -1,3 +1,5 @@
+//! A queue of deadlines by key.
+
 use std::cmp::Reverse;
 use std::hash::Hash;
 
@@ -6,13 +8,13 @@ use priority_queue::PriorityQueue;
 
 use crate::placement::model::Time;
 
-/// Things that fall due, each at most once.
+/// Keys that fall due. Each key has at most one time.
 #[derive(Clone)]
 #[derive_where(Default)]
 pub struct Timers<K: Hash + Eq>(PriorityQueue<K, Reverse<Time>>);
 
 impl<K: Hash + Eq> Timers<K> {
-    /// An earlier time for the same key stands.
+    /// Sets the key's time, unless it already has an earlier one. `None` does nothing.
     pub fn add(&mut self, key: K, at: impl Into<Option<Time>>) {
         if let Some(at) = at.into() {
             self.0.push_increase(key, Reverse(at));
