@@ -23,6 +23,7 @@ impl From<&Key> for Fingerprint {
     }
 }
 
+/// A bound pod without claims. What it shares with its siblings is stored once, in its [`CommonFields`].
 #[derive(Clone, PartialEq)]
 pub(super) struct ClaimlessPod {
     pub fingerprint: Fingerprint,
@@ -30,13 +31,13 @@ pub(super) struct ClaimlessPod {
     pub node: Name,
     pub bound_at: Option<Time>,
     pub grown_at: Option<Time>,
-    pub likeness: Shared<Likeness>,
+    pub common: Shared<CommonFields>,
     name_end: ArrayString<GENERATED>,
 }
 
 /// What the pods of one Deployment, DaemonSet or Job have in common.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Likeness {
+pub(super) struct CommonFields {
     pub requests: Shared<Requests>,
     pub controller: Controller,
     pub finished: bool,
@@ -55,11 +56,15 @@ pub(super) struct Likeness {
 }
 
 impl ClaimlessPod {
+    /// `None` for a pod that must be kept whole: one that has no node, has claims or has a mark.
     pub fn of(pod: &Pod) -> Option<Self> {
         let &Pod { ref key, uid, priority, may_preempt, controller, terminating, finished, .. } = pod;
-        let node = pod.node.clone().filter(|_| pod.claims.is_empty() && pod.mark.is_none())?;
+        if !pod.claims.is_empty() || pod.mark.is_some() {
+            return None;
+        }
+        let node = pod.node.clone()?;
         let (start, end) = key.name.split_at(key.name.ceil_char_boundary(key.name.len().saturating_sub(GENERATED)));
-        let likeness = Shared::new(Likeness {
+        let common = Shared::new(CommonFields {
             requests: pod.requests.clone(),
             controller,
             finished,
@@ -82,37 +87,38 @@ impl ClaimlessPod {
             node,
             bound_at: pod.bound_at,
             grown_at: pod.grown_at,
-            likeness,
+            common,
             name_end: end.try_into().ok()?,
         })
     }
 
+    /// Rebuilds the pod. The fields that were not kept get the values of a long-running pod that has started.
     pub fn as_pod(&self) -> Pod {
-        let likeness @ &Likeness { priority, may_preempt, controller, terminating, finished, .. } = &*self.likeness;
+        let common @ &CommonFields { priority, may_preempt, controller, terminating, finished, .. } = &*self.common;
         Pod {
-            key: Key::new(likeness.namespace.clone(), format_compact!("{}{}", likeness.name_start, self.name_end)),
+            key: Key::new(common.namespace.clone(), format_compact!("{}{}", common.name_start, self.name_end)),
             uid: self.uid,
-            labels: likeness.labels.clone(),
+            labels: common.labels.clone(),
             node: Some(self.node.clone()),
             bound_at: self.bound_at,
             grown_at: self.grown_at,
             priority,
-            priority_class: likeness.priority_class.clone(),
+            priority_class: common.priority_class.clone(),
             may_preempt,
             started: true,
             has_container_statuses: true,
-            ready: likeness.ready,
+            ready: common.ready,
             terminating,
             finished,
             runs_once: false,
             controller,
-            controller_ref: likeness.controller_ref.clone(),
-            is_controlled: likeness.is_controlled,
+            controller_ref: common.controller_ref.clone(),
+            is_controlled: common.is_controlled,
             mark: None,
-            scheduler: likeness.scheduler.clone(),
-            requests: likeness.requests.clone(),
+            scheduler: common.scheduler.clone(),
+            requests: common.requests.clone(),
             claims: Box::default(),
-            rules: likeness.rules.clone(),
+            rules: common.rules.clone(),
             pending: None,
         }
     }
@@ -127,11 +133,11 @@ impl Entry for ClaimlessPod {
 
     /// The node on which it takes room.
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        (!self.likeness.finished).then(|| Tag::of(&self.node)).into_iter()
+        (!self.common.finished).then(|| Tag::of(&self.node)).into_iter()
     }
 
     fn labels(&self) -> Option<(&Name, &Labels)> {
-        let Likeness { namespace, labels, terminating, finished, .. } = &*self.likeness;
+        let CommonFields { namespace, labels, terminating, finished, .. } = &*self.common;
         (!terminating && !finished).then_some((namespace, labels))
     }
 }

@@ -1,6 +1,18 @@
-//! Derives where nodes' pools, volumes and claims are, always afresh from the objects that exist now.
+//! Derives each node's pools and load, and where volumes and claims are, always afresh from the objects that exist now.
 //!
-//! So events may come in any order, and the audit can do it again to look for drift.
+//! So events may come in any order, and the audit can do it again to look for drift. To *touch* something is to put it
+//! in one of the index's `stale_*` sets, which [`Index::take_changes`] empties.
+//!
+//! # Example
+//!
+//! Node `n1` is deleted. It had 2 local PVs, each bound to a PVC.
+//!
+//! 1. `touch_near` puts the tags of the node's labels in `stale_sites`.
+//! 2. Those tags find the 2 PVs by their node affinity, and the PVs go to `stale_volumes`.
+//! 3. `locate_volume` changes each PV's reach from `One(n1)` to `Nowhere`, and touches its PVC.
+//! 4. `locate_claim` takes each PVC's home away, and marks it as adrift.
+//!
+//! The [`Changes`] list 2 volumes and 2 claims, and `moved` is 4.
 
 use std::ops::Range;
 
@@ -11,7 +23,8 @@ use super::objects::Index;
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId, Whereabouts};
 use super::views::View;
 use crate::placement::model::{
-    CAPACITY_OBJECTS, DECLARED, Labels, NODE_NAME, Name, NodeSelector, PoolKey, RecordReason, Time, Volume, kinds,
+    CAPACITY_OBJECTS, Claim, DECLARED, Labels, NODE_NAME, Name, NodeSelector, PoolKey, RecordReason, Time, Volume,
+    kinds,
 };
 use crate::placement::store::Tag;
 
@@ -23,18 +36,25 @@ impl Index {
             self.start(now);
         } else if !self.started {
             // The start touches everything anyway.
-            (self.stale_nodes, self.stale_loads, self.stale_volumes, self.stale_claims) = Default::default();
+            self.stale_nodes.clear();
+            self.stale_loads.clear();
+            self.stale_volumes.clear();
+            self.stale_claims.clear();
         }
         let mut done = Changes::default();
         loop {
-            if let Some(class) = self.started.then(|| self.stale_sums.pop_first()).flatten() {
+            // Each step may touch what another derives, so the earliest set that is not empty always goes first.
+            if self.started
+                && let Some(class) = self.stale_sums.pop_first()
+            {
                 self.refile_reports(&class);
             } else if let Some(id) = self.stale_nodes.pop_first() {
                 done.moved += u64::from(self.link_pools(id));
             } else if let Some(id) = self.stale_loads.pop_first() {
                 done.moved += u64::from(self.add_up_load(id).unwrap_or_default());
             } else if let Some(tag) = self.stale_sites.pop_first() {
-                let near = self.volumes.tagged(tag).filter(|(_, it)| self.site_that_matters(&it.volume).is_some());
+                let near =
+                    self.volumes.tagged(tag).filter(|(_, entry)| self.relevant_affinity(&entry.volume).is_some());
                 self.stale_volumes.extend(Vec::from_iter(near.map(|(id, _)| id)));
             } else if let Some(id) = self.stale_volumes.pop_first() {
                 done.moved += u64::from(self.locate_volume(id).unwrap_or_default());
@@ -51,22 +71,31 @@ impl Index {
         Changes { events: std::mem::take(&mut self.events), ..done }
     }
 
+    /// Touches everything once the first lists are in, and makes up for the events that came before.
     fn start(&mut self, now: Time) {
         self.started = true;
         self.touch_slots(0..usize::MAX);
         self.events.push(Event::Started);
-        self.events.extend(self.pods.iter().filter(|(_, it)| it.awaits_node()).map(|(id, _)| Event::Pod(id)));
-        let leaving = self.pods.values().filter(|it| it.terminating && it.takes_room());
-        self.events.extend(leaving.map(|it| Event::PodLeaving(Box::new(it.clone()))));
-        // A PV does not say when it was resized, but its claim's record does.
-        let resized_at = |entry: &VolumeEntry| {
-            let claim = &self.claim_of(&entry.volume)?.1.claim;
-            let record = claim.record.as_ref()?;
-            let unrecorded = (record.bytes < claim.spec.bytes).then_some(now);
-            unrecorded.or((record.reason == RecordReason::Resized).then_some(record.time.min(now)))
-        };
-        for (id, at) in Vec::from_iter(self.volumes.iter().filter_map(|(id, entry)| Some((id, resized_at(entry)?)))) {
+        self.events.extend(self.pods.iter().filter(|(_, pod)| pod.awaits_node()).map(|(id, _)| Event::Pod(id)));
+        let leaving = self.pods.values().filter(|pod| pod.terminating && pod.takes_room());
+        self.events.extend(leaving.map(|pod| Event::PodLeaving(Box::new(pod.clone()))));
+        let resized = self.volumes.iter().filter_map(|(id, entry)| Some((id, self.resized_at(entry, now)?)));
+        for (id, at) in Vec::from_iter(resized) {
             self.volumes.edit(id, |entry| entry.sized_at = entry.sized_at.max(at));
+        }
+    }
+
+    /// When a volume was last resized. A PV does not say, but its claim's record does.
+    fn resized_at(&self, entry: &VolumeEntry, now: Time) -> Option<Time> {
+        let (_, ClaimEntry { claim, .. }) = self.claim_of(&entry.volume)?;
+        let record = claim.record.as_ref()?;
+        if record.bytes < claim.spec.bytes {
+            // The claim has grown since the record was written, perhaps only just.
+            Some(now)
+        } else if record.reason == RecordReason::Resized {
+            Some(record.time.min(now))
+        } else {
+            None
         }
     }
 
@@ -82,6 +111,7 @@ impl Index {
         limit
     }
 
+    /// Has the claim derived afresh at the next [`Self::take_changes`].
     pub fn touch_claim(&mut self, id: ClaimId) {
         self.stale_claims.insert(id);
     }
@@ -91,39 +121,52 @@ impl Index {
     }
 
     pub(super) fn touch_volumes_where(&mut self, test: impl Fn(&Volume) -> bool) {
-        let volumes = self.volumes.iter().take_while(|_| self.started);
-        self.stale_volumes.extend(volumes.filter(|(_, it)| test(&it.volume)).map(|(id, _)| id));
+        if !self.started {
+            return;
+        }
+        self.stale_volumes.extend(self.volumes.iter().filter(|(_, entry)| test(&entry.volume)).map(|(id, _)| id));
     }
 
-    /// Whatever may lie on a node with these labels.
+    /// Touches the volumes and claims that may lie on a node with these labels.
     pub(super) fn touch_near(&mut self, node: &Labels) {
-        if let Some(name) = node.get(&NODE_NAME).filter(|_| self.started) {
+        if self.started
+            && let Some(name) = node.get(&NODE_NAME)
+        {
             self.stale_sites.extend(Tag::of_labels(None, node));
             self.touch_claims(Tag::of(name));
         }
     }
 
+    /// Touches the volumes and claims of the class, and those that name no class.
     pub(super) fn touch_class(&mut self, name: &Name) {
+        if !self.started {
+            return;
+        }
         self.touch_volumes_where(|volume| volume.class.as_ref().is_none_or(|class| class == name));
-        let is_its = |entry: &ClaimEntry| entry.claim.spec.class.as_ref().is_none_or(|class| class == name);
-        let claims = self.claims.iter().take_while(|_| self.started);
-        self.stale_claims.extend(claims.filter(|(_, entry)| is_its(entry)).map(|(id, _)| id));
+        let may_be_in_class = |entry: &ClaimEntry| entry.claim.spec.class.as_ref().is_none_or(|class| class == name);
+        self.stale_claims.extend(self.claims.iter().filter(|(_, entry)| may_be_in_class(entry)).map(|(id, _)| id));
     }
 
-    /// A driver may choose among its own pools by their figures. Capacity objects matter only by being there.
-    pub(super) fn touch_site(&mut self, pool: &PoolKey, came_or_went: bool) {
+    /// Touches the nodes of a pool whose report has changed, if that can change which pools their volumes go to. It can
+    /// if the report came or went, or if a driver chooses among its own pools by their capacity.
+    pub(super) fn touch_pool(&mut self, pool: &PoolKey, came_or_went: bool) {
         if came_or_went && [&*CAPACITY_OBJECTS, &*DECLARED].contains(&&pool.source) {
             self.weigh_evidence(&pool.name);
         }
-        let has_choice = |it: &ClassEntry| {
-            it.class.layout.as_ref().is_some_and(|it| it.source == pool.source && !it.allocator.names_one_pool())
+        let has_choice = |entry: &ClassEntry| {
+            entry
+                .class
+                .layout
+                .as_ref()
+                .is_some_and(|layout| layout.source == pool.source && !layout.allocator.names_one_pool())
         };
         if self.started && (came_or_went || self.classes.values().any(has_choice)) {
             self.stale_nodes.extend(self.nodes.within(&pool.site));
         }
     }
 
-    pub(super) fn touch_what_had(&mut self, volume: &Volume) {
+    /// Touches what depended on a volume that has just been replaced or removed.
+    pub(super) fn touch_claims_and_class_of(&mut self, volume: &Volume) {
         self.stale_claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
         self.touch_claims(Tag::of(&volume.name));
         if let Some(class) = &volume.class {
@@ -131,52 +174,58 @@ impl Index {
         }
     }
 
+    /// Derives the class's [`Evidence`] afresh, and touches whatever depends on a part of it that has changed.
     pub(super) fn weigh_evidence(&mut self, name: &Name) {
         let Some(entry) = self.classes.get_mut(name) else { return };
         let is_served = entry.class.layout.as_ref().is_some_and(|layout| self.views.get(layout.kind) != View::Absent);
-        let [has_capacity_objects, has_sizes] = [&*CAPACITY_OBJECTS, &*DECLARED]
-            .map(|source| self.pools.of_class(source, name).any(|it| !it.is_declared() || it.figure().is_some()));
-        let (has_tied_volumes, is_reported) =
-            (self.volumes.tied_in(name).next().is_some(), is_served || has_capacity_objects);
+        let has_capacity_objects = self.pools.of_class(&CAPACITY_OBJECTS, name).next().is_some();
+        let has_declared_sizes = self.pools.of_class(&DECLARED, name).any(|pool| pool.figure().is_some());
+        let is_reported = is_served || has_capacity_objects;
         let evidence = Evidence {
-            metered: is_reported || has_sizes,
+            metered: is_reported || has_declared_sizes,
             has_capacity_objects,
-            declared: has_sizes && !is_reported,
-            has_tied_volumes,
+            declared: has_declared_sizes && !is_reported,
+            has_tied_volumes: self.volumes.tied_in(name).next().is_some(),
         };
-        let sum_up = |it: &ClassEntry| (it.is_metered(), it.concerns_berth(), it.evidence.declared);
-        let (before, was_declared) = (sum_up(entry), entry.evidence.declared);
-        entry.evidence = evidence;
-        if before != sum_up(entry) {
+        let concerned_berth = entry.concerns_berth();
+        let before = std::mem::replace(&mut entry.evidence, evidence);
+        let declared_changed = before.declared != evidence.declared;
+        if declared_changed || before.metered != evidence.metered || concerned_berth != entry.concerns_berth() {
             self.touch_class(name);
         }
-        if was_declared != evidence.declared {
+        if declared_changed {
             self.stale_nodes.extend(self.nodes.iter().map(|(id, _)| id));
         }
     }
 
+    /// Derives a node's pools, each class's choice among them, and its CSI drivers. Returns whether any changed.
     fn link_pools(&mut self, id: NodeId) -> bool {
         let Some(entry) = self.nodes.get(id) else { return false };
-        let (labels, ids) = (entry.node.labels.clone(), self.pools.serving(&entry.node.labels));
+        let labels = entry.node.labels.clone();
+        let ids = self.pools.serving(&labels);
         let pools = Vec::from_iter(ids.iter().filter_map(|id| Some((*id, self.pools.get(*id)?))));
         let choices = self.classes.iter().map(|(name, class)| (name.clone(), class.choose(&pools, None)));
         let mut choices = Choices::from_iter(choices.filter(|(_, pools)| !pools.is_empty()));
         let reported = pools.iter().filter(|(_, pool)| pool.figure().is_some()).count();
         let drivers = self.drivers.get(&entry.node.name).cloned();
-        if (&entry.pools, &entry.choices, entry.reported, &entry.drivers) == (&ids, &choices, reported, &drivers) {
+        if entry.pools == ids && entry.choices == choices && entry.reported == reported && entry.drivers == drivers {
             return false;
         }
         choices.shrink_to_fit();
         self.nodes.table.edit(id, |entry| {
-            (entry.pools, entry.choices, entry.reported, entry.drivers) = (ids, choices, reported, drivers)
+            entry.pools = ids;
+            entry.choices = choices;
+            entry.reported = reported;
+            entry.drivers = drivers;
         });
         self.touch_near(&labels);
         true
     }
 
+    /// Sums the requests of a node's pods. Returns whether the sum changed, or `None` if the node is gone.
     fn add_up_load(&mut self, id: NodeId) -> Option<bool> {
         let entry = self.nodes.get(id)?;
-        let load = self.pods.residents_of(&entry.node.name).map(|it| it.requests).sum();
+        let load = self.pods.residents_of(&entry.node.name).map(|pod| pod.requests).sum();
         if entry.load == load {
             Some(false)
         } else {
@@ -184,53 +233,92 @@ impl Index {
         }
     }
 
-    /// A cloud disk's zone can hold thousands of nodes, and is none of Berth's business.
-    fn site_that_matters<'a>(&self, volume: &'a Volume) -> Option<&'a NodeSelector> {
+    /// The volume's node affinity, if it is narrow or the class is metered. A cloud disk's zone can hold thousands of
+    /// nodes, which are not worth looking up.
+    fn relevant_affinity<'a>(&self, volume: &'a Volume) -> Option<&'a NodeSelector> {
         let is_metered = || self.class_of_volume(volume).is_some_and(ClassEntry::is_metered);
         volume.site.as_ref().filter(|site| site.is_narrow() || is_metered())
     }
 
+    /// Derives a volume's reach and locality, and touches its claim. Returns whether either changed, or `None` if the
+    /// volume is gone.
     fn locate_volume(&mut self, id: VolumeId) -> Option<bool> {
         let entry = self.volumes.get(id)?;
         let volume = &entry.volume;
-        let reach = self.site_that_matters(volume).map_or(Reach::Nowhere, |site| self.nodes.reach(site));
-        let (locality, class) = (self.weigh_locality(volume, reach), volume.class.clone());
-        let moved = (entry.reach, entry.locality) != (reach, locality);
+        let reach = self.relevant_affinity(volume).map_or(Reach::Nowhere, |site| self.nodes.reach(site));
+        let locality = self.weigh_locality(volume, reach);
+        let class = volume.class.clone();
+        let moved = entry.reach != reach || entry.locality != locality;
         self.stale_claims.extend(self.claims.candidate_for(volume).map(|(id, _)| id));
         self.stale_claims.extend(self.claims.naming(&volume.name).map(|(id, _)| id));
-        self.volumes.edit(id, |entry| (entry.reach, entry.locality) = (reach, locality));
+        self.volumes.edit(id, |entry| {
+            entry.reach = reach;
+            entry.locality = locality;
+        });
         if let Some(class) = &class {
             self.weigh_evidence(class);
         }
         Some(moved)
     }
 
+    /// Derives a claim's [`Whereabouts`]. Returns whether they changed, or `None` if the claim is gone.
+    ///
+    /// `seen_at` is the time to give a new pin. It is `None` if the pin may be older than Berth's sight of it.
     fn locate_claim(&mut self, id: ClaimId, seen_at: Option<Time>) -> Option<bool> {
         let entry = self.claims.get(id)?;
-        let claim = &entry.claim;
-        let (volume, class) = (self.volumes.of_claim(claim).map(|(_, volume)| volume), self.class_of(claim));
-        // A bound claim whose PV has not been seen yet is still paid for as a pin.
-        let selected = claim.selected.as_ref().filter(|_| volume.is_none() && !entry.had_volume && !claim.lost);
-        let pin = selected.and_then(|node| self.nodes.id(node));
-        let by_selection =
-            volume.is_some_and(|it| it.volume.site.is_none()) && class.is_some_and(|it| it.class.known_local);
-        let home = match volume {
-            Some(_) if !self.minds(claim) => None,
-            Some(_) if by_selection => claim.selected.as_ref().and_then(|node| self.nodes.id(node)),
-            Some(volume) => volume.home(),
-            None => pin.filter(|_| class.is_some_and(ClassEntry::concerns_berth)),
+        let volume = self.volumes.of_claim(&entry.claim).map(|(_, volume)| volume);
+        let whereabouts = match volume {
+            Some(volume) => self.whereabouts_by_volume(&entry.claim, volume),
+            None => self.whereabouts_by_pin(entry),
         };
-        let is_being_filled = pin.is_some() && self.claims.has_filler_of(claim);
-        let adrift = volume.map_or(selected.is_some() && pin.is_none(), |it| it.is_tied() && it.home().is_none());
-        let named_by_volume = volume.is_some_and(|it| it.volume.claim.as_ref() == Some(&claim.key));
-        let whereabouts = Whereabouts { pin, home, adrift, named_by_volume, by_selection, is_being_filled };
-        let has_volume = volume.is_some() && claim.volume.is_some();
-        let newly_pinned = entry.whereabouts.pin.is_none() && pin.is_some();
-        self.events.extend(newly_pinned.then_some(Event::Pinned(id)));
+        let has_volume = volume.is_some() && entry.claim.volume.is_some();
+        let newly_pinned = entry.whereabouts.pin.is_none() && whereabouts.pin.is_some();
+        if newly_pinned {
+            self.events.push(Event::Pinned(id));
+        }
         self.claims.edit(id, |entry| {
             entry.had_volume |= has_volume;
-            entry.pinned_at = seen_at.filter(|_| newly_pinned).or(entry.pinned_at);
+            if newly_pinned && seen_at.is_some() {
+                entry.pinned_at = seen_at;
+            }
             std::mem::replace(&mut entry.whereabouts, whereabouts) != whereabouts
         })
+    }
+
+    /// Where a claim is whose PV exists.
+    fn whereabouts_by_volume(&self, claim: &Claim, entry: &VolumeEntry) -> Whereabouts {
+        let by_selection =
+            entry.volume.site.is_none() && self.class_of(claim).is_some_and(|class| class.class.known_local);
+        let home = if !self.minds(claim) {
+            None
+        } else if by_selection {
+            claim.selected.as_ref().and_then(|node| self.nodes.id(node))
+        } else {
+            entry.home()
+        };
+        Whereabouts {
+            pin: None,
+            home,
+            adrift: entry.is_tied() && entry.home().is_none(),
+            named_by_volume: entry.volume.claim.as_ref() == Some(&claim.key),
+            by_selection,
+            is_being_filled: false,
+        }
+    }
+
+    /// Where a claim is that has no PV. A bound claim whose PV has not been seen yet is still charged as a pin.
+    fn whereabouts_by_pin(&self, entry: &ClaimEntry) -> Whereabouts {
+        let claim = &entry.claim;
+        if entry.had_volume || claim.lost {
+            return Whereabouts::default();
+        }
+        let Some(selected) = &claim.selected else { return Whereabouts::default() };
+        let Some(node) = self.nodes.id(selected) else { return Whereabouts { adrift: true, ..Whereabouts::default() } };
+        Whereabouts {
+            pin: Some(node),
+            home: self.class_of(claim).is_some_and(ClassEntry::concerns_berth).then_some(node),
+            is_being_filled: self.claims.has_filler_of(claim),
+            ..Whereabouts::default()
+        }
     }
 }

@@ -6,49 +6,60 @@ use super::objects::Index;
 use super::storage::{Locality, VolumeEntry};
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, Key, NODE_LEASE_NAMESPACE, Name, NodeSelector, Object, Pod, Replication,
-    SignOfLife, Volume, kinds,
+    Requirement, SignOfLife, Volume, kinds,
 };
 
-/// What a new volume requires of a node's figure.
+/// Whether a node must have reported capacity to get a new volume.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CapacityRule {
-    /// A node without a figure is refused.
+    /// A node without reported capacity is refused.
     Required,
-    /// A node without a figure passes, as the volume may be made elsewhere.
+    /// A node without reported capacity passes, as the volume may be made elsewhere.
     IfReported,
-    /// So does one with a pool of no size at all.
+    /// Like `IfReported`, and a node whose pool has no size at all passes too.
     UnlessDiskless,
 }
 
 impl Index {
+    /// How firmly a volume belongs to a node. `reach` is the known nodes that match its node affinity.
     pub(super) fn weigh_locality(&self, volume: &Volume, reach: Reach) -> Locality {
-        let class = self.class_of_volume(volume);
+        let Some(affinity) = volume.site.as_ref().filter(|site| site.is_narrow()) else { return Locality::Unproved };
         let configured = volume.class.as_ref().and_then(|name| self.policies.of(name).local);
-        let Some(site) = volume.site.as_ref().filter(|site| site.is_narrow()) else { return Locality::Unproved };
-        let (known_local, driver) = match &volume.backing {
-            Backing::Csi { driver, known_local, .. } => {
-                let by_class = class.is_some_and(|it| it.class.known_local && it.class.provisioner == *driver);
-                (known_local.or(by_class.then_some(true)), self.csi_driver(driver))
-            }
-            Backing::Network => (Some(false), None),
-            Backing::Path | Backing::Unstated => (class.is_some_and(|it| it.class.known_local).then_some(true), None),
-        };
-        if configured.or(known_local) == Some(false) || matches!(reach, Reach::Several(_)) {
+        let stated_local = configured.or(self.known_local(volume));
+        if stated_local == Some(false) || matches!(reach, Reach::Several(_)) {
             return Locality::Unproved;
         }
-        let vouched_for = configured.or(known_local) == Some(true);
-        let by_name = self.names_nodes(site);
+        let vouched_for = stated_local == Some(true);
+        let by_name = self.names_nodes(affinity);
         let is_path = volume.backing == Backing::Path;
-        let on_own_disks = vouched_for || (by_name && (is_path || driver.is_some_and(|it| !it.attaches)));
-        // Several nodes may have replicas, or may all mount one share.
-        let is_single = |key: &Name| vouched_for || self.nodes.is_node_key(key);
-        if on_own_disks && site.terms().len() == 1 && site.always_lists(|it| it.values.len() == 1 && is_single(&it.key))
-        {
+        let needs_no_attach = match &volume.backing {
+            Backing::Csi { driver, .. } => self.csi_driver(driver).is_some_and(|driver| !driver.attaches),
+            Backing::Network | Backing::Path | Backing::Unstated => false,
+        };
+        let on_own_disks = vouched_for || (by_name && (is_path || needs_no_attach));
+        // The affinity must name exactly one node: several may have replicas, or may all mount one share.
+        let names_one_node =
+            |list: &Requirement| list.values.len() == 1 && (vouched_for || self.nodes.is_node_key(&list.key));
+        if on_own_disks && affinity.terms().len() == 1 && affinity.always_lists(names_one_node) {
             Locality::Local
         } else if vouched_for || by_name || is_path {
             Locality::Tied
         } else {
             Locality::Unproved
+        }
+    }
+
+    /// Whether the volume is local, by what Berth knows of its driver or its class. `None` if neither says.
+    fn known_local(&self, volume: &Volume) -> Option<bool> {
+        let local_class = self.class_of_volume(volume).filter(|entry| entry.class.known_local);
+        match &volume.backing {
+            Backing::Network => Some(false),
+            Backing::Csi { known_local: Some(known), .. } => Some(*known),
+            Backing::Csi { driver, .. } if local_class.is_some_and(|entry| entry.class.provisioner == *driver) => {
+                Some(true)
+            }
+            Backing::Path | Backing::Unstated if local_class.is_some() => Some(true),
+            Backing::Csi { .. } | Backing::Path | Backing::Unstated => None,
         }
     }
 
@@ -58,7 +69,7 @@ impl Index {
         let tied = || self.volumes.tied_in(name);
         let reports_by_node = || {
             let mut pools = self.pools.of_class(&CAPACITY_OBJECTS, name);
-            self.csi_driver(&entry.class.provisioner).is_some_and(|it| !it.attaches)
+            self.csi_driver(&entry.class.provisioner).is_some_and(|driver| !driver.attaches)
                 && pools.any(|pool| self.names_nodes(&pool.key.site))
         };
         match entry.policy.local {
@@ -71,14 +82,19 @@ impl Index {
         }
     }
 
+    /// Whether a new volume of the class needs reported capacity on its node.
     pub fn capacity_rule(&self, entry: &ClassEntry) -> CapacityRule {
+        if entry.evidence.declared {
+            return CapacityRule::IfReported;
+        }
+        if matches!(entry.class.replication, Replication::Beside(_))
+            || entry.evidence.has_tied_volumes
+            || self.locality_of(entry) == Locality::Local
+        {
+            return CapacityRule::Required;
+        }
         match self.csi_driver(&entry.class.provisioner) {
-            _ if entry.evidence.declared => CapacityRule::IfReported,
-            _ if matches!(entry.class.replication, Replication::Beside(_)) => CapacityRule::Required,
-            _ if entry.evidence.has_tied_volumes || self.locality_of(entry) == Locality::Local => {
-                CapacityRule::Required
-            }
-            // The scheduler refuses a node without room for such a driver by itself.
+            // For such a driver, the scheduler itself refuses a node without capacity.
             Some(driver) if driver.checks_capacity => CapacityRule::Required,
             Some(driver) if driver.attaches => CapacityRule::UnlessDiskless,
             _ => CapacityRule::IfReported,
@@ -89,10 +105,14 @@ impl Index {
     pub fn lost_volume(&self, claim: &Claim) -> Option<&Volume> {
         let (_, entry) = self.volumes.of_claim(claim).filter(|(_, entry)| self.is_lost(entry, Some(claim)))?;
         let is_mounted = |pod: &Pod| pod.started && pod.node.as_ref().is_some_and(|node| self.nodes.id(node).is_some());
-        (self.minds(claim) && !self.pods.users_of(&claim.key).any(is_mounted)).then_some(&entry.volume)
+        if !self.minds(claim) || self.pods.users_of(&claim.key).any(is_mounted) {
+            return None;
+        }
+        Some(&entry.volume)
     }
 
-    /// A node that has only lost the driver's label, as when it registers again, still has its disks.
+    /// Whether the volume is local, and no node or machine of any name that it gives is left. A node that has only lost
+    /// the driver's label, as when it registers again, still has its disks.
     pub(super) fn is_lost(&self, entry: &VolumeEntry, claim: Option<&Claim>) -> bool {
         if entry.locality != Locality::Local || entry.reach != Reach::Nowhere {
             return false;
@@ -107,7 +127,7 @@ impl Index {
         names.find_map(|name| Some((name, self.sign_of_life(name)?)))
     }
 
-    /// Also of a machine that has this name with a domain, or without its domain.
+    /// A sign of life from the machine of this name, also with a domain added or taken off.
     pub fn sign_of_life(&self, node: &str) -> Option<SignOfLife> {
         let signs = self.others.get(kinds::LEASES)?;
         let key = |name: &str| Key::new(NODE_LEASE_NAMESPACE, name);
@@ -119,15 +139,16 @@ impl Index {
         if let Object::SignOfLife(sign) = object { Some(*sign) } else { None }
     }
 
+    /// Whether every term of the selector picks nodes by a label that names them.
     fn names_nodes(&self, site: &NodeSelector) -> bool {
-        site.always_lists(|it| self.nodes.is_node_key(&it.key))
+        site.always_lists(|list| self.nodes.is_node_key(&list.key))
     }
 }
 
 /// All that the volume and its claim have that could be their node's name.
 fn possible_node_names<'a>(volume: &'a Volume, claim: Option<&'a Claim>) -> impl Iterator<Item = &'a Name> {
-    let listed = volume.site.iter().flat_map(NodeSelector::requirements).flat_map(|it| &it.values);
+    let listed = volume.site.iter().flat_map(NodeSelector::requirements).flat_map(|requirement| &requirement.values);
     // A record may still name a node on which the driver refused the claim, so the selected node comes first.
-    let noted = claim.and_then(|it| it.selected.as_ref().or(it.record.as_ref().map(|it| &it.node)));
+    let noted = claim.and_then(|claim| claim.selected.as_ref().or(claim.record.as_ref().map(|record| &record.node)));
     noted.into_iter().chain(listed)
 }

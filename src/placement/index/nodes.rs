@@ -1,3 +1,5 @@
+//! All nodes, and the look-ups of nodes by name, label and node selector.
+
 use std::sync::LazyLock;
 
 use compact_str::CompactString;
@@ -8,6 +10,7 @@ use super::pools::{PoolId, PoolIds};
 use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, NodeSelector, Requests, Shared};
 use crate::placement::store::{Entry, Id, IdSet, Table, Tag};
 
+/// The well-known label with a node's host name.
 pub static HOSTNAME: LazyLock<Name> = LazyLock::new(|| "kubernetes.io/hostname".into());
 
 pub type NodeId = Id<NodeEntry>;
@@ -16,17 +19,18 @@ pub type NodeSet = IdSet<NodeEntry>;
 /// they cost a request a cache miss for each node.
 pub(super) type Choices = SmallVec<[(Name, PoolIds); 4]>;
 
+/// A node, with what the index has derived for it.
 #[derive(Clone)]
 pub struct NodeEntry {
     pub node: Node,
-    /// What its pods take together.
+    /// The sum of its pods' requests.
     pub load: Requests,
-    /// The pools whose site contains the node.
+    /// The pools that the node can use.
     pub pools: PoolIds,
     pub(super) choices: Choices,
-    /// How many of the pools have a figure.
+    /// How many of the pools have a reported capacity.
     pub(super) reported: usize,
-    /// Absent without a CSINode.
+    /// The CSI drivers in its CSINode. Absent without one.
     pub(super) drivers: Option<Shared<Box<[Name]>>>,
 }
 
@@ -37,6 +41,7 @@ impl NodeEntry {
         self.drivers.as_ref().is_some_and(|drivers| !drivers.contains(name))
     }
 
+    /// The pools on this node that a new volume of the class may go to.
     pub fn pools_for(&self, class: &Name) -> &[PoolId] {
         self.choices.iter().find(|(own, _)| own == class).map_or(&[], |(_, pools)| pools)
     }
@@ -50,7 +55,7 @@ impl Entry for NodeEntry {
     }
 }
 
-/// The known nodes of a site.
+/// How many of the known nodes match a node selector.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reach {
     Nowhere,
@@ -59,16 +64,26 @@ pub enum Reach {
     Several(NodeId),
 }
 
+/// All nodes. It derefs to their table.
 #[derive(Clone, Default, Deref)]
 pub struct Nodes {
     #[deref]
     pub(super) table: Table<NodeEntry>,
     /// By text, so that the thousands of names in a request need not be interned.
     ids: Map<CompactString, NodeId>,
-    /// How many names have each first part, of those that have a domain.
+    /// For each host name, how many nodes are called that plus a domain.
     hosts: Map<CompactString, usize>,
-    /// By label key, how many nodes have it, and how many of those have their own name as its value.
-    keys: Map<Name, (isize, isize)>,
+    /// Each label key that some node has.
+    keys: Map<Name, LabelKeyUse>,
+}
+
+/// How the nodes use one label key.
+#[derive(Clone, Default)]
+struct LabelKeyUse {
+    /// How many nodes have the key.
+    nodes: isize,
+    /// How many of those have their own name or host name as its value.
+    with_own_name: isize,
 }
 
 impl Nodes {
@@ -85,15 +100,17 @@ impl Nodes {
         self.get(self.id(name)?)
     }
 
+    /// The nodes that match the selector.
     pub fn within(&self, site: &NodeSelector) -> impl Iterator<Item = NodeId> {
-        self.tagged_any(Tag::of_site(site)).filter(|(_, it)| site.contains(&it.node.labels)).map(|(id, _)| id)
+        self.tagged_any(Tag::of_site(site)).filter(|(_, entry)| site.contains(&entry.node.labels)).map(|(id, _)| id)
     }
 
     pub fn labelled(&self, key: &Name, value: &Name) -> impl Iterator<Item = NodeId> {
         let candidates = self.tagged(Tag::of_label(None, Some((key, value))));
-        candidates.filter(move |(_, it)| it.node.labels.get(key) == Some(value)).map(|(id, _)| id)
+        candidates.filter(move |(_, entry)| entry.node.labels.get(key) == Some(value)).map(|(id, _)| id)
     }
 
+    /// Whether no node, one node or several match the selector.
     pub fn reach(&self, site: &NodeSelector) -> Reach {
         let mut nodes = self.within(site);
         match (nodes.next(), nodes.next()) {
@@ -103,43 +120,63 @@ impl Nodes {
         }
     }
 
-    /// A machine may have registered again with its domain, or without it.
+    /// Whether a node has this name or host name. A machine may have registered again with its domain, or without it.
     pub(super) fn has_one_called(&self, name: &Name) -> bool {
         [Some(&**name), host_of(name)].into_iter().flatten().any(|name| self.id(name).is_some())
             || self.hosts.contains_key(&**name)
             || self.labelled(&HOSTNAME, name).next().is_some()
     }
 
+    /// Whether any node has a label with this key.
     pub fn have_label(&self, key: &Name) -> bool {
         self.keys.contains_key(key)
     }
 
     /// Whether a label names nodes. Unique values are not enough: a rack may have one node.
     pub fn is_node_key(&self, key: &Name) -> bool {
-        *key == *NODE_NAME || *key == *HOSTNAME || self.keys.get(key).is_some_and(|(all, named)| all == named)
+        *key == *NODE_NAME
+            || *key == *HOSTNAME
+            || self.keys.get(key).is_some_and(|used| used.nodes == used.with_own_name)
     }
 
-    /// `None` removes the node. Returns its former labels, which are empty if it is new.
+    /// Adds or replaces a node, or removes it for `None`. Returns its previous labels, which are empty if it is new.
     pub(super) fn set(&mut self, name: &Name, node: Option<Node>) -> Labels {
         let previous = match (self.id(name), node) {
             (Some(id), Some(node)) => self.table.edit(id, |entry| std::mem::replace(&mut entry.node, node)),
             (None, Some(node)) => {
-                let (load, pools, choices) = (Requests::default(), PoolIds::new(), Choices::new());
-                let id = self.table.insert(NodeEntry { node, load, pools, choices, reported: 0, drivers: None });
-                self.ids.insert((**name).into(), id);
-                host_of(name).into_iter().for_each(|host| *self.hosts.entry(host.into()).or_default() += 1);
+                self.add(name, node);
                 None
             }
-            (Some(id), None) => {
-                self.ids.remove(&**name);
-                if let Some((host, count)) = host_of(name).and_then(|host| self.hosts.remove_entry(host)) {
-                    self.hosts.extend((count > 1).then_some((host, count - 1)));
-                }
-                self.table.remove(id).map(|entry| entry.node)
-            }
+            (Some(id), None) => self.remove(name, id),
             (None, None) => None,
         };
         previous.map(|node| node.labels).unwrap_or_default()
+    }
+
+    fn add(&mut self, name: &Name, node: Node) {
+        let id = self.table.insert(NodeEntry {
+            node,
+            load: Requests::default(),
+            pools: PoolIds::new(),
+            choices: Choices::new(),
+            reported: 0,
+            drivers: None,
+        });
+        self.ids.insert((**name).into(), id);
+        if let Some(host) = host_of(name) {
+            *self.hosts.entry(host.into()).or_default() += 1;
+        }
+    }
+
+    fn remove(&mut self, name: &Name, id: NodeId) -> Option<Node> {
+        self.ids.remove(&**name);
+        if let Some(host) = host_of(name)
+            && let Some((host, count)) = self.hosts.remove_entry(host)
+            && count > 1
+        {
+            self.hosts.insert(host, count - 1);
+        }
+        self.table.remove(id).map(|entry| entry.node)
     }
 
     /// Takes a node's change of labels, and returns the keys that started or stopped naming nodes.
@@ -148,10 +185,12 @@ impl Nodes {
         for (labels, change) in [(old, -1), (new, 1)] {
             let names = [labels.get(&NODE_NAME), labels.get(&HOSTNAME)];
             for (key, value) in labels.iter() {
-                let (all, named) = self.keys.entry(key.clone()).or_default();
-                *all += change;
-                *named += if names.contains(&Some(value)) { change } else { 0 };
-                if *all == 0 {
+                let used = self.keys.entry(key.clone()).or_default();
+                used.nodes += change;
+                if names.contains(&Some(value)) {
+                    used.with_own_name += change;
+                }
+                if used.nodes == 0 {
                     self.keys.remove(key);
                 }
             }
@@ -160,6 +199,7 @@ impl Nodes {
     }
 }
 
+/// The part of a name before its domain. `None` if it has no domain.
 pub(super) fn host_of(name: &str) -> Option<&str> {
     name.split_once('.').map(|(host, _)| host)
 }

@@ -1,3 +1,5 @@
+//! The [`Index`] itself, and the read-only questions that span several of its tables.
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,6 +21,8 @@ use crate::placement::model::{
 };
 use crate::placement::store::{Entry, Table, Tag};
 
+/// The objects that exist now. `update.rs` changes them and fills the `stale_*` sets, and `derive.rs` empties those
+/// sets again.
 #[derive(Clone, Default)]
 pub struct Index {
     pub(super) policies: Policies,
@@ -30,27 +34,36 @@ pub struct Index {
     pub(super) volumes: Table<VolumeEntry>,
     pub(super) pools: Table<PoolEntry>,
     pub(super) parts: Table<PartEntry>,
-    /// By node, as its CSINode has them.
+    /// The CSI drivers of each node, as its CSINode has them.
     pub(super) drivers: Map<Name, Shared<Box<[Name]>>>,
-    /// Reports that are filed under the wider segment whose sum they are, with the sites that they came with.
+    /// The capacity objects that are filed under the wider segment whose sum they are, each with its own node selector.
     pub(super) summed: Map<Key, NodeSelector>,
     pub(super) stateful_sets: Table<StatefulSet>,
     /// Small objects that are kept as they come. A copy of the index shares each kind until either side changes it.
     pub(super) others: BTreeMap<Kind, Arc<BTreeMap<Key, Object>>>,
-    /// The objects that could not be decoded, with a pinned claim's UID and node.
-    pub(super) unreadable: BTreeMap<(Kind, Key), Option<(Uid, Name)>>,
+    /// The objects that could not be decoded. The value is present for a claim that has a selected node.
+    pub(super) unreadable: BTreeMap<(Kind, Key), Option<UnreadablePin>>,
     pub(super) outdated: Outdated,
     /// Nothing is derived until every essential kind has been listed once.
     pub(super) started: bool,
+    /// Nodes whose pools and drivers must be linked again.
     pub(super) stale_nodes: BTreeSet<NodeId>,
     /// Classes whose reports may belong under other segments.
     pub(super) stale_sums: BTreeSet<Name>,
+    /// Nodes whose pods' requests must be summed again.
     pub(super) stale_loads: BTreeSet<NodeId>,
     /// Volumes with these tags may lie on a node that has changed.
     pub(super) stale_sites: BTreeSet<Tag>,
     pub(super) stale_volumes: BTreeSet<VolumeId>,
     pub(super) stale_claims: BTreeSet<ClaimId>,
     pub(super) events: Vec<Event>,
+}
+
+/// What is known of a claim that has a selected node but could not be decoded.
+#[derive(Clone)]
+pub(super) struct UnreadablePin {
+    pub claim_uid: Uid,
+    pub node: Name,
 }
 
 impl Entry for StatefulSet {
@@ -106,20 +119,25 @@ impl Index {
         self.started
     }
 
+    /// An object of a kind that has no table of its own.
     pub(super) fn other(&self, kind: Kind, key: &Key) -> Option<&Object> {
         self.others.get(kind)?.get(key)
     }
 
+    /// All objects of a kind that has no table of its own.
     pub(super) fn all_of(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
         self.others.get(kind).into_iter().flat_map(|objects| objects.iter())
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = (&Name, &Labels)> {
         let all = self.all_of(kinds::NAMESPACES);
-        all.filter_map(|(key, it)| if let Object::Namespace(labels) = it { Some((&key.name, labels)) } else { None })
+        all.filter_map(|(key, object)| match object {
+            Object::Namespace(labels) => Some((&key.name, labels)),
+            _ => None,
+        })
     }
 
-    /// One that has not been seen has at least the label that the API server gives them all.
+    /// A namespace's labels. One that has not been seen has at least the label that the API server gives them all.
     pub fn labels_of_namespace(&self, name: &Name) -> Labels {
         match self.other(kinds::NAMESPACES, &Key::global(name.clone())) {
             Some(Object::Namespace(labels)) => labels.clone(),
@@ -134,7 +152,8 @@ impl Index {
 
     pub fn drivers_that_check_capacity(&self) -> impl Iterator<Item = &Name> {
         let all = self.all_of(kinds::CSI_DRIVERS);
-        all.filter(|(_, it)| matches!(it, Object::Driver(driver) if driver.checks_capacity)).map(|(key, _)| &key.name)
+        all.filter(|(_, object)| matches!(object, Object::Driver(driver) if driver.checks_capacity))
+            .map(|(key, _)| &key.name)
     }
 
     /// Whether the pod's StatefulSet is known to have shrunk below it, or to be gone.
@@ -169,7 +188,8 @@ impl Index {
     /// The replicas that drivers keep of their volumes, each with the name of its node.
     pub fn volume_replicas(&self) -> impl Iterator<Item = (&Name, VolumeReplica)> {
         let parts = || self.parts.values().map(|entry| &entry.part);
-        let down: BTreeSet<_> = parts().filter(|part| part.is_node_down).map(|it| (&it.source, &it.node)).collect();
+        let down: BTreeSet<_> =
+            parts().filter(|part| part.is_node_down).map(|part| (&part.source, &part.node)).collect();
         parts().filter_map(move |part| {
             let mut replica = part.replica?;
             if replica.health == ReplicaHealth::Healthy && down.contains(&(&part.source, &part.node)) {
@@ -195,17 +215,24 @@ impl Index {
     /// The nodes with a pinned claim whose size cannot be read.
     pub fn obscured_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.unreadable.iter().filter_map(|((_, claim), pinned)| {
-            let (uid, node) = pinned.as_ref()?;
-            self.nodes.id(node).filter(|_| self.volumes.naming(claim).all(|(_, it)| it.volume.claim_uid != Some(*uid)))
+            let pin = pinned.as_ref()?;
+            let node = self.nodes.id(&pin.node)?;
+            // Once the PV exists, it tells the size.
+            let has_volume = self.volumes.naming(claim).any(|(_, entry)| entry.volume.claim_uid == Some(pin.claim_uid));
+            if has_volume { None } else { Some(node) }
         })
     }
 
-    /// `None` stands for the default class.
+    /// The class of this name, or for `None` the default class. Of several defaults, the newest counts.
     pub fn class_named(&self, name: Option<&Name>) -> Option<&ClassEntry> {
-        let defaults = || self.classes.values().filter(|entry| entry.class.is_default);
-        name.map_or_else(|| defaults().min_by_key(|entry| Reverse(entry.class.created)), |name| self.classes.get(name))
+        if let Some(name) = name {
+            return self.classes.get(name);
+        }
+        let defaults = self.classes.values().filter(|entry| entry.class.is_default);
+        defaults.min_by_key(|entry| Reverse(entry.class.created))
     }
 
+    /// The claim's class. One that names none has its PV's class if it is bound, and else the default class.
     pub fn class_of(&self, claim: &Claim) -> Option<&ClassEntry> {
         match (&claim.spec.class, &claim.volume) {
             (None, Some(volume)) => self.class_of_volume(&self.volumes.find(volume)?.volume),
@@ -213,15 +240,20 @@ impl Index {
         }
     }
 
-    /// Also for one whose class has no object, as a hand-made volume needs none.
+    /// The claim's policy, even if its class has no StorageClass object, as a hand-made volume needs none.
     pub fn policy_of(&self, claim: &Claim) -> &Policy {
-        let named = || claim.spec.class.as_ref().map_or(&self.policies.default, |name| self.policies.of(name));
-        self.class_of(claim).map_or_else(named, |class| &class.policy)
+        if let Some(class) = self.class_of(claim) {
+            return &class.policy;
+        }
+        claim.spec.class.as_ref().map_or(&self.policies.default, |name| self.policies.of(name))
     }
 
-    /// Whether Berth is to mind the claim's volume.
+    /// Whether Berth manages the claim: its class is not ignored, and is `WaitForFirstConsumer` if it exists.
     pub fn minds(&self, claim: &Claim) -> bool {
-        self.class_of(claim).map_or_else(|| !self.policy_of(claim).ignored, ClassEntry::is_managed)
+        match self.class_of(claim) {
+            Some(class) => class.is_managed(),
+            None => !self.policy_of(claim).ignored,
+        }
     }
 
     /// The CSI driver of a class, if it is known to have one.
@@ -239,13 +271,15 @@ impl Index {
         pod.claim_keys().filter_map(|key| self.claims.find(&key))
     }
 
+    /// The claim that the volume is bound to, or is about to be.
     pub fn claim_of(&self, volume: &Volume) -> Option<(ClaimId, &ClaimEntry)> {
         self.claims.candidate_for(volume).filter(|(_, ClaimEntry { claim, .. })| {
-            let is_its = || self.volumes.of_claim(claim).is_some_and(|(_, own)| own.volume.name == volume.name);
-            volume.claim_uid == Some(claim.uid) || (!volume.is_released() && is_its())
+            let would_bind_it = || self.volumes.of_claim(claim).is_some_and(|(_, own)| own.volume.name == volume.name);
+            volume.claim_uid == Some(claim.uid) || (!volume.is_released() && would_bind_it())
         })
     }
 
+    /// The node that the claim ties its pod to.
     pub fn home_of(&self, entry: &ClaimEntry) -> Option<&Node> {
         Some(&self.nodes.get(entry.home()?)?.node)
     }
@@ -255,7 +289,8 @@ impl Index {
         self.volumes.of_claim(claim)?.1.volume.site.as_ref()
     }
 
-    /// A pin to a node that is gone is about to be removed, and does not count.
+    /// Whether the claim has a volume or a selected node. A pin to a node that is gone is about to be removed, and does
+    /// not count.
     pub fn is_placed(&self, claim: &Claim) -> bool {
         let is_pinned = claim.selected.as_ref().is_some_and(|node| self.nodes.id(node).is_some());
         claim.volume.is_some() || is_pinned || self.volumes.of_claim(claim).is_some()
@@ -268,7 +303,8 @@ impl Index {
             entry.record().filter(|record| Some(&record.node) == claim.selected.as_ref()).map(|record| record.time);
         let of_pods = self.pods.users_of(&claim.key).filter_map(|pod| pod.pending.as_ref()?.created);
         let since = entry.pinned_at.or(recorded).or_else(|| of_pods.chain(claim.created).max())?;
-        (claim.volume.is_none() && !entry.whereabouts.is_being_filled && now >= since + PROVISIONING).then_some(since)
+        let is_overdue = claim.volume.is_none() && !entry.whereabouts.is_being_filled && now >= since + PROVISIONING;
+        is_overdue.then_some(since)
     }
 
     pub fn nomination_of(&self, pod: &Pod) -> Option<NodeId> {
@@ -277,8 +313,8 @@ impl Index {
 
     /// Whether its volume exists and can be used from many nodes, as a share or a cloud disk can.
     pub fn is_on_network(&self, entry: &ClaimEntry) -> bool {
-        let is_wide = |it: &VolumeEntry| !it.is_tied() && !it.volume.site.as_ref().is_some_and(NodeSelector::is_narrow);
-        entry.home().is_none() && self.volumes.of_claim(&entry.claim).is_some_and(|(_, it)| is_wide(it))
+        let is_wide = |pv: &VolumeEntry| !pv.is_tied() && !pv.volume.site.as_ref().is_some_and(NodeSelector::is_narrow);
+        entry.home().is_none() && self.volumes.of_claim(&entry.claim).is_some_and(|(_, pv)| is_wide(pv))
     }
 
     /// Whether the claim has no node yet, and will tie its pod to the one that it gets.
@@ -286,7 +322,7 @@ impl Index {
         self.class_of(claim).is_some_and(|class| class.concerns_berth()) && !self.is_placed(claim)
     }
 
-    /// The pools that a volume of a metered class may be in, unless some list it.
+    /// The pools that a volume of a metered class may be in. It is for a volume that no pool's report lists.
     pub fn pools_holding(&self, entry: &VolumeEntry, class: &ClassEntry) -> PoolIds {
         let taken = match &entry.volume.backing {
             Backing::Csi { driver, pool, .. } if *driver == class.class.provisioner => pool.as_ref(),
@@ -294,19 +330,20 @@ impl Index {
             Backing::Path if class.evidence.declared => None,
             Backing::Csi { .. } | Backing::Path | Backing::Network => return PoolIds::new(),
         };
-        let on = |node| {
+        let pools_on = |node| {
             let pools = self.nodes.get(node).into_iter().flat_map(|node| &node.pools);
             class.choose(&Vec::from_iter(pools.filter_map(|id| Some((*id, self.pools.get(*id)?)))), taken)
         };
-        let selected = || self.claim_of(&entry.volume).filter(|(_, it)| it.whereabouts.by_selection)?.1.home();
+        let selected = || self.claim_of(&entry.volume).filter(|(_, claim)| claim.whereabouts.by_selection)?.1.home();
         match (entry.reach, &entry.volume.site, &class.class.replication) {
             (.., Replication::Anywhere(_)) => PoolIds::new(),
-            (_, Some(site), Replication::Beside(_)) => self.nodes.within(site).flat_map(on).collect(),
-            (Reach::One(node) | Reach::Several(node), ..) => on(node),
-            (_, None, _) if let Some(node) = selected() => on(node),
+            (_, Some(site), Replication::Beside(_)) => self.nodes.within(site).flat_map(pools_on).collect(),
+            (Reach::One(node) | Reach::Several(node), ..) => pools_on(node),
+            (_, None, _) if let Some(node) = selected() => pools_on(node),
             // Without node affinity it can only be in a pool that every node shares.
             (_, None, _) => {
-                let (site, name) = (NodeSelector::from_iter([Selector::default()]), class.class.name.clone());
+                let site = NodeSelector::from_iter([Selector::default()]);
+                let name = class.class.name.clone();
                 self.pools.id(&PoolKey { source: CAPACITY_OBJECTS.clone(), site, name }).into_iter().collect()
             }
             (Reach::Nowhere, ..) => PoolIds::new(),
@@ -315,24 +352,27 @@ impl Index {
 
     /// Whether the pod is active, and can run on one node only because of a claim.
     pub fn is_tied(&self, pod: &Pod) -> bool {
-        pod.is_active() && self.claims_of(pod).any(|it| it.home().is_some())
+        pod.is_active() && self.claims_of(pod).any(|claim| claim.home().is_some())
     }
 
     /// A kind that must be heard from before anything can be said about the class's space.
     pub fn stale_source(&self, entry: &ClassEntry, now: Time) -> Option<Kind> {
-        let own = entry.class.layout.as_ref().filter(|it| self.views.get(it.kind) != View::Absent);
+        let own = entry.class.layout.as_ref().filter(|layout| self.views.get(layout.kind) != View::Absent);
         let unknown = own.is_none() && !self.views.was_ever_whole(kinds::CAPACITIES);
         let capacities = (entry.evidence.has_capacity_objects || unknown).then_some(kinds::CAPACITIES);
         own.into_iter().flat_map(Layout::kinds).chain(capacities).find(|kind| !self.views.is_fresh(kind, now))
     }
 
-    /// A kind that a new process waits for, and without which it cannot tell what its predecessor held.
+    /// A kind that a new process waits for, and without which it cannot tell what its predecessor reserved.
     pub fn still_learning(&self, now: Time) -> Option<Kind> {
         let inherits = self.policies.reservation_pods.namespace().is_some() && self.policies.holds_room();
-        (inherits && self.views.are_promising(now)).then(|| self.views.stale_essential(now))?
+        if !inherits || !self.views.are_promising(now) {
+            return None;
+        }
+        self.views.stale_essential(now)
     }
 
-    /// The kinds without which no pod can be judged, and those that have not even been tried.
+    /// The kinds without which no pod can be filtered, and those that have not even been tried.
     pub fn unready_for_any_pod(&self, now: Time) -> Vec<Kind> {
         let mut kinds = self.unready(now);
         kinds.retain(|kind| kinds::ESSENTIAL.contains(kind) || self.views.get(kind) == View::Unlisted);

@@ -1,42 +1,53 @@
-//! Reports that a driver spreads over several objects.
+//! The objects from which a driver's reports are put together, for a driver that spreads them over several.
 
 use crate::placement::model::{Key, Kind, Name, Part};
 use crate::placement::store::{Entry, Table, Tag};
 
+/// Identifies the API object that a part was read from.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct PartKey {
+    pub kind: Kind,
+    pub object: Key,
+}
+
+/// A part, and the object that it was read from.
 #[derive(Clone)]
 pub(super) struct PartEntry {
-    pub id: (Kind, Key),
+    pub key: PartKey,
     pub part: Part,
 }
 
 impl Entry for PartEntry {
-    type Key = (Kind, Key);
+    type Key = PartKey;
 
     fn key(&self) -> Option<&Self::Key> {
-        Some(&self.id)
+        Some(&self.key)
     }
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let Part { source, node, assemble, .. } = &self.part;
-        let speaking = assemble.iter().flat_map(move |_| [Tag::of(source), Tag::of((node, source))]);
-        speaking.chain([Tag::of((source, node))])
+        // The order within a pair matters: (node, source) finds only assemblers, and (source, node) every part.
+        let as_assembler = assemble.is_some().then(|| [Tag::of(source), Tag::of((node, source))]);
+        as_assembler.into_iter().flatten().chain([Tag::of((source, node))])
     }
 }
 
 impl Table<PartEntry> {
-    /// Those that speak for a node, or for any.
-    pub(super) fn speakers(&self, source: &Name, node: &Option<Name>) -> Vec<PartEntry> {
-        let near = self.tagged(if node.is_some() { Tag::of((node, source)) } else { Tag::of(source) });
-        near.map(|(_, it)| it).filter(|it| it.part.source == *source && it.part.assemble.is_some()).cloned().collect()
+    /// The source's parts that assemble the reports of this node, or of every node for `None`.
+    pub(super) fn assemblers(&self, source: &Name, node: &Option<Name>) -> Vec<PartEntry> {
+        let tag = if node.is_some() { Tag::of((node, source)) } else { Tag::of(source) };
+        let candidates = self.tagged(tag).map(|(_, entry)| entry);
+        candidates.filter(|entry| entry.part.source == *source && entry.part.assemble.is_some()).cloned().collect()
     }
 
-    /// Only those of its own namespace, which is the driver's.
-    pub(super) fn concerning(
-        &self,
-        PartEntry { id: (_, key), part: Part { source, node, .. } }: &PartEntry,
-    ) -> Vec<&Part> {
-        let near = self.tagged_any([Tag::of((source, node)), Tag::of((source, &None::<Name>))]);
-        let own = near.filter(|(_, it)| it.id.1.namespace == key.namespace).map(|(_, it)| &it.part);
-        own.filter(|it| it.source == *source && (it.node.is_none() || it.node == *node)).collect()
+    /// The parts that an assembler builds its reports from: those of its source that are about its node or about every
+    /// node. Only parts in its own namespace count, which is the driver's.
+    pub(super) fn inputs_of(&self, assembler: &PartEntry) -> Vec<&Part> {
+        let Part { source, node, .. } = &assembler.part;
+        self.tagged_any([Tag::of((source, node)), Tag::of((source, &None::<Name>))])
+            .filter(|(_, entry)| entry.key.object.namespace == assembler.key.object.namespace)
+            .map(|(_, entry)| &entry.part)
+            .filter(|part| part.source == *source && (part.node.is_none() || part.node == *node))
+            .collect()
     }
 }

@@ -1,3 +1,5 @@
+//! All pods, and the look-ups of pods by node, claim, scheduler, gang and selector.
+
 use std::borrow::Cow;
 
 use derive_more::Deref;
@@ -11,10 +13,13 @@ use crate::placement::store::{Entry, Id, Table, Tag};
 /// What a pod is found by, besides its labels.
 #[derive(Hash)]
 enum Lookup<'a> {
+    /// A namespace, and the name of a PVC in it.
     Using(&'a Name, &'a Name),
     TakingRoomOn(&'a Name),
     NominatedTo(&'a Name),
+    /// The name of a scheduler.
     QueuedFor(&'a Name),
+    /// A namespace, and the name of a gang in it.
     InGang(&'a Name, &'a Name),
     ReservingOn(&'a Name),
     DaemonFor(&'a Name),
@@ -30,7 +35,7 @@ impl Entry for Pod {
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let own = [
-            self.node.as_ref().filter(|_| self.takes_room()).map(Lookup::TakingRoomOn),
+            if self.takes_room() { self.node.as_ref().map(Lookup::TakingRoomOn) } else { None },
             self.nominated().map(Lookup::NominatedTo),
             self.is_queued().then_some(Lookup::QueuedFor(&self.scheduler)),
             self.gang().map(|gang| Lookup::InGang(&self.key.namespace, gang)),
@@ -47,7 +52,7 @@ impl Entry for Pod {
     }
 }
 
-/// A pod that takes room on a node.
+/// A pod whose requests count against its node, whether it is kept whole or as a claimless pod.
 pub struct Resident<'a> {
     pub uid: Uid,
     pub requests: &'a Requests,
@@ -55,7 +60,7 @@ pub struct Resident<'a> {
     pub bound_at: Option<Time>,
     pub grown_at: Option<Time>,
     pub terminating: bool,
-    /// Absent for most pods without claims.
+    /// The whole pod. Absent for most pods without claims.
     pub pod: Option<&'a Pod>,
 }
 
@@ -68,17 +73,17 @@ impl<'a> Resident<'a> {
     fn of_claimless(pod: &'a ClaimlessPod) -> Self {
         Self {
             uid: pod.uid,
-            requests: &pod.likeness.requests,
-            controller: pod.likeness.controller,
+            requests: &pod.common.requests,
+            controller: pod.common.controller,
             bound_at: pod.bound_at,
             grown_at: pod.grown_at,
-            terminating: pod.likeness.terminating,
+            terminating: pod.common.terminating,
             pod: None,
         }
     }
 }
 
-/// As a table, it has only the pods that have claims, a mark or no node.
+/// All pods. It derefs to the table of whole pods, which has only those with claims, a mark or no node.
 #[derive(Clone, Default, Deref)]
 pub struct Pods {
     #[deref]
@@ -89,9 +94,13 @@ pub struct Pods {
 impl Pods {
     /// Any pod, with as much as is known of it.
     pub fn any(&self, key: &Key) -> Option<Cow<'_, Pod>> {
-        self.find(key).map(Cow::Borrowed).or_else(|| Some(Cow::Owned(self.claimless.find(&key.into())?.as_pod())))
+        if let Some(pod) = self.find(key) {
+            return Some(Cow::Borrowed(pod));
+        }
+        Some(Cow::Owned(self.claimless.find(&key.into())?.as_pod()))
     }
 
+    /// A copy of every pod, claimless ones included.
     pub fn all(&self) -> impl Iterator<Item = Pod> {
         self.values().cloned().chain(self.claimless.values().map(ClaimlessPod::as_pod))
     }
@@ -104,50 +113,55 @@ impl Pods {
 
     /// For each pod that names a PriorityClass: that class, its value, and whether the pod may evict others.
     pub fn priorities(&self) -> impl Iterator<Item = (Name, (i32, bool))> {
-        let whole = self.values().map(|it| (&it.priority_class, it.priority, it.may_preempt));
-        let claimless = self.claimless.values().map(|it| &*it.likeness);
-        let all = whole.chain(claimless.map(|it| (&it.priority_class, it.priority, it.may_preempt)));
+        let whole = self.values().map(|pod| (&pod.priority_class, pod.priority, pod.may_preempt));
+        let claimless = self.claimless.values().map(|pod| &*pod.common);
+        let all = whole.chain(claimless.map(|pod| (&pod.priority_class, pod.priority, pod.may_preempt)));
         all.filter_map(|(class, priority, may_preempt)| Some((class.clone()?, (priority, may_preempt))))
     }
 
-    fn by<'a>(&'a self, lookup: Lookup<'_>) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    /// The whole pods with this look-up's tag. Tags can collide, so the caller must test each pod.
+    fn candidates<'a>(&'a self, lookup: Lookup<'_>) -> impl Iterator<Item = &'a Pod> + use<'a> {
         self.tagged(Tag::of(lookup)).map(|(_, pod)| pod)
     }
 
     pub fn users_of<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = &'a Pod> {
-        self.by(Lookup::Using(&claim.namespace, &claim.name)).filter(|pod| pod.uses(claim))
+        self.candidates(Lookup::Using(&claim.namespace, &claim.name)).filter(|pod| pod.uses(claim))
     }
 
     pub fn queued_for(&self, scheduler: &Name) -> impl Iterator<Item = &Pod> {
-        self.by(Lookup::QueuedFor(scheduler)).filter(move |pod| pod.is_queued() && pod.scheduler == *scheduler)
+        self.candidates(Lookup::QueuedFor(scheduler)).filter(move |pod| pod.is_queued() && pod.scheduler == *scheduler)
     }
 
-    /// The other members of its gang that have no node.
+    /// The other members of the pod's gang that wait for a node.
     pub fn gang_of(&self, pod: &Pod) -> impl Iterator<Item = &Pod> {
-        let near = pod.gang().into_iter().flat_map(|gang| self.by(Lookup::InGang(&pod.key.namespace, gang)));
-        near.filter(|other| other.is_in_gang_with(pod) && other.awaits_node())
+        let candidates =
+            pod.gang().into_iter().flat_map(|gang| self.candidates(Lookup::InGang(&pod.key.namespace, gang)));
+        candidates.filter(|other| other.is_in_gang_with(pod) && other.awaits_node())
     }
 
+    /// The reservation pods for the node, each with its annotation.
     pub fn reserving_on(&self, node: &Name) -> impl Iterator<Item = (&Pod, &HoldNote)> {
-        let near = self.by(Lookup::ReservingOn(node)).filter_map(|pod| Some((pod, pod.note()?)));
-        near.filter(move |(_, note)| note.node == *node)
+        let candidates = self.candidates(Lookup::ReservingOn(node)).filter_map(|pod| Some((pod, pod.note()?)));
+        candidates.filter(move |(_, note)| note.node == *node)
     }
 
-    /// Without reservation pods.
+    /// The pending pods that are nominated to the node, without reservation pods.
     pub fn nominated_to(&self, node: &Name) -> impl Iterator<Item = &Pod> {
-        let near = self.by(Lookup::NominatedTo(node));
-        near.filter(move |pod| pod.nominated() == Some(node) && pod.awaits_node() && pod.note().is_none())
+        let candidates = self.candidates(Lookup::NominatedTo(node));
+        candidates.filter(move |pod| pod.nominated() == Some(node) && pod.awaits_node() && pod.note().is_none())
     }
 
+    /// The pods that still carry what a wake wrote on them.
     pub fn marked(&self) -> impl Iterator<Item = &Pod> {
-        self.by(Lookup::Marked).filter(|pod| pod.mark.is_some())
+        self.candidates(Lookup::Marked).filter(|pod| pod.mark.is_some())
     }
 
     /// The DaemonSets' pods that wait for the node.
     pub fn daemons_awaiting(&self, node: &Name) -> impl Iterator<Item = &Pod> {
-        self.by(Lookup::DaemonFor(node)).filter(move |pod| pod.awaited_daemon_node() == Some(node))
+        self.candidates(Lookup::DaemonFor(node)).filter(move |pod| pod.awaited_daemon_node() == Some(node))
     }
 
+    /// The pods whose requests count against the node.
     pub fn residents_of(&self, node: &Name) -> impl Iterator<Item = Resident<'_>> {
         self.whole_on(node).map(Resident::of_pod).chain(self.claimless_on(node).map(Resident::of_claimless))
     }
@@ -159,16 +173,18 @@ impl Pods {
     }
 
     fn whole_on(&self, node: &Name) -> impl Iterator<Item = &Pod> {
-        self.by(Lookup::TakingRoomOn(node)).filter(move |pod| pod.takes_room() && pod.node.as_ref() == Some(node))
+        self.candidates(Lookup::TakingRoomOn(node))
+            .filter(move |pod| pod.takes_room() && pod.node.as_ref() == Some(node))
     }
 
     fn claimless_on(&self, node: &Name) -> impl Iterator<Item = &ClaimlessPod> {
-        let near = self.claimless.tagged(Tag::of(node)).map(|(_, pod)| pod);
-        near.filter(move |pod| !pod.likeness.finished && pod.node == *node)
+        let candidates = self.claimless.tagged(Tag::of(node)).map(|(_, pod)| pod);
+        candidates.filter(move |pod| !pod.common.finished && pod.node == *node)
     }
 
-    /// Sets `bound_at` and `grown_at` in a pod that has just been read. What is known of it already stands.
-    pub(super) fn date(&self, pod: &mut Pod, is_watched: bool, now: Time) {
+    /// Sets `bound_at` and `grown_at` in a pod that has just been read, keeping the times that are already known.
+    /// `is_watched` says that the pod comes from a current watch, so that its change has only just happened.
+    pub(super) fn set_times(&self, pod: &mut Pod, is_watched: bool, now: Time) {
         if pod.node.is_none() {
             pod.bound_at = None;
             return;
@@ -206,23 +222,28 @@ impl Pods {
 
     /// Whether all that would be kept of the pod is there already.
     pub(super) fn has(&self, pod: &Pod) -> bool {
-        ClaimlessPod::of(pod)
-            .map_or_else(|| self.find(&pod.key) == Some(pod), |it| self.claimless.find(&it.fingerprint) == Some(&it))
+        match ClaimlessPod::of(pod) {
+            Some(claimless) => self.claimless.find(&claimless.fingerprint) == Some(&claimless),
+            None => self.find(&pod.key) == Some(pod),
+        }
     }
 
-    /// Returns the pod's id, unless it is kept as a claimless one. One of its name must have been taken out.
+    /// Returns the pod's id, unless it is kept as a claimless pod. Any pod of the same name must have been taken out.
     pub(super) fn insert(&mut self, pod: Pod) -> Option<Id<Pod>> {
         if let Some(claimless) = ClaimlessPod::of(&pod) {
             self.claimless.insert(claimless);
             return None;
         }
         // The rules of a pod without claims are the scheduler's business.
-        let selectors = || pod.rules.required_spread().filter_map(Spread::counting).filter(|_| !pod.claims.is_empty());
-        self.table.prepare_for(selectors());
-        self.claimless.prepare_for(selectors());
+        if !pod.claims.is_empty() {
+            let selectors = || pod.rules.required_spread().filter_map(Spread::counting);
+            self.table.prepare_for(selectors());
+            self.claimless.prepare_for(selectors());
+        }
         Some(self.table.insert(pod))
     }
 
+    /// Removes a pod from whichever table has it, and returns it.
     pub(super) fn take(&mut self, key: &Key) -> Option<Pod> {
         if let Some(id) = self.id(key) {
             return self.table.remove(id);
@@ -232,9 +253,9 @@ impl Pods {
         Some(pod)
     }
 
-    /// Removes the pods without claims that fail the test, and returns their UIDs and nodes.
-    pub(super) fn retain_claimless(&mut self, test: impl Fn(Fingerprint) -> bool) -> Vec<(Uid, Name)> {
+    /// Removes the claimless pods that fail the test, and returns them.
+    pub(super) fn retain_claimless(&mut self, test: impl Fn(Fingerprint) -> bool) -> Vec<ClaimlessPod> {
         let gone = Vec::from_iter(self.claimless.iter().filter(|(_, pod)| !test(pod.fingerprint)).map(|(id, _)| id));
-        gone.into_iter().filter_map(|id| self.claimless.remove(id)).map(|pod| (pod.uid, pod.node)).collect()
+        gone.into_iter().filter_map(|id| self.claimless.remove(id)).collect()
     }
 }

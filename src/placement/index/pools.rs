@@ -1,4 +1,4 @@
-//! What drivers say of their pools.
+//! The pools that drivers report, and the look-ups of pools by node, class, volume and reporting object.
 
 use smallvec::SmallVec;
 
@@ -16,25 +16,31 @@ pub struct PoolEntry {
     pub key: PoolKey,
     /// The kind of object that reports it.
     pub kind: Kind,
-    /// By the object that gives each.
-    pub(super) reports: Vec<(Key, ReportedCapacity)>,
+    pub(super) reports: Vec<PoolReport>,
+}
+
+/// What one object reports of a pool.
+#[derive(Clone)]
+pub(super) struct PoolReport {
+    pub reporter: Key,
+    pub capacity: ReportedCapacity,
 }
 
 impl PoolEntry {
-    /// The least of the reports, which are duplicates if there are several.
+    /// The pool's reported capacity. Several reports are duplicates, and the one with the least free bytes counts.
     pub fn figure(&self) -> Option<&ReportedCapacity> {
-        self.reports.iter().map(|(_, figure)| figure).min_by_key(|figure| figure.free)
+        self.reports.iter().map(|report| &report.capacity).min_by_key(|capacity| capacity.free)
     }
 
-    /// The name by which a class or a volume knows it.
+    /// The name by which a class or a volume knows the pool: its volume group's for a thin pool, and else its own.
     pub(super) fn group(&self) -> &Name {
-        match self.figure().map(|figure| &figure.role) {
+        match self.figure().map(|capacity| &capacity.role) {
             Some(Role::ThinIn(group)) => group,
             _ => &self.key.name,
         }
     }
 
-    /// The class that it is named after: it is declared for that, or that one's capacity objects report it.
+    /// The class that the pool is named after, if it is declared or comes from CSIStorageCapacity objects.
     pub fn class(&self) -> Option<&Name> {
         (self.key.source == *CAPACITY_OBJECTS || self.is_declared()).then_some(&self.key.name)
     }
@@ -53,38 +59,47 @@ impl Entry for PoolEntry {
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let PoolKey { source, site, .. } = &self.key;
-        let reporters = self.reports.iter().map(|(from, _)| Tag::of((self.kind, from)));
+        let reporters = self.reports.iter().map(|report| Tag::of((self.kind, &report.reporter)));
         let own = [Tag::of((source, site))].into_iter().chain(self.class().map(|class| Tag::of((source, class))));
-        let listed = self.reports.iter().flat_map(|(_, figure)| &figure.listing).flat_map(|listing| listing.keys());
+        let listed = self.reports.iter().flat_map(|report| &report.capacity.listing).flat_map(|listing| listing.keys());
         own.chain(Tag::of_site(site)).chain(reporters).chain(listed.map(Tag::of))
     }
 }
 
 impl Table<PoolEntry> {
-    /// The pools of one source at one site. Only these can be twins.
+    /// The pools with the same source and node selector as this one. Only these can be one shared pool.
     pub fn family_of(&self, pool: &PoolKey) -> PoolIds {
-        let near = self.tagged(Tag::of((&pool.source, &pool.site)));
-        near.filter(|(_, it)| it.key.source == pool.source && it.key.site == pool.site).map(|(id, _)| id).collect()
+        let candidates = self.tagged(Tag::of((&pool.source, &pool.site)));
+        candidates
+            .filter(|(_, other)| other.key.source == pool.source && other.key.site == pool.site)
+            .map(|(id, _)| id)
+            .collect()
     }
 
+    /// The source's pools that are named after the class.
     pub(super) fn of_class<'a>(&'a self, source: &Name, class: &Name) -> impl Iterator<Item = &'a PoolEntry> {
-        let near = self.tagged(Tag::of((source, class))).map(|(_, pool)| pool);
-        near.filter(move |pool| pool.key.source == *source && pool.key.name == *class)
+        let candidates = self.tagged(Tag::of((source, class))).map(|(_, pool)| pool);
+        candidates.filter(move |pool| pool.key.source == *source && pool.key.name == *class)
     }
 
-    /// Those whose figure includes the volume.
+    /// The pools whose report lists the volume.
     pub fn listing(&self, volume: Uid) -> PoolIds {
-        let near = self.tagged(Tag::of(volume));
-        near.filter(|(_, pool)| pool.figure().is_some_and(|it| it.lists(volume))).map(|(id, _)| id).collect()
+        let candidates = self.tagged(Tag::of(volume));
+        candidates
+            .filter(|(_, pool)| pool.figure().is_some_and(|capacity| capacity.lists(volume)))
+            .map(|(id, _)| id)
+            .collect()
     }
 
+    /// The pools that a node with these labels can use.
     pub(super) fn serving(&self, node: &Labels) -> PoolIds {
-        let near = self.tagged_any(Tag::of_labels(None, node));
-        near.filter(|(_, pool)| pool.key.site.contains(node)).map(|(id, _)| id).collect()
+        let candidates = self.tagged_any(Tag::of_labels(None, node));
+        candidates.filter(|(_, pool)| pool.key.site.contains(node)).map(|(id, _)| id).collect()
     }
 
     pub(super) fn reported_by(&self, kind: Kind, from: &Key) -> PoolIds {
-        let is_its = |pool: &PoolEntry| pool.kind == kind && pool.reports.iter().any(|(own, _)| own == from);
-        self.tagged(Tag::of((kind, from))).filter(|(_, pool)| is_its(pool)).map(|(id, _)| id).collect()
+        let is_reported =
+            |pool: &PoolEntry| pool.kind == kind && pool.reports.iter().any(|report| report.reporter == *from);
+        self.tagged(Tag::of((kind, from))).filter(|(_, pool)| is_reported(pool)).map(|(id, _)| id).collect()
     }
 }

@@ -7,29 +7,34 @@ use crate::placement::store::{Entry, Id, Table, Tag};
 pub type ClaimId = Id<ClaimEntry>;
 pub type VolumeId = Id<VolumeEntry>;
 
+// What the tags of claims and volumes in a certain state are made from.
 const ADRIFT: &str = "adrift";
 const AVAILABLE: &str = "available";
 const FILLING: &str = "filling";
 const AILING: &str = "ailing";
 const TIED: &str = "tied";
 
+/// A claim, with what the index has derived or observed of it.
 #[derive(Clone)]
 pub struct ClaimEntry {
     pub claim: Claim,
     pub whereabouts: Whereabouts,
-    /// When Berth saw it get its node, and when its request last grew, if it saw that happen.
+    /// When the claim got its selected node, if Berth saw that happen.
     pub pinned_at: Option<Time>,
+    /// When its request last grew, if Berth saw that happen.
     pub grown_at: Option<Time>,
     /// The resource version that Berth's last record gave it.
     pub(super) recorded_version: u64,
+    /// The claim has been seen bound to an existing PV, so its selected node is no longer a pin.
     pub(super) had_volume: bool,
 }
 
+/// Where a claim is. A pin is its selected node, for as long as it has no volume.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Whereabouts {
     /// The node on which its volume is yet to be made.
     pub pin: Option<NodeId>,
-    /// The node of its pin or volume, if that is Berth's business.
+    /// The node of its pin or volume, if Berth manages the claim.
     pub home: Option<NodeId>,
     /// Its pin or its tied volume is on no known node.
     pub adrift: bool,
@@ -37,7 +42,7 @@ pub struct Whereabouts {
     pub(super) named_by_volume: bool,
     /// Its volume is local but names no node, so only the claim's selected node says where it is.
     pub(super) by_selection: bool,
-    /// A populator's claim has taken its place on the node, and pays for their one volume.
+    /// A populator's claim has taken its place on the node, and is charged for their one volume.
     pub is_being_filled: bool,
 }
 
@@ -47,14 +52,15 @@ impl ClaimEntry {
         Self { claim, whereabouts, pinned_at: None, grown_at: None, recorded_version: 0, had_volume: false }
     }
 
+    /// The node that the claim ties its pod to.
     pub fn home(&self) -> Option<NodeId> {
         self.whereabouts.home
     }
 
-    /// A record survives its claim's removal from a node, so it counts only while the claim has one.
+    /// The claim's record. One survives its claim's removal from a node, so it counts only while the claim has a node.
     pub fn record(&self) -> Option<&Record> {
         let has_node = self.claim.selected.is_some() || self.claim.volume.is_some() || self.had_volume;
-        self.claim.record.as_deref().filter(|_| has_node)
+        if has_node { self.claim.record.as_deref() } else { None }
     }
 
     /// The newest resource version that Berth knows of, or 0.
@@ -72,12 +78,14 @@ impl Entry for ClaimEntry {
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let claim @ Claim { uid, selected, volume, owner, .. } = &self.claim;
-        let volume = volume.iter().filter(|_| !self.whereabouts.named_by_volume);
-        let selected = selected.as_ref().filter(|_| !self.had_volume || self.whereabouts.by_selection);
-        let names = volume.chain(selected).map(Tag::of);
+        // A claim that is reached through its PV needs no tag for the PV, its node or its UID.
+        let volume = if self.whereabouts.named_by_volume { None } else { volume.as_ref() };
+        let is_located_by_selected_node = !self.had_volume || self.whereabouts.by_selection;
+        let selected = if is_located_by_selected_node { selected.as_ref() } else { None };
+        let names = volume.into_iter().chain(selected).map(Tag::of);
         let others = [
-            owner.as_ref().map(|it| Tag::of(it.uid)),
-            selected.map(|_| Tag::of(uid)),
+            owner.as_ref().map(|owner| Tag::of(owner.uid)),
+            selected.is_some().then(|| Tag::of(uid)),
             claim.fills().map(|target| Tag::of((FILLING, target))),
             self.whereabouts.adrift.then(|| Tag::of(ADRIFT)),
             is_ailing(claim).then(|| Tag::of(AILING)),
@@ -86,6 +94,7 @@ impl Entry for ClaimEntry {
     }
 }
 
+/// How firmly a volume belongs to a node, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Locality {
     /// Nothing shows that it belongs to a node.
@@ -96,9 +105,11 @@ pub enum Locality {
     Local,
 }
 
+/// A volume, with what the index has derived or observed of it.
 #[derive(Clone)]
 pub struct VolumeEntry {
     pub volume: Volume,
+    /// The known nodes that match its node affinity. `Nowhere` also if the affinity is too wide to matter.
     pub reach: Reach,
     pub locality: Locality,
     /// When it got its present size.
@@ -106,7 +117,7 @@ pub struct VolumeEntry {
 }
 
 impl VolumeEntry {
-    /// Whether it is held to nodes of which none exists.
+    /// Whether its node affinity is finer than a zone, and matches no node that exists.
     pub fn is_out_of_reach(&self) -> bool {
         self.reach == Reach::Nowhere && self.volume.site.as_ref().is_some_and(NodeSelector::is_narrow)
     }
@@ -116,8 +127,12 @@ impl VolumeEntry {
         self.locality >= Locality::Tied
     }
 
+    /// The one node that can use the volume, if it is tied to one that exists.
     pub fn home(&self) -> Option<NodeId> {
-        if let (Reach::One(node), true) = (self.reach, self.is_tied()) { Some(node) } else { None }
+        match self.reach {
+            Reach::One(node) if self.is_tied() => Some(node),
+            _ => None,
+        }
     }
 }
 
@@ -130,28 +145,30 @@ impl Entry for VolumeEntry {
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let Volume { class, claim, site, .. } = &self.volume;
-        let in_class = |role, applies: bool| class.as_ref().filter(|_| applies).map(|class| Tag::of((role, class)));
+        let in_class = |role| class.as_ref().map(|class| Tag::of((role, class)));
         let own = [
             claim.as_ref().map(Tag::of),
             self.volume.handle().map(Tag::of),
-            in_class(AVAILABLE, self.volume.is_available()),
-            in_class(TIED, self.is_tied()),
+            if self.volume.is_available() { in_class(AVAILABLE) } else { None },
+            if self.is_tied() { in_class(TIED) } else { None },
         ];
         own.into_iter().flatten().chain(site.iter().flat_map(Tag::of_site))
     }
 }
 
+/// Whether the claim is Lost, or its resize was refused.
 fn is_ailing(claim: &Claim) -> bool {
     claim.lost || matches!(claim.resize.as_deref(), Some(Resize::Refused(_) | Resize::RefusedOnNode))
 }
 
 impl Table<ClaimEntry> {
-    /// Those that are Lost, or whose resize was refused.
+    /// The claims that are Lost, or whose resize was refused.
     pub fn ailing(&self) -> impl Iterator<Item = &Claim> {
         self.tagged(Tag::of(AILING)).map(|(_, entry)| &entry.claim).filter(|claim| is_ailing(claim))
     }
 
-    /// Anyone can give a claim such a name, so it must cost at least as much as the one that it stands for.
+    /// Whether a populator's claim stands in for `target` on the same node. Anyone can give a claim such a name, so it
+    /// must cost at least as much as `target`.
     pub(super) fn has_filler_of(&self, target: &Claim) -> bool {
         let stands_for_it = |claim: &Claim| {
             claim.fills() == Some(target.uid)
@@ -159,9 +176,10 @@ impl Table<ClaimEntry> {
                 && (claim.spec.class == target.spec.class && claim.spec.bytes >= target.spec.bytes)
         };
         target.spec.populator.is_some()
-            && self.tagged(Tag::of((FILLING, target.uid))).any(|(_, it)| stands_for_it(&it.claim))
+            && self.tagged(Tag::of((FILLING, target.uid))).any(|(_, entry)| stands_for_it(&entry.claim))
     }
 
+    /// The claims whose pin or tied volume is on no known node.
     pub fn adrift(&self) -> impl Iterator<Item = &ClaimEntry> {
         self.tagged(Tag::of(ADRIFT)).map(|(_, entry)| entry).filter(|entry| entry.whereabouts.adrift)
     }
@@ -173,21 +191,26 @@ impl Table<ClaimEntry> {
 
     /// The claim that may have the volume, whichever of the two names the other.
     pub(super) fn candidate_for(&self, volume: &Volume) -> Option<(ClaimId, &ClaimEntry)> {
-        volume.claim.as_ref().map_or_else(|| self.naming(&volume.name), |key| self.entry(key))
+        match &volume.claim {
+            Some(key) => self.entry(key),
+            None => self.naming(&volume.name),
+        }
     }
 }
 
 impl Table<VolumeEntry> {
+    /// The PV that the claim is bound to, or that the PV controller is about to bind it to.
     pub fn of_claim(&self, claim: &Claim) -> Option<(VolumeId, &VolumeEntry)> {
         if let Some(name) = &claim.volume {
             return self.entry(name);
         }
-        // The PV controller binds a volume that is kept for a claim by name at once, whatever its class and labels.
-        let is_kept =
-            |it: &Volume| it.claim_uid.is_none() && !it.is_released() && !it.terminating && it.suits(&claim.spec);
-        let usable =
-            self.naming(&claim.key).filter(|(_, it)| it.volume.claim_uid == Some(claim.uid) || is_kept(&it.volume));
-        usable.min_by_key(|(_, it)| (it.volume.claim_uid.is_none(), &it.volume.name))
+        let will_bind = |volume: &Volume| match volume.claim_uid {
+            Some(uid) => uid == claim.uid,
+            // The PV controller binds a volume that is pre-bound by name at once, whatever its class and labels.
+            None => !volume.is_released() && !volume.terminating && volume.suits(&claim.spec),
+        };
+        let usable = self.naming(&claim.key).filter(|(_, entry)| will_bind(&entry.volume));
+        usable.min_by_key(|(_, entry)| (entry.volume.claim_uid.is_none(), &entry.volume.name))
     }
 
     /// The notes on the volumes that `berth release` took from earlier claims of this name.
@@ -195,6 +218,7 @@ impl Table<VolumeEntry> {
         self.naming(claim).filter_map(|(_, entry)| entry.volume.kept_by_release())
     }
 
+    /// The volumes whose `claimRef` has this namespace and name, whatever its UID.
     pub(super) fn naming<'a>(&'a self, claim: &Key) -> impl Iterator<Item = (VolumeId, &'a VolumeEntry)> {
         self.tagged(Tag::of(claim)).filter(move |(_, entry)| entry.volume.claim.as_ref() == Some(claim))
     }
@@ -207,6 +231,7 @@ impl Table<VolumeEntry> {
         self.in_class(TIED, class).map(|(_, entry)| entry).filter(|entry| entry.is_tied())
     }
 
+    /// The class's volumes that have the tag of `role`. The caller must test that each has that role.
     fn in_class<'a>(&'a self, role: &str, class: &Name) -> impl Iterator<Item = (VolumeId, &'a VolumeEntry)> {
         self.tagged(Tag::of((role, class))).filter(move |(_, entry)| entry.volume.class.as_ref() == Some(class))
     }

@@ -4,7 +4,7 @@ use super::changes::Event;
 use super::claimless::Fingerprint;
 use super::classes::{ClassEntry, Evidence};
 use super::nodes::Reach;
-use super::objects::Index;
+use super::objects::{Index, UnreadablePin};
 use super::outdated::{ClaimRead, Outdated};
 use super::pools::PoolId;
 use super::storage::{ClaimEntry, ClaimId, Locality, VolumeEntry};
@@ -27,6 +27,7 @@ impl Listed {
 }
 
 impl Index {
+    /// Adds or replaces one object.
     pub fn put(&mut self, kind: Kind, key: Key, object: Object, now: Time) {
         self.views.note_object(kind, now);
         if !self.unreadable.is_empty() {
@@ -42,7 +43,7 @@ impl Index {
             Object::Class(class) => self.set_class(key.name, Some(class)),
             Object::Pod(mut pod) => {
                 let is_watched = matches!(self.views.get(kind), View::Current { until } if now < until);
-                self.pods.date(&mut pod, is_watched, now);
+                self.pods.set_times(&mut pod, is_watched, now);
                 self.set_pod(&key, Some(pod));
             }
             Object::Claim(claim) => self.put_claim(claim, now),
@@ -57,15 +58,17 @@ impl Index {
             | Object::Lineage(_)
             | Object::Namespace(_)
             | Object::SignOfLife(_) => self.set_other(kind, key, Some(object)),
-            // Its last good version stands, except for figures: an old one could pass for free space.
+            // Its last good version stands, except for capacity: an old report could pass for free space.
             Object::Unreadable { pinned } => {
                 self.set_part(kind, &key, None);
                 self.set_reports(kind, &key, Vec::new());
-                self.unreadable.insert((kind, key), pinned);
+                let pin = pinned.map(|(claim_uid, node)| UnreadablePin { claim_uid, node });
+                self.unreadable.insert((kind, key), pin);
             }
         }
     }
 
+    /// Removes one object, and whatever it reported.
     pub fn remove(&mut self, kind: Kind, key: &Key) {
         match kind {
             kinds::NODES => self.set_node(&key.name, None),
@@ -84,47 +87,57 @@ impl Index {
         self.unreadable.remove(&(kind, key.clone()));
     }
 
-    /// Ends a list: objects that were deleted while nobody watched get no event of their own.
+    /// Ends a list by removing the objects that it lacked. Those were deleted while nobody watched, and get no event.
     pub fn retain(&mut self, kind: Kind, Listed(mut listed): Listed) {
         listed.sort_unstable();
         let is_listed = |fingerprint| listed.binary_search(&fingerprint).is_ok();
-        let global = |name: &Name| Key::global(name.clone());
-        let own: Box<dyn Iterator<Item = Key>> = match kind {
-            kinds::NODES => Box::new(self.nodes.values().map(|it| global(&it.node.name))),
-            kinds::CLASSES => Box::new(self.classes.keys().map(global)),
-            kinds::PODS => Box::new(self.pods.values().map(|it| it.key.clone())),
-            kinds::CLAIMS => Box::new(self.claims.values().map(|it| it.claim.key.clone())),
-            kinds::VOLUMES => Box::new(self.volumes.values().map(|it| global(&it.volume.name))),
-            kinds::STATEFUL_SETS => Box::new(self.stateful_sets.values().map(|it| it.key().clone())),
-            kinds::CSI_NODES => Box::new(self.drivers.keys().map(global)),
-            _ => {
-                let parts = self.parts.values().filter(|it| it.id.0 == kind).map(|it| &it.id.1);
-                Box::new(self.all_of(kind).map(|(key, _)| key).chain(parts).cloned())
-            }
-        };
-        let reporters = self.pools.values().filter(|it| it.kind == kind).flat_map(|it| &it.reports).map(|(key, _)| key);
-        let unreadable = self.unreadable.keys().filter(|(own, _)| *own == kind).map(|(_, key)| key);
-        let all = own.chain(reporters.chain(unreadable).cloned());
-        for key in std::collections::BTreeSet::from_iter(all.filter(|key| !is_listed(key.into()))) {
+        let unlisted = std::collections::BTreeSet::from_iter(self.keys_of(kind).filter(|key| !is_listed(key.into())));
+        for key in unlisted {
             self.remove(kind, &key);
         }
         match kind {
             kinds::CLAIMS => self.outdated = Outdated::default(),
             kinds::PODS => {
-                for (uid, node) in self.pods.retain_claimless(is_listed) {
-                    self.touch_claims(Tag::of(uid));
-                    self.stale_loads.extend(self.nodes.id(&node));
+                for pod in self.pods.retain_claimless(is_listed) {
+                    self.touch_claims(Tag::of(pod.uid));
+                    self.stale_loads.extend(self.nodes.id(&pod.node));
                 }
             }
             _ => {}
         }
     }
 
+    /// The key of every object of the kind that the index has anything of, except claimless pods. A key may repeat.
+    fn keys_of(&self, kind: Kind) -> impl Iterator<Item = Key> {
+        let global = |name: &Name| Key::global(name.clone());
+        let stored: Box<dyn Iterator<Item = Key>> = match kind {
+            kinds::NODES => Box::new(self.nodes.values().map(move |entry| global(&entry.node.name))),
+            kinds::CLASSES => Box::new(self.classes.keys().map(global)),
+            kinds::PODS => Box::new(self.pods.values().map(|pod| pod.key.clone())),
+            kinds::CLAIMS => Box::new(self.claims.values().map(|entry| entry.claim.key.clone())),
+            kinds::VOLUMES => Box::new(self.volumes.values().map(move |entry| global(&entry.volume.name))),
+            kinds::STATEFUL_SETS => Box::new(self.stateful_sets.values().map(|set| set.key().clone())),
+            kinds::CSI_NODES => Box::new(self.drivers.keys().map(global)),
+            _ => {
+                let parts = self.parts.values().filter(move |part| part.key.kind == kind).map(|part| &part.key.object);
+                Box::new(self.all_of(kind).map(|(key, _)| key).chain(parts).cloned())
+            }
+        };
+        let pools = self.pools.values().filter(move |pool| pool.kind == kind);
+        let reporters = pools.flat_map(|pool| &pool.reports).map(|report| &report.reporter);
+        let unreadable = self.unreadable.keys().filter(move |(own, _)| *own == kind).map(|(_, key)| key);
+        stored.chain(reporters.chain(unreadable).cloned())
+    }
+
+    /// Takes a change in a kind's freshness. Whether a driver's kind is served at all decides if its classes are
+    /// metered.
     pub fn set_view(&mut self, kind: Kind, view: View, now: Time) {
         let was_absent = self.views.get(kind) == View::Absent;
         self.views.set(kind, view, now);
         if was_absent != (view == View::Absent) {
-            Vec::from_iter(self.classes.keys().cloned()).iter().for_each(|class| self.weigh_evidence(class));
+            for class in Vec::from_iter(self.classes.keys().cloned()) {
+                self.weigh_evidence(&class);
+            }
         }
     }
 
@@ -134,38 +147,48 @@ impl Index {
         self.outdated.compare(read, own, expected, now);
     }
 
-    /// Berth's own record, before the watch shows it.
+    /// Takes a record that Berth has just written, before the watch shows it. `version` is the claim's after the write.
     pub fn note_record(&mut self, id: ClaimId, record: Record, version: u64) {
         self.claims.edit(id, |entry| {
             if entry.claim.version <= version {
-                (entry.claim.record, entry.recorded_version) = (Some(Box::new(record)), version);
+                entry.claim.record = Some(Box::new(record));
+                entry.recorded_version = version;
             }
         });
     }
 
-    /// For a pool without a figure, once nothing is allocated in it.
+    /// Removes a pool. It is for one that is no longer reported, once nothing is allocated in it.
     pub fn drop_pool(&mut self, id: PoolId) {
         if let Some(pool) = self.pools.remove(id) {
-            self.touch_site(&pool.key, true);
+            self.touch_pool(&pool.key, true);
         }
     }
 
+    /// Sets or removes an object of a kind that has no table of its own. A changed CSIDriver touches its volumes.
     fn set_other(&mut self, kind: Kind, key: Key, object: Option<Object>) {
-        let (name, before) = (key.name.clone(), self.csi_driver(&key.name));
+        let name = key.name.clone();
+        let before = self.csi_driver(&name);
         let all = std::sync::Arc::make_mut(self.others.entry(kind).or_default());
         match object {
             Some(object) => all.insert(key, object),
             None => all.remove(&key),
         };
         if before != self.csi_driver(&name) {
-            self.touch_volumes_where(|it| matches!(&it.backing, Backing::Csi { driver, .. } if *driver == name));
+            self.touch_volumes_where(
+                |volume| matches!(&volume.backing, Backing::Csi { driver, .. } if *driver == name),
+            );
         }
     }
 
     fn set_stateful_set(&mut self, key: &Key, set: Option<StatefulSet>) {
-        if self.stateful_sets.find(key) != set.as_ref() {
-            self.stateful_sets.id(key).and_then(|id| self.stateful_sets.remove(id));
-            set.into_iter().for_each(|set| _ = self.stateful_sets.insert(set));
+        if self.stateful_sets.find(key) == set.as_ref() {
+            return;
+        }
+        if let Some(id) = self.stateful_sets.id(key) {
+            self.stateful_sets.remove(id);
+        }
+        if let Some(set) = set {
+            self.stateful_sets.insert(set);
         }
     }
 
@@ -177,24 +200,28 @@ impl Index {
         self.stale_nodes.extend(self.nodes.id(node));
     }
 
+    /// Sets or removes a node. Only a change of labels touches anything; a node that comes or goes counts as one.
     fn set_node(&mut self, name: &Name, node: Option<Node>) {
         let new = node.as_ref().map(|node| node.labels.clone()).unwrap_or_default();
         let old = self.nodes.set(name, node);
-        if old != new {
-            self.stale_nodes.extend(self.nodes.id(name));
-            self.stale_loads.extend(self.nodes.id(name));
-            self.events.extend(self.pods.near_nomination(name).map(Event::Pod));
-            [&old, &new].into_iter().for_each(|labels| self.touch_near(labels));
-            let sums_by_label =
-                |it: &&Class| matches!(&it.replication, Replication::Summed(_, keys) if !keys.is_empty());
-            self.stale_sums
-                .extend(self.classes.values().map(|it| &it.class).filter(sums_by_label).map(|it| it.name.clone()));
-            // One node's labels can change what a key says of every volume that has it.
-            for key in self.nodes.relabel(&old, &new) {
-                self.touch_volumes_where(|it| {
-                    it.site.iter().flat_map(NodeSelector::requirements).any(|it| it.key == key)
-                });
+        if old == new {
+            return;
+        }
+        self.stale_nodes.extend(self.nodes.id(name));
+        self.stale_loads.extend(self.nodes.id(name));
+        self.events.extend(self.pods.near_nomination(name).map(Event::Pod));
+        self.touch_near(&old);
+        self.touch_near(&new);
+        for ClassEntry { class, .. } in self.classes.values() {
+            if matches!(&class.replication, Replication::Summed(_, keys) if !keys.is_empty()) {
+                self.stale_sums.insert(class.name.clone());
             }
+        }
+        // One node's labels can change whether a key names nodes, and so the locality of every volume that uses it.
+        for key in self.nodes.relabel(&old, &new) {
+            self.touch_volumes_where(|volume| {
+                volume.site.iter().flat_map(NodeSelector::requirements).any(|requirement| requirement.key == key)
+            });
         }
     }
 
@@ -213,13 +240,18 @@ impl Index {
         self.touch_class(&name);
         self.stale_sums.insert(name.clone());
         self.stale_nodes.extend(self.nodes.iter().map(|(id, _)| id));
-        let allowed = self.pools.iter().filter(|(_, pool)| self.classes.get(&name).is_some_and(|it| it.allows(pool)));
+        let allowed =
+            self.pools.iter().filter(|(_, pool)| self.classes.get(&name).is_some_and(|class| class.allows(pool)));
         self.events.extend(allowed.map(|(id, _)| Event::Pool(id)));
     }
 
+    /// Sets or removes a pod, touches its claims and its node's load, and gives the events that follow.
     fn set_pod(&mut self, key: &Key, mut pod: Option<Pod>) {
-        if let Some(pending) = pod.as_mut().and_then(|pod| pod.pending.as_mut()) {
-            pending.note.take_if(|_| !self.policies.reservation_pods.are_believed_in(&key.namespace));
+        // Any pod can carry a reservation pod's annotation.
+        if let Some(pending) = pod.as_mut().and_then(|pod| pod.pending.as_mut())
+            && !self.policies.reservation_pods.are_believed_in(&key.namespace)
+        {
+            pending.note = None;
         }
         if pod.as_ref().is_some_and(|pod| self.pods.has(pod)) {
             return;
@@ -230,69 +262,105 @@ impl Index {
             self.stale_claims.extend(version.claim_keys().filter_map(|key| self.claims.id(&key)));
             self.stale_loads.extend(version.node.as_ref().and_then(|node| self.nodes.id(node)));
         }
-        let uid = pod.as_ref().map(|pod| pod.uid);
-        let was_running = old.as_ref().filter(|old| old.is_running());
-        let vanished = was_running.filter(|old| Some(old.uid) != uid);
-        let has_stopped = |new: &&Pod| {
-            (new.terminating && new.takes_room()) || (new.finished && was_running.is_some_and(|old| old.uid == new.uid))
-        };
-        let leaving = vanished.into_iter().chain(pod.iter().filter(has_stopped));
-        let leaving = leaving.filter(|it| self.started && !it.claims.is_empty());
-        self.events.extend(leaving.map(|it| Event::PodLeaving(Box::new(it.clone()))));
+        if self.started {
+            self.announce_leaving(old.as_ref(), pod.as_ref());
+        }
+        let new_uid = pod.as_ref().map(|pod| pod.uid);
         let id = pod.and_then(|pod| self.pods.insert(pod));
-        let gone = old.filter(|old| Some(old.uid) != uid || (id.is_none() && old.node.is_none()));
-        self.events.extend(gone.map(|old| Event::PodGone(Box::new(old))));
-        self.events.extend(id.map(Event::Pod));
+        if let Some(old) = old {
+            let is_deleted = Some(old.uid) != new_uid;
+            let is_newly_bound_without_claims = id.is_none() && old.node.is_none();
+            if is_deleted || is_newly_bound_without_claims {
+                self.events.push(Event::PodGone(Box::new(old)));
+            }
+        }
+        if let Some(id) = id {
+            self.events.push(Event::Pod(id));
+        }
     }
 
+    /// Gives [`Event::PodLeaving`] for a pod with claims that has vanished while running, is stopping or has just
+    /// finished. `old` and `new` have the same name, but may be different pods.
+    fn announce_leaving(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
+        let was_running = old.filter(|old| old.is_running());
+        if let Some(old) = was_running
+            && new.is_none_or(|new| new.uid != old.uid)
+            && !old.claims.is_empty()
+        {
+            self.events.push(Event::PodLeaving(Box::new(old.clone())));
+        }
+        let Some(new) = new else { return };
+        let is_stopping = new.terminating && new.takes_room();
+        let has_just_finished = new.finished && was_running.is_some_and(|old| old.uid == new.uid);
+        if (is_stopping || has_just_finished) && !new.claims.is_empty() {
+            self.events.push(Event::PodLeaving(Box::new(new.clone())));
+        }
+    }
+
+    /// Adds or updates a claim. One of the same name with another UID is removed first.
     fn put_claim(&mut self, mut claim: Claim, now: Time) {
         claim.record.take_if(|record| record.is_postdated(now));
         if self.claims.find(&claim.key).is_some_and(|old| old.claim.uid != claim.uid) {
             self.remove_claim(&claim.key);
         }
         self.outdated.resolve(&claim.key, Some(&claim));
-        claim.fills().into_iter().for_each(|target| self.touch_claims(Tag::of(target)));
+        if let Some(target) = claim.fills() {
+            self.touch_claims(Tag::of(target));
+        }
         let Some(id) = self.claims.id(&claim.key) else {
             self.stale_claims.insert(self.claims.insert(ClaimEntry::new(claim)));
             return;
         };
         let watching = self.views.is_fresh(kinds::CLAIMS, now);
         let unpinned = self.claims.edit(id, |entry| {
+            // A version from before Berth's last write lacks that record. Version 0 is unknown, and not older.
             if (1..entry.recorded_version).contains(&claim.version) {
                 claim.record = entry.claim.record.take();
             }
             if claim.spec.bytes > entry.claim.spec.bytes && watching {
-                // The figure may have answered the request before this watch showed it.
+                // The reported capacity may have answered the request before this watch showed it.
                 entry.grown_at = Some(now - VIEW_SKEW);
             }
             let is_unpinned = claim.selected != entry.claim.selected && claim.volume.is_none();
             entry.claim = claim;
-            let node = entry.whereabouts.pin.take_if(|_| is_unpinned)?;
+            if !is_unpinned {
+                return None;
+            }
+            let node = entry.whereabouts.pin.take()?;
             Some(Event::Unpinned { claim: id, node, pinned_at: entry.pinned_at.take() })
         });
-        self.events.extend(unpinned.flatten());
+        if let Some(event) = unpinned.flatten() {
+            self.events.push(event);
+        }
         self.stale_claims.insert(id);
     }
 
     fn remove_claim(&mut self, key: &Key) {
         self.outdated.resolve(key, None);
-        if let Some((id, entry)) = self.claims.id(key).and_then(|id| Some((id, self.claims.remove(id)?))) {
+        if let Some(id) = self.claims.id(key)
+            && let Some(entry) = self.claims.remove(id)
+        {
             self.stale_volumes.extend(self.volumes.of_claim(&entry.claim).map(|(id, _)| id));
-            entry.claim.fills().into_iter().for_each(|target| self.touch_claims(Tag::of(target)));
+            if let Some(target) = entry.claim.fills() {
+                self.touch_claims(Tag::of(target));
+            }
             self.events.push(Event::ClaimGone(id, Box::new(entry.claim)));
         }
     }
 
+    /// Adds or updates a volume, and notes when it got its size.
     fn put_volume(&mut self, volume: Volume, now: Time) {
         let id = match self.volumes.entry(&volume.name) {
             Some((_, old)) if old.volume == volume => return,
             Some((id, _)) => {
                 let previous = self.volumes.edit(id, |entry| {
-                    entry.sized_at = if volume.bytes > entry.volume.bytes { now } else { entry.sized_at };
+                    if volume.bytes > entry.volume.bytes {
+                        entry.sized_at = now;
+                    }
                     std::mem::replace(&mut entry.volume, volume)
                 });
                 if let Some(previous) = &previous {
-                    self.touch_what_had(previous);
+                    self.touch_claims_and_class_of(previous);
                 }
                 id
             }
@@ -315,9 +383,11 @@ impl Index {
     }
 
     fn remove_volume(&mut self, name: &Name) {
-        if let Some((id, entry)) = self.volumes.id(name).and_then(|id| Some((id, self.volumes.remove(id)?))) {
+        if let Some(id) = self.volumes.id(name)
+            && let Some(entry) = self.volumes.remove(id)
+        {
             self.events.push(Event::VolumeGone(id));
-            self.touch_what_had(&entry.volume);
+            self.touch_claims_and_class_of(&entry.volume);
         }
     }
 }

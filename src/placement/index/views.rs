@@ -1,3 +1,5 @@
+//! Whether Berth's copy of each kind of object is complete and fresh.
+
 use std::collections::BTreeMap;
 
 use crate::placement::model::durations::{LEARNING_HOLDS, STALLED_LISTS};
@@ -6,25 +8,29 @@ use crate::placement::model::{Kind, Time, kinds};
 /// How far Berth's copy of one kind can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum View {
+    /// The first list has not finished.
     Unlisted,
     /// Whole, but not yet shown to follow changes.
     Listed,
-    Current {
-        until: Time,
-    },
+    /// The watch has delivered every change, and is trusted until this time.
+    Current { until: Time },
+    /// The watch has failed, so changes may have been missed.
     Stale,
     /// The cluster does not serve the kind.
     Absent,
 }
 
+/// The state of one kind's list and watch.
 #[derive(Clone, Copy, Debug)]
 struct Watch {
     view: View,
+    /// The view has been complete at some time.
     ever_whole: bool,
+    /// When the view was last known to be right, or else was first set.
     confirmed_at: Time,
 }
 
-/// A kind that was never mentioned is absent.
+/// The view of each kind. A kind that was never mentioned is absent.
 #[derive(Clone, Debug)]
 pub struct Views {
     by_kind: BTreeMap<Kind, Watch>,
@@ -32,7 +38,7 @@ pub struct Views {
     began: Time,
     /// When the first list of some kind last brought an object.
     progressed: Time,
-    /// Nearly every decision asks whether all essential kinds are fresh.
+    /// When the first essential kind turns stale. It is cached because nearly every decision asks.
     essentials_fresh_until: Time,
 }
 
@@ -59,6 +65,7 @@ impl Views {
             kinds::ESSENTIAL.into_iter().map(|kind| self.fresh_until(kind)).fold(Time::NEVER, Time::min);
     }
 
+    /// Counts an object's arrival as progress, if it is part of its kind's first list.
     pub(super) fn note_object(&mut self, kind: Kind, now: Time) {
         if !self.was_ever_whole(kind) {
             self.progressed = now;
@@ -81,7 +88,7 @@ impl Views {
         now < self.fresh_until(kind)
     }
 
-    /// Good enough to measure pools by, though not yet to decide by.
+    /// Whether the view is complete. That is enough to measure pools by, though to decide by it must be fresh.
     pub fn is_whole(&self, kind: Kind, now: Time) -> bool {
         self.get(kind) == View::Listed || self.is_fresh(kind, now)
     }
@@ -91,9 +98,12 @@ impl Views {
         self.get(kind) != View::Absent && self.is_whole(kind, now)
     }
 
+    /// The first essential kind that is not fresh.
     pub fn stale_essential(&self, now: Time) -> Option<Kind> {
-        let mut suspects = kinds::ESSENTIAL.into_iter().take_while(|_| now >= self.essentials_fresh_until);
-        suspects.find(|kind| !self.is_fresh(kind, now))
+        if now < self.essentials_fresh_until {
+            return None;
+        }
+        kinds::ESSENTIAL.into_iter().find(|kind| !self.is_fresh(kind, now))
     }
 
     pub fn essentials_are_whole(&self, now: Time) -> bool {
