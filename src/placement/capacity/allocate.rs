@@ -12,6 +12,7 @@ use crate::placement::model::{Bytes, Claim, NodeSelector, Preference, Provisioni
 use crate::placement::reservations::Reservations;
 
 impl Capacity {
+    /// Applies an event: a new report, a driver's refusal, or the deletion of a claim or PV.
     pub fn follow(&mut self, index: &Index, reservations: &Reservations, event: &Event, now: Time) {
         match *event {
             Event::Pool(id) => {
@@ -19,7 +20,7 @@ impl Capacity {
                 if self.pools.get(id).is_none() {
                     self.pools.insert(id, Pool::default());
                 }
-                self.edit(&[id], |pool| pool.ledger.report(entry.figure(), now));
+                self.edit(&[id], |pool| pool.ledger.set_report(entry.figure(), now));
             }
             Event::Unpinned { claim, node, pinned_at } => {
                 let asked = reservations.last_on_offer(claim).or(pinned_at).unwrap_or_default();
@@ -41,6 +42,8 @@ impl Capacity {
         }
     }
 
+    /// Takes an unpinned claim for the driver's refusal in each of the node's pools for its class, and resets their
+    /// size estimates. `asked` is when the claim was sent to the node.
     fn note_refusal(&mut self, index: &Index, claim: &Claim, node: &NodeEntry, asked: Time, now: Time) {
         // With replicas, any node may have been the one that lacked room.
         let is_about_node = |class: &&ClassEntry| {
@@ -48,7 +51,10 @@ impl Capacity {
                 && class.class.replication.remote_replicas() == 0
                 && class.refusal_of(&claim.spec).is_none()
         };
-        let Some(class) = index.class_of(claim).filter(is_about_node).filter(|_| !claim.terminating) else { return };
+        let Some(class) = index.class_of(claim).filter(is_about_node) else { return };
+        if claim.terminating {
+            return;
+        }
         let pools = node.pools_for(&class.class.name);
         let refusal = DriverRefusal {
             claim: claim.key.clone(),
@@ -61,48 +67,53 @@ impl Capacity {
         self.driver_refusals += u64::from(!pools.is_empty());
         self.edit(pools, |pool| pool.ledger.refuse(refusal.clone(), asked));
         let stores: PoolIds = pools.iter().flat_map(|id| self.with_shared_pools(*id)).map(|(id, _)| id).collect();
-        self.edit(&stores, Pool::distrust);
+        self.edit(&stores, Pool::reset_estimates);
     }
 
-    /// Returns whether the allocations of its pin changed.
+    /// Derives the allocations of a claim that is pinned and has no volume yet. Returns whether they changed.
     pub fn follow_claim(&mut self, index: &Index, reservations: &Reservations, id: ClaimId) -> bool {
         let Some(ClaimEntry { claim, whereabouts, pinned_at, .. }) = index.claims().get(id) else { return false };
-        let (owner, node) = (AllocationOwner::Claim(id), whereabouts.pin.and_then(|node| index.nodes().get(node)));
-        let pays =
-            |it: &&ClassEntry| it.allocates() && !whereabouts.is_being_filled && it.refusal_of(&claim.spec).is_none();
-        let Some((node, class)) = node.zip(index.class_of(claim).filter(pays)) else {
+        let owner = AllocationOwner::Claim(id);
+        let node = whereabouts.pin.and_then(|node| index.nodes().get(node));
+        let takes_space = |class: &&ClassEntry| {
+            class.allocates() && !whereabouts.is_being_filled && class.refusal_of(&claim.spec).is_none()
+        };
+        let Some((node, class)) = node.zip(index.class_of(claim).filter(takes_space)) else {
             self.unplaced_replicas.remove(&owner);
             return self.set_allocations(owner, Vec::new());
         };
-        let (bytes, listing) = (class.cost_of(&claim.spec), index.pools().listing(claim.uid));
-        let is_open = listing.is_empty() && class.class.replication.needs_pods_node();
+        let bytes = class.cost_of(&claim.spec);
+        let listed_in = index.pools().listing(claim.uid);
+        // Until a report lists the volume, it may land in any of the node's pools for its class.
+        let awaits_pool = listed_in.is_empty() && class.class.replication.needs_pods_node();
         let until = pinned_at.map_or(Time::NEVER, |at| at + PROVISIONING);
-        self.set_unplaced_replicas(owner, class, bytes, listing.len() + usize::from(is_open), Some(until));
-        let mut pools = Vec::from_iter(self.pools(if is_open { node.pools_for(&class.class.name) } else { &listing }));
+        self.set_unplaced_replicas(owner, class, bytes, listed_in.len() + usize::from(awaits_pool), Some(until));
+
+        let mut pools =
+            Vec::from_iter(self.pools(if awaits_pool { node.pools_for(&class.class.name) } else { &listed_in }));
+        // The expected pool sorts first: the one that was expected before, or else the driver's pick of those that fit.
         pools.sort_by_key(|(id, pool)| {
             let spare = if pool.sizes.is_some() { pool.balance.spare } else { pool.free().unwrap_or(0).into() };
-            let unfit = spare < Bytes::from(bytes) || pool.figure.as_ref().is_none_or(|figure| figure.closed);
+            let unfit = spare < Bytes::from(bytes) || pool.figure.as_ref().is_none_or(|reported| reported.closed);
             let is_best_fit = !unfit && class.preference() == Preference::Fullest;
             (self.pools_of(owner).first() != Some(id), unfit, if is_best_fit { spare } else { -spare })
         });
-        let floating = is_open && pools.len() > 1;
-        let expected = Stage::Pinned { podless_since: reservations.tenancy(id).absent_since, floating };
-        let stages = std::iter::once(expected.clone()).chain(std::iter::repeat(if floating {
-            Stage::Alternative
-        } else {
-            expected
-        }));
-        let showing = showing(class, !listing.is_empty(), true);
-        let allocate = |((id, pool), stage): ((_, &Pool), _)| {
+        let floating = awaits_pool && pools.len() > 1;
+        let podless_since = reservations.tenancy(id).absent_since;
+        let showing = report_status(class, !listed_in.is_empty(), true);
+        let allocate = |(rank, (id, pool)): (usize, (_, &Pool))| {
+            let stage =
+                if floating && rank > 0 { Stage::Alternative } else { Stage::Pinned { podless_since, floating } };
             (id, Allocation { owner, bytes, lag: class.lag(pool.figure.as_ref()), showing, stage })
         };
-        self.set_allocations(owner, pools.into_iter().zip(stages).map(allocate).collect())
+        self.set_allocations(owner, pools.into_iter().enumerate().map(allocate).collect())
     }
 
-    /// Returns whether its allocations changed.
+    /// Derives the allocations of a PV. Returns whether they changed.
     pub fn follow_volume(&mut self, index: &Index, reservations: &Reservations, id: VolumeId, now: Time) -> bool {
         let Some(entry @ VolumeEntry { volume, .. }) = index.volumes().get(id) else { return false };
-        let (owner, block) = (AllocationOwner::Volume(id), volume.modes.block);
+        let owner = AllocationOwner::Volume(id);
+        let block = volume.modes.block;
         let Some(class) = index.class_of_volume(volume).filter(|class| class.allocates() && !volume.is_written_off())
         else {
             self.unplaced_replicas.remove(&owner);
@@ -128,18 +139,23 @@ impl Capacity {
             leaving: exit_of(index, volume, claim).map(|exit| (exit, now)),
             confirmed_bytes: if listing.is_empty() { 0 } else { bytes },
         });
-        let named =
-            volume.site.iter().filter(|_| class.class.replication.needs_pods_node()).flat_map(NodeSelector::terms);
-        let placed = if listing.is_empty() { named.count() } else { listing.len() };
-        // It may get its replicas only when it is first attached, and then all at once.
+        let placed = if !listing.is_empty() {
+            listing.len()
+        } else if class.class.replication.needs_pods_node() {
+            volume.site.iter().flat_map(NodeSelector::terms).count()
+        } else {
+            0
+        };
+        // A volume may get its replicas only when it is first attached, and then all at once.
         let until = entry.sized_at + if placed == 0 { PROVISIONING } else { VIEW_SKEW };
-        self.set_unplaced_replicas(owner, class, bytes, placed, Some(until).filter(|until| now < *until));
-        let showing = showing(class, !listing.is_empty(), volume.site.is_some() || !class.class.known_local);
+        self.set_unplaced_replicas(owner, class, bytes, placed, (now < until).then_some(until));
+        let showing = report_status(class, !listing.is_empty(), volume.site.is_some() || !class.class.known_local);
         let pools = if listing.is_empty() { index.pools_holding(entry, class) } else { listing };
         if self.pools_of(owner).is_empty() {
-            let is_its =
+            // A new PV replaces the pin that its deleted claim left behind.
+            let is_abandoned_pin =
                 |it: &Allocation| matches!(it.stage, Stage::Abandoned { claim, .. } if Some(claim) == volume.claim_uid);
-            self.edit(&pools, |pool| pool.ledger.allocations.retain(|it| !is_its(it)));
+            self.edit(&pools, |pool| pool.ledger.allocations.retain(|it| !is_abandoned_pin(it)));
         }
         let allocate = |(id, pool): (_, &Pool)| {
             (id, Allocation { owner, bytes, lag: class.lag(pool.figure.as_ref()), showing, stage: stage.clone() })
@@ -147,6 +163,8 @@ impl Capacity {
         self.set_allocations(owner, self.pools(&pools).map(allocate).collect())
     }
 
+    /// Notes the replicas that the class asks for beyond the `placed` ones. Without `until`, none are expected any
+    /// more.
     fn set_unplaced_replicas(
         &mut self,
         owner: AllocationOwner,
@@ -155,46 +173,74 @@ impl Capacity {
         placed: usize,
         until: Option<Time>,
     ) {
-        let (count, class) = (class.class.replication.unplaced(placed), class.class.name.clone());
-        match until.filter(|_| count > 0) {
-            Some(until) => self.unplaced_replicas.insert(owner, UnplacedReplicas { class, bytes, count, until }),
-            None => self.unplaced_replicas.remove(&owner),
-        };
+        let count = class.class.replication.unplaced(placed);
+        if count > 0
+            && let Some(until) = until
+        {
+            let class = class.class.name.clone();
+            self.unplaced_replicas.insert(owner, UnplacedReplicas { class, bytes, count, until });
+        } else {
+            self.unplaced_replicas.remove(&owner);
+        }
     }
 
+    /// Replaces all of the owner's allocations, and returns whether any pool changed.
     fn set_allocations(&mut self, owner: AllocationOwner, allocations: Vec<(PoolId, Allocation)>) -> bool {
         let after: PoolIds = allocations.iter().map(|(id, _)| *id).collect();
         let before = self.set_pools_of(owner, after.clone());
         let mut changed = PoolIds::from_iter(before.into_iter().filter(|id| !after.contains(id)));
         self.edit(&changed, |pool| _ = pool.ledger.take(owner));
         for (id, allocation) in allocations {
-            changed.extend(self.pools.get_mut(id).is_some_and(|pool| pool.ledger.allocate(allocation)).then_some(id));
+            if let Some(pool) = self.pools.get_mut(id)
+                && pool.ledger.allocate(allocation)
+            {
+                changed.push(id);
+            }
         }
         self.dirty.extend(&changed);
         !changed.is_empty()
     }
 }
 
-/// A local volume that names no node yet `is_made` only in name: its bytes are taken when it is first attached.
-fn showing(class: &ClassEntry, is_listed: bool, is_made: bool) -> ReportStatus {
+/// When the reported capacity includes a volume of this class. `is_made` is false for a local volume that names no
+/// node yet: its bytes are taken when it is first attached.
+fn report_status(class: &ClassEntry, is_listed: bool, is_made: bool) -> ReportStatus {
+    if is_listed {
+        return ReportStatus::Listed;
+    }
+    if class.evidence.declared || (!is_made && class.class.layout.is_some()) {
+        return ReportStatus::Unlisted;
+    }
     match class.provisioning() {
-        _ if is_listed => ReportStatus::Listed,
-        _ if class.evidence.declared || (!is_made && class.class.layout.is_some()) => ReportStatus::Unlisted,
         Provisioning::Thick => ReportStatus::Late,
         Provisioning::Thin | Provisioning::Sparse => ReportStatus::Thin,
     }
 }
 
+/// What the volume's deletion is waiting for. `None` if the volume is staying.
 fn exit_of(index: &Index, volume: &Volume, claim: Option<&Claim>) -> Option<Exit> {
-    match claim {
-        _ if volume.retained => None,
-        _ if volume.is_released() => Some(Exit::AwaitsDriver),
-        None => volume.claim_uid.map(|_| Exit::AwaitsDriver),
-        Some(claim) if claim.terminating || claim.owner.is_some() => {
-            let users = index.pods().users_of(&claim.key).map(|pod| pod.terminating);
-            let owner = index.pods().owner_is_terminating(claim).filter(|_| !claim.terminating);
-            users.chain(owner).try_fold(Exit::AwaitsDriver, |_, leaves| leaves.then_some(Exit::AwaitsPods))
-        }
-        Some(_) => None,
+    if volume.retained {
+        return None;
     }
+    if volume.is_released() {
+        return Some(Exit::AwaitsDriver);
+    }
+    let Some(claim) = claim else {
+        // A PV that names a claim which no longer exists is about to be Released.
+        return volume.claim_uid.is_some().then_some(Exit::AwaitsDriver);
+    };
+    if !claim.terminating && claim.owner.is_none() {
+        return None;
+    }
+    // The claim goes once its pods have gone. If it is not terminating yet, its owner must go too.
+    let users = index.pods().users_of(&claim.key).map(|pod| pod.terminating);
+    let owner = if claim.terminating { None } else { index.pods().owner_is_terminating(claim) };
+    let mut exit = Exit::AwaitsDriver;
+    for is_terminating in users.chain(owner) {
+        if !is_terminating {
+            return None;
+        }
+        exit = Exit::AwaitsPods;
+    }
+    Some(exit)
 }

@@ -1,3 +1,5 @@
+//! One volume's bytes in one pool, the stages that they go through, and their totals.
+
 use std::time::Duration;
 
 use derive_more::Add;
@@ -13,6 +15,7 @@ pub enum AllocationOwner {
 }
 
 impl AllocationOwner {
+    /// The claim itself, or the one that the volume is bound to.
     pub fn claim(self, index: &Index) -> Option<&ClaimEntry> {
         match self {
             Self::Claim(id) => index.claims().get(id),
@@ -36,24 +39,26 @@ impl AllocationOwner {
 pub struct Allocation {
     pub owner: AllocationOwner,
     pub bytes: u64,
+    /// The longest that the reported capacity takes to follow a change to it.
     pub lag: Duration,
     pub showing: ReportStatus,
     pub stage: Stage,
 }
 
-/// When an allocation is in its pool's figure.
+/// When an allocation is included in its pool's reported capacity.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReportStatus {
     /// Within a lag of its being made.
     Late,
-    /// The figure says that it is.
+    /// Now: the report lists it.
     Listed,
-    /// Not until the figure says so.
+    /// Not until the report lists it.
     Unlisted,
     /// Never by itself: it is in a thin pool.
     Thin,
 }
 
+/// Where an allocation is between its claim's pin and the end of its volume.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
     /// The claim has its node but no volume yet. It is `floating` if the driver has a choice of pools.
@@ -69,16 +74,17 @@ pub enum Stage {
         until: Time,
     },
     Provisioned(Provisioned),
-    /// The PV is gone, and the figure may not show that yet.
+    /// The PV is gone, and the reported capacity may not show that yet.
     Erased {
         until: Time,
     },
-    /// The PV was deleted and its data kept, before the figure was sure to show it.
+    /// The PV was deleted and its data kept, before it was confirmed to be in the reported capacity.
     Disowned {
         until: Time,
     },
 }
 
+/// The state of an allocation whose PV exists.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Provisioned {
     /// Requested, but not yet in the volume's capacity.
@@ -87,6 +93,7 @@ pub struct Provisioned {
     pub sized_at: Time,
     /// When Berth saw that size asked for, if it did.
     pub asked_at: Option<Time>,
+    /// Its reclaim policy keeps the data when the PV is deleted.
     pub retained: bool,
     /// Its claim is deleted with a pod.
     pub ephemeral: bool,
@@ -94,11 +101,11 @@ pub struct Provisioned {
     pub doomed: bool,
     /// How far it is on its way out, and since when.
     pub leaving: Option<(Exit, Time)>,
-    /// How much of it is sure to be in the figure. The ledger maintains this.
+    /// How much of it is known to be in the reported capacity. The ledger maintains this.
     pub confirmed_bytes: u64,
 }
 
-/// Each step may take a lag.
+/// What a volume's deletion is waiting for. Each step may take a lag.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     /// Only terminating pods keep its claim from being deleted.
@@ -118,6 +125,7 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    /// Whether such bytes are committed.
     pub fn counts(self) -> bool {
         matches!(self, Self::Volume | Self::Growth | Self::Pin)
     }
@@ -133,7 +141,7 @@ impl Allocation {
         self.volume().and_then(|it| it.leaving).is_some_and(|(_, since)| now < since + self.lag)
     }
 
-    /// For one whose object is gone.
+    /// When the allocation is dropped, if its claim or PV is gone.
     pub fn end(&self) -> Option<Time> {
         match self.stage {
             Stage::Abandoned { until, .. } | Stage::Erased { until } | Stage::Disowned { until } => Some(until),
@@ -151,7 +159,8 @@ impl Allocation {
         starts.into_iter().flatten().map(|start| start + self.lag).chain(self.end())
     }
 
-    /// `ceiling` is the most that the whole pool could ever hold.
+    /// Splits the allocation into its own bytes and any pending growth. `ceiling` is the most that the whole pool could
+    /// ever hold.
     pub(super) fn parts(&self, ceiling: Bytes, now: Time) -> impl Iterator<Item = (Purpose, u64)> {
         let too_large = |extra: u64| Bytes::from(self.bytes) + Bytes::from(extra) > ceiling;
         let main = match self.stage {
@@ -171,24 +180,27 @@ impl Allocation {
 /// Volumes that left a pool since its size was last clamped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Add)]
 pub struct Departures {
-    /// Bytes that were sure, and that the driver now erases.
+    /// Bytes that were confirmed, and that the driver now erases.
     pub doomed: Bytes,
     /// Bytes that stay on the disk without a PV, and so become foreign use.
     pub disowned: Bytes,
 }
 
+/// The sums of the allocations in a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Add)]
 pub struct Totals {
     pub volumes: Bytes,
     pub pins: Bytes,
     pub growth: Bytes,
-    /// Of claims that were deleted before their volume appeared.
+    /// Pins of claims that were deleted before their volume appeared.
     pub abandoned: Bytes,
     pub confirmed_bytes: Bytes,
-    /// Of the pins, those that the figure says it includes.
+    /// The part of `pins` that the report lists.
     pub listed_pins: Bytes,
+    /// Volumes whose PV went less than a lag ago, which the report may still include.
     pub erased: Bytes,
-    /// Not committed, but able to explain a fall in the figure.
+    /// Floating pins that are expected in another pool. They are not committed, but can explain a fall in the reported
+    /// capacity.
     pub slack: Bytes,
     /// Committed, but about to be freed.
     pub leaving: Bytes,
@@ -198,6 +210,7 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// The bytes that count against the pool's size.
     pub fn committed(&self) -> Bytes {
         self.volumes + self.pins + self.growth + self.abandoned
     }

@@ -1,4 +1,4 @@
-//! Changes to a copy's pools that no object stands behind, and their undoing.
+//! Changes to a snapshot's pools that no object stands behind, and their undoing.
 
 use smallvec::SmallVec;
 
@@ -9,51 +9,69 @@ use super::pools::Capacity;
 use crate::placement::index::PoolId;
 use crate::placement::model::{Bytes, Name, ReportedCapacity};
 
+/// A change to a pool that a simulation assumes.
 #[derive(Clone, Default)]
 pub struct PoolChange {
-    /// By volumes that are made or grow. It is negative for those that are erased.
+    /// The bytes taken by volumes that are made or grow. Negative for volumes that are erased.
     pub taken: Bytes,
+    /// How many volumes are made, or if negative, erased.
     pub volumes: i32,
-    /// By a new disk.
+    /// The bytes that a new disk adds.
     pub added: Bytes,
     /// The volumes are thin.
     pub thin: bool,
-    /// A trait that the pool gets with them.
+    /// A trait that the pool gets with the volumes.
     pub mark: Option<Name>,
 }
 
 impl PoolChange {
-    /// One is made, or with negative bytes erased.
+    /// One volume is made, or with negative bytes erased.
     pub fn volume(taken: Bytes, thin: bool) -> Self {
         Self { taken, volumes: if taken < 0 { -1 } else { 1 }, thin, ..Self::default() }
     }
 }
 
-/// What a pool and its twins showed before a change.
-pub struct SavedCapacity(SmallVec<[Shown; 2]>);
+/// What a pool and its shared pools showed before a change.
+pub struct SavedCapacity(SmallVec<[SavedPool; 2]>);
 
-type Shown = (PoolId, Balance, Totals, Option<ReportedCapacity>, Option<HiddenThinPool>);
+/// The fields of one pool that a [`PoolChange`] can alter.
+struct SavedPool {
+    id: PoolId,
+    balance: Balance,
+    totals: Totals,
+    reported: Option<ReportedCapacity>,
+    hidden: Option<HiddenThinPool>,
+}
 
 impl Capacity {
-    /// As if the driver had done it and had reported so.
+    /// Changes the pool and its shared pools as if the driver had made the change and reported it.
     pub fn assume(&mut self, id: PoolId, change: PoolChange) -> SavedCapacity {
-        let shown = |(id, pool): (_, &Pool)| (id, pool.balance, pool.totals, pool.figure.clone(), pool.hidden);
-        let before = SavedCapacity(self.with_shared_pools(id).map(shown).collect());
-        for (id, ..) in &before.0 {
-            if let Some(pool) = self.pools.get_mut(*id) {
+        let save = |(id, pool): (_, &Pool)| SavedPool {
+            id,
+            balance: pool.balance,
+            totals: pool.totals,
+            reported: pool.figure.clone(),
+            hidden: pool.hidden,
+        };
+        let before = SavedCapacity(self.with_shared_pools(id).map(save).collect());
+        for saved in &before.0 {
+            if let Some(pool) = self.pools.get_mut(saved.id) {
                 pool.apply(change.clone());
-                self.summarise(*id);
+                self.summarise(saved.id);
             }
         }
         before
     }
 
+    /// Undoes [`Self::assume`].
     pub fn restore(&mut self, SavedCapacity(before): SavedCapacity) {
-        for (id, balance, totals, figure, hidden) in before {
-            if let Some(pool) = self.pools.get_mut(id) {
-                (pool.balance, pool.ledger.totals, pool.ledger.figure, pool.ledger.hidden) =
-                    (balance, totals, figure, hidden);
-                self.summarise(id);
+        for saved in before {
+            if let Some(pool) = self.pools.get_mut(saved.id) {
+                pool.balance = saved.balance;
+                pool.ledger.totals = saved.totals;
+                pool.ledger.figure = saved.reported;
+                pool.ledger.hidden = saved.hidden;
+                self.summarise(saved.id);
             }
         }
     }
@@ -61,25 +79,28 @@ impl Capacity {
 
 impl Pool {
     fn apply(&mut self, PoolChange { taken, volumes, added, thin, mark }: PoolChange) {
-        if let Some(hidden) = self.ledger.hidden.as_mut().filter(|_| thin) {
+        if thin && let Some(hidden) = &mut self.ledger.hidden {
             hidden.spare -= taken;
             return;
         }
-        let (Some(figure), balance) = (&mut self.ledger.figure, &mut self.balance) else { return };
+        let Some(reported) = &mut self.ledger.figure else { return };
+        let balance = &mut self.balance;
         if let Some(mark) = mark {
-            figure.traits = figure.traits.with([(mark, Name::default())]);
+            reported.traits = reported.traits.with([(mark, Name::default())]);
         }
         self.ledger.totals.volumes += taken;
         balance.size += added;
-        // A thin pool's figure is unwritten space, which a new volume does not move.
-        let free = Bytes::from(figure.free) + added - if figure.is_thin() { 0 } else { taken };
-        let spare = match figure.is_thin() {
-            true => free.min(balance.size - self.ledger.totals.committed()),
-            false => balance.spare + added - taken,
+        // A thin pool reports unwritten space, which a new volume does not move.
+        let free = Bytes::from(reported.free) + added - if reported.is_thin() { 0 } else { taken };
+        let spare = if reported.is_thin() {
+            free.min(balance.size - self.ledger.totals.committed())
+        } else {
+            balance.spare + added - taken
         };
-        (balance.expected, balance.spare) = (balance.expected + spare - balance.spare, spare);
-        figure.free = free.clamp(0, u64::MAX.into()) as u64;
-        for slots in [&mut figure.slots, &mut balance.slots].into_iter().flatten() {
+        balance.expected += spare - balance.spare;
+        balance.spare = spare;
+        reported.free = free.clamp(0, u64::MAX.into()) as u64;
+        for slots in [&mut reported.slots, &mut balance.slots].into_iter().flatten() {
             *slots = slots.saturating_sub_signed(volumes);
         }
     }

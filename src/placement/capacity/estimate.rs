@@ -1,20 +1,23 @@
+//! The estimate of a pool's size, and the bounds that move it. `balance.rs` has a worked example.
+
 use super::allocation::Totals;
 use crate::placement::model::durations::VIEW_SKEW;
 use crate::placement::model::{Bytes, Time};
 
-/// The size of a pool that is Kubernetes' to use, inferred from a figure of free bytes that has no timestamp.
+/// The size of a pool that is Kubernetes' to use, inferred from reports of free bytes that have no timestamp.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub size: Bytes,
-    /// How much of `size` is a recent rise. The figure can rise for an erased volume before the volume's own watch
+    /// How much of `size` is a recent rise. The reported capacity can rise for an erased volume before the watch of PVs
     /// says so, which looks just like a grown disk; such a rise is taken back when the news arrives.
     unproven: Bytes,
+    /// When `unproven` can no longer be taken back.
     proven_at: Time,
     /// The least that `size` has been since the start.
     least: Bytes,
 }
 
-/// What the figure and the objects allow the size to be.
+/// The sizes that agree with the reported capacity and the allocations.
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
     pub lower: Bytes,
@@ -22,7 +25,12 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// `in_flight` is what may be in the figure without having a volume yet.
+    pub fn exactly(size: Bytes) -> Self {
+        Self { lower: size, upper: size }
+    }
+
+    /// `in_flight` is what the report may include although it has no PV yet. `published` is the driver's own size,
+    /// which caps both bounds.
     pub fn new(free: Bytes, totals: &Totals, in_flight: Bytes, published: Option<u64>) -> Self {
         let cap = published.map_or(Bytes::MAX, |size| free.max(size.into()));
         Self {
@@ -41,13 +49,14 @@ impl Estimate {
         Self { least: estimate.size, ..estimate }
     }
 
-    /// Without a rise that may yet be taken back, which a restart would not know to do.
+    /// The size to write into a record. It leaves out a rise that may yet be taken back, which a restarted Berth would
+    /// not know to do.
     pub fn for_record(&self) -> Bytes {
         (self.size - self.unproven).max(self.least).min(self.size)
     }
 
     /// Accounts for volumes that have left since the last clamp.
-    pub fn release(&mut self, totals: &Totals) {
+    pub fn apply_departures(&mut self, totals: &Totals) {
         let mistaken = self.unproven.min(totals.departures.doomed);
         self.unproven -= mistaken;
         self.size -= mistaken + totals.departures.disowned;
@@ -68,6 +77,7 @@ impl Estimate {
         self.size < before
     }
 
+    /// When a recent rise becomes final, if there is one.
     pub fn next_change(&self) -> Option<Time> {
         (self.unproven > 0).then_some(self.proven_at)
     }

@@ -1,3 +1,5 @@
+//! The table of all pools, and the look-ups into it.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::allocation::AllocationOwner;
@@ -6,17 +8,18 @@ use crate::placement::index::{ClaimId, PoolEntry, PoolId, PoolIds, VolumeEntry};
 use crate::placement::model::{Bytes, Map, Name, Time};
 use crate::placement::store::{Column, Timers};
 
-/// Whether two figures describe one store.
+/// Whether two reported pools are one store.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Sharing {
     /// The operator or the classes' parameters say that they are one store.
     Configured,
+    /// Their reports have been equal, so they may be one store.
     Suspected {
-        /// One figure has been seen to follow the other's claims.
+        /// One pool's report has been seen to follow the other's claims.
         followed: bool,
         differing_since: Option<Time>,
     },
-    /// They count as two, but have differed for less than a lag, so one figure may only be late.
+    /// They count as two, but have differed for less than a lag, so one report may only be late.
     Doubted {
         since: Time,
         /// What the store would hold if they are one after all.
@@ -25,6 +28,7 @@ pub(super) enum Sharing {
     Apart,
 }
 
+/// The key of two pools in `Capacity::sharing`, which is the same in either order.
 pub(super) fn pair(a: PoolId, b: PoolId) -> (PoolId, PoolId) {
     (a.min(b), a.max(b))
 }
@@ -33,25 +37,29 @@ pub(super) fn pair(a: PoolId, b: PoolId) -> (PoolId, PoolId) {
 #[derive(Clone, PartialEq)]
 pub struct UnplacedReplicas {
     pub class: Name,
-    /// Of each.
+    /// The size of each replica.
     pub bytes: u64,
     pub count: u32,
     pub(super) until: Time,
 }
 
+/// Every pool, with its allocations and its balance.
 #[derive(Clone, Default)]
 pub struct Capacity {
     pub(super) pools: Column<PoolEntry, Pool>,
     pub(super) summaries: Column<PoolEntry, Summary>,
-    /// The pools that each has an allocation in, the expected one first.
+    /// The pools that each pinned claim has an allocation in, the expected one first.
     of_pins: Map<ClaimId, PoolIds>,
+    /// The pools that each PV has an allocation in.
     of_volumes: Column<VolumeEntry, PoolIds>,
     pub(super) unplaced_replicas: Map<AllocationOwner, UnplacedReplicas>,
-    /// By [`pair`].
+    /// Keyed by [`pair`].
     pub(super) sharing: BTreeMap<(PoolId, PoolId), Sharing>,
+    /// The pools that must be measured again.
     pub(super) dirty: BTreeSet<PoolId>,
     /// Dirty, but not to be measured until the views that they depend on are whole.
     pub(super) frozen: BTreeSet<PoolId>,
+    /// When time alone makes each pool dirty.
     pub(super) timers: Timers<PoolId>,
     pub(super) driver_refusals: u64,
 }
@@ -70,6 +78,7 @@ impl Capacity {
         self.summaries.get(id)
     }
 
+    /// The pools that the claim or PV has an allocation in, the expected one first.
     pub fn pools_of(&self, owner: AllocationOwner) -> &[PoolId] {
         match owner {
             AllocationOwner::Claim(id) => self.of_pins.get(&id).map_or(&[], |pools| pools),
@@ -77,7 +86,7 @@ impl Capacity {
         }
     }
 
-    /// What it counts for in each of its pools now.
+    /// The bytes that the claim or PV has committed in each of its pools now.
     pub fn shares_of(&self, owner: AllocationOwner) -> impl Iterator<Item = (PoolId, Bytes)> {
         self.pools(self.pools_of(owner)).filter_map(move |(id, pool)| {
             let parts = pool.parts().filter(|(it, ..)| it.owner == owner);
@@ -86,7 +95,7 @@ impl Capacity {
         })
     }
 
-    /// Returns those that it had before.
+    /// Returns the pools that the owner had before.
     pub(super) fn set_pools_of(&mut self, owner: AllocationOwner, pools: PoolIds) -> PoolIds {
         let before = self.pools_of(owner).into();
         match owner {
@@ -101,16 +110,18 @@ impl Capacity {
         self.unplaced_replicas.iter().filter(move |(_, it)| now < it.until).map(|(owner, it)| (*owner, it))
     }
 
+    /// How many claims the drivers have refused since the start.
     pub fn driver_refusals(&self) -> u64 {
         self.driver_refusals
     }
 
-    /// The pool, and its twins if they are surely the same store.
+    /// The pool, and its shared pools if they are surely the same store.
     pub fn same_store(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
         let is_sure = self.pool(id).is_some_and(|pool| pool.balance.surely_shared);
         self.with_shared_pools(id).take(if is_sure { usize::MAX } else { 1 })
     }
 
+    /// The pool first, and then those that are or may be the same store.
     pub fn with_shared_pools(&self, id: PoolId) -> impl Iterator<Item = (PoolId, &Pool)> {
         self.pool(id).into_iter().flat_map(move |pool| std::iter::once((id, pool)).chain(self.pools(&pool.shared_with)))
     }
@@ -124,9 +135,13 @@ impl Capacity {
         }
     }
 
+    /// Changes each of the pools that exists, and marks it dirty.
     pub(super) fn edit(&mut self, ids: &[PoolId], mut change: impl FnMut(&mut Pool)) {
         for id in ids {
-            self.dirty.extend(self.pools.get_mut(*id).map(&mut change).map(|()| *id));
+            if let Some(pool) = self.pools.get_mut(*id) {
+                change(pool);
+                self.dirty.insert(*id);
+            }
         }
     }
 }

@@ -3,47 +3,54 @@
 use std::num::NonZeroU32;
 
 use super::allocation::{Allocation, Stage};
+use super::balance::RecordedSizes;
 use super::pools::Capacity;
 use crate::placement::index::{Index, PoolId};
 use crate::placement::model::{Bytes, Record, Time};
 
 impl Capacity {
+    /// Puts the pool's size into a record that is about to be written.
     pub fn write_size(&self, index: &Index, id: PoolId, record: &mut Record) {
-        let Some((pool, sizes)) = self.pool(id).and_then(|pool| Some((pool, pool.sizes?))) else { return };
-        let stuck_in_twins: Bytes = self.with_shared_pools(id).map(|(_, pool)| pool.stuck_bytes()).sum();
-        let [alone, shared] =
-            [sizes.alone.for_record() - pool.stuck_bytes(), sizes.shared.for_record() - stuck_in_twins]
-                .map(|it| it.try_into().ok());
-        (record.pool_bytes, record.shared_bytes) = (alone, shared.filter(|_| shared != alone));
+        let Some(pool) = self.pool(id) else { return };
+        let Some(sizes) = pool.sizes else { return };
+        let stuck_if_shared: Bytes = self.with_shared_pools(id).map(|(_, pool)| pool.stuck_bytes()).sum();
+        let alone = u64::try_from(sizes.alone.for_record() - pool.stuck_bytes()).ok();
+        let shared = u64::try_from(sizes.shared.for_record() - stuck_if_shared).ok();
+        record.pool_bytes = alone;
+        record.shared_bytes = if shared == alone { None } else { shared };
         record.retained_volumes = NonZeroU32::new(self.retained_volumes(index, id, Time::NEVER));
     }
 
-    /// The size alone and if shared, for a pool that has not been measured yet.
-    pub(super) fn recorded_sizes(&self, index: &Index, id: PoolId) -> [Option<u64>; 2] {
+    /// The sizes in the newest records, for a pool that has not been measured yet.
+    pub(super) fn recorded_sizes(&self, index: &Index, id: PoolId) -> RecordedSizes {
         if self.pool(id).is_none_or(|pool| pool.sizes.is_some()) {
-            return [None, None];
+            return RecordedSizes::default();
         }
         // A retained PV that has been deleted since then has made the pool smaller, by an unknown amount.
         let still_holds = |record: &&Record| {
             record.retained_volumes.is_none_or(|counted| counted.get() <= self.retained_volumes(index, id, record.time))
         };
         let alone = self.newest_record(index, id).filter(still_holds);
-        let of_twins = self.with_shared_pools(id).filter_map(|(id, _)| self.newest_record(index, id));
-        let shared = of_twins.max_by_key(|record| record.time).filter(still_holds);
-        [alone.and_then(|it| it.pool_bytes), shared.and_then(|it| it.shared_bytes.or(it.pool_bytes))]
+        let of_shared_pools = self.with_shared_pools(id).filter_map(|(id, _)| self.newest_record(index, id));
+        let shared = of_shared_pools.max_by_key(|record| record.time).filter(still_holds);
+        RecordedSizes {
+            alone: alone.and_then(|record| record.pool_bytes),
+            shared: shared.and_then(|record| record.shared_bytes.or(record.pool_bytes)),
+        }
     }
 
+    /// The newest record that gives this pool's size, among the claims that are allocated in it.
     fn newest_record<'a>(&self, index: &'a Index, id: PoolId) -> Option<&'a Record> {
         let key = &index.pools().get(id)?.key;
-        // A claim that the driver refused keeps the record of its former node for a moment.
-        let on_site =
+        // A claim that the driver refused keeps the record of its previous node for a moment.
+        let is_on_pools_node =
             |record: &&Record| index.nodes().find(&record.node).is_some_and(|it| key.site.contains(&it.node.labels));
         let about_pool = |record: &&Record| record.pool.as_ref() == Some(&key.name) && record.pool_bytes.is_some();
         let records = self.pool(id)?.allocations.iter().filter_map(|it| it.owner.claim(index)?.record());
-        records.filter(on_site).filter(about_pool).max_by_key(|record| record.time)
+        records.filter(is_on_pools_node).filter(about_pool).max_by_key(|record| record.time)
     }
 
-    /// The retained volumes that were made by a time, in the pool and in all that could be its twins.
+    /// Counts the retained volumes that were made by `made_by`, in the pool and in all that could share its store.
     fn retained_volumes(&self, index: &Index, id: PoolId, made_by: Time) -> u32 {
         let family = index.pools().get(id).map(|entry| index.pools().family_of(&entry.key)).unwrap_or_default();
         let is_counted = |it: &&Allocation| {
