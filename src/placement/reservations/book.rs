@@ -1,3 +1,5 @@
+//! The set of all reservations: its look-ups, and what the scheduler's calls do to its offers.
+
 use std::time::Duration;
 
 use super::entitlements::Entitlements;
@@ -12,8 +14,26 @@ use crate::placement::model::durations::{
 use crate::placement::model::{Bytes, Key, Map, Name, Pod, Selector, Time, Uid};
 use crate::placement::store::{Column, Tag, Timers};
 
+/// With this many offers open, [`Reservations::is_full`] is true.
 const MAX_OFFERS: usize = 4096;
 
+/// Why the API server did not admit a reservation pod.
+#[derive(Clone)]
+pub(super) struct AdmissionRefusal {
+    pub reason: String,
+    /// When it stops being reported.
+    pub until: Time,
+}
+
+/// A version of a claim that a read has found, and that the watch has yet to show.
+#[derive(Clone)]
+pub(super) struct ReadAhead {
+    pub found: Found,
+    /// When the offer that was read had been made.
+    pub offered_at: Time,
+}
+
+/// Every reservation, and what is remembered about claims in order to derive them.
 #[derive(Clone, Default)]
 pub struct Reservations {
     pub(super) all: Register,
@@ -21,14 +41,15 @@ pub struct Reservations {
     /// When time alone changes what a claim holds.
     pub(super) reviews: Timers<ClaimId>,
     pub(super) entitlements: Entitlements,
+    /// When to check whether each pass has lapsed.
     pub(super) passes: Timers<ReservationId>,
-    /// By the pod that it is for, why a reservation pod was not admitted, and until when that is news.
-    pub(super) refused: Map<Key, (String, Time)>,
-    /// What reads have found that the watch has yet to show, and when the offer that was read had been made.
-    pub(super) read_ahead: Map<ClaimId, (Found, Time)>,
+    /// Keyed by the pod that the reservation pod is for.
+    pub(super) refused: Map<Key, AdmissionRefusal>,
+    pub(super) read_ahead: Map<ClaimId, ReadAhead>,
 }
 
 impl Reservations {
+    /// The reservations that hold bytes which no pool counts yet.
     pub fn in_flight(&self) -> impl Iterator<Item = (ReservationId, &Reservation)> {
         self.all.tagged(Tag::of(Lookup::InFlight)).filter(|(_, it)| it.is_in_flight())
     }
@@ -37,6 +58,7 @@ impl Reservations {
         self.in_flight().filter_map(|(_, it)| it.offer())
     }
 
+    /// Whether as many offers are open as are allowed.
     pub fn is_full(&self) -> bool {
         self.offers().nth(MAX_OFFERS - 1).is_some()
     }
@@ -56,7 +78,7 @@ impl Reservations {
         self.all.selected_by(namespace, selector)
     }
 
-    /// A superset of the stand-ins with a term that selects the pod.
+    /// A superset of the stand-ins with an anti-affinity term that selects the pod.
     pub fn stand_ins_wary_of<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a Reservation> + use<'a> {
         let tags = [Some(&pod.key.namespace), None].into_iter().flat_map(|scope| Tag::of_labels(scope, &pod.labels));
         let found = self.all.tagged_any(tags.map(|tag| Tag::of(Lookup::Selecting(tag))));
@@ -67,44 +89,52 @@ impl Reservations {
         self.tenancies.get(claim).cloned().unwrap_or_default()
     }
 
+    /// When the offer was made that led to the claim's pin, if this Berth made it.
     pub fn last_on_offer(&self, claim: ClaimId) -> Option<Time> {
-        self.tenancy(claim).offered_at.or(self.read_ahead.get(&claim).map(|(_, made)| *made))
+        self.tenancy(claim).offered_at.or(self.read_ahead.get(&claim).map(|read| read.offered_at))
     }
 
-    /// A gang's member must have been passed one node only.
+    /// Opens filter's offer. A gang's member must have been passed one node only, which counts as chosen at once.
     pub fn offer(&mut self, index: &Index, offer: Box<Offer>) {
         let first = index.nodes().members(&offer.nodes).next();
-        match first.filter(|_| offer.pod.gang().is_some()) {
-            Some(only) => self.open(offer, |offer| Phase::Chosen(only, offer), GANG_OFFER_LIFE),
-            None => self.open(offer, Phase::Offered, OFFER_LIFE),
+        match first {
+            Some(only) if offer.pod.gang().is_some() => {
+                self.open(offer, |offer| Phase::Chosen(only, offer), GANG_OFFER_LIFE)
+            }
+            _ => self.open(offer, Phase::Offered, OFFER_LIFE),
         }
     }
 
-    /// A member has passed. If it was the last, the scheduler now pins the claims of all.
+    /// Restarts the idle time of a gang's offers, as a member has passed. If it was the last, the scheduler now pins
+    /// the claims of all.
     pub fn stir_gang(&mut self, member: &Pod, now: Time) {
         self.retain(Lookup::InFlight, |it| {
             let until = it.until;
             if let Some(offer) = it.offer_mut().filter(|it| it.pod.uid == member.uid || it.pod.is_in_gang_with(member))
             {
                 offer.idle_from = now + YOUNG_OFFER;
-                offer.next_read = offer.next_read.map(|_| offer.idle_from.min(until));
+                if let Some(next_read) = &mut offer.next_read {
+                    *next_read = offer.idle_from.min(until);
+                }
             }
             true
         });
     }
 
+    /// Opens preempt's offer, in place of the pod's earlier ones.
     pub fn offer_for_preemption(&mut self, offer: Box<Offer>) {
         self.supersede(offer.pod.uid, offer.made);
         self.open(offer, Phase::Preempting, PREEMPTION_OFFER_LIFE);
     }
 
     fn open(&mut self, mut offer: Box<Offer>, phase: impl FnOnce(Box<Offer>) -> Phase, life: Duration) {
-        let (pod, until) = (offer.pod.clone(), offer.made + life);
+        let pod = offer.pod.clone();
+        let until = offer.made + life;
         offer.read_by(until);
         self.all.insert(Reservation::in_flight(&pod, phase(offer), until));
     }
 
-    /// A new attempt at the pod shows that the earlier ones are over.
+    /// Ends the pod's offers and passes, as a new attempt at it shows that the earlier ones are over.
     pub fn supersede(&mut self, pod: Uid, now: Time) {
         self.retain_of(pod, |it| {
             it.end_by(now);
@@ -112,7 +142,8 @@ impl Reservations {
         });
     }
 
-    /// Takes filter's answer. If it has passed no node, `provisional` has those that it refused only provisionally.
+    /// Keeps a pod's nominated node for it while filter refuses that node only provisionally, and no longer.
+    /// `provisional` has the nodes that were so refused, if filter has passed none.
     pub fn await_space(&mut self, index: &Index, pod: &Pod, provisional: Option<&NodeSet>, now: Time) {
         let may_free = |node| provisional.is_some_and(|it| it.contains(node));
         let mut nominated = index.nomination_of(pod);
@@ -127,6 +158,7 @@ impl Reservations {
         }
     }
 
+    /// Narrows the pod's offers and passes to the node that the scheduler is binding it to.
     pub fn bind(&mut self, index: &Index, pod: Uid, node: NodeId, now: Time) {
         self.entitle_if_offered(index, pod, node, now);
         self.retain_of(pod, |it| {
@@ -137,11 +169,13 @@ impl Reservations {
         });
     }
 
-    /// Edits the pod's reservations that belong to an attempt, and keeps those that pass.
+    /// Edits the pod's reservations that belong to an attempt, and removes those for which `keep` is false.
     pub(super) fn retain_of(&mut self, pod: Uid, mut keep: impl FnMut(&mut Reservation) -> bool) {
         self.retain(Lookup::AttemptAt(pod), |it| !it.is_of_attempt() || it.pod.uid != pod || keep(it));
     }
 
+    /// Edits the reservations that `lookup` finds, and removes those for which `keep` is false. Tags are hashes, so
+    /// `keep` may also be given others.
     pub(super) fn retain(&mut self, lookup: Lookup<'_>, mut keep: impl FnMut(&mut Reservation) -> bool) {
         for id in Vec::from_iter(self.all.tagged(Tag::of(lookup)).map(|(id, _)| id)) {
             if self.all.edit(id, &mut keep) == Some(false) {

@@ -11,6 +11,7 @@ use crate::placement::model::durations::{BETWEEN_HOLD_REVIEWS, SCHEDULER_LAG};
 use crate::placement::model::{Entitlement, Map, Name, Pod, Requests, Time, Uid};
 use crate::placement::store::{Tag, Timers};
 
+/// Every entitlement, by the name of its node.
 #[derive(Clone, Default)]
 pub(super) struct Entitlements {
     by_node: Map<Name, Vec<Entitlement>>,
@@ -27,7 +28,7 @@ impl Entitlements {
         self.by_node.get_mut(node)?.iter_mut().find(|it| it.uid == pod)
     }
 
-    /// It replaces the same pod's.
+    /// Stores an entitlement, in place of any that the same pod has on the node.
     fn put(&mut self, node: &Name, entitlement: Entitlement, now: Time) {
         let of_node = self.by_node.entry(node.clone()).or_default();
         of_node.retain(|other| other.uid != entitlement.uid);
@@ -41,7 +42,7 @@ impl Reservations {
         self.entitlements.on(node).iter().find(|it| it.uid == pod)
     }
 
-    /// A pod has started to leave its node.
+    /// Entitles a pod that has started to leave its node to the room that it had there.
     pub(super) fn entitle_leaver(&mut self, index: &Index, pod: &Pod, now: Time) {
         let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().find(name)) else { return };
         let others = index.pods().residents_of(&node.node.name).filter(|other| other.uid != pod.uid);
@@ -56,11 +57,15 @@ impl Reservations {
         self.entitlements.put(&node.node.name, entitlement, now);
     }
 
-    /// A pod is tied to the node now. If filter has passed it there, the scheduler had found room for it.
+    /// Entitles a pod that is now tied to the node, if filter has passed it there: the scheduler had then found room
+    /// for it.
     pub(super) fn entitle_if_offered(&mut self, index: &Index, pod: Uid, id: NodeId, now: Time) {
         let mut passes = self.all.tagged(Tag::of(Lookup::AttemptAt(pod))).filter_map(|(_, it)| it.pass());
         let Some(pass) = passes.find(|pass| pass.pod.uid == pod && pass.nodes.contains(id)) else { return };
-        let Some(node) = index.nodes().get(id).filter(|_| !pass.pod.claims.is_empty()) else { return };
+        if pass.pod.claims.is_empty() {
+            return;
+        }
+        let Some(node) = index.nodes().get(id) else { return };
         let name = &node.node.name;
         let previous_pods = self.with_room_on(id).filter_map(Reservation::previous).filter(|it| pass.pod.succeeds(it));
         let earlier =
@@ -84,18 +89,19 @@ impl Reservations {
         }
     }
 
+    /// Notes that pods have been evicted from the room that is due to `entitled`.
     pub fn note_repair(&mut self, node: &Name, entitled: Uid, now: Time) {
         if let Some(entitlement) = self.entitlements.find_mut(node, entitled) {
             entitlement.note_repair(now);
         }
     }
 
-    /// Answer with [`Self::keep_entitlements`].
+    /// A node whose entitlements are due for review. Answer with [`Self::keep_entitlements`].
     pub fn next_node_to_review(&mut self, now: Time) -> Option<Name> {
         self.entitlements.reviews.pop_due(now)
     }
 
-    /// Ends those on the node that are for any other pod.
+    /// Ends the node's entitlements, except those of `pods`.
     pub fn keep_entitlements(&mut self, node: &Name, pods: &[Uid], now: Time) {
         let mut of_node = self.entitlements.by_node.remove(node).unwrap_or_default();
         of_node.retain(|entitlement| pods.contains(&entitlement.uid));
@@ -115,7 +121,8 @@ impl Reservations {
     }
 }
 
-/// The scheduler knew of the pods that were bound before it asked, unless it found room where those leave none.
+/// From when on pods may have been bound to the node without the scheduler knowing at the pass. It knew of those that
+/// were bound before it asked, unless it found room where those leave none.
 fn unseen_by_scheduler_since(index: &Index, pass: &Pass, node: &NodeEntry) -> Time {
     let residents = index.pods().residents_of(&node.node.name);
     let earlier = residents.filter(|it| it.uid != pass.pod.uid && it.bound_at < Some(pass.made));

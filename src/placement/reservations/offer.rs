@@ -1,3 +1,5 @@
+//! What is held on the nodes that a verb has passed, until the scheduler's choice is seen: bytes, and requests.
+
 use crate::placement::index::{Index, NodeId, NodeSet, PoolEntry, VolumeId};
 use crate::placement::model::durations::YOUNG_OFFER;
 use crate::placement::model::{Claim, Key, Name, Pod, Time, Uid};
@@ -20,6 +22,7 @@ pub struct StorageReservation {
     pub has_remote_replicas: bool,
 }
 
+/// The bytes that a pod's claims would take, held on all of the nodes that filter or preempt has passed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Offer {
     pub pod: Pod,
@@ -28,7 +31,7 @@ pub struct Offer {
     pub holds: Vec<StorageReservation>,
     /// When the last finished read of its claims began.
     pub last_read: Option<Time>,
-    /// Absent while a read is under way.
+    /// When its claims are next read from the API server. Absent while a read is under way.
     pub(super) next_read: Option<Time>,
     /// If a read from then on finds no pin, its gang is not complete.
     pub(super) idle_from: Time,
@@ -38,14 +41,23 @@ pub struct Offer {
 
 impl Offer {
     pub fn new(pod: &Pod, nodes: NodeSet, holds: Vec<StorageReservation>, made: Time) -> Box<Self> {
-        let (next_read, idle_from, unseen_until) = (Some(Time::NEVER), Time::NEVER, Time::LONG_AGO);
-        Box::new(Self { pod: pod.clone(), made, nodes, holds, last_read: None, next_read, idle_from, unseen_until })
+        Box::new(Self {
+            pod: pod.clone(),
+            made,
+            nodes,
+            holds,
+            last_read: None,
+            next_read: Some(Time::NEVER),
+            idle_from: Time::NEVER,
+            unseen_until: Time::LONG_AGO,
+        })
     }
 
     pub fn holds_something(&self) -> bool {
         self.nodes.count() > 0 && !self.holds.is_empty()
     }
 
+    /// Whether it is likely to close so soon that filter should wait for that.
     pub fn is_young(&self, now: Time) -> bool {
         now < self.made + YOUNG_OFFER
     }
@@ -55,10 +67,12 @@ impl Offer {
         self.last_read >= Some(self.idle_from)
     }
 
+    /// Brings the next read of its claims forward to `at`, unless one is under way.
     pub(super) fn read_by(&mut self, at: Time) {
         self.next_read = self.next_read.map(|due| due.min(at));
     }
 
+    /// Gives up every node but this one. A claim with remote replicas keeps all of its pools.
     pub(super) fn narrow(&mut self, index: &Index, node: NodeId) {
         self.nodes = index.nodes().set_of([node]);
         for hold in self.holds.iter_mut().filter(|hold| !hold.has_remote_replicas) {
@@ -67,11 +81,11 @@ impl Offer {
         }
     }
 
-    /// Returns whether it held anything for the claim.
+    /// Stops holding bytes for the claim, and returns whether it held any.
     pub(super) fn release(&mut self, claim: &Claim) -> bool {
-        let is_it =
+        let is_same_claim =
             |hold: &mut StorageReservation| hold.uid.map_or(claim.is_owned_by(self.pod.uid), |uid| uid == claim.uid);
-        self.holds.extract_if(.., |hold| hold.claim == claim.key && is_it(hold)).count() > 0
+        self.holds.extract_if(.., |hold| hold.claim == claim.key && is_same_claim(hold)).count() > 0
     }
 }
 
@@ -80,7 +94,7 @@ impl Offer {
 pub struct Pass {
     pub pod: Pod,
     pub nodes: NodeSet,
-    /// The one of them that the scheduler is known to have chosen.
+    /// The node that the scheduler is known to have chosen.
     pub node: Option<NodeId>,
     pub made: Time,
 }

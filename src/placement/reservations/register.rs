@@ -1,4 +1,4 @@
-//! The table of reservations, and what those on each node ask of it together.
+//! The table of reservations, and the sum of their requests on each node.
 
 use std::sync::OnceLock;
 
@@ -9,22 +9,24 @@ use crate::placement::index::NodeId;
 use crate::placement::model::{Map, Requests, Selector, Set};
 use crate::placement::store::{Table, Tag};
 
-/// With it, a request weighs each node once, and not each of the thousands of pods that wait in a burst.
+/// The requests that are reserved on one node. With these sums, filter checks each node once, and not each of the
+/// thousands of pods that wait in a burst.
 #[derive(Clone, Default)]
 pub struct ReservedTotals {
-    /// Of all its reservations, with each pod once.
+    /// The requests of all reservations on the node, with each pod counted once.
     pub asked: Requests,
-    /// Of the pods that filter has passed and the scheduler has sent there.
+    /// The requests of the pods that filter has passed and the scheduler has sent to the node.
     pub sent: Requests,
     /// Some reservation is more than a pass.
     pub is_held: bool,
 }
 
+/// The table of reservations. Every change goes through it, so that the totals stay right.
 #[derive(Clone, Default, Deref)]
 pub(super) struct Register {
     #[deref]
     table: Table<Reservation>,
-    /// For each node with reserved room. A crowd is forgotten at any change, and derived again when it is asked for.
+    /// An entry for each node with reserved room. It is emptied at any change, and derived again when it is asked for.
     reserved_totals: Map<NodeId, OnceLock<ReservedTotals>>,
 }
 
@@ -40,7 +42,9 @@ impl Register {
         let (before, result, after) =
             self.table.edit(id, |it| (it.node_with_room(), change(it), it.node_with_room()))?;
         self.forget_totals(before);
-        self.forget_totals(after.filter(|_| after != before));
+        if after != before {
+            self.forget_totals(after);
+        }
         Some(result)
     }
 
@@ -49,23 +53,25 @@ impl Register {
         self.forget_totals(node);
     }
 
+    /// Indexes the label keys that these selectors search by.
     pub fn prepare_for<'a>(&mut self, selectors: impl Iterator<Item = &'a Selector>) {
         self.table.prepare_for(selectors);
     }
 
-    /// `None` gives those whose node is not known yet.
+    /// The reservations that hold requests on the node. `None` gives those whose node is not known yet.
     pub fn with_room_on(&self, node: Option<NodeId>) -> impl Iterator<Item = (&Reservation, &Requests)> {
         let near = self.tagged(Tag::of(Lookup::RoomOn(node))).filter(move |(_, it)| it.node() == node);
         near.filter_map(|(_, it)| Some((it, &**it.room.as_ref()?)))
     }
 
-    /// In no order.
+    /// The totals of each node with reserved room, in no order.
     pub fn reserved_totals(&self) -> impl Iterator<Item = (NodeId, &ReservedTotals)> {
         self.reserved_totals.iter().map(|(node, totals)| (*node, totals.get_or_init(|| self.derive_totals(*node))))
     }
 
     fn derive_totals(&self, node: NodeId) -> ReservedTotals {
-        let (mut totals, mut counted) = (ReservedTotals::default(), Set::default());
+        let mut totals = ReservedTotals::default();
+        let mut counted = Set::default();
         for (reservation, requests) in self.with_room_on(Some(node)) {
             match reservation.pass() {
                 Some(_) => totals.sent.add(requests),

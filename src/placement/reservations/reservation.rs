@@ -1,3 +1,5 @@
+//! One reservation, the phases that it goes through, and the tags by which it is found.
+
 use smallvec::SmallVec;
 
 use super::offer::{Offer, Pass};
@@ -12,13 +14,13 @@ pub type ReservationId = Id<Reservation>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
     pub pod: Shared<RecordedPod>,
-    /// The claim that stands in for the pod, or while it is in flight, its first.
+    /// The claim that stands in for the pod, or while the reservation is in flight, the pod's first claim.
     pub claim: Key,
     pub phase: Phase,
     pub until: Time,
-    /// What it keeps of the node besides its disks.
+    /// The requests and host ports that it holds on the node.
     pub room: Option<Shared<Requests>>,
-    /// Any pod that one of its terms selects has one of these.
+    /// Any pod that one of its anti-affinity terms selects has one of these tags.
     pub(super) selects: SmallVec<[Tag; 4]>,
 }
 
@@ -53,6 +55,7 @@ impl Reservation {
         Self { pod, claim, phase, until, room: None, selects: SmallVec::new() }
     }
 
+    /// A reservation for a pod that is being scheduled. One without claims is filed under the pod's own key.
     pub fn in_flight(pod: &Pod, phase: Phase, until: Time) -> Self {
         Self::new(pod.recorded_pod(), pod.claim_keys().next().unwrap_or_else(|| pod.key.clone()), phase, until)
     }
@@ -61,6 +64,7 @@ impl Reservation {
         Self { room: Some(pod.requests.clone()), ..self }
     }
 
+    /// Whether it holds bytes that no pool counts yet.
     pub(super) fn is_in_flight(&self) -> bool {
         self.is_of_attempt() && self.pass().is_none()
     }
@@ -78,10 +82,12 @@ impl Reservation {
         if let Phase::Passed(pass) = &self.phase { Some(pass) } else { None }
     }
 
+    /// The pod that has left, if this keeps its room for a successor.
     pub fn previous(&self) -> Option<&Pod> {
         if let Phase::Away(_, pod) = &self.phase { Some(pod) } else { None }
     }
 
+    /// Whether a claim that has its node keeps the pod's rules in force.
     pub fn is_stand_in(&self) -> bool {
         matches!(self.phase, Phase::Unbound(..) | Phase::Bound(_) | Phase::Absent(_))
     }
@@ -90,7 +96,7 @@ impl Reservation {
         self.claim.sibling(&self.pod.name)
     }
 
-    /// Unless it is gone, or another has its name by now.
+    /// The reservation's pod, unless that is gone or another has its name by now.
     pub fn current_pod<'a>(&self, index: &'a Index) -> Option<&'a Pod> {
         index.pods().find(&self.pod_key()).filter(|it| it.uid == self.pod.uid)
     }
@@ -105,6 +111,7 @@ impl Reservation {
         }
     }
 
+    /// The node on which it holds requests, if it holds any and the node is known.
     pub(super) fn node_with_room(&self) -> Option<NodeId> {
         self.room.as_ref().and(self.node())
     }
@@ -132,16 +139,19 @@ impl Reservation {
         })
     }
 
-    /// A pod that is gone is known only from what its tenant could have written, so it reaches no other namespace.
+    /// Whether its rules apply in the namespace. A pod that is gone is known only from what its tenant could have
+    /// written, so it reaches no other namespace.
     pub fn reaches(&self, namespace: &Name) -> bool {
         !matches!(self.phase, Phase::Absent(_)) || self.claim.namespace == *namespace
     }
 
+    /// Whether it is for this pod, or for a claim that this pod uses.
     pub fn is_own(&self, pod: &Pod) -> bool {
         self.pod.uid == pod.uid || pod.uses(&self.claim)
     }
 
-    /// Its rules are a fact, never a lock: they yield to a pod that could preempt, and to time.
+    /// Whether the pod must respect this reservation. It is never a lock: it yields to a pod that could preempt, and a
+    /// stand-in also yields to time.
     pub fn binds(&self, pod: &Pod, now: Time) -> bool {
         let priority = if self.reaches(&pod.key.namespace) { self.pod.priority } else { self.pod.priority.min(0) };
         let outranked = pod.may_preempt && pod.priority > priority;
@@ -159,7 +169,7 @@ impl Reservation {
         }
     }
 
-    /// Does nothing to a reservation that is no offer.
+    /// Has an offer read, and ended, by `at`. Does nothing to any other reservation.
     pub(super) fn end_by(&mut self, at: Time) {
         if let Some(offer) = self.offer_mut() {
             offer.read_by(at);
@@ -173,11 +183,15 @@ impl Reservation {
 pub(super) enum Lookup<'a> {
     InFlight,
     HalfPlaced,
+    /// Those that come and go with the scheduler's attempts at this pod.
     AttemptAt(Uid),
+    /// The offers that hold bytes for this claim.
     Holding(&'a Key),
     StandIn(&'a Key),
     Away(&'a Key),
+    /// Those that hold requests on this node, or with `None`, on a node that is not known yet.
     RoomOn(Option<NodeId>),
+    /// The stand-ins whose anti-affinity may select a pod with this tag.
     Selecting(Tag),
 }
 
@@ -190,8 +204,8 @@ impl Entry for Reservation {
             self.is_in_flight().then_some(Lookup::InFlight),
             self.is_half_placed().then_some(Lookup::HalfPlaced),
             self.is_of_attempt().then_some(Lookup::AttemptAt(self.pod.uid)),
-            self.previous().map(|_| Lookup::Away(&self.claim)),
-            self.room.as_ref().map(|_| Lookup::RoomOn(self.node())),
+            self.previous().is_some().then_some(Lookup::Away(&self.claim)),
+            self.room.is_some().then(|| Lookup::RoomOn(self.node())),
         ];
         let held = self.offer().into_iter().flat_map(|offer| &offer.holds).map(|hold| Lookup::Holding(&hold.claim));
         own.into_iter().flatten().chain(held).chain(self.selects.iter().copied().map(Lookup::Selecting)).map(Tag::of)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::book::Reservations;
+use super::book::{AdmissionRefusal, Reservations};
 use super::offer::Pass;
 use super::register::ReservedTotals;
 use super::reservation::{Lookup, Phase, Reservation};
@@ -12,27 +12,32 @@ use crate::placement::model::durations::{
 };
 use crate::placement::model::{ClaimUse, Key, Pod, Time, Uid};
 
+/// With this many passes open, the requests of further pods are not reserved.
 const MAX_PASSES: usize = 20_000;
 
 /// How long the claim keeps the room of a pod that has left this node. `None` if no pod could come back to it there.
 fn hold_of(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry, node: NodeId) -> Option<Duration> {
-    let hold = Some(index.policy_of(claim).room_hold).filter(|hold| !hold.is_zero())?;
+    let hold = index.policy_of(claim).room_hold;
+    if hold.is_zero() {
+        return None;
+    }
     // The claim of a pod that was bound has its node, even if the watch has yet to say so.
     let is_there = entry.home().map_or_else(|| index.will_be_tied(claim), |home| home == node);
     (is_there && !claim.terminating && claim.owner.is_none()).then_some(hold)
 }
 
 impl Reservations {
+    /// The reservations that hold requests on the node.
     pub fn with_room_on(&self, node: NodeId) -> impl Iterator<Item = &Reservation> {
         self.all.with_room_on(Some(node)).map(|(it, _)| it)
     }
 
-    /// Those of which the scheduler's choice is not known yet.
+    /// The passes for which the scheduler's choice of node is not known yet.
     pub fn open_passes(&self) -> impl Iterator<Item = &Pass> {
         self.all.with_room_on(None).filter_map(|(it, _)| it.pass())
     }
 
-    /// In no order.
+    /// The totals of each node with reserved room, in no order.
     pub fn reserved_totals(&self) -> impl Iterator<Item = (NodeId, &ReservedTotals)> {
         self.all.reserved_totals()
     }
@@ -44,20 +49,23 @@ impl Reservations {
 
     /// Why the pod's room is not held against another scheduler.
     pub fn refusal_for(&self, pod: &Key, now: Time) -> Option<&str> {
-        self.refused.get(pod).filter(|(_, until)| now < *until).map(|(why, _)| &**why)
+        self.refused.get(pod).filter(|refusal| now < refusal.until).map(|refusal| refusal.reason.as_str())
     }
 
-    /// `None` says that the reservation pod was admitted.
+    /// Notes why the reservation pod for `pod` was not admitted, or with `None`, that it was.
     pub fn note_refusal(&mut self, pod: Key, why: Option<String>, now: Time) {
-        self.refused.retain(|other, (_, until)| *other != pod && now < *until);
-        self.refused.extend(why.map(|why| (pod, (why, now + AFTER_REFUSED_HOLD * 2))));
+        self.refused.retain(|other, refusal| *other != pod && now < refusal.until);
+        if let Some(reason) = why {
+            self.refused.insert(pod, AdmissionRefusal { reason, until: now + AFTER_REFUSED_HOLD * 2 });
+        }
     }
 
+    /// Reserves the pod's requests on the nodes that filter has passed.
     pub fn pass(&mut self, index: &Index, pod: &Pod, nodes: NodeSet, now: Time) {
         if self.passes.count() >= MAX_PASSES {
             return;
         }
-        let node = index.nodes().members(&nodes).next().filter(|_| nodes.count() == 1);
+        let node = if nodes.count() == 1 { index.nodes().members(&nodes).next() } else { None };
         let until = now + if pod.gang().is_some() { GANG_OFFER_LIFE } else { OFFER_LIFE };
         let phase = Phase::Passed(Box::new(Pass { pod: pod.clone(), nodes, node, made: now }));
         let id = self.all.insert(Reservation::in_flight(pod, phase, until).with_room_of(pod));
@@ -67,11 +75,13 @@ impl Reservations {
         }
     }
 
-    /// One of the pod's claims has been pinned, so the scheduler now waits for the volume.
+    /// Moves the pod's pass to the node that one of its claims has been pinned to, and extends it while the scheduler
+    /// waits for the volume.
     pub(super) fn locate_pass(&mut self, pod: Uid, node: Option<NodeId>, now: Time) {
         self.retain_of(pod, |it| {
             if let Phase::Passed(pass) = &mut it.phase {
-                (pass.node, it.until) = (node, now + PROVISIONING);
+                pass.node = node;
+                it.until = now + PROVISIONING;
             }
             true
         });
@@ -86,6 +96,7 @@ impl Reservations {
         }
     }
 
+    /// Reserves the room of a pod that is leaving its node, for its successor.
     pub(super) fn keep_room_of(&mut self, index: &Index, pod: &Pod, now: Time) {
         if pod.runs_once && (pod.finished || !pod.terminating) {
             return; // The job has ended by itself.
@@ -101,7 +112,8 @@ impl Reservations {
         }
     }
 
-    /// Takes over from a reservation pod, unless this Berth knows of the pod or of a later one.
+    /// Reserves a departed pod's room as a reservation pod describes it, unless this Berth knows of the pod or of a
+    /// later one.
     pub(super) fn adopt_room_of(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
         let mut is_known = false;
         self.retain_previous_pods_of(pod, |previous, own| {
@@ -117,7 +129,8 @@ impl Reservations {
         }
     }
 
-    /// The time without a pod starts again when one that was waiting is deleted. The claim's next review sets it.
+    /// Restarts the time for which room is kept, if `pod` was a successor that is deleted while it waits. The claim's
+    /// next review sets the new end.
     pub(super) fn lose_successor(&mut self, pod: &Pod) {
         if pod.node.is_some() {
             return;
@@ -130,7 +143,8 @@ impl Reservations {
         });
     }
 
-    /// Edits the times of the pods that have left one of this one's claims, and keeps those that pass.
+    /// Gives `keep` each pod that has left one of this pod's claims, with the end of its reservation to edit. Removes
+    /// the reservations for which it is false.
     fn retain_previous_pods_of(&mut self, pod: &Pod, mut keep: impl FnMut(&Pod, &mut Time) -> bool) {
         for claim in pod.claim_keys() {
             self.retain(Lookup::Away(&claim), |it| match &it.phase {
@@ -140,6 +154,7 @@ impl Reservations {
         }
     }
 
+    /// Opens an `Away` reservation for the pod, if one of its claims ties it to its node.
     fn open_away(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
         let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().id(name)) else { return };
         let entry_of = |it: &ClaimUse| index.claims().entry(&pod.key.sibling(&it.name));
@@ -157,19 +172,27 @@ impl Reservations {
     /// Starts the clock of each pod that has left the claim, and ends the holds that have no cause any more.
     pub(super) fn follow_away(&mut self, index: &Index, id: ClaimId, now: Time) {
         let Some(entry @ ClaimEntry { claim, .. }) = index.claims().get(id) else { return };
-        let mut next_end = None;
+        let mut next_end = Time::NEVER;
         self.retain(Lookup::Away(&claim.key), |it| {
-            let (Phase::Away(node, previous), true) = (&it.phase, it.claim == claim.key) else { return true };
+            let Phase::Away(node, previous) = &it.phase else { return true };
+            if it.claim != claim.key {
+                return true;
+            }
             let Some(hold) = hold_of(index, entry, *node) else { return false };
             let hold = if previous.is_of_job() { hold.min(JOB_ROOM_HOLD) } else { hold };
             let users = || index.pods().users_of(&claim.key);
             if !users().any(|pod| pod.uid == previous.uid && pod.takes_room()) {
                 it.until = it.until.min(now + hold);
             }
-            next_end = next_end.into_iter().chain((now < it.until).then_some(it.until)).min();
+            if now < it.until {
+                next_end = next_end.min(it.until);
+            }
+            // The room is kept until a successor runs. Once the time is up, it is kept only for one that still waits.
             let successors = || users().filter(|pod| pod.succeeds(previous));
             !successors().any(Pod::is_running) && (now < it.until || successors().any(|pod| pod.node.is_none()))
         });
-        self.reviews.add(id, next_end.filter(|end| *end != Time::NEVER));
+        if next_end != Time::NEVER {
+            self.reviews.add(id, next_end);
+        }
     }
 }

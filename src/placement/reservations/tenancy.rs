@@ -6,45 +6,65 @@ use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::durations::VIEW_SKEW;
 use crate::placement::model::{Key, Pod, Record, RecordedPod, Shared, Time};
 
+/// What is remembered about the pod of one claim.
 #[derive(Clone, Debug, Default)]
 pub struct Tenancy {
+    /// The pod that the claim stands in for.
     pub recorded_pod: Option<Shared<RecordedPod>>,
+    /// Since when no pod has used the claim.
     pub absent_since: Option<Time>,
     /// When this Berth let its pod through.
     pub offered_at: Option<Time>,
+    /// The watch of pods has shown a pod that uses the claim.
     has_met_pod: bool,
-    /// The occupant was last seen being deleted before it had finished.
+    /// The pod was last seen being deleted before it had finished.
     was_interrupted: bool,
 }
 
+/// The pod that a claim stands in for while no pod uses it.
+struct Absence {
+    /// `None` if no pod is expected back.
+    pod: Option<Shared<RecordedPod>>,
+    since: Time,
+}
+
+/// The pods that use the claim and have not finished.
 pub(super) fn present_users<'a>(index: &'a Index, claim: &'a Key) -> impl Iterator<Item = &'a Pod> {
     index.pods().users_of(claim).filter(|pod| !pod.finished)
 }
 
 impl Tenancy {
+    /// Chooses the pod to remember. Of several users, an active one wins, then one with anti-affinity, then the first
+    /// by name.
     pub(super) fn follow(&mut self, index: &Index, entry: &ClaimEntry, now: Time) {
         let rank = |pod: &&Pod| (pod.is_active(), !pod.rules.anti_affinity.is_empty(), Reverse(pod.key.name.clone()));
         if let Some(pod) = present_users(index, &entry.claim.key).max_by_key(rank) {
-            (self.recorded_pod, self.absent_since) = (Some(pod.recorded_pod()), None);
-            (self.has_met_pod, self.was_interrupted) = (true, pod.terminating);
+            self.recorded_pod = Some(pod.recorded_pod());
+            self.absent_since = None;
+            self.has_met_pod = true;
+            self.was_interrupted = pod.terminating;
         } else {
-            let (recorded_pod, since) = self.absent_occupant(index, entry, now);
-            (self.recorded_pod, self.absent_since) = (recorded_pod, Some(since));
+            let absence = self.absence(index, entry, now);
+            self.recorded_pod = absence.pod;
+            self.absent_since = Some(absence.since);
         }
     }
 
-    /// Until then, the watch of pods may yet show the one that was let through.
+    /// Until when the watch of pods may yet show the pod that was let through. `None` once it has, or that time is
+    /// over.
     pub(super) fn unheard_until(&self, now: Time) -> Option<Time> {
         self.offered_at.map(|at| at + VIEW_SKEW).filter(|until| !self.has_met_pod && now < *until)
     }
 
     /// Whom a claim without a pod stands in for, and since when it has had none.
-    fn absent_occupant(&self, index: &Index, entry: &ClaimEntry, now: Time) -> (Option<Shared<RecordedPod>>, Time) {
-        let (claim, since) = (&entry.claim, self.absent_since.unwrap_or(now));
+    fn absence(&self, index: &Index, entry: &ClaimEntry, now: Time) -> Absence {
+        let claim = &entry.claim;
+        let since = self.absent_since.unwrap_or(now);
         let is_unheard = self.unheard_until(now).is_some();
         if claim.owner.is_some() && index.pods().owner_is_terminating(claim) != Some(false) {
             // The claim goes with its owner, which never returns.
-            return (self.recorded_pod.clone().filter(|_| is_unheard), since);
+            let pod = if is_unheard { self.recorded_pod.clone() } else { None };
+            return Absence { pod, since };
         }
         // What this Berth saw wins, except over a later record of the absence: so two Berths come to agree.
         let witnessed = self.has_met_pod || self.offered_at.is_some();
@@ -52,11 +72,16 @@ impl Tenancy {
             let is_later = record.absent_since.is_some() && record.time > since;
             index.home_of(entry).is_some_and(|home| home.name == record.node) && (!witnessed || is_later)
         };
-        let (recorded_pod, since, was_interrupted) = match entry.record().filter(believed) {
-            Some(record) => (record.pod.clone(), record.absent_since.unwrap_or(since), record.absent_since.is_some()),
-            None => (self.recorded_pod.clone(), since, self.was_interrupted || is_unheard),
-        };
         // A job may have finished while nobody watched, so it is expected back only if it was seen not to.
-        (recorded_pod.filter(|it| !it.runs_once || was_interrupted), since)
+        let if_expected_back = |pod: &Option<Shared<RecordedPod>>, was_interrupted: bool| {
+            pod.clone().filter(|pod| !pod.runs_once || was_interrupted)
+        };
+        match entry.record().filter(believed) {
+            Some(record) => Absence {
+                pod: if_expected_back(&record.pod, record.absent_since.is_some()),
+                since: record.absent_since.unwrap_or(since),
+            },
+            None => Absence { pod: if_expected_back(&self.recorded_pod, self.was_interrupted || is_unheard), since },
+        }
     }
 }
