@@ -4,10 +4,11 @@ use crate::placement::capacity::{Capacity, PoolChange, SavedCapacity};
 use crate::placement::effects::{Effect, Marks, Outcome, RecordWrite, Records, ReservationPodKeeper, Waiters};
 use crate::placement::filters::{self, Facts};
 use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, PoolId, View};
-use crate::placement::model::{HoldNote, Key, Kind, Name, Object, Pod, Policies, Time, Uid, kinds};
+use crate::placement::model::{HoldNote, Key, Kind, Name, Object, Policies, Time, Uid, kinds};
 use crate::placement::reservations::{ReservationId, Reservations};
 use crate::placement::verbs::{self, Candidate, Filtered, Preempted, Request, Wait};
 
+/// The whole decision core. Its methods are the only way to change any of its parts.
 #[derive(Default)]
 pub struct State {
     index: Index,
@@ -17,6 +18,7 @@ pub struct State {
     waiters: Waiters,
     marks: Marks,
     keeper: ReservationPodKeeper,
+    /// The table slot at which the next audit starts.
     audit_cursor: usize,
 }
 
@@ -41,19 +43,25 @@ impl State {
         facts!(self, now)
     }
 
-    /// All that a judgement goes by, for a what-if to change. It shares its memory with this one until either changes.
+    /// A snapshot of all that the filters read, for a simulation to change. It shares its memory with this state until
+    /// either changes.
     pub fn copy(&self) -> Self {
-        let (index, reservations, capacity) = (self.index.clone(), self.reservations.clone(), self.capacity.clone());
-        Self { index, reservations, capacity, ..Self::default() }
+        Self {
+            index: self.index.clone(),
+            reservations: self.reservations.clone(),
+            capacity: self.capacity.clone(),
+            ..Self::default()
+        }
     }
 
-    /// For a copy alone: what is supposed here is gone once the pool is measured again.
+    /// Changes a pool of a [copy](Self::copy). The change is gone once the pool is measured again.
     pub fn assume(&mut self, pool: PoolId, change: PoolChange) -> SavedCapacity {
         self.capacity.assume(pool, change)
     }
 
-    pub fn restore(&mut self, figures: SavedCapacity) {
-        self.capacity.restore(figures);
+    /// Undoes [`Self::assume`].
+    pub fn restore(&mut self, saved: SavedCapacity) {
+        self.capacity.restore(saved);
     }
 
     pub fn put(&mut self, kind: Kind, key: Key, object: Object, now: Time) {
@@ -66,18 +74,20 @@ impl State {
         self.follow(now);
     }
 
+    /// Ends a list of one kind: removes the objects that it did not have.
     pub fn retain(&mut self, kind: Kind, listed: Listed, now: Time) {
         self.index.retain(kind, listed);
         self.follow(now);
     }
 
+    /// Notes whether the watch of one kind is fresh or stale.
     pub fn set_view(&mut self, kind: Kind, view: View, now: Time) {
         self.index.set_view(kind, view, now);
         self.capacity.thaw();
         self.follow(now);
     }
 
-    /// `expected` is the UID that Berth had before the claim was read.
+    /// Takes a claim as it was read from the API server. `expected` is the UID that Berth had before the read.
     pub fn confirm(&mut self, read: ClaimRead, expected: Option<Uid>, now: Time) {
         self.index.confirm(read, expected, now);
     }
@@ -91,8 +101,11 @@ impl State {
         missed
     }
 
+    /// Applies all that time alone has changed by `now`.
     pub fn advance(&mut self, now: Time) {
-        self.reservations.advance(now).into_iter().for_each(|claim| self.index.touch_claim(claim));
+        for claim in self.reservations.advance(now) {
+            self.index.touch_claim(claim);
+        }
         self.follow(now);
     }
 
@@ -113,20 +126,29 @@ impl State {
             capacity.follow(index, reservations, event, now);
             reservations.follow(index, event, now);
         }
-        for event in events.iter().filter(|_| !claims.is_empty()) {
-            if let Event::Pool(id) = event {
-                capacity.measure_before_pins_move(index, reservations, *id, now);
+        if !claims.is_empty() {
+            for event in &events {
+                if let Event::Pool(id) = event {
+                    capacity.measure_before_pins_move(index, reservations, *id, now);
+                }
             }
         }
         for &id in &claims {
-            moved +=
-                u64::from(reservations.follow_claim(index, id, now) | capacity.follow_claim(index, reservations, id));
-            volumes.extend(index.claims().get(id).and_then(|it| Some(index.volumes().of_claim(&it.claim)?.0)));
+            let stand_ins_changed = reservations.follow_claim(index, id, now);
+            let allocations_changed = capacity.follow_claim(index, reservations, id);
+            moved += u64::from(stand_ins_changed || allocations_changed);
+            // A volume's allocation depends on its claim too.
+            if let Some(entry) = index.claims().get(id)
+                && let Some((volume, _)) = index.volumes().of_claim(&entry.claim)
+            {
+                volumes.push(volume);
+            }
         }
         volumes.sort_unstable();
         volumes.dedup();
-        moved +=
-            volumes.into_iter().map(|id| u64::from(capacity.follow_volume(index, reservations, id, now))).sum::<u64>();
+        for id in volumes {
+            moved += u64::from(capacity.follow_volume(index, reservations, id, now));
+        }
         let unused = capacity.measure(index, reservations, now);
         for event in &events {
             self.records.follow(facts!(self, now), event);
@@ -137,13 +159,20 @@ impl State {
             self.records.review(facts!(self, now), id);
             self.keeper.follow_claim(facts!(self, now), id);
         }
-        unused.iter().for_each(|pool| self.index.drop_pool(*pool));
-        moved + if unused.is_empty() { 0 } else { self.follow(now) }
+        if !unused.is_empty() {
+            for pool in unused {
+                self.index.drop_pool(pool);
+            }
+            moved += self.follow(now);
+        }
+        moved
     }
 }
 
 /// The scheduler's calls. `None` means that the answer may soon be better: ask again after a change, or a moment.
 impl State {
+    /// Filters the nodes `names` for a pod. Unless it is a dry run, reserves the pod's place on those that pass, or
+    /// keeps the pod to wake it later.
     pub fn filter(&mut self, request: Request<'_>, names: &[impl AsRef<str>], now: Time) -> Option<Filtered> {
         let pod = request.pod;
         self.advance(now);
@@ -156,7 +185,9 @@ impl State {
         let (filtered, offer) = match verbs::filter(facts!(self, now), request, || &nodes) {
             Ok(answer) => answer,
             Err(Wait(unread)) => {
-                unread.into_iter().for_each(|id| self.reservations.read_now(id, now));
+                for offer in unread {
+                    self.reservations.read_now(offer, now);
+                }
                 return None;
             }
         };
@@ -166,7 +197,8 @@ impl State {
                 self.records.note_offer(now);
             }
             if filtered.passes_some() && self.index.policies().holds_room() {
-                let passed = nodes.iter().enumerate().filter_map(|(at, node)| node.filter(|_| filtered.passes(at)));
+                let passed =
+                    nodes.iter().enumerate().filter(|(at, _)| filtered.passes(*at)).filter_map(|(_, node)| *node);
                 self.reservations.pass(&self.index, pod, self.index.nodes().set_of(passed), now);
             }
             if filtered.passes_some() && pod.gang().is_some() {
@@ -183,7 +215,9 @@ impl State {
     /// Says for each candidate whether evicting its victims would let the pod in.
     pub fn preempt(&mut self, request: Request<'_>, candidates: &[Candidate<'_>], now: Time) -> Option<Vec<bool>> {
         self.advance(now);
-        let node_of = |it: &Candidate<'_>| self.index.nodes().id(it.node).filter(|_| !it.victims.is_empty());
+        let node_of = |candidate: &Candidate<'_>| {
+            if candidate.victims.is_empty() { None } else { self.index.nodes().id(candidate.node) }
+        };
         let nodes = Vec::from_iter(candidates.iter().map(node_of));
         let provisional =
             self.waiters.refused_provisionally(request.pod).into_iter().flat_map(|it| self.index.nodes().members(it));
@@ -196,8 +230,15 @@ impl State {
             if let Some(offer) = offer {
                 self.reservations.offer_for_preemption(offer);
             }
-            let refused = candidates.iter().zip(nodes).take(if useful.contains(&true) { 0 } else { usize::MAX });
-            let refused = refused.filter_map(|(it, id)| Some((id?, it.victims.clone()))).collect();
+            let refused = if useful.contains(&true) {
+                Vec::new()
+            } else {
+                candidates
+                    .iter()
+                    .zip(nodes)
+                    .filter_map(|(candidate, id)| Some((id?, candidate.victims.clone())))
+                    .collect()
+            };
             self.waiters.preempted(&self.index, request.pod, refused, deferred, now);
         }
         Some(useful)
@@ -208,7 +249,10 @@ impl State {
         if let Some(node) = self.index.nodes().id(node) {
             self.reservations.bind(&self.index, uid, node, now);
         }
-        self.index.pods().find(pod).filter(|pod| pod.uid == uid).into_iter().flat_map(Pod::claim_keys).collect()
+        match self.index.pods().find(pod) {
+            Some(pod) if pod.uid == uid => pod.claim_keys().collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// Whether other pods have taken the room that the scheduler found for this one, which has no node yet.
@@ -220,6 +264,7 @@ impl State {
 
 /// Effects, and their results.
 impl State {
+    /// Starts the reads and writes that are due. While an essential view is stale, it starts only reads.
     pub fn effects(&mut self, now: Time) -> Vec<Effect> {
         self.advance(now);
         let reads = self.reservations.start_reads(now);
@@ -235,6 +280,7 @@ impl State {
         effects
     }
 
+    /// Ends the entitlements of pods for which no room is held any more.
     fn review_entitlements(&mut self, now: Time) {
         while let Some(node) = self.reservations.next_node_to_review(now) {
             let entitled = filters::entitled_pods(facts!(self, now), &node);
@@ -252,17 +298,17 @@ impl State {
         self.keeper.serves_the_scheduler()
     }
 
-    /// `reads` is `None` if one failed.
+    /// Answers [`Effect::ReadOffer`]. `reads` is `None` if the read of any claim failed.
     pub fn offer_read(&mut self, offer: ReservationId, began: Time, reads: Option<&[ClaimRead]>, now: Time) {
         self.reservations.end_read(&self.index, offer, began, reads, now);
     }
 
-    /// Also says whether another write of one is under way.
+    /// Starts the records that a bind should write first, and says whether another write of one is under way.
     pub fn start_records_for_bind(&mut self, claims: &[Key], now: Time) -> (Vec<RecordWrite>, bool) {
         self.records.start_for_bind(facts!(self, now), claims)
     }
 
-    /// `version` is the claim's after the write, or `None` if the write failed.
+    /// Answers [`Effect::Record`]. `version` is the claim's after the write, or `None` if the write failed.
     pub fn record_written(&mut self, write: RecordWrite, version: Option<u64>, now: Time) {
         let Some(id) = self.records.end(&self.index, &write, now) else { return };
         if let Some(version) = version {
@@ -282,6 +328,7 @@ impl State {
         self.keeper.has_work(now)
     }
 
+    /// Answers [`Effect::Reserve`], [`Effect::Renew`] and [`Effect::Release`].
     pub fn reservation_pod_written(&mut self, pod: &Key, note: &HoldNote, outcome: Outcome, now: Time) {
         self.keeper.end_write(&pod.name, note.node.clone(), &outcome, now);
         match outcome {
@@ -291,7 +338,7 @@ impl State {
         }
     }
 
-    /// For a process that is about to end.
+    /// Makes urgent the records that wait for a lull, for a process that is about to end.
     pub fn hasten_records(&mut self) {
         self.records.end_waiting(Time::NEVER);
     }
@@ -300,11 +347,12 @@ impl State {
         self.records.count_due()
     }
 
-    /// Returns false if no refused pod is up for review.
+    /// Checks whether the next refused pod would pass now. Returns false if none is up for review.
     pub fn review_next_waiter(&mut self, now: Time) -> bool {
         self.waiters.review_next(facts!(self, now))
     }
 
+    /// Answers [`Effect::WakeClaim`].
     pub fn claim_woken(&mut self, outcome: &Outcome, now: Time) {
         self.waiters.claim_woken(outcome, now);
     }
@@ -315,6 +363,8 @@ impl State {
 
     #[cfg(test)]
     pub fn forget_estimates(&mut self) {
-        self.index.pools().iter().for_each(|(id, _)| self.capacity.forget_estimate(id));
+        for (id, _) in self.index.pools().iter() {
+            self.capacity.forget_estimate(id);
+        }
     }
 }

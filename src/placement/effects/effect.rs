@@ -1,6 +1,9 @@
+//! The reads and writes that the core asks for, and how they can turn out.
+
 use crate::placement::model::{HoldNote, Key, Name, Pod, Record, Requests, Uid};
 use crate::placement::reservations::ReservationId;
 
+/// One thing to do in the cluster.
 #[derive(Clone, Debug)]
 pub enum Effect {
     /// Read an offer's claims, and answer with `State::offer_read`.
@@ -13,12 +16,13 @@ pub enum Effect {
     /// exist: one that filter never saw waits for the scheduler's own plugins, which newer releases wake for few
     /// events, and the end of a nomination is one.
     WakePod(Wake),
-    /// Take off a pod what that has left. With a version, that includes the nomination.
+    /// Take off a pod what `WakePod` wrote. With a version, that includes the nomination.
     Unmark(Wake),
     /// Create a reservation pod and nominate it. Answer this and the next two with `State::reservation_pod_written`.
     Reserve(Box<ReservationPod>),
     /// Nominate a reservation pod again, and give it this note.
     Renew(Key, Box<HoldNote>),
+    /// Delete a reservation pod.
     Release(Key, Uid, Box<HoldNote>),
     /// Create a pod with these ports on a node that does not exist, and delete it. Every release of every scheduler
     /// takes that for room that has become free.
@@ -26,11 +30,13 @@ pub enum Effect {
 }
 
 impl Effect {
+    /// A nudge that makes the schedulers retry this pod.
     pub(super) fn nudge_for(pod: &Pod) -> Self {
         Self::Nudge(Requests { ports: pod.requests.ports.clone(), ..Requests::default() })
     }
 }
 
+/// A record to write into a claim's annotation.
 #[derive(Clone, Debug)]
 pub struct RecordWrite {
     pub claim: Key,
@@ -39,6 +45,7 @@ pub struct RecordWrite {
     pub record: Record,
 }
 
+/// The claim or pod to write to, in order to wake a refused pod or to clean up afterwards.
 #[derive(Clone, Debug)]
 pub struct Wake {
     pub object: Key,
@@ -47,7 +54,8 @@ pub struct Wake {
     pub if_version: Option<u64>,
 }
 
-/// A pod that never runs. A scheduler counts it on the node that it is nominated to, as long as it names that scheduler.
+/// A pod that never runs. A scheduler counts it on the node that it is nominated to, as long as it names that
+/// scheduler.
 #[derive(Clone, Debug)]
 pub struct ReservationPod {
     pub key: Key,
@@ -62,6 +70,6 @@ pub struct ReservationPod {
 pub enum Outcome {
     Written,
     Failed,
-    /// By a quota, a policy or for lack of a right, with the API server's reason.
+    /// Refused by a quota, a policy or for lack of a right, with the API server's reason.
     Refused(String),
 }

@@ -10,51 +10,68 @@ use crate::placement::model::durations::{
 use crate::placement::model::{Bytes, Key, Map, Name, Record, RecordReason, Set, Time, Uid};
 use crate::placement::store::{Column, Timers};
 
+/// How many records may be being written at once.
 const MAX_WRITING: usize = 16;
-/// With it, a namespace whose records are refused is tried every 13 s.
-const MAX_SHARED_STRAIN: u8 = 7;
-/// One part in this many.
-const SLIVER: Bytes = 20;
+/// Caps the backoff of a namespace whose records are refused, so that it is tried every 13 s.
+const MAX_NAMESPACE_RETRIES: u8 = 7;
+/// A pool's larger size is recorded at once if this share of the pool is committed but unconfirmed.
+const URGENT_UNCONFIRMED_PERCENT: Bytes = 5;
 
-/// Berth's own writes to one claim.
+/// The backoff of Berth's own writes to one claim, or to one namespace.
 #[derive(Clone, Copy, Default)]
-struct Writes {
+struct Backoff {
     last: Time,
-    /// How often one was soon followed by another for the same reason: it failed, or somebody undid it.
-    strain: u8,
+    /// How often a write was soon followed by another for the same reason: it failed, or somebody undid it.
+    retries: u8,
     reason: Option<RecordReason>,
 }
 
-impl Writes {
+impl Backoff {
     fn not_before(self) -> Time {
-        self.last + REWRITE_BACKOFF * (1 << self.strain.min(8))
+        self.last + REWRITE_BACKOFF * (1 << self.retries.min(8))
     }
 }
 
+/// The record that a claim should have, and does not.
+struct WantedRecord<'a> {
+    entry: &'a ClaimEntry,
+    record: Record,
+    /// The pool that the claim is known to be in.
+    pool: Option<PoolId>,
+}
+
+/// The queue of claims whose records must be written.
 #[derive(Default)]
 pub struct Records {
+    /// The latest time at which each claim's record is written.
     due: Timers<ClaimId>,
-    /// Earlier times for some of those, which hold only in a lull.
+    /// Earlier times for some of those claims, which hold only in a lull.
     due_in_lull: Timers<ClaimId>,
+    /// When the present burst of scheduling counts as over.
     lull_from: Time,
+    /// Moves on with each write, and so limits the rate of those that are not urgent.
     next_paced: Time,
+    /// The claims whose record is being written.
     under_way: Set<Uid>,
-    writes: Map<ClaimId, Writes>,
+    writes: Map<ClaimId, Backoff>,
     /// The namespaces in which the last record was refused, as by an admission policy. They share one backoff.
-    refused: Map<Name, Writes>,
+    refused: Map<Name, Backoff>,
     /// Each pool's size in the last record that was written.
     sizes: Column<PoolEntry, Option<u64>>,
 }
 
 impl Records {
+    /// How many records are queued or being written.
     pub fn count_due(&self) -> usize {
         self.due.count() + self.under_way.len()
     }
 
+    /// Puts off the next lull, as filter has let a pod through.
     pub fn note_offer(&mut self, now: Time) {
         self.lull_from = self.lull_from.max(now + LULL);
     }
 
+    /// Notes another Berth's burst, and forgets deleted claims.
     pub fn follow(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, event: &Event) {
         let is_seen = |entry: &ClaimEntry| entry.pinned_at.is_some() && entry.home().is_some();
         match *event {
@@ -84,49 +101,70 @@ impl Records {
         }
     }
 
+    /// Queues the claim's record according to its urgency, or takes it off the queue if none is needed.
     pub fn review(&mut self, facts: Facts<'_>, id: ClaimId) {
-        let Some((entry, record, pool)) = wanted_record(facts, id) else { return self.forget(id) };
-        // A restart in a burst needs one record of the pool's size, so that one cannot wait; unless all that is at
-        // stake is a sliver of the pool that would count twice for a lag.
-        let size_is_news = facts.capacity.pools(&pool).any(|(id, pool)| {
-            let (recorded, unsure) =
-                (*self.sizes.get(id).unwrap_or(&pool.recorded), pool.totals.committed() - pool.totals.confirmed_bytes);
-            recorded > record.pool_bytes || (recorded < record.pool_bytes && unsure * SLIVER >= pool.balance.size)
-        });
-        let (now, is_placed) = (facts.now, record.reason == RecordReason::Placed);
-        let (in_lull, latest) = match (is_placed, entry.claim.volume.is_none(), record.absent_since.is_some()) {
-            (true, _, is_absent) if is_absent || size_is_news => (None, Time::LONG_AGO),
-            (true, is_pending, _) => {
-                (Some(now + UNTIL_BIND), now + if is_pending { THROUGH_BURST } else { UNTIL_BIND })
-            }
-            (false, true, false) => (Some(now + UNTIL_PEER), now + THROUGH_BURST + UNTIL_PEER),
-            (false, ..) => (None, now + UNTIL_SETTLED),
+        let Some(WantedRecord { entry, record, pool }) = wanted_record(facts, id) else {
+            self.forget(id);
+            return;
         };
+        let now = facts.now;
+        let is_pending = entry.claim.volume.is_none();
+        let is_absent = record.absent_since.is_some();
         let not_before = self.writes.get(&id).copied().unwrap_or_default().not_before();
-        self.due_in_lull.add(id, in_lull.map(|at| at.max(not_before)));
-        self.due.add(id, latest.max(not_before));
+        if record.reason == RecordReason::Placed {
+            if is_absent || pool.is_some_and(|pool| self.is_size_urgent(facts, pool, &record)) {
+                self.due.add(id, not_before);
+            } else {
+                let longest_wait = if is_pending { THROUGH_BURST } else { UNTIL_BIND };
+                self.due_in_lull.add(id, not_before.max(now + UNTIL_BIND));
+                self.due.add(id, not_before.max(now + longest_wait));
+            }
+        } else if is_pending && !is_absent {
+            // Another Berth may have placed the claim, and should write first.
+            self.due_in_lull.add(id, not_before.max(now + UNTIL_PEER));
+            self.due.add(id, not_before.max(now + THROUGH_BURST + UNTIL_PEER));
+        } else {
+            self.due.add(id, not_before.max(now + UNTIL_SETTLED));
+        }
     }
 
+    /// Whether the record has a new size for the pool that cannot wait, as a restart in a burst would need it. A larger
+    /// size can wait if all that is at stake is a small share of the pool that would count twice for a lag.
+    fn is_size_urgent(&self, facts: Facts<'_>, id: PoolId, record: &Record) -> bool {
+        let Some(pool) = facts.capacity.pool(id) else { return false };
+        let recorded = *self.sizes.get(id).unwrap_or(&pool.recorded);
+        let unconfirmed = pool.totals.committed() - pool.totals.confirmed_bytes;
+        let is_much_unconfirmed = unconfirmed * 100 >= pool.balance.size * URGENT_UNCONFIRMED_PERCENT;
+        recorded > record.pool_bytes || (recorded < record.pool_bytes && is_much_unconfirmed)
+    }
+
+    /// Returns the writes that are due, as far as the limits on their number and rate allow.
     pub fn start_due(&mut self, facts: Facts<'_>) -> Vec<RecordWrite> {
-        let (now, mut writes) = (facts.now, Vec::new());
+        let now = facts.now;
+        let mut writes = Vec::new();
         if now >= self.lull_from {
             self.end_waiting(now);
         }
         self.next_paced = self.next_paced.max(now);
         while self.under_way.len() < MAX_WRITING {
             let within_pace = self.next_paced <= now + BETWEEN_RECORDS * MAX_WRITING as u32;
-            let urgent_only = Writes::default().not_before();
+            // An urgent record is queued for a time long past, no later than this one.
+            let urgent_only = Backoff::default().not_before();
             let Some(id) = self.due.pop_due(if within_pace { now } else { urgent_only }) else { break };
             if let Some(later) = self.put_off(facts, id) {
                 self.due.add(id, later);
                 continue;
             }
-            writes
-                .extend(self.start(facts, id, false).inspect(|_| self.next_paced = self.next_paced + BETWEEN_RECORDS));
+            if let Some(write) = self.start(facts, id, false) {
+                self.next_paced = self.next_paced + BETWEEN_RECORDS;
+                writes.push(write);
+            }
         }
         writes
     }
 
+    /// Until when the claim's record must wait because its namespace refuses records. `None` if it may be written now.
+    ///
     /// Where records are refused, one at a time finds out whether they still are. The policy may be against some claims
     /// only, so one that was just placed, or that has had a record admitted, does not wait until it has failed itself.
     fn put_off(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, id: ClaimId) -> Option<Time> {
@@ -134,18 +172,20 @@ impl Records {
         let refused = self.refused.get_mut(&claim.key.namespace)?;
         if now < refused.not_before() {
             let is_promising = reservations.tenancy(id).offered_at.is_some() || claim.record.is_some();
-            return (!is_promising || self.writes.get(&id).is_some_and(|it| it.strain > 0))
-                .then(|| refused.not_before());
+            let has_failed = self.writes.get(&id).is_some_and(|backoff| backoff.retries > 0);
+            return if is_promising && !has_failed { None } else { Some(refused.not_before()) };
         }
-        *refused = Writes { last: now, strain: (refused.strain + 1).min(MAX_SHARED_STRAIN), reason: None };
+        *refused = Backoff { last: now, retries: (refused.retries + 1).min(MAX_NAMESPACE_RETRIES), reason: None };
         None
     }
 
+    /// Starts the namespace's backoff, as the API server has refused a record there.
     pub fn note_refused(&mut self, namespace: &Name, now: Time) {
         self.refused.retain(|_, it| now < it.not_before() + 3 * BACKOFF_RESET);
-        self.refused.entry(namespace.clone()).or_insert(Writes { last: now, strain: 1, reason: None });
+        self.refused.entry(namespace.clone()).or_insert(Backoff { last: now, retries: 1, reason: None });
     }
 
+    /// Ends the namespace's backoff.
     pub fn note_admitted(&mut self, namespace: &Name) {
         self.refused.remove(namespace);
     }
@@ -157,36 +197,42 @@ impl Records {
         (entries().filter_map(|(id, _)| self.start(facts, id, true)).collect(), busy)
     }
 
+    /// Marks the claim's record as under way and returns its write. `None` if it needs none, or one is under way.
     fn start(&mut self, facts: Facts<'_>, id: ClaimId, for_bind: bool) -> Option<RecordWrite> {
-        let (entry, record, pool) = wanted_record(facts, id).filter(|(it, ..)| self.under_way.insert(it.claim.uid))?;
+        let WantedRecord { entry, record, pool } = wanted_record(facts, id)?;
+        if !self.under_way.insert(entry.claim.uid) {
+            return None;
+        }
         if let Some(pool) = pool {
             self.sizes.insert(pool, record.pool_bytes);
         }
         self.forget(id);
         // Only the Berth that places a claim knows that no other is writing the same.
-        let if_version =
-            Some(entry.version()).filter(|version| !for_bind && record.reason != RecordReason::Placed && *version != 0);
+        let is_only_writer = for_bind || record.reason == RecordReason::Placed;
+        let version = entry.version();
+        let if_version = if is_only_writer || version == 0 { None } else { Some(version) };
         Some(RecordWrite { claim: entry.claim.key.clone(), if_version, record })
     }
 
-    /// Returns the claim, if it is still there.
+    /// Notes that a write is over, whether or not it succeeded. Returns the claim, if it is still there.
     pub fn end(&mut self, index: &Index, write: &RecordWrite, now: Time) -> Option<ClaimId> {
         self.under_way.remove(&write.record.claim_uid);
         let (id, _) = index.claims().entry(&write.claim).filter(|(_, it)| it.claim.uid == write.record.claim_uid)?;
-        let strained = self.writes.get(&id).filter(|it| now < it.not_before() + BACKOFF_RESET);
+        let recent = self.writes.get(&id).filter(|it| now < it.not_before() + BACKOFF_RESET);
         let reason = Some(write.record.reason);
-        let strain = strained.map_or(0, |it| it.strain.saturating_add(u8::from(it.reason == reason)));
-        self.writes.insert(id, Writes { last: now, strain, reason });
+        let retries = recent.map_or(0, |it| it.retries.saturating_add(u8::from(it.reason == reason)));
+        self.writes.insert(id, Backoff { last: now, retries, reason });
         Some(id)
     }
 }
 
-/// With the pool that the claim is known to be in. `None` if it needs no record, has the right one, or must not be
-/// written to yet.
-fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<(&ClaimEntry, Record, Option<PoolId>)> {
+/// `None` if the claim needs no record, has the right one, or must not be written to yet.
+fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<WantedRecord<'_>> {
     let Facts { index, reservations, capacity, now } = facts;
     let entry = index.claims().get(id).filter(|it| !it.claim.terminating && !it.claim.awaits_handover())?;
-    let (claim, node, tenancy) = (&entry.claim, &index.home_of(entry)?.name, reservations.tenancy(id));
+    let claim = &entry.claim;
+    let node = &index.home_of(entry)?.name;
+    let tenancy = reservations.tenancy(id);
     let bytes = index.class_of(claim).map_or(claim.spec.bytes, |it| it.round(claim.spec.bytes, claim.spec.modes.block));
     let owner = index
         .volumes()
@@ -199,7 +245,7 @@ fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<(&ClaimEntry, Record, 
         Some(pod) if old.is_none_or(|old| old.pod.as_ref() != Some(&pod)) => Record::truncate(&pod),
         same => same,
     };
-    record.absent_since = tenancy.absent_since.filter(|_| record.pod.is_some());
+    record.absent_since = if record.pod.is_some() { tenancy.absent_since } else { None };
     record.pool = pool.and_then(|id| Some(index.pools().get(id)?.key.name.clone()));
     record.reason = match old {
         None if tenancy.offered_at.is_some() => RecordReason::Placed,
@@ -215,5 +261,5 @@ fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<(&ClaimEntry, Record, 
     if let Some(pool) = pool {
         capacity.write_size(index, pool, &mut record);
     }
-    Some((entry, record, pool))
+    Some(WantedRecord { entry, record, pool })
 }

@@ -5,7 +5,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use itertools::Itertools;
 use serde_json::json;
 
 use super::effect::{Effect, Outcome, ReservationPod};
@@ -21,44 +20,63 @@ use crate::placement::model::{
 };
 use crate::placement::store::Timers;
 
-/// In a mass roll, each hold must stand before its pod has stopped.
+/// How many reservation pods may be being written at once. It is high because in a mass roll, each must exist before
+/// the pod that it is for has stopped.
 const MAX_WRITING: usize = 64;
 
 /// The last write to one reservation pod.
 #[derive(Clone, Copy)]
 struct Write {
+    /// The write deletes the pod.
     releases: bool,
-    /// Until then, the same is not done again. Absent while it is under way.
+    /// The same write is not made again before then. Absent while it is under way.
     pause: Option<Time>,
 }
 
+/// The scheduler and the node of a reservation pod that has gone.
+#[derive(PartialEq, Eq, Hash)]
+struct Released {
+    scheduler: Name,
+    node: Name,
+}
+
+/// Decides when reservation pods are created, renewed and deleted.
 #[derive(Default)]
 pub struct ReservationPodKeeper {
-    /// Nodes to look at.
+    /// When each node's reservation pods are next reconciled.
     due: Timers<Name>,
-    /// Those of them with a pod that waits for the end of a burst.
+    /// The nodes with a reservation pod that waits for the end of a burst.
     put_off: BTreeSet<Name>,
+    /// When the present burst of pins counts as over.
     lull_from: Time,
     writes: Map<Name, Write>,
-    /// The schedulers and nodes whose reservation pod has gone.
-    released: Timers<(Name, Name)>,
+    /// When to check whether a scheduler needs a nudge.
+    released: Timers<Released>,
     next_nudge: Time,
     standby: Standby,
     was_called: bool,
 }
 
 impl ReservationPodKeeper {
+    /// Queues the node of a reservation pod or a nominated pod that has changed, and notes bursts and peers.
     pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
         if index.policies().reservation_pods.namespace().is_none() {
             return;
         }
         let pod = match event {
-            Event::Started => return self.standby.note_activity(now),
-            Event::Pinned(_) => return self.lull_from = now + LULL,
+            Event::Started => {
+                self.standby.note_activity(now);
+                return;
+            }
+            Event::Pinned(_) => {
+                self.lull_from = now + LULL;
+                return;
+            }
             Event::Pod(id) if let Some(pod) = index.pods().get(*id) => pod,
             Event::PodGone(pod) => {
                 if let Some(note) = pod.note() {
-                    self.released.add((pod.scheduler.clone(), note.node.clone()), now + UNTIL_NUDGE);
+                    self.released
+                        .add(Released { scheduler: pod.scheduler.clone(), node: note.node.clone() }, now + UNTIL_NUDGE);
                 }
                 pod
             }
@@ -72,7 +90,7 @@ impl ReservationPodKeeper {
         }
     }
 
-    /// A scheduler has called.
+    /// Notes that a scheduler has called, which makes this Berth the active one.
     pub fn note_call(&mut self, now: Time) {
         self.was_called = true;
         self.standby.note_activity(now);
@@ -82,12 +100,17 @@ impl ReservationPodKeeper {
         self.was_called && !self.standby.is_on()
     }
 
+    /// Queues the claim's node, if room is reserved there or it has reservation pods.
     pub fn follow_claim(&mut self, Facts { index, reservations, now, .. }: Facts<'_>, id: ClaimId) {
-        let home = index.claims().get(id).and_then(|it| Some((it.home()?, &index.home_of(it)?.name)));
-        if let Some((id, node)) = home.filter(|_| index.policies().reservation_pods.namespace().is_some())
-            && (reservations.with_room_on(id).next().is_some() || index.pods().reserving_on(node).next().is_some())
+        if index.policies().reservation_pods.namespace().is_none() {
+            return;
+        }
+        let Some(entry) = index.claims().get(id) else { return };
+        let Some(node_id) = entry.home() else { return };
+        let Some(node) = index.home_of(entry) else { return };
+        if reservations.with_room_on(node_id).next().is_some() || index.pods().reserving_on(&node.name).next().is_some()
         {
-            self.due.add(node.clone(), now);
+            self.due.add(node.name.clone(), now);
         }
     }
 
@@ -95,6 +118,7 @@ impl ReservationPodKeeper {
         self.due.is_due(now)
     }
 
+    /// Notes that a write to the reservation pod `name` is over, and queues its node again.
     pub fn end_write(&mut self, name: &Name, node: Name, outcome: &Outcome, now: Time) {
         if let Some(write) = self.writes.get_mut(name) {
             write.pause =
@@ -103,15 +127,18 @@ impl ReservationPodKeeper {
         self.due.add(node, now);
     }
 
+    /// Reconciles the nodes that are due, and returns their writes and any nudge.
     pub fn start_due(&mut self, facts: Facts<'_>) -> Vec<Effect> {
         let Facts { index, now, .. } = facts;
         let ReservationPods::Kept { namespace, schedulers, .. } = &index.policies().reservation_pods else {
             return Vec::new();
         };
-        let has_rivals = schedulers.iter().any(|name| index.pods().queued_for(name).next().is_some());
-        let may_put_off = now < self.lull_from && !has_rivals;
+        let others_have_pending_pods = schedulers.iter().any(|name| index.pods().queued_for(name).next().is_some());
+        let may_put_off = now < self.lull_from && !others_have_pending_pods;
         if !may_put_off {
-            std::mem::take(&mut self.put_off).into_iter().for_each(|node| self.due.add(node, now));
+            for node in std::mem::take(&mut self.put_off) {
+                self.due.add(node, now);
+            }
         }
         self.writes.retain(|_, write| write.pause.is_none_or(|until| now < until));
         let under_way = self.writes.values().filter(|write| write.pause.is_none()).count();
@@ -119,18 +146,21 @@ impl ReservationPodKeeper {
         while under_way + effects.len() < MAX_WRITING
             && let Some(node) = self.due.pop_due(now)
         {
-            let wanted = self.wanted_on(facts, &node, (namespace, schedulers), may_put_off);
+            let wanted = self.wanted_on(facts, &node, namespace, schedulers, may_put_off);
             effects.extend(self.reconcile(facts, &node, wanted));
         }
         effects.extend(self.nudge(facts));
         effects
     }
 
+    /// The reservation pods that the node should have. If they can wait for the end of a burst, it returns none and
+    /// puts the node off.
     fn wanted_on(
         &mut self,
         facts: Facts<'_>,
         node: &Name,
-        (namespace, schedulers): (&Name, &[Name]),
+        namespace: &Name,
+        schedulers: &[Name],
         may_put_off: bool,
     ) -> Vec<ReservationPod> {
         let Some((id, entry)) = facts.index.nodes().id(node).zip(facts.index.nodes().find(node)) else {
@@ -142,19 +172,24 @@ impl ReservationPodKeeper {
             self.put_off.insert(node.clone());
             return Vec::new();
         }
-        let for_hold = |hold: &ResourceReservation<'_>| {
-            // Under the pod's own scheduler, it would keep that pod out too.
-            let mut others = Vec::from_iter(schedulers.iter().filter(|it| **it != hold.pod.scheduler).cloned());
+        let mut wanted = Vec::new();
+        for hold in &holds {
+            // Under the pod's own scheduler, a reservation pod would keep that pod out too.
+            let mut others = Vec::from_iter(schedulers.iter().filter(|name| **name != hold.pod.scheduler).cloned());
             if others.is_empty() && hold.previous.is_some() {
+                // A restarted Berth still needs the note about the pod that has left.
                 others.push(NO_SCHEDULER.into());
             }
-            others.into_iter().map(|other| reservation_pod(namespace, other, entry, hold, facts.now)).collect_vec()
-        };
-        let mut wanted = holds.iter().flat_map(for_hold).collect_vec();
-        wanted.iter_mut().for_each(|pod| pod.note.writer_active = Some(self.standby.active()));
+            for scheduler in others {
+                let mut pod = reservation_pod(namespace, scheduler, entry, hold, facts.now);
+                pod.note.writer_active = Some(self.standby.active());
+                wanted.push(pod);
+            }
+        }
         wanted
     }
 
+    /// Starts the writes that turn the node's reservation pods into the `wanted` ones.
     fn reconcile(&mut self, facts: Facts<'_>, node: &Name, wanted: Vec<ReservationPod>) -> Vec<Effect> {
         let Facts { index, reservations, now, .. } = facts;
         let existing = Vec::from_iter(index.pods().reserving_on(node).filter(|(pod, _)| pod.awaits_node()));
@@ -169,11 +204,11 @@ impl ReservationPodKeeper {
             let found = existing.iter().find(|(it, _)| it.key == pod.key && !is_released);
             let is_nominated = found.is_some_and(|(it, _)| it.nominated() == Some(node));
             // One that is being replaced stays until its replacement holds the room as well as it does.
-            let is_bettered = |old: &HoldNote| {
+            let is_superseded = |old: &HoldNote| {
                 is_nominated && found.is_some_and(|(_, new)| new.shortfall.is_none() || old.shortfall.is_some())
             };
             let replaced = existing.iter().filter(|(it, old)| it.scheduler == pod.scheduler && old.is_about(&pod.note));
-            still_needed.extend(replaced.filter(|(_, old)| !is_bettered(old)).map(|(it, _)| &it.key));
+            still_needed.extend(replaced.filter(|(_, old)| !is_superseded(old)).map(|(it, _)| &it.key));
             let effect = match found {
                 None => Effect::Reserve(Box::new(pod.clone())),
                 Some((_, note)) if is_nominated && is_current(note, &pod.note) => continue,
@@ -191,11 +226,16 @@ impl ReservationPodKeeper {
             }
         }
         self.standby.leave_to_peer(node, &mut writes, now);
-        writes.retain(|(pod, effect)| self.begin_write(pod, matches!(effect, Effect::Release(..))));
-        writes.into_iter().map(|(_, effect)| effect).collect()
+        let mut effects = Vec::new();
+        for (pod, effect) in writes {
+            if self.begin_write(&pod, matches!(effect, Effect::Release(..))) {
+                effects.push(effect);
+            }
+        }
+        effects
     }
 
-    /// Returns false if another write is under way, or the same has just been done.
+    /// Marks a write as under way. Returns false instead if another is under way, or the same has just been done.
     fn begin_write(&mut self, pod: &Name, releases: bool) -> bool {
         let may = self.writes.get(pod).is_none_or(|last| last.pause.is_some() && last.releases != releases);
         if may {
@@ -204,11 +244,12 @@ impl ReservationPodKeeper {
         may
     }
 
-    /// Before 1.33, a scheduler does not retry the pods that a reservation pod kept out when that goes.
+    /// A nudge for a pending pod that fits where a reservation pod has gone. Before 1.33, kube-scheduler does not retry
+    /// the pods that a reservation pod kept out when that goes.
     fn nudge(&mut self, Facts { index, now, .. }: Facts<'_>) -> Option<Effect> {
         let due_by = if self.standby.is_on() { now - UNTIL_STANDBY_WRITES } else { now };
         while now >= self.next_nudge {
-            let (scheduler, node) = self.released.pop_due(due_by)?;
+            let Released { scheduler, node } = self.released.pop_due(due_by)?;
             let Some(NodeEntry { node, load, .. }) = index.nodes().find(&node) else { continue };
             let mut refused = index.pods().queued_for(&scheduler).filter(|pod| pod.failure().is_some());
             if let Some(pod) = refused.find(|pod| pod.requests.fit_beside(load, &node.allocatable)) {
@@ -220,7 +261,8 @@ impl ReservationPodKeeper {
     }
 }
 
-/// A peer may have heard of the pod's pin first. And only the one that refused a pod knows of its ended nomination.
+/// Whether a reservation pod that seems needless was renewed so lately that it should stay. A peer may have heard of
+/// the pod's pin first. And only the Berth that refused a pod knows of its ended nomination.
 fn peer_may_know_better(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
     index.pods().find(&note.holder()).filter(|pod| pod.awaits_node()).is_some_and(|pod| {
         let until_renewed =
@@ -237,7 +279,8 @@ fn is_just_bound(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
     newcomers.any(|pod| pod.key == note.holder() || previous.as_ref().is_some_and(|previous| pod.succeeds(previous)))
 }
 
-/// Three more writes for each new pod would slow a burst down. They can wait while at least half of the node is free.
+/// Whether the node's reservation pods can wait for the end of a burst, which three more writes for each new pod would
+/// slow down. They can if all are for new pods without host ports, and at least half of the node is free.
 fn can_wait(Facts { index, now, .. }: Facts<'_>, node: &NodeEntry, holds: &[ResourceReservation<'_>]) -> bool {
     let is_new = |hold: &ResourceReservation<'_>| {
         let is_young = index.claims_of(hold.pod).filter_map(|it| it.pinned_at).any(|at| now < at + THROUGH_BURST);
@@ -248,6 +291,7 @@ fn can_wait(Facts { index, now, .. }: Facts<'_>, node: &NodeEntry, holds: &[Reso
     holds.iter().all(is_new) && taken.fit_beside(&taken, &node.node.allocatable)
 }
 
+/// The reservation pod that shows `hold` to one scheduler. Its name is a hash of what it holds.
 fn reservation_pod(
     namespace: &Name,
     scheduler: Name,
@@ -255,7 +299,8 @@ fn reservation_pod(
     hold: &ResourceReservation<'_>,
     now: Time,
 ) -> ReservationPod {
-    let (pod, node) = (hold.pod, &node.node);
+    let pod = hold.pod;
+    let node = &node.node;
     let requests = Requests { amounts: pod.requests.amounts.offered_by(&node.allocatable), ..(*pod.requests).clone() };
     let identity =
         format!("{} {} {scheduler} {} {requests}", pod.key, node.name, pod.priority, requests = json!(pod.requests));
@@ -272,13 +317,15 @@ fn reservation_pod(
     }
 }
 
-/// Two Berths see a pod go at slightly different times, and must not keep correcting each other for that.
+/// Whether the written note is close enough to the wanted one to need no renewal. Two Berths see a pod go at slightly
+/// different times, and must not keep correcting each other for that.
 fn is_current(written: &HoldNote, wanted: &HoldNote) -> bool {
-    let previous = |note: &HoldNote| note.previous.as_ref().map(|it| (it.uid, it.until.unwrap_or(Time::NEVER)));
-    let has_same_former = match (previous(written), previous(wanted)) {
-        (Some(written), Some(wanted)) => written.0 == wanted.0 && written.1.apart_from(wanted.1) < CLOCK_SKEW,
-        (written, wanted) => written == wanted,
+    let end = |previous: &PreviousPod| previous.until.unwrap_or(Time::NEVER);
+    let has_same_previous_pod = match (&written.previous, &wanted.previous) {
+        (Some(written), Some(wanted)) => written.uid == wanted.uid && end(written).apart_from(end(wanted)) < CLOCK_SKEW,
+        (None, None) => true,
+        _ => false,
     };
     let repairs = |note: &HoldNote| note.entitlement.as_ref().map(|it| it.repairs.len());
-    has_same_former && repairs(written) >= repairs(wanted) && written.renewed.apart_from(wanted.renewed) < RENEWAL
+    has_same_previous_pod && repairs(written) >= repairs(wanted) && written.renewed.apart_from(wanted.renewed) < RENEWAL
 }

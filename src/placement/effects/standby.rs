@@ -7,10 +7,12 @@
 use crate::placement::model::durations::UNTIL_STANDBY_WRITES;
 use crate::placement::model::{HoldNote, Map, Name, Time};
 
+/// When this Berth and its peers were last active, and the writes that it has left to them.
 #[derive(Default)]
 pub(super) struct Standby {
     /// When a scheduler last called, or else when this Berth had read the cluster.
     active: Time,
+    /// The latest activity that any reservation pod's note has shown.
     peer_active: Time,
     /// By node and by reservation pod, since when a write has been left to the peer.
     left_since: Map<Name, Map<Name, Time>>,
@@ -25,11 +27,13 @@ impl Standby {
         self.active
     }
 
-    /// This Berth's own notes come by too, and are never later than its last activity.
+    /// Learns from a note when its writer was active. This Berth's own notes come by too, and are never later than its
+    /// last activity.
     pub fn observe(&mut self, note: &HoldNote) {
         self.peer_active = self.peer_active.max(note.writer_active.unwrap_or_default());
     }
 
+    /// Whether this Berth is on standby.
     pub fn is_on(&self) -> bool {
         self.peer_active > self.active
     }

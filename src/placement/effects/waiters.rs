@@ -1,4 +1,6 @@
-//! Refused pods. The scheduler retries one only after a change that it cares about, or after five minutes.
+//! Reviews the pods that Berth has refused, and wakes those that would now pass.
+//!
+//! The scheduler retries a refused pod only after a change that it cares about, or after five minutes.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -12,32 +14,43 @@ use crate::placement::model::durations::{
 use crate::placement::model::{Key, Pod, Rules, Shared, Time};
 use crate::placement::verbs::{Filtered, VictimUids};
 
+/// With this many refused pods, further ones are left to the scheduler's own retry.
 const MAX_WAITERS: usize = 20_000;
 
+/// How far the waking of a refused pod has come. Each time is when that step was reached.
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
     Refused,
+    /// A review has found that the pod would pass.
     Freed(Time),
+    /// A write to a claim is under way.
     Waking,
+    /// The write to a claim is over, or there is no claim. A write to the pod is next.
     Woken(Time),
+    /// The pod has been nominated to a node that does not exist. A nudge is next.
     Renominated(Time),
+    /// Nothing is left to try.
     Done,
 }
 
+/// A refused pod, and what its review needs.
 struct Waiter {
     pod: Pod,
-    /// Present if its rules are too intricate to be reviewed. It is then tried again at this time, whatever has changed.
+    /// Present if the pod's rules are too intricate to be reviewed. It is then tried again at this time, whatever has
+    /// changed.
     blind_wake: Option<Time>,
     since: Time,
     progress: Progress,
     reviewed: Time,
+    /// The refused nodes that a review filters again.
     nodes: NodeSet,
     /// Some refused nodes were unknown, so any new node may be one of them.
-    has_strangers: bool,
+    has_unknown_nodes: bool,
     /// The nodes refused only provisionally by a filter that no preempt has followed yet.
     provisional: Option<NodeSet>,
     /// Its reasons, or its chance to preempt, change once nothing is provisional.
     awaits_certainty: bool,
+    /// The nodes that preempt refused, each with its victims.
     candidates: Vec<(NodeId, VictimUids)>,
     /// Berth is known to have refused it, so a write to the pod itself is warranted.
     was_refused: bool,
@@ -62,7 +75,7 @@ impl Waiter {
             progress: Progress::Refused,
             reviewed: now,
             nodes,
-            has_strangers: false,
+            has_unknown_nodes: false,
             provisional: None,
             awaits_certainty: false,
             candidates: Vec::new(),
@@ -71,34 +84,49 @@ impl Waiter {
         }
     }
 
+    /// Whether the scheduler should try the pod again: a node would pass it, or preemption is worth another try.
     fn is_freed(&self, facts: Facts<'_>) -> bool {
+        if self.blind_wake.is_some_and(|at| facts.now >= at) {
+            return true;
+        }
         let filters = match PreFilterState::for_extender(facts, &self.pod) {
-            _ if self.blind_wake.is_some_and(|at| facts.now >= at) => return true,
             PreFilterResult::Ready(filters) => filters,
             PreFilterResult::Skip => return true,
             PreFilterResult::Undecided(_) => return false,
         };
         let mut provisional = false;
-        let mut passes =
-            |verdict: Result<(), Reason>| verdict.inspect_err(|it| provisional |= it.is_provisional()).is_ok();
+        let mut passes = |verdict: Result<(), Reason>| {
+            provisional |= verdict.is_err_and(Reason::is_provisional);
+            verdict.is_ok()
+        };
         let nodes = facts.index.nodes();
-        let strangers =
-            nodes.iter().map(|(id, _)| id).take_while(|_| self.has_strangers).filter(|id| self.nodes.predates(*id));
-        if nodes.members(&self.nodes).chain(strangers).any(|node| passes(filters.filter(node))) {
+        if nodes.members(&self.nodes).any(|node| passes(filters.filter(node))) {
             return true;
         }
-        let useful =
-            self.candidates.iter().filter(|(node, victims)| passes(filters.filter_evicting(*node, victims))).count();
-        !provisional && (useful > 0 || self.awaits_certainty)
+        if self.has_unknown_nodes {
+            let mut new_nodes = nodes.iter().map(|(id, _)| id).filter(|id| self.nodes.predates(*id));
+            if new_nodes.any(|node| passes(filters.filter(node))) {
+                return true;
+            }
+        }
+        // Every candidate is checked, as a provisional refusal of any one holds the pod back.
+        let mut has_useful_candidate = false;
+        for (node, victims) in &self.candidates {
+            has_useful_candidate |= passes(filters.filter_evicting(*node, victims));
+        }
+        !provisional && (has_useful_candidate || self.awaits_certainty)
     }
 }
 
+/// Every refused pod, and the pace of the writes that wake them.
 #[derive(Default)]
 pub struct Waiters {
     all: BTreeMap<Key, Waiter>,
+    /// The pod that was reviewed last.
     cursor: Option<Key>,
     next_claim_wake: Time,
     next_pod_wake: Time,
+    /// How many writes to claims have failed in a row.
     failed_wakes: u32,
 }
 
@@ -107,6 +135,7 @@ impl Waiters {
         self.all.len()
     }
 
+    /// Takes filter's answer about `nodes`, and keeps the pod if none of them passed.
     pub fn filtered(
         &mut self,
         index: &Index,
@@ -116,21 +145,24 @@ impl Waiters {
         now: Time,
     ) {
         self.all.remove(&pod.key);
-        if !filtered.passes_some() {
-            let is_provisional = |refusal: &Option<Reason>| refusal.is_some_and(Reason::is_provisional);
-            let provisional = nodes.iter().zip(refusals).filter_map(|(node, it)| node.filter(|_| is_provisional(it)));
-            let is_for_rules = |at| matches!(refusals.get(at), Some(Some(Reason::AntiAffinity(_) | Reason::Spread(_))));
-            let reviewed = nodes.iter().enumerate().filter(|(at, _)| !(pod.rules.are_intricate() && is_for_rules(*at)));
-            self.insert(Waiter {
-                has_strangers: nodes.contains(&None),
-                provisional: Some(index.nodes().set_of(provisional)),
-                awaits_certainty: refusals.iter().any(is_provisional),
-                ..Waiter::new(pod, index.nodes().set_of(reviewed.filter_map(|(_, node)| *node)), now)
-            });
+        if filtered.passes_some() {
+            return;
         }
+        let is_provisional = |refusal: &Option<Reason>| refusal.is_some_and(Reason::is_provisional);
+        let provisional = nodes.iter().zip(refusals).filter(|(_, refusal)| is_provisional(refusal));
+        // A review leaves intricate rules out, so it would wrongly pass the nodes that those refused.
+        let is_for_rules = |at| matches!(refusals.get(at), Some(Some(Reason::AntiAffinity(_) | Reason::Spread(_))));
+        let reviewed = nodes.iter().enumerate().filter(|(at, _)| !(pod.rules.are_intricate() && is_for_rules(*at)));
+        self.insert(Waiter {
+            has_unknown_nodes: nodes.contains(&None),
+            provisional: Some(index.nodes().set_of(provisional.filter_map(|(node, _)| *node))),
+            awaits_certainty: refusals.iter().any(is_provisional),
+            ..Waiter::new(pod, index.nodes().set_of(reviewed.filter_map(|(_, node)| *node)), now)
+        });
     }
 
-    /// `refused` is empty if some candidate was accepted.
+    /// Takes preempt's answer. `refused` is empty if some candidate was accepted. `deferred` says that none was,
+    /// because a provisional refusal may yet make every eviction needless.
     pub fn preempted(
         &mut self,
         index: &Index,
@@ -142,19 +174,19 @@ impl Waiters {
         // Filter is not called when the scheduler's own checks leave no node. What it said earlier is then void.
         let of_this_attempt = self.all.remove(&pod.key).filter(|it| it.pod.uid == pod.uid && it.provisional.is_some());
         let refused_by_preempt = deferred || !refused.is_empty();
-        if let Some(waiter) =
-            of_this_attempt.or_else(|| refused_by_preempt.then(|| Waiter::new(pod, index.nodes().set_of([]), now)))
-        {
-            let (progress, awaits_certainty) = (Progress::Refused, waiter.awaits_certainty || deferred);
-            self.insert(Waiter {
-                progress,
-                provisional: None,
-                awaits_certainty,
-                candidates: if waiter.blind_wake.is_some() { Vec::new() } else { refused },
-                refused_by_preempt,
-                ..waiter
-            });
-        }
+        let waiter = match of_this_attempt {
+            Some(waiter) => waiter,
+            None if refused_by_preempt => Waiter::new(pod, index.nodes().set_of([]), now),
+            None => return,
+        };
+        self.insert(Waiter {
+            progress: Progress::Refused,
+            provisional: None,
+            awaits_certainty: waiter.awaits_certainty || deferred,
+            candidates: if waiter.blind_wake.is_some() { Vec::new() } else { refused },
+            refused_by_preempt,
+            ..waiter
+        });
     }
 
     fn insert(&mut self, waiter: Waiter) {
@@ -163,23 +195,35 @@ impl Waiters {
         }
     }
 
+    /// The nodes that filter refused only provisionally. `None` unless it refused all nodes, and no preempt has
+    /// followed.
     pub fn refused_provisionally(&self, pod: &Pod) -> Option<&NodeSet> {
         self.all.get(&pod.key).filter(|waiter| waiter.pod.uid == pod.uid)?.provisional.as_ref()
     }
 
+    /// Adopts the pending pods at the start, and forgets a pod that no longer waits for a node.
     pub fn follow(&mut self, index: &Index, event: &Event, now: Time) {
-        let done = match event {
-            Event::Started => return self.adopt(index, now),
-            Event::Pod(id) => index.pods().get(*id).filter(|pod| !pod.awaits_node()).map(|pod| (&pod.key, pod.uid)),
-            Event::PodGone(pod) => Some((&pod.key, pod.uid)),
-            _ => None,
-        };
-        if let Some((key, _)) = done.filter(|(key, uid)| self.all.get(key).is_some_and(|it| it.pod.uid == *uid)) {
-            self.all.remove(key);
+        match event {
+            Event::Started => self.adopt(index, now),
+            Event::Pod(id)
+                if let Some(pod) = index.pods().get(*id)
+                    && !pod.awaits_node() =>
+            {
+                self.forget(pod)
+            }
+            Event::PodGone(pod) => self.forget(pod),
+            _ => {}
         }
     }
 
-    /// A new process does not know whom the last one refused, or where.
+    fn forget(&mut self, pod: &Pod) {
+        if self.all.get(&pod.key).is_some_and(|waiter| waiter.pod.uid == pod.uid) {
+            self.all.remove(&pod.key);
+        }
+    }
+
+    /// Keeps every unschedulable pod that Berth may have refused, for review on all nodes. A new process does not know
+    /// whom the last one refused, or where.
     fn adopt(&mut self, index: &Index, now: Time) {
         let nodes = index.nodes().set_of(index.nodes().iter().map(|(id, _)| id));
         for pod in index.pods().values().filter(|pod| pod.awaits_node() && pod.failure().is_some()) {
@@ -189,8 +233,8 @@ impl Waiters {
             if refused_by_filter
                 || index.claims_of(pod).filter_map(|it| index.class_of(&it.claim)).any(ClassEntry::concerns_berth)
             {
-                let (was_refused, waiter) =
-                    (refused_by_filter || refused_by_preempt, Waiter::new(pod, nodes.clone(), now));
+                let was_refused = refused_by_filter || refused_by_preempt;
+                let waiter = Waiter::new(pod, nodes.clone(), now);
                 self.insert(Waiter { was_refused, awaits_certainty: was_refused, refused_by_preempt, ..waiter });
             }
         }
@@ -198,7 +242,8 @@ impl Waiters {
 
     /// Checks whether the next refused pod in turn has been freed. Returns false if none is up for review.
     pub fn review_next(&mut self, facts: Facts<'_>) -> bool {
-        let (now, after) = (facts.now, self.cursor.as_ref().map_or(Bound::Unbounded, Bound::Excluded));
+        let now = facts.now;
+        let after = self.cursor.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
         let mut in_turn = self.all.range((after, Bound::Unbounded)).chain(&self.all);
         let next = in_turn.find(|(_, it)| now >= it.reviewed + BETWEEN_REVIEWS).map(|(key, _)| key.clone());
         let Some((key, mut waiter)) = next.and_then(|key| self.all.remove_entry(&key)) else { return false };
@@ -219,14 +264,19 @@ impl Waiters {
         true
     }
 
-    /// One write to a claim brings back every pod that filter refused.
+    /// The write to a freed pod's claim, if one is due. That one write brings back every pod that filter refused.
     pub fn wake_claim(&mut self, index: &Index, now: Time) -> Option<Effect> {
-        let waiters = self.all.values().take_while(|_| now >= self.next_claim_wake);
-        let due = waiters.filter(|it| matches!(it.progress, Progress::Freed(at) if now >= at + CLAIM_WAKE_DELAY));
-        let claims =
-            Vec::from_iter(due.filter_map(|it| index.claims_of(&it.pod).find(|it| !it.claim.awaits_handover())));
-        // A claim that rejects writes must not hold up the others.
-        let ClaimEntry { claim, .. } = claims.get((self.failed_wakes as usize).checked_rem(claims.len())?)?;
+        if now < self.next_claim_wake {
+            return None;
+        }
+        let is_due = |waiter: &&Waiter| matches!(waiter.progress, Progress::Freed(at) if now >= at + CLAIM_WAKE_DELAY);
+        let due = self.all.values().filter(is_due);
+        let claims = Vec::from_iter(
+            due.filter_map(|waiter| index.claims_of(&waiter.pod).find(|entry| !entry.claim.awaits_handover())),
+        );
+        // Each failure moves on to the next claim, so that one which rejects writes does not hold up the others.
+        let turn = (self.failed_wakes as usize).checked_rem(claims.len())?;
+        let ClaimEntry { claim, .. } = claims.get(turn)?;
         self.next_claim_wake = Time::NEVER;
         for waiter in self.all.values_mut().filter(|it| matches!(it.progress, Progress::Freed(_))) {
             waiter.progress = Progress::Waking;
@@ -235,7 +285,8 @@ impl Waiters {
         Some(Effect::WakeClaim(Wake { object: claim.key.clone(), uid: claim.uid, if_version }))
     }
 
-    /// After a refusal the claims may never be written to, so the pods get writes of their own.
+    /// Takes the outcome of the write to a claim. A failed one is tried again. After a refusal the claims may never be
+    /// written to, so the pods get writes of their own.
     pub fn claim_woken(&mut self, outcome: &Outcome, now: Time) {
         self.failed_wakes = if matches!(outcome, Outcome::Written) { 0 } else { self.failed_wakes.saturating_add(1) };
         self.next_claim_wake = now + BETWEEN_CLAIM_WAKES * (1 << self.failed_wakes.min(3));
@@ -244,22 +295,25 @@ impl Waiters {
         }
     }
 
-    /// A pod that stays away gets a write of its own.
+    /// The next write for a pod that the claim's change did not bring back: first to the pod itself, then a nudge.
     pub fn wake_pod(&mut self, index: &Index, now: Time) -> Option<Effect> {
-        let mut waiters = self.all.values_mut().take_while(|_| now >= self.next_pod_wake);
-        let waiter = waiters.find(
+        if now < self.next_pod_wake {
+            return None;
+        }
+        let waiter = self.all.values_mut().find(
             |it| matches!(it.progress, Progress::Woken(at) | Progress::Renominated(at) if now >= at + POD_WAKE_DELAY),
         )?;
         self.next_pod_wake = now + BETWEEN_POD_WAKES;
         if let Progress::Renominated(_) = std::mem::replace(&mut waiter.progress, Progress::Done) {
-            // 1.32 ignores the end of a nomination too.
-            return index.policies().reservation_pods.namespace().map(|_| Effect::nudge_for(&waiter.pod));
+            // kube-scheduler 1.32 ignores the end of a nomination too.
+            let may_create_pods = index.policies().reservation_pods.namespace().is_some();
+            return may_create_pods.then(|| Effect::nudge_for(&waiter.pod));
         }
         let pending = index.pods().find(&waiter.pod.key).and_then(|pod| pod.pending.as_ref());
         // A nomination from before the refusal is dead, but a newer one must stand.
         let unnominated =
             pending.filter(|it| it.nominated.as_ref().is_none_or(|node| waiter.pod.nominated() == Some(node)));
-        let if_version = unnominated.filter(|_| waiter.refused_by_preempt).map(|it| it.version);
+        let if_version = if waiter.refused_by_preempt { unnominated.map(|pending| pending.version) } else { None };
         if if_version.is_some() {
             waiter.progress = Progress::Renominated(now);
         }
