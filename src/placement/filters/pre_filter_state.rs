@@ -26,6 +26,7 @@ pub enum PreFilterResult<'a> {
     Ready(Box<PreFilterState<'a>>),
 }
 
+/// Every filter, prepared for one pod.
 pub struct PreFilterState<'a> {
     pub view: ClusterView<'a>,
     pub pod: &'a Pod,
@@ -47,7 +48,7 @@ impl<'a> PreFilterState<'a> {
         Self::for_extender_after(facts, pod, &[])
     }
 
-    /// The same, as if these other pods had been placed.
+    /// Like [`Self::for_extender`], as if the `assumed` pods had been placed. It does not look for displaced members.
     pub fn for_extender_after(facts: Facts<'a>, pod: &'a Pod, assumed: &'a [Reservation]) -> PreFilterResult<'a> {
         let view = ClusterView::live(facts);
         let volumes = match VolumeRequirements::decided(facts, pod) {
@@ -68,7 +69,7 @@ impl<'a> PreFilterState<'a> {
         let mut in_flight = if needs.is_empty() {
             InFlight::default()
         } else {
-            InFlight::against(facts, pod, volumes.has_local_volume(), true)
+            InFlight::for_filter(facts, pod, volumes.has_local_volume())
         };
         let of_assumed = assumed.iter().filter_map(Reservation::offer).flat_map(|offer| &offer.holds);
         in_flight.add(Optimism::WithoutNominations, of_assumed.cloned(), pod);
@@ -133,19 +134,19 @@ impl<'a> PreFilterState<'a> {
         self.affinity.check(id, &entry.node, report)?;
         self.spread.check(&entry.node, victims, report)?;
         self.volumes.check_provisioning(id, entry, report)?;
-        if let Err(reason) = self.space.judge((id, entry), victims, takes) {
+        if let Err(reason) = self.space.check((id, entry), victims, takes) {
             takes.clear();
             report(reason)?;
         }
         self.reserved.check(id, victims).map_or_else(report, Continue)
     }
 
-    /// What decides whether the pod runs, and cannot be judged. The extender says [`Undecided`] instead.
+    /// What decides whether the pod runs, and cannot be checked. The extender says [`Undecided`] instead.
     pub fn unknowns(&self) -> impl Iterator<Item = String> {
         self.volumes.unknowns().chain(self.scheduler_filters.unknowns())
     }
 
-    /// The scheduler groups reasons by their text, so this names the pod's need and never a node's own figures.
+    /// The scheduler groups reasons by their text, so this names the pod's need and never a node's own numbers.
     pub fn describe(&self, reason: Reason) -> String {
         let of_filter = (self.scheduler_filters.describe(reason))
             .or_else(|| self.volumes.describe(reason))
@@ -168,6 +169,7 @@ impl<'a> PreFilterState<'a> {
         self.filter_evicting(node, &[])
     }
 
+    /// Like [`Self::filter`], once the victims have gone.
     pub fn filter_evicting(&self, node: NodeId, victims: &[Uid]) -> Result<(), Reason> {
         self.first_reason(node, victims, &mut Takes::new())
     }
@@ -190,7 +192,7 @@ impl<'a> PreFilterState<'a> {
     /// Whether some node has no room for its new volumes, whatever else that node has against it.
     pub fn lacks_space_somewhere(&self) -> bool {
         let mut nodes = self.view.facts.index.nodes().iter();
-        !self.space.needs.is_empty() && nodes.any(|node| self.space.judge(node, &[], &mut Takes::new()).is_err())
+        !self.space.needs.is_empty() && nodes.any(|node| self.space.check(node, &[], &mut Takes::new()).is_err())
     }
 
     /// For a reason of anti-affinity or spread, the rule's topology key and a reservation that is the cause.
@@ -206,9 +208,10 @@ impl<'a> PreFilterState<'a> {
         Reservation::in_flight(self.pod, Phase::Chosen(node, self.offer_of(node)), Time::NEVER)
     }
 
+    /// An offer to the pod that has no node yet.
     pub fn empty_offer(&self) -> Box<Offer> {
         let Facts { index, now, .. } = self.view.facts;
-        Offer::new(self.pod, index.nodes().set_of([]), self.space.empty_holds(), now)
+        Offer::new(self.pod, index.nodes().set_of([]), self.space.empty_reservations(), now)
     }
 
     /// Adds the node to the offer if it passes. `takes` is only memory to work in.

@@ -1,5 +1,6 @@
 //! The verb filter: which of the scheduler's nodes the pod may go to.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use super::gang::node_for_member;
@@ -12,10 +13,12 @@ use crate::placement::index::NodeId;
 use crate::placement::model::durations::{LATE_PIN, MAX_WAIT, MAX_WAIT_FOR_WATCH, SCHEDULER_MEMORY, YOUNG_OFFER};
 use crate::placement::reservations::{Offer, Phase, ReservationId};
 
+/// Filter's answer.
 #[derive(Debug, Default)]
 pub struct Filtered {
-    /// In the order of the request. Empty if the pod is none of Berth's business.
+    /// Each node's reason, if it is refused, in the order of the request. Empty if the pod passes everywhere unchecked.
     pub refusals: Vec<Option<Reason>>,
+    /// The text of each reason in `refusals`.
     pub reasons: BTreeMap<Reason, String>,
 }
 
@@ -29,6 +32,8 @@ impl Filtered {
     }
 }
 
+/// The answer, and the offer to make on the nodes that pass. `nodes` has `None` for a name that Berth does not know,
+/// and is called only if the nodes are needed.
 pub fn filter<'a>(
     facts: Facts<'_>,
     request: Request<'_>,
@@ -39,18 +44,18 @@ pub fn filter<'a>(
     {
         return Err(Wait::default());
     }
-    let doubt = match PreFilterState::for_extender(facts, request.pod) {
+    let undecided = match PreFilterState::for_extender(facts, request.pod) {
         PreFilterResult::Skip => return Ok(Default::default()),
         PreFilterResult::Ready(filters) if facts.reservations.is_full() && !filters.space.needs.is_empty() => {
             Undecided::TooManyOffers
         }
         PreFilterResult::Ready(filters) => return filter_nodes(&filters, request, nodes()),
-        PreFilterResult::Undecided(doubt) => doubt,
+        PreFilterResult::Undecided(undecided) => undecided,
     };
-    if request.awaits_news(&doubt, facts.now) {
+    if request.awaits_news(&undecided, facts.now) {
         return Err(Wait::default());
     }
-    let reasons = BTreeMap::from([(Reason::Undecided, doubt.to_string())]);
+    let reasons = BTreeMap::from([(Reason::Undecided, undecided.to_string())]);
     Ok((Filtered { refusals: vec![Some(Reason::Undecided); nodes().len()], reasons }, None))
 }
 
@@ -60,16 +65,21 @@ fn filter_nodes(
     nodes: &[Option<NodeId>],
 ) -> Result<(Filtered, Option<Box<Offer>>), Wait> {
     let may_wait = request.may_wait(MAX_WAIT, filters.view.facts.now);
-    let (unread, worth_waiting) = unlocated_offers(filters, request, nodes);
-    if worth_waiting && may_wait {
+    let UnlocatedOffers { unread, has_young } = unlocated_offers(filters, request, nodes);
+    if may_wait && (has_young || !unread.is_empty()) {
         return Err(Wait(unread.into_iter().map(|(id, _)| id).collect()));
     }
-    let (mut offer, mut takes) = (filters.empty_offer(), Takes::new());
-    let mut refusals = vec![filters.volumes.is_local().then_some(Reason::UnknownNode); nodes.len()];
+    let mut offer = filters.empty_offer();
+    let mut takes = Takes::new();
+    // The loop visits only known nodes. The others keep this value, which refuses only a pod with a local claim.
+    let if_unknown = if filters.volumes.is_local() { Some(Reason::UnknownNode) } else { None };
+    let mut refusals = vec![if_unknown; nodes.len()];
     for (position, id) in in_memory_order(nodes) {
-        let verdict = match unread.iter().any(|(_, other)| other.nodes.contains(id)) {
-            true => filters.filter(id).and(Err(Reason::Unlocated)),
-            false => filters.offer(&mut offer, id, &[], &mut takes),
+        let may_get_related_pod = unread.iter().any(|(_, other)| other.nodes.contains(id));
+        let verdict = if may_get_related_pod {
+            filters.filter(id).and(Err(Reason::Unlocated))
+        } else {
+            filters.offer(&mut offer, id, &[], &mut takes)
         };
         if verdict == Err(Reason::Offered { closing: true }) && may_wait {
             return Err(Wait::default());
@@ -79,34 +89,62 @@ fn filter_nodes(
         }
     }
     if filters.pod.gang().is_some() && offer.holds_something() {
-        let passed = Vec::from_iter(filters.view.facts.index.nodes().members(&offer.nodes));
-        let best = node_for_member(filters.view.facts, filters.pod, &passed);
-        let others = refusals.iter_mut().zip(nodes).filter(|(refusal, node)| refusal.is_none() && **node != best);
-        others.for_each(|(refusal, _)| *refusal = Some(Reason::NotChosen));
-        offer = best.map_or_else(|| filters.empty_offer(), |best| filters.offer_of(best));
+        offer = narrow_to_one_node(filters, &offer, nodes, &mut refusals);
     }
     let mut reasons = BTreeMap::new();
     for refusal in refusals.iter().flatten() {
         reasons.entry(*refusal).or_insert_with(|| filters.describe(*refusal));
     }
-    Ok((Filtered { refusals, reasons }, Some(offer).filter(|it| it.holds_something())))
+    let offer = if offer.holds_something() { Some(offer) } else { None };
+    Ok((Filtered { refusals, reasons }, offer))
 }
 
-/// The offers to related pods whose claims must be read to learn whether they have a node, and whether to wait.
+/// Chooses one of the offer's nodes for a gang's member, refuses the others, and returns an offer of that node.
+fn narrow_to_one_node(
+    filters: &PreFilterState<'_>,
+    offer: &Offer,
+    nodes: &[Option<NodeId>],
+    refusals: &mut [Option<Reason>],
+) -> Box<Offer> {
+    let passed = Vec::from_iter(filters.view.facts.index.nodes().members(&offer.nodes));
+    let chosen = node_for_member(filters.view.facts, filters.pod, &passed);
+    for (refusal, node) in refusals.iter_mut().zip(nodes) {
+        if refusal.is_none() && *node != chosen {
+            *refusal = Some(Reason::NotChosen);
+        }
+    }
+    match chosen {
+        Some(node) => filters.offer_of(node),
+        None => filters.empty_offer(),
+    }
+}
+
+/// The open offers to pods that anti-affinity or topology spread relates to the pod, and whose node is not known.
+#[derive(Default)]
+struct UnlocatedOffers<'a> {
+    /// The offers whose claims must be read to learn whether they have a node.
+    unread: Vec<(ReservationId, &'a Offer)>,
+    /// Some offer is so young that it should close by itself, and is worth waiting for.
+    has_young: bool,
+}
+
+/// Finds the related pods that the scheduler's own filters may not have accounted for.
 ///
 /// The scheduler applies the rules to pods that it has just placed, but not after it has restarted or given up on them.
 fn unlocated_offers<'a>(
     filters: &PreFilterState<'a>,
     request: Request<'_>,
     nodes: &[Option<NodeId>],
-) -> (Vec<(ReservationId, &'a Offer)>, bool) {
+) -> UnlocatedOffers<'a> {
+    let mut unlocated = UnlocatedOffers::default();
     if !filters.volumes.is_bound_by_reservations() || request.dry_run {
-        return (Vec::new(), false);
+        return unlocated;
     }
-    let (Facts { index, reservations, now, .. }, pod, asked) = (filters.view.facts, filters.pod, request.arrived);
-    let candidates = std::cell::LazyCell::new(|| index.nodes().set_of(nodes.iter().flatten().copied()));
+    let Facts { index, reservations, now, .. } = filters.view.facts;
+    let pod = filters.pod;
+    let asked = request.arrived;
+    let candidates = LazyCell::new(|| index.nodes().set_of(nodes.iter().flatten().copied()));
     let counts_differ = filters.spread.knows_more_than_scheduler(now);
-    let (mut unread, mut is_young) = (Vec::new(), false);
     for (id, other) in reservations.in_flight().filter(|(_, it)| it.pod.uid != pod.uid) {
         let Phase::Offered(offer) = &other.phase else { continue };
         let counted = spread_counts(pod, &offer.pod);
@@ -118,10 +156,9 @@ fn unlocated_offers<'a>(
         // Where Berth's count is its own, it is no help that the scheduler remembers the pod.
         let is_overdue = !offer.is_young(now) && offer.last_read < Some(asked.max(offer.made + YOUNG_OFFER));
         if may_be_forgotten || (counted && counts_differ && is_overdue) {
-            unread.push((id, &**offer));
+            unlocated.unread.push((id, &**offer));
         }
-        is_young |= counted && counts_differ && offer.is_young(now);
+        unlocated.has_young |= counted && counts_differ && offer.is_young(now);
     }
-    let worth_waiting = is_young || !unread.is_empty();
-    (unread, worth_waiting)
+    unlocated
 }

@@ -1,3 +1,5 @@
+//! The order in which the verbs visit a request's nodes.
+
 use crate::placement::index::NodeId;
 
 /// The positions of a request's known nodes, with their ids, in the order of those ids.
@@ -7,6 +9,13 @@ pub(super) fn in_memory_order(nodes: &[Option<NodeId>]) -> impl Iterator<Item = 
     let known = || nodes.iter().enumerate().filter_map(|(position, id)| Some((position, (*id)?)));
     let mut slots = vec![None; known().map(|(_, id)| id.slot() + 1).max().unwrap_or(0)];
     // A name that is repeated gets an answer each time.
-    let repeated = Vec::from_iter(known().filter_map(|node| slots.get_mut(node.1.slot())?.replace(node)));
+    let mut repeated = Vec::new();
+    for (position, id) in known() {
+        if let Some(slot) = slots.get_mut(id.slot())
+            && let Some(earlier) = slot.replace((position, id))
+        {
+            repeated.push(earlier);
+        }
+    }
     slots.into_iter().flatten().chain(repeated)
 }

@@ -10,6 +10,7 @@ use crate::placement::model::Uid;
 use crate::placement::model::durations::MAX_WAIT;
 use crate::placement::reservations::Offer;
 
+/// The pods to evict from one node.
 pub type VictimUids = SmallVec<[Uid; 2]>;
 
 /// A node on which the scheduler could make room by evicting these pods.
@@ -18,15 +19,20 @@ pub struct Candidate<'a> {
     pub victims: VictimUids,
 }
 
+/// Preempt's answer.
 pub struct Preempted {
     /// For each candidate, whether evicting its victims would let the pod in.
     pub useful: Vec<bool>,
-    /// None is, because a provisional refusal may yet make every eviction needless.
+    /// No candidate is useful for now, because a provisional refusal may yet make every eviction needless.
     pub deferred: bool,
+    /// The offer to make on the useful candidates.
     pub offer: Option<Box<Offer>>,
 }
 
-/// `nodes` has the candidates that are known and have victims. `provisional` has what filter has just refused so.
+/// Checks each candidate as if its victims had gone.
+///
+/// `nodes` has the id of each candidate that is known and has victims. `provisional` has the nodes that filter has just
+/// refused for a provisional reason.
 pub fn preempt(
     facts: Facts<'_>,
     request: Request<'_>,
@@ -36,15 +42,20 @@ pub fn preempt(
     let deferred = || Preempted { useful: vec![false; candidates.len()], deferred: true, offer: None };
     let filters = match PreFilterState::for_extender(facts, request.pod) {
         PreFilterResult::Ready(filters) => filters,
-        PreFilterResult::Undecided(doubt) if request.awaits_news(&doubt, facts.now) => return Err(Wait::default()),
+        PreFilterResult::Undecided(undecided) if request.awaits_news(&undecided, facts.now) => {
+            return Err(Wait::default());
+        }
         PreFilterResult::Undecided(_) => return Ok(deferred()),
         PreFilterResult::Skip => {
-            let useful = candidates.iter().map(|it| !it.victims.is_empty()).collect();
+            let useful = candidates.iter().map(|candidate| !candidate.victims.is_empty()).collect();
             return Ok(Preempted { useful, deferred: false, offer: None });
         }
     };
-    let (mut offer, mut takes) = (filters.empty_offer(), Takes::new());
+    let mut offer = filters.empty_offer();
+    let mut takes = Takes::new();
+    // Evict nobody while a node that filter refused passes by now, or still may.
     let mut defers = provisional.any(|id| filters.filter(id).err().is_none_or(Reason::is_provisional));
+    // The loop visits only known nodes. An unknown one is of use only to a pod without local claims.
     let mut useful = Vec::from_iter(candidates.iter().map(|it| !filters.volumes.is_local() && !it.victims.is_empty()));
     for (position, id) in in_memory_order(nodes) {
         let Some((candidate, useful)) = candidates.get(position).zip(useful.get_mut(position)) else { continue };
@@ -58,6 +69,9 @@ pub fn preempt(
             Err(refusal) => defers |= refusal.is_provisional(),
         }
     }
-    let offer = Some(offer).filter(|it| it.holds_something() && !facts.reservations.is_full());
-    Ok(if defers { deferred() } else { Preempted { useful, deferred: false, offer } })
+    if defers {
+        return Ok(deferred());
+    }
+    let offer = if offer.holds_something() && !facts.reservations.is_full() { Some(offer) } else { None };
+    Ok(Preempted { useful, deferred: false, offer })
 }

@@ -1,4 +1,4 @@
-//! How well a pod would sit on each node.
+//! The verb prioritize: how well a pod would sit on each node.
 
 use itertools::Itertools;
 
@@ -10,10 +10,20 @@ use crate::placement::filters::{
 use crate::placement::index::NodeId;
 use crate::placement::model::{Pod, Strategy};
 
-/// Where the pod's rules prefer some nodes, they get this much of the scale and space gets the rest.
-const FOR_RULES: u64 = 7;
-/// The best fit differs little from the next, so it gets a lead that the scheduler's small preferences do not undo.
-const RUNNER_UP: f64 = 7.0;
+/// Where anti-affinity or spread prefers some nodes, it decides this many of the 10 points, and space decides the rest.
+const POINTS_FOR_RULES: u64 = 7;
+/// Under the strategy `auto`, the most that a node other than the best gets. The best fit differs little from the next,
+/// so it needs a lead that the scheduler's small preferences do not undo.
+const MAX_RUNNER_UP_POINTS: f64 = 7.0;
+
+/// A node on which the pod fits, before it is compared with the others.
+#[derive(Clone, Copy)]
+struct Rating {
+    /// From 0 to 10, by the classes' strategies.
+    space: f64,
+    /// The weight of the pod's preferences that the node goes against.
+    penalty: u64,
+}
 
 /// From 0 to 10 for each node, or `None` for a pod that has no new local volume to place.
 pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<Vec<u8>> {
@@ -22,7 +32,7 @@ pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<V
     if needs.is_empty() {
         return None;
     }
-    let InFlight { holds, settled } = InFlight::against(facts, pod, volumes.has_local_volume(), false);
+    let InFlight { holds, settled } = InFlight::for_scores(facts, pod, volumes.has_local_volume());
     let pods = ReservedPods { facts, settled: &settled };
     let mut penalties = preference_penalties(pods, pod);
     add_spread_penalties(pods, pod, &mut penalties);
@@ -32,23 +42,32 @@ pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<V
     for (position, id) in in_memory_order(nodes) {
         let entry = facts.index.nodes().get(id)?;
         let penalty: u64 = penalties.around(&entry.node).map(|(_, weight)| weight).sum();
-        *ratings.get_mut(position)? = space.score((id, entry), &mut takes).map(|score| (score, penalty));
+        *ratings.get_mut(position)? = space.score((id, entry), &mut takes).map(|space| Rating { space, penalty });
     }
-    let all_penalties = || ratings.iter().flatten().map(|(_, penalty)| *penalty);
-    let (least, most) = (all_penalties().min().unwrap_or(0), all_penalties().max().unwrap_or(0));
     let is_ranked = space.needs.iter().any(|need| need.class.policy.strategy == Strategy::Auto);
-    let merits = ratings.iter().flatten().map(|(merit, _)| *merit).take_while(|_| is_ranked);
-    let range = merits.minmax().into_option();
-    let points = |merit: f64| match range {
-        Some((_, best)) if merit == best => 10,
-        Some((worst, best)) => (RUNNER_UP * (merit - worst) / (best - worst)).round() as u8,
-        None => merit as u8,
+    Some(normalize(&ratings, is_ranked))
+}
+
+/// Turns ratings into points from 0 to 10. With `is_ranked`, space counts by how a node compares with the others.
+fn normalize(ratings: &[Option<Rating>], is_ranked: bool) -> Vec<u8> {
+    let fitting = || ratings.iter().flatten();
+    let least_penalty = fitting().map(|rating| rating.penalty).min().unwrap_or(0);
+    let most_penalty = fitting().map(|rating| rating.penalty).max().unwrap_or(0);
+    let space_range = if is_ranked { fitting().map(|rating| rating.space).minmax().into_option() } else { None };
+    let points = |Rating { space, penalty }| {
+        let for_space = match space_range {
+            Some((_, best)) if space == best => 10,
+            Some((worst, best)) => (MAX_RUNNER_UP_POINTS * (space - worst) / (best - worst)).round() as u8,
+            None => space as u8,
+        };
+        if most_penalty == least_penalty {
+            return for_space;
+        }
+        let for_rules = (most_penalty - penalty) * POINTS_FOR_RULES / (most_penalty - least_penalty);
+        let for_space_scaled = (u64::from(for_space) * (10 - POINTS_FOR_RULES) + 5) / 10; // Rounds to the nearest.
+        (for_rules + for_space_scaled) as u8
     };
-    let combine = |(merit, penalty): (f64, u64)| match ((most - penalty) * FOR_RULES).checked_div(most - least) {
-        Some(rules) => (rules + (u64::from(points(merit)) * (10 - FOR_RULES) + 5) / 10) as u8,
-        None => points(merit),
-    };
-    Some(ratings.iter().map(|rating| rating.map_or(0, combine)).collect())
+    ratings.iter().map(|rating| rating.map_or(0, points)).collect()
 }
 
 /// The first of the nodes with the highest score.

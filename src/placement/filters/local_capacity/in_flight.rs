@@ -1,113 +1,153 @@
-//! Which reservations in flight count against a pod, and what they hold.
+//! Which reservations in flight count against a pod, and what storage they reserve.
 
 use super::reserved_storage::{Optimism, ReservedStorage};
 use super::space::{LocalCapacity, Takes, add_takes};
 use crate::placement::filters::facts::Facts;
 use crate::placement::filters::reason::Reason;
 use crate::placement::filters::volume_binding::VolumeRequirements;
-use crate::placement::index::NodeId;
+use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{Map, Pod, Uid};
 use crate::placement::reservations::{Offer, Phase, Reservation, StorageReservation};
 
+/// The other pods that are on their way to a node, as one pod must count them.
 #[derive(Default)]
 pub struct InFlight<'a> {
-    /// Each with the first outlook under which it is gone.
+    /// Each claim's reservation, with the first level of optimism at which it is gone.
     pub holds: Vec<(Optimism, StorageReservation)>,
-    /// Of pods whose node is settled although no claim shows it yet.
+    /// The reservations of pods whose node is settled although no claim shows it yet.
     pub settled: Vec<&'a Reservation>,
 }
 
+/// What the reservations are collected for.
+#[derive(Clone, Copy, PartialEq)]
+enum Verb {
+    Filter,
+    Prioritize,
+}
+
 impl<'a> InFlight<'a> {
-    /// `wide` includes offers that span several nodes. They weigh on all alike, so scores leave them out. Scores
-    /// do count a gang that would yield, so that it has to only where nothing else fits.
-    pub fn against(facts: Facts<'a>, pod: &Pod, at_home: bool, wide: bool) -> Self {
-        let (mut in_flight, index) = (Self::default(), facts.index);
-        let mut others = Vec::from_iter(facts.reservations.in_flight().map(|(_, it)| it));
+    /// For filter and preempt. It counts every offer, except that of a less important gang that waits for members.
+    pub fn for_filter(facts: Facts<'a>, pod: &Pod, has_local_volume: bool) -> Self {
+        Self::against(facts, pod, has_local_volume, Verb::Filter)
+    }
+
+    /// For scores. It leaves out offers that span several nodes, which weigh on all alike. It does count a gang that
+    /// would yield, so that the gang has to yield only where nothing else fits.
+    pub fn for_scores(facts: Facts<'a>, pod: &Pod, has_local_volume: bool) -> Self {
+        Self::against(facts, pod, has_local_volume, Verb::Prioritize)
+    }
+
+    fn against(facts: Facts<'a>, pod: &Pod, has_local_volume: bool, verb: Verb) -> Self {
+        let mut others = Vec::from_iter(facts.reservations.in_flight().map(|(_, reservation)| reservation));
         let awaited = others.iter().find(|it| it.pod.uid == pod.uid && matches!(it.phase, Phase::AwaitingSpace(_)));
-        let own_node = index.nomination_of(pod).or(awaited.and_then(|it| it.node()));
-        others.retain(|it| it.pod.uid != pod.uid);
-        // A pod's bytes are held once on a node: by an offer, or else by a nomination.
-        others.sort_by_key(|it| (it.offer().is_none(), it.is_half_placed()));
+        let own_node = facts.index.nomination_of(pod).or(awaited.and_then(|own| own.node()));
+        others.retain(|other| other.pod.uid != pod.uid);
+        // A pod's bytes are counted once on a node: by an offer, or else by a nomination. So offers go first.
+        others.sort_by_key(|other| (other.offer().is_none(), other.is_half_placed()));
+
+        let mut in_flight = Self::default();
         let mut counted = Map::<Uid, Vec<&Reservation>>::default();
         for other in others {
             let earlier = counted.entry(other.pod.uid).or_default();
             if let Some(offer) = other.offer() {
-                if wide && offer.is_idle() && other.pod.priority < pod.priority {
+                if verb == Verb::Filter && offer.is_idle() && other.pod.priority < pod.priority {
                     continue;
                 }
-                let gone =
-                    if other.is_closing(facts.now) { Optimism::AfterClosingOffers } else { Optimism::AfterAllOffers };
-                in_flight.add(gone, offer.holds.iter().filter(|_| wide || offer.nodes.count() == 1).cloned(), pod);
-                in_flight.settled.extend(other.node().map(|_| other));
+                if verb == Verb::Filter || offer.nodes.count() == 1 {
+                    let is_closing = other.is_closing(facts.now);
+                    let gone = if is_closing { Optimism::AfterClosingOffers } else { Optimism::AfterAllOffers };
+                    in_flight.add(gone, offer.holds.iter().cloned(), pod);
+                }
+                if other.node().is_some() {
+                    in_flight.settled.push(other);
+                }
                 earlier.push(other);
                 continue;
             }
-            let Some((current, node)) = other.current_pod(index).zip(other.node()) else { continue };
+
+            let Some(other_pod) = other.current_pod(facts.index) else { continue };
+            let Some(node) = other.node() else { continue };
             // Two equals that are nominated must not wait for each other: the first by name goes first.
-            let is_behind = current.priority == pod.priority && own_node.is_some() && current.key > pod.key;
+            let is_behind = other_pod.priority == pod.priority && own_node.is_some() && other_pod.key > pod.key;
             let yields = is_behind && own_node == Some(node);
-            let (counts, gone) = match other.phase {
+            let counts = match other.phase {
                 // Nor must two pods that can each go nowhere else.
-                Phase::HalfPlaced(_) => (!at_home, Optimism::AfterAllOffers),
-                Phase::AwaitingSpace(_) if current.nominated().is_some() => continue,
-                _ => (current.priority >= pod.priority && !yields, Optimism::WithoutNominations),
+                Phase::HalfPlaced(_) => !has_local_volume,
+                Phase::AwaitingSpace(_) if other_pod.nominated().is_some() => false,
+                _ => other_pod.priority >= pod.priority && !yields,
             };
-            let is_nominee = gone == Optimism::WithoutNominations;
-            let Some(holds) = counts.then(|| holds_if_hopeful(facts, current, node, is_nominee)).flatten() else {
+            if !counts {
                 continue;
-            };
-            if earlier.iter().all(|it| it.offer().is_some_and(|offer| !offer.nodes.contains(node))) {
-                in_flight.add(gone, holds, pod);
             }
-            in_flight.settled.extend((is_nominee && !is_behind).then_some(other));
+            let is_nominee = !matches!(other.phase, Phase::HalfPlaced(_));
+            let Some(storage) = storage_if_it_could_fit(facts, other_pod, node, is_nominee) else { continue };
+            let is_new_on_node = earlier.iter().all(|it| it.offer().is_some_and(|offer| !offer.nodes.contains(node)));
+            if is_new_on_node {
+                let gone = if is_nominee { Optimism::WithoutNominations } else { Optimism::AfterAllOffers };
+                in_flight.add(gone, storage, pod);
+            }
+            if is_nominee && !is_behind {
+                in_flight.settled.push(other);
+            }
             earlier.push(other);
         }
         in_flight
     }
 
-    /// Leaves out claims that the asking pod shares.
-    pub fn add(&mut self, gone: Optimism, holds: impl IntoIterator<Item = StorageReservation>, asking: &Pod) {
-        self.holds.extend(holds.into_iter().filter(|hold| !asking.uses(&hold.claim)).map(|hold| (gone, hold)));
+    /// Adds reservations that are gone from the level `gone` on, except for claims that the asking pod shares.
+    pub fn add(&mut self, gone: Optimism, storage: impl IntoIterator<Item = StorageReservation>, asking: &Pod) {
+        let unshared = storage.into_iter().filter(|reservation| !asking.uses(&reservation.claim));
+        self.holds.extend(unshared.map(|reservation| (gone, reservation)));
     }
 }
 
-/// What a pod needs on a node, unless it has no hope of fitting there.
-pub fn holds_if_hopeful(facts: Facts<'_>, pod: &Pod, node: NodeId, evicting: bool) -> Option<Vec<StorageReservation>> {
+/// What the pod's new volumes would reserve on a node. `None` if it needs none, or they would not fit even with no
+/// other reservation and all deleted volumes erased. With `evicting`, the node's terminating pods count as victims.
+pub fn storage_if_it_could_fit(
+    facts: Facts<'_>,
+    pod: &Pod,
+    node: NodeId,
+    evicting: bool,
+) -> Option<Vec<StorageReservation>> {
     let needs = VolumeRequirements::decided(facts, pod).ok()?.needs();
     if needs.is_empty() {
         return None;
     }
-    let (space, entry) = (LocalCapacity::new(facts, needs, ReservedStorage::default()), facts.index.nodes().get(node)?);
-    let allocations =
-        facts.capacity.pools(&entry.pools).flat_map(|(_, pool)| &pool.allocations).take_while(|_| evicting);
-    let claims = allocations.filter_map(|it| it.owner.claim(facts.index));
-    let users = claims.flat_map(|it| facts.index.pods().users_of(&it.claim.key));
-    let leaving = Vec::from_iter(users.filter(|user| user.terminating).map(|it| it.uid));
-    let (mut holds, mut takes) = (space.empty_holds(), Takes::new());
-    space.fit((node, entry), Optimism::AfterFreeing, &leaving, &mut takes).ok()?;
-    add_takes(&mut holds, &takes);
-    Some(holds)
+    let entry = facts.index.nodes().get(node)?;
+    let space = LocalCapacity::new(facts, needs, ReservedStorage::default());
+    let victims = if evicting { terminating_users_of_pools(facts, entry) } else { Vec::new() };
+    let mut takes = Takes::new();
+    space.fit((node, entry), Optimism::AfterFreeing, &victims, &mut takes).ok()?;
+    let mut storage = space.empty_reservations();
+    add_takes(&mut storage, &takes);
+    Some(storage)
 }
 
-/// Whether a gang's member that waits has lost its space to a more important pod. The gang must not be completed then, as
-/// the scheduler would pin that member's claims without asking again.
+fn terminating_users_of_pools(Facts { index, capacity, .. }: Facts<'_>, node: &NodeEntry) -> Vec<Uid> {
+    let allocations = capacity.pools(&node.pools).flat_map(|(_, pool)| &pool.allocations);
+    let claims = allocations.filter_map(|allocation| allocation.owner.claim(index));
+    let users = claims.flat_map(|entry| index.pods().users_of(&entry.claim.key));
+    users.filter(|user| user.terminating).map(|user| user.uid).collect()
+}
+
+/// Whether a waiting member of the pod's gang has lost its space to a more important pod. The gang must not be
+/// completed then, as the scheduler would pin that member's claims without asking again.
 pub fn has_displaced_member(facts: Facts<'_>, pod: &Pod) -> bool {
-    let is_displaced = |id: NodeId, offer: &Offer| {
-        let (needs, entry) =
-            (VolumeRequirements::decided(facts, &offer.pod).ok()?.needs(), facts.index.nodes().get(id)?);
-        let space = LocalCapacity::new(
-            facts,
-            needs,
-            ReservedStorage::new(InFlight::against(facts, &offer.pod, false, true).holds),
-        );
-        let refusal = space.judge((id, entry), &[], &mut Takes::new()).err()?;
-        Some(matches!(refusal, Reason::NoSpace | Reason::Offered { .. }))
-    };
-    pod.gang().is_some()
-        && facts.reservations.in_flight().any(|(_, it)| match &it.phase {
-            Phase::Chosen(node, offer) if offer.pod.is_in_gang_with(pod) && facts.now < it.until => {
-                offer.last_read.is_some() && is_displaced(*node, offer) == Some(true)
-            }
-            _ => false,
-        })
+    if pod.gang().is_none() {
+        return false;
+    }
+    facts.reservations.in_flight().any(|(_, reservation)| {
+        let Phase::Chosen(node, offer) = &reservation.phase else { return false };
+        let is_waiting = offer.pod.is_in_gang_with(pod) && facts.now < reservation.until && offer.last_read.is_some();
+        is_waiting && has_lost_space(facts, *node, offer)
+    })
+}
+
+/// Whether the offer's pod would now be refused on its node for lack of space.
+fn has_lost_space(facts: Facts<'_>, node: NodeId, offer: &Offer) -> bool {
+    let Ok(volumes) = VolumeRequirements::decided(facts, &offer.pod) else { return false };
+    let Some(entry) = facts.index.nodes().get(node) else { return false };
+    let reserved = ReservedStorage::new(InFlight::for_filter(facts, &offer.pod, false).holds);
+    let space = LocalCapacity::new(facts, volumes.needs(), reserved);
+    matches!(space.check((node, entry), &[], &mut Takes::new()), Err(Reason::NoSpace | Reason::Offered { .. }))
 }

@@ -4,15 +4,16 @@ use crate::placement::filters::volume_binding::AvailableVolumes;
 use crate::placement::index::{CapacityRule, ClassEntry, Index};
 use crate::placement::model::{Bytes, ClaimSpec, Key, Name, Preference, Shared, Uid};
 
+/// An unbound claim, with what its class and driver make of it.
 pub struct VolumeNeed<'a> {
     pub claim: Key,
     /// Absent for an ephemeral claim that has not been seen yet.
     pub uid: Option<Uid>,
     pub spec: Shared<ClaimSpec>,
     pub class: &'a ClassEntry,
-    /// What it takes from a pool.
+    /// The bytes that the volume takes from a pool.
     pub cost: u64,
-    /// The Available PVs that would spare a pool its bytes.
+    /// The Available PVs that the claim could be bound to, in place of a new volume.
     pub available: Option<AvailableVolumes<'a>>,
     pub(super) capacity_rule: CapacityRule,
     /// The CSI driver that the node must have.
@@ -21,8 +22,18 @@ pub struct VolumeNeed<'a> {
 
 impl<'a> VolumeNeed<'a> {
     pub fn new(index: &Index, claim: Key, spec: Shared<ClaimSpec>, class: &'a ClassEntry) -> Self {
-        let (cost, capacity_rule) = (class.cost_of(&spec), index.capacity_rule(class));
+        let cost = class.cost_of(&spec);
+        let capacity_rule = index.capacity_rule(class);
         Self { claim, uid: None, spec, class, cost, available: None, capacity_rule, driver: index.driver_of(class) }
+    }
+
+    /// Whether the driver also puts replicas of the volume on nodes of its own choosing.
+    pub fn has_remote_replicas(&self) -> bool {
+        self.class.is_metered() && self.remote_replicas() > 0
+    }
+
+    pub(super) fn remote_replicas(&self) -> usize {
+        self.class.class.replication.remote_replicas() as usize
     }
 
     /// Whether nothing but its bytes in one pool matters.

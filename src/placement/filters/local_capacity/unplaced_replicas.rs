@@ -1,4 +1,4 @@
-//! The replicas that have no node yet, summed up once for one pod's question.
+//! The replicas that have no node yet, summed up once for one pod, and what `replicas` caches about them.
 
 use std::cell::OnceCell;
 
@@ -11,62 +11,84 @@ use crate::placement::model::{Bytes, Map, Set};
 
 /// A pool that a replica could go to.
 #[derive(Clone, Copy)]
-pub(super) struct Spot {
+pub(super) struct ReplicaTarget {
     pub node: NodeId,
     pub pool: PoolId,
-    /// Apart from other volumes' replicas that roam.
+    /// The bytes that the replica may take if no unplaced replica of another volume lands here.
     pub available: Bytes,
-    pub remote_replicas: Bytes,
+    /// The bytes of those unplaced replicas that could land here.
+    pub unplaced: Bytes,
 }
 
-/// For each outlook.
+/// A node with a pool that looks free enough for a replica to the driver, although its space is promised to others.
+pub(super) struct OverpromisedNode {
+    pub node: NodeId,
+    pub reported_free: Bytes,
+}
+
+/// A value for each level of optimism, derived when it is first asked for.
 pub(super) type Cached<T> = [OnceCell<T>; Optimism::WithoutNominations as usize + 1];
 
-/// Other volumes' replicas that roam.
+/// Results that take a walk over all nodes, and are the same whichever node is being checked.
+#[derive(Default)]
+pub(super) struct ReplicaCache {
+    /// For each need, its roomiest targets, in descending order.
+    pub roomiest: Cached<Vec<Vec<ReplicaTarget>>>,
+    /// For each need, the overpromised nodes that look roomiest to the driver.
+    pub overpromised: Cached<Vec<Vec<OverpromisedNode>>>,
+    /// The outcome of the whole check of replicas, for a pod that takes nothing on its own node.
+    pub verdicts: Cached<Result<(), Reason>>,
+}
+
+/// A number of replicas, and their bytes together.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ReplicaSum {
+    pub count: usize,
+    pub bytes: Bytes,
+}
+
+/// The replicas of other pods' volumes for which the driver has yet to show a node.
 #[derive(Default)]
 pub(super) struct UnplacedReplicaTotals<'a> {
-    /// What one replica of each volume of the class adds up to.
+    /// For each class, the bytes of one replica of each such volume. No pool gets two replicas of a volume.
     pub by_class: Vec<(&'a ClassEntry, Bytes)>,
-    /// Of those bytes, the ones whose volume has a replica in the pool already.
+    /// For each pool, the part of `by_class` that cannot land there, as the volume has a replica there already.
     pub placed: Map<PoolId, Bytes>,
-    count: usize,
-    bytes: Bytes,
+    all: ReplicaSum,
+    /// The bytes of the largest replica.
     pub largest: Bytes,
-    /// Nodes that are supposed to be gone.
-    pub out: Set<NodeId>,
-    /// By need, the roomiest first.
-    pub roomiest: Cached<Vec<Vec<Spot>>>,
-    pub overpromised: Cached<Vec<Vec<(NodeId, Bytes)>>>,
-    /// For a pod whose node makes no difference.
-    pub verdicts: Cached<Result<(), Reason>>,
+    /// The nodes that a what-if has lost or drained. They take no replica.
+    pub nodes_out: Set<NodeId>,
 }
 
 impl<'a> UnplacedReplicaTotals<'a> {
     pub fn new(Facts { index, capacity, now, .. }: Facts<'a>) -> Self {
-        let (mut unplaced_replicas, mut by_class) = (Self::default(), Map::<_, Bytes>::default());
+        let mut totals = Self::default();
+        let mut by_class = Map::<_, Bytes>::default();
         for (owner, UnplacedReplicas { class, bytes, count, .. }) in capacity.unplaced_replicas(now) {
             let bytes = Bytes::from(*bytes);
             *by_class.entry(class).or_default() += bytes;
-            capacity
-                .pools_of(owner)
-                .iter()
-                .for_each(|pool| *unplaced_replicas.placed.entry(*pool).or_default() += bytes);
-            unplaced_replicas.largest = unplaced_replicas.largest.max(bytes);
-            unplaced_replicas.count += *count as usize;
-            unplaced_replicas.bytes += bytes * Bytes::from(*count);
+            for pool in capacity.pools_of(owner) {
+                *totals.placed.entry(*pool).or_default() += bytes;
+            }
+            totals.largest = totals.largest.max(bytes);
+            totals.all.count += *count as usize;
+            totals.all.bytes += bytes * Bytes::from(*count);
         }
-        unplaced_replicas
-            .by_class
-            .extend(by_class.into_iter().filter_map(|(class, bytes)| Some((index.classes().get(class)?, bytes))));
-        unplaced_replicas
+        for (name, bytes) in by_class {
+            if let Some(class) = index.classes().get(name) {
+                totals.by_class.push((class, bytes));
+            }
+        }
+        totals
     }
 
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.all.count == 0
     }
 
-    /// Their number and their bytes.
-    pub fn under(&self, optimism: Optimism) -> (usize, Bytes) {
-        if optimism < Optimism::AfterAllOffers { (self.count, self.bytes) } else { (0, 0) }
+    /// The replicas that still count at this level. They stop counting when offers do.
+    pub fn under(&self, optimism: Optimism) -> ReplicaSum {
+        if optimism < Optimism::AfterAllOffers { self.all } else { ReplicaSum::default() }
     }
 }

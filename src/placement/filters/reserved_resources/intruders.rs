@@ -3,12 +3,14 @@
 use crate::placement::filters::facts::Facts;
 use crate::placement::model::{Controller, Entitlement, Name, Pod, ReservationPods};
 
+/// A pod that was bound to the node while another pod was entitled to the resources there.
 pub struct Intruder {
     pub pod: Pod,
     /// Why it must stay, if it must.
     pub immunity: Option<Immunity>,
 }
 
+/// Why an intruder may not be evicted.
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
 pub enum Immunity {
     #[display("no controller would make it again")]
@@ -25,7 +27,7 @@ pub enum Immunity {
     Repeated,
 }
 
-/// `holder` is the pod that waits for the room.
+/// The pods that were bound to the node since the entitlement began. `holder` is the pod that waits for the room.
 pub fn intruders(Facts { index, .. }: Facts<'_>, node: &Name, holder: &Pod, due: &Entitlement) -> Vec<Intruder> {
     let immunity_of = |pod: &Pod| {
         let is_on_network = |claim| index.claims().find(&claim).is_some_and(|entry| index.is_on_network(entry));
@@ -45,6 +47,6 @@ pub fn intruders(Facts { index, .. }: Facts<'_>, node: &Name, holder: &Pod, due:
             None
         }
     };
-    let pending_pods = index.pods().bound_since(node, due.since);
-    pending_pods.map(|pod| Intruder { immunity: immunity_of(&pod), pod }).collect()
+    let bound_since = index.pods().bound_since(node, due.since);
+    bound_since.map(|pod| Intruder { immunity: immunity_of(&pod), pod }).collect()
 }
