@@ -1,4 +1,4 @@
-//! kube-scheduler's DynamicResources. Berth reads no devices, so a pod that claims some is never a yes.
+//! kube-scheduler's DynamicResources. Berth reads no devices, so a pod that claims some is never a sure pass.
 
 use std::ops::ControlFlow::{self, Continue};
 
@@ -8,6 +8,7 @@ use super::view::ClusterView;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Node, Pod};
 
+/// The filter, for a pod that claims devices. It refuses no node.
 struct DynamicResources<'a>(&'a Pod);
 
 pub(super) fn prepare<'a>(_: ClusterView<'a>, pod: &'a Pod) -> Option<Box<dyn Filter + 'a>> {

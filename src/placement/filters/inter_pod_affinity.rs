@@ -19,6 +19,7 @@ use crate::placement::reservations::Phase;
 /// What a required term that no longer binds weighs in a score. It is the most that a preferred term can.
 const WEIGHT_OF_REQUIRED_TERM: u8 = 100;
 
+/// The filter, prepared for one pod.
 #[derive(Default)]
 pub struct InterPodAffinity<'a> {
     /// For each domain that the pod must keep out of, a neighbor that is the cause.
@@ -33,7 +34,7 @@ pub struct InterPodAffinity<'a> {
 }
 
 impl<'a> InterPodAffinity<'a> {
-    /// `counts_reservations` says whether they bind this pod, as they do one that needs a new local volume.
+    /// `counts_reservations` says whether reservations bind this pod, as they do one that needs its first local volume.
     pub(super) fn new(
         view: ClusterView<'a>,
         pods: impl PodSource<'a>,
@@ -92,6 +93,7 @@ impl<'a> InterPodAffinity<'a> {
         !self.affinity.is_empty() && self.attracting.is_none()
     }
 
+    /// The topology key of the term behind a reason of affinity or anti-affinity.
     pub fn topology_key(&self, reason: Reason) -> Option<&Name> {
         match reason {
             Reason::AntiAffinity(position) => self.forbidden.key_at(position),
@@ -154,6 +156,7 @@ fn is_drawn_to(index: &Index, pod: &Pod, namespace: &Name, labels: &Labels) -> b
     pod.rules.affinity.iter().all(|term| selects(index, term, &pod.key.namespace, namespace, labels))
 }
 
+/// The neighbors that a term of a pod in the namespace `owner` selects.
 fn selected_by_term<'a>(
     index: &'a Index,
     pods: impl PodSource<'a>,

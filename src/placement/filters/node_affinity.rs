@@ -8,6 +8,7 @@ use super::view::ClusterView;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Node, Pod, Rules};
 
+/// The filter, with the pod's rules.
 struct NodeAffinity<'a>(&'a Rules);
 
 pub(super) fn prepare<'a>(_: ClusterView<'a>, pod: &'a Pod) -> Option<Box<dyn Filter + 'a>> {

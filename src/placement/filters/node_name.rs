@@ -8,6 +8,7 @@ use super::view::ClusterView;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Name, Node, Pod};
 
+/// The filter, with the pod's `spec.nodeName`.
 struct NodeName<'a>(&'a Name);
 
 pub(super) fn prepare<'a>(_: ClusterView<'a>, pod: &'a Pod) -> Option<Box<dyn Filter + 'a>> {

@@ -8,6 +8,7 @@ use super::view::ClusterView;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Node, Pod};
 
+/// The filter, for a pod with host ports.
 struct NodePorts<'a> {
     view: ClusterView<'a>,
     pod: &'a Pod,

@@ -14,7 +14,7 @@ pub struct Neighbor<'a> {
     pub labels: &'a Labels,
     pub anti_affinity: &'a [Term],
     pub node: Option<NodeId>,
-    /// Absent for a pod that speaks for itself.
+    /// Absent if the neighbor is the pod itself, and not its reservation.
     pub reservation: Option<&'a Reservation>,
 }
 
@@ -44,11 +44,11 @@ impl<'a> Neighbor<'a> {
 pub trait PodSource<'a>: Copy {
     fn selected_by(self, namespace: &'a Name, selector: &'a Selector) -> impl Iterator<Item = Neighbor<'a>>;
 
-    /// A superset of those with an anti-affinity term that selects the pod.
+    /// A superset of the neighbors with an anti-affinity term that selects the pod.
     fn wary_of(self, pod: &'a Pod) -> impl Iterator<Item = Neighbor<'a>>;
 }
 
-/// What topology spread needs besides.
+/// What topology spread needs to know of other pods, beyond a [`PodSource`].
 pub trait SpreadSource<'a>: PodSource<'a> {
     /// The pods that the scheduler counts for topology spread: bound, and neither terminating nor finished.
     fn bound(self, namespace: &'a Name, selector: &'a Selector) -> impl Iterator<Item = (Uid, NodeId)>;
@@ -61,7 +61,7 @@ pub trait SpreadSource<'a>: PodSource<'a> {
 #[derive(Clone, Copy)]
 pub struct ReservedPods<'s, 'a> {
     pub facts: Facts<'a>,
-    /// Of the pods whose node is settled although no claim shows it yet.
+    /// The reservations of pods whose node is settled although no claim shows it yet.
     pub settled: &'s [&'a Reservation],
 }
 

@@ -19,6 +19,7 @@ use crate::placement::reservations::{Phase, Reservation};
 /// What each pod weighs in a score, where a constraint is only a preference.
 const WEIGHT_OF_POD: u64 = 50;
 
+/// The filter, prepared for one pod.
 #[derive(Default)]
 pub struct PodTopologySpread<'a> {
     /// For the extender, only the constraints whose count differs from the scheduler's.
@@ -27,23 +28,24 @@ pub struct PodTopologySpread<'a> {
 
 /// The pods that one `DoNotSchedule` constraint counts.
 pub struct SpreadCount<'a> {
-    /// Among the pod's constraints.
+    /// The constraint's position among the pod's.
     pub position: usize,
     pub constraint: &'a Spread,
-    /// Only those with a pod.
+    /// The domains that have a pod, by their value of the topology key.
     pub domains: Map<&'a Name, Domain<'a>>,
     /// Upstream's global minimum, with the reservations.
     minimum: i64,
-    /// The same of bound pods alone. The extender leaves that check to the scheduler.
+    /// The global minimum of bound pods alone. The extender leaves that check to the scheduler.
     minimum_of_bound: Option<i64>,
     /// 1 if the constraint selects the pod itself, and otherwise 0.
     own: i64,
 }
 
+/// The pods that a constraint counts in one topology domain.
 #[derive(Default)]
 pub struct Domain<'a> {
     pub bound: SmallVec<[Uid; 1]>,
-    /// Of pods that are not bound, and whose volume is here.
+    /// The reservations of pods that are not bound, and whose volume is here.
     pub reserved: Vec<&'a Reservation>,
 }
 
@@ -61,7 +63,7 @@ impl Domain<'_> {
 }
 
 impl<'a> PodTopologySpread<'a> {
-    /// `counts_reservations` says whether they bind this pod, as they do one that needs a new local volume.
+    /// `counts_reservations` says whether reservations bind this pod, as they do one that needs its first local volume.
     pub(super) fn new(
         view: ClusterView<'a>,
         pods: impl SpreadSource<'a>,
@@ -153,12 +155,13 @@ impl<'a> SpreadCount<'a> {
             position,
             constraint,
             minimum: minimum_by(Domain::count_for_certain),
-            minimum_of_bound: view.what_if.map(|_| minimum_by(|domain| domain.bound.len() as i64)),
+            minimum_of_bound: view.what_if.is_some().then(|| minimum_by(|domain| domain.bound.len() as i64)),
             own: constraint.counting().is_some_and(|selector| selector.matches(&pod.labels)).into(),
             domains,
         }
     }
 
+    /// Whether the pod keeps within `maxSkew` on the node, once the victims have gone.
     pub fn allows(&self, node: &Node, victims: &[Uid]) -> bool {
         let Some(name) = node.labels.get(&self.constraint.topology_key) else { return false };
         let domain = self.domains.get(name);
@@ -174,7 +177,7 @@ impl<'a> SpreadCount<'a> {
     }
 }
 
-/// Of the reservations that pass a test, one for each pod that the selector matches and that is not bound.
+/// One reservation that passes `test` for each pod that the selector matches and that is not bound.
 fn reserved_matches<'a>(
     index: &Index,
     pods: impl PodSource<'a>,

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::{HostPort, Pod, Taint};
 
-/// A number is a position in a list of the filter that gave the reason, which can therefore put it in words.
+/// One reason against a node. A number is a position in a list of the filter that gave the reason, which can
+/// therefore put it in words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Reason {
     Undecided,
@@ -19,26 +20,28 @@ pub enum Reason {
     NodeAffinity,
     /// The taint at this position among that node's.
     Taint(NodeId, u32),
-    /// Among the resources that the pod requests.
+    /// The position is among the resources that the pod requests.
     Resource(usize),
     HostPort(usize),
-    /// Among the pod's claims.
+    /// The position is among the pod's claims.
     ClaimInUse(usize),
     PodAffinity(usize),
 
-    // Volume binding. The last three count the pod's unbound claims.
+    // Volume binding. In the last three, the position is among the pod's unbound claims.
     ClaimFault(usize),
-    /// Among the volumes and sources that tie the pod to other nodes.
+    /// The position is among the volumes and sources that tie the pod to other nodes.
     Tied(usize),
     NoAvailableVolume(usize),
     AllowedTopologies(usize),
     NoCapacityObject(usize),
 
-    // Local capacity. These count the pod's new local volumes.
+    // Local capacity. The position is among the pod's new local volumes.
     NoDriver(usize),
+    /// The driver reports no usable capacity for the class on the node.
     NoFigure(usize),
     TooLarge(usize),
     DriverRefused(usize),
+    /// The pool takes no more volumes, whatever their size.
     NoSlots,
     NoSpace,
     NoReplicas(usize),
@@ -48,15 +51,16 @@ pub enum Reason {
     Offered {
         closing: bool,
     },
+    /// The space will be there once deleted volumes have been erased.
     Freeing,
 
     /// The CPU, memory or ports that the pod needs are reserved for another.
     RoomHeld,
-    /// They would do beside the reservations, unless a pod that has just been let through takes them.
+    /// The pod fits beside the reservations, but not also beside the pods that filter has just passed there.
     RoomOffered,
-    /// Among the topology keys by which other pods keep this one out.
+    /// The position is among the topology keys by which other pods keep this one out.
     AntiAffinity(usize),
-    /// Among the pod's topology spread constraints.
+    /// The position is among the pod's topology spread constraints.
     Spread(usize),
     /// A pod that the rules concern has been let through, and where it went is not known yet.
     Unlocated,

@@ -26,19 +26,22 @@ const FILTERS: &[Prepare] = &[
 /// Upstream's PreFilter. `None` skips the filter, which has nothing to say about this pod.
 type Prepare = for<'a> fn(ClusterView<'a>, &'a Pod) -> Option<Box<dyn Filter + 'a>>;
 
+/// One of the scheduler's filters, prepared for one pod.
 pub(super) trait Filter {
+    /// Reports each reason that the node has against the pod, until `report` says to stop.
     fn check(&self, id: NodeId, node: &Node, report: &mut dyn Report) -> ControlFlow<()>;
 
-    /// `None` for another filter's reason. The words name the pod's need and never a node's own figures, because equal
+    /// `None` for another filter's reason. The words name the pod's need and never a node's own numbers, because equal
     /// words are counted together.
     fn describe(&self, reason: Reason) -> Option<String>;
 
-    /// What decides whether the pod runs, and cannot be judged here. With this no node is a yes.
+    /// What decides whether the pod runs, and cannot be checked here. If present, no node is a sure pass.
     fn unknown(&self) -> Option<String> {
         None
     }
 }
 
+/// The filters that have something to say about one pod.
 #[derive(Default)]
 pub struct SchedulerFilters<'a>(Vec<Box<dyn Filter + 'a>>);
 

@@ -7,10 +7,11 @@ use super::volume_binding::{AssumedClaim, ClaimFault, VolumesByNode};
 use crate::placement::index::{NodeId, VolumeId};
 use crate::placement::model::{Claim, ClaimSpec, Key, Name, Pod, Requests, Set, Shared};
 
+/// The facts, and what a simulation assumes on top of them.
 #[derive(Clone, Copy)]
 pub struct ClusterView<'a> {
     pub facts: Facts<'a>,
-    /// Absent for the extender, which judges the cluster as it is.
+    /// Absent for the extender, which checks the cluster as it is.
     pub what_if: Option<&'a dyn WhatIf>,
 }
 
@@ -54,6 +55,7 @@ impl<'a> ClusterView<'a> {
         Self { facts, what_if: None }
     }
 
+    /// Whether a what-if has drained or lost the node.
     pub fn is_out(self, node: NodeId) -> bool {
         self.what_if.is_some_and(|what_if| what_if.nodes_out().contains(&node))
     }

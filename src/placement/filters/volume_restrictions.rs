@@ -9,6 +9,7 @@ use super::volume_binding::is_exclusive;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Node, Pod};
 
+/// The filter, for a pod with a ReadWriteOncePod claim that is in use. It refuses every node.
 struct VolumeRestrictions<'a> {
     pod: &'a Pod,
     /// The positions of the pod's claims that another pod uses.

@@ -22,7 +22,7 @@ impl VolumeReach {
     pub(super) fn contains(&self, id: NodeId, node: &Node) -> bool {
         match self {
             Self::Node(own) => *own == id,
-            Self::NodeSelector(site) => site.contains(&node.labels),
+            Self::NodeSelector(selector) => selector.contains(&node.labels),
             Self::Gone => false,
         }
     }

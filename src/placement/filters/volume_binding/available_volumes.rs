@@ -21,6 +21,7 @@ pub fn file_if_available(index: &Index, id: VolumeId, entry: &VolumeEntry, volum
     volumes.entry(node).or_default().push(id);
 }
 
+/// The Available PVs of a claim's class, of which at least one satisfies the claim.
 #[derive(Clone)]
 pub struct AvailableVolumes<'a> {
     view: ClusterView<'a>,
@@ -46,11 +47,12 @@ impl<'a> AvailableVolumes<'a> {
         if available.any().is_some() { Some(available) } else { None }
     }
 
+    /// One of the PVs that satisfy the claim.
     pub(super) fn any(&self) -> Option<&'a VolumeEntry> {
         self.matching(self.of_class.values().flatten()).next().map(|(_, entry)| entry)
     }
 
-    /// The smallest that the node can use, of those that pass the test.
+    /// The smallest PV that satisfies the claim, that the node can use and that passes `is_free`.
     pub fn smallest_on(&self, id: NodeId, node: &Node, is_free: impl Fn(VolumeId) -> bool) -> Option<VolumeId> {
         let near = [self.of_class.get(&Some(id)), self.of_class.get(&None)].into_iter().flatten().flatten();
         let usable = self.matching(near).filter(|(volume, entry)| {
@@ -59,21 +61,22 @@ impl<'a> AvailableVolumes<'a> {
         usable.min_by_key(|(_, entry)| entry.volume.bytes).map(|(volume, _)| volume)
     }
 
-    /// How many this node alone can use.
+    /// How many PVs satisfy the claim and can be used on this node alone.
     pub fn count_on(&self, node: NodeId) -> usize {
         self.matching(self.of_class.get(&Some(node)).into_iter().flatten()).count()
     }
 
-    /// Whether the class has any that several nodes can use.
+    /// Whether the class has an Available PV that several nodes can use.
     pub fn has_shared(&self) -> bool {
         self.of_class.contains_key(&None)
     }
 
-    /// Whether the class has any that one node alone can use.
+    /// Whether the class has an Available PV that one node alone can use.
     pub fn has_local(&self) -> bool {
         self.of_class.keys().any(Option::is_some)
     }
 
+    /// The PVs among `ids` that satisfy the claim, and that no simulation has taken.
     fn matching<'i>(
         &self,
         ids: impl Iterator<Item = &'i VolumeId>,

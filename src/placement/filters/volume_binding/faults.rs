@@ -10,6 +10,7 @@ use crate::placement::model::{
 };
 use crate::quantity::human;
 
+/// What keeps a claim from getting a volume on any node, and what the user can do about it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ClaimFault {
     pub claim: Name,
@@ -109,7 +110,7 @@ pub(super) fn of_lost_source(claim: &Key) -> ClaimFault {
     ClaimFault::new(claim, "has its source on a node that is gone", fix)
 }
 
-/// For a claim that names its volume. One that the volume names too is bound, whatever else they say.
+/// Why a claim cannot bind to the PV that it names. If the PV names the claim too, they are bound in any case.
 fn of_binding(claim: &Claim, volume: &Volume) -> Option<ClaimFault> {
     let stated = |class: &Option<Name>| class.clone().unwrap_or_default();
     let problem = match &volume.claim {
@@ -145,7 +146,8 @@ pub(super) fn of_provisioning(view: ClusterView<'_>, claim: &Key, spec: &ClaimSp
             );
         }
     };
-    let (class, size) = (&entry.class.name, human(spec.bytes.into()));
+    let class = &entry.class.name;
+    let size = human(spec.bytes.into());
     let add_volume =
         || format!("Add a volume of class {class} with at least {size} that matches claim {}.", claim.name);
     if !entry.class.provisions() {
@@ -179,6 +181,7 @@ pub(super) fn of_provisioning(view: ClusterView<'_>, claim: &Key, spec: &ClaimSp
     }
 }
 
+/// Why the source claim cannot be cloned. The words complete "claim NAME, which".
 fn of_clone(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
     let index = view.facts.index;
     let original = match (view.assumed_claim(source), index.claims().find(source).map(|it| &it.claim)) {
@@ -204,6 +207,7 @@ fn of_clone(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &Class
     is_foreign.then(|| "is another driver's".into())
 }
 
+/// Why the snapshot cannot be restored. The words complete "snapshot NAME, which".
 fn of_restore(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
     let index = view.facts.index;
     let Some(Lineage::Snapshot { content, bytes, broken, .. }) = index.lineage(kinds::SNAPSHOTS, source) else {
@@ -215,24 +219,25 @@ fn of_restore(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &Cla
     if let Some(problem) = of_size(*bytes, spec, class) {
         return Some(problem);
     }
-    driver_of(index, content.as_ref()?)
-        .filter(|driver| **driver != class.class.provisioner)
-        .map(|_| "is another driver's".into())
+    let driver = driver_of(index, content.as_ref()?)?;
+    if *driver == class.class.provisioner { None } else { Some("is another driver's".into()) }
 }
 
-/// A size of 0 is not known.
+/// Why a source of so many bytes does not suit the claim. A size of 0 is not known.
 fn of_size(source: u64, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
     let round = |bytes| class.round(bytes, spec.modes.block);
     let must_equal = source > 0 && matches!(class.clones(), Clones::OfSameSize { .. });
-    match human(source.into()) {
-        size if spec.bytes < source => Some(format!("is larger, at {size}")),
-        size if must_equal && round(spec.bytes) != round(source) => {
-            Some(format!("has {size}, and no copy of it may differ"))
-        }
-        _ => None,
+    let size = human(source.into());
+    if spec.bytes < source {
+        Some(format!("is larger, at {size}"))
+    } else if must_equal && round(spec.bytes) != round(source) {
+        Some(format!("has {size}, and no copy of it may differ"))
+    } else {
+        None
     }
 }
 
+/// The CSI driver of a VolumeSnapshotContent.
 fn driver_of<'a>(index: &'a Index, content: &Name) -> Option<&'a Name> {
     let content = index.lineage(kinds::SNAPSHOT_CONTENTS, &Key::global(content.clone()))?;
     if let Lineage::Content { driver, .. } = content { driver.as_ref() } else { None }

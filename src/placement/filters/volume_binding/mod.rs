@@ -27,6 +27,7 @@ use super::view::ClusterView;
 use crate::placement::index::{NodeEntry, NodeId, VolumeId};
 use crate::placement::model::{ClaimUse, Key, Kind, Name, Node, NodeSelector, Pod, kinds};
 
+/// What all of one pod's claims ask of a node.
 pub struct VolumeRequirements<'a> {
     view: ClusterView<'a>,
     /// For the extender, only the ties of local volumes.
@@ -38,6 +39,7 @@ pub struct VolumeRequirements<'a> {
     /// These keep the pod from every node. The extender looks for none, as the scheduler would not have called it.
     pub faults: Vec<ClaimFault>,
     undecided: Option<Undecided>,
+    /// Sentences on what decides whether the pod runs, and cannot be checked.
     unknowns: Vec<String>,
 }
 
@@ -48,6 +50,7 @@ pub struct Tie {
     pub cause: TieCause,
 }
 
+/// Why a claim allows only some nodes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TieCause {
     /// Its volume is on the node's own disks, or is being made there.
@@ -109,12 +112,13 @@ impl<'a> VolumeRequirements<'a> {
         volumes
     }
 
-    /// As the extender sees them.
+    /// The requirements as the extender sees them, or why it cannot decide on the pod yet.
     pub fn decided(facts: Facts<'a>, pod: &Pod) -> Result<Self, Undecided> {
         let mut volumes = Self::new(ClusterView::live(facts), pod);
         volumes.undecided.take().map_or(Ok(volumes), Err)
     }
 
+    /// Files one of the pod's claims as a tie, as unbound, or as a cause to leave the pod undecided.
     fn add(&mut self, pod: &Pod, claim: &ClaimUse) -> Result<(), ClaimFault> {
         let view = self.view;
         let resolved = ResolvedClaim::new(view, pod, claim);
@@ -140,7 +144,7 @@ impl<'a> VolumeRequirements<'a> {
         Ok(())
     }
 
-    /// The first cause stands.
+    /// Notes that the extender cannot decide. The first cause stands.
     fn leave_undecided(&mut self, cause: Undecided) {
         self.undecided.get_or_insert(cause);
     }
@@ -150,7 +154,7 @@ impl<'a> VolumeRequirements<'a> {
         self.unknowns.iter().cloned().chain(of_extender)
     }
 
-    /// The new volumes that the filter `local_capacity` must judge, smallest first.
+    /// The new volumes that the filter `local_capacity` must check, smallest first.
     pub fn needs(&self) -> Vec<VolumeNeed<'a>> {
         self.unbound.iter().filter_map(|claim| claim.need(self.view.facts.index)).collect()
     }
@@ -174,21 +178,23 @@ impl<'a> VolumeRequirements<'a> {
         !self.has_local_volume() && self.unbound.iter().any(UnboundClaim::is_local)
     }
 
-    /// The places of the volumes that it has.
+    /// Where each of the pod's existing volumes can be used.
     pub fn places(&self) -> impl Iterator<Item = &VolumeReach> {
         self.ties.iter().filter(|tie| tie.cause != TieCause::Source).map(|tie| &tie.place)
     }
 
-    /// The only node that can use one of its volumes.
+    /// The only node that can use one of the pod's volumes.
     pub fn home(&self) -> Option<NodeId> {
         self.places().find_map(|place| if let VolumeReach::Node(node) = place { Some(*node) } else { None })
     }
 
-    /// The node affinity of each of its volumes that several nodes can use.
+    /// The node affinity of each of the pod's volumes that several nodes can use.
     pub fn sites(&self) -> impl Iterator<Item = &NodeSelector> {
-        self.places().filter_map(|place| if let VolumeReach::NodeSelector(site) = place { Some(site) } else { None })
+        self.places()
+            .filter_map(|place| if let VolumeReach::NodeSelector(selector) = place { Some(selector) } else { None })
     }
 
+    /// Whether every tie allows the node.
     pub fn allows(&self, id: NodeId, node: &Node) -> bool {
         self.ties.iter().all(|tie| tie.place.contains(id, node))
     }

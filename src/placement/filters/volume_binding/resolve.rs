@@ -5,6 +5,7 @@ use crate::placement::filters::view::ClusterView;
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::{ClaimSpec, ClaimUse, Key, Pod, Shared};
 
+/// One of a pod's claims, as the cluster or a simulation has it.
 pub(super) struct ResolvedClaim<'a> {
     pub key: Key,
     /// Absent if the claim does not exist yet, or a simulation has replaced it.
@@ -12,6 +13,7 @@ pub(super) struct ResolvedClaim<'a> {
     pub state: ClaimState,
 }
 
+/// How far a claim has come towards its volume.
 pub(super) enum ClaimState {
     Missing,
     Unbound(Shared<ClaimSpec>),
@@ -49,6 +51,7 @@ impl<'a> ResolvedClaim<'a> {
         Self { key, entry, state }
     }
 
+    /// Whether the claim is ReadWriteOncePod.
     pub fn is_exclusive(&self) -> bool {
         match &self.state {
             ClaimState::Missing => false,

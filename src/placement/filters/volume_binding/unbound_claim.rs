@@ -10,16 +10,17 @@ use crate::placement::filters::view::ClusterView;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, SourceNode};
 use crate::placement::model::{ClaimSpec, Key, Origin, Pod, Replication, Shared, Uid, kinds};
 
+/// One of a pod's claims that has neither a PV nor a selected node.
 pub struct UnboundClaim<'a> {
     pub claim: Key,
     /// Absent if the claim does not exist yet.
     uid: Option<Uid>,
-    /// With the growth that a simulation assumes.
+    /// The spec, with the growth that a simulation assumes.
     pub spec: Shared<ClaimSpec>,
-    /// Without that growth.
+    /// The spec without that growth.
     pub requested: Shared<ClaimSpec>,
     pub class: Option<&'a ClassEntry>,
-    /// The extender looks for these only where they would spare a pool.
+    /// The Available PVs that match. The extender looks for them only in a local class whose space it checks.
     pub available: Option<AvailableVolumes<'a>>,
     /// False if only an Available PV will do.
     can_be_provisioned: bool,
@@ -33,16 +34,17 @@ impl<'a> UnboundClaim<'a> {
         if self.can_be_provisioned { self.class } else { None }
     }
 
-    /// The same, if Berth checks that class's space.
+    /// The class that would make its volume, if Berth checks that class's space.
     pub fn metered(&self) -> Option<&'a ClassEntry> {
         self.provisioner().filter(|class| class.has_checked_space())
     }
 
-    /// Whether the extender judges it.
+    /// Whether the extender checks the claim.
     pub(super) fn is_local(&self) -> bool {
         self.class.is_some_and(ClassEntry::concerns_berth)
     }
 
+    /// The claim as the filter `local_capacity` sees it. `None` if that has nothing to check.
     pub(super) fn need(&self, index: &Index) -> Option<VolumeNeed<'a>> {
         let class = self.class.filter(|class| class.concerns_berth() || class.has_checked_space())?;
         let mut need = VolumeNeed::new(index, self.claim.clone(), self.spec.clone(), class);
@@ -57,6 +59,7 @@ impl<'a> UnboundClaim<'a> {
         self.needs_capacity_object
     }
 
+    /// Whether the scheduler's own capacity check would find no CSIStorageCapacity for the class on the node.
     pub(super) fn lacks_capacity_object(&self, index: &Index, node: &NodeEntry) -> bool {
         let class = self.class.map(|entry| &entry.class.name);
         let mut pools = node.pools.iter().filter_map(|id| index.pools().get(*id));
@@ -99,7 +102,7 @@ impl<'a> UnboundClaim<'a> {
 }
 
 impl<'a> VolumeRequirements<'a> {
-    /// `entry` is the claim in the cluster, if it exists.
+    /// Adds an unbound claim, and the tie to its source if it has one. `entry` is the claim in the cluster, if any.
     pub(super) fn add_unbound(
         &mut self,
         pod: &Pod,
