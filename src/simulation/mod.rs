@@ -1,9 +1,9 @@
 //! What the scheduler would do with whole pods, on a copy of the state. It does no I/O.
 //!
-//! No answer to the scheduler depends on it, but the asks for new nodes do.
+//! No answer to the scheduler depends on it, but scale-up requests do.
 //!
-//! A [`ClusterSnapshot`] is that copy, with changes that can be undone. A [`PodCheck`] puts one pod to the filters on it, and
-//! [`simulate`] judges many pods together, in whatever order they may come.
+//! A [`ClusterSnapshot`] is that copy, with changes that can be undone. A [`PodCheck`] runs the filters for one pod on
+//! it, and [`simulate`] checks many pods together, in whatever order they may come.
 
 mod losses;
 mod obstacles;
@@ -27,12 +27,16 @@ pub use snapshot::{ClusterSnapshot, Shortage, grow};
 pub use verdict::Verdict;
 pub use workloads::{MAX_PODS, PendingPods, Proposal};
 
-/// The largest size that fits, by bisection, or 0 if there is none.
+/// The largest size below `too_large` that fits, by bisection, or 0 if there is none.
 pub fn largest_below(mut too_large: u64, mut fits: impl FnMut(u64) -> bool) -> u64 {
     let mut fitting = 0;
     while too_large - fitting > 1 {
         let middle = fitting.midpoint(too_large);
-        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
+        if fits(middle) {
+            fitting = middle;
+        } else {
+            too_large = middle;
+        }
     }
     fitting
 }

@@ -1,4 +1,4 @@
-//! A pod's causes in words, over all nodes, with who holds what is missing.
+//! Puts into words what keeps a pod off the nodes, and who holds what it lacks.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -7,14 +7,14 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pod_check::PodCheck;
+use super::snapshot::ClusterSnapshot;
 use crate::placement::filters::{Reason, WhatIf};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Map, Pod, quantity_of};
 use crate::quantity::human;
-use crate::simulation::pod_check::PodCheck;
-use crate::simulation::snapshot::ClusterSnapshot;
 
-/// Of the nodes that have an obstacle, and of the holders on each.
+/// How many nodes an obstacle names, and how many holders on each.
 const MAX_EXAMPLES: usize = 3;
 
 /// One cause, over all the nodes that have it.
@@ -41,10 +41,12 @@ struct Occurrence {
 }
 
 impl Obstacle {
+    /// An obstacle for which no node is to blame.
     pub fn everywhere(code: &str, reason: String) -> Self {
         Self { code: code.into(), reason, nodes: 0, examples: Vec::new(), held_by: Vec::new() }
     }
 
+    /// An obstacle that these nodes have. The first few are its examples.
     pub fn on(snapshot: &ClusterSnapshot, code: &str, reason: String, nodes: &[NodeId]) -> Self {
         let examples = nodes.iter().take(MAX_EXAMPLES).map(|node| snapshot.name_of(*node).to_string()).collect();
         Self { nodes: nodes.len(), examples, ..Self::everywhere(code, reason) }
@@ -54,14 +56,16 @@ impl Obstacle {
 impl ClusterSnapshot {
     /// For a pod that is bound: what keeps the kubelet from mounting its volumes.
     pub fn obstacles_to_starting(&self, pod: &Pod) -> Vec<Obstacle> {
-        let Some(node) = pod.node.as_ref().filter(|_| pod.is_active() && !pod.started && !pod.claims.is_empty()) else {
+        let Some(node_name) = &pod.node else { return Vec::new() };
+        if !pod.is_active() || pod.started || pod.claims.is_empty() {
             return Vec::new();
-        };
-        let (check, node) = (PodCheck::new(self, pod), self.index().nodes().id(node));
+        }
+        let check = PodCheck::new(self, pod);
         let mut obstacles = check.faults();
-        for reason in node.into_iter().flat_map(|node| check.reasons(node)) {
+        let Some(node) = self.index().nodes().id(node_name) else { return obstacles };
+        for reason in check.reasons(node) {
             if let Reason::Tied(_) = reason {
-                obstacles.push(Obstacle::on(self, reason.code(), check.describe(reason), node.as_slice()));
+                obstacles.push(Obstacle::on(self, reason.code(), check.describe(reason), &[node]));
             }
         }
         obstacles
@@ -69,13 +73,13 @@ impl ClusterSnapshot {
 }
 
 impl PodCheck<'_> {
-    /// The faults of its claims, which keep it from every node.
+    /// The faults of the pod's claims, which keep it from every node.
     pub fn faults(&self) -> Vec<Obstacle> {
         let reasons = (0..self.volumes.faults.len()).map(Reason::ClaimFault);
         reasons.map(|reason| Obstacle::everywhere(reason.code(), self.describe(reason))).collect()
     }
 
-    /// Every cause, the commonest first. Of a pod that can go to one node only, they are that node's.
+    /// Every obstacle, the commonest first. If the pod can go to one node only, they are that node's.
     pub fn obstacles(&self) -> Vec<Obstacle> {
         // Reasons with the same words are one obstacle, as those of one taint on many nodes are.
         let mut words = Map::<Reason, Rc<str>>::default();
@@ -105,7 +109,7 @@ impl PodCheck<'_> {
     }
 
     /// Whether some node has only reasons that may end by themselves.
-    pub fn may_only_wait(&self) -> bool {
+    pub(super) fn may_only_wait(&self) -> bool {
         self.candidates().any(|node| !self.fit_waiving(node, Reason::is_transient).is_no())
     }
 
@@ -126,6 +130,7 @@ impl PodCheck<'_> {
         }
     }
 
+    /// Names the first few pods, reservations or volumes that hold what the pod lacks on a node.
     fn holders(&self, reason: Reason, id: NodeId) -> Vec<String> {
         let Some(entry) = self.snapshot.index().nodes().get(id) else { return Vec::new() };
         let holders: Vec<String> = match reason {
@@ -133,18 +138,21 @@ impl PodCheck<'_> {
                 let share = |pod: &Pod| quantity_of(resource, pod.requests.amounts.get(resource));
                 self.users(reason, id).into_iter().map(|pod| format!("{} ({})", pod.key, share(pod))).collect()
             }
-            Reason::RoomHeld => {
-                self.reserved.on(id).iter().map(|(hold, _)| format!("{} ({})", hold.pod.key, hold.state())).collect()
-            }
+            Reason::RoomHeld => self
+                .reserved
+                .on(id)
+                .iter()
+                .map(|(reservation, _)| format!("{} ({})", reservation.pod.key, reservation.state()))
+                .collect(),
             Reason::AntiAffinity(_) => {
                 self.affinity.cause_of(reason, &entry.node).iter().map(|other| other.key().to_string()).collect()
             }
             _ if reason.is_about_space() => {
                 let facts = self.snapshot.facts();
                 let pools = self.space.needs.iter().flat_map(|need| entry.pools_for(&need.class.class.name)).unique();
-                let parts =
+                let allocations =
                     pools.flat_map(|pool| facts.capacity.same_store(*pool)).flat_map(|(_, pool)| &pool.allocations);
-                let largest = parts.k_largest_by_key(MAX_EXAMPLES, |it| it.bytes);
+                let largest = allocations.k_largest_by_key(MAX_EXAMPLES, |it| it.bytes);
                 largest
                     .filter_map(|it| Some(format!("{} ({})", it.owner.name(facts.index)?, human(it.bytes.into()))))
                     .collect()

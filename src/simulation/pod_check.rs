@@ -1,34 +1,34 @@
-//! Puts one pod to the filters on a snapshot, and says what it would take on a node that passes.
+//! Runs the filters for one pod on a snapshot, and says what the pod would take on a node that passes.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use derive_more::Deref;
 use smallvec::SmallVec;
 
-use super::snapshot::{Assignment, ClusterSnapshot, VolumeSupply};
+use super::snapshot::{AssignedClaim, Assignment, ClusterSnapshot, VolumeSupply};
 use crate::placement::filters::{Optimism, PreFilterState, Reason, Takes, UnboundClaim, VolumeNeed};
 use crate::placement::index::{ClassEntry, NodeId, PoolId};
 use crate::placement::model::{Bytes, CPU, Name, Pod};
 
-/// As the scheduler does, the best of this many nodes that pass is taken.
+/// A pod gets the best of this many feasible nodes. The scheduler, too, scores only a sample.
 const SAMPLE: usize = 100;
 
-/// What the filters say of a pod. There is no way to the `T` that does not decide what an unknown is worth.
+/// What the filters say of a pod. To get at the `T`, a caller must decide how to treat an unknown.
 #[must_use]
 pub enum PodFit<T> {
     Yes(T),
-    /// No filter refuses the pod, but one cannot judge it. [`PodCheck::unknowns`] says why.
+    /// No filter refuses the pod, but one cannot check it. [`PodCheck::unknowns`] says why.
     Unknown(T),
     No,
 }
 
 impl<T> PodFit<T> {
-    /// For a caller that acts on the answer.
+    /// Treats an unknown as a no, for a caller that acts on the answer.
     pub fn certain(self) -> Option<T> {
         if let Self::Yes(found) = self { Some(found) } else { None }
     }
 
-    /// For a search, whose own verdict must then carry the unknowns.
+    /// Treats an unknown as a yes, for a search, whose own verdict must then carry the unknowns.
     pub fn possible(self) -> Option<T> {
         match self {
             Self::Yes(found) | Self::Unknown(found) => Some(found),
@@ -48,6 +48,7 @@ pub struct FeasibleNode {
     pub supplies: SmallVec<[VolumeSupply; 2]>,
 }
 
+/// The filters, prepared for one pod on one snapshot. Make a new one after the snapshot changes.
 #[derive(Deref)]
 pub struct PodCheck<'a> {
     pub snapshot: &'a ClusterSnapshot,
@@ -62,8 +63,8 @@ impl<'a> PodCheck<'a> {
     pub fn new(snapshot: &'a ClusterSnapshot, pod: &'a Pod) -> Self {
         crate::cancel::checkpoint();
         let filters = PreFilterState::for_what_if(snapshot.facts(), snapshot, snapshot.neighbors_of(pod), pod);
-        let unpooled = |it: &UnboundClaim<'_>| {
-            if it.is_remote(snapshot.index()) { VolumeSupply::Remote } else { VolumeSupply::Local }
+        let unpooled = |claim: &UnboundClaim<'_>| {
+            if claim.is_remote(snapshot.index()) { VolumeSupply::Remote } else { VolumeSupply::Local }
         };
         let unpooled = filters.volumes.unbound.iter().map(unpooled).collect();
         Self { snapshot, unknowns: filters.unknowns().collect(), unpooled, filters }
@@ -74,7 +75,7 @@ impl<'a> PodCheck<'a> {
         &self.unknowns
     }
 
-    /// The classes in which it needs space.
+    /// The StorageClasses in which the pod needs space that Berth accounts for.
     pub fn classes(&self) -> impl Iterator<Item = &Name> {
         self.space.needs.iter().filter(|need| need.class.is_metered()).map(|need| &need.class.class.name)
     }
@@ -100,12 +101,12 @@ impl<'a> PodCheck<'a> {
         assumptions
     }
 
-    /// The one node that is worth asking about, if `spec.nodeName` or a volume says so.
+    /// The only node that the pod can go to, if `spec.nodeName` or a volume says so.
     pub fn home(&self) -> Option<NodeId> {
         self.pod.node.as_ref().and_then(|name| self.snapshot.index().nodes().id(name)).or(self.volumes.home())
     }
 
-    /// The nodes that are worth asking about, in order of name.
+    /// The nodes to filter: the pod's home, or else all in order of name.
     pub fn candidates(&self) -> impl Iterator<Item = NodeId> {
         match self.home() {
             Some(home) => itertools::Either::Left(std::iter::once(home)),
@@ -113,18 +114,20 @@ impl<'a> PodCheck<'a> {
         }
     }
 
+    /// Runs every filter on one node.
     pub fn fit_on(&self, node: NodeId) -> PodFit<FeasibleNode> {
         self.fit_waiving(node, |_| false)
     }
 
-    /// As if the node did not have the reasons that are waived.
-    pub fn fit_waiving(&self, node: NodeId, is_waived: impl Fn(Reason) -> bool) -> PodFit<FeasibleNode> {
+    /// Like [`Self::fit_on`], but ignores the reasons that are waived.
+    pub(super) fn fit_waiving(&self, node: NodeId, is_waived: impl Fn(Reason) -> bool) -> PodFit<FeasibleNode> {
         let mut takes = Takes::new();
         let mut report = |reason| if is_waived(reason) { Continue(()) } else { Break(()) };
         let passes = self.check(node, &[], &mut takes, &mut report).is_continue();
         self.as_fit(if passes { self.feasible_node(node, &takes) } else { None })
     }
 
+    /// Turns a pass into `Unknown` if some filter cannot check the pod.
     fn as_fit<T>(&self, found: Option<T>) -> PodFit<T> {
         match found {
             Some(found) if self.unknowns.is_empty() => PodFit::Yes(found),
@@ -143,6 +146,7 @@ impl<'a> PodCheck<'a> {
         reasons
     }
 
+    /// Works out where each unbound claim gets its volume, from what the filters found that it `takes`.
     fn feasible_node(&self, node: NodeId, takes: &Takes) -> Option<FeasibleNode> {
         let matches = self.volumes.matches_on(node, &self.snapshot.index().nodes().get(node)?.node);
         let pools = self.space.likeliest_pools(takes);
@@ -160,8 +164,9 @@ impl<'a> PodCheck<'a> {
         Some(FeasibleNode { node, supplies })
     }
 
-    /// Takes the first of the best, among a sample of the nodes from a position on. Moves the position past the sample.
-    pub fn pick<R: PartialOrd>(
+    /// Takes the highest rated of a sample of feasible nodes, and the first on a tie. The sample starts at position
+    /// `from`, which moves past it if it is full.
+    pub(super) fn pick<R: PartialOrd>(
         &self,
         from: &mut usize,
         mut rate: impl FnMut(&FeasibleNode) -> R,
@@ -189,7 +194,8 @@ impl<'a> PodCheck<'a> {
         self.as_fit(best.map(|(_, feasible)| self.assignment(feasible)))
     }
 
-    /// A node with an Available PV comes first, then Berth's score, then the share of CPU that is free.
+    /// Picks the node that the scheduler is likely to. One with an Available PV comes first, then Berth's score, then
+    /// the share of CPU that is free.
     pub fn best(&self, from: &mut usize) -> PodFit<Assignment> {
         self.pick(from, |FeasibleNode { node, supplies }| {
             let entry = self.snapshot.index().nodes().get(*node)?;
@@ -201,11 +207,18 @@ impl<'a> PodCheck<'a> {
         })
     }
 
-    pub fn assignment(&self, FeasibleNode { node, supplies }: FeasibleNode) -> Assignment {
+    /// What placing the pod on a feasible node would take.
+    pub(super) fn assignment(&self, FeasibleNode { node, supplies }: FeasibleNode) -> Assignment {
         let is_provisioned = supplies.iter().any(|supply| !matches!(supply, VolumeSupply::Available(_)));
         let replicas = if is_provisioned { self.space.replica_pools(node) } else { Vec::new() };
         let claims = self.volumes.unbound.iter().zip(supplies);
-        let volumes = claims.map(|(it, supply)| (it.claim.clone(), it.requested.clone(), supply)).collect();
+        let volumes = claims
+            .map(|(unbound, supply)| AssignedClaim {
+                claim: unbound.claim.clone(),
+                spec: unbound.requested.clone(),
+                supply,
+            })
+            .collect();
         Assignment { node, volumes, replicas }
     }
 
@@ -214,8 +227,8 @@ impl<'a> PodCheck<'a> {
         self.space.available(pool, class, Optimism::Now)
     }
 
-    /// Whether what it takes on one node may be missing on another.
-    pub fn shares_storage(&self) -> bool {
+    /// Whether storage that the pod takes on one node may then be missing on another.
+    pub(super) fn shares_storage(&self) -> bool {
         let is_shared = |pool: &PoolId| self.snapshot.multi_node_pools.contains(pool);
         let has_shared_pool = |need: &VolumeNeed<'_>| {
             self.snapshot.nodes().any(|(_, node)| node.pools_for(&need.class.class.name).iter().any(is_shared))
@@ -227,9 +240,11 @@ impl<'a> PodCheck<'a> {
 }
 
 /// Places the pod on the node unless a filter refuses that, and returns whether it did.
-pub fn assume_pod_on(snapshot: &mut ClusterSnapshot, pod: &Pod, node: NodeId) -> bool {
+pub(super) fn assume_pod_on(snapshot: &mut ClusterSnapshot, pod: &Pod, node: NodeId) -> bool {
     let check = PodCheck::new(snapshot, pod);
     let assignment = check.fit_on(node).possible().map(|feasible| check.assignment(feasible));
     drop(check);
-    assignment.map(|assignment| snapshot.assume_pod(pod, assignment)).is_some()
+    let Some(assignment) = assignment else { return false };
+    snapshot.assume_pod(pod, assignment);
+    true
 }

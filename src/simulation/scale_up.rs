@@ -1,19 +1,19 @@
-//! The nodes that pods need which wait for local space alone.
+//! Works out which new nodes are needed by pods that lack only local space.
 
 use std::cmp::Reverse;
 
 use itertools::Itertools;
 
+use super::pod_check::{PodCheck, assume_pod_on};
+use super::snapshot::ClusterSnapshot;
 use crate::placement::filters::{ClusterView, Reason, SchedulerFilters};
 use crate::placement::index::{NodeEntry, NodeId};
-use crate::placement::model::Taint;
 use crate::placement::model::durations::NODE_START;
-use crate::placement::model::{Name, Node, NodeSelector, Pod, Requests, Requirement, Selector, Set};
-use crate::simulation::pod_check::{PodCheck, assume_pod_on};
-use crate::simulation::snapshot::ClusterSnapshot;
+use crate::placement::model::{Name, Node, NodeSelector, Pod, Requests, Requirement, Selector, Set, Taint};
 
-/// Of the nodes that are copied for one pod, and of the kinds that are then offered to the autoscaler.
+/// How many nodes are copied and tried for one pod.
 const MAX_TRIED: usize = 24;
+/// How many kinds of node are offered to the autoscaler for one pod.
 const MAX_KINDS: usize = 8;
 
 /// How an autoscaler's nodes are told apart.
@@ -29,58 +29,68 @@ pub struct NodeKinds {
 pub enum PendingCause {
     /// It fits on this node now.
     Nothing(NodeId),
-    /// For space that is being freed, or for a figure.
+    /// It waits for space that is being freed, or for a driver to report capacity.
     News,
     /// Its volume is on a node already.
     ItsOwnNode,
+    /// No node would take it even with enough space.
     MoreThanSpace,
     /// No empty node of a kind that exists would take it.
     Hopeless,
-    /// For the new node at this position.
+    /// It waits for the new node at this position.
     NewNode(usize),
 }
 
+/// A node that an autoscaler should add.
 pub struct NewNode<'a> {
     /// The first of the pods that it would take.
     pub lead: &'a Pod,
-    /// Of all of them.
+    /// The sum of the requests of all pods that it would take.
     pub requests: Requests,
     /// The node that it was copied from.
     pub like: Name,
     /// The nodes that would do: each term is one kind, with the pod's own node affinity.
     pub site: NodeSelector,
-    /// One of those that has come, and is still starting.
+    /// A node of `site` that exists already, and is still starting.
     pub starting: Option<NodeId>,
+    /// The node that stands for it in the snapshot.
     copy: NodeId,
 }
 
-/// Gives each pod in turn the first new node that takes it. The snapshot is left with those nodes and pods.
+/// Gives each pod in turn the first new node that takes it. Returns each pod's cause, and the new nodes.
+/// The snapshot is left with those nodes and pods.
 pub fn new_nodes<'a>(
     snapshot: &mut ClusterSnapshot,
     pods: &'a [Pod],
     kinds: &NodeKinds,
 ) -> (Vec<PendingCause>, Vec<NewNode<'a>>) {
-    let mut waits = pods.iter().map(|pod| place_now(snapshot, pod)).collect_vec();
-    if !waits.contains(&PendingCause::Hopeless) {
-        return (waits, Vec::new());
+    let mut causes = pods.iter().map(|pod| place_now(snapshot, pod)).collect_vec();
+    if !causes.contains(&PendingCause::Hopeless) {
+        return (causes, Vec::new());
     }
     let existing = snapshot.nodes().sorted_by_key(|(_, it)| Reverse(it.node.created)).map(|(id, _)| id).collect_vec();
-    let mut market =
-        Market { kinds, sorts: snapshot.models().into_iter().collect(), existing, claimed: Set::default() };
+    let mut catalog =
+        NodeCatalog { kinds, sorts: snapshot.models().into_iter().collect(), existing, claimed: Set::default() };
     let mut added = Vec::<NewNode<'_>>::new();
-    for (pod, wait) in pods.iter().zip(&mut waits).filter(|(_, wait)| **wait == PendingCause::Hopeless) {
-        let mut position = added.iter().position(|it| assume_pod_on(snapshot, pod, it.copy));
-        if let Some(node) = position.is_none().then(|| market.add_for(snapshot, pod)).flatten() {
-            position = Some(added.len());
-            added.push(node);
+    for (pod, cause) in pods.iter().zip(&mut causes).filter(|(_, cause)| **cause == PendingCause::Hopeless) {
+        let position = match added.iter().position(|node| assume_pod_on(snapshot, pod, node.copy)) {
+            Some(position) => position,
+            None => {
+                let Some(node) = catalog.add_for(snapshot, pod) else { continue };
+                added.push(node);
+                added.len() - 1
+            }
+        };
+        if let Some(node) = added.get_mut(position) {
+            node.requests.add(&pod.requests);
         }
-        position.and_then(|at| added.get_mut(at)).into_iter().for_each(|node| node.requests.add(&pod.requests));
-        *wait = position.map_or(*wait, PendingCause::NewNode);
+        *cause = PendingCause::NewNode(position);
     }
-    (waits, added)
+    (causes, added)
 }
 
-/// A pod that waits for space alone counts as hopeless until a new node is found for it.
+/// Places the pod on an existing node, or says why not. A pod that lacks only space is `Hopeless` until a new node is
+/// found for it.
 fn place_now(snapshot: &mut ClusterSnapshot, pod: &Pod) -> PendingCause {
     snapshot.expect(pod);
     let check = PodCheck::new(snapshot, pod);
@@ -103,7 +113,7 @@ fn place_now(snapshot: &mut ClusterSnapshot, pod: &Pod) -> PendingCause {
 }
 
 /// The nodes that exist, as samples of what can be had.
-struct Market<'a> {
+struct NodeCatalog<'a> {
     kinds: &'a NodeKinds,
     /// The youngest first.
     existing: Vec<NodeId>,
@@ -113,64 +123,74 @@ struct Market<'a> {
     claimed: Set<NodeId>,
 }
 
-impl Market<'_> {
+/// A node that is worth copying for a pod.
+struct Sample {
+    node: NodeId,
+    /// Selects the nodes of its kind that the pod could use.
+    kind: Selector,
+}
+
+impl NodeCatalog<'_> {
+    /// Adds a copy of the first sample that takes the pod, and places the pod there.
     fn add_for<'p>(&mut self, snapshot: &mut ClusterSnapshot, lead: &'p Pod) -> Option<NewNode<'p>> {
         let suitable = self.samples(snapshot, lead);
-        let takes_it = |(model, _): &(NodeId, _)| {
+        let takes_it = |sample: &Sample| {
             snapshot.with_fork(|snapshot| {
-                snapshot.add_copy(*model, &[]).is_some_and(|copy| assume_pod_on(snapshot, lead, copy))
+                snapshot.add_copy(sample.node, &[]).is_some_and(|copy| assume_pod_on(snapshot, lead, copy))
             })
         };
-        let (models, terms): (Vec<_>, Vec<_>) =
-            suitable.into_iter().filter(takes_it).unique_by(|(_, term)| term.clone()).take(MAX_KINDS).unzip();
-        let (model, site) = (*models.first()?, NodeSelector::from_iter(terms));
+        let taking =
+            suitable.into_iter().filter(takes_it).unique_by(|sample| sample.kind.clone()).take(MAX_KINDS).collect_vec();
+        let model = taking.first()?.node;
+        let site = NodeSelector::from_iter(taking.into_iter().map(|sample| sample.kind));
         let starting = self.starting(snapshot, lead, &site);
         self.claimed.extend(starting);
-        let copy = snapshot.add_copy(model, &[]).filter(|copy| assume_pod_on(snapshot, lead, *copy))?;
+        let copy = snapshot.add_copy(model, &[])?;
+        if !assume_pod_on(snapshot, lead, copy) {
+            return None;
+        }
         Some(NewNode { lead, requests: Requests::default(), like: snapshot.name_of(model), site, starting, copy })
     }
 
+    /// Whether a label names the node's group or its type of machine.
     fn is_grouped(&self, node: &Node) -> bool {
         self.kinds.group_keys.iter().any(|key| node.labels.get(key).is_some())
     }
 
-    /// The nodes that are worth copying, each with its kind. Of a group, the youngest shows best what the next will be.
-    fn samples(&self, snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<(NodeId, Selector)> {
-        let (check, nodes) = (PodCheck::new(snapshot, pod), snapshot.index().nodes());
+    /// The nodes that are worth copying for the pod. In a node group, the youngest shows best what the next will be.
+    fn samples(&self, snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<Sample> {
+        let check = PodCheck::new(snapshot, pod);
+        let nodes = snapshot.index().nodes();
         let keys =
             keys_that_matter(&check).chain(&self.kinds.group_keys).filter(|key| !nodes.is_node_key(key)).collect_vec();
-        let of_scheduler = SchedulerFilters::new(ClusterView::live(snapshot.facts()), pod);
-        let sample = |id: &NodeId| {
-            let entry @ NodeEntry { node, .. } = nodes.get(*id)?;
+        let scheduler_filters = SchedulerFilters::new(ClusterView::live(snapshot.facts()), pod);
+        let mut samples = Vec::new();
+        let mut sampled_groups = Set::default();
+        for &id in &self.existing {
+            let Some(entry @ NodeEntry { node, .. }) = nodes.get(id) else { continue };
             let can_be_made = self.kinds.made_with.as_ref().is_none_or(|key| node.labels.get(key).is_some());
             let has_storage = check.classes().all(|class| has_pool(snapshot, entry, class));
-            if !has_storage
-                || !can_be_made
-                || !of_scheduler.admit(*id, node, |it| it.ends_on_an_idle_node(snapshot.index()))
-            {
-                return None;
+            let is_waived = |reason: Reason| reason.ends_on_an_idle_node(snapshot.index());
+            if !has_storage || !can_be_made || !scheduler_filters.admit(id, node, is_waived) {
+                continue;
             }
-            let own = pod
-                .rules
-                .node_affinity
-                .as_ref()
-                .and_then(|site| site.terms().iter().find(|term| term.matches(&node.labels)));
-            let own = own
-                .into_iter()
-                .chain([&pod.rules.node_selector])
-                .flat_map(Selector::requirements)
-                .filter(|it| !nodes.is_node_key(&it.key))
-                .cloned();
-            let pinned =
-                keys.iter().filter_map(|key| Some(Requirement::equals((*key).clone(), node.labels.get(key)?.clone())));
             let is_grouped = self.is_grouped(node);
-            (is_grouped || self.sorts.contains(id)).then(|| (*id, Selector::from_iter(own.chain(pinned)), is_grouped))
-        };
-        let all = self.existing.iter().filter_map(sample);
-        let distinct = all.unique_by(|(id, kind, is_grouped)| (kind.clone(), (!is_grouped).then_some(*id)));
-        distinct.take(MAX_TRIED).map(|(id, kind, _)| (id, kind)).collect()
+            if !is_grouped && !self.sorts.contains(&id) {
+                continue;
+            }
+            let kind = kind_of(snapshot, pod, node, &keys);
+            if is_grouped && !sampled_groups.insert(kind.clone()) {
+                continue;
+            }
+            samples.push(Sample { node: id, kind });
+            if samples.len() == MAX_TRIED {
+                break;
+            }
+        }
+        samples
     }
 
+    /// A young node of `site` that would take the pod once it has started, and that stands for no other new node.
     fn starting(&self, snapshot: &ClusterSnapshot, pod: &Pod, site: &NodeSelector) -> Option<NodeId> {
         let check = PodCheck::new(snapshot, pod);
         let nodes = self.existing.iter().filter_map(|id| Some((*id, &snapshot.index().nodes().get(*id)?.node)));
@@ -197,7 +217,22 @@ impl Market<'_> {
     }
 }
 
-/// A driver may report a size of nothing until its disks are set up.
+/// Selects nodes like `node`: the pod's own node selector and matching affinity term, and the node's values of `keys`.
+fn kind_of(snapshot: &ClusterSnapshot, pod: &Pod, node: &Node, keys: &[&Name]) -> Selector {
+    let affinity = pod.rules.node_affinity.as_ref();
+    let matching_term = affinity.and_then(|affinity| affinity.terms().iter().find(|term| term.matches(&node.labels)));
+    let of_pod = matching_term
+        .into_iter()
+        .chain([&pod.rules.node_selector])
+        .flat_map(Selector::requirements)
+        .filter(|requirement| !snapshot.index().nodes().is_node_key(&requirement.key))
+        .cloned();
+    let of_node =
+        keys.iter().filter_map(|key| Some(Requirement::equals((*key).clone(), node.labels.get(key)?.clone())));
+    Selector::from_iter(of_pod.chain(of_node))
+}
+
+/// Whether the node has a pool of some size for the class. A driver may report 0 until its disks are set up.
 fn has_pool(snapshot: &ClusterSnapshot, node: &NodeEntry, class: &Name) -> bool {
     snapshot
         .facts()

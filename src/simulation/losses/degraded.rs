@@ -21,21 +21,24 @@ use crate::simulation::verdict::Verdict;
 /// Each new workload that is degraded takes a proof of its own. Past this many, the verdict is `depends`.
 const MAX_NEW_WORKLOADS: usize = 50;
 
+/// The workloads that a loss leaves degraded.
 pub struct Degradation {
     pub workloads: Vec<DegradedWorkload>,
     /// The verdict on all of the pods, if those workloads may stay degraded.
     pub verdict: Verdict,
 }
 
+/// A workload that keeps its majority, although the `stuck` pods find no node.
 pub struct DegradedWorkload {
     pub id: WorkloadId,
     pub count: ReplicaCount,
     pub stuck: Vec<Key>,
 }
 
+/// How many of a workload's replicas go on after a loss.
 #[derive(Clone, Copy)]
 pub struct ReplicaCount {
-    /// Those that are Ready and lose nothing, and new ones that find a node. One that is rebuilt starts empty.
+    /// Ready replicas that lose nothing, and new ones that find a node. A rebuilt one starts empty, and is not kept.
     pub kept: u64,
     pub all: u64,
 }
@@ -46,6 +49,7 @@ impl ReplicaCount {
     }
 }
 
+/// The replicas of every workload, in the real cluster.
 pub struct Replicas {
     /// The active pods of each workload in the cluster.
     pods: Map<WorkloadId, Vec<Replica>>,
@@ -53,6 +57,7 @@ pub struct Replicas {
     instances: Map<WorkloadId, u64>,
 }
 
+/// One active pod of a workload.
 struct Replica {
     pod: Key,
     /// Its node, if it is Ready.
@@ -73,7 +78,8 @@ impl Replicas {
     }
 }
 
-/// Claims that are named alike count as one instance each, if a pod uses any of them.
+/// Counts each workload's instances by its claims. Claims that are named alike count as one instance each, if a pod
+/// uses any of them.
 fn count_instances(index: &Index) -> Map<WorkloadId, u64> {
     let claims = index.claims().values().map(|entry| &entry.claim).filter(|it| is_lasting(it) && !it.terminating);
     let by_pattern =
@@ -91,10 +97,11 @@ fn count_instances(index: &Index) -> Map<WorkloadId, u64> {
     instances
 }
 
-/// `pods` are all that need a node once the snapshot's nodes are out. It leaves the snapshot as it was.
+/// Finds the workloads that would be degraded. `pods` are all that need a node once the snapshot's nodes are out. It
+/// leaves the snapshot as it was.
 pub fn degradation(snapshot: &mut ClusterSnapshot, pods: &[Pod], effort: Effort) -> Degradation {
-    // Pods that no node suits take nothing from the others, so those are judged without them.
-    let (hopeless, others) = split_off_hopeless(snapshot, pods);
+    // Pods that no node suits take nothing from the others, so those are simulated without them.
+    let Triage { hopeless, others } = split_off_hopeless(snapshot, pods);
     let simulated =
         snapshot.with_fork(|snapshot| simulate(snapshot, others.clone(), Effort { details: false, ..effort }));
     let outcompeted = simulated.stuck.iter().flat_map(|stuck| &stuck.pods).collect_vec();
@@ -123,8 +130,14 @@ pub fn degradation(snapshot: &mut ClusterSnapshot, pods: &[Pod], effort: Effort)
     Degradation { workloads, verdict }
 }
 
-/// Returns the pods that no node suits whatever the others do, and the others.
-fn split_off_hopeless(snapshot: &mut ClusterSnapshot, pods: &[Pod]) -> (Vec<Pod>, Vec<Pod>) {
+/// Pods, by whether they have any chance of a node.
+struct Triage {
+    /// No node suits these, whatever the others do.
+    hopeless: Vec<Pod>,
+    others: Vec<Pod>,
+}
+
+fn split_off_hopeless(snapshot: &mut ClusterSnapshot, pods: &[Pod]) -> Triage {
     let groups = sort_into_groups(snapshot, pods.to_vec());
     let batch = Batch::new(&groups);
     let mut hopeless = Vec::new();
@@ -132,12 +145,16 @@ fn split_off_hopeless(snapshot: &mut ClusterSnapshot, pods: &[Pod]) -> (Vec<Pod>
     for (position, group) in batch.groups.iter().enumerate() {
         let check = PodCheck::new(snapshot, &group.model);
         let is_hopeless = !check.may_only_wait() && is_beyond_help(snapshot, &batch, position);
-        if is_hopeless { &mut hopeless } else { &mut others }.extend(group.pods.iter().cloned());
+        if is_hopeless {
+            hopeless.extend_from_slice(&group.pods);
+        } else {
+            others.extend_from_slice(&group.pods);
+        }
     }
-    (hopeless, others)
+    Triage { hopeless, others }
 }
 
-/// Pods without a controller are left out.
+/// Groups pods by their workload. Pods without a controller are left out.
 fn by_workload<'a>(
     snapshot: &ClusterSnapshot,
     pods: impl IntoIterator<Item = &'a Pod>,
@@ -146,7 +163,7 @@ fn by_workload<'a>(
     pairs.into_group_map().into_iter().collect()
 }
 
-/// `arriving` are the workload's pods that need a node, and `stuck` those that find none.
+/// Counts a workload's replicas. `arriving` are its pods that need a node, and `stuck` those that find none.
 fn count_replicas(
     snapshot: &ClusterSnapshot,
     workload: &WorkloadId,
@@ -185,6 +202,7 @@ fn count_replicas(
     count
 }
 
+/// Whether the cluster has no active pod of this name.
 fn is_new(index: &Index, pod: &Pod) -> bool {
     index.pods().any(&pod.key).is_none_or(|existing| !existing.is_active())
 }
@@ -223,6 +241,6 @@ fn are_sure_of_a_node(
     let proof = Proof::new(snapshot.index(), &batch);
     batch.groups.iter().enumerate().all(|(position, group)| {
         let matters = group.pods.iter().any(|pod| test(WorkloadId::of_pod(snapshot.index(), pod)));
-        !matters || proof.prospect(&PodCheck::new(snapshot, &group.model), position) == ProofResult::Sure
+        !matters || proof.prove(&PodCheck::new(snapshot, &group.model), position) == ProofResult::Sure
     })
 }

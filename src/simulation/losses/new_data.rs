@@ -20,7 +20,8 @@ pub struct NewLastCopy {
     pub together_in: Option<Name>,
 }
 
-/// `domains` are the nodes with each value of a label. It leaves the snapshot as it was.
+/// The new claims whose workload could have all of its data in one domain. `domains` are the nodes with each value of
+/// a label. It leaves the snapshot as it was.
 pub fn new_last_copies(
     snapshot: &mut ClusterSnapshot,
     pods: &[Pod],
@@ -35,7 +36,7 @@ pub fn new_last_copies(
         }
     }
     if !by_workload.is_empty() {
-        // Where a workload has data already, the loss of that is judged as such.
+        // Where a workload has data already, the loss of that is reported as such.
         let index = snapshot.index();
         for entry in index.claims().values().filter(|entry| entry.claim.volume.is_some() && is_lasting(&entry.claim)) {
             if let Some(workload) = WorkloadId::of_claim(index, &entry.claim) {
@@ -53,22 +54,30 @@ pub fn new_last_copies(
         let Some((value, _)) = domains.iter().find(|(_, nodes)| could_all_go_to(snapshot, &peers, nodes)) else {
             continue;
         };
-        let together_in = (peers.len() > 1).then(|| value.clone());
-        for (claim, bytes) in claims.iter().flatten().unique().cloned() {
+        let together_in = if peers.len() > 1 { Some(value.clone()) } else { None };
+        for SizedClaim { claim, bytes } in claims.iter().flatten().unique().cloned() {
             last_copies.push(NewLastCopy { claim, bytes, together_in: together_in.clone() });
         }
     }
     last_copies
 }
 
+/// A new claim, and the size that it requests.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SizedClaim {
+    claim: Key,
+    bytes: u64,
+}
+
 /// The pod's new claims that outlive it and whose data one node would hold, each with its size.
-fn claims_on_one_node(snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<(Key, u64)> {
+fn claims_on_one_node(snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<SizedClaim> {
     let outlives_pod = |claim: &Key| pod.claims.iter().any(|own| own.name == claim.name && own.template.is_none());
     let unbound = snapshot.volumes_of(pod).unbound.into_iter();
     let local = unbound.filter(|it| outlives_pod(&it.claim) && it.is_on_one_node(snapshot.index()));
-    local.map(|it| (it.claim, it.spec.bytes)).collect()
+    local.map(|unbound| SizedClaim { claim: unbound.claim, bytes: unbound.spec.bytes }).collect()
 }
 
+/// Whether the pods all fit on these nodes, if each takes the first that is feasible.
 fn could_all_go_to(snapshot: &mut ClusterSnapshot, pods: &[&Pod], nodes: &[NodeId]) -> bool {
     snapshot.with_fork(|snapshot| {
         pods.iter().all(|pod| {

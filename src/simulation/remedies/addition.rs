@@ -1,4 +1,4 @@
-//! The fewest new nodes that would give every pod a place.
+//! Finds the fewest new nodes with which every pod would run.
 
 use itertools::Itertools;
 
@@ -12,23 +12,25 @@ use crate::simulation::search::{Effort, simulate};
 use crate::simulation::snapshot::ClusterSnapshot;
 use crate::simulation::verdict::Verdict;
 
-/// Of the sorts of node that are tried.
+/// How many sorts of node are tried, and how many pods are asked which sorts suit them.
 const MAX_MODELS: usize = 12;
+/// The search gives up rather than add more nodes than this.
 const MAX_ADDED: usize = 1000;
 /// How many more nodes are tried for an outcome that is the same in every order.
-const MAX_SPARE: usize = 2;
-/// Up to this many, each node is left out in turn to see if it is needed.
+const MAX_EXTRA: usize = 2;
+/// How many of the last nodes are left out in turn, to see if they are needed.
 const MAX_REVIEWED: usize = 16;
 
+/// New nodes with which there is a way to place every pod.
 pub struct Addition {
     /// For each new node, the one that it is a copy of.
     pub like: Vec<NodeId>,
-    /// What the simulation is with them. There is a way to place every pod.
+    /// The verdict on the pods once the nodes are added.
     pub verdict: Verdict,
 }
 
 /// The nodes that are worth copying for some of the pods, one of each sort.
-pub fn models_for(snapshot: &ClusterSnapshot, pods: &[&Pod], may_copy: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+pub(super) fn models_for(snapshot: &ClusterSnapshot, pods: &[&Pod], may_copy: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
     let checks = pods
         .iter()
         .take(MAX_MODELS)
@@ -48,68 +50,97 @@ pub fn models_for(snapshot: &ClusterSnapshot, pods: &[&Pod], may_copy: impl Fn(N
     snapshot.models().into_iter().filter(suits).take(MAX_MODELS).collect()
 }
 
-/// `None` if no copies of the nodes there are would do. It leaves the snapshot as it was.
+/// Adds nodes greedily, then a few more if the outcome depends on the order, and drops those that are not needed.
+///
+/// `None` if no copies of existing nodes would do, or none is needed. It leaves the snapshot as it was.
 pub fn smallest_addition(
     snapshot: &mut ClusterSnapshot,
     pods: &[Pod],
     may_copy: impl Fn(NodeId) -> bool,
 ) -> Option<Addition> {
-    let mut like = snapshot.with_fork(|snapshot| enough(snapshot, pods, may_copy))?;
-    let mut verdict_with = |like: &[NodeId]| {
-        snapshot.with_fork(|snapshot| {
-            like.iter().for_each(|model| _ = snapshot.add_copy(*model, &[]));
-            let simulated = simulate(snapshot, pods.to_vec(), Effort::TRIAL);
-            simulated.is_possible().then_some(simulated.verdict)
-        })
-    };
-    let spare = like.iter().rev().cycle().take(MAX_SPARE).copied().collect_vec();
-    let tries = (0..=MAX_SPARE).filter_map(|count| {
-        let more = like.iter().chain(spare.iter().take(count)).copied().collect_vec();
-        Some((verdict_with(&more)?, more))
+    let greedy = snapshot.with_fork(|snapshot| add_greedily(snapshot, pods, may_copy))?;
+    let extra = greedy.iter().rev().cycle().take(MAX_EXTRA).copied().collect_vec();
+    let tries = (0..=MAX_EXTRA).filter_map(|count| {
+        let like = greedy.iter().chain(extra.iter().take(count)).copied().collect_vec();
+        Some(Addition { verdict: verdict_with(snapshot, pods, &like)?, like })
     });
-    let verdict;
-    (verdict, like) = { tries }.find_or_first(|(verdict, _)| *verdict == Verdict::Yes)?;
+    let Addition { mut like, verdict } = { tries }.find_or_first(|addition| addition.verdict == Verdict::Yes)?;
     // Copies of one node are all alike, so once one is needed the others are.
     let mut needed = Set::default();
     for position in (0..like.len()).rev().take(MAX_REVIEWED) {
         let mut fewer = like.clone();
-        match fewer.remove(position) {
-            model if needed.contains(&model) => {}
-            _ if verdict_with(&fewer).is_some_and(|other| other <= verdict) => like = fewer,
-            model => _ = needed.insert(model),
+        let model = fewer.remove(position);
+        if needed.contains(&model) {
+            continue;
+        }
+        if verdict_with(snapshot, pods, &fewer).is_some_and(|other| other <= verdict) {
+            like = fewer;
+        } else {
+            needed.insert(model);
         }
     }
-    Some(Addition { like, verdict }).filter(|addition| !addition.like.is_empty())
+    if like.is_empty() { None } else { Some(Addition { like, verdict }) }
 }
 
-/// Adds the node that takes the most of the pods that are left, until none is.
-fn enough(snapshot: &mut ClusterSnapshot, pods: &[Pod], may_copy: impl Fn(NodeId) -> bool) -> Option<Vec<NodeId>> {
-    let mut kinds = sort_into_groups(snapshot, pods.to_vec());
-    let (mut like, mut models, mut last) = (Vec::new(), None, None);
+/// The verdict on the pods with a copy of each node in `like`, or `None` if there is no way to place them all.
+fn verdict_with(snapshot: &mut ClusterSnapshot, pods: &[Pod], like: &[NodeId]) -> Option<Verdict> {
+    snapshot.with_fork(|snapshot| {
+        for model in like {
+            snapshot.add_copy(*model, &[]);
+        }
+        let simulated = simulate(snapshot, pods.to_vec(), Effort::TRIAL);
+        if simulated.is_possible() { Some(simulated.verdict) } else { None }
+    })
+}
+
+/// A node to copy, and how many more pods find a node with the copy.
+#[derive(Clone, Copy)]
+struct Gain {
+    model: NodeId,
+    pods: usize,
+}
+
+/// Adds the node that takes the most of the pods that are left, until none is. Returns the nodes that were copied.
+fn add_greedily(
+    snapshot: &mut ClusterSnapshot,
+    pods: &[Pod],
+    may_copy: impl Fn(NodeId) -> bool,
+) -> Option<Vec<NodeId>> {
+    let mut groups = sort_into_groups(snapshot, pods.to_vec());
+    let mut like = Vec::new();
+    let mut models = None;
+    let mut last: Option<Gain> = None;
     loop {
-        let placed = Set::from_iter(
-            play_by_score(snapshot, &kinds.iter().collect_vec()).into_iter().map(|(pod, _)| pod.key.clone()),
-        );
-        kinds.retain_mut(|kind| {
-            kind.pods.retain(|pod| !placed.contains(&pod.key));
-            !kind.pods.is_empty()
+        let run = play_by_score(snapshot, &groups.iter().collect_vec());
+        let placed = Set::from_iter(run.into_iter().map(|placement| placement.pod.key.clone()));
+        groups.retain_mut(|group| {
+            group.pods.retain(|pod| !placed.contains(&pod.key));
+            !group.pods.is_empty()
         });
-        if kinds.is_empty() {
+        if groups.is_empty() {
             return Some(like);
         }
-        let left = kinds.iter().collect_vec();
+        let left = groups.iter().collect_vec();
         let models = models.get_or_insert_with(|| {
-            models_for(snapshot, &left.iter().filter_map(|kind| kind.pods.first()).collect_vec(), &may_copy)
+            models_for(snapshot, &left.iter().filter_map(|group| group.pods.first()).collect_vec(), &may_copy)
         });
-        let mut gain = |model: NodeId| {
-            snapshot
-                .with_fork(|snapshot| snapshot.add_copy(model, &[]).map_or(0, |_| play_by_score(snapshot, &left).len()))
+        let mut gain_of = |model: NodeId| {
+            let pods = snapshot.with_fork(|snapshot| match snapshot.add_copy(model, &[]) {
+                Some(_) => play_by_score(snapshot, &left).len(),
+                None => 0,
+            });
+            Gain { model, pods }
         };
-        // No other sort can have become better while the last one does as well as before.
-        let again = last.filter(|(model, before)| gain(*model) >= *before);
-        last = again.or_else(|| models.iter().rev().map(|model| (*model, gain(*model))).max_by_key(|(_, gain)| *gain));
-        let (model, _) = last.filter(|(_, gain)| *gain > 0 && like.len() < MAX_ADDED)?;
-        snapshot.add_copy(model, &[]);
-        like.push(model);
+        let best = match last {
+            // No other sort can have become better while the last one does as well as before.
+            Some(last) if gain_of(last.model).pods >= last.pods => last,
+            _ => models.iter().rev().map(|model| gain_of(*model)).max_by_key(|gain| gain.pods)?,
+        };
+        if best.pods == 0 || like.len() >= MAX_ADDED {
+            return None;
+        }
+        snapshot.add_copy(best.model, &[]);
+        like.push(best.model);
+        last = Some(best);
     }
 }

@@ -1,4 +1,6 @@
-//! For each cause, the one change that would end it, and its words. A remedy is a series of these.
+//! For each reason that keeps a pod off a node, the one change that would end it, and its words.
+//!
+//! A remedy is a series of these.
 
 use crate::placement::filters::{Reason, UNSCHEDULABLE, selects};
 use crate::placement::index::{NodeId, PoolId};
@@ -11,31 +13,53 @@ use crate::quantity::{exact, human};
 use crate::simulation::largest_below;
 use crate::simulation::pod_check::PodCheck;
 
-/// One change that ends a cause.
-pub enum RemedyStep {
-    /// To the pod itself.
+/// One change that ends a reason.
+pub(super) enum Change {
+    /// The pod itself is changed to this.
     Edit(Box<Pod>),
+    /// The pool grows by this many bytes.
     AddDisk(PoolId, Bytes),
+    /// The claim gets this smaller spec.
     Shrink(Key, Shared<ClaimSpec>),
+    /// Another pod leaves the node.
     Evict(Box<Pod>),
-    /// Its stand-in and its hold end.
+    /// Another pod's stand-in and reservation run out.
     Outwait(Key),
     /// Another pod gives up its anti-affinity.
-    Reconcile(Key),
+    DropAntiAffinity(Key),
+}
+
+/// A change, and how a remedy words it.
+pub(super) struct Step {
+    pub change: Change,
+    /// Empty for an eviction, whose words depend on where the evicted pod can go.
+    pub phrase: String,
+}
+
+impl Step {
+    fn new(change: Change, phrase: String) -> Self {
+        Self { change, phrase }
+    }
+}
+
+/// A pool, and the bytes that it lacks.
+struct Shortfall {
+    pool: PoolId,
+    bytes: Bytes,
 }
 
 /// Who gives way where something is short.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Yielding {
+pub(super) enum Yielding {
     Cluster,
     Pod,
 }
 
 impl PodCheck<'_> {
-    /// How far the node is from having enough, where that is a quantity.
-    pub fn lack(&self, reason: Reason, node: NodeId) -> Bytes {
+    /// A sort key for how far the node is from having enough, where that is a quantity. Lower is closer.
+    pub(super) fn lack(&self, reason: Reason, node: NodeId) -> Bytes {
         match reason {
-            Reason::NoSpace => self.shortest_pool(node).map_or(0, |(_, bytes)| bytes),
+            Reason::NoSpace => self.shortest_pool(node).map_or(0, |shortfall| shortfall.bytes),
             _ if let Some(resource) = reason.resource(self.pod) => -Bytes::from(self.free(resource, node)),
             _ => 0,
         }
@@ -46,25 +70,29 @@ impl PodCheck<'_> {
     }
 
     /// The pool that lacks the least for all the claims that may draw on it, and by how much.
-    fn shortest_pool(&self, node: NodeId) -> Option<(PoolId, Bytes)> {
-        let (entry, needs, capacity) =
-            (self.snapshot.index().nodes().get(node)?, &self.space.needs, self.snapshot.facts().capacity);
+    fn shortest_pool(&self, node: NodeId) -> Option<Shortfall> {
+        let entry = self.snapshot.index().nodes().get(node)?;
+        let needs = &self.space.needs;
+        let capacity = self.snapshot.facts().capacity;
         let lack = |(id, class)| {
             let shared_with = &capacity.pool(id)?.shared_with;
             let drawing = needs.iter().filter(|need| {
                 entry.pools_for(&need.class.class.name).iter().any(|it| *it == id || shared_with.contains(it))
             });
-            Some((id, drawing.map(|need| Bytes::from(need.cost)).sum::<Bytes>() - self.available(id, class)))
+            let needed: Bytes = drawing.map(|need| Bytes::from(need.cost)).sum();
+            Some(Shortfall { pool: id, bytes: needed - self.available(id, class) })
         };
         let pools =
             needs.iter().flat_map(|need| entry.pools_for(&need.class.class.name).iter().map(|id| (*id, need.class)));
-        pools.filter_map(lack).filter(|(_, lack)| *lack > 0).min_by_key(|(_, lack)| *lack)
+        pools.filter_map(lack).filter(|lack| lack.bytes > 0).min_by_key(|lack| lack.bytes)
     }
 
-    pub fn step(&self, reason: Reason, id: NodeId, who: Yielding) -> Option<(RemedyStep, String)> {
-        let (pod, node) = (self.pod, self.snapshot.name_of(id));
+    /// The change that would end one reason on a node, or `None` if there is none to recommend.
+    pub(super) fn step(&self, reason: Reason, id: NodeId, who: Yielding) -> Option<Step> {
+        let pod = self.pod;
+        let node = self.snapshot.name_of(id);
         let edit = |change: &dyn Fn(&mut Rules), phrase: String| {
-            Some((RemedyStep::Edit(Box::new(with_rules(pod, change))), phrase))
+            Some(Step::new(Change::Edit(Box::new(with_rules(pod, change))), phrase))
         };
         let tolerate = |key: &Name, phrase| {
             let toleration =
@@ -78,7 +106,10 @@ impl PodCheck<'_> {
                 tolerate(key, format!("let the pod tolerate the taint {key} of {node}"))
             }
             Reason::NodeAffinity => edit(
-                &|rules| (rules.node_selector, rules.node_affinity) = (Selector::default(), None),
+                &|rules| {
+                    rules.node_selector = Selector::default();
+                    rules.node_affinity = None;
+                },
                 format!("drop the pod's node selector or affinity, which excludes {node}"),
             ),
             Reason::PodAffinity(_) => {
@@ -94,52 +125,64 @@ impl PodCheck<'_> {
                 edit(&|rules| rules.spread = Shared::clone(&others), phrase)
             }
             Reason::AntiAffinity(_) => self.step_past_anti_affinity(reason, id),
-            Reason::RoomHeld => {
-                let (hold, _) =
-                    self.reserved.on(id).into_iter().min_by_key(|(hold, _)| (hold.until().is_none(), hold.until()))?;
-                let phrase = format!(
-                    "wait until {}, when the room of pod {} on {node} is no longer held",
-                    hold.until()?,
-                    hold.pod.key
-                );
-                Some((RemedyStep::Outwait(hold.pod.key.clone()), phrase))
-            }
-            Reason::Resource(_) if who == Yielding::Pod => {
-                let resource = reason.resource(pod)?;
-                let free = Some(self.free(resource, id)).filter(|free| *free > 0 && resource != POD_COUNT)?;
-                let mut requests = Requests::clone(&pod.requests);
-                requests.amounts.set(resource, free);
-                let shown = if resource == CPU { quantity_of(resource, free) } else { exact(round_down(free)) };
-                let phrase = format!("ask for at most {shown} of {resource}");
-                Some((RemedyStep::Edit(Box::new(Pod { requests: Shared::new(requests), ..pod.clone() })), phrase))
-            }
-            Reason::Resource(_) | Reason::HostPort(_) | Reason::ClaimInUse(_) => {
-                let may_move = |other: &&Pod| {
-                    let exists = self.snapshot.index().pods().any(&other.key).is_some_and(|it| it.uid == other.uid);
-                    exists
-                        && other.priority <= pod.priority
-                        && other.controller != Controller::Node
-                        && self.snapshot.volumes_of(other).home().is_none()
-                };
-                Some((
-                    RemedyStep::Evict(Box::new(self.users(reason, id).into_iter().find(may_move)?.clone())),
-                    String::new(),
-                ))
-            }
+            Reason::RoomHeld => self.step_past_reservation(id, &node),
+            Reason::Resource(_) if who == Yielding::Pod => self.step_to_lower_requests(reason, id),
+            Reason::Resource(_) | Reason::HostPort(_) | Reason::ClaimInUse(_) => self.step_by_eviction(reason, id),
             Reason::NoSpace => self.step_to_space(id, who),
             _ => self.step_on_trust(reason, &node),
         }
     }
 
-    fn step_past_anti_affinity(&self, reason: Reason, id: NodeId) -> Option<(RemedyStep, String)> {
-        let (index, pod) = (self.snapshot.index(), self.pod);
+    /// Waits for the resource reservation on the node that ends first.
+    fn step_past_reservation(&self, id: NodeId, node: &Name) -> Option<Step> {
+        let reservations = self.reserved.on(id).into_iter().map(|(reservation, _)| reservation);
+        let first = reservations.min_by_key(|reservation| (reservation.until().is_none(), reservation.until()))?;
+        let phrase = format!(
+            "wait until {}, when the room of pod {} on {node} is no longer held",
+            first.until()?,
+            first.pod.key
+        );
+        Some(Step::new(Change::Outwait(first.pod.key.clone()), phrase))
+    }
+
+    /// Lowers the pod's request for a resource to what the node has free.
+    fn step_to_lower_requests(&self, reason: Reason, id: NodeId) -> Option<Step> {
+        let resource = reason.resource(self.pod)?;
+        let free = self.free(resource, id);
+        if free == 0 || resource == POD_COUNT {
+            return None;
+        }
+        let mut requests = Requests::clone(&self.pod.requests);
+        requests.amounts.set(resource, free);
+        let smaller = Pod { requests: Shared::new(requests), ..self.pod.clone() };
+        let shown = if resource == CPU { quantity_of(resource, free) } else { exact(round_down(free)) };
+        Some(Step::new(Change::Edit(Box::new(smaller)), format!("ask for at most {shown} of {resource}")))
+    }
+
+    /// Evicts the largest user of what is missing that really exists, is no more important, and can move.
+    fn step_by_eviction(&self, reason: Reason, id: NodeId) -> Option<Step> {
+        let may_move = |other: &&Pod| {
+            let exists = self.snapshot.index().pods().any(&other.key).is_some_and(|real| real.uid == other.uid);
+            exists
+                && other.priority <= self.pod.priority
+                && other.controller != Controller::Node
+                && self.snapshot.volumes_of(other).home().is_none()
+        };
+        let victim = self.users(reason, id).into_iter().find(may_move)?;
+        Some(Step::new(Change::Evict(Box::new(victim.clone())), String::new()))
+    }
+
+    /// Waits for an absent pod's reservation to end, or else relaxes the anti-affinity of whichever pod has the term.
+    fn step_past_anti_affinity(&self, reason: Reason, id: NodeId) -> Option<Step> {
+        let index = self.snapshot.index();
+        let pod = self.pod;
         let key = self.affinity.topology_key(reason)?;
         let other = self.affinity.cause_of(reason, &index.nodes().get(id)?.node)?;
         let name = other.key();
         if let Some(absent) = other.reservation.filter(|it| matches!(it.phase, Phase::Absent(_))) {
             let node = self.snapshot.name_of(absent.node()?);
-            return Some((
-                RemedyStep::Outwait(name.clone()),
+            return Some(Step::new(
+                Change::Outwait(name.clone()),
                 format!(
                     "wait until {}, when pod {name} loses its place on {node} unless it has returned",
                     absent.until
@@ -150,17 +193,21 @@ impl PodCheck<'_> {
             term.topology_key == *key && selects(index, term, &pod.key.namespace, &name.namespace, other.labels)
         };
         if !pod.rules.required_anti_affinity().any(|term| avoids(&term)) {
-            return Some((RemedyStep::Reconcile(name.clone()), format!("relax the anti-affinity of pod {name}")));
+            return Some(Step::new(
+                Change::DropAntiAffinity(name.clone()),
+                format!("relax the anti-affinity of pod {name}"),
+            ));
         }
         let fewer = with_rules(pod, |rules| {
             rules.anti_affinity =
                 Shared::new(rules.anti_affinity.iter().filter(|term| !avoids(term)).cloned().collect())
         });
-        Some((RemedyStep::Edit(Box::new(fewer)), format!("relax the pod's anti-affinity over {key}")))
+        Some(Step::new(Change::Edit(Box::new(fewer)), format!("relax the pod's anti-affinity over {key}")))
     }
 
-    fn step_to_space(&self, id: NodeId, who: Yielding) -> Option<(RemedyStep, String)> {
-        let (pool, lack) = self.shortest_pool(id)?;
+    /// Adds disk to the pool that lacks the least or, if the pod yields, shrinks its only claim to 1 MiB at least.
+    fn step_to_space(&self, id: NodeId, who: Yielding) -> Option<Step> {
+        let Shortfall { pool, bytes: lack } = self.shortest_pool(id)?;
         let name = &self.snapshot.index().pools().get(pool)?.key.name;
         if who == Yielding::Cluster {
             // A share of headroom grows with the pool.
@@ -170,63 +217,73 @@ impl PodCheck<'_> {
             let is_short =
                 |added: u64| Bytes::from(added) - (headroom(size + Bytes::from(added)) - headroom(size)) < lack;
             let added = round_up(largest_below(u64::MAX / 2, is_short) + 1);
-            return Some((
-                RemedyStep::AddDisk(pool, added.into()),
+            return Some(Step::new(
+                Change::AddDisk(pool, added.into()),
                 format!("add {} to pool {name} on {}", exact(added), self.snapshot.name_of(id)),
             ));
         }
         let [need] = &self.space.needs[..] else { return None };
         let fits =
             |bytes| Bytes::from(need.class.cost(bytes, need.spec.modes.block)) <= self.available(pool, need.class);
-        let bytes = Some(round_down(largest_below(need.spec.bytes, fits))).filter(|bytes| *bytes >= 1 << 20)?;
+        let bytes = round_down(largest_below(need.spec.bytes, fits));
+        if bytes < 1 << 20 {
+            return None;
+        }
         let spec = Shared::new(ClaimSpec { bytes, ..(*need.spec).clone() });
-        Some((RemedyStep::Shrink(need.claim.clone(), spec), format!("ask for at most {}", exact(bytes))))
+        Some(Step::new(Change::Shrink(need.claim.clone(), spec), format!("ask for at most {}", exact(bytes))))
     }
 
-    /// What the driver or its operator must do cannot be played, so the pod is tried without the claim.
-    fn step_on_trust(&self, reason: Reason, node: &Name) -> Option<(RemedyStep, String)> {
-        let need =
-            |position: usize| self.space.needs.get(position).map(|need| (&need.claim.name, &need.class.class.name));
+    /// What the driver or its operator must do cannot be simulated, so the pod is tried without the claim.
+    fn step_on_trust(&self, reason: Reason, node: &Name) -> Option<Step> {
+        let claim_at = |position: usize| self.space.needs.get(position).map(|need| &need.claim.name);
+        let class_at = |position: usize| self.space.needs.get(position).map(|need| &need.class.class.name);
         let (claim, phrase) = match reason {
             Reason::NoAvailableVolume(at) => {
                 let unbound = self.volumes.unbound.get(at)?;
-                let (claim, size) = (&unbound.claim.name, human(unbound.spec.bytes.into()));
+                let claim = &unbound.claim.name;
+                let size = human(unbound.spec.bytes.into());
                 (claim, format!("add a volume of at least {size} on {node} that matches claim {claim}"))
             }
             Reason::NoCapacityObject(at) => {
                 let unbound = self.volumes.unbound.get(at)?;
-                let (claim, class) = (&unbound.claim.name, &unbound.class?.class.name);
+                let claim = &unbound.claim.name;
+                let class = &unbound.class?.class.name;
                 // Berth's own check still applies then.
                 self.fit_waiving(self.snapshot.index().nodes().id(node)?, |reason| !reason.is_about_space())
                     .possible()?;
                 (claim, format!("set spec.storageCapacity to false on the CSIDriver of class {class}"))
             }
-            Reason::NoFigure(at) => {
-                (need(at)?.0, format!("have the driver report a pool with room for class {} on {node}", need(at)?.1))
-            }
+            Reason::NoFigure(at) => (
+                claim_at(at)?,
+                format!("have the driver report a pool with room for class {} on {node}", class_at(at)?),
+            ),
             Reason::NoDriver(at) => {
-                let class = need(at)?.1;
-                self.shortest_pool(self.snapshot.index().nodes().id(node)?).is_none().then_some(())?;
-                (need(at)?.0, format!("have the driver of class {class} register with the kubelet of {node}"))
+                let class = class_at(at)?;
+                if self.shortest_pool(self.snapshot.index().nodes().id(node)?).is_some() {
+                    return None; // The driver would find too little space.
+                }
+                (claim_at(at)?, format!("have the driver of class {class} register with the kubelet of {node}"))
             }
             Reason::DriverRefused(at) => {
-                (need(at)?.0, format!("end the use of the pool on {node} that its figure does not show"))
+                (claim_at(at)?, format!("end the use of the pool on {node} that its figure does not show"))
             }
-            Reason::NoSlots => (need(0)?.0, format!("raise the volume limit of the pool on {node}")),
-            Reason::Freeing => (need(0)?.0, format!("wait until the space on {node} has been freed")),
+            Reason::NoSlots => (claim_at(0)?, format!("raise the volume limit of the pool on {node}")),
+            Reason::Freeing => (claim_at(0)?, format!("wait until the space on {node} has been freed")),
             _ => return None,
         };
-        Some((RemedyStep::Edit(Box::new(without_claim(self.pod, claim))), phrase))
+        Some(Step::new(Change::Edit(Box::new(without_claim(self.pod, claim))), phrase))
     }
 }
 
-pub fn with_rules(pod: &Pod, change: impl FnOnce(&mut Rules)) -> Pod {
+/// A copy of the pod with its rules changed.
+pub(super) fn with_rules(pod: &Pod, change: impl FnOnce(&mut Rules)) -> Pod {
     let mut rules = (*pod.rules).clone();
     change(&mut rules);
     Pod { rules: Shared::new(rules), ..pod.clone() }
 }
 
-pub fn without_claim(pod: &Pod, name: &Name) -> Pod {
+/// A copy of the pod that does not mount the claim.
+pub(super) fn without_claim(pod: &Pod, name: &Name) -> Pod {
     Pod { claims: pod.claims.iter().filter(|claim| claim.name != *name).cloned().collect(), ..pod.clone() }
 }
 

@@ -1,4 +1,4 @@
-//! Whether all of some pods would run, in whatever order they come and whichever nodes the scheduler chooses.
+//! Decides whether all pods of a batch would run, in any order and whichever nodes the scheduler chooses.
 
 pub mod batch;
 mod competing_pods;
@@ -9,20 +9,21 @@ use std::collections::{BTreeSet, VecDeque};
 
 use itertools::Itertools;
 
+use self::batch::{Batch, EquivalenceGroup, sort_into_groups};
+use self::orders::{Placement, Run, Search, play_by_score, replay, split};
+use self::proof::{Proof, ProofResult};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Key, NODE_NAME, Pod, Set};
 use crate::simulation::obstacles::Obstacle;
 use crate::simulation::pod_check::PodCheck;
 use crate::simulation::preemption::{Preemption, may_preempt, preemptions};
-use crate::simulation::search::batch::{Batch, EquivalenceGroup, sort_into_groups};
-use crate::simulation::search::orders::{Run, Search, play_by_score, replay, split};
-use crate::simulation::search::proof::{Proof, ProofResult};
 use crate::simulation::snapshot::ClusterSnapshot;
 use crate::simulation::verdict::Verdict;
 
+/// How much work a simulation may do.
 #[derive(Clone, Copy)]
 pub struct Effort {
-    /// How many nodes a search may judge before it gives up.
+    /// How many nodes a search may filter before it gives up.
     pub budget: usize,
     /// Without this, a yes may have no placements, and a no has one stuck pod and no obstacles.
     pub details: bool,
@@ -35,36 +36,42 @@ impl Effort {
     pub const TRIAL: Self = Self { budget: Self::FULL.budget / 20, details: false };
 }
 
+/// A pod that the simulation gave a node.
 pub struct Placed {
     pub pod: Key,
     pub node: NodeId,
+    /// The pods that it preempts there.
     pub evicts: Vec<Key>,
 }
 
-/// Pods that are alike and have no node.
+/// Pods of one equivalence group that found no node.
 pub struct Stuck {
     pub pods: Vec<Pod>,
-    /// That of the part of the batch which they belong to.
+    /// The verdict on the part of the batch that they belong to.
     pub verdict: Verdict,
-    /// Those of the first pod.
+    /// What keeps the first of the pods off the nodes.
     pub obstacles: Vec<Obstacle>,
 }
 
+/// The verdict on a batch, with an example and the reasons.
 #[derive(Default)]
 pub struct SimulationResult {
     pub verdict: Verdict,
-    /// One way to place as many as were found a node.
+    /// One placement of all pods for which a node was found.
     pub placed: Vec<Placed>,
-    /// Those that are left then. If the verdict depends, those that another order leaves.
+    /// The pods that `placed` leaves out. If the verdict is `Depends`, the pods that another order leaves out.
     pub stuck: Vec<Stuck>,
     /// Why the verdict is not a yes, or would not be, although no pod is stuck for it.
     pub doubts: BTreeSet<String>,
+    /// What was taken to be in order without a check.
     pub assumptions: BTreeSet<String>,
 }
 
 impl SimulationResult {
     fn note_unknowns(&mut self, check: &PodCheck<'_>) {
-        check.unknowns().iter().for_each(|doubt| self.doubt(doubt));
+        for unknown in check.unknowns() {
+            self.doubt(unknown);
+        }
         self.assumptions.extend(check.assumptions());
     }
 
@@ -73,57 +80,63 @@ impl SimulationResult {
         self.stuck.iter().all(|stuck| stuck.verdict == Verdict::Depends)
     }
 
+    /// Records a doubt, which makes the verdict `Unknown` at best.
     fn doubt(&mut self, doubt: impl Into<String>) {
         self.doubts.insert(doubt.into());
         self.verdict = self.verdict.max(Verdict::Unknown);
     }
 
-    fn note(&mut self, run: &Run<'_>) {
-        self.placed.extend(run.iter().map(|(pod, node)| Placed {
+    fn note_placed(&mut self, run: &Run<'_>) {
+        self.placed.extend(run.iter().map(|Placement { pod, node }| Placed {
             pod: pod.key.clone(),
             node: *node,
             evicts: Vec::new(),
         }));
     }
 
-    /// Takes the pods that a run has left, with the snapshot as that run left it.
-    fn leave(&mut self, snapshot: &ClusterSnapshot, pods: Vec<Pod>, verdict: Verdict, effort: Effort) {
+    /// Records pods of one group that a run left without a node. The snapshot must be as that run left it.
+    fn note_stuck(&mut self, snapshot: &ClusterSnapshot, pods: Vec<Pod>, verdict: Verdict, effort: Effort) {
         let Some(check) = pods.first().map(|pod| PodCheck::new(snapshot, pod)) else { return };
         let verdict = if verdict == Verdict::No && check.may_only_wait() { Verdict::Unknown } else { verdict };
-        let obstacles = match check.faults() {
-            faults if faults.is_empty() && effort.details => check.obstacles(),
-            faults => faults,
-        };
+        let faults = check.faults();
+        let obstacles = if faults.is_empty() && effort.details { check.obstacles() } else { faults };
         drop(check);
         self.verdict = self.verdict.max(verdict);
         self.stuck.push(Stuck { pods, verdict, obstacles });
     }
 }
 
-/// The pods that the simulation places stay in the snapshot.
+/// Gives the verdict on the pods together. Tied pods go first, then a proof is tried, and else a search.
+///
+/// The pods that it places stay in the snapshot.
 pub fn simulate(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>, effort: Effort) -> SimulationResult {
-    let (mut simulated, mut groups) = (SimulationResult::default(), sort_into_groups(snapshot, pods));
+    let mut simulated = SimulationResult::default();
+    let mut groups = sort_into_groups(snapshot, pods);
     place_tied(snapshot, &mut groups, &mut simulated);
     for pod in groups.iter().filter(|group| group.home.is_none()).flat_map(|group| &group.pods) {
-        snapshot.release_room(&pod.key);
+        snapshot.release_reservation(&pod.key);
     }
     let batch = Batch::new(groups.iter().filter(|group| !group.pods.is_empty()));
-    let (proof, mut is_sure) = (Proof::new(snapshot.index(), &batch), true);
+    let proof = Proof::new(snapshot.index(), &batch);
+    let mut is_sure = true;
     for (position, group) in batch.groups.iter().enumerate() {
         let check = PodCheck::new(snapshot, &group.model);
         simulated.note_unknowns(&check);
-        let prospect = if is_sure || !effort.details { proof.prospect(&check, position) } else { ProofResult::Open };
-        is_sure &= prospect == ProofResult::Sure;
-        if !effort.details && prospect == ProofResult::Nowhere && is_beyond_help(snapshot, &batch, position) {
-            simulated.leave(snapshot, group.pods.clone(), Verdict::No, effort);
+        let result = if is_sure || !effort.details { proof.prove(&check, position) } else { ProofResult::Open };
+        is_sure &= result == ProofResult::Sure;
+        if !effort.details && result == ProofResult::Nowhere && is_beyond_help(snapshot, &batch, position) {
+            simulated.note_stuck(snapshot, group.pods.clone(), Verdict::No, effort);
             return simulated;
         }
     }
     if is_sure {
-        simulated.note(&if effort.details { play_by_score(snapshot, &batch.groups) } else { Run::new() });
+        if effort.details {
+            simulated.note_placed(&play_by_score(snapshot, &batch.groups));
+        }
         return simulated;
     }
-    let (parts, mut left) = (split(snapshot, &batch), effort.budget);
+    let parts = split(snapshot, &batch);
+    let mut left = effort.budget;
     for (position, part) in parts.iter().enumerate() {
         // One hard part must not use up the budget of all the others.
         let share = (left / (parts.len() - position)).max(left / 2);
@@ -134,39 +147,29 @@ pub fn simulate(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>, effort: Effort) 
     simulated
 }
 
-/// Whether neither another pod of the batch nor an eviction could open a node for a kind of pod.
-pub fn is_beyond_help(snapshot: &ClusterSnapshot, batch: &Batch<'_>, position: usize) -> bool {
+/// Whether neither another pod of the batch nor an eviction could open a node for the group at `position`.
+pub(super) fn is_beyond_help(snapshot: &ClusterSnapshot, batch: &Batch<'_>, position: usize) -> bool {
     let may_evict = batch.groups.get(position).is_some_and(|group| may_preempt(snapshot, &group.model));
     !may_evict && batch.helping(snapshot.index(), position).is_empty()
 }
 
-/// Places the pods that come before any other, and returns the rest.
+/// Places the tied pods that come before any other, and returns the rest.
 pub fn after_tied(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>) -> Vec<Pod> {
     let mut groups = sort_into_groups(snapshot, pods);
     place_tied(snapshot, &mut groups, &mut SimulationResult::default());
     groups.into_iter().flat_map(|group| group.pods).collect()
 }
 
-/// Berth holds the room of a pod that is tied to a node, so it goes first unless a pod that no hold stops may go there.
+/// Places the pods that are tied to a node and cannot be overtaken, and takes them out of `groups`. They go first
+/// because Berth reserves their requests on that node.
 fn place_tied(snapshot: &mut ClusterSnapshot, groups: &mut [EquivalenceGroup], simulated: &mut SimulationResult) {
-    let (tied, free): (Vec<_>, Vec<_>) = groups.iter().partition(|group| group.home.is_some());
-    let (index, free) = (snapshot.index(), Batch::new(free));
-    let may_be_overtaken = |EquivalenceGroup { model, home, .. }: &EquivalenceGroup| {
-        let ignores_stand_ins =
-            |other: &&EquivalenceGroup| !snapshot.volumes_of(&other.model).is_bound_by_reservations();
-        let has_feasible_node = |other: &&EquivalenceGroup| {
-            home.and_then(|home| PodCheck::new(snapshot, &other.model).fit_on(home).possible()).is_some()
-        };
-        let mut higher = free.groups.iter().take_while(|other| other.model.priority > model.priority);
-        let repelling = free.repelling(index, model).into_iter().filter(|(_, key)| **key != *NODE_NAME);
-        higher.any(has_feasible_node)
-            || repelling.filter_map(|(other, _)| free.groups.get(other)).any(ignores_stand_ins)
-    };
-    let tied = tied.into_iter().filter(|group| index.policies().holds_room() && !may_be_overtaken(group)).collect_vec();
+    let (mut tied, free): (Vec<_>, Vec<_>) = groups.iter().partition(|group| group.home.is_some());
+    let free = Batch::new(free);
+    tied.retain(|group| snapshot.index().policies().holds_room() && !may_be_overtaken(snapshot, group, &free));
     for check in tied.iter().map(|group| PodCheck::new(snapshot, &group.model)) {
         simulated.note_unknowns(&check);
     }
-    simulated.note(&play_by_score(snapshot, &tied));
+    simulated.note_placed(&play_by_score(snapshot, &tied));
     let placed = Set::from_iter(simulated.placed.iter().map(|it| &it.pod));
     for group in groups {
         group.pods.retain(|pod| !placed.contains(&pod.key));
@@ -174,6 +177,19 @@ fn place_tied(snapshot: &mut ClusterSnapshot, groups: &mut [EquivalenceGroup], s
     }
 }
 
+/// Whether a pod of `free` that no reservation stops could take a tied group's place: one of higher priority that fits
+/// on its node, or one that repels it from a wider domain and ignores stand-ins.
+fn may_be_overtaken(snapshot: &ClusterSnapshot, tied: &EquivalenceGroup, free: &Batch<'_>) -> bool {
+    let ignores_stand_ins = |other: &&EquivalenceGroup| !snapshot.volumes_of(&other.model).is_bound_by_reservations();
+    let fits_on_its_node = |other: &&EquivalenceGroup| {
+        tied.home.and_then(|home| PodCheck::new(snapshot, &other.model).fit_on(home).possible()).is_some()
+    };
+    let mut higher = free.groups.iter().take_while(|other| other.model.priority > tied.model.priority);
+    let repelling = free.repelling(snapshot.index(), &tied.model).into_iter().filter(|(_, key)| **key != *NODE_NAME);
+    higher.any(fits_on_its_node) || repelling.filter_map(|(other, _)| free.groups.get(other)).any(ignores_stand_ins)
+}
+
+/// Searches one part of a batch, records the outcome, and leaves the best run that was found in the snapshot.
 fn settle(
     snapshot: &mut ClusterSnapshot,
     part: &Batch<'_>,
@@ -183,14 +199,6 @@ fn settle(
 ) {
     let mut search = Search::new(part, budget);
     let verdict = search.settle(snapshot);
-    let left_by = |run: &Run<'_>| {
-        let placed = Set::from_iter(run.iter().map(|(pod, _)| &pod.key));
-        let left = part
-            .groups
-            .iter()
-            .map(|group| group.pods.iter().filter(|pod| !placed.contains(&pod.key)).cloned().collect_vec());
-        left.filter(|pods| !pods.is_empty()).collect_vec()
-    };
     if verdict == Verdict::Unknown {
         simulated.doubt(match search.whole {
             Some(_) => {
@@ -202,16 +210,27 @@ fn settle(
     if let (Some(_), Some(short)) = (&search.whole, &search.short) {
         snapshot.with_fork(|snapshot| {
             replay(snapshot, short);
-            left_by(short).into_iter().for_each(|pods| simulated.leave(snapshot, pods, verdict, effort));
+            for pods in left_out(part, short) {
+                simulated.note_stuck(snapshot, pods, verdict, effort);
+            }
         });
     }
     let run = search.whole.or(search.short).unwrap_or_default();
     replay(snapshot, &run);
-    simulated.note(&run);
-    preempt_or_leave(snapshot, left_by(&run), verdict, effort, simulated);
+    simulated.note_placed(&run);
+    preempt_or_leave(snapshot, left_out(part, &run), verdict, effort, simulated);
 }
 
-/// A victim is made again by its controller, and so needs a node too.
+/// The pods of `part` that the run did not place, group by group.
+fn left_out(part: &Batch<'_>, run: &Run<'_>) -> Vec<Vec<Pod>> {
+    let placed = Set::from_iter(run.iter().map(|placement| &placement.pod.key));
+    let unplaced =
+        |group: &&EquivalenceGroup| group.pods.iter().filter(|pod| !placed.contains(&pod.key)).cloned().collect_vec();
+    part.groups.iter().map(unplaced).filter(|pods| !pods.is_empty()).collect()
+}
+
+/// Lets the pods that are left preempt others, and records those that cannot as stuck. A victim's controller makes it
+/// again, so it joins the queue.
 fn preempt_or_leave(
     snapshot: &mut ClusterSnapshot,
     left: Vec<Vec<Pod>>,
@@ -242,6 +261,6 @@ fn preempt_or_leave(
             snapshot.assume_pod(pod, assignment);
             alike.pop_front();
         }
-        simulated.leave(snapshot, alike.into(), verdict, effort);
+        simulated.note_stuck(snapshot, alike.into(), verdict, effort);
     }
 }

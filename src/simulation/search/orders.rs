@@ -5,42 +5,48 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 use itertools::Itertools;
 
+use super::batch::{Batch, EquivalenceGroup};
+use super::proof::{Proof, ProofResult};
 use crate::placement::filters::Reason;
 use crate::placement::index::{CapacityRule, NodeId, NodeSet};
 use crate::placement::model::{Bytes, CPU, MEMORY, POD_COUNT, Pod, Provisioning, Set};
 use crate::simulation::pod_check::{FeasibleNode, PodCheck, assume_pod_on};
-use crate::simulation::search::batch::{Batch, EquivalenceGroup};
-use crate::simulation::search::proof::{Proof, ProofResult};
-use crate::simulation::snapshot::Assignment;
-use crate::simulation::snapshot::ClusterSnapshot;
+use crate::simulation::snapshot::{Assignment, ClusterSnapshot};
 use crate::simulation::verdict::Verdict;
 
-/// Above this many kinds, a batch is not split into the parts that cannot meet.
-const MAX_KINDS: usize = 256;
+/// Above this many groups, a batch is not split, and checks that cost a pass over the nodes for each group stop.
+const MAX_GROUPS: usize = 256;
 /// Above this many pods, no search could try every order.
 const MAX_SEARCHED: usize = 64;
+/// How many random orders are played, after the four fixed ones.
 const RANDOM_PROBES: usize = 16;
-/// In nodes that are judged, which is the unit of a budget.
+/// What preparing or placing one pod takes from the budget, whose unit is one node filtered.
 const COST_OF_STEP: usize = 60;
 
 /// Pods in the order in which they got their nodes.
-pub type Run<'k> = Vec<(&'k Pod, NodeId)>;
+pub type Run<'k> = Vec<Placement<'k>>;
 
-/// Places pods, kind after kind and then again, until none finds a node. They stay placed.
-pub fn play<'k>(
+/// One pod of a run, and the node that it got.
+#[derive(Clone, Copy)]
+pub struct Placement<'k> {
+    pub pod: &'k Pod,
+    pub node: NodeId,
+}
+
+/// Places pods where `choose` says, group after group and then again, until none finds a node. They stay placed.
+fn play<'k>(
     snapshot: &mut ClusterSnapshot,
     groups: &[&'k EquivalenceGroup],
     mut choose: impl FnMut(&PodCheck<'_>, &EquivalenceGroup) -> Option<Assignment>,
 ) -> Run<'k> {
-    let (mut run, mut queues) =
-        (Run::new(), groups.iter().map(|group| (*group, group.pods.iter().peekable())).collect_vec());
+    let mut run = Run::new();
+    let mut queues = groups.iter().map(|group| (*group, group.pods.iter().peekable())).collect_vec();
     loop {
         let before = run.len();
         for (group, queue) in &mut queues {
-            while let Some((pod, assignment)) =
-                queue.peek().and_then(|pod| Some((*pod, choose(&PodCheck::new(snapshot, pod), group)?)))
-            {
-                run.push((pod, assignment.node));
+            while let Some(&pod) = queue.peek() {
+                let Some(assignment) = choose(&PodCheck::new(snapshot, pod), group) else { break };
+                run.push(Placement { pod, node: assignment.node });
                 snapshot.assume_pod(pod, assignment);
                 queue.next();
             }
@@ -51,31 +57,32 @@ pub fn play<'k>(
     }
 }
 
-/// As the scheduler is likely to.
+/// Places each pod on its best node, as the scheduler is likely to. The pods stay placed.
 pub fn play_by_score<'k>(snapshot: &mut ClusterSnapshot, groups: &[&'k EquivalenceGroup]) -> Run<'k> {
     let mut from = 0;
     play(snapshot, groups, |check, _| check.best(&mut from).possible())
 }
 
-pub fn replay(snapshot: &mut ClusterSnapshot, run: &Run<'_>) {
-    for (pod, node) in run {
+/// Places the pods of a run on their nodes again.
+pub(super) fn replay(snapshot: &mut ClusterSnapshot, run: &Run<'_>) {
+    for Placement { pod, node } in run {
         assume_pod_on(snapshot, pod, *node);
     }
 }
 
-/// The nodes that a kind could ever go to.
+/// The nodes that a group could ever go to, whatever the rest of the batch does.
 fn eligible(snapshot: &ClusterSnapshot, batch: &Batch<'_>, position: usize, group: &EquivalenceGroup) -> NodeSet {
     let check = PodCheck::new(snapshot, &group.model);
     let is_hopeless = !check.volumes.faults.is_empty() && batch.helping(snapshot.index(), position).is_empty();
-    let nodes = check.candidates().take_while(|_| !is_hopeless);
-    snapshot
-        .index()
-        .nodes()
-        .set_of(nodes.filter(|node| check.fit_waiving(*node, Reason::may_lift).possible().is_some()))
+    let nodes = snapshot.index().nodes();
+    if is_hopeless {
+        return nodes.set_of(std::iter::empty());
+    }
+    nodes.set_of(check.candidates().filter(|node| check.fit_waiving(*node, Reason::may_lift).possible().is_some()))
 }
 
 /// Splits a batch into parts that can neither hinder nor help each other.
-pub fn split<'k>(snapshot: &ClusterSnapshot, batch: &Batch<'k>) -> Vec<Batch<'k>> {
+pub(super) fn split<'k>(snapshot: &ClusterSnapshot, batch: &Batch<'k>) -> Vec<Batch<'k>> {
     let index = snapshot.index();
     let nodes = batch
         .groups
@@ -86,42 +93,63 @@ pub fn split<'k>(snapshot: &ClusterSnapshot, batch: &Batch<'k>) -> Vec<Batch<'k>
     let (alone, rest): (Vec<_>, Vec<_>) =
         batch.groups.iter().copied().zip(nodes).partition(|(_, nodes)| nodes.count() == 0);
     let (groups, nodes): (Vec<_>, Vec<_>) = rest.into_iter().unzip();
-    let (rest, mut parts) = (Batch::new(groups), alone.into_iter().map(|(group, _)| Batch::new([group])).collect_vec());
-    if rest.groups.len() > MAX_KINDS {
+    let rest = Batch::new(groups);
+    let mut parts = alone.into_iter().map(|(group, _)| Batch::new([group])).collect_vec();
+    if rest.groups.len() > MAX_GROUPS {
         parts.push(rest);
         return parts;
     }
-    let shares = rest.groups.iter().map(|group| PodCheck::new(snapshot, &group.model).shares_storage()).collect_vec();
-    let mut groups = Vec::from_iter(0..rest.groups.len());
-    for (one, (group, own)) in rest.groups.iter().zip(&nodes).enumerate() {
-        let shares_with = |other: &EquivalenceGroup, too: bool| {
+    let shares_storage =
+        rest.groups.iter().map(|group| PodCheck::new(snapshot, &group.model).shares_storage()).collect_vec();
+    // Each group starts as a part of its own. Parts that meet are merged under the lowest of their numbers.
+    let mut part_of = Vec::from_iter(0..rest.groups.len());
+    for (position, (group, own_nodes)) in rest.groups.iter().zip(&nodes).enumerate() {
+        let competes_for_storage = |other: &EquivalenceGroup, other_shares: bool| {
             let has_remote_replicas = group.footprint.remote_replicas > 0 || other.footprint.remote_replicas > 0;
-            (too && shares.get(one) == Some(&true))
+            (other_shares && shares_storage.get(position) == Some(&true))
                 || (has_remote_replicas && group.footprint.bytes.min(other.footprint.bytes) > 0)
         };
-        let meeting = itertools::izip!(&rest.groups, &nodes, &shares)
-            .positions(|(other, theirs, too)| theirs.meets(own) || shares_with(other, *too));
+        let meeting = itertools::izip!(&rest.groups, &nodes, &shares_storage)
+            .positions(|(other, its_nodes, shares)| its_nodes.meets(own_nodes) || competes_for_storage(other, *shares));
         let repelling = rest.repelling(index, &group.model).into_iter().map(|(other, _)| other);
         let joined = meeting
             .chain(repelling)
-            .chain(rest.helping(index, one))
-            .filter_map(|other| groups.get(other).copied())
+            .chain(rest.helping(index, position))
+            .filter_map(|other| part_of.get(other).copied())
             .collect::<Set<_>>();
-        let first = joined.iter().copied().min().unwrap_or(one);
-        groups.iter_mut().filter(|group| joined.contains(group)).for_each(|group| *group = first);
+        let lowest = joined.iter().copied().min().unwrap_or(position);
+        for part in &mut part_of {
+            if joined.contains(part) {
+                *part = lowest;
+            }
+        }
     }
-    let grouped = groups.into_iter().zip(rest.groups).into_group_map().into_iter().sorted_by_key(|(group, _)| *group);
-    parts.extend(grouped.map(|(_, groups)| Batch::new(groups)));
+    let by_part = part_of.into_iter().zip(rest.groups).into_group_map().into_iter().sorted_by_key(|(part, _)| *part);
+    parts.extend(by_part.map(|(_, groups)| Batch::new(groups)));
     parts
 }
 
-pub struct Search<'b, 'k> {
+/// A search through the orders and placements of one part of a batch.
+pub(super) struct Search<'b, 'k> {
     batch: &'b Batch<'k>,
+    /// How many more nodes may be filtered.
     budget: &'b mut usize,
-    /// A run that places every pod, and one that does not.
+    /// The first run found that places every pod.
     pub whole: Option<Run<'k>>,
+    /// The first run found that leaves a pod without a node.
     pub short: Option<Run<'k>>,
+    /// The states that `explore` has visited.
     seen: Set<u64>,
+}
+
+/// A placement that `Search::explore` could make next.
+struct Move<'k> {
+    /// The position of the pod's group.
+    position: usize,
+    pod: &'k Pod,
+    next_state: u64,
+    /// `None` if `next_state` has been visited.
+    assignment: Option<Assignment>,
 }
 
 impl<'b, 'k> Search<'b, 'k> {
@@ -129,36 +157,20 @@ impl<'b, 'k> Search<'b, 'k> {
         Self { batch, budget, whole: None, short: None, seen: Set::default() }
     }
 
-    /// Leaves the snapshot as it was.
+    /// Finds the verdict, by the cheapest means first: one run, proofs, probes, and then every order. It leaves the
+    /// snapshot as it was.
     pub fn settle(&mut self, snapshot: &mut ClusterSnapshot) -> Verdict {
         let batch = self.batch;
         self.note(snapshot.with_fork(|snapshot| play_by_score(snapshot, &batch.groups)));
-        let is_confluent = |snapshot: &ClusterSnapshot, (position, group): (usize, &&EquivalenceGroup)| {
-            batch.is_confluent(&PodCheck::new(snapshot, &group.model), position)
-        };
-        let is_decided =
-            batch.groups.len() == 1 && batch.groups.iter().enumerate().all(|group| is_confluent(snapshot, group));
-        let is_decided = is_decided || self.short.as_ref().is_some_and(Run::is_empty);
+        let is_one_confluent_group =
+            matches!(batch.groups.as_slice(), [group] if batch.is_confluent(&PodCheck::new(snapshot, &group.model), 0));
+        let first_run_decides = is_one_confluent_group || self.short.as_ref().is_some_and(Run::is_empty);
         if self.whole.is_some() {
-            let proof = Proof::new(snapshot.index(), batch);
-            let is_sure = |(position, group): (usize, &&EquivalenceGroup)| {
-                proof.prospect(&PodCheck::new(snapshot, &group.model), position) == ProofResult::Sure
-            };
-            if is_decided || batch.groups.iter().enumerate().all(is_sure) {
+            if first_run_decides || self.is_proven(snapshot) {
                 return Verdict::Yes;
             }
-        } else {
-            let mut fails_alone = |(position, group): (usize, &&EquivalenceGroup)| {
-                let is_telling =
-                    is_confluent(snapshot, (position, group)) && batch.helping(snapshot.index(), position).is_empty();
-                is_telling && snapshot.with_fork(|snapshot| play_by_score(snapshot, &[group]).len() < group.pods.len())
-            };
-            if is_decided
-                || batch.groups.iter().enumerate().take(MAX_KINDS).any(&mut fails_alone)
-                || self.exceeds_all_room(snapshot)
-            {
-                return Verdict::No;
-            }
+        } else if first_run_decides || self.some_group_fails_alone(snapshot) || self.exceeds_all_room(snapshot) {
+            return Verdict::No;
         }
         self.probe(snapshot);
         let is_exhaustive = batch.size() <= MAX_SEARCHED
@@ -171,8 +183,29 @@ impl<'b, 'k> Search<'b, 'k> {
         }
     }
 
+    /// Whether a proof shows that every group finds its nodes.
+    fn is_proven(&self, snapshot: &ClusterSnapshot) -> bool {
+        let proof = Proof::new(snapshot.index(), self.batch);
+        self.batch
+            .groups
+            .iter()
+            .enumerate()
+            .all(|(position, group)| proof.prove(&PodCheck::new(snapshot, &group.model), position) == ProofResult::Sure)
+    }
+
+    /// Whether some group, which no other can help, leaves a pod without a node even if it has the cluster to itself.
+    fn some_group_fails_alone(&self, snapshot: &mut ClusterSnapshot) -> bool {
+        self.batch.groups.iter().enumerate().take(MAX_GROUPS).any(|(position, group)| {
+            let one_run_decides = self.batch.is_confluent(&PodCheck::new(snapshot, &group.model), position)
+                && self.batch.helping(snapshot.index(), position).is_empty();
+            one_run_decides && snapshot.with_fork(|snapshot| play_by_score(snapshot, &[group]).len() < group.pods.len())
+        })
+    }
+
+    /// Keeps a finished run, if it is the first whole or the first short one.
     fn note(&mut self, run: Run<'k>) {
-        (if run.len() == self.batch.size() { &mut self.whole } else { &mut self.short }).get_or_insert(run);
+        let slot = if run.len() == self.batch.size() { &mut self.whole } else { &mut self.short };
+        slot.get_or_insert(run);
     }
 
     /// Takes from the budget, and says whether the search goes on.
@@ -183,15 +216,16 @@ impl<'b, 'k> Search<'b, 'k> {
 
     /// Whether the pods ask for more, together, than all nodes that any of them could go to have free.
     fn exceeds_all_room(&self, snapshot: &ClusterSnapshot) -> bool {
-        let (index, groups) = (snapshot.index(), || self.batch.groups.iter());
+        let index = snapshot.index();
+        let groups = || self.batch.groups.iter();
         let sets = groups()
             .enumerate()
-            .take(MAX_KINDS)
+            .take(MAX_GROUPS)
             .map(|(position, group)| eligible(snapshot, self.batch, position, group))
             .collect_vec();
         let nodes = snapshot
             .nodes()
-            .filter(|(id, _)| groups().len() > MAX_KINDS || sets.iter().any(|set| set.contains(*id)))
+            .filter(|(id, _)| groups().len() > MAX_GROUPS || sets.iter().any(|set| set.contains(*id)))
             .collect_vec();
         let asked = |of: &dyn Fn(&EquivalenceGroup) -> u64| {
             groups().map(|group| Bytes::from(of(group)) * group.pods.len() as Bytes).sum::<Bytes>()
@@ -201,35 +235,35 @@ impl<'b, 'k> Search<'b, 'k> {
             free.sum::<Option<Bytes>>()
                 .is_some_and(|free| free < asked(&|group| group.model.requests.amounts.get(resource)))
         };
-        // Only these are sure to take their bytes from a pool, and no other pod's.
-        let (mut classes, mut bytes) = (Set::default(), 0);
+        let mut classes = Set::default();
+        let mut bytes = 0;
+        // An entangled claim would be counted once for each of its pods.
         for group in groups().filter(|group| group.entangled.is_empty()) {
             let check = PodCheck::new(snapshot, &group.model);
-            let pooled = check
-                .volumes
-                .unbound
-                .iter()
-                .filter(|it| it.available.is_none())
-                .filter_map(|it| Some((it, it.metered()?)));
-            for (unbound, class) in pooled.filter(|(_, class)| {
-                class.allocates()
+            for unbound in check.volumes.unbound.iter().filter(|claim| claim.available.is_none()) {
+                let Some(class) = unbound.metered() else { continue };
+                let surely_takes_from_pool = class.allocates()
                     && index.capacity_rule(class) == CapacityRule::Required
                     && class.provisioning() == Provisioning::Thick
-                    && class.class.replication.needs_pods_node()
-            }) {
-                classes.insert(class.class.name.clone());
-                bytes += Bytes::from(class.cost_of(&unbound.spec)) * group.pods.len() as Bytes;
+                    && class.class.replication.needs_pods_node();
+                if surely_takes_from_pool {
+                    classes.insert(class.class.name.clone());
+                    bytes += Bytes::from(class.cost_of(&unbound.spec)) * group.pods.len() as Bytes;
+                }
             }
         }
         let pools =
             nodes.iter().flat_map(|(_, entry)| classes.iter().flat_map(|class| entry.pools_for(class))).unique();
-        let spare: Bytes = snapshot.facts().capacity.pools(pools).map(|(_, pool)| pool.balance.expected.max(0)).sum();
-        spare < bytes || [CPU, MEMORY, POD_COUNT].into_iter().any(lacks)
+        let free_bytes: Bytes =
+            snapshot.facts().capacity.pools(pools).map(|(_, pool)| pool.balance.expected.max(0)).sum();
+        free_bytes < bytes || [CPU, MEMORY, POD_COUNT].into_iter().any(lacks)
     }
 
-    /// Tries the largest first and last, on the fullest and the emptiest nodes, and then at random.
+    /// Plays some orders that are likely to differ. Rounds 0 and 1 place the largest pods first, and rounds 2 and 3
+    /// last. Even ones prefer the fullest node, and odd ones the emptiest. All later rounds are random.
     fn probe(&mut self, snapshot: &mut ClusterSnapshot) {
-        let (mut dice, mut order) = (fastrand::Rng::with_seed(0), self.batch.groups.clone());
+        let mut dice = fastrand::Rng::with_seed(0);
+        let mut order = self.batch.groups.clone();
         let cost = self.batch.size().saturating_mul(COST_OF_STEP + snapshot.nodes.len().min(400));
         for round in 0..4 + RANDOM_PROBES {
             if !self.spend(cost) {
@@ -245,8 +279,8 @@ impl<'b, 'k> Search<'b, 'k> {
                 let own = check.measure(&group.footprint);
                 let rate = |feasible: &FeasibleNode| match round {
                     0..4 => {
-                        check.room(feasible, 0, 0).map_or(0.0, |room| room.capacity(&own))
-                            * if round % 2 == 0 { -1.0 } else { 1.0 }
+                        let capacity = check.headroom(feasible, 0, 0).map_or(0.0, |headroom| headroom.capacity(&own));
+                        if round % 2 == 0 { -capacity } else { capacity }
                     }
                     _ => dice.f64(),
                 };
@@ -256,8 +290,10 @@ impl<'b, 'k> Search<'b, 'k> {
         }
     }
 
-    /// Tries every next pod on every node. `state` is the same for all orders of the same placements. Returns false if
-    /// it stopped early.
+    /// Tries every next pod on every node, depth first. Returns false if it stopped early.
+    ///
+    /// `placed` counts the placed pods of each group. `state` is a sum of hashes, and so is the same for all orders of
+    /// the same placements.
     fn explore(
         &mut self,
         snapshot: &mut ClusterSnapshot,
@@ -271,11 +307,14 @@ impl<'b, 'k> Search<'b, 'k> {
             if !self.spend(COST_OF_STEP + snapshot.nodes.len()) {
                 return false;
             }
-            let (check, before) = (PodCheck::new(snapshot, pod), moves.len());
+            let check = PodCheck::new(snapshot, pod);
+            let before = moves.len();
             for feasible in check.candidates().filter_map(|node| check.fit_on(node).possible()) {
-                let next = state.wrapping_add(FixedState::default().hash_one((position, &feasible)));
-                moves.push((position, pod, next, (!self.seen.contains(&next)).then(|| check.assignment(feasible))));
+                let next_state = state.wrapping_add(FixedState::default().hash_one((position, &feasible)));
+                let assignment = if self.seen.contains(&next_state) { None } else { Some(check.assignment(feasible)) };
+                moves.push(Move { position, pod, next_state, assignment });
             }
+            // If this pod can never be placed, no whole run lies ahead, and one short run is enough.
             let is_lost =
                 || !check.candidates().any(|node| check.fit_waiving(node, Reason::may_lift).possible().is_some());
             if moves.len() == before && self.short.is_some() && is_lost() {
@@ -285,18 +324,28 @@ impl<'b, 'k> Search<'b, 'k> {
         if moves.is_empty() {
             self.note(run.clone());
         }
-        moves.into_iter().all(|(position, pod, next, assignment)| {
-            let Some(assignment) = assignment.filter(|_| self.seen.insert(next)) else { return true };
-            run.push((pod, assignment.node));
-            placed.get_mut(position).into_iter().for_each(|count| *count += 1);
+        for Move { position, pod, next_state, assignment } in moves {
+            let Some(assignment) = assignment else { continue };
+            if !self.seen.insert(next_state) {
+                continue;
+            }
+            run.push(Placement { pod, node: assignment.node });
+            if let Some(count) = placed.get_mut(position) {
+                *count += 1;
+            }
             let goes_on = self.spend(COST_OF_STEP)
                 && snapshot.with_fork(|snapshot| {
                     snapshot.assume_pod(pod, assignment);
-                    self.explore(snapshot, placed, run, next)
+                    self.explore(snapshot, placed, run, next_state)
                 });
-            placed.get_mut(position).into_iter().for_each(|count| *count -= 1);
+            if let Some(count) = placed.get_mut(position) {
+                *count -= 1;
+            }
             run.pop();
-            goes_on
-        })
+            if !goes_on {
+                return false;
+            }
+        }
+        true
     }
 }

@@ -1,164 +1,200 @@
-//! Shows, without a search, that a kind of pod finds a node whatever the others of its batch take and wherever they go.
+//! Proves, without a search, that a group's pods find nodes whatever the rest of their batch does.
+//!
+//! The proof takes the worst case for one pod: all others come first. It sorts them into those that close a topology
+//! domain to the pod and those that only take resources, and asks [`CompetingPods`] whether a node must be left.
+//!
+//! # Example
+//!
+//! A batch has three database replicas of 2 CPUs each, with anti-affinity by hostname, and one web pod of 1 CPU. Four
+//! nodes have 2 CPUs free each. For the last replica, its two siblings close two nodes and the web pod can spoil one
+//! more. One of the four is left, so the result is `Sure`. With three nodes it is `Open`, and a search must decide.
+//!
+//! Counting each sibling as closing a domain is too coarse for topology spread: six replicas would close all of three
+//! zones. But the emptiest zone is always allowed, and with five replicas placed it has at most 5 / 3 = 1 of them. So
+//! it is enough that each zone has a node left after one sibling.
 
 use itertools::Itertools;
 
+use super::batch::{Batch, EquivalenceGroup, PodFootprint};
+use super::competing_pods::{CompetingPods, Competitors, NodeHeadroom, Vector};
 use crate::placement::filters::{Reason, SpreadCount};
 use crate::placement::index::Index;
 use crate::placement::model::{Bytes, Map, Name};
 use crate::simulation::pod_check::PodCheck;
-use crate::simulation::search::batch::{Batch, EquivalenceGroup, PodFootprint};
-use crate::simulation::search::competing_pods::{CompetingPods, NodeHeadroom, Vector};
 
-/// More kinds than this cannot all be on every node anyway.
-const MAX_LONERS: usize = 16;
+/// Caps `Proof::one_per_node`. More groups than this could not all have a pod on every node anyway.
+const MAX_ONE_PER_NODE: usize = 16;
 
+/// What a proof shows about one group.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProofResult {
+    /// Every pod of the group finds a node, in any order.
     Sure,
+    /// Nothing was shown.
     Open,
-    /// No node suits it now.
+    /// No node is feasible now.
     Nowhere,
 }
 
+/// The totals of a batch, which the proofs for all of its groups share.
 pub struct Proof<'b> {
     batch: &'b Batch<'b>,
-    /// How many pods have each.
+    /// How many pods have each footprint.
     footprints: Map<&'b PodFootprint, f64>,
+    /// The bytes of all new volumes.
     bytes: Bytes,
+    /// The part of `bytes` that may have replicas on any node.
     remote_replicas: Bytes,
-    /// Kinds of several pods, of which no node takes two.
-    loners: Vec<usize>,
+    /// The positions of the groups that have several pods, of which no node takes two.
+    one_per_node: Vec<usize>,
 }
 
-/// One line of argument for one kind.
+/// One attempt at a proof for one group.
 struct Argument<'a> {
     check: &'a PodCheck<'a>,
     group: &'a EquivalenceGroup,
-    /// A spread constraint always allows its emptiest domain. So in place of this one, it is enough that each domain
+    /// A spread constraint that is waived. It always allows its emptiest domain, so it is enough that each domain
     /// keeps a node for as long as it can be the emptiest.
     by_domain: Option<&'a SpreadCount<'a>>,
-    /// Without the siblings.
+    /// The pods of the other groups.
     others: CompetingPods<'a>,
-    /// The keys of the domains that each sibling closes.
+    /// The topology keys of the domains that each sibling closes.
     closed_by_siblings: Vec<&'a Name>,
-    /// What is taken to be gone from every node, in place of the rivals that it stands for.
+    /// What is subtracted from every node: one pod of each one-per-node group. Those groups are not in `others`.
     everywhere: Vector,
 }
 
 impl<'b> Proof<'b> {
     pub fn new(index: &Index, batch: &'b Batch<'b>) -> Self {
         let mut footprints = Map::<_, f64>::default();
-        batch
-            .groups
-            .iter()
-            .for_each(|group| *footprints.entry(&group.footprint).or_default() += group.pods.len() as f64);
+        for group in &batch.groups {
+            *footprints.entry(&group.footprint).or_default() += group.pods.len() as f64;
+        }
         let sum = |of: fn(&PodFootprint) -> u64| {
             batch.groups.iter().map(|group| Bytes::from(of(&group.footprint)) * group.pods.len() as Bytes).sum()
         };
-        let (bytes, remote_replicas) = (sum(|it| it.bytes), sum(|it| it.remote_replicas));
-        let is_on_all = |key: &Name| index.nodes().values().all(|entry| entry.node.labels.get(key).is_some());
-        let is_loner = |(position, group): &(usize, &&EquivalenceGroup)| {
+        let bytes = sum(|footprint| footprint.bytes);
+        let remote_replicas = sum(|footprint| footprint.remote_replicas);
+        let is_on_all_nodes = |key: &Name| index.nodes().values().all(|entry| entry.node.labels.get(key).is_some());
+        let is_one_per_node = |(position, group): &(usize, &&EquivalenceGroup)| {
             group.pods.len() > 1
-                && batch.repelling(index, &group.model).iter().any(|(other, key)| other == position && is_on_all(key))
+                && batch
+                    .repelling(index, &group.model)
+                    .iter()
+                    .any(|(other, key)| other == position && is_on_all_nodes(key))
         };
-        let loners = batch.groups.iter().enumerate().filter(is_loner).map(|(position, _)| position).take(MAX_LONERS);
-        Self { batch, footprints, bytes, remote_replicas, loners: loners.collect() }
+        let positions = batch.groups.iter().enumerate().filter(is_one_per_node).map(|(position, _)| position);
+        Self { batch, footprints, bytes, remote_replicas, one_per_node: positions.take(MAX_ONE_PER_NODE).collect() }
     }
 
-    pub fn prospect(&self, check: &PodCheck<'_>, position: usize) -> ProofResult {
+    /// Tries to prove that the group at `position` finds nodes. `check` must be that of the group's model.
+    pub fn prove(&self, check: &PodCheck<'_>, position: usize) -> ProofResult {
         let Some(group) = self.batch.groups.get(position) else { return ProofResult::Open };
         if !check.candidates().any(|node| check.fit_on(node).possible().is_some()) {
             return ProofResult::Nowhere;
         }
         // Whichever pod of an affine group comes first decides where the others may go.
         let may_be_led = check.affinity.leads_a_group() && self.batch.size() > 1;
-        let in_play =
-            check.spread.counts.iter().filter(|it| !self.batch.counted_by(&group.model, it.constraint).is_empty());
-        let loners = [&[][..], &self.loners].into_iter().dedup();
-        let mut lines = loners.cartesian_product([None].into_iter().chain(in_play.map(Some)));
-        let holds = |(loners, by_domain)| self.holds(&self.argue(check, (position, group), by_domain, loners));
-        if group.entangled.is_empty() && !may_be_led && lines.any(holds) {
-            ProofResult::Sure
-        } else {
-            ProofResult::Open
+        if may_be_led || !group.entangled.is_empty() {
+            return ProofResult::Open;
         }
+        let counts_the_batch =
+            |spread: &&SpreadCount<'_>| !self.batch.counted_by(&group.model, spread.constraint).is_empty();
+        // One-per-node groups are first counted like any other, and then as present on every node.
+        for one_per_node in [&[][..], &self.one_per_node].into_iter().dedup() {
+            let waivable = check.spread.counts.iter().filter(counts_the_batch);
+            for by_domain in [None].into_iter().chain(waivable.map(Some)) {
+                if self.holds(&self.argue(check, position, group, by_domain, one_per_node)) {
+                    return ProofResult::Sure;
+                }
+            }
+        }
+        ProofResult::Open
     }
 
+    /// Sorts the batch's pods by how they can harm a pod of `group`, which is at `position`.
     fn argue<'a>(
         &'a self,
         check: &'a PodCheck<'a>,
-        (position, group): (usize, &'a EquivalenceGroup),
+        position: usize,
+        group: &'a EquivalenceGroup,
         by_domain: Option<&'a SpreadCount<'a>>,
-        loners: &[usize],
+        one_per_node: &[usize],
     ) -> Argument<'a> {
         let spreads =
-            check.spread.counts.iter().filter(|it| !by_domain.is_some_and(|waived| std::ptr::eq(waived, *it)));
+            check.spread.counts.iter().filter(|spread| !by_domain.is_some_and(|waived| std::ptr::eq(waived, *spread)));
         let counted = spreads.flat_map(|SpreadCount { constraint, .. }| {
             self.batch.counted_by(&group.model, constraint).into_iter().map(|other| (other, &constraint.topology_key))
         });
-        let closers = self
-            .batch
-            .repelling(check.snapshot.index(), &group.model)
-            .into_iter()
-            .chain(counted)
-            .unique()
-            .into_group_map();
-        let (mut closing, mut footprints, own) =
-            (Map::<_, f64>::default(), self.footprints.clone(), check.measure(&group.footprint));
+        let repelling = self.batch.repelling(check.snapshot.index(), &group.model);
+        let closed_keys_by_group = repelling.into_iter().chain(counted).unique().into_group_map();
+
+        let own = check.measure(&group.footprint);
+        let mut closing = Map::<_, f64>::default();
         let mut everywhere = Vector::from_elem(0.0, own.len());
-        for other in closers.keys().chain(loners).chain([&position]).unique() {
+        // Groups that are counted in another way leave `footprints`. The pods that remain only take resources.
+        let mut footprints = self.footprints.clone();
+        for other in closed_keys_by_group.keys().chain(one_per_node).chain([&position]).unique() {
             let Some(EquivalenceGroup { footprint, pods, .. }) = self.batch.groups.get(*other) else { continue };
             *footprints.entry(footprint).or_default() -= pods.len() as f64;
-            match closers.get(other) {
-                _ if *other == position => {}
-                Some(keys) => keys.iter().for_each(|key| *closing.entry(*key).or_default() += pods.len() as f64),
-                None => everywhere.iter_mut().zip(check.measure(footprint)).for_each(|(sum, taken)| *sum += taken),
+            if *other == position {
+                continue; // `Argument::competitors` adds the siblings.
+            }
+            if let Some(keys) = closed_keys_by_group.get(other) {
+                for key in keys {
+                    *closing.entry(*key).or_default() += pods.len() as f64;
+                }
+            } else {
+                for (sum, taken) in everywhere.iter_mut().zip(check.measure(footprint)) {
+                    *sum += taken;
+                }
             }
         }
-        let taking =
-            footprints.into_iter().filter(|(_, count)| *count > 0.0).map(|(it, count)| (check.measure(it), count));
+        let remaining = footprints.into_iter().filter(|(_, count)| *count > 0.0);
+        let taking = remaining.map(|(footprint, count)| Competitors { each_takes: check.measure(footprint), count });
         let others = CompetingPods { own, siblings: 0.0, closing, taking: taking.collect() };
-        Argument {
-            check,
-            group,
-            by_domain,
-            others,
-            closed_by_siblings: closers.get(&position).cloned().unwrap_or_default(),
-            everywhere,
-        }
+        let closed_by_siblings = closed_keys_by_group.get(&position).cloned().unwrap_or_default();
+        Argument { check, group, by_domain, others, closed_by_siblings, everywhere }
     }
 
-    /// Looks at no more nodes than it takes.
-    fn holds(&self, argument @ Argument { check, group, by_domain, everywhere, .. }: &Argument<'_>) -> bool {
-        let is_waived = |reason| by_domain.is_some_and(|it| reason == Reason::Spread(it.position));
+    /// Whether the argument shows that a node is left. It starts with 8 nodes and doubles them, as few usually suffice.
+    fn holds(&self, argument: &Argument<'_>) -> bool {
+        let Argument { check, group, by_domain, everywhere, .. } = argument;
+        let is_waived = |reason| by_domain.is_some_and(|spread| reason == Reason::Spread(spread.position));
         let feasible_nodes = check.candidates().filter_map(|node| check.fit_waiving(node, is_waived).possible());
-        let mut all = feasible_nodes
-            .filter_map(|feasible| check.room(&feasible, self.bytes, self.remote_replicas))
-            .update(|room| {
-                room.free.iter_mut().zip(everywhere).for_each(|(free, taken)| *free -= taken);
-            });
-        let mut rooms = Vec::new();
+        let mut unseen = feasible_nodes.filter_map(|feasible| {
+            let mut headroom = check.headroom(&feasible, self.bytes, self.remote_replicas)?;
+            for (free, taken) in headroom.free.iter_mut().zip(everywhere) {
+                *free -= taken;
+            }
+            Some(headroom)
+        });
+        let mut nodes = Vec::new();
         loop {
-            let before = rooms.len();
-            rooms.extend(all.by_ref().take(before.max(8)));
-            let is_enough = || match by_domain {
-                None => argument.competitors(group.pods.len() - 1).leave_one_of(&rooms.iter().collect_vec()),
-                Some(counts) => self.holds_in_each_domain(argument, &rooms, counts),
+            let before = nodes.len();
+            nodes.extend(unseen.by_ref().take(before.max(8)));
+            if nodes.len() == before {
+                return false;
+            }
+            let is_enough = match by_domain {
+                None => argument.competitors(group.pods.len() - 1).leave_one_of(&nodes.iter().collect_vec()),
+                Some(spread) => self.holds_in_each_domain(argument, &nodes, spread),
             };
-            if rooms.len() == before || is_enough() {
-                return rooms.len() > before;
+            if is_enough {
+                return true;
             }
         }
     }
 
+    /// Whether each domain of the waived constraint either can never be the emptiest, or keeps a node while it can.
     fn holds_in_each_domain(
         &self,
         argument: &Argument<'_>,
-        rooms: &[NodeHeadroom<'_>],
-        counts: &SpreadCount<'_>,
+        nodes: &[NodeHeadroom<'_>],
+        spread: &SpreadCount<'_>,
     ) -> bool {
-        let (SpreadCount { constraint, domains: occupied, .. }, EquivalenceGroup { model, pods, .. }) =
-            (counts, argument.group);
+        let SpreadCount { constraint, domains: occupied, .. } = spread;
+        let EquivalenceGroup { model, pods, .. } = argument.group;
         let domains = argument.check.snapshot.count_domains(constraint, &model.rules);
         if domains < constraint.min_domains || occupied.values().any(|domain| !domain.reserved.is_empty()) {
             return false;
@@ -170,32 +206,33 @@ impl<'b> Proof<'b> {
         let total: i64 = coming.map(|other| other.pods.len() as i64).chain(bound()).sum();
         let most_in_emptiest = (total - i64::from(is_counted)) / (domains as i64).max(1);
         let never_emptiest = bound().filter(|bound| *bound > most_in_emptiest).count();
-        let grouped = rooms
+        let by_domain = nodes
             .iter()
-            .filter_map(|room| Some((constraint.domain_of(&model.rules, room.node)?, room)))
+            .filter_map(|headroom| Some((constraint.domain_of(&model.rules, headroom.node)?, headroom)))
             .into_group_map();
-        let keeps_one = |(domain, rooms): &(&Name, Vec<&NodeHeadroom<'_>>)| {
-            let quota = usize::try_from(most_in_emptiest - occupied.get(domain).map_or(0, |it| it.bound.len() as i64));
-            quota.is_ok_and(|quota| {
-                argument
-                    .competitors((pods.len() - 1).min(if is_counted { quota } else { usize::MAX }))
-                    .leave_one_of(rooms)
-            })
+        let keeps_a_node = |(domain, nodes): &(&Name, Vec<&NodeHeadroom<'_>>)| {
+            let bound_here = occupied.get(domain).map_or(0, |domain| domain.bound.len() as i64);
+            // The domain can take this many more counted pods and still be the emptiest.
+            let Ok(quota) = usize::try_from(most_in_emptiest - bound_here) else { return false };
+            let siblings = pods.len() - 1;
+            let siblings_here = if is_counted { siblings.min(quota) } else { siblings };
+            argument.competitors(siblings_here).leave_one_of(nodes)
         };
-        never_emptiest + grouped.into_iter().filter(keeps_one).count() >= domains
+        never_emptiest + by_domain.into_iter().filter(keeps_a_node).count() >= domains
     }
 }
 
 impl<'a> Argument<'a> {
-    /// With this many siblings on the nodes in question. One that is elsewhere can still close a wider domain.
+    /// All competitors, with `near` siblings on the nodes in question. One elsewhere can still close a wider domain.
     fn competitors(&self, near: usize) -> CompetingPods<'a> {
         let mut competitors = self.others.clone();
         for key in &self.closed_by_siblings {
             let is_within = self.check.snapshot.index().nodes().is_node_key(key)
-                || self.by_domain.is_some_and(|it| it.constraint.topology_key == **key);
-            *competitors.closing.entry(key).or_default() +=
-                if is_within { near } else { self.group.pods.len() - 1 } as f64;
+                || self.by_domain.is_some_and(|spread| spread.constraint.topology_key == **key);
+            let closers = if is_within { near } else { self.group.pods.len() - 1 };
+            *competitors.closing.entry(key).or_default() += closers as f64;
         }
-        CompetingPods { siblings: if self.closed_by_siblings.is_empty() { near as f64 } else { 0.0 }, ..competitors }
+        competitors.siblings = if self.closed_by_siblings.is_empty() { near as f64 } else { 0.0 };
+        competitors
     }
 }

@@ -1,9 +1,11 @@
-//! Empty copies of a node.
+//! Adds empty copies of existing nodes to a snapshot.
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::{ClusterSnapshot, IndexedPod, Undo};
 use crate::placement::State;
 use crate::placement::capacity::{Pool, PoolChange};
 use crate::placement::filters::Facts;
@@ -13,12 +15,10 @@ use crate::placement::model::{
     VolumePhase, kinds,
 };
 use crate::simulation::largest_below;
-use crate::simulation::snapshot::IndexedPod;
-use crate::simulation::snapshot::{ClusterSnapshot, Undo};
-use std::rc::Rc;
 
 impl ClusterSnapshot {
-    /// It has the node's labels but for `relabelled`, its lasting taints, its DaemonSets' pods and its disks, all empty.
+    /// Adds a copy of the node `like`, named `NAME+1`, `NAME+2` and so on. It has that node's labels but for
+    /// `relabelled`, its lasting taints, its DaemonSets' pods, and its disks, all empty.
     pub fn add_copy(&mut self, like: NodeId, relabelled: &[(Name, Name)]) -> Option<NodeId> {
         let model = self.index().nodes().get(like)?;
         let numbered = |number: u64| Name::from(&*format!("{}+{number}", model.node.name));
@@ -38,15 +38,7 @@ impl ClusterSnapshot {
             marks: Default::default(),
             allocatable: model.node.allocatable.clone(),
         };
-        let report = |(id, pool): (PoolId, &Pool)| {
-            let key = PoolKey { site: NodeSelector::node(name.clone()), ..self.index().pools().get(id)?.key.clone() };
-            let figure = emptied(pool, self.facts().capacity.pools(&pool.shared_with).map(|(_, twin)| twin))?;
-            let is_mark = |name| self.index().classes().values().any(|class| class.one_to_a_pool() == Some(name));
-            let traits =
-                figure.traits.iter().filter(|(name, _)| !is_mark(name)).map(|(name, it)| (name.clone(), it.clone()));
-            Some(Report { pool: key, figure: ReportedCapacity { traits: traits.collect(), ..figure.clone() } })
-        };
-        let reports = self.own_pools(like).filter_map(report).collect();
+        let reports = self.own_pools(like).filter_map(|(id, pool)| self.empty_report(id, pool, &name)).collect();
         let volumes = self.static_volumes_like(like, &name);
         let daemons = self.running_on(like).filter(|pod| pod.controller == Controller::Node);
         let daemons = Vec::from_iter(daemons.map(|pod| Pod {
@@ -67,7 +59,9 @@ impl ClusterSnapshot {
         let pools_of = |node| self.index().nodes().get(node).into_iter().flat_map(|entry| entry.pools.clone());
         self.multi_node_pools.extend(Vec::from_iter(pools_of(id).filter(|pool| pools_of(like).contains(pool))));
         for volume in &volume_names {
-            self.index().volumes().id(volume).into_iter().for_each(|volume| self.file_volume(volume));
+            if let Some(volume) = self.index().volumes().id(volume) {
+                self.file_volume(volume);
+            }
         }
         self.journal.push(Undo::Copy(id, volume_names));
         for pod in daemons {
@@ -76,19 +70,37 @@ impl ClusterSnapshot {
         Some(id)
     }
 
-    pub fn remove_copy(&mut self, node: NodeId, volumes: &[Name]) {
+    /// What the driver would report for an empty pool like this one on the node `copy`.
+    fn empty_report(&self, id: PoolId, pool: &Pool, copy: &Name) -> Option<Report> {
+        let key = PoolKey { site: NodeSelector::node(copy.clone()), ..self.index().pools().get(id)?.key.clone() };
+        let reported = emptied(pool, self.facts().capacity.pools(&pool.shared_with).map(|(_, shared)| shared))?;
+        // An empty pool lacks the traits that only a volume gives it.
+        let is_mark = |name| self.index().classes().values().any(|class| class.one_to_a_pool() == Some(name));
+        let traits = reported
+            .traits
+            .iter()
+            .filter(|(name, _)| !is_mark(name))
+            .map(|(name, value)| (name.clone(), value.clone()));
+        Some(Report { pool: key, figure: ReportedCapacity { traits: traits.collect(), ..reported.clone() } })
+    }
+
+    /// Undoes [`Self::add_copy`].
+    pub(super) fn remove_copy(&mut self, node: NodeId, volumes: &[Name]) {
         let name = self.name_of(node);
         self.nodes.retain(|other| *other != node);
         for volumes in self.available.values_mut() {
             Rc::make_mut(volumes).remove(&Some(node));
         }
         self.change_objects(|state, now| {
-            volumes.iter().for_each(|volume| state.remove(kinds::VOLUMES, &Key::global(volume.clone()), now));
+            for volume in volumes {
+                state.remove(kinds::VOLUMES, &Key::global(volume.clone()), now);
+            }
             state.remove(kinds::NODES, &Key::global(name), now);
         });
     }
 
-    /// One node of each sort, the commonest sort first. Lost nodes are among them, as one may be replaced.
+    /// One node of each sort, the commonest sort first. Nodes of a sort have the same labels, lasting taints,
+    /// allocatable resources and pool sizes in GiB. Lost nodes are among them, as one may be replaced.
     pub fn models(&self) -> Vec<NodeId> {
         let nodes = self.index().nodes();
         let sort_of = |id: &NodeId| {
@@ -103,8 +115,8 @@ impl ClusterSnapshot {
         ranked.map(|(_, (_, id))| id).collect()
     }
 
-    /// Those that no other node shares.
-    pub fn own_pools(&self, node: NodeId) -> impl Iterator<Item = (PoolId, &Pool)> {
+    /// The node's pools that no other node shares.
+    fn own_pools(&self, node: NodeId) -> impl Iterator<Item = (PoolId, &Pool)> {
         let Facts { index, capacity, .. } = self.facts();
         let pools = index.nodes().get(node).into_iter().flat_map(move |entry| capacity.pools(&entry.pools));
         let names_nodes = move |id| {
@@ -113,13 +125,15 @@ impl ClusterSnapshot {
         pools.filter(move |(id, _)| !self.multi_node_pools.contains(id) && names_nodes(*id))
     }
 
-    /// A static provisioner would offer the same disks on the copy.
+    /// Available copies of the static PVs on `like`. A static provisioner would offer the same disks on the copy.
     fn static_volumes_like(&self, like: NodeId, copy: &Name) -> Vec<Volume> {
         let index = self.index();
         let is_static = |volume: &Volume| index.class_of_volume(volume).is_some_and(|it| !it.class.provisions());
         let has_static_class = index.classes().values().any(|entry| !entry.class.provisions());
-        let volumes = index.volumes().values().take_while(|_| has_static_class);
-        let own = volumes.filter(|it| it.home() == Some(like) && is_static(&it.volume));
+        if !has_static_class {
+            return Vec::new();
+        }
+        let own = index.volumes().values().filter(|entry| entry.home() == Some(like) && is_static(&entry.volume));
         let copy_of = |volume: &Volume| Volume {
             name: format!("{} on {copy}", volume.name).as_str().into(),
             site: Some(NodeSelector::node(copy.clone())),
@@ -132,30 +146,32 @@ impl ClusterSnapshot {
         own.map(|entry| copy_of(&entry.volume)).collect()
     }
 
-    /// The state may measure any pool again on the way, which must not undo what is supposed of it.
+    /// Changes objects in the state. That may measure any pool again, so assumed capacities are saved and restored.
     fn change_objects(&mut self, change: impl FnOnce(&mut State, Time)) {
         self.changed_pools.retain(|pool| self.state.index().pools().get(*pool).is_some());
-        let supposed =
-            Vec::from_iter(self.changed_pools.iter().map(|id| self.state.assume(*id, PoolChange::default())));
+        let saved = Vec::from_iter(self.changed_pools.iter().map(|id| self.state.assume(*id, PoolChange::default())));
         change(&mut self.state, self.now);
-        supposed.into_iter().for_each(|figures| self.state.restore(figures));
+        for capacity in saved {
+            self.state.restore(capacity);
+        }
         self.domains.get_mut().clear();
     }
 }
 
-/// Twins get the least of their sizes, which holds under either reading and makes them twins on the copy too.
+/// The pool's reported capacity without its volumes. Shared pools get the least of their sizes, which holds whether or
+/// not they are really one store, and makes them shared on the copy too.
 fn emptied<'a>(pool: &'a Pool, shared_with: impl Iterator<Item = &'a Pool>) -> Option<ReportedCapacity> {
-    let figure = pool.measured()?;
+    let reported = pool.measured()?;
     let volumes = pool.allocations.iter().filter(|it| it.volume().is_some()).count() as u32;
     let size = shared_with.map(Pool::whole_size).fold(pool.whole_size(), Ord::min);
     Some(ReportedCapacity {
         free: size.try_into().ok()?,
-        listing: figure.listing.as_ref().map(|_| Listing::default()),
+        listing: reported.listing.as_ref().map(|_| Listing::default()),
         used: 0,
         volume_count: 0,
         defect: None,
-        slots: figure.slots.map(|slots| slots.saturating_add(volumes)),
+        slots: reported.slots.map(|slots| slots.saturating_add(volumes)),
         closed: false,
-        ..figure.clone()
+        ..reported.clone()
     })
 }

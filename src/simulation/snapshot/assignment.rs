@@ -16,10 +16,17 @@ pub enum VolumeSupply {
     Remote,
 }
 
-/// It does not borrow the snapshot, and so can change it.
+/// An unbound claim, and where it gets its volume.
+pub struct AssignedClaim {
+    pub claim: Key,
+    pub spec: Shared<ClaimSpec>,
+    pub supply: VolumeSupply,
+}
+
+/// A pod's node and volumes. It does not borrow the snapshot, so that it can be applied to it.
 pub struct Assignment {
     pub node: NodeId,
-    pub volumes: Vec<(Key, Shared<ClaimSpec>, VolumeSupply)>,
-    /// What their replicas take on other nodes.
+    pub volumes: Vec<AssignedClaim>,
+    /// The bytes that the volumes' replicas take from pools on other nodes.
     pub replicas: Vec<(PoolId, u64)>,
 }

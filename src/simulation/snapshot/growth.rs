@@ -1,14 +1,13 @@
-//! Volumes that grow where they are.
+//! Expands volumes in their pools, and finds those that cannot expand.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::ClusterSnapshot;
 use crate::placement::capacity::{AllocationOwner, PoolChange};
-use crate::placement::filters::AssumedClaim;
-use crate::placement::filters::Facts;
-use crate::placement::index::{ClaimEntry, ClaimId, PoolId, Reach, VolumeEntry};
+use crate::placement::filters::{AssumedClaim, Facts};
+use crate::placement::index::{ClaimEntry, ClaimId, PoolId, Reach};
 use crate::placement::model::{Bytes, ClaimSpec, Key, Name, PoolKey, Ratio, Shared};
 use crate::quantity::human;
-use crate::simulation::snapshot::ClusterSnapshot;
 
 /// Claims that cannot have the size that is asked for.
 pub struct Shortage {
@@ -19,7 +18,8 @@ pub struct Shortage {
 }
 
 impl ClusterSnapshot {
-    pub fn with_growth(&self, spec: &Shared<ClaimSpec>) -> Shared<ClaimSpec> {
+    /// The spec with its size multiplied by the snapshot's growth.
+    pub(super) fn with_growth(&self, spec: &Shared<ClaimSpec>) -> Shared<ClaimSpec> {
         match self.growth {
             Ratio::ONE => spec.clone(),
             growth => Shared::new(ClaimSpec { bytes: scale(growth, spec.bytes), ..(**spec).clone() }),
@@ -31,85 +31,118 @@ fn scale(growth: Ratio, bytes: u64) -> u64 {
     growth.times(bytes.into()).try_into().unwrap_or(u64::MAX)
 }
 
+/// What the expansion of all claims comes to.
 #[derive(Default)]
 struct Tally {
-    /// And by whether they are thin.
-    by_pool: BTreeMap<(PoolId, bool), (Bytes, Vec<Key>)>,
+    by_pool: BTreeMap<Draw, Expansion>,
+    /// The claims that cannot be resized at all, by the reason.
     by_refusal: BTreeMap<String, Vec<Key>>,
+    /// A sentence for each class whose space cannot be checked.
     unchecked: BTreeSet<String>,
 }
 
-/// Gives each claim the size that the snapshot supposes, and each local one `growth` times that. Also returns what could
-/// not be checked.
+/// A pool, and whether the volumes that draw on it are thin.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Draw {
+    pool: PoolId,
+    thin: bool,
+}
+
+/// The bytes that some claims take in addition.
+#[derive(Default)]
+struct Expansion {
+    bytes: Bytes,
+    claims: Vec<Key>,
+}
+
+/// Gives each claim the size that the snapshot assumes, and each local one `growth` times that. Returns the shortages,
+/// and what could not be checked.
 pub fn grow(snapshot: &mut ClusterSnapshot, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String>) {
     snapshot.growth = growth;
-    let mut survey = Tally::default();
-    snapshot.index().claims().iter().for_each(|claim| _ = survey.add(snapshot, claim));
-    for ((pool, thin), (taken, _)) in &survey.by_pool {
-        snapshot.change_pool(*pool, PoolChange { taken: *taken, thin: *thin, ..PoolChange::default() });
+    let mut tally = Tally::default();
+    for (id, entry) in snapshot.index().claims().iter() {
+        tally.add(snapshot, id, entry);
     }
-    let Facts { index, capacity, .. } = snapshot.facts();
-    let overdrawn = survey.by_pool.into_iter().filter_map(|((id, thin), (_, claims))| {
-        let missing = Some(-capacity.pool(id)?.spare_for(thin)).filter(|missing| *missing > 0)?;
-        let PoolKey { name, site, .. } = &index.pools().get(id)?.key;
-        let node = if let Reach::One(node) = index.nodes().reach(site) { Some(snapshot.name_of(node)) } else { None };
-        let place = node.as_ref().map_or_else(|| site.to_string(), ToString::to_string);
-        let reason = format!("pool {name} on {place} lacks {}", human(missing));
-        Some(Shortage { claims, reason, disk: Some((node, name.clone(), missing)) })
-    });
-    let refused = survey.by_refusal.into_iter().map(|(reason, claims)| Shortage { claims, reason, disk: None });
+    for (&Draw { pool, thin }, expansion) in &tally.by_pool {
+        snapshot.change_pool(pool, PoolChange { taken: expansion.bytes, thin, ..PoolChange::default() });
+    }
+    let overdrawn =
+        tally.by_pool.into_iter().filter_map(|(draw, expansion)| shortage_in(snapshot, draw, expansion.claims));
+    let refused = tally.by_refusal.into_iter().map(|(reason, claims)| Shortage { claims, reason, disk: None });
     let mut shortages = Vec::from_iter(refused.chain(overdrawn));
-    shortages.iter_mut().for_each(|shortage| shortage.claims.sort());
+    for shortage in &mut shortages {
+        shortage.claims.sort();
+    }
     shortages.sort_by(|a, b| a.reason.cmp(&b.reason));
-    (shortages, survey.unchecked)
+    (shortages, tally.unchecked)
+}
+
+/// What the pool lacks now that the claims have expanded, if anything.
+fn shortage_in(snapshot: &ClusterSnapshot, Draw { pool, thin }: Draw, claims: Vec<Key>) -> Option<Shortage> {
+    let Facts { index, capacity, .. } = snapshot.facts();
+    let missing = -capacity.pool(pool)?.spare_for(thin);
+    if missing <= 0 {
+        return None;
+    }
+    let PoolKey { name, site, .. } = &index.pools().get(pool)?.key;
+    let node = if let Reach::One(node) = index.nodes().reach(site) { Some(snapshot.name_of(node)) } else { None };
+    let place = node.as_ref().map_or_else(|| site.to_string(), ToString::to_string);
+    let reason = format!("pool {name} on {place} lacks {}", human(missing));
+    Some(Shortage { claims, reason, disk: Some((node, name.clone(), missing)) })
 }
 
 impl Tally {
-    fn add(
-        &mut self,
-        snapshot: &ClusterSnapshot,
-        (id, entry @ ClaimEntry { claim, .. }): (ClaimId, &ClaimEntry),
-    ) -> Option<()> {
+    /// Counts one claim, if it is resized or grows.
+    fn add(&mut self, snapshot: &ClusterSnapshot, id: ClaimId, entry: &ClaimEntry) {
         let Facts { index, capacity, .. } = snapshot.facts();
+        let claim = &entry.claim;
         let resized = match snapshot.claims.get(&claim.key) {
             Some(AssumedClaim::Resized(spec)) => Some(spec.bytes),
             None if snapshot.growth != Ratio::ONE && index.is_placed(claim) => None,
-            _ => return None,
+            _ => return,
         };
-        let (volume, class) = (index.volumes().of_claim(claim), index.class_of(claim));
-        let node = volume.and_then(|(_, it)| it.home()).or(entry.home());
-        (!claim.terminating && !node.is_some_and(|node| snapshot.is_out(node))).then_some(())?;
-        let is_sized = !class.is_some_and(|it| it.class.charges_request);
-        let size = volume.filter(|_| is_sized).map_or(0, |(_, VolumeEntry { volume, .. })| volume.bytes);
-        let mut refuse = |reason: String| {
-            self.by_refusal.entry(reason).or_default().push(claim.key.clone());
-            None
-        };
-        if resized.is_some_and(|bytes| bytes < claim.spec.bytes.min(size)) {
-            return refuse("a volume cannot shrink".into());
+        let volume = index.volumes().of_claim(claim);
+        let node = volume.and_then(|(_, volume)| volume.home()).or(entry.home());
+        if claim.terminating || node.is_some_and(|node| snapshot.is_out(node)) {
+            return;
         }
-        let asked = resized.unwrap_or(claim.spec.bytes).max(size);
+        let class = index.class_of(claim);
+        let class_name: &str = class.map_or("\"\"", |class| &class.class.name);
+        let charges_request = class.is_some_and(|class| class.class.charges_request);
+        let volume_size = match volume {
+            Some((_, entry)) if !charges_request => entry.volume.bytes,
+            _ => 0,
+        };
+        if resized.is_some_and(|bytes| bytes < claim.spec.bytes.min(volume_size)) {
+            self.refuse(&claim.key, "a volume cannot shrink".into());
+            return;
+        }
+        let asked = resized.unwrap_or(claim.spec.bytes).max(volume_size);
         let metered = class.filter(|class| class.has_checked_space() && class.allocates());
         let wanted = if metered.is_some() { scale(snapshot.growth, asked) } else { asked };
         if node.is_some() && metered.is_none() {
-            let name = class.map_or("\"\"", |class| &class.class.name);
-            self.unchecked.insert(format!("Class {name} has no figure that growth could be checked by."));
+            self.unchecked.insert(format!("Class {class_name} has no figure that growth could be checked by."));
         }
-        (wanted > claim.spec.bytes.max(size)).then_some(())?;
+        if wanted <= claim.spec.bytes.max(volume_size) {
+            return;
+        }
         if class.is_none_or(|class| !class.class.expands) {
-            return refuse(format!(
-                "class {} does not allow volume expansion",
-                class.map_or("\"\"", |it| &it.class.name)
-            ));
+            self.refuse(&claim.key, format!("class {class_name} does not allow volume expansion"));
+            return;
         }
-        let class = metered.filter(|class| !class.shares_blocks(&claim.spec))?;
-        for (pool, counted) in
-            capacity.shares_of(volume.map_or(AllocationOwner::Claim(id), |(id, _)| AllocationOwner::Volume(id)))
-        {
-            let (taken, claims) = self.by_pool.entry((pool, snapshot.is_thin(&claim.spec))).or_default();
-            *taken += (Bytes::from(class.cost(wanted, claim.spec.modes.block)) - counted).max(0);
-            claims.push(claim.key.clone());
+        let Some(class) = metered else { return };
+        if class.shares_blocks(&claim.spec) {
+            return;
         }
-        Some(())
+        let owner = volume.map_or(AllocationOwner::Claim(id), |(id, _)| AllocationOwner::Volume(id));
+        for (pool, counted) in capacity.shares_of(owner) {
+            let expansion = self.by_pool.entry(Draw { pool, thin: snapshot.is_thin(&claim.spec) }).or_default();
+            expansion.bytes += (Bytes::from(class.cost(wanted, claim.spec.modes.block)) - counted).max(0);
+            expansion.claims.push(claim.key.clone());
+        }
+    }
+
+    fn refuse(&mut self, claim: &Key, reason: String) {
+        self.by_refusal.entry(reason).or_default().push(claim.clone());
     }
 }

@@ -1,4 +1,4 @@
-//! A copy of the state, and what is supposed of it. Every change can be undone in time proportional to its size.
+//! A copy of the state, with assumed changes. A change can be undone in time proportional to its size.
 
 mod added_nodes;
 mod assignment;
@@ -7,7 +7,7 @@ mod outages;
 mod pod_index;
 mod what_if;
 
-pub use assignment::{Assignment, VolumeSupply};
+pub use assignment::{AssignedClaim, Assignment, VolumeSupply};
 pub use growth::{Shortage, grow};
 pub use pod_index::{IndexedPod, PodIndex};
 
@@ -21,9 +21,8 @@ use self::what_if::DomainSizes;
 use crate::diagnostics::{Copies, Loss, Reimages, all_resource_reservations};
 use crate::placement::State;
 use crate::placement::capacity::{AllocationOwner, PoolChange, SavedCapacity};
-use crate::placement::filters::Facts;
 use crate::placement::filters::{
-    AssumedClaim, ClusterView, VolumeReach, VolumeRequirements, VolumesByNode, file_if_available, without_source,
+    AssumedClaim, ClusterView, Facts, VolumeReach, VolumeRequirements, VolumesByNode, file_if_available, without_source,
 };
 use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId, PoolId, VolumeId};
 use crate::placement::model::{
@@ -31,55 +30,73 @@ use crate::placement::model::{
 };
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
-use crate::simulation::losses::degraded::Replicas;
+use crate::simulation::losses::Replicas;
 
-pub enum Undo {
+/// One change in the journal, with what it takes to undo it.
+enum Undo {
+    /// The node was drained.
     Out(NodeId),
+    /// The node was lost.
     Lost(NodeId),
+    /// The pod was set or removed, and this was there before.
     Pod(Key, Option<IndexedPod>),
-    Holder(Key),
+    /// The pod's resource reservation was released.
+    Reservation(Key),
+    /// The claim was assumed, and this was assumed before.
     Claim(Key, Option<AssumedClaim>),
+    /// The Available PV was taken.
     Taken(VolumeId),
+    /// A pool was changed from this.
     Pool(Box<SavedCapacity>),
+    /// The node was added, with these PVs.
     Copy(NodeId, Vec<Name>),
 }
 
+/// The cluster as a simulation sees it. [`Self::with_fork`] tries a change and undoes it.
 pub struct ClusterSnapshot {
     pub state: State,
     pub now: Time,
-    /// By name, with those that are out.
+    /// All nodes in order of name, including those that are out.
     pub nodes: Vec<NodeId>,
     /// The nodes that are drained or lost. Their pods and volumes count as gone.
-    pub out: Set<NodeId>,
+    out: Set<NodeId>,
     /// A lost node, unlike a drained one, is no node of its topology domains any more.
-    pub lost: Set<NodeId>,
+    lost: Set<NodeId>,
     /// The pods that a manifest takes away for good.
-    pub scaled_away: Set<Key>,
-    /// Terminating pods are left out, here and in the loads: they are about to go.
+    pub(super) scaled_away: Set<Key>,
+    /// Bound pods and stand-ins. Terminating pods are left out, here and in `loads`: they are about to go.
     pub pods: PodIndex,
+    /// The sum of the requests of the pods that run on each node.
     loads: Column<NodeEntry, Requests>,
-    /// The pods whose room is still held, and the nodes that had any.
-    pub holders: Set<Key>,
-    pub held_nodes: Set<NodeId>,
+    /// The pods whose resource reservation still stands.
+    reserved_pods: Set<Key>,
+    /// The nodes that had a resource reservation when the snapshot was made.
+    reserved_nodes: Set<NodeId>,
+    /// Claims that the simulation has created, resized or bound. They hide those in the index.
     pub claims: Map<Key, AssumedClaim>,
-    /// The Available PVs by class, and those of them that have been taken.
-    pub available: Map<Name, Rc<VolumesByNode>>,
-    pub taken: Set<VolumeId>,
-    /// Those that several nodes draw on.
-    pub multi_node_pools: Set<PoolId>,
-    pub changed_pools: Set<PoolId>,
-    /// Of every local volume, also of one that is yet to be made.
-    pub growth: Ratio,
+    /// The Available PVs by class, including those in `taken`.
+    available: Map<Name, Rc<VolumesByNode>>,
+    /// The Available PVs that the simulation has bound.
+    taken: Set<VolumeId>,
+    /// The pools that several nodes draw on.
+    pub(super) multi_node_pools: Set<PoolId>,
+    /// The pools whose capacity the simulation has changed at some time.
+    changed_pools: Set<PoolId>,
+    /// The factor by which every local volume grows, also one that is yet to be made.
+    growth: Ratio,
     /// The label keys by which any rule tells pods apart.
-    pub telling_keys: Set<Name>,
-    pub lowest_priority: i32,
+    pub(super) telling_keys: Set<Name>,
+    /// The lowest priority of any pod when the snapshot was made.
+    pub(super) lowest_priority: i32,
     reimages: Reimages,
-    /// These two are of the cluster as it is. Only a question about a loss needs them.
-    pub copies: OnceCell<Copies>,
-    pub replicas: OnceCell<Replicas>,
-    /// By a topology key, and the rules that decide which nodes count.
-    pub domains: RefCell<Map<(Name, Rules), DomainSizes>>,
-    pub journal: Vec<Undo>,
+    /// Where the copies of each volume really are. Only a question about a loss computes this.
+    copies: OnceCell<Copies>,
+    /// Each workload's real pods. Only a question about a loss computes this.
+    pub(super) replicas: OnceCell<Replicas>,
+    /// A cache of domain sizes, by topology key and the rules that decide which nodes count.
+    domains: RefCell<Map<(Name, Rules), DomainSizes>>,
+    /// The changes so far, oldest first.
+    journal: Vec<Undo>,
 }
 
 impl ClusterSnapshot {
@@ -100,8 +117,8 @@ impl ClusterSnapshot {
         }
         let mut nodes = Vec::from_iter(index.nodes().iter());
         nodes.sort_by_key(|(_, entry)| &entry.node.name);
-        let (held_nodes, holders) =
-            all_resource_reservations(facts).map(|(node, hold)| (node, hold.pod.key.clone())).unzip();
+        let (reserved_nodes, reserved_pods) =
+            all_resource_reservations(facts).map(|(node, reservation)| (node, reservation.pod.key.clone())).unzip();
         let mut snapshot = Self {
             now,
             nodes: nodes.into_iter().map(|(id, _)| id).collect(),
@@ -109,15 +126,15 @@ impl ClusterSnapshot {
             lost: Set::default(),
             scaled_away: Set::default(),
             loads: Column::default(),
-            holders,
-            held_nodes,
+            reserved_pods,
+            reserved_nodes,
             claims: Map::default(),
             available: Map::default(),
             taken: Set::default(),
             multi_node_pools: index.nodes().values().flat_map(|entry| &entry.pools).duplicates().copied().collect(),
             changed_pools: Set::default(),
             growth: Ratio::ONE,
-            telling_keys: pods.all().flat_map(|it| keys_of(&it.pod)).collect(),
+            telling_keys: pods.all().flat_map(|it| selector_keys_of(&it.pod)).collect(),
             lowest_priority: pods.all().map(|it| it.pod.priority).min().unwrap_or(i32::MAX),
             reimages: Reimages::find(facts),
             copies: OnceCell::new(),
@@ -127,10 +144,13 @@ impl ClusterSnapshot {
             pods,
             state,
         };
-        snapshot.nodes.clone().into_iter().for_each(|node| snapshot.add_up_load(node));
-        Vec::from_iter(snapshot.index().volumes().iter().map(|(id, _)| id))
-            .into_iter()
-            .for_each(|id| snapshot.file_volume(id));
+        for node in snapshot.nodes.clone() {
+            snapshot.add_up_load(node);
+        }
+        let volumes = snapshot.index().volumes().iter().map(|(id, _)| id).collect_vec();
+        for volume in volumes {
+            snapshot.file_volume(volume);
+        }
         snapshot
     }
 
@@ -142,7 +162,7 @@ impl ClusterSnapshot {
         self.state.index()
     }
 
-    /// In order of name, without those that are lost.
+    /// The nodes in order of name, without those that are lost.
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeEntry)> + Clone {
         let present = self.nodes.iter().filter(|id| !self.lost.contains(id));
         present.filter_map(|id| Some((*id, self.index().nodes().get(*id)?)))
@@ -152,21 +172,27 @@ impl ClusterSnapshot {
         self.index().nodes().get(node).map(|entry| entry.node.name.clone()).unwrap_or_default()
     }
 
+    /// Whether the node is drained or lost.
     pub fn is_out(&self, node: NodeId) -> bool {
         self.out.contains(&node)
     }
 
+    /// The sum of the requests of the pods that run on the node.
     pub fn load(&self, node: NodeId) -> Option<&Requests> {
         self.loads.get(node)
     }
 
-    /// `None` if the node does not say that it has the resource.
+    /// Allocatable less requests. `None` if the node does not say that it has the resource.
     pub fn free(&self, node: NodeId, resource: &str) -> Option<u64> {
-        let all = Some(self.index().nodes().get(node)?.node.allocatable.get(resource)).filter(|all| *all > 0)?;
-        Some(all.saturating_sub(self.load(node)?.amounts.get(resource)))
+        let allocatable = self.index().nodes().get(node)?.node.allocatable.get(resource);
+        if allocatable == 0 {
+            return None;
+        }
+        Some(allocatable.saturating_sub(self.load(node)?.amounts.get(resource)))
     }
 
-    pub fn spec_of(&self, claim: &Key) -> Option<&Shared<ClaimSpec>> {
+    /// The claim's assumed spec, or else its real one.
+    pub(super) fn spec_of(&self, claim: &Key) -> Option<&Shared<ClaimSpec>> {
         self.claims.get(claim).map(AssumedClaim::spec).or_else(|| Some(&self.index().claims().find(claim)?.claim.spec))
     }
 
@@ -178,55 +204,63 @@ impl ClusterSnapshot {
         &self.reimages
     }
 
+    /// How the claim's volume was lost in the real cluster, if it was.
     pub fn loss_of<'a>(&'a self, claim: &'a Claim) -> Option<Loss<'a>> {
         Loss::of(self.index(), &self.reimages, claim)
     }
 
+    /// Every volume that is lost in the real cluster.
     pub fn losses(&self) -> impl Iterator<Item = Loss<'_>> {
         Loss::all(self.index(), &self.reimages)
     }
 
-    /// A claim gives way to a new one, which gets its data from its pod's peers.
+    /// Replaces a claim with an unbound one without a data source. It will get its data from its pod's peers.
     pub fn start_afresh(&mut self, claim: &Key) {
         if let Some(spec) = self.spec_of(claim).map(|spec| without_source(spec)) {
             self.assume_claim(claim.clone(), AssumedClaim::Unbound(spec));
         }
     }
 
+    /// The pods that are bound to the node or placed there, without stand-ins.
     pub fn running_on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
         self.pods.on(node).filter(|it| it.stand_in.is_none()).map(|it| &it.pod)
     }
 
-    /// Whatever the action changes is undone afterwards.
+    /// Runs the action, and then undoes every change that it put in the journal.
     pub fn with_fork<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
         crate::cancel::checkpoint();
         let mark = self.journal.len();
         let result = action(self);
-        while let Some(undo) = (self.journal.len() > mark).then(|| self.journal.pop()).flatten() {
+        while self.journal.len() > mark
+            && let Some(undo) = self.journal.pop()
+        {
             match undo {
                 Undo::Out(node) => _ = self.out.remove(&node),
                 Undo::Lost(node) => _ = self.lost.remove(&node),
-                Undo::Pod(key, former) => _ = self.swap_pod(&key, former),
-                Undo::Holder(key) => _ = self.holders.insert(key),
-                Undo::Claim(key, Some(former)) => _ = self.claims.insert(key, former),
+                Undo::Pod(key, previous) => _ = self.swap_pod(&key, previous),
+                Undo::Reservation(key) => _ = self.reserved_pods.insert(key),
+                Undo::Claim(key, Some(previous)) => _ = self.claims.insert(key, previous),
                 Undo::Claim(key, None) => _ = self.claims.remove(&key),
                 Undo::Taken(volume) => _ = self.taken.remove(&volume),
-                Undo::Pool(figures) => self.state.restore(*figures),
+                Undo::Pool(saved) => self.state.restore(*saved),
                 Undo::Copy(node, volumes) => self.remove_copy(node, &volumes),
             }
         }
         result
     }
 
-    /// Must be called before a pod that is not yet in the snapshot is judged.
+    /// Registers the pod's selectors. Must be called before a pod that is not yet in the snapshot is filtered.
     pub fn expect(&mut self, pod: &Pod) {
         self.pods.prepare_for(pod);
-        self.telling_keys.extend(keys_of(pod));
+        self.telling_keys.extend(selector_keys_of(pod));
     }
 
+    /// Places the pod, binds its claims and takes their bytes from the pools. It checks nothing.
     pub fn assume_pod(&mut self, pod: &Pod, Assignment { node, volumes, replicas }: Assignment) {
-        replicas.into_iter().for_each(|(pool, bytes)| self.change_pool(pool, PoolChange::volume(bytes.into(), false)));
-        for (claim, spec, supply) in volumes {
+        for (pool, bytes) in replicas {
+            self.change_pool(pool, PoolChange::volume(bytes.into(), false));
+        }
+        for AssignedClaim { claim, spec, supply } in volumes {
             let place = match supply {
                 VolumeSupply::Available(volume) => {
                     self.taken.insert(volume);
@@ -250,25 +284,31 @@ impl ClusterSnapshot {
         self.set_pod(&pod.key, Some(IndexedPod::new(pod.clone(), Some(node), None)));
     }
 
-    /// Takes a pod away, or a claim's stand-in for it, with its hold and the volumes that go with it.
+    /// Takes a pod away, or a claim's stand-in for it, with its reservation and the claims that it owns.
     pub fn remove(&mut self, key: &Key) {
-        let pod = self.pods.find(key).filter(|it| it.stand_in.is_none()).into_iter().map(|it| &it.pod);
-        let owned = pod.flat_map(|pod| self.index().claims_of(pod).filter(|entry| entry.claim.is_owned_by(pod.uid)));
-        owned.map(|entry| entry.claim.key.clone()).collect_vec().into_iter().for_each(|claim| self.erase(claim));
+        if let Some(IndexedPod { pod, stand_in: None, .. }) = self.pods.find(key) {
+            let owned = self.index().claims_of(pod).filter(|entry| entry.claim.is_owned_by(pod.uid));
+            for claim in owned.map(|entry| entry.claim.key.clone()).collect_vec() {
+                self.erase(claim);
+            }
+        }
         self.set_pod(key, None);
     }
 
-    /// The same for a pod that its controller will not make again. It is not undone.
-    pub fn scale_away(&mut self, key: &Key) {
+    /// Removes a pod that its controller will not make again. No fork undoes its entry in `scaled_away`.
+    pub(super) fn scale_away(&mut self, key: &Key) {
         self.remove(key);
         self.scaled_away.insert(key.clone());
     }
 
     /// Deletes a claim. A pod that asks for it later gets a new one.
-    pub fn erase(&mut self, key: Key) {
+    pub(super) fn erase(&mut self, key: Key) {
         let Facts { index, capacity, .. } = self.facts();
         let is_erased = matches!(self.claims.get(&key), Some(AssumedClaim::Unbound(_) | AssumedClaim::Bound(..)));
-        let Some(claim) = index.claims().find(&key).map(|it| &it.claim).filter(|_| !is_erased) else { return };
+        if is_erased {
+            return;
+        }
+        let Some(claim) = index.claims().find(&key).map(|entry| &entry.claim) else { return };
         let volume = index.volumes().of_claim(claim).filter(|(_, it)| !it.volume.retained);
         let freed =
             volume.into_iter().flat_map(|(id, _)| capacity.shares_of(AllocationOwner::Volume(id))).collect_vec();
@@ -279,29 +319,34 @@ impl ClusterSnapshot {
         }
     }
 
-    pub fn is_thin(&self, spec: &ClaimSpec) -> bool {
+    fn is_thin(&self, spec: &ClaimSpec) -> bool {
         self.index().class_named(spec.class.as_ref()).is_some_and(|class| class.provisioning() == Provisioning::Thin)
     }
 
-    pub fn set_pod(&mut self, key: &Key, neighbour: Option<IndexedPod>) {
-        self.release_room(key);
-        let former = self.swap_pod(key, neighbour);
-        self.journal.push(Undo::Pod(key.clone(), former));
+    /// Puts a pod in the snapshot, or removes it with `None`. Either way its reservation ends.
+    pub(super) fn set_pod(&mut self, key: &Key, new: Option<IndexedPod>) {
+        self.release_reservation(key);
+        let previous = self.swap_pod(key, new);
+        self.journal.push(Undo::Pod(key.clone(), previous));
     }
 
-    pub fn release_room(&mut self, pod: &Key) {
-        self.journal.extend(self.holders.take(pod).map(Undo::Holder));
+    /// Ends the pod's resource reservation, if it has one.
+    pub(super) fn release_reservation(&mut self, pod: &Key) {
+        if let Some(key) = self.reserved_pods.take(pod) {
+            self.journal.push(Undo::Reservation(key));
+        }
     }
 
-    pub fn assume_claim(&mut self, key: Key, claim: AssumedClaim) {
+    pub(super) fn assume_claim(&mut self, key: Key, claim: AssumedClaim) {
         self.journal.push(Undo::Claim(key.clone(), self.claims.insert(key, claim)));
     }
 
-    pub fn change_pool(&mut self, pool: PoolId, change: PoolChange) {
+    pub(super) fn change_pool(&mut self, pool: PoolId, change: PoolChange) {
         self.changed_pools.insert(pool);
         self.journal.push(Undo::Pool(Box::new(self.state.assume(pool, change))));
     }
 
+    /// Adds a PV to `available`, if it is Available.
     fn file_volume(&mut self, id: VolumeId) {
         let index = self.state.index();
         if let Some(entry) = index.volumes().get(id).filter(|entry| entry.volume.is_available()) {
@@ -310,27 +355,33 @@ impl ClusterSnapshot {
         }
     }
 
-    pub fn add_up_load(&mut self, node: NodeId) {
+    /// Computes the node's load afresh from its pods.
+    fn add_up_load(&mut self, node: NodeId) {
         self.loads.insert(node, self.running_on(node).map(|pod| &*pod.requests).sum());
     }
 
-    fn swap_pod(&mut self, key: &Key, neighbour: Option<IndexedPod>) -> Option<IndexedPod> {
-        if let Some(IndexedPod { pod, node: Some(node), stand_in: None, .. }) = &neighbour {
-            self.loads.get_mut(*node).into_iter().for_each(|load| load.add(&pod.requests));
+    /// Replaces a pod and updates the loads, without a journal entry. Returns the pod that had the key.
+    fn swap_pod(&mut self, key: &Key, new: Option<IndexedPod>) -> Option<IndexedPod> {
+        if let Some(IndexedPod { pod, node: Some(node), stand_in: None, .. }) = &new
+            && let Some(load) = self.loads.get_mut(*node)
+        {
+            load.add(&pod.requests);
         }
-        let former = self.pods.replace(key, neighbour);
-        if let Some(IndexedPod { node: Some(node), stand_in: None, .. }) = &former {
+        let previous = self.pods.replace(key, new);
+        if let Some(IndexedPod { node: Some(node), stand_in: None, .. }) = &previous {
             self.add_up_load(*node);
         }
-        former
+        previous
     }
 }
 
-fn keys_of(pod: &Pod) -> impl Iterator<Item = Name> {
+/// The label keys that the pod's required rules select by.
+fn selector_keys_of(pod: &Pod) -> impl Iterator<Item = Name> {
     selectors_of(pod).flat_map(|selector| selector.requirements()).map(|it| it.key.clone())
 }
 
-/// A bound pod speaks for itself, and one whose volume goes with it has no place to come back to.
+/// Whether a reservation counts as its pod in the snapshot. A bound pod is there itself, and a pod whose claim is
+/// deleted with it has no node to come back to.
 fn stands_in_for_good(index: &Index, stand_in: &Reservation) -> bool {
     let goes_with_pod = |claim| index.pods().owner_is_terminating(claim) == Some(true);
     !matches!(stand_in.phase, Phase::Bound(_))

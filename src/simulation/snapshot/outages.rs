@@ -2,28 +2,32 @@
 
 use itertools::Itertools;
 
+use super::{ClusterSnapshot, Undo};
 use crate::diagnostics::{Copies, DataLoss, Outage};
 use crate::placement::filters::WhatIf;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Controller, Key, Name, Pod};
-use crate::simulation::snapshot::{ClusterSnapshot, Undo};
 
 impl ClusterSnapshot {
+    /// Where the copies of each volume are in the real cluster.
     pub fn copies(&self) -> &Copies {
         self.copies.get_or_init(|| Copies::new(self.facts()))
     }
 
+    /// The nodes and pods that this snapshot has taken away.
     pub fn outage(&self) -> Outage<'_> {
         Outage { nodes: &self.out, pods: &self.scaled_away }
     }
 
+    /// Takes a node out. It still counts as a node of its topology domains.
     pub fn drain(&mut self, node: NodeId) {
         if self.out.insert(node) {
             self.journal.push(Undo::Out(node));
         }
     }
 
-    /// Returns the pods that would be made again: those on the nodes, and those elsewhere whose volumes were there.
+    /// Takes nodes out for good. Returns the pods that would be made again: those on the nodes, and those elsewhere
+    /// whose volumes were there.
     pub fn lose(&mut self, nodes: &[NodeId]) -> Vec<Pod> {
         let mut displaced = Vec::new();
         for &node in nodes {
@@ -47,7 +51,7 @@ impl ClusterSnapshot {
         displaced
     }
 
-    /// A DaemonSet's pod that waits for a node goes with it.
+    /// Whether a pending pod still needs a node. A DaemonSet's pod does not once its node is lost.
     pub fn still_wants(&self, pod: &Pod) -> bool {
         pod.controller != Controller::Node || self.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
     }
@@ -63,7 +67,8 @@ impl ClusterSnapshot {
         self.copies().data_lost_with(self.index(), nodes, self.outage())
     }
 
-    /// New pods are placed after a loss, which says nothing of a loss that comes once their volumes are made.
+    /// A warning for the loss of one value of the label `key`, if a new claim may get a zonal volume. New pods are
+    /// placed after a loss, which says nothing of a loss that comes once their volumes are made.
     pub fn doubt_of_losing(&self, key: &Name, pods: &[Pod]) -> Option<String> {
         if self.index().nodes().is_node_key(key) {
             return None;

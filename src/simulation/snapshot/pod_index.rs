@@ -9,11 +9,13 @@ use crate::placement::model::{Key, Labels, Name, Pod, Selector, Spread, Term};
 use crate::placement::reservations::Reservation;
 use crate::placement::store::{Entry, Table, Tag};
 
+/// A pod in a [`PodIndex`], with its node if it has one.
 #[derive(Clone)]
 pub struct IndexedPod {
     pub pod: Pod,
     pub node: Option<NodeId>,
-    /// Present if the pod is not bound, and only this reservation of its claim stands in for it. It then takes no room.
+    /// Present if the pod is not bound, and only this reservation of its claim stands in for it. Its requests
+    /// then do not count.
     pub stand_in: Option<Box<Reservation>>,
     /// Any pod that one of its required anti-affinity terms selects has one of these tags.
     wary_of: SmallVec<[Tag; 2]>,
@@ -37,6 +39,7 @@ impl IndexedPod {
     }
 }
 
+/// What pods are tagged by: their node, the namespace and name of a claim, or a tag of the pods that they avoid.
 #[derive(Hash)]
 enum Lookup<'a> {
     On(NodeId),
@@ -62,21 +65,22 @@ impl Entry for IndexedPod {
 }
 
 /// The selectors by which the pod's required rules find other pods.
-pub fn selectors_of(pod: &Pod) -> impl Iterator<Item = &Selector> {
+pub(super) fn selectors_of(pod: &Pod) -> impl Iterator<Item = &Selector> {
     let terms = pod.rules.required_anti_affinity().chain(&pod.rules.affinity).map(|term| &term.selector);
     terms.chain(pod.rules.required_spread().filter_map(Spread::counting))
 }
 
+/// The pods of a snapshot, or the models of a batch.
 #[derive(Default)]
 pub struct PodIndex(Table<IndexedPod>);
 
 impl PodIndex {
     /// Makes look-ups by the pod's selectors quick.
-    pub fn prepare_for(&mut self, pod: &Pod) {
+    pub(super) fn prepare_for(&mut self, pod: &Pod) {
         self.0.prepare_for(selectors_of(pod));
     }
 
-    /// `None` only removes. Returns the pod that had the key.
+    /// Puts a pod under the key, or removes it with `None`. Returns the pod that had the key.
     pub fn replace(&mut self, key: &Key, new: Option<IndexedPod>) -> Option<IndexedPod> {
         let old = self.0.id(key).and_then(|id| self.0.remove(id));
         if let Some(mut new) = new {

@@ -1,4 +1,4 @@
-//! Shows a snapshot to the filters.
+//! Implements the traits through which the filters read a snapshot.
 
 use std::rc::Rc;
 
@@ -32,11 +32,11 @@ impl WhatIf for ClusterSnapshot {
     }
 
     fn had_reservations_on(&self, node: NodeId) -> bool {
-        self.held_nodes.contains(&node)
+        self.reserved_nodes.contains(&node)
     }
 
     fn is_still_reserved(&self, pod: &Key) -> bool {
-        self.holders.contains(pod)
+        self.reserved_pods.contains(pod)
     }
 
     fn assumed_claim(&self, claim: &Key) -> Option<&AssumedClaim> {
@@ -121,6 +121,7 @@ impl ClusterSnapshot {
         sizes.len() - wholly_lost.count()
     }
 
+    /// Counts the nodes of each domain, including lost ones, or takes the counts from the cache.
     fn domain_sizes(&self, constraint: &Spread, rules: &Rules) -> DomainSizes {
         // The cache's key has only what decides which nodes count, so that many pods share an entry.
         let without_selector =

@@ -15,10 +15,10 @@ use crate::placement::model::{
 };
 use crate::simulation::snapshot::ClusterSnapshot;
 
-/// Of those that do not exist yet.
+/// How many pods that do not exist yet a simulation makes at most.
 pub const MAX_PODS: usize = 20_000;
-/// Waiting pods times nodes: 1,000 pods in the largest cluster, and 20,000 on 250 nodes.
-const MAX_VERDICTS: usize = 5_000_000;
+/// Caps pending pods times nodes: 1,000 pods in the largest cluster, and 20,000 on 250 nodes.
+const MAX_FILTER_CALLS: usize = 5_000_000;
 
 /// By PriorityClass, its value and whether its pods may evict others.
 type Priorities = Map<Name, (i32, bool)>;
@@ -54,25 +54,33 @@ impl Proposal {
 }
 
 /// A rollout in which no old pod goes before a new one runs.
-pub struct Surge {
+pub(super) struct Surge {
+    /// The workload that rolls out.
     pub controller: Key,
+    /// The new pod that must find a node while all old ones run.
     pub first: Pod,
-    /// Both are empty if nothing that the scheduler reads has changed. Something like an image still may have.
+    /// The pods to replace. This and `new` are empty if nothing that the scheduler reads has changed, although
+    /// something like an image still may have.
     pub old: Vec<Pod>,
     pub new: Vec<Pod>,
 }
 
+/// The pods to simulate, and what was noticed in collecting them.
 #[derive(Default)]
 pub struct PendingPods {
     pub pods: BTreeMap<Key, Pod>,
-    pub rollouts: Vec<Surge>,
+    /// The rollouts that wait for [`Self::start_rollouts`].
+    pub(super) rollouts: Vec<Surge>,
+    /// Why a simulation of `pods` does not tell the whole story.
     pub doubts: BTreeSet<String>,
+    /// Remarks that do not affect the verdict.
     pub notes: BTreeSet<String>,
-    learnt: OnceCell<Priorities>,
+    /// The PriorityClasses that the cluster's pods show.
+    learnt_priorities: OnceCell<Priorities>,
 }
 
 impl PendingPods {
-    /// Those that need no change to come.
+    /// The pods that come without any manifest: those in the queue, and the replicas that StatefulSets lack.
     pub fn due(snapshot: &mut ClusterSnapshot) -> Self {
         let queued = snapshot.index().pods().values().filter(|pod| pod.is_queued());
         let mut pending_pods =
@@ -86,17 +94,19 @@ impl PendingPods {
         for set in incomplete.cloned().sorted_by(|a, b| a.key().cmp(b.key())) {
             let is_missing = |ordinal: &u64| lacks(snapshot, &set, *ordinal);
             // One set with a mistyped count must leave the others their turn.
-            let (most, mut missing) = (left / 2, set.ordinals.clone().filter(is_missing));
-            let (ordinals, has_more) = (missing.by_ref().take(most).collect_vec(), missing.next().is_some());
-            pending_pods
-                .doubts
-                .extend(has_more.then(|| {
-                    format!("StatefulSet {} lacks more replicas than the {most} that were tried.", set.key())
-                }));
+            let most = left / 2;
+            let mut missing = set.ordinals.clone().filter(is_missing);
+            let ordinals = missing.by_ref().take(most).collect_vec();
+            if missing.next().is_some() {
+                let doubt = format!("StatefulSet {} lacks more replicas than the {most} that were tried.", set.key());
+                pending_pods.doubts.insert(doubt);
+            }
             left -= ordinals.len();
             let template = pending_pods.with_priority(snapshot, &set.template, &Map::default());
             let set = StatefulSet { template, ..set };
-            ordinals.into_iter().for_each(|ordinal| pending_pods.add_replica(snapshot, &set, ordinal));
+            for ordinal in ordinals {
+                pending_pods.add_replica(snapshot, &set, ordinal);
+            }
         }
         pending_pods
     }
@@ -105,14 +115,17 @@ impl PendingPods {
         self.pods.values().cloned().collect()
     }
 
-    /// All that are tied to a node, and as many others as can be judged quickly. Also counts the rest.
+    /// All pods that are tied to a node, and as many others as can be filtered quickly. Also counts the rest.
     pub fn worth_judging(&self, snapshot: &ClusterSnapshot) -> (Vec<Pod>, usize) {
         let is_tied = |pod: &Pod| snapshot.index().claims_of(pod).any(|entry| entry.home().is_some());
         let (tied, mut free): (Vec<_>, Vec<_>) = self.pods().into_iter().partition(is_tied);
-        let left_out = free.drain((MAX_VERDICTS / snapshot.nodes().count().max(1)).min(free.len())..).count();
+        let most = MAX_FILTER_CALLS / snapshot.nodes().count().max(1);
+        let left_out = free.len().saturating_sub(most);
+        free.truncate(most);
         ([tied, free].concat(), left_out)
     }
 
+    /// Applies the manifests' claims and workloads. A new claim that no pod uses gets a made-up pod.
     pub fn apply(&mut self, snapshot: &mut ClusterSnapshot, Proposal { workloads, claims, priorities, .. }: Proposal) {
         let mut new_claims = Vec::new();
         for (key, Claim { spec, .. }) in claims {
@@ -135,7 +148,7 @@ impl PendingPods {
                 Workload::Set(set, update) => self.apply_set(snapshot, set, update, &priorities),
                 Workload::ReplicatedWorkload(workload) => {
                     let template = self.with_priority(snapshot, &workload.template, &priorities);
-                    self.apply_herd(snapshot, ReplicatedWorkload { template, ..workload });
+                    self.apply_replicated(snapshot, ReplicatedWorkload { template, ..workload });
                 }
                 Workload::Pod(pod) => {
                     let new = self.with_priority(snapshot, &Template(pod.clone()), &priorities).pod(&pod.key.name);
@@ -149,16 +162,18 @@ impl PendingPods {
         let coming = self.pods.values().chain(self.rollouts.iter().flat_map(|it| &it.new));
         let used = BTreeSet::from_iter(coming.flat_map(Pod::claim_keys));
         for claim in new_claims.into_iter().filter(|claim| !used.contains(claim)) {
-            let pod = bearer_of(&claim);
+            let pod = made_up_user_of(&claim);
             self.pods.insert(pod.key.clone(), pod);
         }
     }
 
+    /// Loses the nodes, and makes the pods that this displaces pending.
     pub fn lose(&mut self, snapshot: &mut ClusterSnapshot, nodes: &[NodeId]) {
         self.pods.extend(snapshot.lose(nodes).into_iter().map(|pod| (pod.key.clone(), pod)));
         self.pods.retain(|_, pod| snapshot.still_wants(pod));
     }
 
+    /// Applies a StatefulSet's manifest: scales it down, replaces the pods that change, and adds the missing replicas.
     fn apply_set(
         &mut self,
         snapshot: &mut ClusterSnapshot,
@@ -166,8 +181,11 @@ impl PendingPods {
         update: SetUpdate,
         priorities: &Priorities,
     ) {
-        let (key, old) = (set.key().clone(), snapshot.index().stateful_sets().find(set.key()).cloned());
-        if let Some(old) = old.as_ref().filter(|_| update.keeps_count) {
+        let key = set.key().clone();
+        let old = snapshot.index().stateful_sets().find(&key).cloned();
+        if update.keeps_count
+            && let Some(old) = &old
+        {
             set.ordinals.end = set.ordinals.start + (old.ordinals.end - old.ordinals.start);
         }
         let is_same = old.map(|old| {
@@ -175,12 +193,10 @@ impl PendingPods {
         });
         set.template = self.with_priority(snapshot, &set.template, priorities);
         let ordinal_of = |pod: &Key| {
-            pod.name
-                .strip_prefix(&*key.name)?
-                .strip_prefix('-')?
-                .parse::<u64>()
-                .ok()
-                .filter(|_| pod.namespace == key.namespace)
+            if pod.namespace != key.namespace {
+                return None;
+            }
+            pod.name.strip_prefix(&*key.name)?.strip_prefix('-')?.parse::<u64>().ok()
         };
         self.pods.extract_if(starting_with(&key), |pod, _| ordinal_of(pod).is_some()).for_each(drop);
         for old in running_in(snapshot, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
@@ -188,7 +204,11 @@ impl PendingPods {
             let is_unchanged = || is_same.unwrap_or_else(|| is_alike(snapshot, &old, &set.replica(ordinal)));
             if !set.ordinals.contains(&ordinal) {
                 snapshot.scale_away(&old.key);
-                set.claims_of(ordinal).filter(|_| update.erases_scaled).for_each(|(claim, _)| snapshot.erase(claim));
+                if update.erases_scaled {
+                    for (claim, _) in set.claims_of(ordinal) {
+                        snapshot.erase(claim);
+                    }
+                }
             } else if ordinal - set.ordinals.start >= update.partition && !is_unchanged() {
                 snapshot.remove(&old.key);
             }
@@ -208,6 +228,7 @@ impl PendingPods {
         }
     }
 
+    /// Makes one replica pending, and creates the claims that it lacks.
     fn add_replica(&mut self, snapshot: &mut ClusterSnapshot, set: &StatefulSet, ordinal: u64) {
         for (claim, spec) in set.claims_of(ordinal) {
             let is_kept = snapshot.index().claims().find(&claim).is_some_and(|it| !it.claim.terminating);
@@ -218,13 +239,16 @@ impl PendingPods {
         self.pods.insert(set.key_of(ordinal), set.replica(ordinal));
     }
 
-    /// The API server looks the priority up when a pod is made. Berth learns it from any pod that has the class.
+    /// Fills in the template's priority, as the API server does when a pod is made. The value comes from the manifests
+    /// (`given`), or else from any pod that has the PriorityClass.
     fn with_priority(&mut self, snapshot: &ClusterSnapshot, Template(pod): &Template, given: &Priorities) -> Template {
-        let Some(class) = pod.priority_class.as_ref().filter(|_| pod.priority == 0) else {
-            return Template(pod.clone());
+        let class = match &pod.priority_class {
+            Some(class) if pod.priority == 0 => class,
+            _ => return Template(pod.clone()),
         };
-        let learnt = || self.learnt.get_or_init(|| snapshot.index().pods().priorities().collect()).get(class);
-        let known = given.get(class).or_else(learnt).copied();
+        let learnt_priorities =
+            || self.learnt_priorities.get_or_init(|| snapshot.index().pods().priorities().collect()).get(class);
+        let known = given.get(class).or_else(learnt_priorities).copied();
         let (priority, may_preempt) = known.unwrap_or_else(|| {
             self.notes.insert(format!("The value of PriorityClass {class} is not known, so it was taken for 0."));
             (0, true)
@@ -233,16 +257,18 @@ impl PendingPods {
     }
 }
 
-/// The keys in its namespace whose names start with its name.
-pub fn starting_with(stem: &Key) -> Range<Key> {
+/// The range of keys in the stem's namespace whose names start with the stem's name.
+pub(super) fn starting_with(stem: &Key) -> Range<Key> {
     stem.clone()..stem.sibling(&format!("{}{}", stem.name, char::MAX).as_str().into())
 }
 
+/// The pod with this key, if it is on a node and is no stand-in.
 fn running<'a>(snapshot: &'a ClusterSnapshot, key: &Key) -> Option<&'a Pod> {
     snapshot.pods.find(key).filter(|it| it.stand_in.is_none()).map(|it| &it.pod)
 }
 
-pub fn running_in(
+/// The running pods that match the selector and pass the test, in order of key.
+pub(super) fn running_in(
     snapshot: &ClusterSnapshot,
     namespace: &Name,
     selector: &Selector,
@@ -257,7 +283,7 @@ pub fn running_in(
 }
 
 /// Whether a running pod may stay as it is. Admission adds tolerations to a pod, so those are tried on its node.
-pub fn is_alike(snapshot: &ClusterSnapshot, old: &Pod, new: &Pod) -> bool {
+pub(super) fn is_alike(snapshot: &ClusterSnapshot, old: &Pod, new: &Pod) -> bool {
     let node = old.node.as_ref().and_then(|name| snapshot.index().nodes().find(name)).map(|entry| &entry.node);
     let tolerates = node.is_some_and(|node| {
         node.taints.iter().all(|it| it.is_transient() || new.rules.tolerates(it) || !old.rules.tolerates(it))
@@ -270,8 +296,8 @@ pub fn is_alike(snapshot: &ClusterSnapshot, old: &Pod, new: &Pod) -> bool {
         && tolerates
 }
 
-/// Stands for whichever pod will use a claim that comes without one.
-fn bearer_of(claim: &Key) -> Pod {
+/// A pod that stands for whichever will use a claim that comes without one.
+fn made_up_user_of(claim: &Key) -> Pod {
     Pod {
         claims: [ClaimUse { name: claim.name.clone(), template: None }].into(),
         rules: Shared::new(Rules::tolerating_all()),
