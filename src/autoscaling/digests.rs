@@ -1,4 +1,6 @@
-//! The two digests in an ask's annotation. They are stored, so their input is spelled out here, and follows no type's name.
+//! The two digests in the annotation of an ask, the placeholder pod that requests a scale-up.
+//!
+//! They are stored, so their input is spelled out here, and follows no type's name.
 
 use itertools::Itertools;
 use serde_json::json;
@@ -6,7 +8,7 @@ use serde_json::json;
 use super::placeholder_spec::PlaceholderSpec;
 use crate::placement::model::{Name, NodeSelector, Requirement, Selector, Uid};
 
-/// The field `kind`, of the nodes that would do. Asks of one kind share their count of nodes that came in vain, so the
+/// The field `kind`: a digest of the nodes that would do. Asks of one kind share their count of failed scale-ups, so the
 /// text that is hashed is part of format version 1, and must not change.
 pub fn of_node_kind(nodes: &NodeSelector) -> Uid {
     let quoted = |text: &Name| format!("\"{text}\"");

@@ -1,6 +1,9 @@
 //! What a node autoscaler must be shown: asks for nodes, and marks on those that hold data.
 //!
-//! It does no I/O and remembers nothing. Each round is worked out afresh from the cluster, so any Berth may take the next.
+//! An *ask* is a placeholder pod that never runs. It fits only on a new node, so the autoscaler adds one.
+//!
+//! This module does no I/O and remembers nothing. Each round is worked out afresh from the cluster, so any Berth may
+//! take the next.
 
 mod digests;
 mod marks;
@@ -16,6 +19,7 @@ pub use placeholder_spec::{NODE_GROUPS, NODE_POOL, PlaceholderSpec};
 pub use prospect::Prospect;
 #[cfg(test)]
 pub use prospect::{MAX_FAILED_SCALE_UPS, MAX_OPEN};
+use scale_up_requests::ScaleUpRequests;
 pub use scale_up_requests::{AskStep, asks_in};
 
 use crate::placement::State;
@@ -24,17 +28,19 @@ use crate::placement::index::Index;
 use crate::placement::model::{Autoscaler, Key, Name, Pod, Time, Uid};
 use crate::simulation::{ClusterSnapshot, PendingCause, new_nodes};
 
-/// The others are looked at once these have their nodes.
+/// How many pending pods one round considers. The others are looked at once these have their nodes.
 const MAX_WAITING: usize = 200;
 /// The chart gives Berth's pods this label, with the value of `nodeAutoscaler`.
 const AUTOSCALER_LABEL: &str = "berth.scheduler/node-autoscaler";
 
+/// A pod's key and UID, and whether a node is coming for it.
 type PodProspect = (Key, Uid, Prospect);
 
+/// What one look at the cluster finds, and the writes that follow from it.
 pub struct Round {
     /// For each pod that was refused for space.
     pub prospects: Vec<PodProspect>,
-    /// In order.
+    /// The writes to asks, in the order in which they must be made.
     pub steps: Vec<AskStep>,
     pub markings: Vec<Marking>,
 }
@@ -43,19 +49,17 @@ impl Round {
     pub fn of(state: State, now: Time) -> Self {
         let index = state.index();
         let Some(autoscaler) = index.policies().autoscaler else {
-            let withdraw =
-                |(pod, _): (&Pod, _)| AskStep::Delete { key: pod.key.clone(), uid: pod.uid, successor: None };
-            let steps = asks_in(index).map(withdraw).collect();
+            let steps = asks_in(index).map(|(pod, _)| AskStep::delete(pod)).collect();
             return Self { prospects: Vec::new(), steps, markings: marks::due(state.facts(now), &[]) };
         };
         let waiting = waiting_in(state.facts(now));
         // A snapshot costs far more than the rest, and most rounds have no waiting pod.
         if waiting.is_empty() {
-            let steps = scale_up_requests::ScaleUpRequests::new(index, autoscaler, &[], now).finish();
+            let steps = ScaleUpRequests::new(index, autoscaler, &[], now).finish();
             return Self { prospects: Vec::new(), steps, markings: marks::due(state.facts(now), &[]) };
         }
         let mut snapshot = ClusterSnapshot::new(state, now);
-        let (prospects, steps, awaited) = ask(&mut snapshot, autoscaler, &waiting);
+        let ScaleUp { prospects, steps, awaited } = plan_scale_up(&mut snapshot, autoscaler, &waiting);
         Self { prospects, steps, markings: marks::due(snapshot.facts(), &awaited) }
     }
 }
@@ -73,12 +77,16 @@ pub fn asked_autoscaler(index: &Index) -> Option<Autoscaler> {
     index.policies().autoscaler.or_else(by_asks).or_else(by_label).or_else(by_marks)
 }
 
-/// It leaves the snapshot as it was.
+/// Whether a node is coming for the pod. `None` without an autoscaler, or if the pod needs no new node.
+/// The snapshot is left as it was.
 pub fn prospect_of(snapshot: &mut ClusterSnapshot, pod: &Key) -> Option<Prospect> {
     let index = snapshot.index();
     let autoscaler = asked_autoscaler(index)?;
-    let waiting = Some(waiting_in(snapshot.facts())).filter(|waiting| waiting.iter().any(|it| it.key == *pod))?;
-    let (prospects, ..) = ask(snapshot, autoscaler, &waiting);
+    let waiting = waiting_in(snapshot.facts());
+    if !waiting.iter().any(|other| other.key == *pod) {
+        return None;
+    }
+    let ScaleUp { prospects, .. } = plan_scale_up(snapshot, autoscaler, &waiting);
     prospects.into_iter().find(|(key, ..)| key == pod).map(|(.., prospect)| prospect)
 }
 
@@ -91,26 +99,30 @@ fn waiting_in(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Pod> {
     let is_refused = |pod: &&Pod| pod.is_queued() && pod.nominated().is_none() && pod.failure().is_some();
     let order = |pod: &&Pod| (Reverse(pod.priority), pod.pending.as_ref().and_then(|it| it.created), pod.key.clone());
     let refused = index.pods().values().filter(|pod| !pod.claims.is_empty()).filter(is_refused).sorted_by_key(order);
-    // One that Berth refused earlier may be about to take a node that has just come.
+    // A pod that Berth refused earlier may be about to take a node that has just come.
     refused.filter(|pod| pod.was_refused_by_berth() || lacks_space(pod)).take(MAX_WAITING).cloned().collect()
 }
 
-/// Also returns the nodes that waiting pods are about to take.
-fn ask(
-    snapshot: &mut ClusterSnapshot,
-    autoscaler: Autoscaler,
-    waiting: &[Pod],
-) -> (Vec<PodProspect>, Vec<AskStep>, Vec<Name>) {
+/// What the pending pods need of the autoscaler.
+struct ScaleUp {
+    prospects: Vec<PodProspect>,
+    steps: Vec<AskStep>,
+    /// The nodes that pending pods are about to take.
+    awaited: Vec<Name>,
+}
+
+/// Simulates which new nodes the `waiting` pods need, and works out the asks for them.
+fn plan_scale_up(snapshot: &mut ClusterSnapshot, autoscaler: Autoscaler, waiting: &[Pod]) -> ScaleUp {
     let kinds = placeholder_spec::node_kinds(snapshot.index(), autoscaler);
-    let (waits, added) = snapshot.with_fork(|snapshot| new_nodes(snapshot, waiting, &kinds));
-    let taken = waits.iter().filter_map(|wait| if let PendingCause::Nothing(node) = wait { Some(*node) } else { None });
-    let awaited =
-        taken.chain(added.iter().filter_map(|it| it.starting)).map(|node| snapshot.name_of(node)).collect_vec();
-    let mut asks =
-        scale_up_requests::ScaleUpRequests::new(snapshot.index(), autoscaler, &awaited, snapshot.facts().now);
+    let (causes, added) = snapshot.with_fork(|snapshot| new_nodes(snapshot, waiting, &kinds));
+    let taken =
+        causes.iter().filter_map(|cause| if let PendingCause::Nothing(node) = cause { Some(*node) } else { None });
+    let starting = added.iter().filter_map(|node| node.starting);
+    let awaited = taken.chain(starting).map(|node| snapshot.name_of(node)).collect_vec();
+    let mut asks = ScaleUpRequests::new(snapshot.index(), autoscaler, &awaited, snapshot.facts().now);
     let of_nodes = asks.serve(&added);
-    let describe = |(pod, wait): (&Pod, PendingCause)| {
-        let prospect = match wait {
+    let describe = |(pod, cause): (&Pod, PendingCause)| {
+        let prospect = match cause {
             PendingCause::Nothing(_) | PendingCause::News => return None,
             PendingCause::ItsOwnNode => Prospect::Tied,
             PendingCause::MoreThanSpace => Prospect::NotForSpace,
@@ -119,5 +131,7 @@ fn ask(
         };
         Some((pod.key.clone(), pod.uid, prospect))
     };
-    (waiting.iter().zip(waits).filter_map(describe).collect(), asks.finish(), awaited)
+    let prospects = waiting.iter().zip(causes).filter_map(describe).collect();
+    let steps = asks.finish();
+    ScaleUp { prospects, steps, awaited }
 }

@@ -1,14 +1,15 @@
-//! A pod that fits on no node there is, and on a new one of the right kind.
+//! The spec of an ask: a placeholder pod that fits on no existing node, but on a new one of the right kind.
 
 use itertools::Itertools;
 
 use crate::placement::index::{HOSTNAME, Index};
 use crate::placement::model::{
-    Autoscaler, NODE_NAME, Name, NodeSelector, Operator, Requests, Requirement, Selector, Shared, Toleration,
+    Autoscaler, NODE_NAME, Name, Node, NodeSelector, Operator, Requests, Requirement, Selector, Shared, Toleration,
 };
 use crate::simulation::{NewNode, NodeKinds};
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+/// The label by which Karpenter names a node's NodePool.
 pub const NODE_POOL: &str = "karpenter.sh/nodepool";
 /// cluster-autoscaler has no label of its own for a group, so these are the providers'.
 pub const NODE_GROUPS: [&str; 4] = [
@@ -18,12 +19,14 @@ pub const NODE_GROUPS: [&str; 4] = [
     "kubernetes.azure.com/agentpool",
 ];
 
+/// The labels that tell this autoscaler's kinds of node apart.
 pub(super) fn node_kinds(index: &Index, autoscaler: Autoscaler) -> NodeKinds {
     let is_karpenter = autoscaler == Autoscaler::Karpenter;
     let groups = if is_karpenter { &[NODE_POOL][..] } else { &NODE_GROUPS };
+    let node_pool = Name::from(NODE_POOL);
     NodeKinds {
         group_keys: groups.iter().chain([&INSTANCE_TYPE]).map(|key| Name::from(*key)).collect(),
-        made_with: Some(NODE_POOL.into()).filter(|key| is_karpenter && index.nodes().have_label(key)),
+        made_with: if is_karpenter && index.nodes().have_label(&node_pool) { Some(node_pool) } else { None },
     }
 }
 
@@ -44,32 +47,16 @@ impl PlaceholderSpec {
         autoscaler: Autoscaler,
         NewNode { lead, requests, like, site, .. }: &NewNode<'_>,
     ) -> Option<Self> {
-        let (nodes, model) = (index.nodes(), &index.nodes().find(like)?.node);
-        let only_new = |kind: &Selector| match autoscaler {
-            // Its template has every label of a real node, but for this one.
-            Autoscaler::ClusterAutoscaler => {
-                let alike = nodes.values().map(|it| &it.node.labels).filter(|it| kind.matches(it));
-                let values = alike.filter_map(|labels| labels.get(&HOSTNAME)).cloned().sorted().collect_vec();
-                Vec::from_iter((!values.is_empty()).then(|| Requirement {
-                    key: HOSTNAME.clone(),
-                    operator: Operator::NotIn,
-                    values,
-                }))
-            }
-            // It ignores a pod that names a host. A node gets the driver's label only once it has started.
-            Autoscaler::Karpenter => {
-                let keys = model
-                    .labels
-                    .iter()
-                    .map(|(key, _)| key)
-                    .filter(|key| ![&*HOSTNAME, &*NODE_NAME].contains(key) && nodes.is_node_key(key));
-                keys.map(|key| Requirement { key: key.clone(), operator: Operator::DoesNotExist, values: Vec::new() })
-                    .collect()
-            }
-        };
+        let model = &index.nodes().find(like)?.node;
         let term = |kind: &Selector| {
-            let bars = Some(only_new(kind)).filter(|bars| !bars.is_empty())?;
-            Some(Selector::from_iter(kind.requirements().iter().cloned().chain(bars)))
+            let only_new = match autoscaler {
+                Autoscaler::ClusterAutoscaler => exclude_by_hostname(index, kind),
+                Autoscaler::Karpenter => exclude_by_driver_label(index, model),
+            };
+            if only_new.is_empty() {
+                return None;
+            }
+            Some(Selector::from_iter(kind.requirements().iter().cloned().chain(only_new)))
         };
         Some(Self {
             // TopoLVM's webhook adds a resource that no node has.
@@ -80,4 +67,23 @@ impl PlaceholderSpec {
             node_affinity: site.terms().iter().map(term).collect::<Option<_>>()?,
         })
     }
+}
+
+/// Rules out the existing nodes of a kind for cluster-autoscaler, whose template has a real node's labels but not its hostname.
+fn exclude_by_hostname(index: &Index, kind: &Selector) -> Vec<Requirement> {
+    let alike = index.nodes().values().map(|entry| &entry.node.labels).filter(|labels| kind.matches(labels));
+    let values = alike.filter_map(|labels| labels.get(&HOSTNAME)).cloned().sorted().collect_vec();
+    if values.is_empty() {
+        return Vec::new();
+    }
+    vec![Requirement { key: HOSTNAME.clone(), operator: Operator::NotIn, values }]
+}
+
+/// Rules out the existing nodes for Karpenter, which ignores a pod that names a host. A node gets the driver's label only
+/// once it has started, so the ask requires that label to be absent.
+fn exclude_by_driver_label(index: &Index, model: &Node) -> Vec<Requirement> {
+    let keys = model.labels.iter().map(|(key, _)| key);
+    keys.filter(|key| ![&*HOSTNAME, &*NODE_NAME].contains(key) && index.nodes().is_node_key(key))
+        .map(|key| Requirement { key: key.clone(), operator: Operator::DoesNotExist, values: Vec::new() })
+        .collect()
 }

@@ -1,7 +1,10 @@
+//! What a pending pod is told about a new node.
+
 use crate::placement::model::Name;
 
-/// For each kind of node, so that a group which cannot grow holds up no other.
+/// How many asks may be open for each kind of node, so that a node group which cannot grow holds up no other.
 pub const MAX_OPEN: usize = 10;
+/// Berth stops asking for a kind of node once this many scale-ups in a row have brought only nodes that stayed empty.
 pub const MAX_FAILED_SCALE_UPS: u32 = 3;
 
 /// Whether a node is coming for a pod. It displays as a sentence for `explain` and for an event.
