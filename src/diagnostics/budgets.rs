@@ -8,14 +8,16 @@ use super::workloads::WorkloadId;
 use crate::placement::index::Index;
 use crate::placement::model::{BudgetStatus, DisruptionBudget, Key, Pod};
 
+/// A budget that would refuse to evict some pods.
 pub struct BlockedEviction<'a> {
     pub budget: &'a Key,
     pub pods: Vec<&'a Key>,
     pub reason: String,
 }
 
-/// `pods` are those that the drain evicts. `returns` says whether one would be Ready elsewhere by itself, which gives
-/// its budget room for the next eviction.
+/// The budgets that would stop the eviction of `pods`.
+///
+/// `returns` says whether a pod would be Ready elsewhere by itself, which lets its budget allow the next eviction.
 pub fn blocked_evictions<'a>(
     index: &'a Index,
     pods: &[&'a Pod],
@@ -38,11 +40,11 @@ pub fn blocked_evictions<'a>(
         }
     }
     for (key, (budget, mut pods)) in covered {
-        let status = budget.status.unwrap_or_else(|| count(index, key, budget));
+        let status = budget.status.unwrap_or_else(|| derive_status(index, key, budget));
         let BudgetStatus { disruptions_allowed: allowed, current_healthy: healthy, desired_healthy: desired } = status;
         let evicts_unhealthy = budget.always_evicts_unhealthy || (healthy >= desired && desired > 0);
         pods.retain(|pod| pod.ready || !evicts_unhealthy);
-        // Those that return need one eviction at a time, and they may come after those that do not.
+        // Pods that stay down use up one disruption each. Pods that return share one more, as they can go in turn.
         let staying_down = pods.iter().filter(|pod| !returns(pod)).count();
         let needed = staying_down + usize::from(staying_down < pods.len());
         if needed as u64 > allowed {
@@ -62,8 +64,9 @@ pub fn blocked_evictions<'a>(
     blocked
 }
 
-/// As the disruption controller's `getExpectedPodCount` does. Of controllers' sizes, only a StatefulSet's is known.
-fn count(index: &Index, key: &Key, budget: &DisruptionBudget) -> BudgetStatus {
+/// The status of a budget that has none, as the disruption controller's `getExpectedPodCount` would work it out.
+/// Only a StatefulSet's replica count is known. Any other controller is expected to have the pods that exist.
+fn derive_status(index: &Index, key: &Key, budget: &DisruptionBudget) -> BudgetStatus {
     let is_selected = |pod: &Pod| pod.key.namespace == key.namespace && budget.selector.matches(&pod.labels);
     let pods = index.pods().all().filter(|pod| !pod.finished && is_selected(pod)).collect_vec();
     let mut expected = 0;

@@ -15,19 +15,26 @@ use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, VolumeId};
 use crate::placement::model::{Claim, Key, Map, Node, Pod, Set, Time, Uid};
 
-/// Of the claims whose replicas are on unnamed nodes. One loss can put all of them in doubt.
+/// How many claims are listed as possible last copies. One loss can put every claim with unnamed replicas in doubt.
 const MAX_UNCERTAIN_CLAIMS: usize = 3;
 
-/// Where each claim's data is, and which pods could have a copy of it. It holds for any loss.
+/// Where each claim's data is, and which pods could have a copy of it. One value serves any [`Outage`].
 pub struct Copies {
     locations: Map<ClaimId, Location>,
     claims_by_node: Map<NodeId, Vec<ClaimId>>,
-    /// The claims with a [`Location::Unnamed`], each after its number of replicas, in order.
-    unnamed: Vec<(u32, ClaimId)>,
+    /// The claims with a [`Location::Unnamed`], those with the fewest replicas first.
+    unnamed: Vec<UnnamedReplicas>,
     peers: Map<WorkloadId, Vec<Peer>>,
     /// The last copies that `berth release` has kept. They have no claim any more.
     kept_by_node: Map<NodeId, Vec<VolumeId>>,
     nodes_down: Vec<NodeId>,
+}
+
+/// A claim whose replicas are on nodes that no object names. It sorts by `replicas` first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct UnnamedReplicas {
+    replicas: u32,
+    claim: ClaimId,
 }
 
 /// A Ready pod that has a claim of its own.
@@ -41,7 +48,7 @@ pub struct Peer {
     created: Time,
 }
 
-/// What a peer must have met to be a copy of some data.
+/// When a claim's data was being served. A peer can have copied it only during that time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Uptime {
     /// The claim's pod serves, so any Ready peer can have copied from it.
@@ -50,7 +57,7 @@ enum Uptime {
     Ended { from: Time, until: Time },
 }
 
-/// What is supposed to go.
+/// The nodes and pods that a simulation takes away.
 #[derive(Clone, Copy)]
 pub struct Outage<'a> {
     pub nodes: &'a Set<NodeId>,
@@ -66,6 +73,23 @@ pub enum Survival {
     Lost,
 }
 
+/// How the volumes of a workload's best peer fare in an outage.
+enum BestPeer<'a> {
+    Stays(&'a Peer),
+    /// With `Unknown` if some peer may keep its volumes, and else with `Lost`.
+    NoneStays(Survival),
+}
+
+impl BestPeer<'_> {
+    fn survival(&self) -> Survival {
+        match self {
+            Self::Stays(_) => Survival::Stays,
+            Self::NoneStays(survival) => *survival,
+        }
+    }
+}
+
+/// The data that an outage leaves without a copy.
 #[derive(Default)]
 pub struct DataLoss {
     pub last_copies: Vec<ClaimId>,
@@ -88,7 +112,7 @@ impl Copies {
                 claims_by_node.entry(*node).or_default().push(id);
             }
             if let Location::Unnamed { replicas, .. } = location {
-                unnamed.push((replicas, id));
+                unnamed.push(UnnamedReplicas { replicas, claim: id });
             }
             locations.insert(id, location);
         }
@@ -123,18 +147,20 @@ impl Copies {
 
     /// The data that is lost with `nodes`, which are among those of the outage.
     pub fn data_lost_with(&self, index: &Index, nodes: &[NodeId], outage: Outage<'_>) -> DataLoss {
-        // Many claims of one workload may be lost, and what is true of its peers is the same for most of them.
-        let mut known = Map::default();
+        // A cache of `best_peer`: many claims of one workload may be lost, and most have the same uptime.
+        let mut peer_survivals = Map::default();
         let mut survival_of = |id: ClaimId| {
             // A claim that is being deleted has been given up already.
             let is_wanted = |entry: &&ClaimEntry| is_lasting(&entry.claim) && !entry.claim.terminating;
             let Some(entry) = index.claims().get(id).filter(is_wanted) else { return Survival::Stays };
             let of_volume = self.survival_of_volume(index, id, outage);
-            let workload = if of_volume == Survival::Stays { None } else { self.workload_of(index, &entry.claim) };
-            let Some(workload) = workload else { return of_volume };
-            let of_peers = *known
+            if of_volume == Survival::Stays {
+                return Survival::Stays;
+            }
+            let Some(workload) = self.workload_of(index, &entry.claim) else { return of_volume };
+            let of_peers = *peer_survivals
                 .entry((workload, uptime_of(index, &entry.claim)))
-                .or_insert_with_key(|(workload, uptime)| self.best_peer(index, workload, *uptime, outage).0);
+                .or_insert_with_key(|(workload, uptime)| self.best_peer(index, workload, *uptime, outage).survival());
             of_volume.min(of_peers)
         };
         let mut loss = DataLoss::default();
@@ -145,9 +171,10 @@ impl Copies {
         }
         loss.kept.extend(nodes.iter().filter_map(|node| self.kept_by_node.get(node)).flatten());
         let nodes_out = outage.nodes.len() + self.nodes_down.len();
-        let exposed = self.unnamed.iter().take_while(|(replicas, _)| *replicas as usize <= nodes_out);
+        let exposed = self.unnamed.iter().take_while(|unnamed| unnamed.replicas as usize <= nodes_out);
         let listed = Set::from_iter(loss.last_copies.iter().copied());
-        let candidates = exposed.map(|(_, id)| *id).chain(self.claims_on(nodes)).filter(|id| !listed.contains(id));
+        let candidates =
+            exposed.map(|unnamed| unnamed.claim).chain(self.claims_on(nodes)).filter(|id| !listed.contains(id));
         let uncertain = candidates.filter(|id| survival_of(*id) != Survival::Stays);
         loss.uncertain = uncertain.unique().take(MAX_UNCERTAIN_CLAIMS).collect();
         loss
@@ -157,8 +184,8 @@ impl Copies {
     pub fn copy_of(&self, index: &Index, claim: &Claim, outage: Outage<'_>) -> Option<&Peer> {
         let workload = self.workload_of(index, claim)?;
         match self.best_peer(index, &workload, uptime_of(index, claim), outage) {
-            (Survival::Stays, peer) => peer,
-            _ => None,
+            BestPeer::Stays(peer) => Some(peer),
+            BestPeer::NoneStays(_) => None,
         }
     }
 
@@ -176,14 +203,8 @@ impl Copies {
         (had_pod || of_peers.any(|other| without_ordinals(&other.claim.key) == pattern)).then_some(owner)
     }
 
-    /// The peer whose volumes fare best, and how they do.
-    fn best_peer(
-        &self,
-        index: &Index,
-        workload: &WorkloadId,
-        uptime: Uptime,
-        outage: Outage<'_>,
-    ) -> (Survival, Option<&Peer>) {
+    /// Among the peers that can have copied data with this uptime, the one whose volumes fare best.
+    fn best_peer(&self, index: &Index, workload: &WorkloadId, uptime: Uptime, outage: Outage<'_>) -> BestPeer<'_> {
         let peers = || self.peers.get(workload).into_iter().flatten();
         let is_untouched = |peer: &&Peer| match uptime {
             Uptime::Serving => true,
@@ -193,20 +214,20 @@ impl Copies {
         if let Uptime::Ended { until, .. } = uptime
             && peers().filter(is_untouched).all(|peer| peer.created > until)
         {
-            return (Survival::Lost, None);
+            return BestPeer::NoneStays(Survival::Lost);
         }
         let mut best = Survival::Lost;
         for peer in peers().filter(is_untouched).filter(|peer| !outage.pods.contains(&peer.pod)) {
             let of_volumes = peer.claims.iter().map(|claim| self.survival_of_volume(index, *claim, outage));
             match of_volumes.max().unwrap_or(Survival::Lost) {
-                Survival::Stays => return (Survival::Stays, Some(peer)),
+                Survival::Stays => return BestPeer::Stays(peer),
                 other => best = best.min(other),
             }
         }
-        (best, None)
+        BestPeer::NoneStays(best)
     }
 
-    /// By the volume alone, without any peer.
+    /// What becomes of the claim's own volume, whatever its peers hold.
     fn survival_of_volume(&self, index: &Index, claim: ClaimId, outage: Outage<'_>) -> Survival {
         let node_of = |id: &NodeId| Some(&index.nodes().get(*id)?.node);
         match self.locations.get(&claim) {
@@ -257,12 +278,12 @@ impl Peer {
     }
 }
 
-/// A volume that goes with its pod is scratch, and so never a last copy.
+/// Whether the claim outlives its pod. An ephemeral volume is scratch, and so never a last copy.
 pub fn is_lasting(claim: &Claim) -> bool {
     claim.owner.is_none()
 }
 
-/// A pod stays Ready for a while after its node has gone or fallen silent.
+/// Whether the pod is Ready on a node that is up. A pod stays Ready for a while after its node has gone or fallen silent.
 fn is_serving(index: &Index, pod: &Pod) -> bool {
     let node = pod.node.as_ref().and_then(|name| index.nodes().find(name));
     pod.is_healthy() && node.is_some_and(|entry| !entry.node.is_down())

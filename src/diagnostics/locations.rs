@@ -8,10 +8,11 @@ use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, NodeId};
 use crate::placement::model::{Backing, Map, Name, NodeSelector, ReplicaHealth, Replication, Uid, Volume};
 
+/// Where the data of one volume is.
 pub enum Location {
     /// Each of these nodes has all of the data. Nodes that have left the cluster are not among them.
     On(SmallVec<[NodeId; 3]>),
-    /// So many nodes have it, and no object names them.
+    /// `replicas` nodes have the data, but no object says which.
     Unnamed {
         replicas: u32,
         /// The claim's selected node, which a driver prefers.
@@ -31,6 +32,7 @@ impl Location {
     }
 }
 
+/// Finds the [`Location`] of claims. It indexes the drivers' replica objects once, so reuse it.
 pub struct Locator<'a> {
     facts: Facts<'a>,
     /// By volume handle, the replicas that drivers keep as objects, each with its node's name.
@@ -98,7 +100,8 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// Those with a healthy replica. Without any, a failed one may be salvaged, and a new volume has only empty ones.
+    /// The nodes with a healthy replica. Failing that, those with a failed one, which may be salvaged, and then those with
+    /// an empty one, which is all that a new volume has. `None` if the driver has no objects for the volume's replicas.
     fn nodes_with_replicas(&self, volume: &Volume) -> Option<SmallVec<[NodeId; 3]>> {
         let Backing::Csi { handle, .. } = &volume.backing else { return None };
         let replicas = self.replicas.get(handle).or_else(|| self.replicas.get(&Uid::of_volume(&volume.name)))?;

@@ -5,7 +5,7 @@ use crate::placement::index::Index;
 use crate::placement::model::{Claim, Name, NodeSelector, Volume};
 use crate::quantity::human;
 
-/// What advice needs before it may speak of deleting a claim.
+/// A bound claim whose data is lost, or seems to be. Only with this may advice speak of deleting a claim.
 pub struct Loss<'a> {
     pub claim: &'a Claim,
     pub volume: &'a Volume,
@@ -15,6 +15,7 @@ pub struct Loss<'a> {
 }
 
 impl<'a> Loss<'a> {
+    /// `None` unless the claim's node is gone or seems to have been re-imaged.
     pub fn of(index: &'a Index, reimages: &Reimages, claim: &'a Claim) -> Option<Self> {
         if let Some(volume) = index.lost_volume(claim) {
             return Some(Self { claim, volume, node: node_names(claim, volume).next()?, reimage_sign: None });
@@ -39,6 +40,7 @@ impl<'a> Loss<'a> {
         node_names(self.claim, self.volume)
     }
 
+    /// Tells the operator what to check, and which `berth release` command then applies.
     pub fn advice(&self) -> String {
         let Self { claim, volume, node, reimage_sign } = self;
         let (condition, flag) = match reimage_sign {
@@ -59,7 +61,8 @@ impl<'a> Loss<'a> {
 fn node_names<'a>(claim: &'a Claim, volume: &'a Volume) -> impl Iterator<Item = &'a Name> {
     let listed = volume.site.iter().flat_map(NodeSelector::requirements).filter(|it| !it.is_regional());
     let (of_nodes, others): (Vec<_>, Vec<_>) =
-        listed.partition(|it| it.key.contains("node") || it.key.contains("name"));
-    let by_volume = if of_nodes.is_empty() { others } else { of_nodes }.into_iter().flat_map(|it| &it.values);
+        listed.partition(|requirement| requirement.key.contains("node") || requirement.key.contains("name"));
+    let requirements = if of_nodes.is_empty() { others } else { of_nodes };
+    let by_volume = requirements.into_iter().flat_map(|requirement| &requirement.values);
     claim.selected.iter().chain(by_volume)
 }

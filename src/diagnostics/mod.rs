@@ -1,6 +1,6 @@
 //! What people are shown of the core's state, in commands, metrics and events alike.
 //!
-//! No answer to the scheduler depends on it, but what `berth release` deletes does.
+//! No answer to the scheduler depends on this module, but what `berth release` deletes does.
 
 mod budgets;
 mod clashes;
@@ -16,7 +16,7 @@ mod unused;
 mod workloads;
 
 pub use budgets::blocked_evictions;
-pub use clashes::clashes;
+pub use clashes::{Clash, clashes};
 pub use copies::{Copies, DataLoss, Outage, Peer, is_lasting};
 pub use holds::{all_resource_reservations, shortfall};
 pub use locations::Locator;

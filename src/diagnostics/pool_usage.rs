@@ -1,4 +1,4 @@
-//! Each pool's figures, from the same arithmetic as a decision.
+//! Each pool's size and free bytes, from the same arithmetic as a scheduling decision.
 
 use std::sync::LazyLock;
 
@@ -10,87 +10,104 @@ use crate::placement::index::{ClassEntry, Index, NodeEntry, PoolEntry, PoolId, R
 use crate::placement::model::{Bytes, DECLARED, Name, NodeSelector, PoolKey, Role};
 use crate::placement::reservations::StorageReservation;
 
+/// The node label that gives a pool its zone.
 pub static ZONE: LazyLock<Name> = LazyLock::new(|| "topology.kubernetes.io/zone".into());
 
+/// How full one pool is. Reports that are of the same disks count as one shared pool.
 pub struct PoolUsage<'a> {
     pub id: PoolId,
     pub key: &'a PoolKey,
     /// Its node, or the selector of a segment that has several.
     pub place: Name,
-    /// If all of its nodes are known to have one.
+    /// The zone, if all of the pool's nodes are in the same one.
     pub zone: Option<&'a Name>,
     pub size: Bytes,
+    /// As the driver reports it.
     pub free: Bytes,
+    /// Volumes, pinned claims and pending growth.
     pub committed: Bytes,
+    /// Reserved for pods that filter has passed, until their claims have a node.
     pub offered: Bytes,
-    /// For the class with the least headroom, and never below zero.
+    /// What a new claim may take in the class with the least headroom. Never below zero.
     pub available: Bytes,
 }
 
-/// Each store that has a figure, once.
+/// The usage of each pool that has a reported capacity. A shared pool comes once.
 pub fn pool_usages(facts: Facts<'_>) -> impl Iterator<Item = PoolUsage<'_>> {
-    let Facts { index, reservations, capacity, .. } = facts;
-    let holds =
-        reservations.offers().flat_map(|offer| &offer.holds).map(|hold| (Optimism::AfterAllOffers, hold.clone()));
-    let space = LocalCapacity::new(facts, Vec::new(), ReservedStorage::new(holds.collect()));
+    let offered = facts.reservations.offers().flat_map(|offer| &offer.holds);
+    let offered = offered.map(|reservation| (Optimism::AfterAllOffers, reservation.clone()));
+    let space = LocalCapacity::new(facts, Vec::new(), ReservedStorage::new(offered.collect()));
     let reimages = Reimages::find(facts);
-    index.pools().iter().filter_map(move |(id, PoolEntry { key, .. })| {
-        let pool = capacity.pool(id)?;
-        let figure = pool.measured()?;
-        let (place, node) = match index.nodes().reach(&key.site) {
-            Reach::Nowhere => return None,
-            Reach::One(node) => (index.nodes().get(node)?.node.name.clone(), node),
-            Reach::Several(first) => (key.site.to_string().as_str().into(), first),
-        };
-        if repeats_another(facts, id, index.nodes().get(node)?)? {
-            return None;
-        }
-        let offered = space.held(id, Optimism::Now);
-        let by_class = classes_of(facts, id).map(|class| space.available(id, class, Optimism::Now)).max();
-        let available = if figure.closed { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
-        let covered = pool.hidden.map_or(0, |it| it.covered);
-        let gone: Bytes = capacity.same_store(id).map(|(_, pool)| reimages.bytes_in(pool)).sum();
-        let committed =
-            capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum::<Bytes>() + covered - gone;
-        // A declared size is all that is reported of such a pool.
-        let free = if key.source == *DECLARED { pool.balance.spare + pool.totals.pins } else { figure.free.into() };
-        let size = match figure.size {
-            // The estimate has counted volumes that seem to be gone, or has been capped by this very size.
-            Some(stated) if gone > 0 => stated.into(),
-            _ => pool.whole_size() - gone,
-        };
-        Some(PoolUsage { id, key, place, zone: zone_of(index, &key.site), size, free, committed, offered, available })
-    })
+    facts.index.pools().iter().filter_map(move |(id, entry)| usage_of(facts, &space, &reimages, id, &entry.key))
+}
+
+/// `None` for a pool without a reported capacity or a node, and for one that is listed under another name.
+fn usage_of<'a>(
+    facts @ Facts { index, capacity, .. }: Facts<'a>,
+    space: &LocalCapacity<'a>,
+    reimages: &Reimages,
+    id: PoolId,
+    key: &'a PoolKey,
+) -> Option<PoolUsage<'a>> {
+    let pool = capacity.pool(id)?;
+    let reported = pool.measured()?;
+    let (place, node) = match index.nodes().reach(&key.site) {
+        Reach::Nowhere => return None,
+        Reach::One(node) => (index.nodes().get(node)?.node.name.clone(), node),
+        Reach::Several(first) => (key.site.to_string().as_str().into(), first),
+    };
+    if repeats_another(facts, id, index.nodes().get(node)?)? {
+        return None;
+    }
+    let offered = space.held(id, Optimism::Now);
+    let by_class = classes_of(facts, id).map(|class| space.available(id, class, Optimism::Now)).max();
+    let available = if reported.closed { 0 } else { by_class.unwrap_or(pool.balance.spare - offered).max(0) };
+    let covered = pool.hidden.map_or(0, |thin_pool| thin_pool.covered);
+    let wiped: Bytes = capacity.same_store(id).map(|(_, pool)| reimages.bytes_in(pool)).sum();
+    let committed = capacity.same_store(id).map(|(_, pool)| pool.totals.committed()).sum::<Bytes>() + covered - wiped;
+    // A declared pool reports only its size, so its free bytes are derived.
+    let free = if key.source == *DECLARED { pool.balance.spare + pool.totals.pins } else { reported.free.into() };
+    let size = match reported.size {
+        // The estimate has counted volumes that seem to be gone, or has been capped by this very size.
+        Some(stated) if wiped > 0 => stated.into(),
+        _ => pool.whole_size() - wiped,
+    };
+    Some(PoolUsage { id, key, place, zone: zone_of(index, &key.site), size, free, committed, offered, available })
 }
 
 fn zone_of<'a>(index: &'a Index, site: &NodeSelector) -> Option<&'a Name> {
-    let zones = index.nodes().within(site).map(|id| index.nodes().get(id)?.node.labels.get(&ZONE));
-    { zones }.all_equal_value().ok().flatten()
+    let mut zones = index.nodes().within(site).map(|id| index.nodes().get(id)?.node.labels.get(&ZONE));
+    zones.all_equal_value().ok().flatten()
 }
 
+/// Whether the pool is left out of the list, because another entry shows the same disks. `node` is one of its nodes.
 fn repeats_another(facts: Facts<'_>, id: PoolId, node: &NodeEntry) -> Option<bool> {
-    let (entry, store) = (facts.index.pools().get(id)?, facts.capacity.same_store(id));
-    let is_alias = |entry: &PoolEntry| entry.figure().is_none_or(|figure| figure.role == Role::Alias);
-    let has_own_source = |it: &ClassEntry| match entry.is_declared() {
-        true => !it.evidence.declared,
-        false => it.class.layout.is_some() && !node.pools_for(&it.class.name).contains(&id),
+    let entry = facts.index.pools().get(id)?;
+    let is_alias = |entry: &PoolEntry| entry.figure().is_none_or(|reported| reported.role == Role::Alias);
+    // Whether the pool's class takes its capacity from a better source than this entry.
+    let has_own_source = |class: &ClassEntry| {
+        if entry.is_declared() {
+            !class.evidence.declared
+        } else {
+            class.class.layout.is_some() && !node.pools_for(&class.class.name).contains(&id)
+        }
     };
-    let speaker =
-        store.filter_map(|(id, _)| facts.index.pools().get(id)).min_by_key(|it| (is_alias(it), &it.key.name))?;
+    let shared_pools = facts.capacity.same_store(id).filter_map(|(id, _)| facts.index.pools().get(id));
+    let listed = shared_pools.min_by_key(|pool| (is_alias(pool), &pool.key.name))?;
     Some(
-        speaker.key != entry.key
+        listed.key != entry.key
             || (is_alias(entry) && classes_of(facts, id).next().is_none())
             || entry.class().and_then(|class| facts.index.classes().get(class)).is_some_and(has_own_source),
     )
 }
 
-/// The holds of offers in a pool's store.
+/// The storage that offers have reserved in the pool, or in one that shares its disks.
 pub fn offers_on(facts: Facts<'_>, pool: PoolId) -> impl Iterator<Item = &StorageReservation> {
-    let holds = facts.reservations.offers().flat_map(|offer| &offer.holds);
-    holds.filter(move |hold| facts.capacity.same_store(pool).any(|(id, _)| hold.pools.contains(id)))
+    let offered = facts.reservations.offers().flat_map(|offer| &offer.holds);
+    offered.filter(move |reservation| facts.capacity.same_store(pool).any(|(id, _)| reservation.pools.contains(id)))
 }
 
-/// The classes that draw on a pool's store.
+/// The classes that draw on the pool, or on one that shares its disks.
 pub fn classes_of(facts: Facts<'_>, pool: PoolId) -> impl Iterator<Item = &ClassEntry> {
     let store = move || facts.capacity.same_store(pool).filter_map(move |(id, _)| facts.index.pools().get(id));
     facts.index.classes().values().filter(move |class| store().any(|pool| class.allows(pool)))

@@ -6,24 +6,29 @@ use crate::placement::filters::Facts;
 use crate::placement::model::{Bytes, Provisioning};
 use crate::quantity::human;
 
-/// A volume should be able to grow by one part in this many.
-const GROWTH: Bytes = 10;
+/// A pool counts as full once its free bytes are less than an expandable volume's size divided by this.
+const GROWTH_DIVISOR: Bytes = 10;
 
 pub const POOL_BROKEN: &str = "PoolBroken";
 pub const POOL_FULL: &str = "PoolFull";
 
+/// What is wrong with a pool, and what the operator should do about it.
 pub struct PoolProblem {
     pub code: &'static str,
     pub message: String,
     pub fix: String,
 }
 
+/// Reports a pool that the driver calls defective, or else one in which a volume could not grow by a tenth.
 pub fn problem_of_pool(
     Facts { index, capacity, .. }: Facts<'_>,
     PoolUsage { id, place, .. }: &PoolUsage<'_>,
 ) -> Option<PoolProblem> {
     let pool = capacity.pool(*id)?;
-    if let Some(defect) = pool.figure.as_ref().filter(|figure| !figure.is_thin()).and_then(|figure| figure.defect) {
+    if let Some(reported) = &pool.figure
+        && !reported.is_thin()
+        && let Some(defect) = reported.defect
+    {
         let fix = format!("Look at the pool on {place}, and at the log of the driver there.");
         return Some(PoolProblem {
             code: POOL_BROKEN,
@@ -31,18 +36,26 @@ pub fn problem_of_pool(
             fix,
         });
     }
-    let is_cramped = |it: &&Allocation| {
-        let class = it.owner.volume(index).and_then(|volume| index.class_of_volume(volume));
+    // A cheap test, which rules out most volumes before any look-up.
+    let is_large = |allocation: &&Allocation| {
+        pool.hidden.is_some() || pool.balance.spare * GROWTH_DIVISOR < allocation.bytes.into()
+    };
+    let has_lasting_claim = |allocation: &&Allocation| {
+        allocation.owner.claim(index).is_some_and(|entry| entry.claim.owner.is_none() && !entry.claim.terminating)
+    };
+    let cannot_grow = |allocation: &&Allocation| {
+        let class = allocation.owner.volume(index).and_then(|volume| index.class_of_volume(volume));
         class.is_some_and(|class| {
-            let spare = pool.spare_for(class.provisioning() == Provisioning::Thin) + pool.totals.leaving;
-            class.class.expands && class.is_managed() && spare * GROWTH < it.bytes.into()
+            let free = pool.spare_for(class.provisioning() == Provisioning::Thin) + pool.totals.leaving;
+            class.class.expands && class.is_managed() && free * GROWTH_DIVISOR < allocation.bytes.into()
         })
     };
-    let large = capacity.same_store(*id).flat_map(|(_, pool)| &pool.allocations);
-    let large = large.filter(|it| pool.hidden.is_some() || pool.balance.spare * GROWTH < it.bytes.into());
-    let lasting =
-        large.filter(|it| it.owner.claim(index).is_some_and(|it| it.claim.owner.is_none() && !it.claim.terminating));
-    let largest = lasting.filter(is_cramped).max_by_key(|it| it.bytes)?;
+    let allocations = capacity.same_store(*id).flat_map(|(_, pool)| &pool.allocations);
+    let largest = allocations
+        .filter(is_large)
+        .filter(has_lasting_claim)
+        .filter(cannot_grow)
+        .max_by_key(|allocation| allocation.bytes)?;
     let message = format!(
         "It has {} left, so {} ({}) could not grow by a tenth.",
         human(pool.balance.spare.max(0)),

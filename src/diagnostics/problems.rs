@@ -11,6 +11,7 @@ use crate::placement::index::{ClaimEntry, Index, Locality};
 use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
 use crate::quantity::human;
 
+/// What is wrong with a claim. A *pin* is its `selected-node` annotation, before its volume exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum ClaimProblemKind {
     ImpossiblePin,
@@ -43,7 +44,7 @@ impl ClaimProblemKind {
         Self::NodeSilent,
     ];
 
-    /// Also the reason of its Kubernetes event.
+    /// The name of the problem in `doctor` and in metrics, and the reason of its Kubernetes event.
     pub fn code(self) -> &'static str {
         match self {
             Self::ImpossiblePin => "ClaimCanNeverFit",
@@ -62,6 +63,7 @@ impl ClaimProblemKind {
     }
 }
 
+/// One problem of one claim, with what the operator should do about it.
 #[derive(Clone, Debug)]
 pub struct ClaimProblem {
     pub claim: Key,
@@ -76,39 +78,44 @@ impl ClaimProblem {
         Self { claim: claim.key.clone(), uid: claim.uid, trouble, message, fix: fix.into() }
     }
 
-    /// For a claim that has no volume yet.
+    /// The problem of a claim that has no volume yet, and is larger than its pool.
     pub fn too_large(claim: &Claim, message: String) -> Self {
         let fix = "Give the pod a new claim of a size that fits, or add a larger disk.";
         Self::new(claim, ClaimProblemKind::ImpossiblePin, message, fix)
     }
 }
 
+/// Every problem of every claim. A claim has each kind of problem at most once.
 pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let pools = || index.pools().iter().filter_map(|(id, entry)| Some((&entry.key.name, capacity.pool(id)?)));
-    let unsettled =
-        pools().filter(|(_, it)| it.figure.is_some() && (it.has_void_parts || it.totals.pins + it.totals.growth > 0));
-    let of_parts = unsettled.flat_map(|(name, pool)| {
-        pool.parts().filter_map(move |(it, purpose, _)| troubled_part(facts, it.owner, purpose, (name, pool)))
+    let has_pins_or_growth = |pool: &Pool| pool.has_void_parts || pool.totals.pins + pool.totals.growth > 0;
+    let unsettled = pools().filter(|(_, pool)| pool.figure.is_some() && has_pins_or_growth(pool));
+    let of_allocations = unsettled.flat_map(|(name, pool)| {
+        pool.parts().filter_map(move |(allocation, purpose, _)| {
+            pin_or_growth_problem(facts, allocation.owner, purpose, name, pool)
+        })
     });
-    let adrift =
-        index.claims().adrift().filter(|it| !it.claim.terminating).filter_map(|it| stranding(index, &it.claim));
+    let adrift = index.claims().adrift().filter(|entry| !entry.claim.terminating);
     let refusals = pools().flat_map(|(_, pool)| &pool.refusals).unique_by(|refusal| &refusal.claim);
     let reimages = Reimages::find(facts);
-    of_parts
-        .chain(Loss::all(index, &reimages).filter(|it| !it.claim.terminating).map(lost))
-        .chain(adrift)
-        .chain(on_silent_nodes(index))
-        .chain(refusals.filter_map(|refusal| refused_claim(index, refusal, now)))
-        .chain(index.claims().ailing().filter_map(ailment))
-        .chain(unheld_room(facts))
-        .unique_by(|it| (it.uid, it.trouble))
+    of_allocations
+        .chain(Loss::all(index, &reimages).filter(|loss| !loss.claim.terminating).map(lost_volume_problem))
+        .chain(adrift.filter_map(|entry| missing_node_problem(index, &entry.claim)))
+        .chain(unreachable_node_problems(index))
+        .chain(refusals.filter_map(|refusal| driver_refusal_problem(index, refusal, now)))
+        .chain(index.claims().ailing().filter_map(status_problem))
+        .chain(reservation_problems(facts))
+        .unique_by(|problem| (problem.uid, problem.trouble))
         .collect()
 }
 
-fn ailment(claim: &Claim) -> Option<ClaimProblem> {
+/// The problem that the claim's own status shows: it is Lost, or its resize has failed.
+fn status_problem(claim: &Claim) -> Option<ClaimProblem> {
+    // A populator's claim is Lost for a moment, once it has handed its volume over.
+    if claim.terminating || (claim.lost && claim.fills().is_some()) {
+        return None;
+    }
     let (trouble, message, fix) = match claim.resize.as_deref() {
-        // A populator's claim is Lost for a moment, once it has handed its volume over.
-        _ if claim.terminating || (claim.lost && claim.fills().is_some()) => return None,
         _ if claim.lost => (
             ClaimProblemKind::VolumeMissing,
             format!("It is Lost: PersistentVolume {} is gone, or is another claim's.", claim.volume.as_ref()?),
@@ -129,28 +136,32 @@ fn ailment(claim: &Claim) -> Option<ClaimProblem> {
     Some(ClaimProblem::new(claim, trouble, message, fix))
 }
 
-fn unheld_room(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> {
-    all_resource_reservations(facts).filter_map(move |(node, hold)| {
-        let message = format!("Pod {} is not safe on its node. {}", hold.pod.key.name, shortfall(facts, node, &hold)?);
+/// A problem for each pod whose requests are not fully reserved against other schedulers. It goes on the pod's first claim.
+fn reservation_problems(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> {
+    all_resource_reservations(facts).filter_map(move |(node, reservation)| {
+        let why = shortfall(facts, node, &reservation)?;
+        let message = format!("Pod {} is not safe on its node. {why}", reservation.pod.key.name);
         let fix = "Let Berth create such a pod in its own namespace: see that namespace's quotas and policies.";
-        Some(ClaimProblem::new(
-            &facts.index.claims_of(hold.pod).next()?.claim,
-            ClaimProblemKind::RoomNotHeld,
-            message,
-            fix,
-        ))
+        let claim = &facts.index.claims_of(reservation.pod).next()?.claim;
+        Some(ClaimProblem::new(claim, ClaimProblemKind::RoomNotHeld, message, fix))
     })
 }
 
-fn troubled_part(
+/// The problem of a claim whose pin or resize waits for bytes in `pool`, if it is overdue or cannot get them.
+fn pin_or_growth_problem(
     Facts { index, now, .. }: Facts<'_>,
     owner: AllocationOwner,
     purpose: Purpose,
-    (pool, figures): (&Name, &Pool),
+    pool_name: &Name,
+    pool: &Pool,
 ) -> Option<ClaimProblem> {
-    let entry @ ClaimEntry { claim, .. } = Some(owner).filter(|_| purpose != Purpose::Volume)?.claim(index)?;
-    let [asked, room] = [claim.target_bytes().into(), figures.ceiling].map(human);
-    let too_large = format!("It asks for {asked}, but the whole of pool {pool} holds {room}.");
+    if purpose == Purpose::Volume {
+        return None;
+    }
+    let entry @ ClaimEntry { claim, .. } = owner.claim(index)?;
+    let asked = human(claim.target_bytes().into());
+    let ceiling = human(pool.ceiling);
+    let too_large = format!("It asks for {asked}, but the whole of pool {pool_name} holds {ceiling}.");
     match purpose {
         Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),
         Purpose::ImpossibleGrowth => {
@@ -163,7 +174,8 @@ fn troubled_part(
             Some(ClaimProblem::new(claim, ClaimProblemKind::PodlessPin, message, fix))
         }
         Purpose::Pin => {
-            let (since, node) = index.overdue_since(entry, now).zip(claim.selected.as_ref())?;
+            let since = index.overdue_since(entry, now)?;
+            let node = claim.selected.as_ref()?;
             let message = format!("It has had node {node} since {since}, and no volume has appeared.");
             Some(ClaimProblem::new(
                 claim,
@@ -174,9 +186,12 @@ fn troubled_part(
         }
         Purpose::Growth => {
             let is_thin = index.class_of(claim)?.provisioning() == Provisioning::Thin;
-            let lacking = Some(-figures.spare_for(is_thin) - figures.totals.pins).filter(|lacking| *lacking > 0)?;
+            let lacking = -pool.spare_for(is_thin) - pool.totals.pins;
+            if lacking <= 0 {
+                return None;
+            }
             let message = format!(
-                "It is to grow to {asked}, but pool {pool} lacks {} for all that is to grow there.",
+                "It is to grow to {asked}, but pool {pool_name} lacks {} for all that is to grow there.",
                 human(lacking)
             );
             Some(ClaimProblem::new(
@@ -190,7 +205,7 @@ fn troubled_part(
     }
 }
 
-fn lost(loss @ Loss { claim, node, reimage_sign, .. }: Loss<'_>) -> ClaimProblem {
+fn lost_volume_problem(loss @ Loss { claim, node, reimage_sign, .. }: Loss<'_>) -> ClaimProblem {
     let (trouble, message) = match reimage_sign {
         Some(sign) => (
             ClaimProblemKind::Wiped,
@@ -201,33 +216,33 @@ fn lost(loss @ Loss { claim, node, reimage_sign, .. }: Loss<'_>) -> ClaimProblem
     ClaimProblem::new(claim, trouble, message, loss.advice())
 }
 
-fn on_silent_nodes(index: &Index) -> Vec<ClaimProblem> {
+/// A problem for each bound claim whose node does not answer.
+fn unreachable_node_problems(index: &Index) -> Vec<ClaimProblem> {
     if !index.nodes().values().any(|entry| entry.node.unreachable) {
         return Vec::new();
     }
-    let problem_of = |entry @ ClaimEntry { claim, .. }: &ClaimEntry| {
-        let node = index.home_of(entry)?;
-        if !node.unreachable || claim.volume.is_none() || claim.terminating {
-            return None;
-        }
-        let name = &node.name;
-        let message = format!("Its volume is on node {name}, which does not answer. Its data may be intact.");
-        let fix = format!(
-            "Bring the node back: look at its power, its network and its kubelet. If it is dead for good, see \
-             `berth release {name} --dead`."
-        );
-        let warning = index.class_of(claim).and_then(|class| class.class.deletes_claims_with_node);
-        Some(ClaimProblem::new(
-            claim,
-            ClaimProblemKind::NodeSilent,
-            message,
-            [fix.as_str()].into_iter().chain(warning).join(" "),
-        ))
-    };
-    index.claims().values().filter_map(problem_of).collect()
+    index.claims().values().filter_map(|entry| unreachable_node_problem(index, entry)).collect()
 }
 
-fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
+fn unreachable_node_problem(index: &Index, entry @ ClaimEntry { claim, .. }: &ClaimEntry) -> Option<ClaimProblem> {
+    let node = index.home_of(entry)?;
+    if !node.unreachable || claim.volume.is_none() || claim.terminating {
+        return None;
+    }
+    let name = &node.name;
+    let message = format!("Its volume is on node {name}, which does not answer. Its data may be intact.");
+    let mut fix = format!(
+        "Bring the node back: look at its power, its network and its kubelet. If it is dead for good, see \
+         `berth release {name} --dead`."
+    );
+    if let Some(warning) = index.class_of(claim).and_then(|class| class.class.deletes_claims_with_node) {
+        fix = format!("{fix} {warning}");
+    }
+    Some(ClaimProblem::new(claim, ClaimProblemKind::NodeSilent, message, fix))
+}
+
+/// The problem of a claim whose PV or pin names no node that exists, although its data is not known to be lost.
+fn missing_node_problem(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
     if index.lost_volume(claim).is_some() {
         return None; // Reported separately, as a lost volume.
     }
@@ -239,13 +254,21 @@ fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
         let fix = "Restart the kubelet there, so that it registers again. For a dump, add the Node to it.";
         return Some(ClaimProblem::new(claim, ClaimProblemKind::Unreachable, message, fix));
     }
-    if let Some(site) = index.site_of(claim).filter(|_| index.minds(claim)) {
-        let message = format!("No node has {site}, which its volume needs. Its data may be intact.");
+    if let Some(affinity) = index.site_of(claim)
+        && index.minds(claim)
+    {
+        let message = format!("No node has {affinity}, which its volume needs. Its data may be intact.");
         let fix = "Bring back such a node or its label, or have the driver move the volume.";
         return Some(ClaimProblem::new(claim, ClaimProblemKind::Unreachable, message, fix));
     }
-    let node = claim.selected.as_ref().filter(|_| !index.is_placed(claim))?;
-    index.class_of(claim).filter(|class| class.is_managed() && index.locality_of(class) >= Locality::Tied)?;
+    let node = claim.selected.as_ref()?;
+    if index.is_placed(claim) {
+        return None;
+    }
+    let class = index.class_of(claim)?;
+    if !class.is_managed() || index.locality_of(class) < Locality::Tied {
+        return None;
+    }
     let fix = "It has no volume yet. Take the annotation volume.kubernetes.io/selected-node off it, so that the \
                    scheduler chooses again.";
     Some(ClaimProblem::new(
@@ -256,11 +279,13 @@ fn stranding(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
     ))
 }
 
-/// A refusal may outlast its claim's wait, and is then no longer that claim's problem.
-fn refused_claim(index: &Index, refusal: &DriverRefusal, now: Time) -> Option<ClaimProblem> {
+/// The problem of a claim that the driver refused to provision. It ends once the claim is bound and the refusal is old.
+fn driver_refusal_problem(index: &Index, refusal: &DriverRefusal, now: Time) -> Option<ClaimProblem> {
     let claim = &index.claims().find(&refusal.claim)?.claim;
+    if now >= refusal.news_until && claim.volume.is_some() {
+        return None;
+    }
     let message = format!("The driver refused it on node {}, although the figures said that it fitted.", refusal.node);
     let fix = "Look for use of the pool that bypasses Berth, and check the class's lag and multiplier.";
-    (now < refusal.news_until || claim.volume.is_none())
-        .then(|| ClaimProblem::new(claim, ClaimProblemKind::DriverRefused, message, fix))
+    Some(ClaimProblem::new(claim, ClaimProblemKind::DriverRefused, message, fix))
 }

@@ -1,7 +1,7 @@
 //! Nodes that seem to have been re-imaged.
 //!
-//! A Node that is younger than its volumes has either been re-imaged or has only registered again. Its pool's figure
-//! can make the first likely, but never certain, so what is found here is reported and allows no delete.
+//! A Node that is younger than its volumes has either been re-imaged or has only registered again. Its pool's reported
+//! capacity can make the first likely, but never certain, so what is found here is reported and allows no delete.
 //!
 //! For example, a young Node has one old volume of 300Gi and reports 1000Gi free. If the pools of its peers hold 1000Gi
 //! in all, the volume is probably gone. But the disk may as well hold 1300Gi, and any of these shows that it does: a
@@ -17,7 +17,7 @@ use crate::placement::model::{Bytes, CAPACITY_OBJECTS, Map, Name, Node, Pod, Rep
 /// Two pools count as equal disks if their sizes differ by less than the size divided by this.
 const EQUAL_SIZE_DIVISOR: Bytes = 500;
 
-/// The volumes that such nodes seem to have lost, each with the sign of it.
+/// The volumes that re-imaged nodes seem to have lost, each with the evidence as a phrase.
 #[derive(Default)]
 pub struct Reimages(Map<VolumeId, &'static str>);
 
@@ -43,11 +43,12 @@ impl Reimages {
         self.0.keys().copied()
     }
 
-    /// It completes "the node is younger than the volume, and".
+    /// The evidence that the volume is gone. It completes "the node is younger than the volume, and".
     pub fn sign_for(&self, volume: VolumeId) -> Option<&'static str> {
         self.0.get(&volume).copied()
     }
 
+    /// Whether the allocation is that of a volume which seems to be gone.
     pub fn has(&self, owner: AllocationOwner) -> bool {
         matches!(owner, AllocationOwner::Volume(id) if self.0.contains_key(&id))
     }
@@ -70,7 +71,7 @@ struct Suspect<'a> {
     old_volumes: Vec<OldVolume<'a>>,
 }
 
-/// A local volume that is older than its Node, and that the pool's figure would show if it were there.
+/// A local volume that is older than its Node, and that the reported capacity would show if it were there.
 struct OldVolume<'a> {
     id: VolumeId,
     volume: &'a Volume,
@@ -83,10 +84,14 @@ impl<'a> Suspect<'a> {
             let AllocationOwner::Volume(id) = allocation.owner else { return None };
             let VolumeEntry { volume, locality, .. } = facts.index.volumes().get(id)?;
             let is_old = Time::LONG_AGO < volume.created && volume.created < node.node.created;
-            let lowers_figure = allocation.volume().is_some()
+            let lowers_free_bytes = allocation.volume().is_some()
                 && (allocation.showing == ReportStatus::Late && allocation.bytes > 0)
                 && !facts.index.class_of_volume(volume)?.class.may_report_real_space;
-            (is_old && *locality == Locality::Local && lowers_figure).then_some(OldVolume { id, volume, allocation })
+            (is_old && *locality == Locality::Local && lowers_free_bytes).then_some(OldVolume {
+                id,
+                volume,
+                allocation,
+            })
         };
         let allocations = facts.capacity.same_store(id).flat_map(|(_, pool)| &pool.allocations);
         Self { facts, node, id, pool, old_volumes: allocations.filter_map(as_old_volume).collect() }
@@ -94,24 +99,24 @@ impl<'a> Suspect<'a> {
 
     /// Why the old volumes seem to be gone, unless anything speaks against that.
     fn sign(&self, peers: &PeerPools<'_>) -> Option<&'static str> {
-        let figure = self.pool.measured()?;
-        if figure.closed || figure.is_thin() || figure.listing.is_some() || !self.is_settled() {
+        let reported = self.pool.measured()?;
+        if reported.closed || reported.is_thin() || reported.listing.is_some() || !self.is_settled() {
             return None;
         }
         let old_sizes = || self.old_volumes.iter().map(|old| Bytes::from(old.allocation.bytes));
         let smallest = old_sizes().min()?;
         let old_bytes: Bytes = old_sizes().sum();
-        let size_if_intact = Bytes::from(figure.free) + self.store().map(|pool| pool.totals.volumes).sum::<Bytes>();
+        let size_if_intact = Bytes::from(reported.free) + self.store().map(|pool| pool.totals.volumes).sum::<Bytes>();
         let size_if_wiped = size_if_intact - old_bytes;
         let margin = (smallest / 2).min(size_if_wiped / EQUAL_SIZE_DIVISOR);
 
         let recorded_sizes = || self.old_volumes.iter().map(|old| self.size_recorded_before(old));
         let is_on_record = recorded_sizes().flatten().any(|size| (size - size_if_intact).abs() < smallest / 2);
         let is_mounted = self.users().any(|pod| pod.started);
-        if is_mounted || is_on_record || self.is_counted_by_driver(figure) || self.may_be_in_another_pool() {
+        if is_mounted || is_on_record || self.is_counted_by_driver(reported) || self.may_be_in_another_pool() {
             return None;
         }
-        if let Some(stated_size) = figure.size {
+        if let Some(stated_size) = reported.size {
             let is_too_empty = Bytes::from(stated_size) - size_if_wiped < smallest - margin;
             return is_too_empty.then_some("its pool has too little in use to hold it");
         }
@@ -139,7 +144,7 @@ impl<'a> Suspect<'a> {
         self.facts.capacity.same_store(self.id).map(|(_, pool)| pool)
     }
 
-    /// Whether the figure has had time to show every volume. One that it has yet to show would look as if it were gone.
+    /// Whether the reported capacity has had time to show every volume. One that it has yet to show would look gone.
     fn is_settled(&self) -> bool {
         self.store().flat_map(|pool| &pool.allocations).all(|allocation| {
             let Some(volume) = allocation.volume() else { return true };
@@ -162,17 +167,17 @@ impl<'a> Suspect<'a> {
     }
 
     /// Whether the driver's own count of volumes, or of bytes in use, covers all that Kubernetes has in the pool.
-    fn is_counted_by_driver(&self, figure: &ReportedCapacity) -> bool {
+    fn is_counted_by_driver(&self, reported: &ReportedCapacity) -> bool {
         let volumes = || self.store().flat_map(|pool| &pool.allocations).filter(|it| it.volume().is_some());
         let bytes: Bytes = volumes().map(|it| Bytes::from(it.bytes)).sum();
-        figure.volume_count as usize >= volumes().count()
-            || Bytes::from(figure.used) >= bytes - bytes / EQUAL_SIZE_DIVISOR
+        reported.volume_count as usize >= volumes().count()
+            || Bytes::from(reported.used) >= bytes - bytes / EQUAL_SIZE_DIVISOR
     }
 
-    /// Whether the old volumes could be in another pool of the node, so that this figure is not theirs.
+    /// Whether the old volumes could be in another pool of the node, so that this pool's report says nothing of them.
     fn may_be_in_another_pool(&self) -> bool {
         let is_used_alias = |pool: &Pool| {
-            pool.figure.as_ref().is_some_and(|figure| figure.role == Role::Alias) && !pool.allocations.is_empty()
+            pool.figure.as_ref().is_some_and(|reported| reported.role == Role::Alias) && !pool.allocations.is_empty()
         };
         self.old_volumes.iter().any(|old| self.facts.capacity.pools_of(old.allocation.owner).len() > 1)
             || (self.store().any(is_used_alias) && self.store().count() < self.node.pools.len())
@@ -182,6 +187,7 @@ impl<'a> Suspect<'a> {
 /// The pools that are not suspect themselves, by source and name, in order of size.
 struct PeerPools<'a>(Map<(&'a Name, &'a Name), Vec<PeerPool>>);
 
+/// A pool whose size a suspect's is compared with.
 struct PeerPool {
     size: Bytes,
     volume_bytes: Bytes,
@@ -199,11 +205,13 @@ impl<'a> PeerPools<'a> {
                 }
             }
         }
-        peers.values_mut().for_each(|pools| pools.sort_by_key(|pool| pool.size));
+        for pools in peers.values_mut() {
+            pools.sort_by_key(|pool| pool.size);
+        }
         Self(peers)
     }
 
-    /// Those whose size differs from `size` by less than `margin`.
+    /// The pools of this source and name whose size differs from `size` by less than `margin`.
     fn near(&self, source: &'a Name, name: &'a Name, size: Bytes, margin: Bytes) -> &[PeerPool] {
         let Some(pools) = self.0.get(&(source, name)) else { return &[] };
         let start = pools.partition_point(|pool| pool.size <= size - margin);

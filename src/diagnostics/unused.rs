@@ -4,6 +4,7 @@ use super::workloads::replica_of;
 use crate::placement::capacity::AllocationOwner;
 use crate::placement::filters::Facts;
 
+/// Why nothing uses a volume.
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
 pub enum Disuse {
     #[display("Released")]
@@ -14,12 +15,16 @@ pub enum Disuse {
     Podless,
 }
 
+/// `None` if the volume is in use, or its pod is expected back.
 pub fn disuse_of(Facts { index, reservations, now, .. }: Facts<'_>, owner: AllocationOwner) -> Option<Disuse> {
     let volume = owner.volume(index)?;
     if volume.is_released() {
         return Some(Disuse::Released);
     }
-    let (id, entry) = index.claim_of(volume).filter(|(_, it)| index.pods().users_of(&it.claim.key).next().is_none())?;
+    let (id, entry) = index.claim_of(volume)?;
+    if index.pods().users_of(&entry.claim.key).next().is_some() {
+        return None;
+    }
     let may_return = reservations
         .tenancy(id)
         .absent_since

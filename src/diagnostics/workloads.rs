@@ -13,6 +13,7 @@ pub struct WorkloadId {
 }
 
 impl WorkloadId {
+    /// The pod's controller, or else the StatefulSet that would make this pod and one of its claims.
     pub fn of_pod(index: &Index, pod: &Pod) -> Option<Self> {
         match &pod.controller_ref {
             Some(controller) => Some(Self { namespace: pod.key.namespace.clone(), controller: controller.clone() }),
@@ -40,6 +41,7 @@ impl WorkloadId {
         Some(Self { namespace: claim.key.namespace.clone(), controller })
     }
 
+    /// The controller in the claim's own `ownerReferences`.
     pub fn owning(claim: &Claim) -> Option<Self> {
         Some(Self { namespace: claim.key.namespace.clone(), controller: claim.controller_ref.clone()? })
     }
@@ -49,6 +51,7 @@ impl WorkloadId {
         Self { namespace, controller: ControllerRef::new(ControllerRef::STATEFUL_SET, name) }
     }
 
+    /// `None` if the workload is of another kind, or its StatefulSet is not known.
     pub fn stateful_set<'a>(&self, index: &'a Index) -> Option<&'a StatefulSet> {
         if !self.controller.is(ControllerRef::STATEFUL_SET) {
             return None;
@@ -68,6 +71,7 @@ impl fmt::Display for WorkloadId {
 pub fn replica_of<'a>(index: &'a Index, claim: &Key) -> Option<(&'a StatefulSet, u64)> {
     let (stem, ordinal) = claim.name.rsplit_once('-')?;
     let ordinal = ordinal.parse().ok()?;
+    // The stem is `TEMPLATE-SET`, and either part may have dashes. So try what follows each dash as the set's name.
     let names = stem.match_indices('-').filter_map(|(at, _)| stem.get(at + 1..));
     let mut sets = names.filter_map(|name| index.stateful_sets().find(&claim.sibling(&name.into())));
     Some((sets.find(|set| set.claims_of(ordinal).any(|(own, _)| own == *claim))?, ordinal))

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Finding, finding};
 use crate::answers::rebuilds::rebuild;
-use crate::diagnostics::{ClaimProblem, ClaimProblemKind, claim_problems, clashes, classes_of, pool_usages};
+use crate::diagnostics::{ClaimProblem, ClaimProblemKind, Clash, claim_problems, clashes, classes_of, pool_usages};
 use crate::placement::filters::Facts;
 use crate::placement::index::ClaimEntry;
 use crate::placement::model::{Bytes, Map, Name};
@@ -14,27 +14,36 @@ use crate::placement::reservations::Reservation;
 use crate::quantity::human;
 use crate::simulation::ClusterSnapshot;
 
+/// A finding for each problem of a claim. Where its node is lost or does not answer, it adds where the pod could be rebuilt.
 pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
     let mut all = claim_problems(snapshot.facts());
     all.extend(oversized(snapshot.facts()));
     all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
-    let has_lost = |it: &&ClaimProblem| {
-        it.trouble == ClaimProblemKind::NodeSilent
-            || snapshot.index().claims().find(&it.claim).is_some_and(|it| snapshot.loss_of(&it.claim).is_some())
+    let needs_rebuild = |problem: &&ClaimProblem| {
+        problem.trouble == ClaimProblemKind::NodeSilent
+            || snapshot
+                .index()
+                .claims()
+                .find(&problem.claim)
+                .is_some_and(|entry| snapshot.loss_of(&entry.claim).is_some())
     };
-    let affected = all.iter().filter(has_lost).map(|it| it.claim.clone()).unique().collect_vec();
-    let silent = snapshot.nodes().filter(|(_, entry)| entry.node.unreachable).map(|(id, _)| id).collect_vec();
+    let affected = all.iter().filter(needs_rebuild).map(|problem| problem.claim.clone()).unique().collect_vec();
+    let unreachable = snapshot.nodes().filter(|(_, entry)| entry.node.unreachable).map(|(id, _)| id).collect_vec();
     let rows = snapshot.with_fork(|snapshot| {
-        silent.into_iter().for_each(|node| snapshot.drain(node));
+        for node in unreachable {
+            snapshot.drain(node);
+        }
         rebuild(snapshot, &affected).rows
     });
     let prospects =
         Map::from_iter(rows.iter().flat_map(|row| row.claims.iter().map(move |claim| (claim, row.prospect()))));
-    let describe = |ClaimProblem { claim, trouble, message, fix, .. }| {
+    let describe = |ClaimProblem { claim, trouble, mut message, fix, .. }| {
         let is_of_node =
             matches!(trouble, ClaimProblemKind::Stranded | ClaimProblemKind::Wiped | ClaimProblemKind::NodeSilent);
-        let prospect = prospects.get(&claim.to_string()).filter(|_| is_of_node);
-        finding(trouble.code(), format!("claim {claim}"), [&message].into_iter().chain(prospect).join(" "), fix)
+        if is_of_node && let Some(prospect) = prospects.get(&claim.to_string()) {
+            message = format!("{message} {prospect}");
+        }
+        finding(trouble.code(), format!("claim {claim}"), message, fix)
     };
     all.into_iter().map(describe).collect()
 }
@@ -42,33 +51,37 @@ pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
 /// Claims without a node that no pool could ever hold.
 fn oversized(facts @ Facts { index, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let mut largest = BTreeMap::<&Name, Bytes>::new();
-    for standing in pool_usages(facts) {
-        for class in classes_of(facts, standing.id) {
+    for usage in pool_usages(facts) {
+        for class in classes_of(facts, usage.id) {
             let size = largest.entry(&class.class.name).or_default();
-            *size = facts.capacity.pool(standing.id).map_or(0, |pool| pool.ceiling).max(standing.size).max(*size);
+            *size = facts.capacity.pool(usage.id).map_or(0, |pool| pool.ceiling).max(usage.size).max(*size);
         }
     }
     let impossible = |ClaimEntry { claim, .. }: &ClaimEntry| {
-        let class = index.class_of(claim).filter(|class| {
-            class.concerns_berth()
-                && (!class.evidence.declared || class.policy.pool_size.is_some())
-                && !index.is_placed(claim)
-                && claim.selected.is_none()
-        })?;
-        let (size, cost) = (*largest.get(&class.class.name)?, Bytes::from(class.cost_of(&claim.spec)));
+        let class = index.class_of(claim)?;
+        let has_known_sizes = !class.evidence.declared || class.policy.pool_size.is_some();
+        if !class.concerns_berth() || !has_known_sizes || index.is_placed(claim) || claim.selected.is_some() {
+            return None;
+        }
+        let size = *largest.get(&class.class.name)?;
+        let cost = Bytes::from(class.cost_of(&claim.spec));
+        if cost <= size {
+            return None;
+        }
         let message = format!(
             "It needs {}, but the largest pool of class {} holds {}.",
             human(cost),
             class.class.name,
             human(size)
         );
-        (cost > size).then(|| ClaimProblem::too_large(claim, message))
+        Some(ClaimProblem::too_large(claim, message))
     };
     index.claims().values().filter_map(impossible).collect()
 }
 
+/// Pairs of pods that anti-affinity keeps apart, but whose volumes are in one topology domain.
 pub fn shared_domains(facts: Facts<'_>) -> Vec<Finding> {
-    let describe = |(one, other, key): (&Reservation, &Reservation, &Name)| {
+    let describe = |Clash { one, other, topology_key: key }: Clash<'_>| {
         let domain = facts.index.nodes().get(one.node()?)?.node.labels.get(key)?;
         let mut pair = [one, other];
         pair.sort_by_key(|it| &it.claim);
