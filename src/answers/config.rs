@@ -1,4 +1,4 @@
-//! How each class was understood.
+//! `berth config`: what Berth has concluded about each StorageClass, and why.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -73,23 +73,35 @@ const BY_DRIVER: &str = "that is how the driver works";
 const BY_PARAMETERS: &str = "the class's parameters say so";
 
 /// What is the case, and why.
-type Found = (String, String);
-
-fn found(is: impl Into<String>, because: impl Into<String>) -> Found {
-    (is.into(), because.into())
+struct Found {
+    is: String,
+    because: String,
 }
 
+fn found(is: impl Into<String>, because: impl Into<String>) -> Found {
+    Found { is: is.into(), because: because.into() }
+}
+
+/// Draws the conclusions about one class. Each method that returns a [`Found`] gives the conclusion of its name.
 struct Reader<'a> {
     index: &'a Index,
     entry: &'a ClassEntry,
-    /// Those that a new volume may go to, each once, by name.
-    pools: Vec<(&'a Name, &'a ReportedCapacity)>,
+    /// The pools that a new volume of the class may go to, each once.
+    pools: Vec<ReportedPool<'a>>,
+}
+
+/// A pool that has a reported capacity.
+struct ReportedPool<'a> {
+    name: &'a Name,
+    reported: &'a ReportedCapacity,
 }
 
 impl<'a> Reader<'a> {
     fn new(index: &'a Index, entry: &'a ClassEntry) -> Self {
         let ids = index.nodes().values().flat_map(|node| node.pools_for(&entry.class.name)).unique();
-        let pools = ids.filter_map(|id| index.pools().get(*id)).filter_map(|it| Some((&it.key.name, it.figure()?)));
+        let pools = ids
+            .filter_map(|id| index.pools().get(*id))
+            .filter_map(|pool| Some(ReportedPool { name: &pool.key.name, reported: pool.figure()? }));
         Self { index, entry, pools: pools.collect() }
     }
 
@@ -109,14 +121,14 @@ impl<'a> Reader<'a> {
             ("refused", self.refused()),
         ];
         let conclude = |(about, found): (&str, Option<Found>)| {
-            found.map(|(is, because)| Conclusion { about: about.into(), is, because })
+            found.map(|Found { is, because }| Conclusion { about: about.into(), is, because })
         };
         ClassReading {
             name: self.entry.class.name.to_string(),
             provisioner: self.entry.class.provisioner.to_string(),
             checks_space: self.checks_space(),
             conclusions: conclusions.into_iter().filter_map(conclude).collect(),
-            settings: settings(&self.entry.policy, self.entry.lag(self.pools.first().map(|(_, figure)| *figure))),
+            settings: settings(&self.entry.policy, self.entry.lag(self.pools.first().map(|pool| pool.reported))),
         }
     }
 
@@ -124,7 +136,7 @@ impl<'a> Reader<'a> {
         let ClassEntry { class, policy, evidence } = self.entry;
         let own = class.layout.as_ref().map(|layout| layout.kind);
         let is_read = |kind: &Kind| self.index.views().get(kind) != View::Absent;
-        let is_exact = !self.pools.is_empty() && self.pools.iter().all(|(_, figure)| figure.listing.is_some());
+        let is_exact = !self.pools.is_empty() && self.pools.iter().all(|pool| pool.reported.listing.is_some());
         match own.filter(is_read) {
             _ if policy.ignored || policy.local == Some(false) => found("not checked", CONFIGURED),
             _ if !class.waits_for_pod => found("not checked", "it binds immediately, before any scheduler is asked"),
@@ -163,9 +175,9 @@ impl<'a> Reader<'a> {
     }
 
     fn pools(&self) -> Found {
-        let names = self.pools.iter().map(|(name, _)| *name).sorted().dedup().collect_vec();
-        let closed = Some(self.pools.iter().filter(|(_, figure)| figure.closed).count()).filter(|closed| *closed > 0);
-        let closed = closed.map(|closed| format!(", of which {closed} take no volume")).unwrap_or_default();
+        let names = self.pools.iter().map(|pool| pool.name).sorted().dedup().collect_vec();
+        let closed = self.pools.iter().filter(|pool| pool.reported.closed).count();
+        let closed = if closed > 0 { format!(", of which {closed} take no volume") } else { String::new() };
         let has_choice = self.index.nodes().values().any(|node| node.pools_for(&self.entry.class.name).len() > 1);
         let because = match self.entry.preference() {
             _ if names.is_empty() => return found("none", "no reported pool matches the class's parameters"),
@@ -182,7 +194,8 @@ impl<'a> Reader<'a> {
 
     fn size(&self) -> Found {
         const EXAMPLE: u64 = 10 << 30;
-        let (ClassEntry { class, policy, .. }, cost) = (self.entry, self.entry.cost(EXAMPLE, false));
+        let ClassEntry { class, policy, .. } = self.entry;
+        let cost = self.entry.cost(EXAMPLE, false);
         let takes = format!("a claim of {} takes {}", exact(EXAMPLE), exact(cost));
         match self.entry.provisioning() {
             Provisioning::Sparse => found("a claim must fit, and then holds nothing", "its volumes are sparse"),
@@ -219,13 +232,22 @@ impl<'a> Reader<'a> {
     }
 
     fn refused(&self) -> Option<Found> {
-        let refuses = Some(self.entry.class.refuses).filter(|_| self.entry.policy.local != Some(false))?;
-        let modes = refuses.access_modes.iter().copied().chain(refuses.block.then_some("Block")).join(", ");
-        let all = refuses.class.map(|what| found(format!("every claim: {what}"), BY_PARAMETERS));
-        all.or_else(|| (!modes.is_empty()).then(|| found(modes, BY_DRIVER)))
+        if self.entry.policy.local == Some(false) {
+            return None;
+        }
+        let refuses = self.entry.class.refuses;
+        if let Some(what) = refuses.class {
+            return Some(found(format!("every claim: {what}"), BY_PARAMETERS));
+        }
+        let mut modes = refuses.access_modes.to_vec();
+        if refuses.block {
+            modes.push("Block");
+        }
+        if modes.is_empty() { None } else { Some(found(modes.join(", "), BY_DRIVER)) }
     }
 }
 
+/// The settings in force for a class, keyed and spelled as in the configuration file.
 fn settings(policy: &Policy, lag: Duration) -> BTreeMap<String, String> {
     let duration = |it: Duration| jiff::SignedDuration::try_from(it).map(|it| format!("{it:#}").replace(' ', "")).ok();
     let factor = |it: Ratio, scale: f64| (it.times(1_000_000) as f64 * scale / 1e6).to_string();

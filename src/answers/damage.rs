@@ -1,6 +1,6 @@
 //! What the loss of nodes costs besides pods that find no node: data without a copy, and replicas that stay down.
 //!
-//! `plan`, `drain-check` and the report all judge a loss here.
+//! `plan`, `drain-check` and the report all assess a loss here.
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -70,7 +70,7 @@ pub struct Degraded {
 /// The whole answer about one loss.
 pub(super) struct Assessment {
     pub verdict: Verdict,
-    /// The same with `--allow-data-loss`.
+    /// What the verdict would be with `--allow-data-loss`.
     pub verdict_on_pods: Verdict,
     pub damage: Damage,
     /// Why the verdict on the data is unknown.
@@ -80,13 +80,15 @@ pub(super) struct Assessment {
 /// One loss, in a snapshot that has its nodes out.
 pub(super) struct LossCase<'a> {
     pub nodes: &'a [NodeId],
-    /// All that need a node then, and what becomes of them.
+    /// All pods that need a node after the loss.
     pub pods: &'a [Pod],
+    /// What becomes of those pods.
     pub simulated: &'a SimulationResult,
     pub effort: Effort,
 }
 
 impl Allowances {
+    /// Finds the degraded workloads and last copies of a loss, and gives the verdict that these allowances leave.
     pub(super) fn assess(self, snapshot: &mut ClusterSnapshot, case: LossCase<'_>) -> Assessment {
         let mut verdict_on_pods = case.simulated.verdict;
         let mut damage = Damage::default();
@@ -105,7 +107,8 @@ impl Allowances {
 
         let mut doubts = Vec::new();
         if !case.nodes.is_empty() {
-            let (index, loss) = (snapshot.index(), snapshot.data_lost_with(case.nodes));
+            let index = snapshot.index();
+            let loss = snapshot.data_lost_with(case.nodes);
             let claim = |id: &ClaimId| Some(&index.claims().get(*id)?.claim);
             let last_copies = loss.last_copies.iter().filter_map(claim);
             let largest_first = last_copies.sorted_by_key(|it| (std::cmp::Reverse(it.spec.bytes), it.key.natural()));
@@ -158,6 +161,8 @@ impl LastCopy {
     }
 }
 
+/// A warning if no pod is Ready, as every claim then seems to be a last copy.
+///
 /// A snapshot of an earlier release has no pod's condition `Ready`, and a hand-written dump may have none.
 pub(super) fn note_on_readiness(index: &Index) -> Option<String> {
     let pods = || index.pods().values();

@@ -102,7 +102,7 @@ impl Question for DrainCheck {
     }
 }
 
-/// Those that are tied to the node, which is out, and those whose driver has their only replica there.
+/// The claims that are tied to the drained node, and those whose driver has their only replica there.
 fn claims_to_rebuild(snapshot: &ClusterSnapshot, node: NodeId) -> Vec<Key> {
     let claims = snapshot.index().claims();
     let tied = claims.values().filter(|entry| entry.home() == Some(node)).map(|entry| entry.claim.key.clone());
@@ -110,6 +110,7 @@ fn claims_to_rebuild(snapshot: &ClusterSnapshot, node: NodeId) -> Vec<Key> {
     tied.chain(snapshot.claims_lost_with(&[node])).unique().filter(is_wanted).collect()
 }
 
+/// What the PodDisruptionBudgets say to a drain.
 struct BudgetCheck {
     verdict: Verdict,
     blocking: Vec<BlockingBudget>,
@@ -117,8 +118,11 @@ struct BudgetCheck {
 }
 
 fn check_budgets(cluster: &Cluster, snapshot: &mut ClusterSnapshot, node: NodeId) -> BudgetCheck {
-    snapshot.running_on(node).cloned().collect_vec().iter().for_each(|pod| snapshot.expect(pod));
-    let (snapshot, index) = (&*snapshot, snapshot.index());
+    for pod in snapshot.running_on(node).cloned().collect_vec() {
+        snapshot.expect(&pod);
+    }
+    let snapshot = &*snapshot;
+    let index = snapshot.index();
     let evicted = snapshot.running_on(node).filter(|pod| pod.controller != Controller::Node).collect_vec();
     if !evicted.is_empty() && !index.views().has_all_of(kinds::DISRUPTION_BUDGETS, snapshot.facts().now) {
         let (verdict, why) = match cluster.how_to_add(kinds::DISRUPTION_BUDGETS) {
@@ -129,6 +133,7 @@ fn check_budgets(cluster: &Cluster, snapshot: &mut ClusterSnapshot, node: NodeId
         };
         return BudgetCheck { verdict, blocking: Vec::new(), unchecked: Some(format!("Disruption budgets: {why}")) };
     }
+    // Whether the pod's controller would make another, and that one would find a node.
     let returns = |pod: &Pod| {
         let is_tied = index.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none());
         pod.controller_ref.is_some()

@@ -1,3 +1,5 @@
+//! `berth fit`: whether some volumes of one size fit in a class, found by placing imagined pods.
+
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
@@ -13,7 +15,7 @@ use crate::placement::model::{
 use crate::simulation::{ClusterSnapshot, PodCheck, largest_below};
 use crate::text::in_url;
 
-/// What fits at this size is not checked on some node.
+/// A size that no pool has. If it fits, some node's space is not checked.
 const BEYOND_ANY_POOL: u64 = 1 << 56;
 const MAX_REPLICAS: usize = 256;
 /// No real namespace or label has such a name, so no real pod's rules meet the imagined ones by name.
@@ -66,6 +68,13 @@ pub struct Placement {
     pub available_bytes: u64,
 }
 
+/// How far the replicas got at one size.
+struct Attempt {
+    placements: Vec<Placement>,
+    /// For the first replica that found no node, how many nodes refused it with each code.
+    refusals: BTreeMap<String, usize>,
+}
+
 impl Question for Fit {
     const PATH: &str = "/v1/fit";
 
@@ -82,9 +91,9 @@ impl Question for Fit {
         let mut snapshot = snapshot_of(cluster);
         let bytes = self.check(snapshot.index())?.round(size, false);
         let mut place = |size| snapshot.with_fork(|snapshot| self.place(snapshot, size, replicas));
-        let (placements, refusals) = place(size);
+        let Attempt { placements, refusals } = place(size);
         let fits = placements.len() == replicas;
-        let largest_bytes = (!fits).then(|| largest_below(size, |size| place(size).0.len() == replicas));
+        let largest_bytes = (!fits).then(|| largest_below(size, |size| place(size).placements.len() == replicas));
         let unchecked = PodCheck::new(&snapshot, &self.replica(0, size)).assumptions();
         Ok(Fitting { unchecked, fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
     }
@@ -106,12 +115,16 @@ impl Fit {
     pub(super) fn largest_of(snapshot: &mut ClusterSnapshot, class: &Name) -> Option<u64> {
         let fit = Self { class: class.to_string(), size: String::new(), replicas: None, apart: None };
         fit.check(snapshot.index()).ok()?;
-        let fits = |size| snapshot.with_fork(|snapshot| !fit.place(snapshot, size, 1).0.is_empty());
-        Some(largest_below(BEYOND_ANY_POOL, fits)).filter(|size| *size < BEYOND_ANY_POOL - 1)
+        let fits = |size| snapshot.with_fork(|snapshot| !fit.place(snapshot, size, 1).placements.is_empty());
+        let largest = largest_below(BEYOND_ANY_POOL, fits);
+        if largest < BEYOND_ANY_POOL - 1 { Some(largest) } else { None }
     }
 
+    /// Returns the class. Fails if it or the `--apart` label is unknown, or if Berth does not check the class's space.
     fn check<'a>(&self, index: &'a Index) -> Result<&'a ClassEntry, Unanswerable> {
-        self.apart.iter().try_for_each(|key| require_label(index, &key.as_str().into()))?;
+        if let Some(key) = &self.apart {
+            require_label(index, &key.as_str().into())?;
+        }
         let class = index.classes().get(&Name::from(&*self.class));
         let class = class.ok_or_else(|| not_found("class", &self.class, index.classes().keys().map(|name| &**name)))?;
         let why_not = match class {
@@ -124,19 +137,19 @@ impl Fit {
         Err(Unanswerable::Invalid(format!("class {:?} {why_not}, so Berth cannot say what fits", self.class)))
     }
 
-    fn place(
-        &self,
-        snapshot: &mut ClusterSnapshot,
-        size: u64,
-        replicas: usize,
-    ) -> (Vec<Placement>, BTreeMap<String, usize>) {
-        let (mut placements, mut from, class) = (Vec::new(), 0, Name::from(&*self.class));
+    /// Puts each replica in turn on its best node, until one finds none. The snapshot keeps those that were placed.
+    fn place(&self, snapshot: &mut ClusterSnapshot, size: u64, replicas: usize) -> Attempt {
+        let class = Name::from(&*self.class);
+        let mut placements = Vec::new();
+        let mut from = 0;
         for pod in (0..replicas).map(|replica| self.replica(replica, size)) {
             snapshot.expect(&pod);
-            let (check, index) = (PodCheck::new(snapshot, &pod), snapshot.index());
+            let check = PodCheck::new(snapshot, &pod);
+            let index = snapshot.index();
             let Some(assignment) = check.best(&mut from).possible() else {
                 let refusals = check.candidates().filter_map(|node| Some(check.reasons(node).first()?.code())).counts();
-                return (placements, refusals.into_iter().map(|(code, nodes)| (code.into(), nodes)).collect());
+                let refusals = refusals.into_iter().map(|(code, nodes)| (code.into(), nodes)).collect();
+                return Attempt { placements, refusals };
             };
             let pools = index.nodes().get(assignment.node).into_iter().flat_map(|entry| entry.pools_for(&class));
             let available = pools.filter_map(|pool| Some(check.available(*pool, index.classes().get(&class)?))).max();
@@ -145,9 +158,10 @@ impl Fit {
             drop(check);
             snapshot.assume_pod(&pod, assignment);
         }
-        (placements, BTreeMap::new())
+        Attempt { placements, refusals: BTreeMap::new() }
     }
 
+    /// An imagined pod with one new claim of `bytes`, and anti-affinity to its siblings if `--apart` is given.
     fn replica(&self, index: usize, bytes: u64) -> Pod {
         let key = Key::new(IMAGINED, &*format!("replica-{index}"));
         let term = |topology_key: &str| Term {

@@ -29,6 +29,7 @@ use crate::text::{first_few, suggestion, truncate};
 /// The route that gives a snapshot, which is no question.
 pub const SNAPSHOT_PATH: &str = "/v1/snapshot";
 
+/// The arguments of a command or of its `/v1` route, and how they are answered.
 pub trait Question: Send + 'static {
     /// Its route, with each parameter in braces.
     const PATH: &str;
@@ -45,12 +46,13 @@ pub trait Question: Send + 'static {
     /// The route and query that ask the same of a running Berth.
     fn url(&self) -> String;
 
-    /// Present if that takes a POST.
+    /// The request's body, if the question takes a POST.
     fn body(&self) -> Option<String> {
         None
     }
 }
 
+/// Why a question has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Unanswerable {
     #[error("{0}")]
@@ -61,10 +63,12 @@ pub enum Unanswerable {
     Unavailable(String),
 }
 
+/// Fails if Berth's view of any kind of object is stale.
 fn require_fresh(cluster: &Cluster) -> Result<(), Unanswerable> {
     require_read(cluster, &cluster.read(|facts| facts.index.unready(facts.now)))
 }
 
+/// Fails if `stale` has any kind, and names the missing right if that is the cause.
 fn require_read(cluster: &Cluster, stale: &[Kind]) -> Result<(), Unanswerable> {
     if stale.is_empty() {
         return Ok(());
@@ -79,10 +83,15 @@ fn is_about(action: &str, kind: Kind) -> bool {
     action.split_once(' ').is_some_and(|(_, resource)| resource == kind)
 }
 
+/// Fails if the cluster was read from a dump that lacks this kind of object.
 fn require_in_dump(cluster: &Cluster, kind: Kind) -> Result<(), Unanswerable> {
-    cluster.how_to_add(kind).map_or(Ok(()), |how| Err(Unanswerable::NotFound(how)))
+    match cluster.how_to_add(kind) {
+        Some(how) => Err(Unanswerable::NotFound(how)),
+        None => Ok(()),
+    }
 }
 
+/// The error for an unknown name, with a suggestion from the `known` ones.
 fn not_found<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Unanswerable {
     Unanswerable::NotFound(format!("{what} {:?} was not found{}", truncate(name, 253), suggestion(name, known)))
 }
@@ -95,15 +104,17 @@ fn nodes_by_name(index: &Index) -> Vec<(NodeId, &NodeEntry)> {
     index.nodes().iter().sorted_by_key(|(_, entry)| &entry.node.name).collect()
 }
 
+/// Fails if no node has the label.
 fn require_label(index: &Index, key: &Name) -> Result<(), Unanswerable> {
     let labels = || index.nodes().values().map(|entry| &entry.node.labels);
+    if labels().any(|labels| labels.get(key).is_some()) {
+        return Ok(());
+    }
     let known = labels().take(100).flat_map(|labels| labels.iter()).map(|(key, _)| &**key);
-    labels()
-        .any(|labels| labels.get(key).is_some())
-        .then_some(())
-        .ok_or_else(|| not_found("the node label", key, known))
+    Err(not_found("the node label", key, known))
 }
 
+/// Fails if a name is given and is not among the `known` ones.
 fn require_among<'a>(
     what: &str,
     name: Option<&str>,
@@ -119,32 +130,36 @@ fn snapshot_of(cluster: &Cluster) -> ClusterSnapshot {
     ClusterSnapshot::new(state, now)
 }
 
-/// What the nodes, as they were read, leave open.
+/// A note for an answer's `unchecked`, if some nodes give no allocatable resources.
 fn unchecked_on_nodes(cluster: &Cluster, index: &Index) -> Option<String> {
-    let silent = index.nodes().values().filter(|entry| entry.node.allocatable.is_empty()).map(|entry| &entry.node.name);
-    let silent = silent.sorted().collect_vec();
+    let without_allocatable =
+        index.nodes().values().filter(|entry| entry.node.allocatable.is_empty()).map(|entry| &entry.node.name);
+    let without_allocatable = without_allocatable.sorted().collect_vec();
     if cluster.is_snapshot()
         && cluster.how_to_add(kinds::STATEFUL_SETS).is_some()
-        && silent.len() == index.nodes().values().count()
+        && without_allocatable.len() == index.nodes().values().count()
     {
         return Some(
             "The snapshot is of an older kind, without CPU, memory, host ports, pod affinity or StatefulSets.".into(),
         );
     }
-    (!silent.is_empty())
-        .then(|| format!("CPU and memory: no allocatable resources are given for {}.", first_few(&silent, 3)))
+    if without_allocatable.is_empty() {
+        return None;
+    }
+    Some(format!("CPU and memory: no allocatable resources are given for {}.", first_few(&without_allocatable, 3)))
 }
 
-/// The same for a question about the replicas that StatefulSets lack, too.
-fn unchecked_in(cluster: &Cluster, facts: Facts<'_>) -> impl Iterator<Item = String> + use<> {
-    let sets = (!facts.index.views().has_all_of(kinds::STATEFUL_SETS, facts.now)).then(|| {
+/// The note of [`unchecked_on_nodes`], and another if the StatefulSets could not be read.
+fn unchecked_in(cluster: &Cluster, facts: Facts<'_>) -> Vec<String> {
+    let mut unchecked = Vec::from_iter(unchecked_on_nodes(cluster, facts.index));
+    if !facts.index.views().has_all_of(kinds::STATEFUL_SETS, facts.now) {
         let why = cluster.how_to_add(kinds::STATEFUL_SETS).unwrap_or_else(|| "Berth may not read them".into());
-        format!("Replicas that a StatefulSet lacks: {why}")
-    });
-    unchecked_on_nodes(cluster, facts.index).into_iter().chain(sets)
+        unchecked.push(format!("Replicas that a StatefulSet lacks: {why}"));
+    }
+    unchecked
 }
 
-/// In one line: `2 nodes: the taint x; 1 node: ...`.
+/// The obstacles in one line, such as `2 nodes: the taint x; node-a: ...`.
 fn in_short(obstacles: &[Obstacle]) -> String {
     let describe = |it: &Obstacle| match (it.nodes, &it.examples[..]) {
         (0, _) => it.reason.clone(),

@@ -1,3 +1,5 @@
+//! `berth pools`: how full each pool is, and which claims hold its bytes.
+
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
@@ -12,7 +14,7 @@ use crate::placement::filters::Facts;
 use crate::placement::index::PoolId;
 use crate::placement::model::Volume;
 
-/// More rows than this are not read.
+/// How many rows [`PoolList::cut_short`] keeps for a table.
 const MAX_SHOWN: usize = 100;
 
 #[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -134,12 +136,13 @@ impl PoolList {
 }
 
 impl Holder {
+    /// Whether the holder's bytes count against its pool.
     pub fn counts(&self) -> bool {
         !matches!(&*self.kind, "impossible-growth" | "impossible-pin" | "lost" | "podless-pin")
     }
 }
 
-/// Largest first. `promised` adds what offers and nominations hold.
+/// The claims and PVs that hold bytes in the pool, the largest first. `promised` adds what offers and nominations reserve.
 pub(super) fn holders(
     facts: Facts<'_>,
     reimages: &Reimages,
@@ -159,7 +162,8 @@ pub(super) fn holders(
             Purpose::ImpossiblePin => "impossible-pin",
             Purpose::PodlessPin => "podless-pin",
         };
-        let unused = disuse_of(facts, *owner).filter(|_| purpose == Purpose::Volume).map(|it| it.to_string());
+        let disuse = if purpose == Purpose::Volume { disuse_of(facts, *owner) } else { None };
+        let unused = disuse.map(|why| why.to_string());
         Holder { claim: owner.name(facts.index).unwrap_or_default(), bytes, kind: kind.into(), unused }
     });
     let mut holders: Vec<_> = allocated.chain(promised).collect();
@@ -189,8 +193,10 @@ impl Pools {
     }
 
     pub(super) fn list(&self, facts @ Facts { index, .. }: Facts<'_>) -> Result<PoolList, Unanswerable> {
-        let node =
-            self.node.as_deref().map(|name| node_named(index, name)).transpose()?.and_then(|id| index.nodes().get(id));
+        let node = match &self.node {
+            Some(name) => index.nodes().get(node_named(index, name)?),
+            None => None,
+        };
         let zones = index.nodes().values().filter_map(|entry| entry.node.labels.get(&ZONE));
         require_among("class", self.class.as_deref(), index.classes().keys())?;
         require_among("zone", self.zone.as_deref(), zones)?;
@@ -203,39 +209,43 @@ impl Pools {
         let reimages = Reimages::find(facts);
         let mut pools = Vec::from_iter(on_node.map(|it| self.row(facts, &reimages, &it)).filter(is_wanted));
         pools.sort_by(|a, b| (&a.node, &a.pool, &a.source).cmp(&(&b.node, &b.pool, &b.source)));
-        self.sort.into_iter().for_each(|order| sort(&mut pools, order));
+        if let Some(order) = self.sort {
+            sort(&mut pools, order);
+        }
         Ok(PoolList { totals: self.totals(&pools), pools, not_shown: 0 })
     }
 
-    fn row(&self, facts: Facts<'_>, reimages: &Reimages, it: &PoolUsage<'_>) -> PoolRow {
-        let offered = offers_on(facts, it.id).map(|hold| Holder {
-            claim: hold.claim.to_string(),
-            bytes: hold.bytes,
+    fn row(&self, facts: Facts<'_>, reimages: &Reimages, pool: &PoolUsage<'_>) -> PoolRow {
+        let offered = offers_on(facts, pool.id).map(|reservation| Holder {
+            claim: reservation.claim.to_string(),
+            bytes: reservation.bytes,
             kind: "offered".into(),
             unused: None,
         });
         PoolRow {
-            node: it.place.to_string(),
-            zone: it.zone.map(ToString::to_string),
-            pool: it.key.name.to_string(),
-            source: it.key.source.to_string(),
-            classes: classes_of(facts, it.id).map(|entry| entry.class.name.to_string()).collect(),
-            size_bytes: clamp(it.size),
-            reported_free_bytes: clamp(it.free),
-            committed_bytes: clamp(it.committed),
-            offered_bytes: clamp(it.offered),
-            available_bytes: clamp(it.available),
-            claims: self.claims.then(|| holders(facts, reimages, it.id, offered)),
+            node: pool.place.to_string(),
+            zone: pool.zone.map(ToString::to_string),
+            pool: pool.key.name.to_string(),
+            source: pool.key.source.to_string(),
+            classes: classes_of(facts, pool.id).map(|entry| entry.class.name.to_string()).collect(),
+            size_bytes: clamp(pool.size),
+            reported_free_bytes: clamp(pool.free),
+            committed_bytes: clamp(pool.committed),
+            offered_bytes: clamp(pool.offered),
+            available_bytes: clamp(pool.available),
+            claims: self.claims.then(|| holders(facts, reimages, pool.id, offered)),
         }
     }
 
+    /// The sums for each class, and for each class in each zone if any pool has a zone.
     fn totals(&self, pools: &[PoolRow]) -> Vec<Total> {
         let has_zones = pools.iter().any(|row| row.zone.is_some());
         let mut totals = BTreeMap::<(&String, Option<&str>), Total>::new();
         for row in pools {
             let classes = row.classes.iter().filter(|class| self.class.as_ref().is_none_or(|only| only == *class));
-            let zones = [None].into_iter().chain(has_zones.then(|| Some(row.zone.as_deref().unwrap_or(""))));
-            for key in classes.cartesian_product(zones) {
+            // `None` stands for the whole class.
+            let zones: &[_] = if has_zones { &[None, Some(row.zone.as_deref().unwrap_or(""))] } else { &[None] };
+            for key in classes.cartesian_product(zones.iter().copied()) {
                 let total = totals.entry(key).or_default();
                 total.pools += 1;
                 total.size_bytes = total.size_bytes.saturating_add(row.size_bytes);
@@ -251,7 +261,7 @@ impl Pools {
     }
 }
 
-/// Equal rows stay as they were.
+/// A stable sort, so rows that tie keep their order.
 fn sort(pools: &mut [PoolRow], order: Order) {
     pools.sort_by(|a, b| match order {
         Order::Node => a.node.cmp(&b.node),

@@ -1,4 +1,4 @@
-//! Where the pods of some claims would go if those started afresh.
+//! Where the pods of some claims would go if those claims started again with empty volumes.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,7 @@ pub struct TiedPod {
 }
 
 impl TiedPod {
-    /// As a sentence.
+    /// A sentence that says where the pod could be rebuilt, or why it could not.
     pub fn prospect(&self) -> String {
         let subject = self.pod.as_ref().map_or_else(|| "It".into(), |pod| format!("Pod {pod}"));
         match (&self.rebuild_on, &self.reason) {
@@ -41,20 +41,27 @@ impl TiedPod {
     }
 }
 
+/// The result of [`rebuild`].
 pub(super) struct Rebuild {
     /// The largest come first.
     pub rows: Vec<TiedPod>,
-    /// Those that need a new node.
+    /// The pods that need a new node, which are all but those of DaemonSets.
     pub pods: Vec<Pod>,
     pub simulated: SimulationResult,
 }
 
-/// Gives the claims up and takes their pods away, which the caller must undo if it needs the snapshot as it was. The
+/// Simulates where the claims' pods would go with new volumes.
+///
+/// It gives the claims up and takes their pods away, which the caller must undo if it needs the snapshot as it was. The
 /// simulation's own placements are undone.
 pub(super) fn rebuild(snapshot: &mut ClusterSnapshot, claims: &[Key]) -> Rebuild {
     let (mut pods, mut rows): (Vec<_>, Vec<_>) = by_pod(snapshot.facts(), claims).into_iter().unzip();
-    claims.iter().for_each(|claim| snapshot.start_afresh(claim));
-    pods.iter().for_each(|pod| snapshot.remove(&pod.key));
+    for claim in claims {
+        snapshot.start_afresh(claim);
+    }
+    for pod in &pods {
+        snapshot.remove(&pod.key);
+    }
     let needs_node = |pod: &Pod| pod.controller != Controller::Node;
     let movable = pods.iter().filter(|pod| needs_node(pod)).cloned().collect();
     let simulated = snapshot.with_fork(|snapshot| simulate(snapshot, movable, Effort::FULL));
@@ -64,23 +71,31 @@ pub(super) fn rebuild(snapshot: &mut ClusterSnapshot, claims: &[Key]) -> Rebuild
         row.rebuild_on = nodes.get(&pod.key).map(|node| snapshot.name_of(*node).to_string());
         row.reason = match pod.controller {
             Controller::Node => Some("a DaemonSet's pod needs no other node".into()),
-            _ => stuck.get(&pod.key).filter(|_| row.rebuild_on.is_none()).map(|it| in_short(&it.obstacles)),
+            _ if row.rebuild_on.is_some() => None,
+            _ => stuck.get(&pod.key).map(|stuck| in_short(&stuck.obstacles)),
         };
     }
     pods.retain(needs_node);
     Rebuild { rows, pods, simulated }
 }
 
-/// Claims, and the pod that they stand in for.
+/// Names a [`Group`] by its pod, or by its one claim if no pod is known.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey {
+    key: Key,
+    has_pod: bool,
+}
+
+/// The claims of one pod.
 #[derive(Default)]
 struct Group<'a> {
     recorded_pod: Option<Shared<RecordedPod>>,
-    /// The one that exists, or that a StatefulSet would make.
+    /// The successor of the pod that exists, or the pod that a StatefulSet would make.
     pod: Option<Pod>,
     claims: Vec<&'a ClaimEntry>,
 }
 
-/// Each group with the pod that would be made in its place.
+/// Groups the claims by pod, the largest group first. Gives the pod that would be made for each, and its row of the answer.
 fn by_pod(Facts { index, reservations, .. }: Facts<'_>, claims: &[Key]) -> Vec<(Pod, TiedPod)> {
     let mut groups = BTreeMap::<_, Group<'_>>::new();
     let entries = || claims.iter().filter_map(|key| index.claims().entry(key));
@@ -95,11 +110,13 @@ fn by_pod(Facts { index, reservations, .. }: Facts<'_>, claims: &[Key]) -> Vec<(
         let present = named.as_ref().and_then(|key| index.pods().find(key)).or_else(user).map(Pod::successor);
         let pod = present.or_else(|| replica_of(index, &claim.key).map(|(set, ordinal)| set.replica(ordinal)));
         let key = pod.as_ref().map(|pod| pod.key.clone()).or(named);
-        let group = groups.entry((key.clone().unwrap_or_else(|| claim.key.clone()), key.is_some())).or_default();
-        (group.recorded_pod, group.pod) = (group.recorded_pod.take().or(recorded_pod), group.pod.take().or(pod));
+        let has_pod = key.is_some();
+        let group = groups.entry(GroupKey { key: key.unwrap_or_else(|| claim.key.clone()), has_pod }).or_default();
+        group.recorded_pod = group.recorded_pod.take().or(recorded_pod);
+        group.pod = group.pod.take().or(pod);
         group.claims.push(entry);
     }
-    let describe = |((key, has_pod), Group { recorded_pod, pod, claims }): ((Key, bool), Group<'_>)| {
+    let describe = |(GroupKey { key, has_pod }, Group { recorded_pod, pod, claims }): (GroupKey, Group<'_>)| {
         let pod = pod.unwrap_or_else(|| {
             let own = claims.iter().map(|entry| ClaimUse { name: entry.claim.key.name.clone(), template: None });
             let unknown = || Pod::unknown_user_of(&key);

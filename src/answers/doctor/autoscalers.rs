@@ -4,32 +4,36 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Finding, finding, some_of};
+use super::{Checked, Finding, finding, some_of};
 use crate::autoscaling::{NODE_GROUPS, NODE_POOL, asked_autoscaler, nodes_with_data};
 use crate::placement::filters::Facts;
 use crate::placement::index::Index;
 use crate::placement::model::{Autoscaler, KarpenterObject, Labels, Map, Name, Node, Time};
 
-/// The chart puts this on Berth's pods where it would mark nodes, but cannot confine the right to patch them.
-const MARKS_ARE_OFF: (&str, &str) = ("berth.scheduler/node-marks", "no-admission-policy");
+/// The chart sets this label of Berth's pods to [`MARKS_ARE_OFF`] if it cannot confine the right to patch nodes.
+const MARKS_LABEL: &str = "berth.scheduler/node-marks";
+const MARKS_ARE_OFF: &str = "no-admission-policy";
 /// The labels by which cluster-autoscaler's manifests and its chart name its pod.
 const APP_LABELS: [&str; 3] = ["app", "app.kubernetes.io/name", "k8s-app"];
 
-/// Also returns what could not be checked.
-pub fn scale_down_risks(facts: Facts<'_>) -> (Vec<Finding>, Option<String>) {
+/// Reports nodes with local data that lack a mark against scale-down, or that Karpenter would remove despite one.
+pub fn scale_down_risks(facts: Facts<'_>) -> Checked {
     let index = facts.index;
     let with_data = nodes_with_data(facts).into_iter().filter_map(|id| Some(&index.nodes().get(id)?.node));
     let with_data = with_data.sorted_by_key(|node| &node.name).collect_vec();
     let mut findings = Vec::from_iter(marks_are_off(index));
     findings.extend(missing_marks(index, &with_data));
-    let (of_karpenter, unchecked) = karpenter_removals(index, &with_data);
-    findings.extend(of_karpenter);
-    (findings, unchecked)
+    let of_karpenter = karpenter_removals(index, &with_data);
+    findings.extend(of_karpenter.findings);
+    Checked { findings, unchecked: of_karpenter.unchecked }
 }
 
 fn marks_are_off(index: &Index) -> Option<Finding> {
-    let (key, value) = (Name::from(MARKS_ARE_OFF.0), Name::from(MARKS_ARE_OFF.1));
-    index.pods().active_labels().find(|labels| labels.get(&key) == Some(&value))?;
+    let key = Name::from(MARKS_LABEL);
+    let value = Name::from(MARKS_ARE_OFF);
+    if !index.pods().active_labels().any(|labels| labels.get(&key) == Some(&value)) {
+        return None;
+    }
     Some(finding(
         "NodeMarksOff",
         "chart",
@@ -39,6 +43,7 @@ fn marks_are_off(index: &Index) -> Option<Finding> {
     ))
 }
 
+/// One finding for each autoscaler that manages nodes with data which lack its mark.
 fn missing_marks(index: &Index, with_data: &[&Node]) -> Vec<Finding> {
     // No Node says that cluster-autoscaler manages it. A provider's node group may be scaled by a hidden one.
     let app_labels = APP_LABELS.map(Name::from);
@@ -74,16 +79,20 @@ fn missing_marks(index: &Index, with_data: &[&Node]) -> Vec<Finding> {
     findings
 }
 
+/// Reports nodes with data that expire, or that are in a static NodePool.
+///
 /// Karpenter's `nodeclaim/expiration` and `static/deprovisioning` controllers do not look at a Node's mark.
-fn karpenter_removals(index: &Index, with_data: &[&Node]) -> (Vec<Finding>, Option<String>) {
+fn karpenter_removals(index: &Index, with_data: &[&Node]) -> Checked {
     let mut pools = Map::default();
     let mut expiries = Map::default();
     for (name, object) in index.karpenter_objects() {
         match object {
             KarpenterObject::NodePool { is_static, expire_after } => {
-                _ = pools.insert(name, (*is_static, *expire_after))
+                pools.insert(name, (*is_static, *expire_after));
             }
-            KarpenterObject::NodeClaim { node: Some(node), expires } => _ = expiries.insert(node, *expires),
+            KarpenterObject::NodeClaim { node: Some(node), expires } => {
+                expiries.insert(node, *expires);
+            }
             KarpenterObject::NodeClaim { node: None, .. } => {}
         }
     }
@@ -132,8 +141,10 @@ fn karpenter_removals(index: &Index, with_data: &[&Node]) -> (Vec<Finding>, Opti
             ));
         }
     }
-    let unchecked = (!unread.is_empty()).then(|| {
-        format!("Whether Karpenter takes nodes despite their marks: NodePool {} was not read.", some_of(&unread))
-    });
-    (findings, unchecked)
+    let mut unchecked = Vec::new();
+    if !unread.is_empty() {
+        let names = some_of(&unread);
+        unchecked.push(format!("Whether Karpenter takes nodes despite their marks: NodePool {names} was not read."));
+    }
+    Checked { findings, unchecked }
 }

@@ -1,3 +1,5 @@
+//! `berth doctor`: runs every check on the cluster, and lists the findings.
+
 mod autoscalers;
 mod claims;
 mod pods;
@@ -13,8 +15,9 @@ use super::{Question, Unanswerable, is_about, snapshot_of, unchecked_in};
 use crate::cluster::{Cluster, resources};
 use crate::placement::model::{Kind, Layout, kinds};
 
+/// How many names one finding lists.
 const MAX_NAMES: usize = 20;
-/// With these, a pod or a volume is held up now. Any other code is a warning.
+/// The codes that mean a pod or a volume is held up now. Any other code is a warning.
 const CRITICAL: [&str; 16] = [
     "ClaimCanNeverFit",
     "ClaimLost",
@@ -85,6 +88,14 @@ pub struct Finding {
     pub fix: String,
 }
 
+/// The findings of a check that may be unable to look at everything.
+struct Checked {
+    findings: Vec<Finding>,
+    /// What could not be checked.
+    unchecked: Vec<String>,
+}
+
+/// A finding whose id and severity follow from its code and subject.
 fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl ToString) -> Finding {
     let subject = subject.to_string();
     Finding {
@@ -109,33 +120,30 @@ impl Question for Doctor {
     fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
         let stale = cluster.read(|facts| facts.index.unready(facts.now));
         let is_blind = stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind));
-        let (mut findings, mut unchecked) = (access(cluster, &stale, is_blind), Vec::new());
+        let mut findings = access_problems(cluster, &stale, is_blind);
+        let mut unchecked = Vec::new();
         if !is_blind {
             let mut snapshot = snapshot_of(cluster);
             findings.extend(claims::problems(&mut snapshot));
-            let (facts, scheduler) = (snapshot.facts(), self.scheduler.as_deref());
-            let checks = [
-                setup::classes,
-                setup::nodes_without_figures,
-                setup::unregistered_drivers,
-                pools::problems,
-                pools::multiples,
-                claims::shared_domains,
-                volumes::retained,
-                setup::unreadable_objects,
-            ];
-            findings.extend(
-                checks.into_iter().flat_map(|check| check(facts)).chain(setup::bypassing_pods(facts.index, scheduler)),
-            );
+            let facts = snapshot.facts();
+            findings.extend(setup::classes(facts));
+            findings.extend(setup::nodes_without_capacity(facts));
+            findings.extend(setup::unregistered_drivers(facts));
+            findings.extend(pools::problems(facts));
+            findings.extend(pools::multiples(facts));
+            findings.extend(claims::shared_domains(facts));
+            findings.extend(volumes::retained(facts));
+            findings.extend(setup::unreadable_objects(facts));
+            findings.extend(setup::bypassing_pods(facts.index, self.scheduler.as_deref()));
             unchecked.extend(unchecked_in(cluster, facts));
-            let (risks, unread_pools) = autoscalers::scale_down_risks(facts);
-            findings.extend(risks);
-            unchecked.extend(unread_pools);
-            // Without a source's figures, every pod with a new volume would seem to be stuck.
+            let risks = autoscalers::scale_down_risks(facts);
+            findings.extend(risks.findings);
+            unchecked.extend(risks.unchecked);
+            // Without a driver's reported capacity, every pod with a new volume would seem to be stuck.
             if stale.is_empty() {
-                let (stuck, doubts) = pods::stuck(&mut snapshot);
-                findings.extend(stuck);
-                unchecked.extend(doubts);
+                let stuck = pods::stuck(&mut snapshot);
+                findings.extend(stuck.findings);
+                unchecked.extend(stuck.unchecked);
             }
         }
         let (ignored, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|it| self.ignores(it));
@@ -156,7 +164,8 @@ impl Doctor {
 }
 
 /// Missing rights, and the views that are stale for another reason.
-fn access(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Finding> {
+/// `is_blind` says that a kind is stale without which no other check can run.
+fn access_problems(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Finding> {
     let mut denied = cluster.denied();
     let layouts =
         cluster.read(|facts| facts.index.classes().values().filter_map(|it| it.class.layout.clone()).collect_vec());
@@ -169,8 +178,8 @@ fn access(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Finding> {
         "Grant the right in all namespaces, as the chart's ClusterRole does.{}",
         if is_blind { " Until then, nothing else can be checked." } else { "" }
     );
-    let (problem, fix) =
-        ("Berth's copy may be out of date, so new volumes are refused.", "Check the API server and Berth's log.");
+    let problem = "Berth's copy may be out of date, so new volumes are refused.";
+    let fix = "Check the API server and Berth's log.";
     let unexplained = stale.iter().filter(|kind| !denied.keys().any(|action| is_about(action, kind)));
     let missing = denied.iter().map(|(action, message)| finding("MissingRight", action, message, &grant));
     missing.chain(unexplained.map(|kind| finding("StaleView", kind, problem, fix))).collect()

@@ -5,70 +5,85 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::pools::unused_space;
-use super::{Finding, finding, some_of};
+use super::{Checked, Finding, finding, some_of};
 use crate::answers::in_short;
-use crate::placement::model::{Key, Pod};
-use crate::simulation::{ClusterSnapshot, Effort, PendingPods, PodCheck, Stuck, Verdict, simulate};
+use crate::placement::model::{Key, Name, Pod};
+use crate::simulation::{ClusterSnapshot, Effort, Obstacle, PendingPods, PodCheck, Stuck, Verdict, simulate};
 
 const POD_CANNOT_RUN: &str = "PodCannotRun";
 
-/// Also returns what could not be checked.
-pub fn stuck(snapshot: &mut ClusterSnapshot) -> (Vec<Finding>, Vec<String>) {
-    let cannot_run = |pod: &Key, why: &str| {
-        finding(
-            POD_CANNOT_RUN,
-            format!("pod {pod}"),
-            format!("{why}."),
-            "Run `berth explain` on it, to see what would help.",
-        )
-    };
-    let unstarted = snapshot.index().pods().values().map(|pod| (pod, snapshot.obstacles_to_starting(pod)));
-    let unstarted = unstarted.filter(|(_, obstacles)| !obstacles.is_empty());
-    let mut findings = Vec::from_iter(unstarted.map(|(pod, obstacles)| cannot_run(&pod.key, &in_short(&obstacles))));
+/// A replica that its StatefulSet has yet to create, and that could not run.
+struct MissingReplica<'a> {
+    name: &'a Name,
+    obstacles: &'a [Obstacle],
+}
+
+/// Reports bound pods that cannot start, pending pods that fit nowhere, and StatefulSets whose missing replicas would not.
+pub fn stuck(snapshot: &mut ClusterSnapshot) -> Checked {
+    let mut findings = Vec::new();
+    for pod in snapshot.index().pods().values() {
+        let obstacles = snapshot.obstacles_to_starting(pod);
+        if !obstacles.is_empty() {
+            findings.push(cannot_run(&pod.key, &in_short(&obstacles)));
+        }
+    }
 
     let pending_pods = PendingPods::due(snapshot);
     let (waiting, left_out) = pending_pods.worth_judging(snapshot);
-    let of_rest =
-        (left_out > 0).then(|| format!("{left_out} of the pods that wait, as there are too many for so many nodes."));
     let simulated = simulate(snapshot, waiting, Effort::FULL);
-    let exists = |pod: &&Pod| snapshot.index().pods().any(&pod.key).is_some_and(|it| it.is_active());
-    let (mut unbound, mut short_classes) = (Vec::new(), BTreeMap::new());
+    let exists = |pod: &&Pod| snapshot.index().pods().any(&pod.key).is_some_and(|known| known.is_active());
+    let mut missing_by_set = BTreeMap::<Key, Vec<MissingReplica<'_>>>::new();
+    // Each class that lacks space, with the first pod that waits for it.
+    let mut short_classes = BTreeMap::new();
     for Stuck { pods, obstacles, .. } in simulated.stuck.iter().filter(|stuck| stuck.verdict == Verdict::No) {
-        let (waiting, missing): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(exists);
-        if let Some(pod) = pods.first().filter(|_| obstacles.iter().any(|it| it.code.starts_with("no-space"))) {
-            PodCheck::new(snapshot, pod)
-                .classes()
-                .for_each(|class| _ = short_classes.entry(class.clone()).or_insert(&pod.key));
+        let Some(first) = pods.first() else { continue };
+        if obstacles.iter().any(|obstacle| obstacle.code.starts_with("no-space")) {
+            for class in PodCheck::new(snapshot, first).classes() {
+                short_classes.entry(class.clone()).or_insert(&first.key);
+            }
         }
-        let why = |pod: &Pod| match pods.first().filter(|first| first.key != pod.key) {
-            Some(first) => format!("As for {}, {}", first.key.name, in_short(obstacles)),
-            None => in_short(obstacles),
-        };
-        // A pod that is running now is left only because it would be evicted.
-        findings.extend(
-            waiting
-                .into_iter()
-                .filter(|pod| snapshot.index().pods().find(&pod.key).is_some_and(|it| it.uid == pod.uid))
-                .map(|pod| cannot_run(&pod.key, &why(pod))),
-        );
-        unbound.extend(
-            missing
-                .into_iter()
-                .filter_map(|pod| Some((pod.key.sibling(&pod.membership()?.0.into()), (pod, obstacles)))),
-        );
+        let (waiting, missing): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(exists);
+        for pod in waiting {
+            // Another UID means that the pod runs now, and is stuck only because the simulation has evicted it.
+            if snapshot.index().pods().find(&pod.key).is_none_or(|known| known.uid != pod.uid) {
+                continue;
+            }
+            let why = if pod.key == first.key {
+                in_short(obstacles)
+            } else {
+                format!("As for {}, {}", first.key.name, in_short(obstacles))
+            };
+            findings.push(cannot_run(&pod.key, &why));
+        }
+        for pod in missing {
+            let Some((set, ..)) = pod.membership() else { continue };
+            let replica = MissingReplica { name: &pod.key.name, obstacles };
+            missing_by_set.entry(pod.key.sibling(&set.into())).or_default().push(replica);
+        }
     }
-    for (set, replicas) in unbound.into_iter().into_group_map() {
-        let names = replicas.iter().map(|(pod, _)| &pod.key.name).collect_vec();
-        let why = replicas.first().map(|(_, obstacles)| in_short(obstacles)).unwrap_or_default();
-        let problem = format!("It lacks {}, which could not run: {why}.", some_of(&names));
-        findings.push(finding(
-            "SetCanNeverBeComplete",
-            format!("statefulset {set}"),
-            problem,
-            "Run `berth plan` to see what would help.",
-        ));
-    }
+    findings.extend(missing_by_set.iter().map(|(set, replicas)| incomplete_set(set, replicas)));
     findings.extend(short_classes.iter().filter_map(|(class, pod)| unused_space(snapshot.facts(), class, pod)));
     findings.sort_by(|a, b| a.id.cmp(&b.id));
-    (findings, simulated.doubts.into_iter().chain(pending_pods.doubts).chain(of_rest).collect())
+
+    let mut unchecked = simulated.doubts.into_iter().chain(pending_pods.doubts).collect_vec();
+    if left_out > 0 {
+        unchecked.push(format!("{left_out} of the pods that wait, as there are too many for so many nodes."));
+    }
+    Checked { findings, unchecked }
+}
+
+fn cannot_run(pod: &Key, why: &str) -> Finding {
+    finding(
+        POD_CANNOT_RUN,
+        format!("pod {pod}"),
+        format!("{why}."),
+        "Run `berth explain` on it, to see what would help.",
+    )
+}
+
+fn incomplete_set(set: &Key, replicas: &[MissingReplica<'_>]) -> Finding {
+    let names = replicas.iter().map(|replica| replica.name).collect_vec();
+    let why = replicas.first().map(|replica| in_short(replica.obstacles)).unwrap_or_default();
+    let problem = format!("It lacks {}, which could not run: {why}.", some_of(&names));
+    finding("SetCanNeverBeComplete", format!("statefulset {set}"), problem, "Run `berth plan` to see what would help.")
 }

@@ -1,4 +1,8 @@
-//! Findings about pools.
+//! Findings about pools: broken or full ones, space that nothing uses, and classes that need a multiplier.
+//!
+//! A pool's size is estimated as its free bytes plus its volumes, so volumes that take more than their size make it
+//! seem to shrink. For example, a claim's record says 1000Gi, volumes of 100Gi have been made since, and the estimate is
+//! now 900Gi. They took 1 + 100/100 = 2 times their size, as a mirror does.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,38 +17,52 @@ use crate::placement::index::Index;
 use crate::placement::model::{Bytes, Key, Name, Ratio, Record};
 use crate::quantity::human;
 
-/// By how much a figure may miss a multiple: RAID keeps a little metadata beside each volume.
+/// By what share of its overhead a measured multiple may be off: RAID keeps a little metadata beside each volume.
 const TOLERANCE: f64 = 0.02;
-/// What mirrors take.
+/// The multiples of their size that mirrored volumes take.
 const MIRRORS: [f64; 3] = [2.0, 3.0, 4.0];
-/// What stripes with parity take. These are too near each other to be told from one pool.
+/// The multiples that stripes with parity take. These are too near each other to be told from one pool.
 const PARITIES: [f64; 4] = [1.25, 4.0 / 3.0, 1.5, 5.0 / 3.0];
 
 pub fn problems(facts: Facts<'_>) -> Vec<Finding> {
-    let describe = |it: PoolUsage<'_>| {
-        let PoolProblem { code, message, fix } = problem_of_pool(facts, &it)?;
-        Some(finding(code, format!("pool {} {}", it.place, it.key.name), message, fix))
+    let describe = |usage: PoolUsage<'_>| {
+        let PoolProblem { code, message, fix } = problem_of_pool(facts, &usage)?;
+        Some(finding(code, format!("pool {} {}", usage.place, usage.key.name), message, fix))
     };
     pool_usages(facts).filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
 }
 
-/// For a class in which a pod waits for space.
+/// A volume that nothing uses.
+struct UnusedVolume {
+    name: String,
+    bytes: Bytes,
+    /// Its name, size and node, and why it is unused.
+    description: String,
+}
+
+/// Lists the unused volumes, the largest first, in the pools of a class in which the pod `waiting` lacks space.
 pub fn unused_space(facts @ Facts { index, capacity, .. }: Facts<'_>, class: &Name, waiting: &Key) -> Option<Finding> {
-    let pools =
-        pool_usages(facts).filter(|it| classes_of(facts, it.id).any(|it| it.class.name == *class)).collect_vec();
-    let parts = pools
-        .iter()
-        .flat_map(|it| capacity.same_store(it.id).flat_map(|(_, pool)| &pool.allocations).map(move |part| (it, part)));
-    let unused = parts.filter(|(_, it)| it.volume().is_some_and(|volume| !volume.doomed));
-    let unused = unused.filter_map(|(pool, it)| {
-        Some((Reverse(it.bytes), it.owner.name(index)?, &pool.place, disuse_of(facts, it.owner)?))
-    });
-    let unused = unused.sorted_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1))).collect_vec();
-    let all = unused.iter().map(|(bytes, ..)| Bytes::from(bytes.0)).reduce(|sum, bytes| sum + bytes)?;
-    let named =
-        unused.iter().map(|(bytes, name, place, why)| format!("{name} ({} on {place}, {why})", human(bytes.0.into())));
-    let problem =
-        format!("While pod {waiting} waits for space, nothing uses {}: {}.", human(all), some_of(&named.collect_vec()));
+    let is_of_class = |usage: &PoolUsage<'_>| classes_of(facts, usage.id).any(|entry| entry.class.name == *class);
+    let mut unused = Vec::new();
+    for usage in pool_usages(facts).filter(is_of_class) {
+        for allocation in capacity.same_store(usage.id).flat_map(|(_, pool)| &pool.allocations) {
+            if allocation.volume().is_some_and(|volume| !volume.doomed)
+                && let Some(name) = allocation.owner.name(index)
+                && let Some(why) = disuse_of(facts, allocation.owner)
+            {
+                let bytes = Bytes::from(allocation.bytes);
+                let description = format!("{name} ({} on {}, {why})", human(bytes), usage.place);
+                unused.push(UnusedVolume { name, bytes, description });
+            }
+        }
+    }
+    if unused.is_empty() {
+        return None;
+    }
+    unused.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.name.cmp(&b.name)));
+    let total = unused.iter().map(|volume| volume.bytes).sum();
+    let named = unused.iter().map(|volume| &volume.description).collect_vec();
+    let problem = format!("While pod {waiting} waits for space, nothing uses {}: {}.", human(total), some_of(&named));
     Some(finding(
         "UnusedSpace",
         format!("class {class}"),
@@ -56,39 +74,46 @@ pub fn unused_space(facts @ Facts { index, capacity, .. }: Facts<'_>, class: &Na
 /// What one pool says of one class in it.
 struct Sample {
     place: Name,
-    /// The figure and all volumes, each counted once.
+    /// The pool's estimated size: its free bytes and all volumes, each counted once.
     size: Bytes,
+    /// The bytes of the class's volumes in the pool.
     of_class: Bytes,
     /// The multiples of the class's volumes that would explain why the pool has shrunk since a record.
     by_records: Vec<f64>,
-    /// The one that would explain why it is smaller than the driver says. So would any other use of it.
+    /// The multiple that would explain why the pool is smaller than the driver says. So would any other use of the pool.
     by_published: Option<f64>,
 }
 
-/// A class whose volumes take a multiple of their size, such as a mirrored one, makes its pools seem to shrink.
+/// Reports each class whose volumes take a multiple of their size, such as a mirrored one.
 pub fn multiples(facts @ Facts { index, capacity, .. }: Facts<'_>) -> Vec<Finding> {
     let mut samples = BTreeMap::<(&Name, &Name), Vec<Sample>>::new();
     for PoolUsage { id, key, place, size, .. } in pool_usages(facts) {
         let store = capacity.same_store(id).map(|(_, pool)| pool).collect_vec();
-        let is_settled = |it: &&Pool| {
-            it.totals.confirmed_bytes == it.totals.committed() && it.totals.erased == 0 && it.hidden.is_none()
+        let is_settled = |pool: &&Pool| {
+            pool.totals.confirmed_bytes == pool.totals.committed() && pool.totals.erased == 0 && pool.hidden.is_none()
         };
-        let volumes = store.iter().flat_map(|pool| &pool.allocations).filter(|it| it.showing == ReportStatus::Late);
-        let by_class = volumes.filter_map(|it| Some((it.owner.volume(index)?.class.as_ref()?, it))).into_group_map();
+        if !store.iter().all(is_settled) {
+            continue;
+        }
+        let volumes =
+            store.iter().flat_map(|pool| &pool.allocations).filter(|volume| volume.showing == ReportStatus::Late);
+        let by_class =
+            volumes.filter_map(|volume| Some((volume.owner.volume(index)?.class.as_ref()?, volume))).into_group_map();
         let published = store.first().and_then(|pool| pool.figure.as_ref()?.size);
-        for class in classes_of(facts, id).map(|it| &it.class.name).filter(|_| store.iter().all(is_settled)) {
+        for class in classes_of(facts, id).map(|entry| &entry.class.name) {
             let volumes = by_class.get(class).map_or(&[][..], Vec::as_slice);
-            let (of_class, multiple) =
-                (bytes_of(volumes.iter().copied()), |(fall, bytes): (Bytes, Bytes)| 1.0 + fall as f64 / bytes as f64);
-            let by_records = falls_since_records(index, volumes, size).into_iter().map(multiple).collect();
-            let by_published = published.map(|published| multiple((Bytes::from(published) - size, of_class)));
+            let of_class = bytes_of(volumes.iter().copied());
+            let by_records = multiples_by_records(index, volumes, size);
+            let by_published = published.map(|published| multiple_for(Bytes::from(published) - size, of_class));
             let sample = Sample { place: place.clone(), size, of_class, by_records, by_published };
             samples.entry((class, &key.name)).or_default().push(sample);
         }
     }
     let describe = |((class, _), samples): ((&Name, &Name), Vec<Sample>)| {
-        let (multiple, places) =
-            MIRRORS.into_iter().chain(PARITIES).find_map(|it| Some((it, showing(it, &samples)?)))?;
+        let (multiple, places) = MIRRORS
+            .into_iter()
+            .chain(PARITIES)
+            .find_map(|multiple| Some((multiple, places_showing(multiple, &samples)?)))?;
         let configured = index.policies().of(class).multiplier;
         let wanted = (Ratio::new(multiple).times(configured.times(10_000)) as f64 / 100.0).ceil() / 100.0;
         let problem = format!(
@@ -105,36 +130,57 @@ fn bytes_of<'a>(volumes: impl Iterator<Item = &'a Allocation>) -> Bytes {
     volumes.map(|it| Bytes::from(it.bytes)).sum()
 }
 
-/// How far the pool has fallen since the record with its largest size, and the volumes that were made since. The
-/// record's own may have been in that size already.
-fn falls_since_records(index: &Index, volumes: &[&Allocation], size: Bytes) -> Vec<(Bytes, Bytes)> {
-    let record_of = |it: &Allocation| it.owner.claim(index)?.record();
-    let records = volumes.iter().filter_map(|it| record_of(it));
-    let Some(Record { time, pool_bytes: Some(then), .. }) =
-        records.max_by_key(|it| (it.pool_bytes, std::cmp::Reverse(it.time)))
+/// The multiple of their size that volumes of `volume_bytes` take, if they are why a pool has shrunk by `shrinkage`.
+fn multiple_for(shrinkage: Bytes, volume_bytes: Bytes) -> f64 {
+    1.0 + shrinkage as f64 / volume_bytes as f64
+}
+
+/// The multiples that would explain how far the pool has shrunk since the record with its largest size.
+///
+/// There are two, with and without that record's own volume, as it may have been in the recorded size already.
+fn multiples_by_records(index: &Index, volumes: &[&Allocation], size: Bytes) -> Vec<f64> {
+    let record_of = |volume: &Allocation| volume.owner.claim(index)?.record();
+    let records = volumes.iter().filter_map(|volume| record_of(volume));
+    let Some(Record { time, pool_bytes: Some(recorded_size), .. }) =
+        records.max_by_key(|record| (record.pool_bytes, Reverse(record.time)))
     else {
         return Vec::new();
     };
-    let since =
-        |test: &dyn Fn(&Record) -> bool| bytes_of(volumes.iter().copied().filter(|it| record_of(it).is_some_and(test)));
-    [since(&|it| it.time >= *time), since(&|it| it.time > *time)].map(|bytes| (Bytes::from(*then) - size, bytes)).into()
+    let multiple_of = |is_since: &dyn Fn(&Record) -> bool| {
+        let made_since = volumes.iter().copied().filter(|volume| record_of(volume).is_some_and(is_since));
+        multiple_for(Bytes::from(*recorded_size) - size, bytes_of(made_since))
+    };
+    vec![multiple_of(&|record| record.time >= *time), multiple_of(&|record| record.time > *time)]
 }
 
-/// The places that show a multiple, if enough do.
-fn showing(multiple: f64, samples: &[Sample]) -> Option<Vec<&Name>> {
-    let is_near = |other: &f64| (other - multiple).abs() <= TOLERANCE * (multiple - 1.0);
-    let used = samples.iter().filter(|it| it.of_class > 0);
-    let (direct, silent): (Vec<_>, Vec<_>) =
-        used.partition(|it| it.by_records.iter().chain(&it.by_published).any(is_near));
-    let distinct = |samples: &[&Sample]| samples.iter().map(|it| it.of_class).unique().count();
-    let is_telling = MIRRORS.contains(&multiple) && direct.iter().any(|it| it.by_records.iter().any(is_near));
-    let by_own = (is_telling || distinct(&direct) >= 2) && direct.len() >= silent.len();
-    // Disks of one size hold different sums, and only the multiple makes them equal again.
-    let whole = |it: &Sample| it.size as f64 + (multiple - 1.0) * it.of_class as f64;
-    let spread = samples.iter().map(|it| it.of_class).minmax().into_option().map_or(0, |(least, most)| most - least);
-    let are_equal = samples.iter().map(whole).minmax().into_option();
-    let are_equal = are_equal.is_some_and(|(least, most)| most - least <= TOLERANCE * (multiple - 1.0) * spread as f64);
+/// The places whose pools show that the class takes `multiple`, or `None` if the evidence is too weak.
+fn places_showing(multiple: f64, samples: &[Sample]) -> Option<Vec<&Name>> {
+    let tolerance = TOLERANCE * (multiple - 1.0);
+    let is_near = |other: &f64| (other - multiple).abs() <= tolerance;
+    let distinct_sums = |samples: &[&Sample]| samples.iter().map(|sample| sample.of_class).unique().count();
+
+    // Pools show it by themselves if at least half of the used ones agree. One record is enough only for a mirror.
+    let used = samples.iter().filter(|sample| sample.of_class > 0);
+    let (agreeing, others): (Vec<_>, Vec<_>) =
+        used.partition(|sample| sample.by_records.iter().chain(&sample.by_published).any(is_near));
+    let is_recorded_mirror =
+        MIRRORS.contains(&multiple) && agreeing.iter().any(|sample| sample.by_records.iter().any(is_near));
+    let shown_singly = (is_recorded_mirror || distinct_sums(&agreeing) >= 2) && agreeing.len() >= others.len();
+
+    // Pools show it together if they hold different sums, and only the multiple makes their disks equal in size.
+    let disk_size = |sample: &Sample| sample.size as f64 + (multiple - 1.0) * sample.of_class as f64;
+    let spread =
+        samples.iter().map(|sample| sample.of_class).minmax().into_option().map_or(0, |(least, most)| most - least);
+    let disk_sizes = samples.iter().map(disk_size).minmax().into_option();
+    let are_equal = disk_sizes.is_some_and(|(least, most)| most - least <= tolerance * spread as f64);
     let all = samples.iter().collect_vec();
-    let witnesses = if by_own { direct } else { Some(all).filter(|all| are_equal && distinct(all) >= 3)? };
+
+    let witnesses = if shown_singly {
+        agreeing
+    } else if are_equal && distinct_sums(&all) >= 3 {
+        all
+    } else {
+        return None;
+    };
     Some(witnesses.into_iter().map(|it| &it.place).sorted().collect())
 }

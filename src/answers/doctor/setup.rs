@@ -9,59 +9,90 @@ use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
 use crate::placement::model::{CAPACITY_OBJECTS, Key, Name, Record, RecordReason};
 
+/// The name of the scheduler that the chart installs.
 const CHART_SCHEDULER: &str = "berth";
 
 fn is_local(index: &Index, class: &ClassEntry) -> bool {
     !class.policy.ignored && index.locality_of(class) == Locality::Local
 }
 
+/// Reports StorageClasses and CSIDrivers that are set up wrongly, and configured classes that do not exist.
 pub fn classes(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+    let classes = || index.classes().values();
     let mut findings = Vec::new();
-    let local = index.classes().values().filter(|entry| is_local(index, entry));
-    findings.extend(local.filter(|entry| !entry.class.waits_for_pod).map(|entry| {
-        finding(
-            "ImmediateBinding",
-            format!("class {}", entry.class.name),
-            "Its volumeBindingMode is Immediate, so a volume gets its node before any pod is scheduled.",
-            "Create the class again with volumeBindingMode: WaitForFirstConsumer.",
-        )
-    }));
-    let sourceless = index.classes().values().filter(|entry| entry.is_managed() && !entry.is_metered());
-    let lacking = sourceless.filter_map(|entry| Some((entry, entry.class.layout.as_ref()?.kind)));
-    findings.extend(lacking.filter(|(_, kind)| !is_optional(kind)).map(|(entry, kind)| {
-        let problem = format!("The cluster serves no {kind}, so space is not checked.");
-        finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs.")
-    }));
+    findings.extend(classes().filter_map(|entry| immediate_binding(index, entry)));
+    findings.extend(classes().filter_map(missing_crd));
     for driver in index.drivers_that_check_capacity() {
-        let its_classes: Vec<_> = (index.classes().values())
-            .filter(|entry| entry.class.provisioner == *driver && entry.is_metered() && entry.concerns_berth())
-            .collect();
-        let problem = match its_classes.iter().find(|entry| !entry.evidence.has_capacity_objects) {
-            _ if its_classes.is_empty() => continue,
-            Some(entry) => format!("The scheduler's own capacity check is on, but class {} has no CSIStorageCapacity, so it refuses every node.", entry.class.name),
-            None => "The scheduler's own capacity check is on. For pods that go through Berth it is redundant, and slow on many nodes.".into(),
-        };
-        let fix = "Once all of these pods go through Berth, set spec.storageCapacity to false on the CSIDriver.";
-        findings.push(finding("BuiltInCheck", format!("CSIDriver {driver}"), problem, fix));
+        findings.extend(built_in_check(index, driver));
     }
-    findings.extend(index.policies().classes.keys().filter(|name| !index.classes().contains_key(*name)).map(|name| {
-        let hint = crate::text::suggestion(name, index.classes().keys().map(|name| &**name));
-        finding(
-            "UnknownClass",
-            format!("class {name}"),
-            format!("The configuration names it, but the cluster has no such class{hint}"),
-            "Correct or remove the entry.",
-        )
-    }));
+    findings.extend(index.policies().classes.keys().filter_map(|name| unknown_class(index, name)));
     findings
 }
 
-/// A node that has another pool of the same driver is taken to lack this one on purpose, unless all nodes lack it.
-pub fn nodes_without_figures(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+fn immediate_binding(index: &Index, entry: &ClassEntry) -> Option<Finding> {
+    if !is_local(index, entry) || entry.class.waits_for_pod {
+        return None;
+    }
+    Some(finding(
+        "ImmediateBinding",
+        format!("class {}", entry.class.name),
+        "Its volumeBindingMode is Immediate, so a volume gets its node before any pod is scheduled.",
+        "Create the class again with volumeBindingMode: WaitForFirstConsumer.",
+    ))
+}
+
+/// Reports a class whose driver publishes its capacity in a kind of object that the cluster does not serve.
+fn missing_crd(entry: &ClassEntry) -> Option<Finding> {
+    if !entry.is_managed() || entry.is_metered() {
+        return None;
+    }
+    let kind = entry.class.layout.as_ref()?.kind;
+    if is_optional(kind) {
+        return None;
+    }
+    let problem = format!("The cluster serves no {kind}, so space is not checked.");
+    Some(finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs."))
+}
+
+/// Reports a CSIDriver with `storageCapacity: true`, if Berth checks the space of any of its classes too.
+fn built_in_check(index: &Index, driver: &Name) -> Option<Finding> {
+    let is_checked =
+        |entry: &&ClassEntry| entry.class.provisioner == *driver && entry.is_metered() && entry.concerns_berth();
+    let classes: Vec<_> = index.classes().values().filter(is_checked).collect();
+    if classes.is_empty() {
+        return None;
+    }
+    let problem = match classes.iter().find(|entry| !entry.evidence.has_capacity_objects) {
+        Some(entry) => format!("The scheduler's own capacity check is on, but class {} has no CSIStorageCapacity, so it refuses every node.", entry.class.name),
+        None => "The scheduler's own capacity check is on. For pods that go through Berth it is redundant, and slow on many nodes.".into(),
+    };
+    let fix = "Once all of these pods go through Berth, set spec.storageCapacity to false on the CSIDriver.";
+    Some(finding("BuiltInCheck", format!("CSIDriver {driver}"), problem, fix))
+}
+
+/// Reports a class that the configuration names, if the cluster lacks it.
+fn unknown_class(index: &Index, name: &Name) -> Option<Finding> {
+    if index.classes().contains_key(name) {
+        return None;
+    }
+    let hint = crate::text::suggestion(name, index.classes().keys().map(|name| &**name));
+    Some(finding(
+        "UnknownClass",
+        format!("class {name}"),
+        format!("The configuration names it, but the cluster has no such class{hint}"),
+        "Correct or remove the entry.",
+    ))
+}
+
+/// Reports, for each local class, the nodes that it allows but that report no capacity for it.
+///
+/// A control-plane node, or one with another pool of the same driver, is taken to lack the class's pool on purpose,
+/// unless all nodes lack it.
+pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let control_plane = Name::from("node-role.kubernetes.io/control-plane");
     let nodes = nodes_by_name(index);
     let check = |class: &ClassEntry| {
-        let has_figure = |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some());
+        let reports_capacity = |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some());
         let source = class.class.layout.as_ref().map_or(&*CAPACITY_OBJECTS, |layout| &layout.source);
         let runs_driver = |node: &NodeEntry| {
             node.pools
@@ -72,7 +103,7 @@ pub fn nodes_without_figures(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
         let (with, without): (Vec<_>, Vec<_>) = nodes
             .iter()
             .map(|(_, node)| *node)
-            .partition(|node| node.pools_for(&class.class.name).iter().any(has_figure));
+            .partition(|node| node.pools_for(&class.class.name).iter().any(reports_capacity));
         let expected = |entry: &&&NodeEntry| {
             class.class.allows(&entry.node)
                 && (with.is_empty() || !(runs_driver(entry) || entry.node.labels.get(&control_plane).is_some()))
@@ -80,35 +111,32 @@ pub fn nodes_without_figures(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
         let names: Vec<_> = without.iter().filter(expected).map(|entry| &entry.node.name).collect();
         let fix =
             "Check that the driver runs there and has the class's pool, or leave the nodes out with allowedTopologies.";
-        (!names.is_empty()).then(|| {
-            finding(
-                "NoFigure",
-                format!("class {}", class.class.name),
-                format!("No capacity is reported on {}.", some_of(&names)),
-                fix,
-            )
-        })
+        if names.is_empty() {
+            return None;
+        }
+        let problem = format!("No capacity is reported on {}.", some_of(&names));
+        Some(finding("NoFigure", format!("class {}", class.class.name), problem, fix))
     };
-    let needs_figures = |class: &&ClassEntry| {
+    let needs_reported_capacity = |class: &&ClassEntry| {
         class.is_metered()
             && !class.evidence.declared
             && class.is_managed()
             && index.locality_of(class) >= Locality::Tied
     };
-    index.classes().values().filter(needs_figures).filter_map(check).collect()
+    index.classes().values().filter(needs_reported_capacity).filter_map(check).collect()
 }
 
-/// Only where the driver reports space, as it is then meant to run.
+/// Reports drivers that have not registered with the kubelet on nodes where they report capacity, and so are meant to run.
 pub fn unregistered_drivers(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let mut by_driver = BTreeMap::<&Name, BTreeSet<&Name>>::new();
     let local = index.classes().values().filter(|class| is_local(index, class));
     for (class, driver) in local.filter_map(|class| Some((class, index.driver_of(class)?))) {
-        let has_figure =
+        let reports_capacity =
             |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some_and(|it| !it.closed));
         for entry in index
             .nodes()
             .values()
-            .filter(|it| it.lacks_driver(driver) && it.pools_for(&class.class.name).iter().any(has_figure))
+            .filter(|it| it.lacks_driver(driver) && it.pools_for(&class.class.name).iter().any(reports_capacity))
         {
             by_driver.entry(driver).or_default().insert(&entry.node.name);
         }
@@ -132,6 +160,9 @@ pub fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
         .collect()
 }
 
+/// Reports pods with local claims whose scheduler does not call Berth.
+///
+/// A scheduler is known to call it if it is the chart's, is `scheduler`, or has a pod that Berth has placed or refused.
 pub fn bypassing_pods(index: &Index, scheduler: Option<&str>) -> Vec<Finding> {
     let mut through_berth: BTreeSet<&str> = [CHART_SCHEDULER].into_iter().chain(scheduler).collect();
     let local = index.classes().values().filter(|class| class.is_managed() && is_local(index, class));

@@ -8,13 +8,13 @@ use crate::placement::index::{Index, Locality, VolumeEntry};
 use crate::placement::model::ReleaseReason;
 use crate::quantity::human;
 
-/// Those that `berth release` has kept, and any other retained volume on a node that is gone. No pool shows the latter.
+/// The PVs that `berth release` has kept, and any other retained PV on a node that is gone. No pool shows the latter.
 pub fn retained(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let describe = |entry: &VolumeEntry| {
         Some(finding(
             "VolumeRetained",
             format!("volume {}", entry.volume.name),
-            story_of(index, entry)?,
+            describe_retained(index, entry)?,
             "Nothing needs doing while the data may be wanted. docs/lost-nodes.md shows how to put it back or let it go.",
         ))
     };
@@ -22,14 +22,16 @@ pub fn retained(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     released.filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
 }
 
-fn story_of(index: &Index, entry: &VolumeEntry) -> Option<String> {
+/// Says whose data a Released PV has, and what became of its node. `None` if the PV is not worth a finding.
+fn describe_retained(index: &Index, entry: &VolumeEntry) -> Option<String> {
     let size = human(entry.volume.bytes.into());
     let Some(note) = entry.volume.kept_by_release() else {
         if entry.locality != Locality::Local || !entry.is_out_of_reach() {
             return None;
         }
-        let (claim, site) = entry.volume.claim.as_ref().zip(entry.volume.site.as_ref())?;
-        return Some(format!("It has the {size} of the former claim {claim}, and no node has {site}."));
+        let claim = entry.volume.claim.as_ref()?;
+        let affinity = entry.volume.site.as_ref()?;
+        return Some(format!("It has the {size} of the former claim {claim}, and no node has {affinity}."));
     };
     let node = entry.home().and_then(|id| index.nodes().get(id)).or_else(|| index.nodes().find(&note.node));
     let state_of_node = match (node.map(|entry| &entry.node), note.reason) {

@@ -1,3 +1,5 @@
+//! `berth explain`: why one pod is on its node or cannot run, and what would help.
+
 mod nodes;
 mod room;
 
@@ -17,6 +19,7 @@ use crate::quantity::human;
 use crate::simulation::{ClusterSnapshot, Obstacle, PodCheck, Verdict, preemptions, remedies};
 use crate::text::{first_few, in_url};
 
+/// The pod to explain.
 #[derive(Deserialize)]
 pub struct Explain {
     pub namespace: String,
@@ -97,9 +100,9 @@ impl Question for Explain {
         snapshot.expect(&pod);
         explanation.intrusions = room::intrusions(&mut snapshot, &pod);
         match &pod.node {
-            Some(node) => explanation.of_bound(&snapshot, &pod, node),
+            Some(node) => explanation.explain_bound(&snapshot, &pod, node),
             None => {
-                explanation.of_waiting(&mut snapshot, &pod);
+                explanation.explain_pending(&mut snapshot, &pod);
                 explanation.unchecked.extend(unchecked_on_nodes(cluster, snapshot.index()));
             }
         }
@@ -120,11 +123,15 @@ impl Question for Explain {
 }
 
 impl Explain {
+    /// The error for a pod that does not exist. It names the claims that the pod has left, or else a pod that may be meant.
     fn missing(&self, facts @ Facts { index, reservations, .. }: Facts<'_>) -> Unanswerable {
         let left_behind = |(id, entry): (_, &ClaimEntry)| {
             let is_its = *entry.claim.key.namespace == self.namespace
                 && *reservations.tenancy(id).recorded_pod?.name == self.pod;
-            let node = &index.home_of(entry).filter(|_| is_its)?.name;
+            if !is_its {
+                return None;
+            }
+            let node = &index.home_of(entry)?.name;
             Some(format!("{} on {node}", entry.claim.key.name))
         };
         let claims = index.claims().iter().filter_map(left_behind).sorted().join(" and claim ");
@@ -147,9 +154,11 @@ impl Explain {
     }
 }
 
+/// The pod's claims that are tied to a node.
 fn placed_claims(index: &Index, pod: &Pod) -> Vec<ClaimRow> {
     let row = |entry: &ClaimEntry| {
-        let (node, class) = (index.home_of(entry)?, index.class_of(&entry.claim)?);
+        let node = index.home_of(entry)?;
+        let class = index.class_of(&entry.claim)?;
         Some(ClaimRow {
             claim: entry.claim.key.name.to_string(),
             class: class.class.name.to_string(),
@@ -161,73 +170,89 @@ fn placed_claims(index: &Index, pod: &Pod) -> Vec<ClaimRow> {
     index.claims_of(pod).filter_map(row).collect()
 }
 
+/// The summary for a pod that is bound and can start.
 fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
     let here = claims.iter().filter(|row| row.node.as_deref() == Some(node));
-    match here.map(|row| format!("{} ({})", row.claim, human(row.bytes.into()))).join(" and ") {
-        volumes if volumes.is_empty() => {
-            format!("is on {node} by the scheduler's choice, not Berth's: it has no local volume there")
-        }
-        volumes => format!("is on {node}, and can run nowhere else, because that node holds {volumes}"),
+    let volumes = here.map(|row| format!("{} ({})", row.claim, human(row.bytes.into()))).join(" and ");
+    if volumes.is_empty() {
+        format!("is on {node} by the scheduler's choice, not Berth's: it has no local volume there")
+    } else {
+        format!("is on {node}, and can run nowhere else, because that node holds {volumes}")
     }
 }
 
 impl Explanation {
-    fn of_bound(&mut self, snapshot: &ClusterSnapshot, pod: &Pod, node: &Name) {
+    fn explain_bound(&mut self, snapshot: &ClusterSnapshot, pod: &Pod, node: &Name) {
         self.obstacles = snapshot.obstacles_to_starting(pod);
-        (self.verdict, self.summary) = match self.obstacles.is_empty() {
-            true => (Verdict::Yes, why_there(node, &self.claims)),
-            false => (Verdict::No, format!("is on {node}, but cannot start there")),
-        };
+        if self.obstacles.is_empty() {
+            self.verdict = Verdict::Yes;
+            self.summary = why_there(node, &self.claims);
+        } else {
+            self.verdict = Verdict::No;
+            self.summary = format!("is on {node}, but cannot start there");
+        }
     }
 
-    fn of_waiting(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
-        let (facts, check) = (snapshot.facts(), PodCheck::new(snapshot, pod));
+    fn explain_pending(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
+        let facts = snapshot.facts();
+        let check = PodCheck::new(snapshot, pod);
         self.unchecked.extend(check.unknowns().iter().cloned().chain(check.assumptions()));
-        let unless_refused = if check.unknowns().is_empty() { Verdict::Yes } else { Verdict::Unknown };
+        let verdict_if_it_fits = if check.unknowns().is_empty() { Verdict::Yes } else { Verdict::Unknown };
         let mut feasible_nodes =
             check.candidates().filter(|node| check.fit_on(*node).possible().is_some()).collect_vec();
-        let (has_feasible_node, all) = (!feasible_nodes.is_empty(), snapshot.nodes().count());
+        let has_feasible_node = !feasible_nodes.is_empty();
+        let all = snapshot.nodes().count();
         self.obstacles = if has_feasible_node { Vec::new() } else { check.obstacles() };
         // Filter also knows of offers and nominations, which a snapshot leaves out.
         match PreFilterState::for_extender(facts, pod) {
             PreFilterResult::Skip => {}
             PreFilterResult::Undecided(doubt) => {
-                self.advice.extend(has_feasible_node.then(|| advice_on(&doubt).into()));
-                self.obstacles.extend(
-                    has_feasible_node.then(|| Obstacle::everywhere(Reason::Undecided.code(), doubt.to_string())),
-                );
+                if has_feasible_node {
+                    self.advice.push(advice_on(&doubt).into());
+                    self.obstacles.push(Obstacle::everywhere(Reason::Undecided.code(), doubt.to_string()));
+                }
                 feasible_nodes.clear();
             }
             PreFilterResult::Ready(filters) => {
-                self.describe(snapshot, pod, &check, &filters);
+                self.add_filter_view(snapshot, pod, &check, &filters);
                 let refusals = feasible_nodes
                     .iter()
                     .filter_map(|node| Some((filters.filter(*node).err()?, *node)))
                     .into_group_map();
                 feasible_nodes.retain(|node| filters.filter(*node).is_ok());
-                for (refusal, nodes) in refusals.into_iter().sorted().filter(|_| feasible_nodes.is_empty()) {
-                    self.obstacles.push(Obstacle::on(snapshot, refusal.code(), filters.describe(refusal), &nodes));
-                    self.advice = vec!["Wait: Berth wakes the pod once the pods before it have their nodes.".into()];
+                if feasible_nodes.is_empty() {
+                    for (refusal, nodes) in refusals.into_iter().sorted() {
+                        self.obstacles.push(Obstacle::on(snapshot, refusal.code(), filters.describe(refusal), &nodes));
+                        self.advice =
+                            vec!["Wait: Berth wakes the pod once the pods before it have their nodes.".into()];
+                    }
                 }
             }
         }
         drop(check);
-        (self.verdict, self.summary) = match (feasible_nodes.len(), has_feasible_node) {
-            (0, false) if let Some(way) = preemptions(snapshot, pod).first() => {
-                let (node, victims) =
-                    (snapshot.name_of(way.node), way.victims.iter().map(|victim| &victim.key).collect_vec());
-                (
-                    unless_refused,
-                    format!("fits on 0 of {all} nodes, but may evict: {} on {node} would do", first_few(&victims, 3)),
-                )
-            }
-            (0, _) => (Verdict::No, format!("fits on 0 of {all} nodes")),
-            (passed, _) => (unless_refused, format!("fits on {passed} of {all} nodes{}", what_it_waits_for(pod))),
-        };
+        if !feasible_nodes.is_empty() {
+            self.verdict = verdict_if_it_fits;
+            self.summary = format!("fits on {} of {all} nodes{}", feasible_nodes.len(), what_it_waits_for(pod));
+        } else if !has_feasible_node && let Some(preemption) = preemptions(snapshot, pod).first() {
+            let node = snapshot.name_of(preemption.node);
+            let victims = preemption.victims.iter().map(|victim| &victim.key).collect_vec();
+            self.verdict = verdict_if_it_fits;
+            self.summary =
+                format!("fits on 0 of {all} nodes, but may evict: {} on {node} would do", first_few(&victims, 3));
+        } else {
+            self.verdict = Verdict::No;
+            self.summary = format!("fits on 0 of {all} nodes");
+        }
     }
 
-    /// Adds filter's view.
-    fn describe(&mut self, snapshot: &ClusterSnapshot, pod: &Pod, check: &PodCheck<'_>, filters: &PreFilterState<'_>) {
+    /// Adds what filter sees: the reservations in the pod's way, its new claims, and a verdict on each node.
+    fn add_filter_view(
+        &mut self,
+        snapshot: &ClusterSnapshot,
+        pod: &Pod,
+        check: &PodCheck<'_>,
+        filters: &PreFilterState<'_>,
+    ) {
         self.holds.extend(room::held_against(snapshot.facts(), pod, filters));
         self.claims.extend(filters.space.needs.iter().map(|need| ClaimRow {
             claim: need.claim.name.to_string(),
@@ -236,12 +261,16 @@ impl Explanation {
             node: None,
             recorded: None,
         }));
-        let nodes = snapshot.nodes().take_while(|_| filters.volumes.is_local());
-        let mut listed = Map::default();
-        self.nodes = nodes.map(|node| nodes::verdict(snapshot, check, filters, node, &mut listed)).collect();
+        if filters.volumes.is_local() {
+            let mut listed = Map::default();
+            for (id, entry) in snapshot.nodes() {
+                self.nodes.push(nodes::verdict(snapshot, check, filters, id, entry, &mut listed));
+            }
+        }
     }
 }
 
+/// The end of the summary for a pod that fits, but has no node.
 fn what_it_waits_for(pod: &Pod) -> String {
     match pod.failure() {
         _ if pod.awaits_node() && !pod.is_queued() => ", and waits for its scheduling gates".into(),
@@ -250,7 +279,7 @@ fn what_it_waits_for(pod: &Pod) -> String {
     }
 }
 
-/// For a pod that would fit, if only filter could decide.
+/// The advice for a pod that would fit, if only filter could decide.
 fn advice_on(doubt: &Undecided) -> &'static str {
     match doubt {
         Undecided::GangDisplaced => "Wait: the scheduler places the gang afresh once its members have timed out.",

@@ -1,4 +1,4 @@
-//! The holds that concern a pod: its own, and those that keep it out.
+//! The reservations of requests that concern a pod: its own, and those that keep it off a node.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -47,41 +47,43 @@ pub struct Intrusion {
 }
 
 impl HeldRoom {
-    fn new(facts: Facts<'_>, node: NodeId, hold: &ResourceReservation<'_>, keeps_out: bool) -> Option<Self> {
+    fn new(facts: Facts<'_>, node: NodeId, reservation: &ResourceReservation<'_>, keeps_out: bool) -> Option<Self> {
         Some(Self {
             node: facts.index.nodes().get(node)?.node.name.to_string(),
-            pod: hold.pod.key.to_string(),
-            pod_state: hold.state(),
-            requests: hold.pod.requests.to_string(),
-            held_until: hold.until().map(|until| until.to_string()),
+            pod: reservation.pod.key.to_string(),
+            pod_state: reservation.state(),
+            requests: reservation.pod.requests.to_string(),
+            held_until: reservation.until().map(|until| until.to_string()),
             keeps_out,
-            shortfall: shortfall(facts, node, hold),
+            shortfall: shortfall(facts, node, reservation),
         })
     }
 
-    /// Completes "held until".
+    /// When the reservation ends, as words that complete "held until".
     pub fn end(&self) -> &str {
         let open = if self.pod_state == HolderState::Waiting { "the pod is bound" } else { "its successor is bound" };
         self.held_until.as_deref().unwrap_or(open)
     }
 }
 
+/// The pod's own reservations.
 pub fn held_for(facts: Facts<'_>, pod: &Key) -> Vec<HeldRoom> {
-    let own = all_resource_reservations(facts).filter(|(_, hold)| hold.pod.key == *pod);
-    own.filter_map(|(node, hold)| HeldRoom::new(facts, node, &hold, false)).collect()
+    let own = all_resource_reservations(facts).filter(|(_, reservation)| reservation.pod.key == *pod);
+    own.filter_map(|(node, reservation)| HeldRoom::new(facts, node, &reservation, false)).collect()
 }
 
-/// Leaves out the nodes that are too full for the pod anyway.
+/// Other pods' reservations that keep the pod off a node. Leaves out the nodes that are too full for it anyway.
 pub fn held_against(facts: Facts<'_>, pod: &Pod, filters: &PreFilterState<'_>) -> Vec<HeldRoom> {
     let is_kept_off = |(id, NodeEntry { node, load, .. }): &(NodeId, &NodeEntry)| {
         filters.reserved.check(*id, &[]) == Err(Reason::RoomHeld) && pod.requests.fit_beside(load, &node.allocatable)
     };
-    let holds_on = |(id, _)| reservations_against(facts, pod, id).into_iter().map(move |(hold, _)| (id, hold));
-    let holds = nodes_by_name(facts.index).into_iter().filter(is_kept_off).flat_map(holds_on);
-    holds.filter_map(|(node, hold)| HeldRoom::new(facts, node, &hold, true)).collect()
+    let reservations_on =
+        |(id, _)| reservations_against(facts, pod, id).into_iter().map(move |(reservation, _)| (id, reservation));
+    let in_the_way = nodes_by_name(facts.index).into_iter().filter(is_kept_off).flat_map(reservations_on);
+    in_the_way.filter_map(|(node, reservation)| HeldRoom::new(facts, node, &reservation, true)).collect()
 }
 
-/// Those into the pod's own room, or else its own into another's.
+/// The pods that were bound into this pod's reservation, or this pod if it was bound into another's.
 pub fn intrusions(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<Intrusion> {
     let index = snapshot.index();
     let home = index.claims_of(pod).find_map(|entry| entry.home());
@@ -91,11 +93,14 @@ pub fn intrusions(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<Intrusion> {
     let Some(NodeEntry { node, load, .. }) = facts.index.nodes().get(id) else { return Vec::new() };
 
     let mut found = Vec::new();
-    for hold in resource_reservations(facts, id) {
-        let lacks_room = hold.is_waiting() && !hold.pod.requests.fit_beside(load, &node.allocatable);
-        let Some(due) = hold.entitlement.filter(|_| lacks_room) else { continue };
-        for Intruder { pod: intruder, immunity } in intruders(facts, &node.name, hold.pod, due) {
-            if pod.uid != hold.pod.uid && pod.uid != intruder.uid {
+    for reservation in resource_reservations(facts, id) {
+        let lacks_room = reservation.is_waiting() && !reservation.pod.requests.fit_beside(load, &node.allocatable);
+        if !lacks_room {
+            continue;
+        }
+        let Some(due) = reservation.entitlement else { continue };
+        for Intruder { pod: intruder, immunity } in intruders(facts, &node.name, reservation.pod, due) {
+            if pod.uid != reservation.pod.uid && pod.uid != intruder.uid {
                 continue;
             }
             let is_victim = repairs.iter().flat_map(|it| &it.victims).any(|victim| victim.uid == intruder.uid);
@@ -110,7 +115,7 @@ pub fn intrusions(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<Intrusion> {
             found.push(Intrusion {
                 pod: intruder.key.to_string(),
                 node: node.name.to_string(),
-                room_of: hold.pod.key.to_string(),
+                room_of: reservation.pod.key.to_string(),
                 leaves: intruder.terminating || is_victim,
                 outcome,
             });

@@ -1,4 +1,4 @@
-//! Nodes that are lost, and each value of a label in turn.
+//! The losses of a plan: the nodes that `--lose` names, and each value of the `--lose-any` label in turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,20 +11,27 @@ use crate::placement::index::NodeId;
 use crate::placement::model::{Name, Node, Pod, Set};
 use crate::simulation::{ClusterSnapshot, Effort, SimulationResult, Verdict, simulate, smallest_addition};
 
-/// Of the losses that are not survived, for which causes and an addition are worked out.
+/// How many of the losses that are not survived get causes and an addition.
 const MAX_DETAILED: usize = 5;
-/// With the full budget, which may find after all that a loss is survived.
+/// How many losses are tried again with the full search budget, which may find after all that one is survived.
 const MAX_RETRIES: usize = 50;
-/// For each loss, however many there are.
-const LEAST_BUDGET: usize = 20_000;
+/// The search budget that each loss gets at least, however many there are.
+const MIN_BUDGET: usize = 20_000;
 
 /// Nodes that go together, and the label that they were named by.
 pub(super) struct Lost {
     pub nodes: Vec<NodeId>,
-    label: Option<(Name, Name)>,
+    label: Option<Label>,
+}
+
+/// One value of a node label.
+struct Label {
+    key: Name,
+    value: Name,
 }
 
 impl Lost {
+    /// Resolves one `--lose`, which is `NODE`, `node/NODE` or `KEY=VALUE`.
     pub fn named(snapshot: &ClusterSnapshot, text: &str) -> Result<Self, Unanswerable> {
         let index = snapshot.index();
         let Some((key, value)) = text.split_once('=').map(|(key, value)| (Name::from(key), Name::from(value))) else {
@@ -39,31 +46,35 @@ impl Lost {
             let values = index.nodes().values().filter_map(|entry| entry.node.labels.get(&key)).map(|value| &**value);
             return Err(not_found(&format!("a node whose {key} is"), &value, values));
         }
-        Ok(Self { nodes, label: Some((key, value)) })
+        Ok(Self { nodes, label: Some(Label { key, value }) })
     }
 
     /// Whether a new copy of the node would be lost too.
     fn would_take(&self, snapshot: &ClusterSnapshot, node: &Node) -> bool {
-        self.label.as_ref().is_some_and(|(key, value)| {
+        self.label.as_ref().is_some_and(|Label { key, value }| {
             node.labels.get(key) == Some(value) && !snapshot.index().nodes().is_node_key(key)
         })
     }
 }
 
+/// The fewest new nodes that would let the stuck pods run. No node is copied whose copy would be `lost` too.
 pub(super) fn addition_for(
     snapshot: &mut ClusterSnapshot,
     pods: &[Pod],
     simulated: &SimulationResult,
     lost: &[&Lost],
 ) -> Option<Addition> {
-    (!simulated.stuck.is_empty()).then_some(())?;
-    let doomed = snapshot
+    if simulated.stuck.is_empty() {
+        return None;
+    }
+    let lost_again = snapshot
         .index()
         .nodes()
         .iter()
         .filter(|(_, entry)| lost.iter().any(|lost| lost.would_take(snapshot, &entry.node)));
-    let doomed = Set::from_iter(doomed.map(|(id, _)| id));
-    smallest_addition(snapshot, pods, |node| !doomed.contains(&node)).map(|addition| Addition::new(snapshot, addition))
+    let lost_again = Set::from_iter(lost_again.map(|(id, _)| id));
+    smallest_addition(snapshot, pods, |node| !lost_again.contains(&node))
+        .map(|addition| Addition::new(snapshot, addition))
 }
 
 /// The losses of `--lose-any`, each on top of the rest of the plan.
@@ -75,7 +86,7 @@ pub(super) struct Trials<'a> {
     pub unchecked: &'a mut BTreeSet<String>,
 }
 
-/// What one of them comes to.
+/// The result of simulating one loss.
 struct Trial {
     loss: Loss,
     /// Whether a longer search could change that, or give its causes.
@@ -92,8 +103,8 @@ impl Trials<'_> {
         let mut retries = 0;
         for (done, (value, nodes)) in domains.into_iter().enumerate() {
             progress(done, all);
-            let lost = Lost { nodes, label: Some((key.clone(), value.clone())) };
-            let mut trial = self.lose(&value, &lost, one_of(all));
+            let lost = Lost { nodes, label: Some(Label { key: key.clone(), value: value.clone() }) };
+            let mut trial = self.lose(&value, &lost, shared_effort(all));
             if trial.is_worth_details && detailed < MAX_DETAILED && retries < MAX_RETRIES {
                 trial = self.lose(&value, &lost, Effort::FULL);
                 retries += 1;
@@ -107,15 +118,17 @@ impl Trials<'_> {
         losses
     }
 
+    /// Simulates one loss on a fork of the snapshot.
     fn lose(&mut self, value: &Name, lost: &Lost, effort: Effort) -> Trial {
         self.snapshot.with_fork(|snapshot| {
             let mut pods = snapshot.lose(&lost.nodes);
             pods.extend(self.pods.iter().filter(|pod| snapshot.still_wants(pod)).cloned());
             let (simulated, stuck) = snapshot.with_fork(|snapshot| {
                 let simulated = simulate(snapshot, pods.clone(), effort);
-                let stuck = match effort.details {
-                    true => report::stuck_pods(snapshot, &simulated),
-                    false => simulated.stuck.iter().map(StuckPods::from).collect(),
+                let stuck = if effort.details {
+                    report::stuck_pods(snapshot, &simulated)
+                } else {
+                    simulated.stuck.iter().map(StuckPods::from).collect()
                 };
                 (simulated, stuck)
             });
@@ -143,19 +156,20 @@ pub(super) fn domains_of(snapshot: &ClusterSnapshot, key: &Name) -> Domains {
     labelled.into_group_map().into_iter().collect()
 }
 
-/// For one of so many losses.
-fn one_of(all: usize) -> Effort {
-    Effort { budget: (Effort::FULL.budget / all.max(1)).max(LEAST_BUDGET), details: false }
+/// The effort for one loss, when `all` of them share the full budget.
+fn shared_effort(all: usize) -> Effort {
+    Effort { budget: (Effort::FULL.budget / all.max(1)).max(MIN_BUDGET), details: false }
 }
 
-/// Each value, with its verdict and without causes. One whose nodes have more than `most_pods` is not tried.
-pub fn each_loss(snapshot: &mut ClusterSnapshot, key: &Name, most_pods: usize) -> Vec<Loss> {
+/// The verdict, without causes, on losing each value of the label. It is unknown, and not tried, for a value whose nodes
+/// have more than `max_pods`.
+pub fn each_loss(snapshot: &mut ClusterSnapshot, key: &Name, max_pods: usize) -> Vec<Loss> {
     let domains = domains_of(snapshot, key);
-    let effort = one_of(domains.len());
+    let effort = shared_effort(domains.len());
     let allowances = Allowances::default();
     let mut trials = Trials { snapshot, pods: &[], lost: &[], allowances, unchecked: &mut BTreeSet::new() };
     let try_one = |(value, nodes): (Name, Vec<NodeId>)| {
-        if nodes.iter().flat_map(|node| trials.snapshot.running_on(*node)).nth(most_pods).is_some() {
+        if nodes.iter().flat_map(|node| trials.snapshot.running_on(*node)).nth(max_pods).is_some() {
             return Loss { value: value.to_string(), verdict: Verdict::Unknown, outcome: Outcome::default() };
         }
         trials.lose(&value, &Lost { nodes, label: None }, effort).loss

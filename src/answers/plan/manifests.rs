@@ -11,20 +11,46 @@ use crate::placement::model::{Key, Map, Workload};
 use crate::simulation::{MAX_PODS, Proposal};
 use crate::text::truncate;
 
-type Reader = fn(&str, &Key) -> Result<Workload, String>;
+/// A kind of object whose pods a plan simulates.
+struct WorkloadKind {
+    group: &'static str,
+    kind: &'static str,
+    /// Decodes the JSON of an object that has this key.
+    read: fn(&str, &Key) -> Result<Workload, String>,
+}
 
 const CLAIM: &str = "PersistentVolumeClaim";
-/// Each with its API group.
-const WORKLOADS: [(&str, &str, Reader); 5] = [
-    ("apps", "StatefulSet", |json, key| Ok(from_json::<StatefulSetManifest>(json)?.workload(key))),
-    ("apps", "Deployment", |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.deployment(key))),
-    ("apps", "ReplicaSet", |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.replica_set(key))),
-    ("batch", "Job", |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.job(key))),
-    ("", "Pod", |json, key| Ok(Workload::Pod(from_json::<PodManifest>(json)?.pod(key)))),
+const WORKLOADS: [WorkloadKind; 5] = [
+    WorkloadKind {
+        group: "apps",
+        kind: "StatefulSet",
+        read: |json, key| Ok(from_json::<StatefulSetManifest>(json)?.workload(key)),
+    },
+    WorkloadKind {
+        group: "apps",
+        kind: "Deployment",
+        read: |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.deployment(key)),
+    },
+    WorkloadKind {
+        group: "apps",
+        kind: "ReplicaSet",
+        read: |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.replica_set(key)),
+    },
+    WorkloadKind {
+        group: "batch",
+        kind: "Job",
+        read: |json, key| Ok(from_json::<ReplicatedWorkloadManifest>(json)?.job(key)),
+    },
+    WorkloadKind {
+        group: "",
+        kind: "Pod",
+        read: |json, key| Ok(Workload::Pod(from_json::<PodManifest>(json)?.pod(key))),
+    },
 ];
-/// These make or limit pods in ways that a plan does not play.
-const NOT_JUDGED: [&str; 5] = ["CronJob", "DaemonSet", "LimitRange", "ReplicationController", "ResourceQuota"];
+/// The kinds that make or limit pods in ways that a plan does not simulate.
+const NOT_SIMULATED: [&str; 5] = ["CronJob", "DaemonSet", "LimitRange", "ReplicationController", "ResourceQuota"];
 
+/// The fields that every manifest has, which decide how the rest is read.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Head {
@@ -34,6 +60,7 @@ struct Head {
     metadata: Meta,
 }
 
+/// What a plan reads of `metadata`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Meta {
@@ -44,6 +71,7 @@ struct Meta {
     annotations: TextMap,
 }
 
+/// What a plan reads of a PriorityClass.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PriorityClass {
@@ -51,23 +79,24 @@ struct PriorityClass {
     preemption_policy: Option<Text>,
 }
 
+/// The objects of all files that have been read so far.
 #[derive(Default)]
 pub struct Manifests {
     pub proposal: Proposal,
     /// The kinds that may make or limit pods, and that were skipped.
     pub skipped: BTreeSet<String>,
+    /// How many objects have had each `generateName`.
     generated: Map<Key, usize>,
 }
 
 impl Manifests {
-    /// `namespace` is for the objects that name none.
+    /// Adds the objects of one file. `namespace` is for those that name none.
     pub fn read(&mut self, text: &str, namespace: &str) -> Result<(), input::Error> {
         let mut is_empty = true;
         for document in input::documents(text) {
             let document = document?;
-            for Item { line, json } in
-                document.items.unwrap_or_else(|| vec![document.head]).into_iter().filter(|it| it.json != "{}")
-            {
+            let items = document.items.unwrap_or_else(|| vec![document.head]);
+            for Item { line, json } in items.into_iter().filter(|item| item.json != "{}") {
                 let at_line =
                     |message: String| input::Error { line, message: input::without_position(&message).into() };
                 let head: Head = check_breadth(&json).and_then(|()| from_json(&json)).map_err(at_line)?;
@@ -77,10 +106,11 @@ impl Manifests {
                 is_empty = false;
             }
         }
-        // A command that failed earlier in a pipe leaves this, and a yes would be taken for a promise.
+        // A command that failed earlier in a pipe leaves an empty input, and a yes would be taken for a promise.
         if is_empty { Err(input::Error { line: 1, message: "there is no object here".into() }) } else { Ok(()) }
     }
 
+    /// Fails if the workloads have more pods than a simulation takes.
     pub fn check_size(&self) -> Result<(), String> {
         let count = |workload: &Workload| match workload {
             Workload::Set(set, _) => set.ordinals.end - set.ordinals.start,
@@ -95,22 +125,25 @@ impl Manifests {
         }
     }
 
+    /// Adds one object to the proposal. Helm hooks that run on neither install nor upgrade are left out.
     fn add(&mut self, Head { api_version, kind, metadata }: &Head, json: &str, namespace: &str) -> Result<(), String> {
         let hooks = metadata.annotations.get("helm.sh/hook");
         if hooks.is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade")) {
             return Ok(());
         }
         let group = group_of(api_version);
-        let workload = WORKLOADS.iter().find(|(own, name, _)| **name == **kind && [*own, ""].contains(&group));
+        let workload = WORKLOADS.iter().find(|known| *known.kind == **kind && [known.group, ""].contains(&group));
         match (group, &**kind) {
             (_, "") => return Err("kind is missing".into()),
-            _ if let Some((.., read)) = workload => {
+            _ if let Some(WorkloadKind { read, .. }) = workload => {
                 let key = self.key_for(metadata, namespace)?;
                 self.proposal.workloads.insert((kind.into(), key.clone()), read(json, &key)?);
             }
             ("", CLAIM) => {
                 let claim = from_json::<ClaimManifest>(json)?.claim(&self.key_for(metadata, namespace)?);
-                (claim.spec.bytes > 0).then_some(()).ok_or("spec.resources.requests.storage is missing")?;
+                if claim.spec.bytes == 0 {
+                    return Err("spec.resources.requests.storage is missing".into());
+                }
                 self.proposal.claims.insert(claim.key.clone(), claim);
             }
             (_, "PriorityClass") => {
@@ -127,11 +160,13 @@ impl Manifests {
             (group, kind) => {
                 // An operator may turn its resource into pods.
                 let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
-                let mut judged = WORKLOADS.iter().map(|(_, name, _)| *name).chain([CLAIM]);
-                if let Some(meant) = judged.find(|known| !is_custom && resembles(kind, known)) {
+                let mut simulated_kinds = WORKLOADS.iter().map(|known| known.kind).chain([CLAIM]);
+                if !is_custom && let Some(meant) = simulated_kinds.find(|known| resembles(kind, known)) {
                     return Err(format!("the kind or the apiVersion is mistyped, if a {meant} is meant"));
                 }
-                self.skipped.extend((is_custom || NOT_JUDGED.contains(&kind)).then(|| truncate(kind, 64)));
+                if is_custom || NOT_SIMULATED.contains(&kind) {
+                    self.skipped.insert(truncate(kind, 64));
+                }
             }
         }
         Ok(())
@@ -139,7 +174,7 @@ impl Manifests {
 
     /// Each manifest with a `generateName` makes another object, so all but the first get a number.
     fn key_for(&mut self, metadata: &Meta, namespace: &str) -> Result<Key, String> {
-        let namespace = Some(&*metadata.namespace).filter(|own| !own.is_empty()).unwrap_or(namespace);
+        let namespace = if metadata.namespace.is_empty() { namespace } else { &*metadata.namespace };
         if !metadata.name.is_empty() {
             return checked_key(namespace, &metadata.name);
         }
@@ -149,7 +184,7 @@ impl Manifests {
     }
 }
 
-/// To skip such a kind would give a yes for pods that were never judged.
+/// Whether `typed` looks like a typo of `known`. To skip such a kind would give a yes for pods that were never checked.
 fn resembles(typed: &str, known: &str) -> bool {
     let [typed, known] = [&truncate(typed, 64), known].map(str::to_lowercase);
     strsim::damerau_levenshtein(&typed, &known) <= known.len() / 5

@@ -1,4 +1,4 @@
-//! What a change would do.
+//! `berth plan`: simulates new manifests, lost or added nodes and growing volumes, and says whether all pods would run.
 
 mod losses;
 mod manifests;
@@ -22,9 +22,11 @@ use crate::placement::model::{Name, Ratio, Set, kinds};
 use crate::simulation::{ClusterSnapshot, Effort, PendingPods, Verdict, after_tied, grow, new_last_copies, simulate};
 use crate::text::truncate;
 
-/// An object is a tree of values while it is read, which can take fifty times the size of its text.
+/// The most bytes of manifests in one plan. While it is read, an object can take fifty times the size of its text.
 pub const MAX_MANIFESTS: u64 = 4 << 20;
+/// The most nodes that `--add` may add.
 const MAX_ADDED: usize = 5000;
+/// The largest percentage that `--grow` takes.
 const MAX_GROWTH: f64 = 100_000.0;
 
 #[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +68,12 @@ pub struct Plan {
     pub manifests: Vec<(String, String)>,
 }
 
+/// One `--add`: so many empty copies of a node.
+struct AddedNodes<'a> {
+    count: usize,
+    like: &'a str,
+}
+
 fn invalid(message: String) -> Unanswerable {
     Unanswerable::Invalid(message)
 }
@@ -80,81 +88,92 @@ impl Question for Plan {
     }
 
     fn answer_with(&self, cluster: &Cluster, progress: &dyn Fn(usize, usize)) -> Result<PlanResult, Unanswerable> {
-        let (Manifests { mut proposal, skipped, .. }, growth, additions) =
-            (self.read_manifests()?, self.growth()?, self.additions()?);
+        let Manifests { mut proposal, skipped, .. } = self.read_manifests()?;
+        let growth = self.growth()?;
+        let additions = self.additions()?;
         require_fresh(cluster)?;
-        [kinds::PODS, kinds::CLAIMS].into_iter().try_for_each(|kind| require_in_dump(cluster, kind))?;
+        require_in_dump(cluster, kinds::PODS)?;
+        require_in_dump(cluster, kinds::CLAIMS)?;
         let (mut state, now) = cluster.copy();
         proposal.create_objects(&mut state, now);
         let mut snapshot = ClusterSnapshot::new(state, now);
         let mut unchecked = BTreeSet::from_iter(unchecked_in(cluster, snapshot.facts()));
-        unchecked.extend(
-            (!skipped.is_empty())
-                .then(|| format!("The manifests' objects of these kinds: {}.", skipped.iter().join(", "))),
-        );
-        for (count, name) in additions {
-            let model = node_named(snapshot.index(), name)?;
-            (0..count).for_each(|_| _ = snapshot.add_copy(model, &[]));
+        if !skipped.is_empty() {
+            unchecked.insert(format!("The manifests' objects of these kinds: {}.", skipped.iter().join(", ")));
+        }
+        for AddedNodes { count, like } in additions {
+            let model = node_named(snapshot.index(), like)?;
+            for _ in 0..count {
+                snapshot.add_copy(model, &[]);
+            }
         }
         let lost: Vec<_> = self.lose.iter().map(|text| Lost::named(&snapshot, text)).try_collect()?;
-        let key = self.lose_any.as_deref().map(Name::from);
-        key.iter().try_for_each(|key| require_label(snapshot.index(), key))?;
+        let lose_any = self.lose_any.as_deref().map(Name::from);
+        if let Some(lose_any) = &lose_any {
+            require_label(snapshot.index(), lose_any)?;
+        }
 
         let mut pending_pods = PendingPods::due(&mut snapshot);
         pending_pods.apply(&mut snapshot, proposal);
-        lost.iter().for_each(|lost| pending_pods.lose(&mut snapshot, &lost.nodes));
-        let stalls = pending_pods.start_rollouts(&mut snapshot);
+        for lost in &lost {
+            pending_pods.lose(&mut snapshot, &lost.nodes);
+        }
+        let has_stalled_rollout = pending_pods.start_rollouts(&mut snapshot);
         let mut pods = pending_pods.pods();
-        let (shortages, of_growth) = grow(&mut snapshot, growth);
+        let (shortages, unchecked_growth) = grow(&mut snapshot, growth);
 
-        let (mut outlook, simulated) = snapshot.with_fork(|snapshot| {
+        let (mut result, simulated) = snapshot.with_fork(|snapshot| {
             let simulated = simulate(snapshot, pods.clone(), Effort::FULL);
-            let (placements, left) =
-                (report::placements(snapshot, &simulated), report::leftovers(snapshot, &simulated));
+            let placements = report::placements(snapshot, &simulated);
+            let left = report::leftovers(snapshot, &simulated);
             let outcome = Outcome { stuck: report::stuck_pods(snapshot, &simulated), ..Outcome::default() };
             (PlanResult { outcome, placements, left, ..PlanResult::default() }, simulated)
         });
-        if !stalls {
-            outlook.outcome.addition = addition_for(&mut snapshot, &pods, &simulated, &lost.iter().collect_vec());
+        if !has_stalled_rollout {
+            result.outcome.addition = addition_for(&mut snapshot, &pods, &simulated, &lost.iter().collect_vec());
         }
         let allowances = Allowances { allow_data_loss: self.allow_data_loss, allow_degraded: self.allow_degraded };
         let lost_nodes = lost.iter().flat_map(|lost| &lost.nodes).copied().collect_vec();
         let case = LossCase { nodes: &lost_nodes, pods: &pods, simulated: &simulated, effort: Effort::FULL };
         let assessment = allowances.assess(&mut snapshot, case);
-        outlook.outcome.damage = assessment.damage;
+        result.outcome.damage = assessment.damage;
 
-        if let Some(key) = &key {
+        if let Some(lose_any) = &lose_any {
             // A pod that is stuck already has been reported once.
             let stuck = simulated.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
             let stuck = Set::from_iter(stuck.map(|pod| &pod.key));
             pods.retain(|pod| !stuck.contains(&pod.key));
-            pending_pods.doubts.extend(snapshot.doubt_of_losing(key, &pods));
-            let domains = domains_of(&snapshot, key);
-            let of_new =
-                new_last_copies(&mut snapshot, &pods, &domains).into_iter().map(|it| LastCopy::of_new(it, key));
-            outlook.outcome.damage.last_copies.extend(of_new);
+            pending_pods.doubts.extend(snapshot.doubt_of_losing(lose_any, &pods));
+            let domains = domains_of(&snapshot, lose_any);
+            let new_claims =
+                new_last_copies(&mut snapshot, &pods, &domains).into_iter().map(|it| LastCopy::of_new(it, lose_any));
+            result.outcome.damage.last_copies.extend(new_claims);
             let pods = after_tied(&mut snapshot, pods);
             let mut trials =
                 Trials { snapshot: &mut snapshot, pods: &pods, lost: &lost, allowances, unchecked: &mut unchecked };
-            outlook.losses_tried = domains.len();
-            (outlook.accepted_losses, outlook.losses) =
-                trials.lose_each(key, domains, progress).into_iter().partition(|loss| loss.verdict == Verdict::Yes);
+            result.losses_tried = domains.len();
+            (result.accepted_losses, result.losses) = trials
+                .lose_each(lose_any, domains, progress)
+                .into_iter()
+                .partition(|loss| loss.verdict == Verdict::Yes);
         }
 
-        let mut verdict = assessment.verdict.max(allowances.verdict_on(&outlook.outcome.damage.last_copies));
-        verdict = outlook.losses.iter().map(|loss| loss.verdict).fold(verdict, Verdict::max);
+        let mut verdict = assessment.verdict.max(allowances.verdict_on(&result.outcome.damage.last_copies));
+        for loss in &result.losses {
+            verdict = verdict.max(loss.verdict);
+        }
         if !pending_pods.doubts.is_empty() {
             verdict = verdict.max(Verdict::Unknown);
         }
         if !shortages.is_empty() {
             verdict = Verdict::No;
         }
-        if outlook.outcomes().any(|outcome| !outcome.damage.last_copies.is_empty()) {
+        if result.outcomes().any(|outcome| !outcome.damage.last_copies.is_empty()) {
             unchecked.extend(note_on_readiness(snapshot.index()));
         }
         unchecked.extend(assessment.doubts);
         unchecked.extend(
-            [simulated.doubts, simulated.assumptions, pending_pods.doubts, pending_pods.notes, of_growth]
+            [simulated.doubts, simulated.assumptions, pending_pods.doubts, pending_pods.notes, unchecked_growth]
                 .into_iter()
                 .flatten(),
         );
@@ -164,7 +183,7 @@ impl Question for Plan {
             shortages: shortages.into_iter().map(Into::into).collect(),
             allowed: allowances.into(),
             unchecked: unchecked.into_iter().collect(),
-            ..outlook
+            ..result
         })
     }
 
@@ -184,7 +203,10 @@ impl Plan {
 
     /// Whether the question is well formed, which needs no cluster.
     pub fn check(&self) -> Result<(), Unanswerable> {
-        self.read_manifests().and(self.growth()).and(self.additions()).map(drop)
+        self.read_manifests()?;
+        self.growth()?;
+        self.additions()?;
+        Ok(())
     }
 
     fn read_manifests(&self) -> Result<Manifests, Unanswerable> {
@@ -194,29 +216,31 @@ impl Plan {
                 .read(text, self.namespace.as_deref().unwrap_or("default"))
                 .map_err(|error| invalid(format!("{name}: {error}")))?;
         }
-        manifests.check_size().map(|()| manifests).map_err(invalid)
+        manifests.check_size().map_err(invalid)?;
+        Ok(manifests)
     }
 
+    /// `--grow` as a factor: 1.2 for `20%`.
     fn growth(&self) -> Result<Ratio, Unanswerable> {
         let text = self.grow.as_deref().unwrap_or("0").trim();
-        let percent =
-            text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|percent| (0.0..=MAX_GROWTH).contains(percent));
-        let complaint =
-            || invalid(format!("grow: {:?} is not a percentage from 0 to {MAX_GROWTH}", truncate(text, 40)));
-        percent.map(|percent: f64| Ratio::new(1.0 + percent / 100.0)).ok_or_else(complaint)
+        match text.strip_suffix('%').unwrap_or(text).parse::<f64>() {
+            Ok(percent) if (0.0..=MAX_GROWTH).contains(&percent) => Ok(Ratio::new(1.0 + percent / 100.0)),
+            _ => Err(invalid(format!("grow: {:?} is not a percentage from 0 to {MAX_GROWTH}", truncate(text, 40)))),
+        }
     }
 
-    fn additions(&self) -> Result<Vec<(usize, &str)>, Unanswerable> {
-        let additions = self.add.iter().map(|text| {
-            let parsed = text
-                .split_once(':')
-                .and_then(|(count, node)| Some((count.trim().parse::<u32>().ok()? as usize, node.trim())));
-            parsed.ok_or_else(|| {
-                invalid(format!("add: {:?} is not a count and a node, such as 2:node-a", truncate(text, 300)))
-            })
-        });
-        let additions: Vec<_> = additions.try_collect()?;
-        let is_modest = additions.iter().map(|(count, _)| count).sum::<usize>() <= MAX_ADDED;
-        is_modest.then_some(additions).ok_or_else(|| invalid(format!("add: at most {MAX_ADDED} nodes can be added")))
+    fn additions(&self) -> Result<Vec<AddedNodes<'_>>, Unanswerable> {
+        let mut additions = Vec::new();
+        for text in &self.add {
+            let malformed =
+                || invalid(format!("add: {:?} is not a count and a node, such as 2:node-a", truncate(text, 300)));
+            let (count, node) = text.split_once(':').ok_or_else(malformed)?;
+            let count: u32 = count.trim().parse().map_err(|_| malformed())?;
+            additions.push(AddedNodes { count: count as usize, like: node.trim() });
+        }
+        if additions.iter().map(|added| added.count).sum::<usize>() > MAX_ADDED {
+            return Err(invalid(format!("add: at most {MAX_ADDED} nodes can be added")));
+        }
+        Ok(additions)
     }
 }

@@ -11,7 +11,7 @@ use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{CPU, MEMORY, Map, Set};
 use crate::simulation::{self, ClusterSnapshot, Obstacle, Shortage, SimulationResult, Stuck, Verdict, remedies};
 
-/// Of the groups of stuck pods, for which remedies are tried.
+/// For how many groups of stuck pods remedies are tried.
 const MAX_ADVISED: usize = 3;
 /// Up to this many nodes, all are listed with what is left.
 const FEW_NODES: usize = 20;
@@ -120,7 +120,7 @@ pub struct Loss {
 }
 
 impl PlanResult {
-    /// That of the plan itself, and that of each loss in turn.
+    /// The outcome of the plan itself, and that of each loss in turn.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         [&self.outcome].into_iter().chain(self.losses.iter().chain(&self.accepted_losses).map(|loss| &loss.outcome))
     }
@@ -162,11 +162,17 @@ impl Addition {
     }
 }
 
-/// With the snapshot as the simulation has left it.
+/// The stuck pods, with remedies for the first few groups. The snapshot must be as the simulation has left it.
 pub(super) fn stuck_pods(snapshot: &mut ClusterSnapshot, simulated: &SimulationResult) -> Vec<StuckPods> {
     let describe = |(position, stuck): (usize, &Stuck)| {
-        let first = stuck.pods.first().filter(|_| position < MAX_ADVISED && stuck.verdict != Verdict::Depends);
-        StuckPods { advice: first.map(|pod| remedies(snapshot, pod)).unwrap_or_default(), ..stuck.into() }
+        let mut described = StuckPods::from(stuck);
+        if position < MAX_ADVISED
+            && stuck.verdict != Verdict::Depends
+            && let Some(first) = stuck.pods.first()
+        {
+            described.advice = remedies(snapshot, first);
+        }
+        described
     };
     simulated.stuck.iter().enumerate().map(describe).collect()
 }
@@ -181,9 +187,10 @@ pub(super) fn placements(snapshot: &ClusterSnapshot, simulated: &SimulationResul
     placed.map(describe).collect()
 }
 
+/// What is still free on the nodes that got a pod, or on all nodes if they are few.
 pub(super) fn leftovers(snapshot: &ClusterSnapshot, simulated: &SimulationResult) -> Vec<Leftover> {
-    let (used, are_few) =
-        (Set::from_iter(simulated.placed.iter().map(|it| it.node)), snapshot.nodes().nth(FEW_NODES).is_none());
+    let used = Set::from_iter(simulated.placed.iter().map(|placed| placed.node));
+    let are_few = snapshot.nodes().nth(FEW_NODES).is_none();
     let pool_usages = Map::from_iter(pool_usages(snapshot.facts()).map(|it| (it.id, it)));
     let describe = |(id, NodeEntry { node, pools, .. }): (NodeId, &NodeEntry)| {
         let free = |resource| snapshot.free(id, resource);

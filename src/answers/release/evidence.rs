@@ -14,7 +14,8 @@ pub(super) struct LostClaim<'a> {
     pub reason: ReleaseReason,
 }
 
-/// Only a missing Node is evidence. For a Node that exists, it takes the user's word.
+/// The claims of the node `name` that may be released. Only a missing Node is evidence by itself. For a Node that exists,
+/// it takes the user's `--dead` or `--reimaged`.
 pub(super) fn lost_claims<'a>(
     snapshot: &'a ClusterSnapshot,
     name: &str,
@@ -36,7 +37,7 @@ pub(super) fn lost_claims<'a>(
     }
 }
 
-/// Those whose volume is proved to be on the node's own disks.
+/// The claims whose volume is proved to be on the node's own disks.
 fn local_claims<'a>(index: &'a Index, node: &'a Node, reason: ReleaseReason) -> Vec<LostClaim<'a>> {
     let as_local = |entry: &'a ClaimEntry| {
         if index.home_of(entry)?.name != node.name {
@@ -59,7 +60,7 @@ fn wiped_claims<'a>(snapshot: &'a ClusterSnapshot, node: &'a Node) -> Vec<LostCl
     // A volume that a pod has mounted is intact, and then so is every volume that was made after it.
     let is_mounted = |lost: &&LostClaim<'_>| snapshot.index().pods().users_of(&lost.claim.key).any(|pod| pod.started);
     let wiped_before = claims.iter().filter(is_mounted).map(|lost| lost.volume.created).fold(registered, Time::min);
-    // One disk of several may have been replaced, which only its own figure shows.
+    // One disk of several may have been replaced, which only its own reported capacity shows.
     claims.retain(|lost| lost.volume.created < wiped_before || snapshot.loss_of(lost.claim).is_some());
     claims
 }
@@ -68,6 +69,7 @@ fn names_node(site: &NodeSelector, name: &str) -> bool {
     site.requirements().any(|it| it.values.iter().any(|value| **value == *name))
 }
 
+/// Whether a Node, a PV or a claim has this node name.
 pub(super) fn is_known(index: &Index, name: &str) -> bool {
     index.nodes().id(name).is_some()
         || index.volumes().values().any(|it| it.volume.site.as_ref().is_some_and(|site| names_node(site, name)))
@@ -86,7 +88,7 @@ pub(super) fn claims_on<'a>(index: &'a Index, name: &str) -> Vec<&'a Claim> {
     index.claims().values().filter(is_here).map(|entry| &entry.claim).collect()
 }
 
-/// For a node that is missing or does not answer.
+/// What shows that the machine still runs, if its Node is missing or does not answer.
 pub(super) fn sign_of_life(index: &Index, name: &str, claims: &[&Claim]) -> Option<SignOfLife> {
     if index.nodes().find(name).is_some_and(|entry| !entry.node.unreachable) {
         return None;
@@ -97,6 +99,7 @@ pub(super) fn sign_of_life(index: &Index, name: &str, claims: &[&Claim]) -> Opti
     index.sign_of_life(name).or_else(|| claims.iter().find_map(by_volume))
 }
 
+/// What has become of the node. `claims` are all of its claims, and `is_releasable` says that some may be released.
 pub(super) fn fate_of(snapshot: &ClusterSnapshot, name: &str, claims: &[&Claim], is_releasable: bool) -> Fate {
     let Some(node) = snapshot.index().nodes().find(name).map(|entry| &entry.node) else {
         let is_alive = !is_releasable && sign_of_life(snapshot.index(), name, claims).is_some();

@@ -36,13 +36,14 @@ pub struct ReleaseOptions {
     pub reimaged: bool,
 }
 
+/// What has become of a node.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fate {
     Gone,
     /// It has no Node object, but its machine shows a sign of life.
     Unregistered,
-    /// By its figures, or by the user's word.
+    /// By its reported capacity, or by the user's word.
     ReImaged,
     Unreachable,
     /// It is younger than its volumes, and nothing shows that they are gone.
@@ -50,6 +51,7 @@ pub enum Fate {
     Present,
 }
 
+/// The answer of `berth release`, and the writes that carry it out.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Release {
@@ -70,12 +72,13 @@ pub struct Release {
     pub steps: Vec<ReleaseStep>,
 }
 
+/// One pod's lost claims, and what a release does with them.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LostReplica {
     #[serde(flatten)]
     pub tied: TiedPod,
-    /// All that use its claims.
+    /// All pods that use its claims.
     pub pods: Vec<String>,
     /// The PVs of its claims, which are kept.
     pub volumes: Vec<String>,
@@ -87,9 +90,11 @@ pub struct LostReplica {
     pub made_again: bool,
 }
 
+/// Works out which claims of the node may be released, and the steps to do so. It writes nothing.
 pub fn release_of(cluster: &Cluster, options: &ReleaseOptions) -> Result<Release, Unanswerable> {
     require_fresh(cluster)?;
-    [kinds::PODS, kinds::CLAIMS].into_iter().try_for_each(|kind| require_in_dump(cluster, kind))?;
+    require_in_dump(cluster, kinds::PODS)?;
+    require_in_dump(cluster, kinds::CLAIMS)?;
     let name = options.node.strip_prefix("node/").unwrap_or(&options.node);
     let mut snapshot = snapshot_of(cluster);
 

@@ -14,6 +14,7 @@ use crate::simulation::ClusterSnapshot;
 /// The lost claims of one pod, which go together or not at all.
 pub(super) struct ReplicaRelease<'a> {
     claims: Vec<&'a LostClaim<'a>>,
+    /// The peer that has a copy of the data, and so must still be Ready when a claim is deleted.
     copy: Option<&'a Peer>,
     pub is_last_copy: bool,
 }
@@ -28,6 +29,7 @@ impl<'a> ReplicaRelease<'a> {
         Self { claims, copy: if is_last_copy { None } else { copies.first().copied().flatten() }, is_last_copy }
     }
 
+    /// The pods that use any of the claims, each once, by name.
     fn users<'i>(&self, index: &'i Index) -> Vec<&'i Pod>
     where
         'a: 'i,
@@ -67,7 +69,9 @@ impl<'a> ReplicaRelease<'a> {
                 }
             }
         }
-        all.extend(self.copy.map(|peer| Precondition::PeerIsReady(peer.pod.clone(), peer.uid)));
+        if let Some(peer) = self.copy {
+            all.push(Precondition::PeerIsReady(peer.pod.clone(), peer.uid));
+        }
         all.into_iter().unique().collect()
     }
 }
@@ -100,7 +104,8 @@ impl Steps {
             self.deletes.extend(preconditions.iter().cloned().map(ReleaseStep::Check));
             self.deletes.push(ReleaseStep::DeleteClaim { claim: claim.key.clone(), uid: claim.uid });
         }
-        // Claims go first: a pod that went first would return to them. Without a kubelet, none ever reports a stop.
+        // Claims go first: a pod that went first would return to them. Without a kubelet, a pod is never
+        // reported stopped, so its delete is forced.
         let force = replica.claims.iter().all(|lost| lost.reason != ReleaseReason::Reimaged);
         for pod in replica.users(snapshot.index()) {
             self.deletes.push(ReleaseStep::DeletePod { pod: pod.key.clone(), uid: pod.uid, force });

@@ -14,7 +14,7 @@ use crate::diagnostics::ZONE;
 use crate::placement::model::NODE_NAME;
 use crate::simulation::{Effort, PendingPods, simulate};
 
-/// Of one node or zone. Placing more would hold the page up.
+/// The loss of a node or zone with more pods than this is not simulated, as that would hold the page up.
 const MAX_DISPLACED: usize = 2000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,15 +51,17 @@ impl Question for Report {
         require_fresh(cluster)?;
         let diagnosis = Doctor::default().answer(cluster)?;
         let mut snapshot = snapshot_of(cluster);
-        let (taken, pools) = (snapshot.facts().now.to_string(), Pools::with_claims().list(snapshot.facts())?);
+        let taken = snapshot.facts().now.to_string();
+        let pools = Pools::with_claims().list(snapshot.facts())?;
         let classes = snapshot.index().classes().keys().cloned().collect_vec();
         let largest =
             |class| Some(Largest { bytes: Fit::largest_of(&mut snapshot, &class)?, class: class.to_string() });
         let largest = classes.into_iter().filter_map(largest).collect();
-        // The pods that wait have their nodes by the time of a loss.
+        // Place the pending pods first, as they will have their nodes by the time of a loss.
         let (waiting, _) = PendingPods::due(&mut snapshot).worth_judging(&snapshot);
         simulate(&mut snapshot, waiting, Effort::FULL);
-        let [nodes, zones] = [&*NODE_NAME, &*ZONE].map(|key| each_loss(&mut snapshot, key, MAX_DISPLACED));
+        let nodes = each_loss(&mut snapshot, &NODE_NAME, MAX_DISPLACED);
+        let zones = each_loss(&mut snapshot, &ZONE, MAX_DISPLACED);
         Ok(Overview { taken, diagnosis, pools, largest, nodes, zones })
     }
 
@@ -69,10 +71,13 @@ impl Question for Report {
 }
 
 impl Overview {
-    /// The script puts every name on the page as text. With `<` escaped, none can end the element that has them.
+    /// The report as one HTML page, with this overview in it as JSON.
+    ///
+    /// The script puts every name on the page as text. With `<` escaped, none can end the element that has the JSON.
     pub fn page(&self) -> String {
         let json = serde_json::to_string(self).unwrap_or_default().replace('<', "\\u003c");
-        let (style, script) = (include_str!("page.css"), include_str!("page.js"));
+        let style = include_str!("page.css");
+        let script = include_str!("page.js");
         format!(
             include_str!("page.html"),
             style = style,
