@@ -7,15 +7,16 @@ use regex::Regex;
 use crate::placement::model::{Allocator, Name};
 
 pub const MI: u64 = 1 << 20;
-/// LVM's default.
+/// LVM's default extent size.
 pub const EXTENT: u64 = 4 * MI;
 
-/// Whole MiB up to 1Gi, and whole GiB above.
+/// OpenEBS rounds a request to whole MiB up to 1Gi, and to whole GiB above.
 pub const OPENEBS_ROUNDING: Rounding =
     Rounding { least_block: 0, least_filesystem: 0, step: MI, large_step: 1 << 30, extent: 1 };
-/// The node agents poll once a minute.
+/// How long OpenEBS may take to report a change. Its node agents poll once a minute.
 pub const OPENEBS_LAG: Duration = Duration::from_secs(90);
 
+/// The pools that a StorageClass's parameters allow.
 #[derive(Debug)]
 pub enum PoolChoice {
     Named(Name),
@@ -25,19 +26,25 @@ pub enum PoolChoice {
 }
 
 impl PoolChoice {
+    /// The pool's name, if the class names exactly one.
     pub fn name(&self) -> Option<Name> {
         if let Self::Named(name) = self { Some(name.clone()) } else { None }
     }
 
+    /// An invalid pattern matches no pool.
     pub fn matching(pattern: &str) -> Self {
         Regex::new(pattern).map_or(Self::Nothing, Self::Matching)
     }
 }
 
+/// How a driver turns a claim's request into a volume's size. All fields are bytes.
 #[derive(Debug)]
 pub struct Rounding {
+    /// The smallest block volume.
     pub least_block: u64,
+    /// The smallest volume with a file system.
     pub least_filesystem: u64,
+    /// A size is rounded up to a multiple of this step.
     pub step: u64,
     /// Sizes above this step go up in it instead.
     pub large_step: u64,
@@ -45,6 +52,7 @@ pub struct Rounding {
     pub extent: u64,
 }
 
+/// Allocates in the pools whose names the class allows.
 #[derive(Debug)]
 pub struct ByName {
     pub pools: PoolChoice,

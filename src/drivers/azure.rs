@@ -6,8 +6,9 @@ use crate::manifest::{Meta, TextMap};
 use crate::placement::model::{Name, Profile, Refusals};
 
 const PROVISIONER: &str = "localdisk.csi.acstor.io";
-/// The driver writes it once a volume has been made anew.
+/// The PV annotation that the driver writes once it has recreated a volume on another node.
 const PRESENT_NODE: &str = "localdisk.csi.acstor.io/selected-node";
+/// The volume attribute that names the node on which the volume was created.
 const FIRST_NODE: &str = "localdisk.csi.acstor.io/selected-initial-node";
 
 pub struct Source;
@@ -18,7 +19,10 @@ impl Driver for Source {
     }
 
     fn profile(&self, provisioner: &str, _: &Parameters<'_>) -> Option<Profile> {
-        self.is_local(provisioner).then(|| Profile { refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
+        if !self.is_local(provisioner) {
+            return None;
+        }
+        Some(Profile { refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
     }
 
     fn node_taken(&self, volume: &Meta, attributes: &TextMap) -> Option<(&'static str, Name)> {

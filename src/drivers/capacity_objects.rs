@@ -8,7 +8,8 @@ use super::driver::Driver;
 use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Resource, Text};
 use crate::placement::model::{CAPACITY_OBJECTS, Key, Object, PoolKey, Report, ReportedCapacity, Role, kinds};
 
-/// A poll every minute, on top of the driver's own and a queue that drains at one write a second.
+/// How long an object may be out of date: a poll every minute, on top of the driver's own poll and a queue that drains
+/// at one write a second.
 const LAG: Duration = Duration::from_secs(150);
 
 static RESOURCES: [Resource; 1] =
@@ -22,6 +23,7 @@ impl Driver for Source {
     }
 }
 
+/// A CSIStorageCapacity.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Capacity {
@@ -39,10 +41,11 @@ impl Manifest for Capacity {
     }
 
     fn reduce(&self, _: &Key) -> Object {
-        let [capacity, maximum] = [self.capacity, self.maximum_volume_size].map(|size| size.map(|size| size.0));
+        let capacity = self.capacity.map(|size| size.0);
+        let maximum = self.maximum_volume_size.map(|size| size.0);
         // Drivers often give the free space as the largest volume. That is no limit of its own: freed space lifts it.
-        let largest_volume = maximum.filter(|_| maximum != capacity);
-        // As upstream, take an object without either figure to offer nothing.
+        let largest_volume = if maximum == capacity { None } else { maximum };
+        // As for kube-scheduler, an object with neither field has no space.
         let free = capacity.or(maximum).unwrap_or(0);
         let site = self.node_topology.iter().map(LabelSelector::reduce).collect();
         Object::Reports(vec![Report {

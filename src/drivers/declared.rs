@@ -14,7 +14,8 @@ impl Driver for Source {
         let report = |class: &str, text: &str| {
             let bytes = crate::quantity::parse(text.trim()).ok();
             let Report { pool, figure } = Report::declared((&node.name).into(), class.into(), bytes.unwrap_or(0));
-            Report { pool, figure: figure.with_defect(bytes.is_none().then_some(NO_SIZE)) }
+            let defect = if bytes.is_none() { Some(NO_SIZE) } else { None };
+            Report { pool, figure: figure.with_defect(defect) }
         };
         node.annotations().iter().filter_map(|(key, text)| Some(report(key.strip_prefix(PREFIX)?, text))).collect()
     }

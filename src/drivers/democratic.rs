@@ -6,8 +6,11 @@ use crate::placement::model::Profile;
 pub struct Source;
 
 impl Driver for Source {
-    /// Its users choose the provisioner's name. The project's examples end it in the kind of backend.
+    /// democratic-csi's users choose the provisioner's name. The project's examples end it in the kind of backend.
     fn profile(&self, provisioner: &str, _: &Parameters<'_>) -> Option<Profile> {
-        provisioner.ends_with("local-hostpath").then(|| Profile { may_report_real_space: true, ..Profile::default() })
+        if !provisioner.ends_with("local-hostpath") {
+            return None;
+        }
+        Some(Profile { may_report_real_space: true, ..Profile::default() })
     }
 }

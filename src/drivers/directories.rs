@@ -1,4 +1,4 @@
-//! local-path and OpenEBS hostpath make a directory of any size, and publish no figure.
+//! local-path and OpenEBS hostpath make a directory of any size, and report no capacity.
 
 use super::driver::{Driver, Parameters};
 use crate::placement::model::{Profile, Refusals};
@@ -14,8 +14,11 @@ impl Driver for Source {
     }
 
     fn profile(&self, provisioner: &str, _: &Parameters<'_>) -> Option<Profile> {
+        if !self.is_local(provisioner) {
+            return None;
+        }
         // OpenEBS has classes of whole devices under the same name.
         let refuses = Refusals { block: provisioner != OPENEBS, ..Refusals::SEVERAL_NODES };
-        self.is_local(provisioner).then(|| Profile { refuses, ..Profile::default() })
+        Some(Profile { refuses, ..Profile::default() })
     }
 }

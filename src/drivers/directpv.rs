@@ -1,4 +1,5 @@
-//! DirectPV has an object for each drive. One write lowers its free bytes and names the volume, so figures are exact.
+//! DirectPV has an object for each drive. One write lowers its free bytes and names the volume, so its reported
+//! capacity is exact.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ const PREFIX: &str = "directpv.min.io/";
 const NODE: &str = "directpv.min.io/node";
 const CLAIM_ID: &str = "directpv.min.io/volume-claim-id";
 const VOLUME_FINALIZER: &str = "directpv.min.io.volume/";
-/// Only the watch can be late.
+/// DirectPV reports at once, so this lag allows only for a late watch.
 const LAG: Duration = Duration::from_secs(30);
 
 static RESOURCES: [Resource; 1] =
@@ -37,7 +38,9 @@ impl Driver for Source {
     }
 
     fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
-        self.is_local(provisioner).then_some(())?;
+        if !self.is_local(provisioner) {
+            return None;
+        }
         let labels = parameters.under(PREFIX).filter(|(key, _)| *key != CLAIM_ID);
         let drives = Drives {
             labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
@@ -51,10 +54,12 @@ impl Driver for Source {
     }
 }
 
+/// Allocates on the drives that a class's parameters select.
 #[derive(Debug)]
 struct Drives {
+    /// The labels that a drive must have.
     labels: Vec<(Name, Name)>,
-    /// The label of a drive that has its one volume of the class.
+    /// With a `volume-claim-id`, a drive takes one volume of the class. This label marks a drive that has it already.
     mark: Option<Name>,
 }
 
@@ -80,6 +85,7 @@ impl Allocator for Drives {
     }
 }
 
+/// A DirectPVDrive.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Drive {
@@ -90,6 +96,7 @@ struct Drive {
     status: Status,
 }
 
+/// A drive's metadata. It has one finalizer for each volume on the drive.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct WithFinalizers {
@@ -120,10 +127,11 @@ impl Manifest for Drive {
     }
 
     fn reduce(&self, key: &Key) -> Object {
-        let (WithFinalizers { meta, finalizers }, status) = (&self.metadata, &self.status);
+        let WithFinalizers { meta, finalizers } = &self.metadata;
+        let status = &self.status;
         let Some(node) = meta.labels.get(NODE) else { return Object::Reports(Vec::new()) };
-        let volumes = finalizers.iter().filter_map(|it| it.strip_prefix(VOLUME_FINALIZER));
-        let figure = ReportedCapacity {
+        let volumes = finalizers.iter().filter_map(|finalizer| finalizer.strip_prefix(VOLUME_FINALIZER));
+        let capacity = ReportedCapacity {
             size: status.total_capacity.0.try_into().ok(),
             closed: &*status.status != "Ready" || self.spec.unschedulable.0 || meta.deletion_timestamp.is_some(),
             traits: meta.labels(),
@@ -137,6 +145,6 @@ impl Manifest for Drive {
         };
         let site = NodeSelector::labelled_or_named(NODE, &node.into());
         let pool = PoolKey { source: SOURCE.into(), site, name: key.name.clone() };
-        Object::Reports(vec![Report { pool, figure: figure.with_defect(defect) }])
+        Object::Reports(vec![Report { pool, figure: capacity.with_defect(defect) }])
     }
 }

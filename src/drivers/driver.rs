@@ -1,29 +1,31 @@
+//! The trait that each storage driver implements.
+
 use crate::manifest::{Meta, Resource, TextMap};
 use crate::placement::model::{Name, Profile, Report};
 
 /// A driver gives reports, says how it allocates, and tells whether its volumes are local.
 pub trait Driver: Sync {
-    /// The kinds of object to read for it, where the cluster serves them.
+    /// The kinds of object to read for this driver, where the cluster serves them.
     fn resources(&self) -> &'static [Resource] {
         &[]
     }
 
-    /// `None` if the class is another driver's.
+    /// How a StorageClass with this provisioner and these parameters allocates. `None` if it is another driver's.
     fn profile(&self, _provisioner: &str, _parameters: &Parameters<'_>) -> Option<Profile> {
         None
     }
 
-    /// Figures that it publishes on the Node itself.
+    /// The capacity that the driver reports on the Node object itself.
     fn node_reports(&self, _node: &Meta) -> Vec<Report> {
         Vec::new()
     }
 
-    /// The pool that a PV's volume attributes say it is in, and the attribute that says so.
+    /// The volume attribute that names a PV's pool, and that pool.
     fn pool_taken(&self, _attributes: &TextMap) -> Option<(&'static str, Name)> {
         None
     }
 
-    /// The same for the node of a PV that has no node affinity.
+    /// For a PV without node affinity: the volume attribute that a snapshot must keep, and the node that the PV is on.
     fn node_taken(&self, _volume: &Meta, _attributes: &TextMap) -> Option<(&'static str, Name)> {
         None
     }
@@ -42,7 +44,7 @@ impl Parameters<'_> {
         self.0.get(key).map(|value| &**value)
     }
 
-    /// Those whose key has the prefix.
+    /// The parameters whose key starts with `prefix`.
     pub(super) fn under<'p>(&'p self, prefix: &'p str) -> impl Iterator<Item = (&'p str, &'p str)> {
         self.0.iter().filter(move |(key, _)| key.starts_with(prefix)).map(|(key, value)| (&**key, &**value))
     }

@@ -13,7 +13,9 @@ impl Driver for Source {
     }
 
     fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
-        self.is_local(provisioner)
-            .then(|| Profile { store: parameters.get("kind").map(Name::from), ..Profile::default() })
+        if !self.is_local(provisioner) {
+            return None;
+        }
+        Some(Profile { store: parameters.get("kind").map(Name::from), ..Profile::default() })
     }
 }

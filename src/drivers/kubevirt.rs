@@ -11,12 +11,10 @@ impl Driver for Source {
     }
 
     fn profile(&self, provisioner: &str, _: &Parameters<'_>) -> Option<Profile> {
+        if !self.is_local(provisioner) {
+            return None;
+        }
         let refuses = Refusals { block: true, ..Refusals::default() };
-        self.is_local(provisioner).then(|| Profile {
-            charges_request: true,
-            may_report_real_space: true,
-            refuses,
-            ..Profile::default()
-        })
+        Some(Profile { charges_request: true, may_report_real_space: true, refuses, ..Profile::default() })
     }
 }

@@ -11,16 +11,21 @@ const PROVISIONER: &str = "linstor.csi.linbit.com";
 
 pub struct Source;
 
+/// One entry of the parameter `allowRemoteVolumeAccess`, where that is a YAML list.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct AccessRule {
+    /// The node labels that a pod's node must share with a replica's.
     #[serde(default)]
     from_same: Vec<Name>,
 }
 
 impl Driver for Source {
     fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
-        (provisioner == PROVISIONER).then_some(())?;
+        if provisioner != PROVISIONER {
+            return None;
+        }
+        // A parameter may be written with or without the provisioner's prefix.
         let get = |key: &str| {
             parameters.get_in_any_case(&format!("{PROVISIONER}/{key}")).or_else(|| parameters.get_in_any_case(key))
         };

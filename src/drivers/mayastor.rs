@@ -1,4 +1,4 @@
-//! Mayastor keeps `repl` replicas of a volume on nodes that no Kubernetes object names, and publishes no figure.
+//! Mayastor keeps `repl` replicas of a volume on nodes that no Kubernetes object names, and reports no capacity.
 
 use super::driver::{Driver, Parameters};
 use crate::placement::model::{Profile, Replication};

@@ -50,7 +50,13 @@ const NETWORK_FILE_SYSTEMS: [&str; 7] = [
 /// Whether a provisioner makes volumes on a node's own disks, if that is known.
 pub fn locality_of(provisioner: &str) -> Option<bool> {
     let is_network = NETWORK_FILE_SYSTEMS.iter().any(|name| provisioner.ends_with(name));
-    if is_network { Some(false) } else { ALL.iter().any(|driver| driver.is_local(provisioner)).then_some(true) }
+    if is_network {
+        Some(false)
+    } else if ALL.iter().any(|driver| driver.is_local(provisioner)) {
+        Some(true)
+    } else {
+        None
+    }
 }
 
 /// Whether a provisioner spreads the replicas of its volumes over the nodes' own disks, whatever the class says.

@@ -14,6 +14,7 @@ const PROVISIONER: &str = "local.csi.openebs.io";
 const SOURCE: &str = "openebs-lvm";
 const KIND: Kind = "lvmnodes";
 const GROUP_ATTRIBUTE: &str = "openebs.io/volgroup";
+/// The value of a volume group's `permissions` that closes it to new volumes.
 const READ_ONLY: i64 = 1;
 
 static RESOURCES: [Resource; 1] = [Resource::namespaced::<LvmNode>(KIND, "local.openebs.io/v1alpha1", "LVMNode")];
@@ -40,17 +41,18 @@ impl Driver for Source {
             None => PoolChoice::matching(parameters.get_in_any_case("vgpattern").unwrap_or("")),
         };
         let thin = parameters.get_in_any_case("thinProvision") == Some("yes");
-        let (store, groups) =
-            (pools.name(), ByName { pools, rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING } });
-        let layout = match thin {
-            true => Layout {
+        // A thin pool's reported capacity is not its volume group's, so a thin class does not name the group as its
+        // store.
+        let store = if thin { None } else { pools.name() };
+        let groups = ByName { pools, rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING } };
+        let layout = if thin {
+            Layout {
                 provisioning: Provisioning::Thin,
                 ..Layout::new(SOURCE, KIND, Clones::InPlace, InThinPool(groups))
-            },
-            false => Layout::new(SOURCE, KIND, Clones::InPlace, groups),
+            }
+        } else {
+            Layout::new(SOURCE, KIND, Clones::InPlace, groups)
         };
-        // A thin pool's figure is not its group's.
-        let store = store.filter(|_| !thin);
         Some(Profile { layout: Some(layout), store, refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
     }
 
@@ -68,14 +70,17 @@ impl Allocator for InThinPool {
         self.0.allows(pool)
     }
 
+    /// Picks the fullest usable volume group's thin pool, or the group itself if it has no thin pool yet.
     fn pick(&self, allowed: &[(&Name, &ReportedCapacity)]) -> Vec<usize> {
-        let thin_pool = |group: &Name| allowed.iter().position(|(_, it)| it.role == Role::ThinIn(group.clone()));
-        let is_useless = |name, it: &ReportedCapacity| {
-            it.closed || it.slots == Some(0) || (it.free == 0 && thin_pool(name).is_none())
+        let thin_pool =
+            |group: &Name| allowed.iter().position(|(_, capacity)| capacity.role == Role::ThinIn(group.clone()));
+        let is_useless = |name, group: &ReportedCapacity| {
+            group.closed || group.slots == Some(0) || (group.free == 0 && thin_pool(name).is_none())
         };
-        let groups = allowed.iter().enumerate().filter(|(_, (_, figure))| !figure.is_thin());
-        let fullest = groups.min_by_key(|(_, (name, figure))| (is_useless(name, figure), figure.free, *name));
-        fullest.map(|(group, (name, _))| thin_pool(name).unwrap_or(group)).into_iter().collect()
+        let groups = allowed.iter().enumerate().filter(|(_, (_, capacity))| !capacity.is_thin());
+        let fullest = groups.min_by_key(|(_, (name, capacity))| (is_useless(name, capacity), capacity.free, *name));
+        let Some((group_index, (name, _))) = fullest else { return Vec::new() };
+        vec![thin_pool(name).unwrap_or(group_index)]
     }
 
     fn volume_size(&self, requested: u64, block: bool) -> u64 {
@@ -95,6 +100,7 @@ struct LvmNode {
     volume_groups: Vec<Group>,
 }
 
+/// An LVM volume group.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Group {
@@ -102,7 +108,7 @@ struct Group {
     size: Option<Quantity>,
     free: Quantity,
     lv_count: u32,
-    /// 0 is unlimited.
+    /// The most logical volumes that the group may have, or 0 for no limit.
     max_lv: u32,
     permissions: i64,
     missing_pv_count: u32,
@@ -128,25 +134,26 @@ impl Manifest for LvmNode {
         let pool = |name: &Text| PoolKey { source: SOURCE.into(), site: site.clone(), name: name.into() };
         let mut reports = Vec::new();
         for group in &self.volume_groups {
-            let figure = ReportedCapacity {
+            let capacity = ReportedCapacity {
                 size: group.size.map(|size| size.0),
-                slots: (group.max_lv > 0).then(|| group.max_lv.saturating_sub(group.lv_count)),
+                slots: if group.max_lv > 0 { Some(group.max_lv.saturating_sub(group.lv_count)) } else { None },
                 volume_count: group.lv_count,
                 closed: group.permissions == READ_ONLY,
                 ..ReportedCapacity::new(group.free.0, OPENEBS_LAG)
             };
-            let figure = figure.with_defect((group.missing_pv_count > 0).then_some("lacks one of its disks"));
+            let defect = if group.missing_pv_count > 0 { Some("lacks one of its disks") } else { None };
+            let capacity = capacity.with_defect(defect);
             let thin_name = format!("{}_thinpool", &*group.name);
-            reports.extend(group.thin_pools.iter().find(|thin| *thin.name == thin_name).map(|thin| Report {
-                pool: pool(&thin.name),
-                figure: ReportedCapacity {
+            if let Some(thin) = group.thin_pools.iter().find(|thin| *thin.name == thin_name) {
+                let thin_capacity = ReportedCapacity {
                     free: thin.free.0,
                     size: Some(thin.size.0),
                     role: Role::ThinIn((&group.name).into()),
-                    ..figure.clone()
-                },
-            }));
-            reports.push(Report { pool: pool(&group.name), figure });
+                    ..capacity.clone()
+                };
+                reports.push(Report { pool: pool(&thin.name), figure: thin_capacity });
+            }
+            reports.push(Report { pool: pool(&group.name), figure: capacity });
         }
         Object::Reports(reports)
     }

@@ -14,11 +14,12 @@ const PROVISIONER: &str = "zfs.csi.openebs.io";
 const SOURCE: &str = "openebs-zfs";
 const KIND: Kind = "zfsnodes";
 const POOL_ATTRIBUTE: &str = "openebs.io/poolname";
-/// Since OpenZFS 2.2.
+/// A zvol's default `volblocksize` since OpenZFS 2.2.
 const DEFAULT_BLOCK: u64 = 16 << 10;
-/// What a thick zvol reserves for its metadata.
-const FOR_EACH_BLOCK: u64 = 256;
-const FOR_EACH_VOLUME: u64 = 2 * MI;
+/// The bytes that a thick zvol reserves for the metadata of each block.
+const METADATA_PER_BLOCK: u64 = 256;
+/// The bytes that a thick zvol reserves for metadata, whatever its size.
+const METADATA_PER_VOLUME: u64 = 2 * MI;
 
 static RESOURCES: [Resource; 1] = [Resource::namespaced::<ZfsNode>(KIND, "zfs.openebs.io/v1", "ZFSNode")];
 
@@ -29,7 +30,7 @@ fn root(dataset: &str) -> Name {
     dataset.split('/').next().unwrap_or(dataset).into()
 }
 
-/// As ZFS writes it, such as `8k`.
+/// Parses a block size as ZFS writes it, such as `8k`, into bytes.
 fn block_size(text: &str) -> Option<u64> {
     let text = text.to_lowercase();
     let (digits, unit) = text.split_at_checked(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()))?;
@@ -68,10 +69,11 @@ impl Driver for Source {
             _ => is_dataset,
         };
         let stated_block = parameters.get_in_any_case("volblocksize").and_then(block_size);
-        let (store, clones) = (pools.name(), Clones::OfSameSize { share: !is_dataset });
+        let store = pools.name();
+        let clones = Clones::OfSameSize { share: !is_dataset };
         let allocator = Zfs {
             pools: ByName { pools, rounding: OPENEBS_ROUNDING },
-            block: (!is_dataset && !thin).then(|| stated_block.unwrap_or(DEFAULT_BLOCK)),
+            block: if is_dataset || thin { None } else { Some(stated_block.unwrap_or(DEFAULT_BLOCK)) },
             preference: match parameters.get_in_any_case("scheduler") {
                 Some("SpaceWeighted") => Preference::Roomiest,
                 Some("VolumeWeighted") => Preference::Any,
@@ -88,10 +90,11 @@ impl Driver for Source {
     }
 }
 
+/// Allocates as [`ByName`] does, and adds what a thick zvol reserves for its metadata.
 #[derive(Debug)]
 struct Zfs {
     pools: ByName,
-    /// Of a thick zvol.
+    /// The block size of a thick zvol. `None` for a dataset or a thin zvol.
     block: Option<u64>,
     preference: Preference,
 }
@@ -114,7 +117,8 @@ impl Allocator for Zfs {
     }
 
     fn footprint(&self, size: u64) -> u64 {
-        self.block.map_or(size, |block| size.saturating_add(size.div_ceil(block) * FOR_EACH_BLOCK + FOR_EACH_VOLUME))
+        let Some(block) = self.block else { return size };
+        size.saturating_add(size.div_ceil(block) * METADATA_PER_BLOCK + METADATA_PER_VOLUME)
     }
 }
 

@@ -12,9 +12,19 @@ use crate::placement::model::{
     Uid, kinds,
 };
 
-/// Each provisioner name is also the domain of its annotations and parameters. The second is the legacy one.
-const FLAVOURS: [(&str, &str); 2] = [("topolvm.io", "topolvm"), ("topolvm.cybozu.com", "topolvm-legacy")];
-/// Stands for whichever device class is the node's default, and repeats its figure.
+/// One of the names under which TopoLVM is installed.
+struct Flavour {
+    /// The provisioner's name, which is also the domain of its annotations and parameters.
+    domain: &'static str,
+    /// The source that its pools are reported under.
+    source: &'static str,
+}
+
+const FLAVOURS: [Flavour; 2] = [
+    Flavour { domain: "topolvm.io", source: "topolvm" },
+    Flavour { domain: "topolvm.cybozu.com", source: "topolvm-legacy" },
+];
+/// The alias of whichever device class is the node's default. Its annotation repeats that class's free bytes.
 const DEFAULT_CLASS: &str = "00default";
 /// From `doFinalize` in `internal/controller/node_controller.go`, TopoLVM 0.41.
 const NODE_FINALIZER_WARNING: &str = "Keep the Node object: when it goes, TopoLVM's finalizer deletes every claim on \
@@ -34,11 +44,11 @@ impl Driver for Source {
     }
 
     fn is_local(&self, provisioner: &str) -> bool {
-        FLAVOURS.iter().any(|(domain, _)| *domain == provisioner)
+        FLAVOURS.iter().any(|flavour| flavour.domain == provisioner)
     }
 
     fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
-        let (domain, source) = FLAVOURS.into_iter().find(|(domain, _)| *domain == provisioner)?;
+        let Flavour { domain, source } = FLAVOURS.into_iter().find(|flavour| flavour.domain == provisioner)?;
         let device_class = parameters.get(&format!("{domain}/device-class")).filter(|name| !name.is_empty());
         let least_filesystem =
             match parameters.get("csi.storage.k8s.io/fstype").or(parameters.get_in_any_case("fstype")) {
@@ -50,7 +60,8 @@ impl Driver for Source {
         let pools = PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into());
         let rounding =
             Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT, extent: EXTENT };
-        // A thin device class's figure has its overprovisioning ratio applied already, and falls by whole volumes.
+        // A thin device class's reported capacity has its overprovisioning ratio applied already, and falls by whole
+        // volumes.
         let layout = Layout::new(source, kinds::NODES, Clones::InPlace, ByName { pools, rounding });
         let store = device_class.map(Into::into);
         Some(Profile {
@@ -65,7 +76,7 @@ impl Driver for Source {
     fn node_reports(&self, node: &Meta) -> Vec<Report> {
         let report = |key: &str, value: &str| {
             let (domain, class) = key.strip_prefix("capacity.")?.split_once('/')?;
-            let (_, source) = FLAVOURS.into_iter().find(|(own, _)| *own == domain)?;
+            let source = FLAVOURS.into_iter().find(|flavour| flavour.domain == domain)?.source;
             let role = if class == DEFAULT_CLASS { Role::Alias } else { Role::Own };
             Some(Report {
                 pool: PoolKey { source: source.into(), site: NodeSelector::node(&node.name), name: class.into() },
