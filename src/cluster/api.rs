@@ -19,6 +19,7 @@ const MAX_REPLY: usize = 256 << 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 const BETWEEN_RECONNECTS: Duration = Duration::from_secs(1);
 
+/// Which kubeconfig and context to use. What is absent is found as kubectl finds it, or in the pod.
 #[derive(Clone, Debug, Default)]
 pub struct Kubeconfig {
     pub path: Option<PathBuf>,
@@ -55,6 +56,7 @@ impl Kubeconfig {
     }
 }
 
+/// Why a call to the API server failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the API server answered {code}: {message}")]
@@ -69,7 +71,7 @@ pub enum Error {
 #[derive(Debug, Default)]
 pub struct Advice {
     pub retry_after: Option<Duration>,
-    /// For a list whose own token has expired. The rest of it is then of a later moment.
+    /// A new continue token, for a list whose own has expired. The remaining pages are then of a later moment.
     pub token: Option<String>,
 }
 
@@ -96,6 +98,7 @@ impl Error {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
 
+    /// Wraps a failure that has no HTTP status. Only its root cause is shown.
     pub fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         Self::Transport(format!(
@@ -120,6 +123,7 @@ impl Error {
     }
 }
 
+/// A client of the API server. Clones share their connections.
 #[derive(Clone)]
 pub struct Api(Arc<Inner>);
 
@@ -173,7 +177,7 @@ impl Api {
         self.call_into(String::new(), method, path, body, deadline).await
     }
 
-    /// The reply goes in the memory of an earlier one.
+    /// Like [`Self::call`], but reuses the buffer `spent`, which held an earlier reply.
     pub async fn call_into(
         &self,
         spent: String,
@@ -208,6 +212,7 @@ impl Api {
         }
     }
 
+    /// Runs a call with a deadline. A timeout or a 401 also makes the client reconnect.
     pub async fn within<T>(
         &self,
         deadline: Duration,
@@ -237,6 +242,7 @@ impl Api {
     }
 }
 
+/// Reads a whole body into the buffer `bytes`, whose old content is dropped.
 async fn read(body: Body, mut bytes: Vec<u8>) -> Result<Vec<u8>, Error> {
     let mut body = Limited::new(body, MAX_REPLY);
     bytes.clear();

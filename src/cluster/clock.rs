@@ -1,3 +1,5 @@
+//! The clock that gives the decision core its time.
+
 use std::time::Instant;
 
 use crate::placement::model::Time;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::is_optional;
 use crate::placement::model::{Class, Key, Kind, Name, Object, Set, VolumePhase, kinds};
 
+/// What a dump was found to hold.
 pub struct Contents<'a> {
     pub objects: &'a [(&'a Key, &'a Object)],
     pub is_snapshot: bool,
@@ -23,7 +24,8 @@ enum Sign {
 impl Contents<'_> {
     /// Adds the kinds that the cluster evidently has none of. Fails with those that were left out.
     pub fn complete(&self, covered: &mut BTreeSet<Kind>) -> Result<(), BTreeSet<Kind>> {
-        let (mut existing, mut mattering) = (BTreeSet::from([kinds::NODES]), BTreeSet::from([kinds::CLASSES]));
+        let mut existing = BTreeSet::from([kinds::NODES]);
+        let mut mattering = BTreeSet::from([kinds::CLASSES]);
         for sign in self.signs(covered.contains(kinds::CAPACITIES)) {
             match sign {
                 Sign::Exists(kind) => existing.insert(kind),
@@ -47,22 +49,31 @@ impl Contents<'_> {
         if lacking.is_empty() { Ok(()) } else { Err(lacking) }
     }
 
+    /// What the dump's objects say about other kinds. `has_capacities` is whether it covers CSIStorageCapacity.
     fn signs(&self, has_capacities: bool) -> impl Iterator<Item = Sign> {
-        let (mut claimed, mut with_volumes, mut checked) = (Set::default(), Set::default(), Set::<&Name>::default());
+        let mut classes_with_claims = Set::default();
+        let mut classes_with_volumes = Set::default();
+        let mut drivers_with_capacity = Set::<&Name>::default();
         for (key, object) in self.objects {
             match object {
-                Object::Claim(claim) => claimed.extend(&claim.spec.class),
-                Object::Volume(volume) => with_volumes.extend(&volume.class),
-                Object::Driver(driver) if driver.checks_capacity => checked.extend([&key.name]),
+                Object::Claim(claim) => classes_with_claims.extend(&claim.spec.class),
+                Object::Volume(volume) => classes_with_volumes.extend(&volume.class),
+                Object::Driver(driver) if driver.checks_capacity => drivers_with_capacity.extend([&key.name]),
                 _ => {}
             }
         }
-        let names_a_class = claimed.union(&with_volumes).any(|class| !class.is_empty());
+        let names_a_class = classes_with_claims.union(&classes_with_volumes).any(|class| !class.is_empty());
+        let sign_of_classes = if names_a_class { Some(Sign::Exists(kinds::CLASSES)) } else { None };
+        // The kind that reports a class's capacity must have objects once the class has a PV.
         let source_of = move |class: &Class| {
-            let is_checked = checked.contains(&class.provisioner) && claimed.contains(&class.name);
-            let own = class.layout.as_ref().map(|layout| layout.kind).filter(|kind| !is_optional(kind));
-            let kind = own.or(is_checked.then_some(kinds::CAPACITIES))?;
-            Some(if with_volumes.contains(&class.name) { Sign::Exists(kind) } else { Sign::Matters(kind) })
+            let is_checked =
+                drivers_with_capacity.contains(&class.provisioner) && classes_with_claims.contains(&class.name);
+            let kind = match &class.layout {
+                Some(layout) if !is_optional(layout.kind) => layout.kind,
+                _ if is_checked => kinds::CAPACITIES,
+                _ => return None,
+            };
+            Some(if classes_with_volumes.contains(&class.name) { Sign::Exists(kind) } else { Sign::Matters(kind) })
         };
         let signs = self.objects.iter().filter_map(move |(_, object)| match object {
             Object::Pod(pod) if pod.claims.iter().any(|claim| claim.template.is_none()) => {
@@ -73,6 +84,6 @@ impl Contents<'_> {
             Object::Class(class) if class.waits_for_pod && !has_capacities && !self.is_snapshot => source_of(class),
             _ => None,
         });
-        signs.chain(names_a_class.then_some(Sign::Exists(kinds::CLASSES)))
+        signs.chain(sign_of_classes)
     }
 }

@@ -31,6 +31,7 @@ struct TypeMeta {
     kind: Text,
 }
 
+/// The resource of an object's `apiVersion` and `kind`, if Berth reads it. An empty `api_version` matches any group.
 pub fn resource_of(api_version: &str, kind: &str) -> Option<&'static Resource> {
     let group = group_of(api_version);
     resources().find(|resource| resource.object_kind == kind && (api_version.is_empty() || resource.group() == group))
@@ -45,7 +46,7 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// An error starts with the line.
+    /// Adds the objects in one file's text.
     pub fn add(&mut self, text: &str) -> Result<(), input::Error> {
         for document in input::documents(text) {
             let document = document?;
@@ -68,6 +69,7 @@ impl Loader {
         Ok(())
     }
 
+    /// Adds one object, unless Berth does not read its kind. `listed` is the resource of the typed list that it is in.
     fn add_item(&mut self, Item { line, json }: Item, listed: Option<&'static Resource>) -> Result<(), input::Error> {
         let own: TypeMeta = serde_json::from_str(&json).unwrap_or_default();
         let Some(resource) = (if own.kind.is_empty() { listed } else { resource_of(&own.api_version, &own.kind) })
@@ -84,6 +86,7 @@ impl Loader {
         Ok(())
     }
 
+    /// Builds the cluster. Fails if the dump leaves out a kind that answers depend on.
     pub fn finish(mut self, policies: Policies) -> Result<Cluster> {
         let objects = Vec::from_iter(self.decoded.iter().map(|(_, it)| (&it.key, &it.object)));
         let contents =
@@ -95,14 +98,17 @@ impl Loader {
     }
 }
 
+/// The message that says which kinds a dump lacks, and how to add them.
 fn lack_of(kinds: &[Kind]) -> String {
-    let (said, listed) = (kinds.join(" or "), kinds.join(","));
+    let said = kinds.join(" or ");
+    let listed = kinds.join(",");
     format!("the dump has no {said}; add them with: kubectl get {listed} -A -o yaml >> FILE")
 }
 
 impl Cluster {
     pub fn from_objects(dump: Dump, objects: Vec<(Kind, Key, Object)>, policies: Policies) -> Self {
-        let (clock, covered) = (Clock::start(dump.taken), dump.covered.clone());
+        let clock = Clock::start(dump.taken);
+        let covered = dump.covered.clone();
         let cluster = Self::new(policies, Store::Memory(dump), clock);
         let (mut state, now) = cluster.lock();
         // Every namespace that is used exists, even if the dump leaves it out.
@@ -154,6 +160,6 @@ impl Cluster {
     /// How to add a kind, if this is a dump that does not cover it.
     pub fn how_to_add(&self, kind: Kind) -> Option<String> {
         let Store::Memory(dump) = &self.store else { return None };
-        (!dump.covered.contains(kind)).then(|| lack_of(&[kind]))
+        if dump.covered.contains(kind) { None } else { Some(lack_of(&[kind])) }
     }
 }

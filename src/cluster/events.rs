@@ -1,4 +1,4 @@
-//! Kubernetes events, and those on the claims that an operator must act on.
+//! Writes Kubernetes events, and regularly puts one on each claim that an operator must act on.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,14 +18,16 @@ const ROUND: Duration = Duration::from_secs(2);
 /// The pause after a round is this many times the round's length, in a large cluster.
 const REST_FACTOR: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(20);
+/// The most events that one round writes.
 const PER_ROUND: usize = 4;
-/// An event is kept for an hour.
+/// When an event is written again. The API server keeps one for an hour.
 const REPEAT_AFTER: Duration = Duration::from_secs(50 * 60);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 const DEADLINE: Duration = Duration::from_secs(5);
 /// The API server takes a note of 1,024 bytes at most.
 const MAX_NOTE: usize = 1000;
 
+/// An event to write. `kind`, `object` and `uid` are those of the pod or claim that it is about.
 pub struct Event {
     pub kind: &'static str,
     pub object: Key,
@@ -41,6 +43,7 @@ pub struct Announcer {
     quiet_until: Map<(Uid, &'static str), Time>,
 }
 
+/// Publishes the claims' problems as events, for ever.
 pub async fn run(cluster: Arc<Cluster>, api: Api) {
     let mut announcer = Announcer::default();
     let mut pause = ROUND;
@@ -67,7 +70,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
 }
 
 impl Announcer {
-    /// Writes the first few that are news. The others are expected again in the next round.
+    /// Writes the first few events that were not written lately. The caller passes the others again in its next round.
     pub async fn publish(&mut self, cluster: &Cluster, api: &Api, mut events: Vec<Event>) {
         let now = cluster.now();
         self.quiet_until.retain(|_, until| now < *until);
@@ -79,7 +82,7 @@ impl Announcer {
     }
 }
 
-/// Returns whether it was written.
+/// Logs an event and writes it. Returns whether the API server took it.
 pub async fn write(
     cluster: &Cluster,
     api: &Api,

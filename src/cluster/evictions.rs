@@ -25,10 +25,14 @@ const LONGEST_REST: Duration = Duration::from_secs(15);
 /// A pod whose eviction was refused is left alone for this long. So is one that was evicted, until the watch shows it.
 const RESPITE: Duration = Duration::from_secs(15);
 
+/// What one round of evictions remembers for the next. Pods are given by UID.
 #[derive(Default)]
 struct Evictor {
+    /// Pods whose eviction was refused, and when they may be tried again.
     refused_until: Map<Uid, Time>,
+    /// Pods that were evicted, which the watch may still show.
     evicted_until: Map<Uid, Time>,
+    /// The victims that the last round chose.
     last_chosen: Set<Uid>,
 }
 
@@ -41,12 +45,12 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
 }
 
 impl Evictor {
-    /// Returns how long to pause.
+    /// Finds the repairs that are due and carries them out. Returns how long to pause.
     async fn round(&mut self, cluster: &Cluster, api: &Api) -> Duration {
-        let has_holds = cluster.read(|facts| {
+        let has_reservations = cluster.read(|facts| {
             facts.index.views().stale_essential(facts.now).is_none() && facts.reservations.held_nodes().next().is_some()
         });
-        if !has_holds {
+        if !has_reservations {
             return BETWEEN_ROUNDS;
         }
         let began = Instant::now();
@@ -73,6 +77,7 @@ impl Evictor {
         (took * REST_FACTOR).clamp(if is_on_standby { BETWEEN_STANDBY_ROUNDS } else { BETWEEN_ROUNDS }, LONGEST_REST)
     }
 
+    /// Evicts a repair's victims in order, and stops at the first refusal.
     async fn carry_out(&mut self, cluster: &Cluster, api: &Api, repair: &Repair) {
         // To evict only some of the victims would be in vain, so a dry run asks about each first.
         if repair.victims.len() > 1 {
@@ -114,6 +119,7 @@ async fn evict(api: &Api, victim: &Pod, dry_run: bool) -> Result<String, Error> 
     api.call(Method::POST, &path, Some(&eviction), WRITE_DEADLINE).await
 }
 
+/// Writes an event on each evicted pod, and one on the pod whose reservation they had taken.
 async fn announce(cluster: &Cluster, api: &Api, Repair { holder, node, .. }: &Repair, evicted: &[&Pod]) {
     let names = evicted.iter().map(|victim| &victim.key).join(", ");
     info!(pod = ?holder.key.to_string(), node = ?&**node, evicted = ?names, "won a pod's room back");

@@ -11,9 +11,9 @@ use super::Cluster;
 use crate::placement::effects::Effect;
 
 const TICK: Duration = Duration::from_millis(100);
-/// Of each tick, so that many refused pods slow their own review and not the scheduler.
+/// The most time that a tick spends on refused pods, so that many of them slow their own review and not the scheduler.
 const REVIEW_TIME: Duration = Duration::from_millis(10);
-/// Slots a tick: 150,000 claims are audited in about 13 minutes.
+/// The table slots that a tick audits: 150,000 claims take about 13 minutes.
 const AUDIT_BATCH: usize = 20;
 
 pub async fn run(cluster: Arc<Cluster>) {
@@ -43,6 +43,7 @@ impl Cluster {
     }
 }
 
+/// Reviews some refused pods, audits a batch of objects, and notes the heartbeat that `/healthz` reads.
 async fn tick(cluster: &Cluster) {
     let began = Instant::now();
     while began.elapsed() < REVIEW_TIME && cluster.with(|state, now| state.review_next_waiter(now)) {

@@ -10,15 +10,16 @@ use super::api::{Api, Error};
 use super::store::{WRITE_DEADLINE, path_of};
 use super::{Cluster, Store};
 use crate::manifest::{Meta, ResourceList};
-use crate::placement::model::{CPU, HostPort, Key, MEMORY, Name, ReservationPods, Uid, kinds};
+use crate::placement::model::{CPU, HostPort, Key, MEMORY, Name, ReservationPods, Time, Uid, kinds};
 use crate::text::in_url;
 
 /// The scheduling gate, which the chart's admission policy asks for. It is also the label of reservation pods.
 pub const GATE: &str = "berth.scheduler/reservation";
-/// Short, because a pod whose owner has been made again is collected at once.
+/// How long the pods' `ownerReferences` are cached. Short, because a pod whose owner has been recreated is collected
+/// at once.
 const OWNER_TRUSTED_FOR: Duration = Duration::from_secs(5);
 
-/// It meets the restricted pod security profile, unless it has host ports.
+/// The spec of a pod that never runs. It meets the restricted pod security profile, unless it has host ports.
 pub fn idle_spec<'a>(
     requests: impl Iterator<Item = (&'a str, u64)>,
     ports: impl Iterator<Item = &'a HostPort>,
@@ -46,6 +47,7 @@ pub fn idle_spec<'a>(
     })
 }
 
+/// Adds the top-level keys of `fields` to a JSON object, in place of any that it has.
 pub fn with_fields(mut object: Value, fields: Value) -> Value {
     if let (Some(own), Value::Object(fields)) = (object.as_object_mut(), fields) {
         own.extend(fields);
@@ -53,10 +55,17 @@ pub fn with_fields(mut object: Value, fields: Value) -> Value {
     object
 }
 
+/// The `ownerReferences` of idle pods, as they were last read.
+pub struct CachedOwners {
+    references: Value,
+    read_at: Time,
+}
+
+/// Creates, patches and deletes idle pods, and counts those writes.
 pub struct IdlePods<'a> {
     cluster: &'a Cluster,
     api: &'a Api,
-    /// What the writes are counted as.
+    /// The label under which the metrics count the writes.
     purpose: &'static str,
 }
 
@@ -67,19 +76,20 @@ impl<'a> IdlePods<'a> {
         Some(Self { cluster, api, purpose })
     }
 
-    /// Writes that come together share one read.
+    /// The `ownerReferences` for a new idle pod. They are cached, so that writes that come together share one read.
     pub async fn owners(&self, namespace: &Name) -> Result<Value, Error> {
         let mut known = self.cluster.pod_owners.lock().await;
-        if let Some((owners, _)) =
-            known.as_ref().filter(|(_, read_at)| self.cluster.now() < *read_at + OWNER_TRUSTED_FOR)
+        if let Some(cached) = &*known
+            && self.cluster.now() < cached.read_at + OWNER_TRUSTED_FOR
         {
-            return Ok(owners.clone());
+            return Ok(cached.references.clone());
         }
         let owners = self.read_owners(namespace).await?;
-        *known = Some((owners.clone(), self.cluster.now()));
+        *known = Some(CachedOwners { references: owners.clone(), read_at: self.cluster.now() });
         Ok(owners)
     }
 
+    /// Reads the Role of `--hold-owner`. A missing Role is reported as a 403, so that it counts as a refusal.
     async fn read_owners(&self, namespace: &Name) -> Result<Value, Error> {
         let ReservationPods::Kept { owner: Some(name), .. } =
             self.cluster.with(|state, _| state.index().policies().reservation_pods.clone())

@@ -19,7 +19,8 @@ const BATCH: usize = 32;
 #[derive(Default)]
 pub struct Listing {
     listed: Listed,
-    /// What a watch has told of meanwhile. That may be newer than a page, and it will tell of any later change.
+    /// The objects that a watch has delivered meanwhile. Pages skip them: the watch's version may be newer, and the
+    /// watch delivers any later change.
     watched: Set<Key>,
 }
 
@@ -30,6 +31,7 @@ impl Listing {
         }
     }
 
+    /// Puts one page's objects into the state.
     pub fn apply(&mut self, cluster: &Cluster, resource: &Resource, items: &[&RawValue]) {
         for batch in items.chunks(BATCH) {
             let decoded = batch.iter().filter_map(|item| decode_leniently(resource, item.get()));
@@ -42,7 +44,7 @@ impl Listing {
         }
     }
 
-    /// Removes what it did not have.
+    /// Removes from the state the objects that the list did not have.
     pub fn finish(self, cluster: &Cluster, kind: Kind) {
         cluster.with(|state, now| state.retain(kind, self.listed, now));
     }
@@ -67,16 +69,19 @@ pub fn decode_leniently(resource: &Resource, json: &str) -> Option<Decoded> {
     // The message could quote a value, so only the field's path is shown.
     let field = error.split_once(": ").map_or("", |(path, _)| path);
     tracing::debug!(kind = resource.kind, object = ?key.to_string(), ?field, "cannot decode an object");
-    let pinned = ClaimManifest::selected_node(&meta)
-        .filter(|_| resource.kind == kinds::CLAIMS)
-        .map(|node| (meta.uid(&key), node));
+    let pinned = if resource.kind == kinds::CLAIMS {
+        ClaimManifest::selected_node(&meta).map(|node| (meta.uid(&key), node))
+    } else {
+        None
+    };
     Some(Decoded { key, version: meta.resource_version, object: Object::Unreadable { pinned } })
 }
 
 impl Cluster {
-    /// `progress` hears how many objects each page had.
+    /// Lists one kind into the state. `progress` is called with the number of objects on each page.
     async fn list(&self, api: &Api, resource: &Resource, progress: &(impl Fn(usize) + Sync)) -> Result<(), Error> {
-        let (mut pager, mut listing) = (Pager::new(api, resource, PAGE_SIZE), Listing::default());
+        let mut pager = Pager::new(api, resource, PAGE_SIZE);
+        let mut listing = Listing::default();
         while let Some(items) = self.next_page(&mut pager, resource).await? {
             listing.apply(self, resource, &items);
             progress(items.len());
@@ -85,6 +90,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// Reads the next page, and notes whether the API server forbade that.
     pub(super) async fn next_page<'p>(
         &self,
         pager: &'p mut Pager<'_>,
@@ -95,6 +101,7 @@ impl Cluster {
         result
     }
 
+    /// Notes that a kind cannot be had from this cluster, and drops its objects.
     pub(super) fn mark_absent(&self, kind: Kind) {
         let (mut state, now) = self.lock();
         if state.index().views().get(kind) != View::Absent {
@@ -122,10 +129,12 @@ impl Cluster {
     }
 }
 
+/// Whether the error says that the cluster has no such kind, as when a CRD is not installed.
 pub fn is_unserved(resource: &Resource, error: &Error) -> bool {
     error.code() == Some(404) && !kinds::ESSENTIAL.contains(&resource.kind)
 }
 
+/// Whether the error says that Berth has no right to read a kind that it can do without.
 pub fn is_withheld(resource: &Resource, error: &Error) -> bool {
     error.code() == Some(403) && resource.is_optional
 }

@@ -46,6 +46,7 @@ use crate::placement::filters::Facts;
 use crate::placement::index::View;
 use crate::placement::model::{Kind, Policies, Time};
 
+/// The decision core's state behind its one lock, with the API server or the dump that feeds it.
 pub struct Cluster {
     pub metrics: Metrics,
     /// Fires when a request that is waiting may get a better answer.
@@ -59,14 +60,16 @@ pub struct Cluster {
     relist_claims: Notify,
     /// What the API server forbade when it was last tried, such as `list pods`.
     denied: Mutex<BTreeMap<String, String>>,
-    /// Why the last round could not write its asks for nodes.
+    /// Why the last autoscaling round could not write its scale-up requests.
     ask_failure: Mutex<Option<String>>,
     failed_writes: LogRateLimiter,
+    /// Until when etcd counts as alive, going by the last probe in [`pulse`].
     store_alive_until: Mutex<Time>,
     /// Since when the API server has answered without a break.
     store_alive_since: Mutex<Time>,
     /// The `ownerReferences` of Berth's own pods, and when they were read.
-    pod_owners: tokio::sync::Mutex<Option<(serde_json::Value, Time)>>,
+    pod_owners: tokio::sync::Mutex<Option<idle_pods::CachedOwners>>,
+    /// When housekeeping last finished a tick.
     heartbeat: Mutex<Time>,
 }
 
@@ -90,10 +93,12 @@ impl Cluster {
         }
     }
 
-    /// Knows nothing until it is run or read.
+    /// A live cluster. Its state is empty until [`Self::run`] or [`Self::read_once`] is called.
     pub fn connect(api: Api, policies: Policies) -> Self {
         let cluster = Self::new(policies, Store::Api(api), Clock::start(None));
-        watched_resources().for_each(|resource| cluster.set_view(resource.kind, View::Unlisted));
+        for resource in watched_resources() {
+            cluster.set_view(resource.kind, View::Unlisted);
+        }
         cluster
     }
 
@@ -108,11 +113,12 @@ impl Cluster {
             if policies.holds_room() {
                 tasks.spawn(evictions::run(self.clone(), api.clone()));
             }
-            // Also without an autoscaler, as an earlier one may have left asks and marks.
+            // Also without an autoscaler, as an earlier one may have left scale-up requests and marks.
             if policies.autoscaler.is_some() || policies.removes_node_marks {
                 tasks.spawn(scaling::run(self.clone(), api.clone()));
             }
-            // A connection keeps the buffer that a page of a list needed, so the watches' many are spared that.
+            // A connection keeps the buffer that a page of a list needed, so lists stay off the watches' many
+            // connections.
             let for_lists = api.apart().await;
             for resource in watched_resources() {
                 tasks.spawn(watch::run(self.clone(), api.clone(), for_lists.clone(), resource));
@@ -127,16 +133,18 @@ impl Cluster {
         (state, self.clock.now())
     }
 
+    /// Runs `action` under the lock.
     pub fn with<T>(&self, action: impl FnOnce(&mut State, Time) -> T) -> T {
         let (mut state, now) = self.lock();
         action(&mut state, now)
     }
 
+    /// Runs `look` under the lock, on a read-only view of the state.
     pub fn read<T>(&self, look: impl FnOnce(Facts<'_>) -> T) -> T {
         self.with(|state, now| look(state.facts(now)))
     }
 
-    /// For a question that must not keep the scheduler waiting.
+    /// A copy of the state, for a question that must not keep the scheduler waiting.
     pub fn copy(&self) -> (State, Time) {
         self.with(|state, now| {
             state.advance(now);
@@ -148,7 +156,7 @@ impl Cluster {
         self.clock.now()
     }
 
-    /// Has effects looked at now, rather than at the next tick.
+    /// Makes housekeeping carry out due effects now, rather than at the next tick.
     pub fn hurry(&self) {
         self.work.notify_one();
     }
@@ -168,6 +176,7 @@ impl Cluster {
         self.denied.lock().clone()
     }
 
+    /// Keeps [`Self::denied`] current: a 403 adds the action, and a success or a 404 removes it.
     fn note_access<T>(&self, verb: &str, resource: &str, result: &Result<T, api::Error>) {
         let mut denied = self.denied.lock();
         match result {

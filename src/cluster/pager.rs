@@ -10,15 +10,16 @@ use crate::manifest::{Resource, Text, or_default};
 use crate::text::in_url;
 
 pub const PAGE_SIZE: usize = 100;
-/// etcd counts all of the remaining keys for each page, so a page of a long list is one part in this many of them.
-const PARTS: usize = 100;
-/// It grows no further than this, as it is in memory whole.
+/// A long list's remaining objects are read in about this many pages, as etcd counts all remaining keys for each page.
+const TARGET_PAGES: usize = 100;
+/// The size at which pages stop growing, as a page is in memory whole.
 const PAGE_BYTES: usize = 2 << 20;
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
-/// Of one page. A list of thousands of pages would never finish if any refusal threw it away.
+/// How often one page is retried. A list of thousands of pages would never finish if any refusal threw it away.
 const MAX_RETRIES: u32 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// One page of a list, with its items still as JSON.
 #[derive(Deserialize)]
 struct Page<'a> {
     metadata: PageMeta,
@@ -34,17 +35,20 @@ struct PageMeta {
     remaining_item_count: Option<usize>,
 }
 
+/// One list of one kind, read page by page.
 pub struct Pager<'a> {
     api: &'a Api,
     path: String,
     least_size: usize,
+    /// Whether `size` may grow beyond `least_size`.
     grows: bool,
+    /// The `limit` of the next page, in objects.
     size: usize,
-    /// Empty before the first page, and absent after the last.
+    /// The continue token. Empty before the first page, and absent after the last.
     token: Option<String>,
     /// The last page, whose memory the next one takes.
     text: String,
-    /// The first page's. Later ones may be newer, so a watch from here misses nothing.
+    /// The first page's resource version. Later pages may be newer, so a watch from here misses nothing.
     pub version: Option<Text>,
 }
 
@@ -62,7 +66,7 @@ impl<'a> Pager<'a> {
         }
     }
 
-    /// Spares memory at the cost of time.
+    /// Stops pages from growing, which saves memory at the cost of time.
     pub fn keep_pages_small(&mut self) {
         self.grows = false;
     }
@@ -73,14 +77,17 @@ impl<'a> Pager<'a> {
         self.fetch(token).await?;
         let Page { metadata, items } =
             serde_json::from_str(&self.text).map_err(|_| Error::Transport("a list is not valid JSON".into()))?;
-        self.token = Some(metadata.r#continue.to_string()).filter(|token| !token.is_empty());
+        self.token = if metadata.r#continue.is_empty() { None } else { Some(metadata.r#continue.to_string()) };
         self.version.get_or_insert(metadata.resource_version);
-        if let Some(remaining) = metadata.remaining_item_count.filter(|_| self.grows) {
+        if self.grows
+            && let Some(remaining) = metadata.remaining_item_count
+        {
             self.size = size_for(remaining, self.text.len() / items.len().max(1)).max(self.least_size);
         }
         Ok(Some(items))
     }
 
+    /// Reads one page into `self.text`. Retries after a 429, a 5xx on a later page, or a 410 that offers a new token.
     async fn fetch(&mut self, mut token: String) -> Result<(), Error> {
         let mut retries = 0;
         loop {
@@ -103,8 +110,9 @@ impl<'a> Pager<'a> {
     }
 }
 
+/// How many objects to ask for next, when `remaining` are left and each has about `object_bytes`.
 fn size_for(remaining: usize, object_bytes: usize) -> usize {
-    (remaining / PARTS).min(PAGE_BYTES / object_bytes.max(1))
+    (remaining / TARGET_PAGES).min(PAGE_BYTES / object_bytes.max(1))
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ use crate::text::in_url;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
-/// Each can be taken again, so a run that was killed is finished by another.
+/// One step of a release. Each can be taken again, so a run that was killed is finished by another.
 #[derive(Debug)]
 pub enum ReleaseStep {
     Check(Precondition),
@@ -33,7 +33,7 @@ pub enum ReleaseStep {
         claim: Key,
         uid: Uid,
     },
-    /// With `force` it has no grace period.
+    /// With `force`, the pod gets no grace period.
     DeletePod {
         pod: Key,
         uid: Uid,
@@ -49,16 +49,17 @@ pub enum Precondition {
         name: Name,
         site: Option<NodeSelector>,
     },
-    /// Or it has gone since.
+    /// The node is still unreachable, or its Node has been deleted since.
     NodeIsUnreachable(Name),
     LeaseHasExpired(Name),
-    /// It has not mounted its volumes.
+    /// The pod has not mounted its volumes.
     PodHasNotStarted(Key),
+    /// The pod that has a copy of the data is still Ready.
     PeerIsReady(Key, Uid),
 }
 
 impl Precondition {
-    /// What has happened, if it no longer holds.
+    /// Says what has happened, for when the precondition no longer holds.
     pub fn breach(&self) -> String {
         match self {
             Self::NodeIsGone { name, .. } | Self::NodeIsUnreachable(name) => format!("node {name} has come back"),
@@ -90,6 +91,7 @@ impl Cluster {
     }
 }
 
+/// Checks a precondition against the API server, rather than against Berth's copy.
 async fn holds(api: &Api, precondition: &Precondition, now: Time) -> Result<bool> {
     Ok(match precondition {
         Precondition::NodeIsGone { name, site } => !has_node(api, name, site.as_ref()).await?,
@@ -110,6 +112,7 @@ async fn holds(api: &Api, precondition: &Precondition, now: Time) -> Result<bool
     })
 }
 
+/// Reads one object. `None` if it does not exist.
 async fn find<T: DeserializeOwned>(api: &Api, path: &str) -> Result<Option<T>> {
     match api.get(path, DEADLINE).await {
         Err(error) if error.code() == Some(404) => Ok(None),
@@ -122,6 +125,7 @@ async fn find_pod(api: &Api, key: &Key) -> Result<Option<Pod>> {
     Ok(manifest.map(|manifest| manifest.pod(key)))
 }
 
+/// Whether any Node has this name, or the labels that a volume's node affinity `site` asks for.
 async fn has_node(api: &Api, name: &Name, site: Option<&NodeSelector>) -> Result<bool> {
     #[derive(Deserialize)]
     struct List {
@@ -162,9 +166,10 @@ async fn retain(api: &Api, name: &Name, note: &ReleaseNote) -> Result<()> {
     Ok(())
 }
 
-/// One that is gone already, or has given its name to another, is as good as deleted.
+/// Deletes a pod or a claim. One that is gone already, or whose name another object has taken, counts as deleted.
 async fn delete(api: &Api, kind: Kind, key: &Key, uid: Uid, force: bool) -> Result<()> {
-    let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": force.then_some(0)});
+    let grace_period = if force { Some(0) } else { None };
+    let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_period});
     match api.call(Method::DELETE, &path_of(kind, key), Some(&options), DEADLINE).await {
         Err(error) if !matches!(error.code(), Some(404 | 409)) => {
             Err(error).with_context(|| format!("cannot delete {key} of the {kind}"))

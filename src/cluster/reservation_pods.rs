@@ -1,4 +1,6 @@
-//! Writes the pods that hold room against other schedulers. None of them can ever run.
+//! Writes the reservation pods, which reserve a pod's requests against other schedulers. None of them can ever run.
+
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -10,7 +12,7 @@ use super::objects::HOLD_ANNOTATION;
 use crate::placement::effects::{Outcome, ReservationPod};
 use crate::placement::model::{CPU, HoldNote, Key, MEMORY, NO_SUCH_NODE, POD_COUNT, Requests, Uid};
 
-/// What a quota or a policy may object to, in the order in which it is given up.
+/// A part of a reservation pod that a quota or a policy may object to, in the order in which parts are given up.
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
 enum Part {
     #[display("host ports")]
@@ -23,6 +25,7 @@ enum Part {
     Basics,
 }
 
+/// The parts that a reservation pod with these requests has, and could do without.
 fn parts_of(requests: &Requests, priority: i32) -> impl Iterator<Item = Part> {
     let of_amounts = requests.amounts.iter().filter_map(|(resource, _)| part_of(resource));
     let of_amounts = Vec::from_iter(of_amounts);
@@ -42,10 +45,12 @@ fn part_of(resource: &str) -> Option<Part> {
     }
 }
 
+/// The spec of an idle pod with these requests, less the parts that are left out.
 fn spec(requests: &Requests, left_out: &[Part]) -> Value {
     let is_kept = |resource| part_of(resource).is_some_and(|part| !left_out.contains(&part));
-    let ports = requests.ports.iter().filter(|_| !left_out.contains(&Part::Ports));
-    idle_spec(requests.amounts.iter().filter(|(resource, _)| is_kept(resource)), ports)
+    let no_ports = BTreeSet::new();
+    let ports = if left_out.contains(&Part::Ports) { &no_ports } else { &requests.ports };
+    idle_spec(requests.amounts.iter().filter(|(resource, _)| is_kept(resource)), ports.iter())
 }
 
 impl Cluster {
@@ -53,15 +58,17 @@ impl Cluster {
         IdlePods::new(self, "hold")
     }
 
+    /// Creates a reservation pod, and nominates it to its node.
     pub(super) async fn reserve(&self, pod: ReservationPod) {
         let Some(pods) = self.reservation_pods() else { return };
         let mut note = pod.note.clone();
         let manifest = |left_out: &[Part], why: Option<&Error>| {
             note.shortfall = why.map(|why| format!("without its {}, as {why}", left_out.iter().join(" and ")));
+            let priority_class = if left_out.contains(&Part::Priority) { None } else { pod.priority_class.as_ref() };
             let own = json!({
                 "schedulerName": pod.scheduler,
                 "schedulingGates": [{"name": GATE}],
-                "priorityClassName": pod.priority_class.as_ref().filter(|_| !left_out.contains(&Part::Priority)),
+                "priorityClassName": priority_class,
             });
             (json!({HOLD_ANNOTATION: note.to_json()}), with_fields(spec(&pod.requests, left_out), own))
         };
@@ -72,17 +79,20 @@ impl Cluster {
         self.report(&pod.key, &note, result);
     }
 
+    /// Writes a reservation pod's note and nomination again.
     pub(super) async fn renew(&self, key: Key, note: HoldNote) {
         let Some(pods) = self.reservation_pods() else { return };
         self.report(&key, &note, nominate(&pods, &key, &note).await);
     }
 
+    /// Deletes a reservation pod.
     pub(super) async fn release(&self, key: Key, uid: Uid, note: HoldNote) {
         let Some(pods) = self.reservation_pods() else { return };
         self.report(&key, &note, pods.delete(&key, Some(uid)).await);
     }
 
-    /// The name is always the same, so one that a crash has left behind goes with the next.
+    /// Creates and deletes a pod with these requests, so that schedulers see resources freed and retry their pods.
+    /// Its name is always the same, so one that a crash has left behind goes with the next nudge.
     pub(super) async fn nudge(&self, requests: Requests) {
         let namespace = self.with(|state, _| state.index().policies().reservation_pods.namespace().cloned());
         let Some((pods, namespace)) = self.reservation_pods().zip(namespace) else { return };
@@ -90,12 +100,13 @@ impl Cluster {
         let manifest = |left_out: &[Part], _: Option<&Error>| {
             (json!({}), with_fields(spec(&requests, left_out), json!({"nodeName": NO_SUCH_NODE})))
         };
-        if create(&pods, &key, parts_of(&requests, 0).collect(), manifest).await.err().is_none_or(|it| it.is_conflict())
-        {
+        let created = create(&pods, &key, parts_of(&requests, 0).collect(), manifest).await;
+        if created.err().is_none_or(|error| error.is_conflict()) {
             let _counted = pods.delete(&key, None).await;
         }
     }
 
+    /// Tells the core how a write of a reservation pod ended. A conflict counts as written.
     fn report(&self, key: &Key, note: &HoldNote, result: Result<(), Error>) {
         let outcome = match result {
             Err(error) if error.is_refusal() => Outcome::Refused(error.to_string()),
@@ -107,14 +118,16 @@ impl Cluster {
     }
 }
 
-/// Leaves out as few of the parts as will get the pod admitted. `manifest` gives its annotations and its spec.
+/// Creates a pod, leaving out as few of `parts` as will get it admitted. `manifest` gets the parts to leave out and the
+/// first refusal, and returns the pod's annotations and its spec.
 async fn create(
     pods: &IdlePods<'_>,
     key: &Key,
     parts: Vec<Part>,
     mut manifest: impl FnMut(&[Part], Option<&Error>) -> (Value, Value),
 ) -> Result<(), Error> {
-    let (owners, mut first_refusal) = (pods.owners(&key.namespace).await?, None);
+    let owners = pods.owners(&key.namespace).await?;
+    let mut first_refusal = None;
     for left_out in parts.into_iter().powerset() {
         let (annotations, spec) = manifest(&left_out, first_refusal.as_ref());
         match pods.create(key, &owners, json!({"labels": {GATE: "true"}, "annotations": annotations}), spec).await {

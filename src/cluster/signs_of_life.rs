@@ -29,7 +29,9 @@ pub fn in_dump(objects: &[(Kind, Key, Object)]) -> Vec<(Kind, Key, Object)> {
                 signs.entry(&key.name).or_insert(SignOfLife::CsiNode);
             }
             Object::Pod(pod) if shows_its_node_alive(pod) => {
-                if let Some(node) = pod.node.as_ref().filter(|node| !registered.contains(node)) {
+                if let Some(node) = &pod.node
+                    && !registered.contains(node)
+                {
                     signs.entry(node).or_insert(SignOfLife::RunningPod);
                 }
             }

@@ -16,6 +16,7 @@ const KIND: &str = "BerthSnapshot";
 const VERSION: u32 = 1;
 const FASTEST_COMPRESSION: u8 = 1;
 
+/// The fields of a snapshot that come before its items.
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     kind: String,
@@ -71,13 +72,16 @@ impl Snapshot {
 }
 
 impl Cluster {
-    /// One JSON object, with an item on each line. `progress` hears how many objects each page had.
+    /// Takes a snapshot: one JSON object, with an item on each line. `progress` is called with each page's object
+    /// count.
     pub async fn snapshot(&self, progress: impl Fn(usize)) -> Result<Snapshot, Error> {
         let mut header = Header { kind: KIND.into(), version: VERSION, taken: self.now(), kinds: Vec::new() };
         let mut snapshot = Snapshot { pieces: Vec::new() };
         match &self.store {
             Store::Memory(dump) => {
-                dump.objects.chunks(PAGE_SIZE).for_each(|page| snapshot.push_items(page));
+                for page in dump.objects.chunks(PAGE_SIZE) {
+                    snapshot.push_items(page);
+                }
                 header.kinds.extend(dump.covered.iter().map(|kind| kind.to_string()));
             }
             Store::Api(api) => {

@@ -19,22 +19,25 @@ use crate::placement::model::{Claim, Key, NO_SUCH_NODE, Name, Object, Pod, Reque
 use crate::text::in_url;
 
 pub(super) const WRITE_DEADLINE: Duration = Duration::from_secs(5);
-/// These three keep a bind within the scheduler's five seconds.
+/// How long a bind waits for its records. With the two deadlines below, it keeps a bind within the scheduler's 5 s.
 const RECORDS_BEFORE_BIND: Duration = Duration::from_millis(900);
 const BIND_DEADLINE: Duration = Duration::from_secs(3);
 const READ_DEADLINE: Duration = Duration::from_secs(1);
 
+/// Where reads and writes go: to the API server, or to a dump's objects.
 pub enum Store {
     Api(Api),
     Memory(Dump),
 }
 
+/// The scheduler's request to bind a pod to a node.
 pub struct Binding {
     pub pod: Key,
     pub uid: String,
     pub node: String,
 }
 
+/// The URL path of a namespaced object of the core group.
 pub(super) fn path_of(plural: &str, key: &Key) -> String {
     format!("/api/v1/namespaces/{}/{plural}/{}", in_url(&key.namespace), in_url(&key.name))
 }
@@ -48,7 +51,8 @@ fn guarded(uid: Uid, version: Option<u64>, annotations: Value) -> Value {
 }
 
 impl Cluster {
-    /// Compares the claims that a pod would not pay for with the API server's. If that cannot be done, the view stands.
+    /// Checks the pod's already placed claims, which need no new space, against the API server. If a read fails,
+    /// Berth's copy stands.
     pub async fn confirm_claims(&self, pod: &Pod) {
         const MAX_READS: usize = 16;
         if pod.claims.is_empty() || matches!(self.store, Store::Memory(_)) {
@@ -82,6 +86,7 @@ impl Cluster {
         Ok(ClaimRead { claim, found })
     }
 
+    /// Writes a claim's record annotation, and tells the core how that ended.
     pub(super) async fn write_record(self: Arc<Self>, write: RecordWrite) {
         let result = match &self.store {
             Store::Memory(_) => self.with(|state, _| {
@@ -103,6 +108,7 @@ impl Cluster {
         self.hurry();
     }
 
+    /// Changes the retry annotation on a claim, so that the scheduler tries the claim's pod again.
     pub(super) async fn wake_claim(&self, Wake { object: claim, uid, if_version }: Wake) {
         let outcome = match &self.store {
             Store::Memory(_) => Outcome::Written,
@@ -114,18 +120,27 @@ impl Cluster {
         self.with(|state, now| state.claim_woken(&outcome, now));
     }
 
+    /// Wakes a pod by writing the retry annotation with the time `at`, and also a nomination if there is a version to
+    /// guard it. With `at` as `None`, it takes them off.
+    ///
     /// The status subresource takes annotations too, and needs no right to change what a pod runs.
-    /// The nomination is written only on condition of a version. `None` takes either off.
     pub(super) async fn mark_pod(&self, Wake { object: pod, uid, if_version }: Wake, at: Option<Time>) {
         let Store::Api(api) = &self.store else { return };
-        let status = if_version.map_or(json!({}), |_| json!({"nominatedNodeName": at.map(|_| NO_SUCH_NODE)}));
+        let status = if if_version.is_some() {
+            let nominated = if at.is_some() { Some(NO_SUCH_NODE) } else { None };
+            json!({"nominatedNodeName": nominated})
+        } else {
+            json!({})
+        };
         let patch = json!({"metadata": guarded(uid, if_version, json!({RETRY_ANNOTATION: at})), "status": status});
-        if let (Err(Outcome::Refused(_)), Some(_)) = (self.patch(api, "wake", "pods/status", &pod, &patch).await, at) {
+        let result = self.patch(api, "wake", "pods/status", &pod, &patch).await;
+        if at.is_some() && matches!(result, Err(Outcome::Refused(_))) {
             self.wake_without_annotation(api, &pod, uid).await;
         }
     }
 
-    /// For a policy that denies Berth's annotations on pods too. The end of a nomination is news to a scheduler.
+    /// Wakes a pod where a policy denies Berth's annotations on pods too. The end of a nomination is news to a
+    /// scheduler.
     async fn wake_without_annotation(&self, api: &Api, key: &Key, uid: Uid) {
         let pod = self.read(|facts| {
             facts.index.pods().find(key).filter(|pod| pod.uid == uid && pod.nominated().is_none()).cloned()
@@ -136,7 +151,7 @@ impl Cluster {
         self.nudge(Requests::clone(&pod.requests)).await;
     }
 
-    /// Returns the object's new resource version.
+    /// Patches an object or a subresource such as `pods/status`. Returns the object's new resource version.
     async fn patch(
         &self,
         api: &Api,
@@ -158,6 +173,7 @@ impl Cluster {
         }
     }
 
+    /// Counts a write, and notes whether the API server forbade it.
     pub(super) fn note_write<T>(
         &self,
         purpose: &'static str,
@@ -170,6 +186,7 @@ impl Cluster {
         self.count_write(purpose, key, result);
     }
 
+    /// Counts a write in the metrics and logs it. Warnings about failures are rate-limited.
     pub(super) fn count_write<T>(&self, purpose: &'static str, key: &Key, result: &Result<T, Error>) {
         let outcome = match result {
             Ok(_) => "ok",
@@ -188,7 +205,8 @@ impl Cluster {
         }
     }
 
-    /// Safe to repeat. A record that fails or is slow never fails the bind.
+    /// Writes the records of a pod's claims, and binds the pod. Safe to repeat. A record that fails or is slow never
+    /// fails the bind.
     pub async fn bind(self: Arc<Self>, binding: Binding) -> Result<(), String> {
         let claims = self.with(|state, now| state.bind(&binding.pod, binding.uid.as_str().into(), &binding.node, now));
         self.changed.notify_waiters();
@@ -220,6 +238,8 @@ impl Cluster {
         }
     }
 
+    /// Fails if the pod's requests no longer fit on the node.
+    ///
     /// Another scheduler may have filled the node while the pod waited for its volumes. Or else Berth's own scheduler
     /// knows of a pod that has left, so the watch gets a moment to show that.
     async fn check_room(
@@ -239,6 +259,7 @@ impl Cluster {
         }
     }
 
+    /// Writes the claims' due records. If there is none to start, it waits for those that are being written.
     async fn write_records_of(self: &Arc<Self>, claims: &[Key]) {
         loop {
             let changed = self.changed.notified();
@@ -253,7 +274,8 @@ impl Cluster {
         }
     }
 
-    /// Also pins the pod's claims, as the scheduler and the PV controller would have done before.
+    /// Binds a pod of a dump. Also pins the pod's claims, as the scheduler and the PV controller would have done
+    /// before.
     fn bind_in_memory(&self, Binding { pod: key, uid, node }: &Binding) -> Result<(), String> {
         let (mut state, now) = self.lock();
         let pod = state
@@ -265,7 +287,9 @@ impl Cluster {
         if pod.uid != uid.as_str().into() && pod.uid != Uid::derived(key) {
             return Err(format!("pod {key} has another UID"));
         }
-        if let Some(other) = pod.node.as_deref().filter(|other| other != node) {
+        if let Some(other) = pod.node.as_deref()
+            && other != node
+        {
             return Err(format!("pod {key} is already assigned to node {other}"));
         }
         let node = Some(Name::from(node.as_str()));

@@ -2,6 +2,10 @@
 //!
 //! Silence on a watch says nothing, so each one is short: when the API server ends it on time, everything up to
 //! then has been delivered. A watch that fails or overruns makes the kind stale.
+//!
+//! Example: a watch starts at 0 s and the API server ends it at 5 s. The kind is then current until 18 s, which gives
+//! the next watch its 5 s and 8 s of overrun. Had the watch ended before 4 s, it would have proved nothing, and the
+//! next would last only 1 s, to catch up.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,10 +25,14 @@ use crate::placement::index::View;
 use crate::placement::model::{Object, Time, kinds};
 use crate::text::in_url;
 
+/// How long each watch lasts.
 const WATCH: Duration = Duration::from_secs(5);
-/// After a list or a failure. It also lets pins land that the scheduler was writing when the last Berth died.
+/// How long a watch lasts after a list or a failure. It also lets pins land that the scheduler was writing when the
+/// last Berth died.
 const CATCH_UP: Duration = Duration::from_secs(1);
+/// How late a watch may end before it counts as hung.
 const OVERRUN: Duration = Duration::from_secs(8);
+/// How often an absent kind is asked for again.
 const DISCOVERY: Duration = Duration::from_secs(5);
 const MAX_BACKOFF: Duration = Duration::from_secs(3);
 /// A long list is followed by a watch this often, so that the version to watch from does not expire before its end.
@@ -33,6 +41,7 @@ const WHILE_LISTING: Duration = Duration::from_secs(20);
 const LARGEST_PAGE: usize = 5000;
 const MAX_EVENT: usize = 32 << 20;
 
+/// One line of a watch.
 #[derive(Deserialize)]
 struct Event<'a> {
     r#type: &'a str,
@@ -40,19 +49,24 @@ struct Event<'a> {
     object: &'a RawValue,
 }
 
+/// The list-and-watch loop of one kind.
 struct Watcher {
     cluster: Arc<Cluster>,
     api: Api,
     for_lists: Api,
     resource: &'static Resource,
-    /// Absent when a list is needed.
+    /// The resource version to watch from. Absent when a list is needed.
     version: Option<Text>,
+    /// The list that is under way, from its first page on.
     listing: Option<Listing>,
     page_size: usize,
+    /// Whether the last watch ran its full length.
     caught_up: bool,
+    /// The failures since the view was last current, for the backoff.
     failures: u32,
 }
 
+/// Lists and watches one kind, for ever. Lists go over `for_lists`, and watches over `api`.
 pub async fn run(cluster: Arc<Cluster>, api: Api, for_lists: Api, resource: &'static Resource) {
     let mut watcher = Watcher {
         cluster: cluster.clone(),
@@ -77,11 +91,14 @@ pub async fn run(cluster: Arc<Cluster>, api: Api, for_lists: Api, resource: &'st
 }
 
 impl Watcher {
+    /// Runs one watch, or one list if there is no version to watch from.
     async fn step(&mut self) -> Result<(), Error> {
         self.listing = None;
         let Some(version) = self.version.clone() else {
             let result = self.list().await;
-            self.version.take_if(|_| result.is_err());
+            if result.is_err() {
+                self.version = None;
+            }
             self.page_size = match &result {
                 Err(error) if error.code() == Some(410) && self.listing.is_some() => {
                     (self.page_size * 10).min(LARGEST_PAGE)
@@ -93,13 +110,17 @@ impl Watcher {
         self.watch(&version).await
     }
 
+    /// Lists the kind into the state, with a short watch every [`WHILE_LISTING`].
     async fn list(&mut self) -> Result<(), Error> {
-        let (kind, cluster, api) = (self.resource.kind, self.cluster.clone(), self.for_lists.clone());
-        let again = self.cluster.with(|state, _| {
+        let kind = self.resource.kind;
+        let cluster = self.cluster.clone();
+        let api = self.for_lists.clone();
+        let is_relist = self.cluster.with(|state, _| {
             state.index().views().get(kind) != View::Absent && state.index().views().was_ever_whole(kind)
         });
-        let (mut pager, mut followed_at) = (Pager::new(&api, self.resource, self.page_size), cluster.now());
-        if again {
+        let mut pager = Pager::new(&api, self.resource, self.page_size);
+        let mut followed_at = cluster.now();
+        if is_relist {
             // These pages come on top of a whole copy of the cluster.
             pager.keep_pages_small();
         }
@@ -128,12 +149,13 @@ impl Watcher {
         self.listing.take().unwrap_or_default().finish(&cluster, kind);
         self.caught_up = false;
         self.cluster.set_view(kind, View::Listed);
-        if again {
+        if is_relist {
             self.cluster.metrics.relisted(kind);
         }
         Ok(())
     }
 
+    /// Runs one watch, and marks the view as current if the watch ended on time.
     async fn watch(&mut self, version: &str) -> Result<(), Error> {
         let length = if self.caught_up { WATCH } else { CATCH_UP };
         let began = self.cluster.now();
@@ -160,18 +182,21 @@ impl Watcher {
         Ok(())
     }
 
+    /// Applies the events after `version` for `length`, without changing the view's freshness.
     async fn follow_for(&mut self, length: Duration, version: &str) -> Result<(), Error> {
         let query = format!(
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
             length.as_secs(),
             in_url(version)
         );
-        let (api, path) = (self.api.clone(), format!("{}?{query}", self.resource.path()));
+        let api = self.api.clone();
+        let path = format!("{}?{query}", self.resource.path());
         let result = api.within(length + OVERRUN, self.follow(&path)).await;
         self.cluster.note_access("watch", self.resource.kind, &result);
         result
     }
 
+    /// Opens a watch and applies each line of it, until the API server ends it.
     async fn follow(&mut self, path: &str) -> Result<(), Error> {
         let mut body = self.api.open(Method::GET, path, None).await?;
         let mut unfinished = Vec::new();
@@ -195,6 +220,7 @@ impl Watcher {
         if unfinished.trim_ascii().is_empty() { Ok(()) } else { Err(Error::Transport("a watch was cut short".into())) }
     }
 
+    /// Applies one watch event to the state, and wakes whoever may be waiting for it.
     fn apply(&mut self, line: &[u8]) -> Result<(), Error> {
         if line.trim_ascii().is_empty() {
             return Ok(());
@@ -202,7 +228,8 @@ impl Watcher {
         let Ok(event) = serde_json::from_slice::<Event<'_>>(line) else {
             return Err(self.lose_track("an event is not valid JSON"));
         };
-        let (json, kind) = (event.object.get(), self.resource.kind);
+        let json = event.object.get();
+        let kind = self.resource.kind;
         let version = match event.r#type {
             "ERROR" => return Err(Error::from_status(None, json.as_bytes())),
             "BOOKMARK" => Meta::of(json).ok().and_then(|it| it.resource_version),
@@ -210,7 +237,9 @@ impl Watcher {
                 let Some(Decoded { key, version, object }) = decode_leniently(self.resource, json) else {
                     return Err(self.lose_track("an event names no object"));
                 };
-                self.listing.iter_mut().for_each(|listing| listing.note_watched(&key));
+                if let Some(listing) = &mut self.listing {
+                    listing.note_watched(&key);
+                }
                 let (mut state, now) = self.cluster.lock();
                 // A deleted PV's last state says whether its bytes are erased or kept.
                 if change != "DELETED" || matches!(object, Object::Volume(_)) {
@@ -233,12 +262,13 @@ impl Watcher {
         Ok(())
     }
 
+    /// Forces a new list, as an event may have been missed. Returns the error to report.
     fn lose_track(&mut self, why: &str) -> Error {
         self.version = None;
         Error::Transport(why.into())
     }
 
-    /// Returns how long to wait before the next try.
+    /// Marks the kind as stale or absent after an error. Returns how long to wait before the next try.
     fn fail(&mut self, error: &Error) -> Duration {
         let kind = self.resource.kind;
         self.caught_up = false;

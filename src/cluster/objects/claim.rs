@@ -1,3 +1,5 @@
+//! Reads a PersistentVolumeClaim, or the template of one.
+
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Text, or_default};
@@ -7,9 +9,10 @@ pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const PROVISIONER_MARKS: [&str; 2] =
     ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
-/// Wins over the field wherever it is present.
+/// The old annotation for a class. Wherever it is present, it wins over `storageClassName`.
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
+/// A PersistentVolumeClaim.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClaimManifest {
@@ -71,17 +74,19 @@ struct ResizeStatus {
 }
 
 impl Status {
-    /// Before 1.31, the API says "Failed" for "Infeasible".
+    /// The state of the claim's expansion, if it has one to note. Before 1.31, the API says "Failed" for "Infeasible".
     fn resize(&self, requested: u64) -> Option<Resize> {
         let allocated = self.allocated_resources.as_ref().map_or(requested, |it| it.storage.0);
         match self.allocated_resource_statuses.as_ref().and_then(|it| it.storage.as_deref()) {
             Some("ControllerResizeInfeasible" | "ControllerResizeFailed") => Some(Resize::Refused(allocated)),
             Some("NodeResizeInfeasible" | "NodeResizeFailed") => Some(Resize::RefusedOnNode),
-            _ => (allocated > requested).then_some(Resize::UnderWay(allocated)),
+            _ if allocated > requested => Some(Resize::UnderWay(allocated)),
+            _ => None,
         }
     }
 }
 
+/// The class of a PVC or a PV, whose `storageClassName` is `field`.
 pub fn class_name(meta: &Meta, field: Option<&Text>) -> Option<Name> {
     meta.annotation(BETA_CLASS).or(field).map(Name::from)
 }
@@ -99,7 +104,7 @@ pub fn non_empty(text: Option<&Text>) -> Option<Name> {
 }
 
 impl ClaimManifest {
-    /// Also reads the template of an ephemeral volume.
+    /// The claim's reduced spec. Also reads the template of an ephemeral volume.
     pub fn spec(&self, namespace: &Name) -> Shared<ClaimSpec> {
         let spec = &self.spec;
         let source = spec.data_source_ref.as_ref().or(spec.data_source.as_ref());
@@ -111,18 +116,21 @@ impl ClaimManifest {
                 _ => None,
             }
         });
+        // Any other kind of data source is a volume populator's.
+        let populator = if origin.is_none() { non_empty(source.map(|source| &source.kind)) } else { None };
         Shared::new(ClaimSpec {
             class: class_name(&self.metadata, spec.storage_class_name.as_ref()),
             bytes: spec.resources.requests.storage.0,
             modes: modes(spec.volume_mode.as_ref(), &spec.access_modes, spec.volume_attributes_class_name.as_ref()),
             selector: spec.selector.as_ref().map(LabelSelector::reduce),
-            populator: non_empty(source.filter(|_| origin.is_none()).map(|source| &source.kind)),
+            populator,
             origin,
         })
     }
 
     pub fn claim(&self, key: &Key) -> Claim {
-        let (meta, uid) = (&self.metadata, self.metadata.uid(key));
+        let meta = &self.metadata;
+        let uid = meta.uid(key);
         Claim {
             key: key.clone(),
             uid,

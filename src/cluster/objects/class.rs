@@ -1,3 +1,5 @@
+//! Reads a StorageClass and a CSIDriver.
+
 use serde::{Deserialize, Serialize};
 
 use crate::drivers::{self, Parameters};
@@ -7,6 +9,7 @@ use crate::placement::model::{Class, CsiDriver, Key, Name, Object, Operator, Pro
 const DEFAULT_MARKS: [&str; 2] =
     ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
 
+/// A StorageClass.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClassManifest {
@@ -20,6 +23,7 @@ pub struct ClassManifest {
     allowed_topologies: Vec<Topology>,
 }
 
+/// One term of `allowedTopologies`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Topology {
@@ -27,6 +31,7 @@ struct Topology {
     match_label_expressions: Vec<AnyOf>,
 }
 
+/// A node label, and the values that it may have.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct AnyOf {
@@ -36,6 +41,7 @@ struct AnyOf {
 }
 
 impl ClassManifest {
+    /// How the class's driver would allocate with these parameters.
     fn profile(&self, parameters: &TextMap) -> Profile {
         let profile = drivers::ALL.iter().find_map(|driver| driver.profile(&self.provisioner, &Parameters(parameters)));
         let profile = profile.unwrap_or_default();
@@ -65,7 +71,7 @@ impl Manifest for ClassManifest {
                 .any(|mark| self.metadata.annotation(mark).is_some_and(|it| &**it == "true")),
             expands: self.allow_volume_expansion.is_some_and(|flag| flag.0),
             created: self.metadata.creation_timestamp.unwrap_or_default(),
-            topologies: (!self.allowed_topologies.is_empty()).then(|| terms.collect()),
+            topologies: if self.allowed_topologies.is_empty() { None } else { Some(terms.collect()) },
             profile: self.profile(&self.parameters),
         })
     }
@@ -83,6 +89,7 @@ impl Manifest for ClassManifest {
     }
 }
 
+/// A CSIDriver.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DriverManifest {

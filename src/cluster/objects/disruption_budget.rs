@@ -1,3 +1,5 @@
+//! Reads a PodDisruptionBudget.
+
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Integer, LabelSelector, Manifest, Meta, Share, Text, or_default};
@@ -48,17 +50,22 @@ impl Manifest for DisruptionBudgetManifest {
     fn reduce(&self, _: &Key) -> Object {
         let Self { spec, status, .. } = self;
         let count = |field: Option<Integer<i32>>| field.and_then(|it| u64::try_from(it.0).ok()).unwrap_or(0);
+        let budget_status = if status.disruptions_allowed.is_none() || self.has_outdated_status() {
+            None
+        } else {
+            Some(BudgetStatus {
+                disruptions_allowed: count(status.disruptions_allowed),
+                current_healthy: count(status.current_healthy),
+                desired_healthy: count(status.desired_healthy),
+            })
+        };
         Object::DisruptionBudget(DisruptionBudget {
             // In policy/v1 an empty selector matches every pod, and an absent one matches none.
             selector: spec.selector.as_ref().map_or_else(Selector::nothing, LabelSelector::reduce),
             min_available: spec.min_available.map(|share| share.0),
             max_unavailable: spec.max_unavailable.map(|share| share.0),
             always_evicts_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
-            status: (status.disruptions_allowed.is_some() && !self.has_outdated_status()).then(|| BudgetStatus {
-                disruptions_allowed: count(status.disruptions_allowed),
-                current_healthy: count(status.current_healthy),
-                desired_healthy: count(status.desired_healthy),
-            }),
+            status: budget_status,
         })
     }
 

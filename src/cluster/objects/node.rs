@@ -1,3 +1,5 @@
+//! Reads a Node, a CSINode and a Namespace.
+
 use serde::{Deserialize, Serialize};
 
 use crate::drivers;
@@ -41,6 +43,7 @@ impl Condition {
         &*self.r#type == "Ready" && !self.status.eq_ignore_ascii_case("True")
     }
 
+    /// Whether the condition says that the kubelet has stopped reporting.
     fn is_silence(&self) -> bool {
         &*self.r#type == "Ready" && &*self.status == "Unknown"
     }
@@ -64,6 +67,7 @@ struct TaintManifest {
 }
 
 impl NodeManifest {
+    /// The autoscalers' marks against scale-down that the node has, and which of them Berth has set.
     fn marks(&self) -> NodeMarks {
         let annotation = |key: &str| self.metadata.annotation(key).map_or("", |value| &**value);
         NodeMarks {
@@ -137,6 +141,7 @@ pub struct CsiNodeManifest {
     spec: Registrations,
 }
 
+/// A CSINode's spec: the CSI drivers that have registered on the node.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Registrations {

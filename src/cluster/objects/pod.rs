@@ -1,3 +1,5 @@
+//! Reads a Pod, or the pod template of a controller.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -85,6 +87,7 @@ struct PodVolume {
     ephemeral: Option<Ephemeral>,
 }
 
+/// A pod volume's `persistentVolumeClaim`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ByName {
@@ -123,7 +126,7 @@ struct Condition {
 }
 
 impl Condition {
-    /// The time is cut to whole seconds, so this is the latest at which the pod can have been bound.
+    /// The latest time at which the pod can have been bound, as the condition's time is cut to whole seconds.
     fn bound_at(&self) -> Option<Time> {
         let is_scheduled = &*self.r#type == "PodScheduled" && self.status.eq_ignore_ascii_case("True");
         if is_scheduled { Some(self.last_transition_time? + Duration::from_millis(999)) } else { None }
@@ -143,7 +146,8 @@ impl Condition {
 }
 
 impl Status {
-    /// After its node's restart a pod stays Running while its containers wait, so those decide.
+    /// Whether the pod has mounted its volumes. After its node's restart a pod stays Running while its containers wait,
+    /// so those decide.
     fn shows_a_start(&self) -> bool {
         let mut containers = self.container_statuses.iter().chain(&self.init_container_statuses).peekable();
         match self.phase.as_deref() {
@@ -155,32 +159,21 @@ impl Status {
 }
 
 impl PodVolume {
+    /// The PVC that this volume uses, if any. An ephemeral volume's PVC is named `POD-VOLUME`.
     fn claim(&self, pod: &Key) -> Option<ClaimUse> {
-        let by_name = self.persistent_volume_claim.as_ref();
-        by_name.map(|claim| ClaimUse { name: (&claim.claim_name).into(), template: None }).or_else(|| {
-            let template = Some(self.ephemeral.as_ref()?.volume_claim_template.spec(&pod.namespace));
-            Some(ClaimUse { name: format!("{}-{}", pod.name, &*self.name).as_str().into(), template })
-        })
+        if let Some(claim) = &self.persistent_volume_claim {
+            return Some(ClaimUse { name: (&claim.claim_name).into(), template: None });
+        }
+        let template = Some(self.ephemeral.as_ref()?.volume_claim_template.spec(&pod.namespace));
+        Some(ClaimUse { name: format!("{}-{}", pod.name, &*self.name).as_str().into(), template })
     }
 }
 
 impl PodManifest {
     pub fn pod(&self, key: &Key) -> Pod {
-        let (meta, spec, status) = (&self.metadata, &self.spec, &self.status);
+        let Self { metadata: meta, spec, status } = self;
         let node = non_empty(spec.node_name.as_ref());
-        let failure = status.conditions.iter().find(|it| it.is_failed_scheduling()).map(|it| &*it.message);
-        let pending = node.is_none().then(|| Pending {
-            version: meta.version(),
-            created: meta.creation_timestamp,
-            nominated: non_empty(status.nominated_node_name.as_ref()),
-            failure: failure.map(|message| crate::text::truncate(message, MAX_MESSAGE).into()),
-            refused_by_filter: failure.is_some_and(|message| message.contains(REASON_PREFIX)),
-            refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
-            gang: self.gang(),
-            gated: !spec.scheduling_gates.is_empty(),
-            note: meta.annotation(HOLD_ANNOTATION).and_then(|text| HoldNote::parse(text)).map(Box::new),
-            ask: meta.annotation(ASK_ANNOTATION).and_then(|text| AskNote::parse(text)).map(Box::new),
-        });
+        let pending = if node.is_none() { Some(self.pending()) } else { None };
         Pod {
             key: key.clone(),
             uid: meta.uid(key),
@@ -209,19 +202,43 @@ impl PodManifest {
         }
     }
 
+    /// The fields that matter only while the pod has no node.
+    fn pending(&self) -> Pending {
+        let Self { metadata: meta, spec, status } = self;
+        let failure = status.conditions.iter().find(|it| it.is_failed_scheduling()).map(|it| &*it.message);
+        Pending {
+            version: meta.version(),
+            created: meta.creation_timestamp,
+            nominated: non_empty(status.nominated_node_name.as_ref()),
+            failure: failure.map(|message| crate::text::truncate(message, MAX_MESSAGE).into()),
+            refused_by_filter: failure.is_some_and(|message| message.contains(REASON_PREFIX)),
+            refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
+            gang: self.gang(),
+            gated: !spec.scheduling_gates.is_empty(),
+            note: meta.annotation(HOLD_ANNOTATION).and_then(|text| HoldNote::parse(text)).map(Box::new),
+            ask: meta.annotation(ASK_ANNOTATION).and_then(|text| AskNote::parse(text)).map(Box::new),
+        }
+    }
+
+    /// The name of the pod's group for gang scheduling, from its spec or else from a label.
     fn gang(&self) -> Option<Name> {
         let of_spec = self.spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref());
         [of_spec].into_iter().chain(GANG_LABELS.map(|label| self.metadata.labels.get(label))).find_map(non_empty)
     }
 
+    /// What Berth has left on the pod to wake it: a nomination to a node that does not exist, or the retry annotation.
     fn mark(&self) -> Option<Mark> {
-        let is_nominated = self.status.nominated_node_name.as_deref() == Some(NO_SUCH_NODE);
-        let mark = Mark { nominated_at: is_nominated.then(|| self.metadata.version()) };
-        (is_nominated || self.metadata.annotation(RETRY_ANNOTATION).is_some()).then_some(mark)
+        if self.status.nominated_node_name.as_deref() == Some(NO_SUCH_NODE) {
+            Some(Mark { nominated_at: Some(self.metadata.version()) })
+        } else if self.metadata.annotation(RETRY_ANNOTATION).is_some() {
+            Some(Mark { nominated_at: None })
+        } else {
+            None
+        }
     }
 
     fn requests(&self) -> Requests {
-        let (spec, status) = (&self.spec, &self.status);
+        let Self { spec, status, .. } = self;
         let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
         let sources = requests::Sources {
             containers: &spec.containers,
@@ -244,15 +261,18 @@ impl PodManifest {
             node_selector: &spec.node_selector,
             tolerations: &spec.tolerations,
         };
-        // Such a pod never moves, and the rules that hold it to its node are unlike any other's, so they cost memory.
+        // A DaemonSet's pod or a static pod never moves. The rules that hold it to its node are unlike any other pod's,
+        // so keeping them would only cost memory.
         let stays = spec.node_name.is_some() && self.metadata.controller() == Controller::Node;
-        match stays {
-            true => Rules { anti_affinity: sources.anti_affinity(), ..Rules::default() },
-            false => Rules { claims_devices: !spec.resource_claims.is_empty(), ..sources.rules() },
+        if stays {
+            Rules { anti_affinity: sources.anti_affinity(), ..Rules::default() }
+        } else {
+            Rules { claims_devices: !spec.resource_claims.is_empty(), ..sources.rules() }
         }
     }
 
-    /// For the template of a controller. Those of its volumes that have one of these names are the controller's to give.
+    /// Reads this manifest as a controller's pod template. Volumes named in `replaced` are left out, as the controller
+    /// supplies them.
     pub fn template(&self, kind: &str, owner: &Key, replaced: &[&Text]) -> Template {
         let volumes = self.spec.volumes.iter().filter(|volume| !replaced.contains(&&volume.name));
         let mut pod = Pod { claims: volumes.filter_map(|volume| volume.claim(owner)).collect(), ..self.pod(owner) };
@@ -262,7 +282,7 @@ impl PodManifest {
         Template(pod)
     }
 
-    /// As a controller adds it, before any rule is read.
+    /// Adds a label as a controller would. Call it before the pod's rules are read, as `matchLabelKeys` uses labels.
     pub fn add_label(&mut self, key: &str, value: &str) {
         self.metadata.labels.insert(key.into(), value.into());
     }

@@ -70,7 +70,9 @@ impl ReplicatedWorkloadManifest {
     pub fn job(self, key: &Key) -> Workload {
         let Spec { mut template, parallelism, completions, suspend, .. } = self.spec;
         let at_once = parallelism.map_or(1, |it| it.0).min(completions.map_or(u32::MAX, |it| it.0));
-        [JOB_NAME, "batch.kubernetes.io/job-name"].into_iter().for_each(|label| template.add_label(label, &key.name));
+        for label in [JOB_NAME, "batch.kubernetes.io/job-name"] {
+            template.add_label(label, &key.name);
+        }
         Workload::ReplicatedWorkload(ReplicatedWorkload {
             template: template.template("Job", key, &[]),
             selector: Selector::from_iter([Requirement::equals(JOB_NAME, key.name.clone())]),

@@ -83,18 +83,20 @@ pub struct Sources<'a> {
 }
 
 impl Container {
-    /// Of an init container.
+    /// Whether an init container keeps running beside the pod's containers.
     fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
 }
 
 impl Sources<'_> {
+    /// The larger of what the running pod and its start need. Pod-level resources replace that, and overhead is added.
     pub fn requests(&self) -> Requests {
-        let (mut amounts, mut at_start) = (Amounts::default(), Amounts::default());
+        let mut amounts = Amounts::default();
+        let mut at_start = Amounts::default();
         for container in self.init_containers {
-            // It runs beside the sidecars that were started before it.
-            let own = self.of(container);
+            // An init container runs beside the sidecars that were started before it.
+            let own = self.requests_of(container);
             let together =
                 own.iter().map(|(resource, amount)| (resource, amount.saturating_add(amounts.get(resource))));
             at_start.raise_to(&together.collect());
@@ -102,7 +104,9 @@ impl Sources<'_> {
                 amounts.add(&own);
             }
         }
-        self.containers.iter().for_each(|container| amounts.add(&self.of(container)));
+        for container in self.containers {
+            amounts.add(&self.requests_of(container));
+        }
         amounts.raise_to(&at_start);
 
         let by_limit = Vec::from_iter(self.pod_level.limits.iter().filter(|(resource, _)| amounts.get(resource) == 0));
@@ -116,7 +120,8 @@ impl Sources<'_> {
         Requests { amounts, ports: self.host_ports().collect() }
     }
 
-    fn of(&self, container: &Container) -> Amounts {
+    /// One container's requests. During a resize they are the larger of spec and status, unless it is infeasible.
+    fn requests_of(&self, container: &Container) -> Amounts {
         // A limit stands in for a missing request, as the API server has it.
         let Resources { requests, limits } = &container.resources;
         let asked = limits.iter().chain(requests.iter()).collect();
@@ -132,7 +137,8 @@ impl Sources<'_> {
     fn host_ports(&self) -> impl Iterator<Item = HostPort> {
         let lasting = self.init_containers.iter().filter(|it| it.is_sidecar()).chain(self.containers);
         lasting.flat_map(|container| &container.ports).filter_map(|it| {
-            let numbers = [it.host_port, it.container_port.filter(|_| self.host_network)];
+            // On the host's network, a container port is a host port.
+            let numbers = [it.host_port, if self.host_network { it.container_port } else { None }];
             Some(HostPort {
                 port: numbers.into_iter().flatten().map(|number| number.0).find(|number| *number > 0)?,
                 protocol: it.protocol.as_deref().filter(|it| !it.is_empty()).unwrap_or("TCP").into(),

@@ -36,6 +36,7 @@ struct AntiAffinity {
     preferred: Vec<Weighted>,
 }
 
+/// A preferred anti-affinity term, with its weight.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Weighted {
@@ -57,6 +58,7 @@ struct TermManifest {
     mismatch_label_keys: Vec<Text>,
 }
 
+/// A topology spread constraint.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Constraint {
@@ -127,6 +129,8 @@ impl Sources<'_> {
         }
     }
 
+    /// The pod's required and preferred anti-affinity terms. Those without a label selector match no pod, and are
+    /// dropped.
     pub fn anti_affinity(&self) -> Shared<Box<[Term]>> {
         let anti = || self.affinity.and_then(|affinity| affinity.pod_anti_affinity.as_ref()).into_iter();
         let required = anti().flat_map(|anti| &anti.required).map(|term| (term, None));
@@ -154,8 +158,11 @@ impl Sources<'_> {
     fn selector(&self, selector: &LabelSelector, same: &[Text], different: &[Text]) -> Selector {
         let stated: Vec<Requirement> = selector.requirements().collect();
         let keys = same.iter().map(|key| (key, Operator::In)).chain(different.iter().map(|key| (key, Operator::NotIn)));
-        let single = stated.iter().filter(|it| it.values.len() == 1).take_while(|_| same.len() + different.len() > 0);
-        let merged = Set::from_iter(single.map(|it| (&*it.key, it.operator)));
+        // The keys that the API server has merged into the selector already.
+        let mut merged = Set::default();
+        if !same.is_empty() || !different.is_empty() {
+            merged.extend(stated.iter().filter(|it| it.values.len() == 1).map(|it| (&*it.key, it.operator)));
+        }
         let added =
             keys.filter(|(key, operator)| !merged.contains(&(&***key, *operator))).filter_map(|(key, operator)| {
                 Some(Requirement { operator, ..Requirement::equals(key, self.labels.get(&**key)?) })

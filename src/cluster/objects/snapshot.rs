@@ -1,3 +1,5 @@
+//! Reads a VolumeSnapshot and a VolumeSnapshotContent, to find the node that a restore must go to.
+
 use serde::{Deserialize, Serialize};
 
 use super::claim::non_empty;
@@ -33,6 +35,7 @@ struct Status {
     error: Option<Present>,
 }
 
+/// The fields that name a related object or handle, in `spec.source` or in `status`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Links {
@@ -43,6 +46,7 @@ struct Links {
     snapshot_handle: Option<Text>,
 }
 
+/// A VolumeSnapshot.
 #[derive(Serialize, Deserialize)]
 pub struct SnapshotManifest(Outline);
 
@@ -52,7 +56,8 @@ impl Manifest for SnapshotManifest {
     }
 
     fn reduce(&self, _: &Key) -> Object {
-        let (source, status) = (&self.0.spec.source, &self.0.status);
+        let source = &self.0.spec.source;
+        let status = &self.0.status;
         let content =
             status.links.bound_volume_snapshot_content_name.as_ref().or(source.volume_snapshot_content_name.as_ref());
         let claim = non_empty(source.persistent_volume_claim_name.as_ref());
@@ -66,6 +71,7 @@ impl Manifest for SnapshotManifest {
     }
 }
 
+/// A VolumeSnapshotContent.
 #[derive(Serialize, Deserialize)]
 pub struct ContentManifest(Outline);
 

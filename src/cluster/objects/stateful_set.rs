@@ -1,3 +1,5 @@
+//! Reads a StatefulSet.
+
 use serde::{Deserialize, Serialize};
 
 use super::claim::ClaimManifest;
@@ -45,12 +47,14 @@ struct Retention {
     when_scaled: Option<Text>,
 }
 
+/// A StatefulSet's `spec.ordinals`.
 #[derive(Serialize, Deserialize)]
 struct Numbering {
     start: Option<Integer<u32>>,
 }
 
 impl StatefulSetManifest {
+    /// The set with how it is updated, for the manifests of a plan.
     pub fn workload(&self, key: &Key) -> Workload {
         let partition = self.spec.update_strategy.as_ref().and_then(|it| it.rolling_update.as_ref()?.partition);
         let retention = self.spec.persistent_volume_claim_retention_policy.as_ref();

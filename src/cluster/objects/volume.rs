@@ -1,3 +1,5 @@
+//! Reads a PersistentVolume.
+
 use serde::{Deserialize, Serialize};
 
 use super::claim::{Storage, class_name, modes};
@@ -9,6 +11,7 @@ use crate::placement::model::{
 
 pub const RELEASED_ANNOTATION: &str = "berth.scheduler/released";
 
+/// A PersistentVolume.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct VolumeManifest {
@@ -84,7 +87,7 @@ impl VolumeManifest {
     }
 
     pub fn volume(&self, key: &Key) -> Volume {
-        let (meta, spec) = (&self.metadata, &self.spec);
+        let Self { metadata: meta, spec, .. } = self;
         let claim = spec.claim_ref.as_ref();
         let claim_uid = claim.and_then(|it| it.uid.as_deref()).filter(|uid| !uid.is_empty()).map(Uid::from);
         let release_note = meta.annotation(RELEASED_ANNOTATION).and_then(|text| ReleaseNote::parse(text));

@@ -1,4 +1,4 @@
-//! Asks and marks as the API server takes them.
+//! The JSON of scale-up requests, which are placeholder pods, and of the marks against scale-down.
 
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
@@ -9,7 +9,7 @@ use crate::cluster::objects::{ASK_ANNOTATION, KEPT_ANNOTATION};
 use crate::placement::index::HOSTNAME;
 use crate::placement::model::{AskNote, Autoscaler, NO_SCHEDULER, Operator, POD_COUNT, Toleration};
 
-/// Its metadata and its spec.
+/// The metadata and the spec of a scale-up request's placeholder pod.
 pub fn ask_pod(note: &AskNote, placeholder: &PlaceholderSpec) -> (Value, Value) {
     let PlaceholderSpec { requests, priority_class, tolerations, node_selector, node_affinity } = placeholder;
     let label = json!({ASK_ANNOTATION: "true"});
@@ -23,7 +23,7 @@ pub fn ask_pod(note: &AskNote, placeholder: &PlaceholderSpec) -> (Value, Value) 
         "nodeSelector": Map::from_iter(selected),
         "affinity": {
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms.collect_vec()}},
-            // Each ask is for a node of its own, however little CPU it needs.
+            // Each request is for a node of its own, however little CPU it needs.
             "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [
                 {"topologyKey": *HOSTNAME, "labelSelector": {"matchLabels": label}},
             ]},
@@ -38,11 +38,13 @@ fn toleration(Toleration { key, operator, value, effect }: &Toleration) -> Value
     json!({"key": key, "operator": operator, "value": value, "effect": effect})
 }
 
-/// Both autoscalers go by the reason alone, and neither looks at the gate.
+/// The status patch that opens or closes a scale-up request. Both autoscalers go by the reason alone, and neither looks
+/// at the gate.
 pub fn ask_status(note: &AskNote, version: Option<u64>) -> Value {
-    let (reason, message) = match note.open {
-        true => ("Unschedulable", format!("Pod {} needs a node with local space.", note.asker())),
-        false => ("SchedulingGated", format!("No node is asked for pod {} now.", note.asker())),
+    let (reason, message) = if note.open {
+        ("Unschedulable", format!("Pod {} needs a node with local space.", note.asker()))
+    } else {
+        ("SchedulingGated", format!("No node is asked for pod {} now.", note.asker()))
     };
     json!({
         "metadata": {"annotations": {ASK_ANNOTATION: note.to_json()}, "resourceVersion": version.map(|it| it.to_string())},
@@ -50,6 +52,7 @@ pub fn ask_status(note: &AskNote, version: Option<u64>) -> Value {
     })
 }
 
+/// The patch that sets and removes a node's marks against scale-down, and lists Berth's own.
 pub fn node_patch(Marking { remove, set, own, .. }: &Marking) -> Value {
     let mut annotations = Map::new();
     annotations.extend(remove.iter().map(|it| (it.mark().into(), Value::Null)));

@@ -18,21 +18,23 @@ use crate::background::in_background;
 use crate::placement::model::{Key, Uid, kinds};
 use crate::text::in_url;
 
-/// Also the time that the watches get to show a round's writes.
+/// The shortest pause between rounds. It is also the time that the watches get to show a round's writes.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(15);
-/// In a large cluster, rounds take no more than one part in this many of a core.
+/// The pause after a round is this many times the round's length, so that a large cluster costs a tenth of a core.
 const REST_FACTOR: u32 = 10;
-/// But a mark must not wait long.
+/// The longest pause between rounds, as a node must not wait long for its mark.
 const LONGEST_REST: Duration = Duration::from_secs(30);
-/// When every node of a large cluster needs its mark, asks must not wait for that.
+/// The most nodes that one round marks, so that scale-up requests need not wait for all of a large cluster.
 const MARKINGS_A_ROUND: usize = 200;
 
 pub async fn run(cluster: Arc<Cluster>, api: Api) {
-    let (mut announcer, mut pause) = (Announcer::default(), BETWEEN_ROUNDS);
+    let mut announcer = Announcer::default();
+    let mut pause = BETWEEN_ROUNDS;
     loop {
         tokio::time::sleep(std::mem::replace(&mut pause, BETWEEN_ROUNDS)).await;
-        let ((state, now), began) = (cluster.copy(), Instant::now());
+        let (state, now) = cluster.copy();
+        let began = Instant::now();
         if !state.index().unready_for_any_pod(now).is_empty() {
             continue;
         }
@@ -43,7 +45,8 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
             continue;
         };
         pause = (began.elapsed() * REST_FACTOR).clamp(pause, LONGEST_REST);
-        let (marked, asked) = (cluster.mark_nodes(&api, &round.markings).await, cluster.take_steps(round.steps).await);
+        let marked = cluster.mark_nodes(&api, &round.markings).await;
+        let asked = cluster.take_steps(round.steps).await;
         if marked.is_err() || asked.is_err() {
             pause = pause.max(AFTER_FAILURE);
         }
@@ -55,7 +58,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
 }
 
 impl Cluster {
-    /// With the API server's reason, if it is what keeps an ask from being made.
+    /// Says whether a pod will get a new node. If the API server refused the scale-up request, it gives that reason.
     pub fn describe(&self, prospect: &Prospect) -> String {
         match (prospect, &*self.ask_failure.lock()) {
             (Prospect::ToBeAsked(_), Some(failure)) => format!("No node could be asked for: {failure}"),
@@ -63,6 +66,7 @@ impl Cluster {
         }
     }
 
+    /// The event that tells a pod of its prospect. `None` while its scale-up request is merely still to be written.
     fn event_of(&self, object: Key, uid: Uid, prospect: &Prospect) -> Option<Event> {
         let (reason, is_warning) = match prospect {
             Prospect::ToBeAsked(_) if self.ask_failure.lock().is_none() => return None,
@@ -90,26 +94,49 @@ impl Cluster {
         outcome
     }
 
-    /// An ask that cannot be made leaves the one that it was to replace, which has the count of nodes that came in vain.
+    /// Writes the scale-up requests, and returns the first error. If a request cannot be created, the one that it was
+    /// to replace stays, because that has the count of failed scale-ups.
     async fn take_steps(&self, steps: Vec<AskStep>) -> Result<(), Error> {
         let Some(pods) = IdlePods::new(self, "ask") else { return Ok(()) };
-        let (mut outcome, mut unbound) = (Ok(()), Vec::new());
+        let mut outcome = Ok(());
+        let mut not_created = Vec::new();
         for step in steps {
             let result = match &step {
                 AskStep::Create(key, note, placeholder) => {
-                    let ((metadata, spec), owners) = (manifests::ask_pod(note, placeholder), pods.owners(&key.namespace).await?);
+                    let (metadata, spec) = manifests::ask_pod(note, placeholder);
+                    let owners = pods.owners(&key.namespace).await?;
                     let result = pods.create(key, &owners, metadata, spec).await;
-                    unbound.extend(result.is_err().then(|| key.clone()));
+                    if result.is_err() {
+                        not_created.push(key.clone());
+                    }
                     result
                 }
-                AskStep::Update(key, ..) | AskStep::Delete { successor: Some(key), .. } if unbound.contains(key) => continue,
-                AskStep::Update(key, note, version) => pods.patch_status(key, &manifests::ask_status(note, *version)).await.inspect(|()| {
-                    info!(pod = ?note.asker().to_string(), open = note.open, failed_scale_ups = note.failed_scale_ups, "changed an ask for a node");
-                    self.metrics.node_asks.inc_by(note.open.into());
-                }),
+                AskStep::Update(key, ..) | AskStep::Delete { successor: Some(key), .. }
+                    if not_created.contains(key) =>
+                {
+                    continue;
+                }
+                AskStep::Update(key, note, version) => {
+                    let result = pods.patch_status(key, &manifests::ask_status(note, *version)).await;
+                    if result.is_ok() {
+                        info!(
+                            pod = ?note.asker().to_string(),
+                            open = note.open,
+                            failed_scale_ups = note.failed_scale_ups,
+                            "changed an ask for a node"
+                        );
+                        self.metrics.node_asks.inc_by(note.open.into());
+                    }
+                    result
+                }
                 AskStep::Delete { key, uid, .. } => pods.delete(key, Some(*uid)).await,
             };
-            outcome = outcome.and(result.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) }));
+            if let Err(error) = result
+                && !error.is_conflict()
+                && outcome.is_ok()
+            {
+                outcome = Err(error);
+            }
         }
         outcome
     }
