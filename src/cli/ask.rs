@@ -61,34 +61,35 @@ impl Options {
         self.output.show(&list)
     }
 
+    /// Gets the answer from a running Berth, or else reads the cluster or dump and works it out.
     async fn answer<Q: Question>(&self, question: impl FnOnce(String) -> Q) -> Result<Q::Answer> {
         let progress = spinner();
         let namespace = |default| self.namespace.clone().unwrap_or(default);
-        let answer: Q::Answer = match self.remote.is_chosen(&self.source)? {
-            true => {
-                let question = question(namespace("default".into()));
-                let json = self.remote.ask(&question.url(), question.body()).await?;
-                serde_json::from_str(&json).context("the server's answer is not Berth's")?
-            }
-            false => {
-                let (cluster, default) = self.source.open().await?;
-                cluster.read_once(|objects| progress.inc(objects as u64)).await?;
-                question(namespace(default)).answer_with(&cluster, &|done, all| show_steps(&progress, done, all))?
-            }
+        let answer: Q::Answer = if self.remote.is_chosen(&self.source)? {
+            let question = question(namespace("default".into()));
+            let json = self.remote.ask(&question.url(), question.body()).await?;
+            serde_json::from_str(&json).context("the server's answer is not Berth's")?
+        } else {
+            let (cluster, default) = self.source.open().await?;
+            cluster.read_once(|objects| progress.inc(objects as u64)).await?;
+            question(namespace(default)).answer_with(&cluster, &|done, all| show_steps(&progress, done, all))?
         };
         progress.finish_and_clear();
         Ok(answer)
     }
 
+    /// The files that `--from` and `--config` name.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.source.from.iter().chain(&self.source.config)
     }
 
     pub async fn snapshot(&self) -> Result<bool> {
         let progress = spinner();
-        let text = match self.remote.is_chosen(&self.source)? {
-            true => self.remote.ask(crate::answers::SNAPSHOT_PATH, None).await?,
-            false => self.source.open().await?.0.snapshot(|objects| progress.inc(objects as u64)).await?.into_text()?,
+        let text = if self.remote.is_chosen(&self.source)? {
+            self.remote.ask(crate::answers::SNAPSHOT_PATH, None).await?
+        } else {
+            let (cluster, _) = self.source.open().await?;
+            cluster.snapshot(|objects| progress.inc(objects as u64)).await?.into_text()?
         };
         progress.finish_and_clear();
         print(&crate::text::escape_controls_in_json(&text))?;
@@ -113,7 +114,9 @@ pub fn spinner() -> ProgressBar {
 
 /// Turns the spinner into a bar.
 fn show_steps(progress: &ProgressBar, done: usize, all: usize) {
-    if let (0, Ok(style)) = (done, ProgressStyle::with_template("{spinner} Trying {bar:30} {pos}/{len} ({elapsed})")) {
+    if done == 0
+        && let Ok(style) = ProgressStyle::with_template("{spinner} Trying {bar:30} {pos}/{len} ({elapsed})")
+    {
         progress.set_style(style);
         progress.set_length(all as u64);
     }

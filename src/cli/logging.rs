@@ -1,3 +1,5 @@
+//! Sets up the log, on standard error.
+
 use std::io::IsTerminal;
 
 use tracing::level_filters::LevelFilter;

@@ -88,6 +88,7 @@ pub fn run() -> ExitCode {
     }
 }
 
+/// Prints an error on standard error.
 fn complain(message: &str) {
     let _nowhere_to_report = writeln!(std::io::stderr(), "error: {}", crate::text::escape_controls(message));
 }

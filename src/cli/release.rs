@@ -57,9 +57,10 @@ fn summary_of<'a>(steps: impl Iterator<Item = &'a ReleaseStep>) -> String {
             ReleaseStep::Check(_) | ReleaseStep::DeletePod { .. } => {}
         }
     }
-    let mut summary = match claims.is_empty() {
-        true => "Nothing was deleted.".to_owned(),
-        false => format!("Already deleted: {}.", claims.iter().join(", ")),
+    let mut summary = if claims.is_empty() {
+        "Nothing was deleted.".to_owned()
+    } else {
+        format!("Already deleted: {}.", claims.iter().join(", "))
     };
     if !volumes.is_empty() {
         summary += &format!(" Now with the reclaim policy Retain: {}.", volumes.iter().join(", "));

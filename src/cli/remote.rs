@@ -38,6 +38,7 @@ pub struct Remote {
 }
 
 impl Remote {
+    /// Whether `--server` is given. Fails if a flag that conflicts with it is given too.
     pub fn is_chosen(&self, source: &Source) -> Result<bool> {
         ensure!(self.server.is_none() || source.from.is_none(), "give either --server or --from");
         ensure!(
@@ -73,6 +74,7 @@ impl Remote {
             .map_or_else(|| anyhow!("{url} answered {status}"), |error| anyhow!("{error}")))
     }
 
+    /// Advice to append to a connection error, or nothing.
     fn hint(&self, cause: &str) -> &'static str {
         match (cause.contains("invalid peer certificate"), &self.certificate_authority) {
             (true, None) => "; give --certificate-authority or --insecure-skip-tls-verify",

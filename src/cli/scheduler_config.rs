@@ -66,6 +66,7 @@ fn https_url(text: &str) -> Result<String> {
     Ok(text.trim_end_matches('/').to_owned())
 }
 
+/// Adds Berth, and the settings that it needs, to a configuration. An empty one is filled in.
 fn register(mut document: Value, args: &Args) -> Result<Value> {
     let config = as_object(&mut document, "the document")?;
     let is_new = config.is_empty();
@@ -99,6 +100,7 @@ fn register(mut document: Value, args: &Args) -> Result<Value> {
     Ok(document)
 }
 
+/// Raises a limit of `clientConnection` to `least`, unless it is higher or unlimited.
 fn raise_limit(connection: &mut Object, key: &str, least: u32) -> Result<()> {
     let current = match connection.get(key) {
         None | Some(Value::Null) => 0.0,
@@ -111,6 +113,7 @@ fn raise_limit(connection: &mut Object, key: &str, least: u32) -> Result<()> {
     Ok(())
 }
 
+/// Makes a profile score and preempt on all nodes, and ignore the resources in [`IGNORED_RESOURCE_GROUPS`].
 fn adapt_profile(profile: &mut Value) -> Result<()> {
     let profile = as_object(profile, "a profile")?;
     if let Some(sample) = profile.get_mut("percentageOfNodesToScore") {
@@ -128,12 +131,14 @@ fn adapt_profile(profile: &mut Value) -> Result<()> {
     Ok(())
 }
 
+/// A plugin's `args` in a profile's `pluginConfig`, added if they are absent.
 fn plugin_args<'a>(profile: &'a mut Object, plugin: &str) -> Result<&'a mut Object> {
     let entry = find_or_add(list_at(profile, "pluginConfig")?, |entry| entry["name"] == plugin)?;
     set(entry, "name", plugin);
     object_at(entry, "args").with_context(|| format!("plugin {plugin}"))
 }
 
+/// Adds Berth's entry to `extenders`, or updates an earlier one.
 fn add_extender(extenders: &mut Vec<Value>, args: &Args) -> Result<()> {
     let file = |name: &str| format!("{}/{name}", args.tls_dir.trim_end_matches('/'));
     let mut tls = Object::new();

@@ -1,3 +1,5 @@
+//! `berth serve`: turns its flags into policies and listeners, and runs the server.
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -166,17 +168,17 @@ fn curl_line(dump: &Path, ca: &Path, address: SocketAddr) -> String {
     };
     let host =
         if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
-    let request = Some(dump.with_file_name("filter.json")).filter(|request| request.is_file());
-    let target = match request {
-        Some(request) => {
-            format!("-d {} {}", quote(format!("@{}", request.display())), quote(format!("https://{host}/filter")))
-        }
-        None => quote(format!("https://{host}/v1/pools")),
+    let request = dump.with_file_name("filter.json");
+    let target = if request.is_file() {
+        format!("-d {} {}", quote(format!("@{}", request.display())), quote(format!("https://{host}/filter")))
+    } else {
+        quote(format!("https://{host}/v1/pools"))
     };
     let [ca, certificate, key] = [ca.into(), ca.with_file_name("client.crt"), ca.with_file_name("client.key")]
         .map(|path: PathBuf| quote(path.display().to_string()));
-    match address.ip().to_canonical().is_loopback() {
-        true => format!("curl --cacert {ca} {target}"),
-        false => format!("curl --cacert {ca} --cert {certificate} --key {key} {target}"),
+    if address.ip().to_canonical().is_loopback() {
+        format!("curl --cacert {ca} {target}")
+    } else {
+        format!("curl --cacert {ca} --cert {certificate} --key {key} {target}")
     }
 }

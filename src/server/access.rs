@@ -7,6 +7,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::reply::Failure;
 
+/// Who sent a request, which decides what it may change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Caller {
     /// May take offers and bind.
@@ -15,6 +16,7 @@ pub enum Caller {
     Anonymous,
 }
 
+/// Which clients a TLS listener accepts.
 pub struct Rules {
     pub client_names: Vec<String>,
     pub on_loopback: bool,
@@ -35,10 +37,10 @@ impl Rules {
     /// The handshake has verified the certificate already.
     pub fn check(&self, certificate: Option<&CertificateDer<'_>>) -> Credentials {
         let Some(certificate) = certificate else {
-            return match self.on_loopback {
-                true => Credentials::Anonymous,
-                false => Credentials::Refused("this listener is not on loopback, so it needs a client certificate"),
-            };
+            if self.on_loopback {
+                return Credentials::Anonymous;
+            }
+            return Credentials::Refused("this listener is not on loopback, so it needs a client certificate");
         };
         match X509Certificate::from_der(certificate) {
             Ok((_, parsed)) if self.allows(&parsed) => {
@@ -49,6 +51,7 @@ impl Rules {
         }
     }
 
+    /// Whether the certificate's common name or a DNS name is in `--client-name`. An empty list allows all.
     fn allows(&self, certificate: &X509Certificate<'_>) -> bool {
         let common = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());
         let alternative =
@@ -64,6 +67,7 @@ impl Credentials {
         matches!(self, Self::Trusted { .. })
     }
 
+    /// Who is calling at this moment, or the 403 to answer with.
     pub fn caller(self) -> Result<Caller, Failure> {
         match self {
             Self::Trusted { until } if jiff::Timestamp::now().as_second() <= until => Ok(Caller::Scheduler),

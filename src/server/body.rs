@@ -16,7 +16,7 @@ use crate::input::{decode, tidy};
 
 /// 5,000 whole Nodes of 8 kB are 40 MB.
 const MAX_BODY: usize = 128 << 20;
-/// Of a body that must be decoded, which can make it three times as large.
+/// The limit on a body that must be decoded, as an editor may have saved it. Decoding can make it three times as large.
 const MAX_SAVED: usize = 16 << 20;
 const DEADLINE: Duration = Duration::from_secs(10);
 /// A buffer of such a size is kept for the next request. Left to the allocator, one would stay with each thread.
@@ -24,9 +24,10 @@ const REUSED: Range<usize> = 1 << 20..48 << 20;
 
 /// The bytes that all of one kind of caller's requests may hold at once.
 pub struct Budget {
-    /// Of one body.
+    /// The most bytes that one body may have.
     limit: usize,
     bytes: Arc<Semaphore>,
+    /// An earlier request's buffer, kept for the next. See [`REUSED`].
     spare: Mutex<Vec<u8>>,
 }
 
@@ -40,6 +41,7 @@ impl Default for Budget {
 #[derive(Clone)]
 pub struct Received(Arc<Held>);
 
+/// A body's text, with its share of the budget. When it is dropped, its buffer may be kept for reuse.
 struct Held {
     text: String,
     budget: Arc<Budget>,
@@ -96,19 +98,17 @@ impl Budget {
         }
         // A file that PowerShell or Notepad saved may be posted as it is. The scheduler's 40 MB are spared that copy.
         let is_large = bytes.len() > MAX_SAVED;
-        let text = match if is_large { bytes.trim_ascii_start() } else { &bytes }.starts_with(b"{") {
-            true => String::from_utf8(bytes)
-                .map_err(|error| Failure::bad_request(format!("the body is not UTF-8: {error}")))?,
-            false if is_large => {
-                let limit =
-                    format!("a body above {} MiB must be JSON in UTF-8, without a byte-order mark", MAX_SAVED >> 20);
-                return Err(Failure::bad_request(limit));
-            }
-            false => {
-                let not_json =
-                    |error: &dyn std::fmt::Display| Failure::bad_request(format!("the body is not JSON: {error}"));
-                tidy(decode(&*bytes).map_err(|error| not_json(&error))?).map_err(|error| not_json(&error))?
-            }
+        let start = if is_large { bytes.trim_ascii_start() } else { &bytes };
+        let text = if start.starts_with(b"{") {
+            String::from_utf8(bytes).map_err(|error| Failure::bad_request(format!("the body is not UTF-8: {error}")))?
+        } else if is_large {
+            let limit =
+                format!("a body above {} MiB must be JSON in UTF-8, without a byte-order mark", MAX_SAVED >> 20);
+            return Err(Failure::bad_request(limit));
+        } else {
+            let not_json =
+                |error: &dyn std::fmt::Display| Failure::bad_request(format!("the body is not JSON: {error}"));
+            tidy(decode(&*bytes).map_err(|error| not_json(&error))?).map_err(|error| not_json(&error))?
         };
         share.merge(self.reserve(share.num_permits(), text.len().min(self.limit))?);
         Ok(Received(Arc::new(Held { text, budget: self.clone(), _share: share })))
@@ -121,6 +121,7 @@ impl Budget {
         if suits { std::mem::take(&mut *spare) } else { Vec::new() }
     }
 
+    /// Takes from the budget what a request lacks to have `total` bytes, when it has `held` already.
     fn reserve(&self, held: usize, total: usize) -> Result<OwnedSemaphorePermit, Failure> {
         if total > self.limit {
             return Err(Failure::new(

@@ -17,6 +17,7 @@ use rustls::pki_types::pem::PemObject;
 const FILES: [&str; 5] = ["server.key", "server.crt", "client.key", "client.crt", "ca.crt"];
 const YEARS: i32 = 10;
 
+/// The paths of the PEM files that the HTTPS listener uses.
 #[derive(Clone)]
 pub struct TlsFiles {
     pub certificate: PathBuf,
@@ -62,23 +63,29 @@ fn generate(listen: IpAddr) -> Result<[String; 5]> {
     };
     // The default curve makes each handshake many times slower.
     let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
-    let (mut ca, ca_key) = (params("berth-ca", Vec::new())?, new_key()?);
+    let mut ca = params("berth-ca", Vec::new())?;
+    let ca_key = new_key()?;
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     ca.key_usages.push(KeyUsagePurpose::KeyCertSign);
     let ca_pem = ca.self_signed(&ca_key)?.pem();
     let issuer = Issuer::new(ca, ca_key);
     let leaf = |name, hosts, usage| -> Result<[String; 2]> {
-        let (mut params, key) = (params(name, hosts)?, new_key()?);
+        let mut params = params(name, hosts)?;
+        let key = new_key()?;
         params.extended_key_usages = vec![usage];
         Ok([key.serialize_pem(), params.signed_by(&key, &issuer)?.pem()])
     };
     let mut hosts = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
-    hosts.extend(Some(listen.to_string()).filter(|host| !listen.is_unspecified() && !hosts.contains(host)));
+    let listen_host = listen.to_string();
+    if !listen.is_unspecified() && !hosts.contains(&listen_host) {
+        hosts.push(listen_host);
+    }
     let [server_key, server] = leaf("berth", hosts, ExtendedKeyUsagePurpose::ServerAuth)?;
     let [client_key, client] = leaf("kube-scheduler", Vec::new(), ExtendedKeyUsagePurpose::ClientAuth)?;
     Ok([server_key, server, client_key, client, ca_pem])
 }
 
+/// Replaces the folder's certificates with `contents`, which is in the order of [`FILES`].
 fn write(folder: &Path, contents: &[String; 5]) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     for name in FILES.iter().rev() {

@@ -8,13 +8,15 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+/// Hands out a fixed number of slots, one for each connection.
 pub struct ConnectionLimiter {
     free: Arc<Semaphore>,
-    /// By when each was last used.
+    /// The connections that may be closed to make space, by when each was last used.
     evictable: Mutex<BTreeMap<u64, CancellationToken>>,
     uses: AtomicU64,
 }
 
+/// One connection's share of the limit, which is given back when it is dropped.
 pub struct ConnectionSlot {
     limiter: Arc<ConnectionLimiter>,
     last_use: AtomicU64,
@@ -27,13 +29,14 @@ impl ConnectionLimiter {
         Arc::new(Self { free: Arc::new(Semaphore::new(count)), evictable: Mutex::default(), uses: AtomicU64::new(0) })
     }
 
-    /// `None` if all are kept.
+    /// Takes a slot, and evicts the longest idle connection if none is free. `None` if every connection is kept.
     pub async fn take(self: &Arc<Self>) -> Option<ConnectionSlot> {
         if self.free.available_permits() == 0 && !self.evict() {
             return None;
         }
-        let (permit, evicted, now) =
-            (self.free.clone().acquire_owned().await.ok()?, CancellationToken::new(), self.tick());
+        let permit = self.free.clone().acquire_owned().await.ok()?;
+        let evicted = CancellationToken::new();
+        let now = self.tick();
         self.evictable.lock().insert(now, evicted.clone());
         Some(ConnectionSlot { limiter: self.clone(), last_use: now.into(), evicted, _permit: permit })
     }
@@ -43,6 +46,7 @@ impl ConnectionLimiter {
         self.evictable.lock().pop_first().map(|(_, token)| token.cancel()).is_some()
     }
 
+    /// The next value of a counter that orders uses, in place of a clock.
     fn tick(&self) -> u64 {
         self.uses.fetch_add(1, Ordering::Relaxed)
     }
@@ -54,7 +58,8 @@ impl ConnectionSlot {
     }
 
     pub fn note_use(&self) {
-        let (mut evictable, now) = (self.limiter.evictable.lock(), self.limiter.tick());
+        let mut evictable = self.limiter.evictable.lock();
+        let now = self.limiter.tick();
         if let Some(token) = evictable.remove(&self.last_use.swap(now, Ordering::Relaxed)) {
             evictable.insert(now, token);
         }

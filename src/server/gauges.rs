@@ -36,22 +36,30 @@ impl fmt::Debug for Gauges {
     }
 }
 
-/// Each pool's node, name and source, with its figures in the order of [`POOL_GAUGES`] and the code of its problem.
-fn pools(facts: Facts<'_>) -> Vec<([Name; 3], [Bytes; 6], Option<&'static str>)> {
-    let rows = pool_usages(facts).map(|it| {
-        let volumes = facts.capacity.same_store(it.id).flat_map(|(_, pool)| &pool.allocations);
+/// One pool's series.
+struct PoolRow {
+    /// The pool's node, name and source.
+    labels: [Name; 3],
+    /// The values, in the order of [`POOL_GAUGES`].
+    bytes: [Bytes; 6],
+    /// The code of the pool's problem.
+    problem: Option<&'static str>,
+}
+
+fn pools(facts: Facts<'_>) -> Vec<PoolRow> {
+    let rows = pool_usages(facts).map(|usage| {
+        let volumes = facts.capacity.same_store(usage.id).flat_map(|(_, pool)| &pool.allocations);
         let unused = volumes.filter(|it| disuse_of(facts, it.owner).is_some()).map(|it| Bytes::from(it.bytes)).sum();
-        let figures = [it.size, it.free, it.committed, it.offered, it.available, unused];
-        (
-            [it.place.clone(), it.key.name.clone(), it.key.source.clone()],
-            figures,
-            problem_of_pool(facts, &it).map(|it| it.code),
-        )
+        PoolRow {
+            labels: [usage.place.clone(), usage.key.name.clone(), usage.key.source.clone()],
+            bytes: [usage.size, usage.free, usage.committed, usage.offered, usage.available, unused],
+            problem: problem_of_pool(facts, &usage).map(|problem| problem.code),
+        }
     });
     rows.collect()
 }
 
-/// A gauge with one label.
+/// Encodes a gauge with one label.
 fn family(
     encoder: &mut DescriptorEncoder<'_>,
     (name, help): (&str, &str),
@@ -59,7 +67,10 @@ fn family(
     values: impl IntoIterator<Item = (impl AsRef<str>, impl EncodeGaugeValue)>,
 ) -> fmt::Result {
     let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-    values.into_iter().try_for_each(|(of, value)| family.encode_family(&[(label, of.as_ref())])?.encode_gauge(&value))
+    for (label_value, value) in values {
+        family.encode_family(&[(label, label_value.as_ref())])?.encode_gauge(&value)?;
+    }
+    Ok(())
 }
 
 impl Collector for Gauges {
@@ -98,11 +109,13 @@ impl Collector for Gauges {
         let copy = state.copy();
         drop(state);
         let facts = copy.facts(now);
-        let (mut pools, problems, refusals) = (pools(facts), claim_problems(facts), facts.capacity.driver_refusals());
+        let mut pools = pools(facts);
+        let problems = claim_problems(facts);
+        let refusals = facts.capacity.driver_refusals();
         let holds = all_resource_reservations(facts).counts_by(|(_, hold)| hold.state());
         // Overlapping segments could give two pools the same labels, and Prometheus refuses a repeated series.
-        pools.sort_by(|a, b| a.0.cmp(&b.0));
-        pools.dedup_by(|a, b| a.0 == b.0);
+        pools.sort_by(|a, b| a.labels.cmp(&b.labels));
+        pools.dedup_by(|a, b| a.labels == b.labels);
 
         let kept = facts.index.nodes().values().filter(|entry| !entry.node.marks.own.is_empty());
         let for_autoscalers = [
@@ -131,10 +144,9 @@ impl Collector for Gauges {
             family(&mut encoder, about, "kind", values)?;
         }
         let of_claims = problems.iter().counts_by(|problem| problem.trouble);
-        let counts =
-            ClaimProblemKind::ALL.map(|trouble| (trouble.code(), *of_claims.get(&trouble).unwrap_or(&0) as i64));
+        let counts = ClaimProblemKind::ALL.map(|kind| (kind.code(), *of_claims.get(&kind).unwrap_or(&0) as i64));
         family(&mut encoder, ("claim_problems", "Claims that an operator must act on"), "problem", counts)?;
-        let of_pools = pools.iter().filter_map(|(.., problem)| *problem).counts();
+        let of_pools = pools.iter().filter_map(|pool| pool.problem).counts();
         let counts = [POOL_BROKEN, POOL_FULL].map(|code| (code, *of_pools.get(code).unwrap_or(&0) as i64));
         family(&mut encoder, ("pool_problems", "Pools that an operator must act on"), "problem", counts)?;
         let states = [HolderState::Waiting, HolderState::Stopping, HolderState::Absent];
@@ -143,9 +155,8 @@ impl Collector for Gauges {
         family(&mut encoder, about, "state", counts)?;
         for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for ([node, pool, source], bytes) in
-                pools.iter().filter_map(|(labels, figures, _)| Some((labels, *figures.get(index)?)))
-            {
+            for PoolRow { labels: [node, pool, source], bytes, .. } in &pools {
+                let Some(&bytes) = bytes.get(index) else { continue };
                 let labels = [("node", &*escape_controls(node)), ("pool", &*escape_controls(pool)), ("source", source)];
                 family.encode_family(&labels)?.encode_gauge(&i64::try_from(bytes).unwrap_or(i64::MAX))?;
             }

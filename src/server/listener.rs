@@ -40,18 +40,21 @@ const MAX_HEAD: u32 = 128 << 10;
 /// On one HTTP/2 connection. A scheduler that has more binds under way opens another.
 const MAX_STREAMS: u32 = 200;
 
+/// Whether a listener has TLS, and whom it then accepts.
 pub enum Security {
     Tls(Reloading, Rules),
     /// Whoever reaches the listener may use all of its routes.
     Plain,
 }
 
+/// An open socket, with what it serves.
 pub struct Listener {
     name: &'static str,
     socket: TcpListener,
     service: Arc<Service>,
 }
 
+/// What all of one listener's connections share.
 struct Service {
     security: Security,
     routes: Router,
@@ -70,7 +73,8 @@ struct Peer {
 
 impl Listener {
     pub fn new(name: &'static str, socket: TcpListener, security: Security, routes: Router) -> Self {
-        let (anonymous, refused) = (Semaphore::new(MAX_ANONYMOUS), LogRateLimiter::default());
+        let anonymous = Semaphore::new(MAX_ANONYMOUS);
+        let refused = LogRateLimiter::default();
         Self {
             name,
             socket,
@@ -90,12 +94,13 @@ impl Listener {
         while let Some(accepted) = stop.run_until_cancelled(self.socket.accept()).await {
             match accepted {
                 Ok((stream, _)) => {
-                    let Some(place) = self.service.limiter.take().await else {
+                    let Some(slot) = self.service.limiter.take().await else {
                         debug!(listener = self.name, "closed a connection past the limit");
                         continue;
                     };
-                    let (service, stop) = (self.service.clone(), stop.clone());
-                    connections.spawn(async move { place.until_evicted(service.greet(stream, &place, &stop)).await });
+                    let service = self.service.clone();
+                    let stop = stop.clone();
+                    connections.spawn(async move { slot.until_evicted(service.greet(stream, &slot, &stop)).await });
                 }
                 Err(error) => {
                     // Usually out of file descriptors, which only time mends.
@@ -108,7 +113,8 @@ impl Listener {
 }
 
 impl Service {
-    async fn greet(&self, stream: TcpStream, place: &ConnectionSlot, stop: &CancellationToken) {
+    /// Does the TLS handshake, if the listener has TLS, finds out who is calling, and serves the connection.
+    async fn greet(&self, stream: TcpStream, slot: &ConnectionSlot, stop: &CancellationToken) {
         let _best_effort = stream.set_nodelay(true);
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(STALLED_WRITE));
@@ -116,7 +122,7 @@ impl Service {
         let Security::Tls(tls, rules) = &self.security else {
             let credentials = Credentials::Trusted { until: i64::MAX };
             let peer = Peer { credentials, is_past_limit: false, speaks_http_2: false };
-            return self.converse(stream, peer, place, stop).await;
+            return self.converse(stream, peer, slot, stop).await;
         };
         let stream = match stop.run_until_cancelled(timeout(HANDSHAKE, tls.acceptor().accept(stream))).await {
             Some(Ok(Ok(stream))) => stream,
@@ -130,12 +136,13 @@ impl Service {
             self.log_refusal(&why);
         }
         if credentials.is_trusted() {
-            place.keep();
+            slot.keep();
         }
-        let feasible = (!credentials.is_trusted()).then(|| self.anonymous.try_acquire());
+        // The permit is held for as long as the connection lasts.
+        let anonymous_permit = if credentials.is_trusted() { None } else { Some(self.anonymous.try_acquire()) };
         let speaks_http_2 = session.alpn_protocol() == Some(HTTP_2);
-        let peer = Peer { credentials, is_past_limit: matches!(feasible, Some(Err(_))), speaks_http_2 };
-        self.converse(stream, peer, place, stop).await;
+        let peer = Peer { credentials, is_past_limit: matches!(anonymous_permit, Some(Err(_))), speaks_http_2 };
+        self.converse(stream, peer, slot, stop).await;
     }
 
     /// A scheduler that may ignore Berth goes on without it, so nothing else would show this.
@@ -145,17 +152,23 @@ impl Service {
         }
     }
 
-    async fn converse<S>(&self, stream: S, peer: Peer, place: &ConnectionSlot, stop: &CancellationToken)
+    /// Serves HTTP on a connection until it closes, falls silent or is refused, or the server stops.
+    async fn converse<S>(&self, stream: S, peer: Peer, slot: &ConnectionSlot, stop: &CancellationToken)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let (asked, closing) = (Notify::new(), stop.child_token());
+        let asked = Notify::new();
+        let closing = stop.child_token();
         let service = hyper::service::service_fn(|request: Request<Incoming>| {
             let mut request =
                 request.map(Body::new).map(|body| if peer.speaks_http_2 { Body::new(DrainOnDrop(body)) } else { body });
             asked.notify_one();
-            place.note_use();
-            let (routes, caller) = (self.routes.clone(), peer.caller().inspect_err(|_| closing.cancel()));
+            slot.note_use();
+            let routes = self.routes.clone();
+            let caller = peer.caller();
+            if caller.is_err() {
+                closing.cancel();
+            }
             async move {
                 match caller {
                     Ok(caller) => {

@@ -37,9 +37,10 @@ use tracing::info;
 
 use crate::cluster::Cluster;
 
-/// Longer than any request takes, and shorter than a pod's usual grace period.
+/// How long open requests get at shutdown: longer than any takes, and shorter than a pod's usual grace period.
 const DRAIN: Duration = Duration::from_secs(20);
 
+/// Where to listen, and with which certificates.
 pub struct Options {
     pub listen: SocketAddr,
     pub ops_listen: SocketAddr,
@@ -51,7 +52,8 @@ pub struct Options {
 
 /// Serves until SIGTERM or SIGINT. `announce` hears the HTTPS address once every listener is open.
 pub async fn serve(cluster: Arc<Cluster>, options: Options, announce: impl FnOnce(SocketAddr)) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     // The usual soft limit is less than the listeners' own, so one of them could starve the others.
     let files = getrlimit(Resource::Nofile);
     let _if_allowed = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -69,7 +71,8 @@ pub async fn serve(cluster: Arc<Cluster>, options: Options, announce: impl FnOnc
         listeners.push(Listener::new("topolvm", socket, Security::Plain, topolvm_routes(&cluster)));
     }
 
-    let (stop, connections) = (CancellationToken::new(), TaskTracker::new());
+    let stop = CancellationToken::new();
+    let connections = TaskTracker::new();
     let mut tasks = cluster.run().await;
     tasks.spawn(tls.watch());
     for listener in listeners {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 pub type AnyObject = Map<String, Value>;
 
+/// The description of one route, with the schemas of its query and its answer.
 pub struct Route {
     pub path: &'static str,
     summary: &'static str,
@@ -44,7 +45,8 @@ impl Route {
         for (name, schema) in query.get("properties").and_then(Value::as_object).into_iter().flatten() {
             // A query has no null: an optional parameter is left out.
             let kind = schema.get("type").map(|kind| kind.get(0).unwrap_or(kind));
-            let (description, items) = (schema.get("description"), schema.get("items"));
+            let description = schema.get("description");
+            let items = schema.get("items");
             let schema = items.map_or_else(|| json!({"type": kind}), |items| json!({"type": kind, "items": items}));
             parameters.push(json!({"name": name, "in": "query", "required": is_required(name), "description": description, "schema": schema}));
         }
@@ -52,6 +54,7 @@ impl Route {
     }
 }
 
+/// The answer to `GET /v1`: each route, with the names of its query parameters.
 pub fn index(routes: &[Route]) -> Value {
     let mut generator = SchemaGenerator::default();
     let describe = |route: &Route| {
@@ -66,6 +69,7 @@ pub fn index(routes: &[Route]) -> Value {
     json!({"version": env!("CARGO_PKG_VERSION"), "routes": routes.iter().map(describe).collect::<Vec<_>>()})
 }
 
+/// The OpenAPI document.
 pub fn document(routes: &[Route]) -> Value {
     let mut generator =
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into()).into_generator();

@@ -66,7 +66,8 @@ fn ready_unless(stale: &[Kind]) -> (StatusCode, String) {
 async fn metrics(State((cluster, registry)): State<(Arc<Cluster>, Arc<Mutex<Registry>>)>) -> impl IntoResponse {
     // A text that has to grow leaves twice its size behind in the heap.
     const BYTES_A_POOL: usize = 1024;
-    let (registry, pools) = (registry.lock_owned().await, cluster.read(|facts| facts.index.pools().slots()));
+    let registry = registry.lock_owned().await;
+    let pools = cluster.read(|facts| facts.index.pools().slots());
     let encode = move || {
         let mut text = String::with_capacity(pools * BYTES_A_POOL);
         prometheus_text::encode(&mut text, &registry).map(|()| text).ok()

@@ -1,3 +1,5 @@
+//! JSON replies, and the form of an error.
+
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 

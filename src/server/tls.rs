@@ -18,10 +18,12 @@ use super::TlsFiles;
 use crate::cluster::Cluster;
 use crate::input;
 
-/// Contents are compared, because a mounted Secret changes by a swap of links that no file's time shows.
+/// How often the files are read. Contents are compared, because a mounted Secret changes by a swap of links that no
+/// file's time shows.
 const POLL: Duration = Duration::from_secs(1);
 pub const HTTP_2: &[u8] = b"h2";
 
+/// A TLS configuration that [`Reloading::watch`] replaces when its files change.
 #[derive(Clone)]
 pub struct Reloading(Arc<Inner>);
 
@@ -32,6 +34,7 @@ struct Inner {
     cluster: Arc<Cluster>,
 }
 
+/// The contents of the [`TlsFiles`].
 #[derive(Clone, PartialEq)]
 struct Pems {
     certificate: String,
@@ -39,7 +42,7 @@ struct Pems {
     client_ca: Option<String>,
 }
 
-/// In Unix seconds.
+/// When a certificate expires, in Unix seconds.
 pub fn expiry(certificate: &CertificateDer<'_>) -> Option<i64> {
     Some(X509Certificate::from_der(certificate).ok()?.1.validity().not_after.timestamp())
 }
@@ -91,7 +94,8 @@ impl Pems {
         // The scheduler keeps only two idle HTTP/1.1 connections, so its concurrent binds would each cost a handshake.
         config.alpn_protocols = vec![HTTP_2.to_vec(), b"http/1.1".to_vec()];
         // A resumed session would skip the check of the client's certificate.
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
         Ok((config, expires))
     }
 }

@@ -23,11 +23,13 @@ use crate::answers::{
 use crate::background::in_background;
 use crate::cluster::Cluster;
 
-/// Questions are answered one at a time, so that they take one core and one copy of the state at most.
+/// How long a question waits for its turn. Questions are answered one at a time, so that they take one core and one
+/// copy of the state at most.
 const QUEUE_TIME: std::time::Duration = std::time::Duration::from_secs(10);
-/// Each holds a compressed snapshot until its caller has read it.
+/// The most snapshot downloads at once. Each holds a compressed snapshot until its caller has read it.
 const MAX_DOWNLOADS: usize = 4;
 
+/// What the handlers of `/v1` share: the cluster, and the limits on questions, downloads and bodies.
 #[derive(Clone)]
 struct Desk {
     cluster: Arc<Cluster>,
@@ -119,9 +121,11 @@ async fn drain_check(
 }
 
 async fn with_manifests(State(desk): State<Desk>, query: RawQuery, body: Body) -> Result<Response, Failure> {
-    let (mut plan, body) = (parse::<plan::Plan>(query)?, desk.bodies.read(body).await?);
-    plan.manifests
-        .extend(Some(body.text()).filter(|text| !text.is_empty()).map(|text| ("the body".into(), text.into())));
+    let mut plan = parse::<plan::Plan>(query)?;
+    let body = desk.bodies.read(body).await?;
+    if !body.text().is_empty() {
+        plan.manifests.push(("the body".into(), body.text().into()));
+    }
     desk.answer(plan).await
 }
 
@@ -154,6 +158,7 @@ impl Desk {
         self.answer_as(question, pretty).await
     }
 
+    /// Waits for its turn, answers the question off the async threads, and formats the answer with `show`.
     async fn answer_as<Q: Question>(self, question: Q, show: fn(&Q::Answer) -> Response) -> Result<Response, Failure> {
         let turn = self.take_turn().await?;
         let work = move || {

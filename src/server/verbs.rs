@@ -16,19 +16,21 @@ use super::body::{Budget, Received};
 use super::reply::{Failure, json};
 use super::wire::{self, NodesRequest, PreemptRequest, Reply};
 use crate::cluster::Cluster;
+use crate::placement;
 use crate::placement::filters::Facts;
 use crate::placement::model::{Pod, Time};
 use crate::placement::verbs::{Request, scores};
-use crate::placement::{self};
 
-/// An offer can also grow old, or close for a reason that wakes nobody.
+/// How often a waiting request asks again, as an offer can also grow old, or close for a reason that wakes nobody.
 const POLL: Duration = Duration::from_millis(25);
-/// Equal scores choose nothing, and the scheduler would spend longer on reading them than Berth on the whole pod.
+/// The most equal scores that the scheduler is sent. They choose nothing, and it would spend longer on reading more of
+/// them than Berth on the whole pod.
 const MAX_TIED: usize = 100;
 
+/// What the verbs' handlers share.
 pub struct Context {
     cluster: Arc<Cluster>,
-    /// Apart, so that anonymous callers cannot use up the scheduler's.
+    /// The scheduler has its own budget for bodies, so that anonymous callers cannot use it up.
     for_scheduler: Arc<Budget>,
     for_anonymous: Arc<Budget>,
 }
@@ -44,6 +46,7 @@ impl Context {
         if caller == Caller::Scheduler { &self.for_scheduler } else { &self.for_anonymous }.read(body).await
     }
 
+    /// Awaits a verb's reply, and counts its status and duration.
     async fn measure(&self, verb: &'static str, reply: impl Future<Output = Result<Reply, Failure>>) -> Response {
         let began = Instant::now();
         let response = reply.await.map_or_else(IntoResponse::into_response, send);
@@ -94,9 +97,11 @@ pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
         let filtered =
             context.decide(caller, &request.pod, |state, asked, now| state.filter(asked, &request.names, now)).await;
-        for refusal in filtered.reasons.keys().filter(|_| caller == Caller::Scheduler) {
-            let nodes = filtered.refusals.iter().filter(|own| **own == Some(*refusal)).count();
-            context.cluster.metrics.refused(refusal.code(), nodes as u64);
+        if caller == Caller::Scheduler {
+            for refusal in filtered.reasons.keys() {
+                let nodes = filtered.refusals.iter().filter(|own| **own == Some(*refusal)).count();
+                context.cluster.metrics.refused(refusal.code(), nodes as u64);
+            }
         }
         debug!(pod = ?request.pod.key.to_string(), nodes = request.names.len(), reasons = ?filtered.reasons.values(), "filtered");
         Ok(wire::filter_reply(&request, &filtered, &body.bytes()))
@@ -109,9 +114,12 @@ pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Cal
         let body = context.read(caller, body).await?;
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
         let score = |facts: Facts<'_>| scores(facts, &request.pod, &facts.index.nodes().ids(&request.names));
-        let mut scores = if request.pod.claims.is_empty() { None } else { context.cluster.read(score) };
-        scores.take_if(|scores| caller == Caller::Scheduler && scores.len() > MAX_TIED && scores.iter().all_equal());
-        Ok(wire::prioritize_reply(&request, &scores.unwrap_or_default()))
+        let scores = if request.pod.claims.is_empty() { None } else { context.cluster.read(score) };
+        let scores = scores.unwrap_or_default();
+        if caller == Caller::Scheduler && scores.len() > MAX_TIED && scores.iter().all_equal() {
+            return Ok(wire::prioritize_reply(&request, &[]));
+        }
+        Ok(wire::prioritize_reply(&request, &scores))
     };
     context.measure("prioritize", reply).await
 }
@@ -123,9 +131,8 @@ pub async fn preempt(State(context): Shared, Extension(caller): Extension<Caller
         let candidates = request.candidates();
         let useful =
             context.decide(caller, &request.pod, |state, asked, now| state.preempt(asked, &candidates, now)).await;
-        Ok(wire::preempt_reply(
-            request.nodes.iter().zip(useful).filter_map(|(victims, useful)| useful.then_some(victims)),
-        ))
+        let kept = request.nodes.iter().zip(useful).filter(|(_, is_useful)| *is_useful);
+        Ok(wire::preempt_reply(kept.map(|(victims, _)| victims)))
     };
     context.measure("preempt", reply).await
 }

@@ -1,3 +1,5 @@
+//! The text of `berth drain-check`.
+
 use super::page::Page;
 use super::{NOT_CHECKED, Render, size};
 use crate::answers::drain::Drain;

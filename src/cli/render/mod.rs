@@ -10,7 +10,7 @@ mod release;
 use itertools::Itertools;
 use page::Page;
 
-use crate::answers::config::{ClassReading, Understanding};
+use crate::answers::config::Understanding;
 use crate::answers::doctor::Diagnosis;
 use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
 use crate::answers::fit::Fitting;
@@ -20,11 +20,13 @@ use crate::simulation::Obstacle;
 use crate::text::first_few;
 
 const MAX_HOLDERS: usize = 3;
-/// Of each table of a plan. The JSON has them all.
+/// The most rows in each table of a plan. The JSON has them all.
 const MAX_ROWS: usize = 200;
 const NOT_CHECKED: &str = "Not checked:";
 
+/// An answer that a command can print.
 pub trait Render {
+    /// Whether the command exits with status 0.
     fn is_yes(&self) -> bool;
 
     fn render(&self) -> String;
@@ -39,6 +41,7 @@ fn holder(it: &Holder) -> String {
     format!("{} ({}{kind})", it.claim, size(it.bytes))
 }
 
+/// The WHY column of `berth explain`, for one node.
 fn why(verdict: &NodeVerdict) -> String {
     let holders = || verdict.pools.iter().flat_map(|pool| &pool.held_by).filter(|it| it.counts());
     let own = match (&verdict.barred_by, verdict.code.as_deref()) {
@@ -55,12 +58,14 @@ fn why(verdict: &NodeVerdict) -> String {
         .join("; ")
 }
 
-/// The nodes that have it, the cause, and who holds what is missing.
+/// The cells of one obstacle: the nodes that have it, the cause, and who holds what is missing.
 fn obstacle_row(it: &Obstacle) -> [String; 3] {
-    let more = Some(it.nodes.saturating_sub(it.examples.len()))
-        .filter(|more| *more > 0)
-        .map(|more| format!(" and {more} more"));
-    [it.examples.join(", ") + &more.unwrap_or_default(), it.reason.clone(), first_few(&it.held_by, MAX_HOLDERS)]
+    let mut nodes = it.examples.join(", ");
+    let more = it.nodes.saturating_sub(it.examples.len());
+    if more > 0 {
+        nodes += &format!(" and {more} more");
+    }
+    [nodes, it.reason.clone(), first_few(&it.held_by, MAX_HOLDERS)]
 }
 
 impl Render for Explanation {
@@ -97,6 +102,7 @@ impl Render for Explanation {
         });
         let intrusions = (self.intrusions.iter())
             .map(|it| format!("{} got into the room of {} on {}. It {}.", it.pod, it.room_of, it.node, it.outcome));
+        let scheduler_message = if self.fits { self.scheduler_message.clone() } else { None };
         Page::default()
             .line(format!("Pod {} {}.", self.pod, self.summary))
             .table(["CLAIM", "CLASS", "SIZE", "NODE", "RECORD"], claims)
@@ -108,7 +114,7 @@ impl Render for Explanation {
             .lines(self.new_node.clone())
             .list("What would help:", self.advice.clone())
             .list(NOT_CHECKED, self.unchecked.clone())
-            .list("The scheduler says:", self.scheduler_message.clone().filter(|_| self.fits))
+            .list("The scheduler says:", scheduler_message)
             .finish()
     }
 }
@@ -150,14 +156,15 @@ impl Render for Understanding {
     }
 
     fn render(&self) -> String {
-        let describe = |page: Page, class: &ClassReading| {
+        let mut page = Page::default().line_if(self.classes.is_empty(), "There is no StorageClass.".into());
+        for class in &self.classes {
             let rows = class.conclusions.iter().map(|it| [it.about.clone(), it.is.clone(), it.because.clone()]);
             let settings = class.settings.iter().map(|(key, value)| format!("{key}={value}")).join(" ");
-            page.lines([format!("Class {} of {}", class.name, class.provisioner), format!("Settings: {settings}")])
-                .table(["ABOUT", "IS", "BECAUSE"], rows)
-        };
-        let page = Page::default().lines(self.classes.is_empty().then(|| "There is no StorageClass.".into()));
-        self.classes.iter().fold(page, describe).finish()
+            page = page
+                .lines([format!("Class {} of {}", class.name, class.provisioner), format!("Settings: {settings}")])
+                .table(["ABOUT", "IS", "BECAUSE"], rows);
+        }
+        page.finish()
     }
 }
 
@@ -177,14 +184,13 @@ impl Render for Diagnosis {
     }
 
     fn render(&self) -> String {
-        let ignored = Some(self.ignored).filter(|count| *count > 0).map(|count| format!("Ignored: {count}."));
         let rows = self.findings.iter().map(|it| [it.severity.to_string(), it.id.clone(), it.problem.clone()]);
         let fixes = self.findings.iter().map(|it| format!("{}: {}", it.code, it.fix)).unique();
         Page::default()
-            .lines(self.healthy.then(|| "No problems found.".into()))
+            .line_if(self.healthy, "No problems found.".into())
             .table(["SEVERITY", "ID", "DETAIL"], rows)
             .list("Fixes:", fixes)
-            .lines(ignored)
+            .line_if(self.ignored > 0, format!("Ignored: {}.", self.ignored))
             .list(NOT_CHECKED, self.unchecked.clone())
             .finish()
     }

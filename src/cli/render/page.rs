@@ -1,20 +1,29 @@
+//! Builds a command's text from lines, lists and tables.
+
 use comfy_table::{Table, presets};
 
 use crate::text::escape_controls;
 
-/// Paragraphs with a blank line between them. All text passes through here, and is made inert.
+/// Paragraphs with a blank line between them. Empty ones are left out. All text passes through here, and has its
+/// control characters escaped.
 #[derive(Default)]
 pub struct Page(Vec<String>);
 
 impl Page {
     pub fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         let text = String::from_iter(lines.into_iter().map(|line| format!("{}\n", escape_controls(&line))));
-        self.0.extend(Some(text).filter(|text| !text.is_empty()));
+        if !text.is_empty() {
+            self.0.push(text);
+        }
         self
     }
 
     pub fn line(self, line: String) -> Self {
         self.lines([line])
+    }
+
+    pub fn line_if(self, condition: bool, line: String) -> Self {
+        if condition { self.line(line) } else { self }
     }
 
     pub fn list(self, heading: &str, items: impl IntoIterator<Item = String>) -> Self {
@@ -30,8 +39,12 @@ impl Page {
                 row.map(|cell| if cell.is_empty() { "-".into() } else { escape_controls(&cell).into_owned() })
             }),
         );
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-        self.0.extend((!table.is_empty()).then(|| table.trim_fmt() + "\n"));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 3));
+        }
+        if !table.is_empty() {
+            self.0.push(table.trim_fmt() + "\n");
+        }
         self
     }
 

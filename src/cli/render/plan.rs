@@ -1,3 +1,5 @@
+//! The text of `berth plan`.
+
 use itertools::Itertools;
 
 use super::page::Page;
@@ -46,7 +48,7 @@ impl Render for PlanResult {
         let page = detailed.into_iter().fold(page, |page, loss| page.line(describe(loss)).outcome(&loss.outcome));
         page.lines(others.into_iter().chain(&self.accepted_losses).map(describe))
             .allowances(self.allowed, self.outcomes().map(|outcome| &outcome.damage))
-            .lines(is_cut.then(|| format!("Tables are cut at {MAX_ROWS} rows; -o json has all.")))
+            .line_if(is_cut, format!("Tables are cut at {MAX_ROWS} rows; -o json has all."))
             .list(NOT_CHECKED, self.unchecked.clone())
             .finish()
     }
@@ -62,8 +64,15 @@ impl PlanResult {
         let after_losses = |test: &dyn Fn(&Loss) -> bool| {
             let failed = self.losses.iter().filter(|loss| loss.verdict == self.verdict && test(loss));
             let values = failed.map(|loss| &loss.value).collect_vec();
-            let (count, all) = (values.len(), self.losses_tried);
-            (count > 0).then(|| format!("after the loss of {count} of {all}: {}", first_few(&values, MAX_NAMES)))
+            if values.is_empty() {
+                return None;
+            }
+            Some(format!(
+                "after the loss of {} of {}: {}",
+                values.len(),
+                self.losses_tried,
+                first_few(&values, MAX_NAMES)
+            ))
         };
         let order = "It depends on the order of arrival, and on the nodes that are chosen";
         match self.verdict {
@@ -98,10 +107,10 @@ impl PlanResult {
     }
 
     fn summary_of_yes(&self) -> String {
-        let mut summary = match self.outcomes().any(|outcome| !outcome.damage.degraded.is_empty()) {
-            true => "Yes, everything would run or keep a majority".to_owned(),
-            false => "Yes, everything would run".to_owned(),
-        };
+        let mut summary = "Yes, everything would run".to_owned();
+        if self.outcomes().any(|outcome| !outcome.damage.degraded.is_empty()) {
+            summary += " or keep a majority";
+        }
         if self.losses_tried > 0 {
             summary += &format!(", after any one of {} losses", self.losses_tried);
         }
@@ -112,6 +121,7 @@ impl PlanResult {
     }
 }
 
+/// How many stuck pods have this verdict.
 fn count(stuck: &[StuckPods], verdict: Verdict) -> usize {
     stuck.iter().filter(|it| it.verdict == verdict).map(|it| it.pods.len()).sum()
 }
@@ -120,6 +130,7 @@ fn is_only_degraded(outcome: &Outcome) -> bool {
     outcome.damage.is_only_degraded(outcome.stuck.iter().map(|it| it.pods.len()).sum())
 }
 
+/// One sentence on what a loss would do.
 fn describe(Loss { value, verdict, outcome }: &Loss) -> String {
     let mut effects = Vec::new();
     if !outcome.damage.last_copies.is_empty() {

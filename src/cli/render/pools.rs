@@ -1,9 +1,12 @@
+//! The text of `berth pools`.
+
 use super::page::Page;
 use super::{Render, size};
 use crate::answers::pools::{PoolList, usage};
 
 const BAR_WIDTH: usize = 10;
 
+/// A pool's usage as a bar and a percentage, such as `[###.......] 30%`.
 fn bar(available: u64, size: u64) -> String {
     let share = usage(available, size);
     let filled = (share * BAR_WIDTH as f64).round() as usize;
@@ -28,21 +31,20 @@ impl Render for PoolList {
         });
         let claims = self.pools.iter().flat_map(|pool| {
             pool.claims.iter().flatten().map(|it| {
-                let why = it.unused.as_ref().filter(|_| it.kind == "volume").map(|why| format!(", {why}"));
-                [
-                    pool.node.clone(),
-                    pool.pool.clone(),
-                    it.claim.clone(),
-                    size(it.bytes),
-                    it.kind.clone() + &why.unwrap_or_default(),
-                ]
+                let kind = match &it.unused {
+                    Some(why) if it.kind == "volume" => format!("{}, {why}", it.kind),
+                    _ => it.kind.clone(),
+                };
+                [pool.node.clone(), pool.pool.clone(), it.claim.clone(), size(it.bytes), kind]
             })
         });
-        let totals = self.totals.iter().filter(|_| self.pools.len() > 1).map(|it| {
+        // The totals of a single pool would only repeat it.
+        let totals: &[_] = if self.pools.len() > 1 { &self.totals } else { &[] };
+        let totals = totals.iter().map(|it| {
             let [total, committed, available, most] =
                 [it.size_bytes, it.committed_bytes, it.available_bytes, it.most_available_bytes].map(size);
-            let (zone, bar) =
-                (it.zone.clone().unwrap_or_else(|| "(all)".into()), bar(it.available_bytes, it.size_bytes));
+            let zone = it.zone.clone().unwrap_or_else(|| "(all)".into());
+            let bar = bar(it.available_bytes, it.size_bytes);
             [it.class.clone(), zone, it.pools.to_string(), total, committed, available, most, bar]
         });
         let more = format!(
@@ -52,7 +54,7 @@ impl Render for PoolList {
         Page::default()
             .table(["NODE", "POOL", "SOURCE", "SIZE", "FREE", "COMMITTED", "OFFERED", "AVAILABLE", "USAGE"], pools)
             .table(["NODE", "POOL", "CLAIM", "SIZE", "KIND"], claims)
-            .lines((self.not_shown > 0).then_some(more))
+            .line_if(self.not_shown > 0, more)
             .table(["CLASS", "ZONE", "POOLS", "SIZE", "COMMITTED", "AVAILABLE", "IN ONE POOL", "USAGE"], totals)
             .finish()
     }

@@ -1,3 +1,5 @@
+//! The text of `berth release`.
+
 use super::page::Page;
 use super::{Render, size};
 use crate::answers::release::{Fate, LostReplica, Release};
@@ -52,10 +54,14 @@ impl Release {
     fn summary(&self) -> String {
         let node = &self.node;
         if self.replicas.is_empty() {
-            return match self.refused {
-                true => format!("Refused: node {node} {}. Its data may be intact.{}", self.state(), self.way_on()),
-                false => format!("No claim is left on node {node}, which {}.", self.state()),
-            };
+            if self.refused {
+                return format!(
+                    "Refused: node {node} {}. Its data may be intact.{}",
+                    self.state(),
+                    self.override_hint()
+                );
+            }
+            return format!("No claim is left on node {node}, which {}.", self.state());
         }
         let state = match self.fate {
             Fate::Unreachable => "is dead, as you say",
@@ -74,7 +80,7 @@ impl Release {
         }
     }
 
-    /// It completes "node NAME", where nothing is released.
+    /// The words that follow "node NAME" when nothing is released.
     fn state(&self) -> String {
         match (self.fate, &self.sign_of_life) {
             (Fate::Unregistered, Some(sign)) => format!("has no Node object, but {sign}"),
@@ -90,7 +96,8 @@ impl Release {
         }
     }
 
-    fn way_on(&self) -> &'static str {
+    /// The sentence that names the flag which overrides a refusal, if one does.
+    fn override_hint(&self) -> &'static str {
         match self.fate {
             Fate::Unreachable if self.sign_of_life.is_none() => " If you know that it is off for good, give --dead.",
             Fate::ReImaged | Fate::RegisteredAgain => " If you know that its disks were wiped, give --reimaged.",

@@ -10,9 +10,10 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
-/// Ten times what Kubernetes supports.
+/// The most entries in a list or a map of a request: ten times the nodes that Kubernetes supports.
 const MAX_ENTRIES: usize = 50_000;
 
+/// A JSON string that is borrowed from the request, unless it has escapes.
 #[derive(Serialize, Deserialize)]
 pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
@@ -26,6 +27,7 @@ impl AsRef<str> for Str<'_> {
 pub struct AnyCase<T>(pub T);
 
 struct AnyCaseVisitor<T>(PhantomData<T>);
+/// A JSON object whose keys are read in lower case.
 struct Lowered<A>(A);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyCase<T> {

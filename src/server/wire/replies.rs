@@ -11,6 +11,7 @@ use super::requests::{NodesRequest, Victims};
 use crate::placement::model::REASON_PREFIX;
 use crate::placement::verbs::Filtered;
 
+/// Appends text as a JSON string.
 fn push_string(out: &mut Vec<u8>, text: &str) {
     // Without an early exit the test is vectorized, and names never need escaping.
     if text.bytes().fold(false, |special, byte| special | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
@@ -22,6 +23,7 @@ fn push_string(out: &mut Vec<u8>, text: &str) {
     }
 }
 
+/// Appends each item with `push`, with commas between them.
 fn push_joined<T>(out: &mut Vec<u8>, items: impl Iterator<Item = T>, mut push: impl FnMut(&mut Vec<u8>, T)) {
     for (index, item) in items.enumerate() {
         if index > 0 {
@@ -48,7 +50,8 @@ fn runs<'a>(body: &[u8], nodes: impl Iterator<Item = (usize, &'a str)>) -> Vec<R
 ///
 /// Refusals go under `FailedAndUnresolvableNodes`: under `FailedNodes` they would become candidates without victims.
 pub fn filter_reply(request: &NodesRequest<'_>, filtered: &Filtered, body: &Bytes) -> Reply {
-    let (mut parts, mut out) = (Reply::new(), Vec::new());
+    let mut parts = Reply::new();
+    let mut out = Vec::new();
     if let Some(whole) = &request.whole {
         parts.push(Bytes::from_static(br#"{"NodeNames":null,"Nodes":{"items":["#));
         let passed = whole.iter().map(|node| node.get()).enumerate().filter(|(index, _)| filtered.passes(*index));

@@ -1,3 +1,5 @@
+//! Parses the bodies of the four verbs.
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -7,7 +9,7 @@ use crate::manifest::{Manifest, check_breadth, check_depth, from_json};
 use crate::placement::model::{Key, Pod};
 use crate::placement::verbs::Candidate;
 
-/// Above what etcd stores.
+/// The most bytes of a request's pod, which is more than etcd stores.
 const MAX_POD: usize = 4 << 20;
 const MAX_CLAIMS: usize = 256;
 /// Twice as many pods as Kubernetes supports.
@@ -39,7 +41,7 @@ fn parse_pod(raw: Option<&RawValue>) -> Result<Pod, String> {
     }
 }
 
-/// For filter and prioritize.
+/// The request of filter and of prioritize.
 pub struct NodesRequest<'a> {
     pub pod: Pod,
     pub names: Items<Str<'a>>,
@@ -83,11 +85,13 @@ impl<'a> NodesRequest<'a> {
     }
 }
 
+/// The request of preempt: a pod, and the victims that the scheduler has chosen on each candidate node.
 pub struct PreemptRequest<'a> {
     pub pod: Pod,
     pub nodes: Vec<Victims<'a>>,
 }
 
+/// The pods that preemption would evict from one node.
 pub struct Victims<'a> {
     pub node: Str<'a>,
     pub uids: Items<Str<'a>>,
@@ -133,7 +137,9 @@ impl<'a> PreemptRequest<'a> {
         let reduce = |(node, raw): (Str<'a>, &'a RawValue)| {
             let on_node = |why: &str| format!("the victims on node {:?}: {why}", crate::text::truncate(&node.0, 253));
             let victims: Option<AnyCase<OnNode<'a>>> = from_json(raw.get()).map_err(|error| on_node(&error))?;
-            let (pods, violations) = victims.map_or((None, None), |it| (it.0.pods, it.0.numpdbviolations));
+            let Some(AnyCase(OnNode { pods, numpdbviolations: violations })) = victims else {
+                return Ok(Victims { node, uids: Items::new(), pdb_violations: 0 });
+            };
             let uids = pods.into_iter().flat_map(|pods| pods.0).map(|AnyCase(it)| it.uid.or_else(|| it.metadata?.uid));
             let uids: Items<_> = uids.collect::<Option<_>>().ok_or_else(|| on_node("a victim has no UID"))?;
             total += uids.len();
@@ -170,6 +176,7 @@ pub fn parse_binding(body: &str) -> Result<Binding, String> {
         }
     };
     let args: Args = parse(body)?;
-    let (pod, namespace) = (name("PodName", args.podname)?, name("PodNamespace", args.podnamespace)?);
+    let pod = name("PodName", args.podname)?;
+    let namespace = name("PodNamespace", args.podnamespace)?;
     Ok(Binding { pod: Key::new(&*namespace, &*pod), uid: name("PodUID", args.poduid)?, node: name("Node", args.node)? })
 }
