@@ -13,6 +13,7 @@ use crate::manifest::{Flag, Text};
 use crate::placement::model::{Headroom, Policies, Policy, Ratio, Strategy};
 use crate::text::{suggestion, truncate};
 
+/// Parses one setting's text into a policy. The error says what is wrong with the text.
 type Setter = fn(&mut Policy, &str) -> Result<(), String>;
 
 const SETTINGS: [(&str, Setter); 12] = [
@@ -35,6 +36,7 @@ const SETTINGS: [(&str, Setter); 12] = [
     }),
 ];
 
+/// Reads the configuration file, or gives the defaults if there is none.
 pub fn load(path: Option<&Path>) -> anyhow::Result<Policies> {
     let Some(path) = path else { return Ok(Policies::default()) };
     parse(&input::read_text(path, input::MAX_CONFIG)?).map_err(|error| error.in_file(path))
@@ -45,11 +47,13 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Policies> {
 #[serde(transparent, bound = "T: Deserialize<'de>")]
 struct Entries<T>(#[serde(with = "As::<Map<Same, Same>>")] Vec<(Spanned<Text>, T)>);
 
+/// The `classes` section of one YAML document. A class may have no settings.
 #[derive(Deserialize)]
 struct Sections {
     classes: Option<Entries<Option<Entries<Value>>>>,
 }
 
+/// Parses the file's text. Each class starts from the defaults, wherever in the file they stand.
 pub fn parse(text: &str) -> Result<Policies, Error> {
     // Once the syntax has passed, only the shape can be at fault.
     let documents: Vec<Value> = Dialect::Config.parse(text)?;
@@ -63,12 +67,14 @@ pub fn parse(text: &str) -> Result<Policies, Error> {
         let is_odd = |value: &Value| !value.is_object() && !value.is_null();
         let odd_path = |classes: &Value| match classes.as_object() {
             Some(classes) => classes.iter().find(|(_, settings)| is_odd(settings)).map(|(class, _)| path_of(class)),
-            None => is_odd(classes).then(|| "classes".into()),
+            None if is_odd(classes) => Some("classes".into()),
+            None => None,
         };
         not_a_map(&documents.iter().find_map(|it| odd_path(it.get("classes")?)).unwrap_or_default(), error)
     })?;
     for (class, settings) in sections.into_iter().filter_map(|it| it.classes).flat_map(|it| it.0) {
-        let (mut policy, prefix) = (policies.default.clone(), path_of(&class.value) + ".");
+        let mut policy = policies.default.clone();
+        let prefix = path_of(&class.value) + ".";
         for (key, value) in settings.iter().flat_map(|it| &it.0) {
             apply(key, value, &mut policy, &prefix)?;
         }
@@ -122,24 +128,31 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn lag(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|lag| !lag.is_zero())
-        .ok_or_else(|| "no driver reports without delay; give 1s or more".into())
+    let lag = duration(text)?;
+    if lag.is_zero() {
+        return Err("no driver reports without delay; give 1s or more".into());
+    }
+    Ok(lag)
 }
 
+/// Sets one key in `policy`. `prefix` is the path of the key's class, and is empty at the top of the file.
 fn apply(key: &Spanned<Text>, value: &Value, policy: &mut Policy, prefix: &str) -> Result<(), Error> {
-    let (line, key) = (key.referenced.line() as usize, &*key.value);
+    let line = key.referenced.line() as usize;
+    let key = &*key.value;
     let fail = |why: String| Error { line, message: format!("{prefix}{}: {why}", truncate(key, 100)) };
     if prefix.is_empty() && matches!(key, "pool" | "poolSize" | "local") {
         return Err(fail("this belongs to a class, under `classes`".into()));
     }
     let Some((_, set)) = SETTINGS.iter().find(|(name, _)| *name == key) else {
-        let known = || SETTINGS.iter().map(|(name, _)| *name).chain(prefix.is_empty().then_some("classes"));
-        let hint = Some(suggestion(key, known())).filter(|hint| !hint.is_empty());
-        return Err(fail(format!(
-            "unknown key{}",
-            hint.unwrap_or_else(|| format!("; the keys are {}", Vec::from_iter(known()).join(", ")))
-        )));
+        let mut known = Vec::from_iter(SETTINGS.iter().map(|(name, _)| *name));
+        if prefix.is_empty() {
+            known.push("classes");
+        }
+        let mut hint = suggestion(key, known.iter().copied());
+        if hint.is_empty() {
+            hint = format!("; the keys are {}", known.join(", "));
+        }
+        return Err(fail(format!("unknown key{hint}")));
     };
     match value {
         Value::Null => Ok(()),

@@ -8,21 +8,29 @@ use crate::placement::model::Map;
 
 const BETWEEN_LINES: Duration = Duration::from_secs(60);
 
-/// By topic, how often it has happened and when that was last logged.
+/// Decides, for each topic, which of its occurrences are logged.
 #[derive(Default)]
-pub struct LogRateLimiter(Mutex<Map<&'static str, (u64, Instant)>>);
+pub struct LogRateLimiter(Mutex<Map<&'static str, Occurrences>>);
+
+/// How often one topic has happened, and when that was last logged.
+struct Occurrences {
+    count: u64,
+    logged_at: Instant,
+}
 
 impl LogRateLimiter {
-    /// Counts one more, and returns the count if it is worth a line.
+    /// Counts one more occurrence. Returns the count if it should be logged: at each power of two, and once
+    /// [`BETWEEN_LINES`] has passed since the last line.
     pub fn count(&self, topic: &'static str, now: Instant) -> Option<u64> {
         let mut topics = self.0.lock();
-        let (count, logged_at) = topics.entry(topic).or_insert((0, now));
+        let Occurrences { count, logged_at } = topics.entry(topic).or_insert(Occurrences { count: 0, logged_at: now });
         *count += 1;
         let is_due = count.is_power_of_two() || now >= *logged_at + BETWEEN_LINES;
-        is_due.then(|| {
-            *logged_at = now;
-            *count
-        })
+        if !is_due {
+            return None;
+        }
+        *logged_at = now;
+        Some(*count)
     }
 }
 
@@ -32,9 +40,10 @@ mod tests {
 
     #[test]
     fn a_flood_is_thinned_out_and_a_later_cause_is_still_logged() {
-        let (thinning, now) = (LogRateLimiter::default(), Instant::now());
-        assert_eq!((0..1025).filter_map(|_| thinning.count("record", now)).count(), 11);
-        assert_eq!(thinning.count("bind", now), Some(1));
-        assert_eq!([0, 1].map(|_| thinning.count("record", now + BETWEEN_LINES)), [Some(1026), None]);
+        let limiter = LogRateLimiter::default();
+        let now = Instant::now();
+        assert_eq!((0..1025).filter_map(|_| limiter.count("record", now)).count(), 11);
+        assert_eq!(limiter.count("bind", now), Some(1));
+        assert_eq!([0, 1].map(|_| limiter.count("record", now + BETWEEN_LINES)), [Some(1026), None]);
     }
 }

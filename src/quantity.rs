@@ -9,12 +9,12 @@ const LARGEST: u64 = i64::MAX as u64;
 #[error("{0:?} is not a size such as 10Gi, 1.5T, 1e9 or 1073741824")]
 pub struct NotAQuantity(String);
 
-/// In bytes, rounded up and capped at 2^63 - 1 as Kubernetes does.
+/// Parses a quantity into bytes, rounded up and capped at 2^63 - 1 as Kubernetes does.
 pub fn parse(text: &str) -> Result<u64, NotAQuantity> {
     parse_scaled(text, 0)
 }
 
-/// As CPU is counted.
+/// Parses a quantity into thousandths, as CPU is counted.
 pub fn parse_thousandths(text: &str) -> Result<u64, NotAQuantity> {
     parse_scaled(text, 3)
 }
@@ -25,6 +25,7 @@ fn parse_scaled(text: &str, exponent: i64) -> Result<u64, NotAQuantity> {
     bytes.ok_or_else(|| NotAQuantity(text.chars().take(40).collect()))
 }
 
+/// The value of an unsigned quantity times 10^`exponent`, rounded up. It works on decimal digits, to stay exact.
 fn evaluate(text: &str, mut exponent: i64) -> Option<u64> {
     let (number, suffix) =
         text.split_at_checked(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))?;
@@ -34,7 +35,9 @@ fn evaluate(text: &str, mut exponent: i64) -> Option<u64> {
     let mut digits = digits.collect::<Option<Vec<u32>>>().filter(|digits| !digits.is_empty())?;
     exponent -= fraction.len() as i64;
     if let Some(power) = BINARY.iter().position(|unit| *unit == suffix) {
-        (0..=power).for_each(|_| multiply(&mut digits, 1024));
+        for _ in 0..=power {
+            multiply(&mut digits, 1024);
+        }
     } else if let Some((_, power)) = DECIMAL.iter().find(|(unit, _)| *unit == suffix) {
         exponent += power;
     } else {
@@ -46,11 +49,13 @@ fn evaluate(text: &str, mut exponent: i64) -> Option<u64> {
     Some(value.saturating_mul(scale).saturating_add(below_one.iter().any(|digit| *digit != 0).into()).min(LARGEST))
 }
 
+/// Multiplies a number in place. Its decimal digits come least significant first.
 fn multiply(digits: &mut Vec<u32>, factor: u32) {
     let mut carry = 0;
     for digit in digits.iter_mut() {
         carry += *digit * factor;
-        (*digit, carry) = (carry % 10, carry / 10);
+        *digit = carry % 10;
+        carry /= 10;
     }
     while carry > 0 {
         digits.push(carry % 10);
@@ -58,7 +63,7 @@ fn multiply(digits: &mut Vec<u32>, factor: u32) {
     }
 }
 
-/// For people: the largest binary unit, with at most two decimals.
+/// Formats bytes for people: in the largest binary unit, with at most two decimals.
 pub fn human(bytes: i128) -> String {
     let power = (1..=BINARY.len()).rev().find(|power| bytes.unsigned_abs() >> (10 * power) > 0);
     let Some((power, unit)) = power.and_then(|power| Some((power, BINARY.get(power - 1)?))) else {
@@ -68,10 +73,13 @@ pub fn human(bytes: i128) -> String {
     format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
-/// The largest binary unit that divides it.
+/// Formats bytes without rounding, in the largest binary unit that divides them.
 pub fn exact(bytes: u64) -> String {
+    if bytes == 0 {
+        return bytes.to_string();
+    }
     let power = (bytes.trailing_zeros() as usize / 10).min(BINARY.len());
-    let unit = power.checked_sub(1).and_then(|index| BINARY.get(index)).filter(|_| bytes > 0);
+    let unit = power.checked_sub(1).and_then(|index| BINARY.get(index));
     unit.map_or_else(|| bytes.to_string(), |unit| format!("{}{unit}", bytes >> (10 * power)))
 }
 

@@ -6,7 +6,8 @@ use std::fmt::Display;
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// Control characters, line breaks among them, and those that reverse the direction of text.
+/// Whether a character acts on a display: control characters, line breaks, and those that reverse the direction of
+/// text.
 fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -18,6 +19,7 @@ fn replace_active(text: &str, test: fn(char) -> bool, escape: fn(char) -> String
     text.chars().map(|c| if test(c) { escape(c) } else { c.to_string() }).collect::<String>().into()
 }
 
+/// Writes each character that would act on a display as a Rust escape, such as `\n`.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     replace_active(text, is_active, |c| c.escape_default().to_string())
 }
@@ -27,7 +29,7 @@ pub fn escape_controls_in_json(json: &str) -> Cow<'_, str> {
     replace_active(json, |c| c > ' ' && is_active(c), |c| format!("\\u{:04x}", u32::from(c)))
 }
 
-/// For a path segment or a query value.
+/// Percent-encodes text for a path segment or a query value.
 pub fn in_url(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED).to_string()
@@ -44,7 +46,7 @@ pub fn truncate(text: &str, limit: usize) -> String {
     if chars.next().is_some() { head + "..." } else { head }
 }
 
-/// `a, b and 3 more`.
+/// Lists at most `most` items, and counts the rest: `a, b and 3 more`.
 pub fn first_few(items: &[impl Display], most: usize) -> String {
     let shown = items.iter().take(most).join(", ");
     if items.len() > most { format!("{shown} and {} more", items.len() - most) } else { shown }

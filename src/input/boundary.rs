@@ -1,4 +1,8 @@
 //! Where a YAML document ends. `kubectl get -o yaml >> file` writes no separator, so no parser can tell.
+//!
+//! Example: the top-level keys `apiVersion`, `kind`, `metadata`, `allowVolumeExpansion`, `apiVersion`, `kind` are a PV
+//! and then a StorageClass. The 5th key repeats the 1st, so it starts a second document. But kubectl sorts the 4th key
+//! above a class's `apiVersion`, so the boundary moves up by one.
 
 use std::collections::HashSet;
 
@@ -28,7 +32,11 @@ impl Ambiguity {
 pub fn document_ends(text: &str) -> Result<Vec<usize>, Ambiguity> {
     let (fields, end) = fields_of(text);
     let last_kind = fields.iter().rposition(|field| field.key == "kind").unwrap_or(0);
-    let (mut starts, mut seen, mut first) = (Vec::new(), HashSet::new(), fields.first().map_or("", |it| it.key));
+    // The index of each field that starts a document, other than the first document.
+    let mut starts = Vec::new();
+    // The keys of the current document, and its first key.
+    let mut seen = HashSet::new();
+    let mut first = fields.first().map_or("", |field| field.key);
     for (index, Field { key, .. }) in fields.iter().enumerate() {
         let starts_a_document = match *key {
             "apiVersion" if seen.contains(key) => true,
@@ -42,11 +50,13 @@ pub fn document_ends(text: &str) -> Result<Vec<usize>, Ambiguity> {
         };
         if starts_a_document && (index <= last_kind || seen.contains("apiVersion") && *key == "apiVersion") {
             starts.push(index);
-            (seen, first) = (HashSet::new(), key);
+            seen = HashSet::new();
+            first = key;
         }
         seen.insert(*key);
     }
-    let (mut ends, mut start) = (Vec::new(), 0);
+    let mut ends = Vec::new();
+    let mut start = 0;
     starts.push(fields.len());
     for [next, after] in starts.array_windows() {
         let [above, below] = [start..*next, *next..*after].map(|range| fields.get(range).unwrap_or_default());
@@ -57,8 +67,10 @@ pub fn document_ends(text: &str) -> Result<Vec<usize>, Ambiguity> {
     Ok(ends)
 }
 
+/// The top-level keys up to a separator or to JSON, and the offset at which they end.
 fn fields_of(text: &str) -> (Vec<Field<'_>>, usize) {
-    let (mut keys, mut end) = (Vec::new(), 0);
+    let mut keys = Vec::new();
+    let mut end = 0;
     // A sequence or a map in flow style has no such keys, and is ended by a list of kubectl's instead of by JSON.
     let has_keys = text.starts_with(char::is_alphabetic);
     let enders = ["---", "...", if has_keys { "{" } else { "apiVersion: v1\nitems:" }];
@@ -78,7 +90,10 @@ fn fields_of(text: &str) -> (Vec<Field<'_>>, usize) {
 
 /// How many of the last keys of `above` really start the document below.
 fn borrowed_keys<'a>(above: &[Field<'a>], below: &[Field<'a>]) -> Result<usize, Ambiguity> {
-    let Some(mut next) = below.first().filter(|_| is_class(below)).map(|field| field.key) else { return Ok(0) };
+    if !is_class(below) {
+        return Ok(0);
+    }
+    let Some(mut next) = below.first().map(|field| field.key) else { return Ok(0) };
     let leads = |it: &&Field<'a>| LEADING_CLASS_KEYS.contains(&it.key) && it.key < std::mem::replace(&mut next, it.key);
     let (own, loose) = above.split_at(above.len() - above.iter().rev().take_while(leads).count());
     let has_both = loose.len() == LEADING_CLASS_KEYS.len();
@@ -97,6 +112,7 @@ fn borrowed_keys<'a>(above: &[Field<'a>], below: &[Field<'a>]) -> Result<usize, 
     }
 }
 
+/// Whether the document has this key, with `part` somewhere in its lines.
 fn has(document: &[Field<'_>], key: &str, part: &str) -> bool {
     document.iter().any(|field| field.key == key && field.text.contains(part))
 }
@@ -105,7 +121,7 @@ fn is_class(document: &[Field<'_>]) -> bool {
     has(document, "kind", "StorageClass") && !has(document, "kind", "List")
 }
 
-/// Leaves out what may be the start of the next class.
+/// Whether the keys are in kubectl's order. Keys at the end that may start the next class are left out.
 fn is_sorted(document: &[Field<'_>]) -> bool {
     let own = document.iter().rev().skip_while(|field| LEADING_CLASS_KEYS.contains(&field.key));
     own.map(|field| std::cmp::Reverse(field.key)).is_sorted()

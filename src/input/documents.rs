@@ -14,21 +14,25 @@ use super::yaml::{Dialect, most_expanded, syntax_error, yaml_error};
 
 const EXPANDS: &str = "the file's aliases expand it beyond the limit";
 
+/// One object as JSON, with the line of the file on which it starts.
 pub struct Item {
     pub line: usize,
     pub json: String,
 }
 
+/// One YAML or JSON document. It has `items` if it is a list.
 pub struct Document {
     /// The document without its items.
     pub head: Item,
     pub items: Option<Vec<Item>>,
 }
 
-/// Ends after the first error.
+/// The documents of a file, in YAML, JSON or both. Ends after the first error.
 pub fn documents(text: &str) -> impl Iterator<Item = Result<Document, Error>> {
+    let mut rest = text;
+    let mut line = 1;
     // The lengths of YAML documents that follow without separators, the next one last.
-    let (mut rest, mut line, mut lengths) = (text, 1, Vec::new());
+    let mut lengths = Vec::new();
     // Each document's parser has its own budget, and a file may have thousands.
     let mut allowance = most_expanded(text);
     std::iter::from_fn(move || {
@@ -44,7 +48,8 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Document, Error>> {
         });
         let length = result.as_ref().map_or(body.len(), |(_, length)| *length);
         let (read, unread) = body.split_at_checked(length)?;
-        (rest, line) = (unread, line + count_lines(read));
+        rest = unread;
+        line += count_lines(read);
         Some(result.map(|(document, _)| document))
     })
 }
@@ -57,6 +62,7 @@ fn is_blank(line: &str) -> bool {
     matches!(line.trim_start().chars().next(), None | Some('#'))
 }
 
+/// Whether a line may stand between documents: a blank, a comment, a directive or a separator.
 fn is_filler(line: &str) -> bool {
     is_blank(line)
         || line.starts_with('%')
@@ -92,7 +98,8 @@ fn json_document(text: &str, line: usize) -> Result<(Document, usize), Error> {
         .next()
         .transpose()
         .map_err(|error| syntax_error(line + error.line().saturating_sub(1), &error.to_string()))?;
-    let (mut counted, mut item_line) = (0, line);
+    let mut counted = 0;
+    let mut item_line = line;
     let document = parts.unwrap_or_default().into_document(line, |raw: &RawValue| {
         let offset = raw.get().as_ptr().addr().saturating_sub(text.as_ptr().addr());
         item_line += text.get(std::mem::replace(&mut counted, offset)..offset).map_or(0, count_lines);
@@ -127,6 +134,7 @@ impl From<Value> for AsJson {
     }
 }
 
+/// A document as it is parsed: its `items`, apart from its other keys.
 struct Parts<T> {
     head: serde_json::Map<String, Value>,
     items: Option<Vec<T>>,

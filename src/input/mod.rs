@@ -16,6 +16,7 @@ pub const MAX_DUMP: u64 = 1 << 30;
 pub const MAX_CONFIG: u64 = 1 << 20;
 const MAX_FOLDER_DEPTH: usize = 8;
 
+/// A fault in a file's text. Lines count from 1.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct Error {
@@ -55,7 +56,8 @@ impl Budget {
 
     /// `-` is standard input.
     pub fn read_text(&mut self, path: &Path) -> Result<String> {
-        let (name, limit) = (name_of(path), crate::quantity::human(self.limit.into()));
+        let name = name_of(path);
+        let limit = crate::quantity::human(self.limit.into());
         let with_others = if self.left < self.limit { " together with the files before it" } else { "" };
         let too_large = || format!("{name} is too large{with_others}: the limit is {limit}");
         let source: Box<dyn Read> = if is_stdin(path) {
@@ -121,7 +123,9 @@ pub fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
         let entry = entry.with_context(|| format!("cannot read {}", path.display()))?;
-        files.extend((entry.file_type().is_file() && has_objects(entry.path())).then(|| entry.into_path()));
+        if entry.file_type().is_file() && has_objects(entry.path()) {
+            files.push(entry.into_path());
+        }
     }
     ensure!(!files.is_empty(), "{} has no .yaml, .yml or .json files", path.display());
     Ok(files)

@@ -11,6 +11,7 @@ const EXPANSION: usize = 6;
 const ALIASED_BYTES: usize = 16 << 20;
 const ALIASED_NODES: usize = 500_000;
 
+/// The rules by which a YAML file is read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     /// As kubectl reads it, the later of two equal keys winning. `yes` and `010` stay text until a field says what

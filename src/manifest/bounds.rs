@@ -7,23 +7,24 @@ const MAX_CONTAINERS: usize = 200_000;
 /// Parts that Berth skips or hands back are not parsed into values, so the parser's own limit does not cover them.
 pub fn check_depth(json: &str) -> Result<(), String> {
     let may_be_deep = memchr::memchr2_iter(b'{', b'[', json.as_bytes()).nth(MAX_DEPTH).is_some();
-    match may_be_deep && depths(json).any(|depth| depth > MAX_DEPTH) {
-        true => Err(format!("the JSON is nested deeper than the limit of {MAX_DEPTH}")),
-        false => Ok(()),
+    if may_be_deep && depths(json).any(|depth| depth > MAX_DEPTH) {
+        return Err(format!("the JSON is nested deeper than the limit of {MAX_DEPTH}"));
     }
+    Ok(())
 }
 
-/// For one Kubernetes object.
+/// Refuses one Kubernetes object that has too many maps and lists.
 pub fn check_breadth(json: &str) -> Result<(), String> {
-    match json.len() > 2 * MAX_CONTAINERS && depths(json).nth(MAX_CONTAINERS).is_some() {
-        true => Err(format!("it has more than the limit of {MAX_CONTAINERS} maps and lists")),
-        false => Ok(()),
+    if json.len() > 2 * MAX_CONTAINERS && depths(json).nth(MAX_CONTAINERS).is_some() {
+        return Err(format!("it has more than the limit of {MAX_CONTAINERS} maps and lists"));
     }
+    Ok(())
 }
 
-/// That of each map and list, in order.
+/// The nesting depth of each map and list, in order.
 fn depths(json: &str) -> impl Iterator<Item = usize> {
-    let (mut rest, mut depth) = (json.as_bytes(), 0_usize);
+    let mut rest = json.as_bytes();
+    let mut depth = 0_usize;
     std::iter::from_fn(move || {
         while let Some((byte, after)) = rest.split_first() {
             rest = after;
@@ -41,6 +42,7 @@ fn depths(json: &str) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Skips the rest of a JSON string whose opening quote has been read.
 fn after_string(mut rest: &[u8]) -> &[u8] {
     loop {
         match memchr::memchr2(b'"', b'\\', rest).and_then(|at| rest.get(at..)) {

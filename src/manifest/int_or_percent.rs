@@ -1,3 +1,5 @@
+//! Reads and writes a field that is a number or a percentage.
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Text;

@@ -1,3 +1,5 @@
+//! Reads an object's `metadata`.
+
 use std::fmt;
 
 use compact_str::CompactString;
@@ -10,7 +12,7 @@ use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Owne
 
 /// Four times what Kubernetes allows for most kinds. A name is copied into those of claims, and into messages.
 const MAX_NAME: usize = 1024;
-/// Other annotations can be large or confidential, and are never kept.
+/// The prefixes of the annotations that Berth reads. Others can be large or confidential, and are never kept.
 const READ_ANNOTATIONS: [&str; 17] = [
     "berth.scheduler/ask",
     "berth.scheduler/hold",
@@ -31,6 +33,7 @@ const READ_ANNOTATIONS: [&str; 17] = [
     "volume.kubernetes.io/storage-provisioner",
 ];
 
+/// The fields of `metadata` that Berth reads.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -64,7 +67,7 @@ struct OwnerReference {
 }
 
 impl Meta {
-    /// Of a whole object.
+    /// Reads the metadata from a whole object's JSON.
     pub fn of(json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Whole {
@@ -82,7 +85,7 @@ impl Meta {
         uid_or_derived(self.uid.as_ref(), key)
     }
 
-    /// 0 if it has none.
+    /// The resource version as a number, or 0 if there is none.
     pub fn version(&self) -> u64 {
         self.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
     }
@@ -99,6 +102,7 @@ impl Meta {
         &self.annotations.0
     }
 
+    /// Whether an owner is a StatefulSet, or holds the pod to its node as a DaemonSet or a Node does.
     pub fn controller(&self) -> Controller {
         let known = self.owner_references.iter().find_map(|owner| match (&*owner.kind, owner.api_version.as_deref()) {
             // Other projects have kinds of this name.
@@ -127,8 +131,11 @@ impl Meta {
     /// An object with several owners stays until the last has gone, so it goes with none in particular.
     pub fn owning_pod(&self, key: &Key) -> Option<Owner> {
         let [owner] = &self.owner_references[..] else { return None };
+        if &*owner.kind != "Pod" {
+            return None;
+        }
         let name = Name::from(&owner.name);
-        (&*owner.kind == "Pod").then(|| Owner { uid: uid_or_derived(owner.uid.as_ref(), &key.sibling(&name)), name })
+        Some(Owner { uid: uid_or_derived(owner.uid.as_ref(), &key.sibling(&name)), name })
     }
 }
 
@@ -137,6 +144,7 @@ fn uid_or_derived(uid: Option<&Text>, key: &Key) -> Uid {
     uid.filter(|uid| !uid.is_empty()).map_or_else(|| Uid::derived(key), |uid| Uid::from(&**uid))
 }
 
+/// The annotations that match [`READ_ANNOTATIONS`].
 #[derive(Default, PartialEq, Serialize)]
 struct Annotations(TextMap);
 
@@ -165,6 +173,7 @@ impl<'de> Visitor<'de> for Annotations {
     }
 }
 
+/// An object's key, unless its name is empty, or its name or namespace is too long.
 pub fn checked_key(namespace: &str, name: &str) -> Result<Key, String> {
     match name.len().max(namespace.len()) {
         _ if name.is_empty() => Err("metadata.name is missing".into()),

@@ -21,9 +21,11 @@ use serde_json::Value;
 
 use crate::placement::model::{Key, Kind, Object};
 
+/// The fields that Berth reads of one kind of object.
 pub trait Manifest: DeserializeOwned + Serialize {
     fn meta(&self) -> &Meta;
 
+    /// Converts the manifest to the decision core's object.
     fn reduce(&self, key: &Key) -> Object;
 
     /// Drops whatever was needed to read the object but may be confidential.
@@ -48,13 +50,14 @@ pub struct Resource {
     slim: fn(&str) -> Option<Value>,
 }
 
+/// A reduced object, with its key and its resource version.
 pub struct Decoded {
     pub key: Key,
     pub version: Option<Text>,
     pub object: Object,
 }
 
-/// Empty for the core group.
+/// The API group of an `apiVersion`. Empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
@@ -145,6 +148,7 @@ fn slim<T: Manifest>(json: &str) -> Option<Value> {
     Some(value)
 }
 
+/// Removes the fields that are `null` or an empty list, at every depth.
 fn drop_absent(value: &mut Value) {
     match value {
         Value::Object(fields) => {

@@ -1,3 +1,5 @@
+//! Reads and writes a map of resources to quantities, such as a container's requests.
+
 use std::fmt;
 
 use compact_str::CompactString;

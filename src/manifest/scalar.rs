@@ -1,3 +1,5 @@
+//! Scalars that are read leniently, as hand-written YAML has them.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
@@ -40,6 +42,7 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
+/// Reads any scalar as text, and `null` as empty text.
 struct Scalar;
 
 impl Visitor<'_> for Scalar {

@@ -1,3 +1,5 @@
+//! Reads label selectors and node selectors.
+
 use serde::{Deserialize, Serialize};
 
 use super::{Text, TextMap, is_default, or_default};
@@ -41,6 +43,7 @@ impl LabelSelector {
     }
 }
 
+/// The required node affinity of a pod or a PV. A node must match one of its terms.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelectorManifest {
