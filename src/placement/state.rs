@@ -230,6 +230,10 @@ impl State {
             if let Some(offer) = offer {
                 self.reservations.offer_for_preemption(offer);
             }
+            if self.index.policies().holds_room() {
+                let approved = nodes.iter().zip(&useful).filter(|(_, useful)| **useful).filter_map(|(node, _)| *node);
+                self.reservations.entitle_preemptor(&self.index, request.pod, &Vec::from_iter(approved), now);
+            }
             let refused = if useful.contains(&true) {
                 Vec::new()
             } else {

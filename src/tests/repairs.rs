@@ -186,6 +186,36 @@ fn room_that_was_offered_is_not_bound_into_and_is_won_back() {
 }
 
 #[test]
+fn room_that_was_offered_is_won_back_if_the_failure_is_seen_before_the_pin() {
+    let mut cluster = small_nodes("").holding_against(&[OTHER]);
+    let pod = cluster.submit(db(), "fast", 10);
+    assert_eq!(cluster.filter(&pod), "ok ok");
+    cluster.put(ordinary("web", 2));
+    cluster.edit(PODS, "db", refused);
+    cluster.wait(1);
+    cluster.pin("db-data", "a");
+    cluster.provision("db-data");
+    cluster.wait(2);
+    assert_eq!(victims(&cluster), "web");
+}
+
+#[test]
+fn room_that_preemption_freed_for_a_tied_pod_is_won_back() {
+    let mut cluster = small_nodes("").holding_against(&[OTHER]);
+    cluster.put(ordinary("batch", 3).spec(json!({"priority": -1})));
+    cluster.wait(10);
+    let pod = cluster.submit(db(), "fast", 10);
+    cluster.pin("db-data", "a");
+    cluster.provision("db-data");
+    assert_eq!(cluster.preempt(&pod, &[("a", &["batch"])]), ["a"]);
+    stop(&mut cluster, "batch");
+    cluster.put(ordinary("web", 2));
+    cluster.edit(PODS, "db", refused);
+    cluster.wait(2);
+    assert_eq!(victims(&cluster), "web");
+}
+
+#[test]
 fn a_replica_that_the_kubelet_rejects_is_still_due_what_it_was_offered() {
     let mut cluster = applied_together();
     cluster.edit(PODS, "db", |pod| pod.bound_to("a"));

@@ -136,6 +136,7 @@ impl Reservations {
 
     /// Ends the pod's offers and passes, as a new attempt at it shows that the earlier ones are over.
     pub fn supersede(&mut self, pod: Uid, now: Time) {
+        self.remember_pass(pod);
         self.retain_of(pod, |it| {
             it.end_by(now);
             !matches!(it.phase, Phase::Preempting(_) | Phase::Passed(_))

@@ -6,8 +6,8 @@
 use super::book::Reservations;
 use super::offer::Pass;
 use super::reservation::{Lookup, Reservation};
-use crate::placement::index::{Index, NodeEntry, NodeId};
-use crate::placement::model::durations::{BETWEEN_HOLD_REVIEWS, SCHEDULER_LAG};
+use crate::placement::index::{ClaimEntry, Index, NodeEntry, NodeId};
+use crate::placement::model::durations::{BETWEEN_HOLD_REVIEWS, OFFER_LIFE, SCHEDULER_LAG};
 use crate::placement::model::{Entitlement, Map, Name, Pod, Requests, Time, Uid};
 use crate::placement::store::{Tag, Timers};
 
@@ -17,6 +17,10 @@ pub(super) struct Entitlements {
     by_node: Map<Name, Vec<Entitlement>>,
     /// Each node that has any is looked at regularly, as no event tells that a hold has ended.
     reviews: Timers<Name>,
+    /// Each pod's last pass that holds nothing any more. The watch of claims can be behind that of pods, so the node
+    /// that an attempt chose may be learnt only after the attempt has failed.
+    ended_passes: Map<Uid, Pass>,
+    pass_expiries: Timers<Uid>,
 }
 
 impl Entitlements {
@@ -34,6 +38,18 @@ impl Entitlements {
         of_node.retain(|other| other.uid != entitlement.uid);
         of_node.push(entitlement);
         self.reviews.add(node.clone(), now + BETWEEN_HOLD_REVIEWS);
+    }
+
+    fn remember(&mut self, pass: Pass) {
+        self.pass_expiries.remove(&pass.pod.uid);
+        self.pass_expiries.add(pass.pod.uid, pass.made + OFFER_LIFE);
+        self.ended_passes.insert(pass.pod.uid, pass);
+    }
+
+    pub(super) fn forget_old_passes(&mut self, now: Time) {
+        while let Some(pod) = self.pass_expiries.pop_due(now) {
+            self.ended_passes.remove(&pod);
+        }
     }
 }
 
@@ -60,8 +76,8 @@ impl Reservations {
     /// Entitles a pod that is now tied to the node, if filter has passed it there: the scheduler had then found room
     /// for it.
     pub(super) fn entitle_if_offered(&mut self, index: &Index, pod: Uid, id: NodeId, now: Time) {
-        let mut passes = self.all.tagged(Tag::of(Lookup::AttemptAt(pod))).filter_map(|(_, it)| it.pass());
-        let Some(pass) = passes.find(|pass| pass.pod.uid == pod && pass.nodes.contains(id)) else { return };
+        let mut passes = self.pass_of(pod).into_iter().chain(self.entitlements.ended_passes.get(&pod));
+        let Some(pass) = passes.find(|pass| pass.nodes.contains(id)) else { return };
         if pass.pod.claims.is_empty() {
             return;
         }
@@ -78,6 +94,29 @@ impl Reservations {
             repairs: earlier.map(|earlier| earlier.repairs.clone()).unwrap_or_default(),
         };
         self.entitlements.put(name, entitlement, now);
+    }
+
+    /// Entitles a tied pod to the room that its scheduler is about to free for it by preemption on one of `nodes`.
+    pub fn entitle_preemptor(&mut self, index: &Index, pod: &Pod, nodes: &[NodeId], now: Time) {
+        let Some(home) = index.claims_of(pod).find_map(ClaimEntry::home) else { return };
+        if !nodes.contains(&home) {
+            return;
+        }
+        let nodes = index.nodes().set_of([home].into_iter());
+        self.entitlements.remember(Pass { pod: pod.clone(), nodes, node: Some(home), made: now });
+        self.entitle_if_offered(index, pod.uid, home, now);
+    }
+
+    /// Keeps the pod's pass, which may be about to end, as evidence for [`Self::entitle_if_offered`].
+    pub(super) fn remember_pass(&mut self, pod: Uid) {
+        if let Some(pass) = self.pass_of(pod).cloned() {
+            self.entitlements.remember(pass);
+        }
+    }
+
+    fn pass_of(&self, pod: Uid) -> Option<&Pass> {
+        let mut passes = self.all.tagged(Tag::of(Lookup::AttemptAt(pod))).filter_map(|(_, it)| it.pass());
+        passes.find(|pass| pass.pod.uid == pod)
     }
 
     /// Takes over from a reservation pod what an earlier Berth, or a peer, knew.

@@ -62,6 +62,9 @@ impl Reservations {
         let id_of = |name: Option<&Name>| index.nodes().id(name?);
         let bound = id_of(pod.node.as_ref());
         let nominated = id_of(pod.nominated());
+        if pod.failure().is_some() {
+            self.remember_pass(pod.uid);
+        }
         self.retain_of(pod.uid, |reservation| {
             if reservation.offer().is_some() {
                 follow_offer(index, reservation, pod, bound, nominated, now)

@@ -88,6 +88,7 @@ impl Reservations {
     }
 
     pub(super) fn end_lapsed_passes(&mut self, now: Time) {
+        self.entitlements.forget_old_passes(now);
         while let Some(id) = self.passes.pop_due(now) {
             match self.all.get(id).map(|it| it.until).filter(|until| now < *until) {
                 Some(until) => self.passes.add(id, until),
