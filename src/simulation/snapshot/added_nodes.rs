@@ -57,13 +57,15 @@ impl ClusterSnapshot {
         self.nodes.insert(self.nodes.partition_point(|other| self.name_of(*other) < name), id);
         self.add_up_load(id);
         let pools_of = |node| self.index().nodes().get(node).into_iter().flat_map(|entry| entry.pools.clone());
-        self.multi_node_pools.extend(Vec::from_iter(pools_of(id).filter(|pool| pools_of(like).contains(pool))));
+        let is_newly_shared = |pool: &PoolId| pools_of(like).contains(pool) && !self.multi_node_pools.contains(pool);
+        let newly_shared = Vec::from_iter(pools_of(id).filter(is_newly_shared));
+        self.multi_node_pools.extend(&newly_shared);
         for volume in &volume_names {
             if let Some(volume) = self.index().volumes().id(volume) {
                 self.file_volume(volume);
             }
         }
-        self.journal.push(Undo::Copy(id, volume_names));
+        self.journal.push(Undo::Copy { node: id, volumes: volume_names, newly_shared });
         for pod in daemons {
             self.set_pod(&pod.key.clone(), Some(IndexedPod::new(pod, Some(id), None)));
         }
@@ -85,8 +87,9 @@ impl ClusterSnapshot {
     }
 
     /// Undoes [`Self::add_copy`].
-    pub(super) fn remove_copy(&mut self, node: NodeId, volumes: &[Name]) {
+    pub(super) fn remove_copy(&mut self, node: NodeId, volumes: &[Name], newly_shared: &[PoolId]) {
         let name = self.name_of(node);
+        self.multi_node_pools.retain(|pool| !newly_shared.contains(pool));
         self.nodes.retain(|other| *other != node);
         for volumes in self.available.values_mut() {
             Rc::make_mut(volumes).remove(&Some(node));

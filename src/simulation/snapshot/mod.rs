@@ -49,7 +49,7 @@ enum Undo {
     /// A pool was changed from this.
     Pool(Box<SavedCapacity>),
     /// The node was added, with these PVs.
-    Copy(NodeId, Vec<Name>),
+    Copy { node: NodeId, volumes: Vec<Name>, newly_shared: Vec<PoolId> },
 }
 
 /// The cluster as a simulation sees it. [`Self::with_fork`] tries a change and undoes it.
@@ -243,7 +243,7 @@ impl ClusterSnapshot {
                 Undo::Claim(key, None) => _ = self.claims.remove(&key),
                 Undo::Taken(volume) => _ = self.taken.remove(&volume),
                 Undo::Pool(saved) => self.state.restore(*saved),
-                Undo::Copy(node, volumes) => self.remove_copy(node, &volumes),
+                Undo::Copy { node, volumes, newly_shared } => self.remove_copy(node, &volumes, &newly_shared),
             }
         }
         result
