@@ -12,7 +12,7 @@ use super::{Api, Cluster};
 use crate::background::in_background;
 use crate::diagnostics::{ClaimProblem, claim_problems};
 use crate::placement::model::{Key, Map, Time, Uid};
-use crate::text::{escape_controls, truncate};
+use crate::text::escape_controls;
 
 const ROUND: Duration = Duration::from_secs(2);
 /// The pause after a round is this many times the round's length, in a large cluster.
@@ -25,7 +25,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(50 * 60);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 const DEADLINE: Duration = Duration::from_secs(5);
 /// The API server takes a note of 1,024 bytes at most.
-const MAX_NOTE: usize = 1000;
+const MAX_NOTE_BYTES: usize = 1024;
 
 /// An event to write. `kind`, `object` and `uid` are those of the pod or claim that it is about.
 pub struct Event {
@@ -97,7 +97,7 @@ pub async fn write(
     let event = kube::runtime::events::Event {
         type_: if *is_warning { EventType::Warning } else { EventType::Normal },
         reason: (*reason).into(),
-        note: Some(truncate(&message, MAX_NOTE)),
+        note: Some(message[..message.floor_char_boundary(MAX_NOTE_BYTES)].into()),
         action: "Scheduling".into(),
         secondary: None,
     };

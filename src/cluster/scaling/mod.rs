@@ -122,7 +122,7 @@ impl Cluster {
                         info!(
                             pod = ?note.asker().to_string(),
                             open = note.open,
-                            failed_scale_ups = note.failed_scale_ups,
+                            in_vain = note.failed_scale_ups,
                             "changed an ask for a node"
                         );
                         self.metrics.node_asks.inc_by(note.open.into());
