@@ -17,11 +17,13 @@ use crate::placement::index::NodeId;
 use crate::placement::model::{Entitlement, Name, Pod, Requests, ReservationPods, Set, Time, Uid};
 use crate::simulation::{ClusterSnapshot, PodCheck};
 
-/// Of the sets of victims, smallest first. Past this many, pods are spared one by one, as the scheduler's preemption does.
+/// The most sets of victims that are weighed, smallest first. Past this many, pods are spared one by one, as the
+/// scheduler's preemption does.
 const MAX_SETS_WEIGHED: usize = 20_000;
-/// Of those that free enough room. Each is then judged by every rule.
+/// The most sets of victims that are checked by every filter, of those that free enough room.
 const MAX_SETS_JUDGED: usize = 10;
 
+/// The pods to evict from a node, so that `holder` can return to it.
 pub struct Repair {
     pub holder: Pod,
     pub node: Name,
@@ -59,18 +61,20 @@ pub fn repairs(state: State, now: Time, spared: &Set<Uid>) -> Vec<Repair> {
     contested.into_iter().flat_map(|node| repairs_on(&mut snapshot, node, spared)).collect()
 }
 
-/// Those on which an eviction may be due.
+/// The nodes on which an eviction may be due.
 pub fn contested_nodes(facts: Facts<'_>, spared: &Set<Uid>) -> Vec<NodeId> {
     let held = facts.reservations.held_nodes().map(|(node, _)| node);
     held.filter(|node| !claimants_on(facts, *node, spared).is_empty()).sorted().collect()
 }
 
-/// It leaves the snapshot as it was.
+/// The evictions that are due on one node. The snapshot is left as it was.
 pub fn repairs_on(snapshot: &mut ClusterSnapshot, node: NodeId, spared: &Set<Uid>) -> Vec<Repair> {
     let mut claimants = claimants_on(snapshot.facts(), node, spared);
     let holds = resource_reservations(snapshot.facts(), node);
     let waiting = holds.iter().filter(|hold| hold.is_waiting()).map(|hold| hold.pod.clone()).collect_vec();
-    waiting.iter().for_each(|pod| snapshot.expect(pod));
+    for pod in &waiting {
+        snapshot.register_pod(pod);
+    }
     snapshot.with_fork(|snapshot| {
         // Pods that have room take it before any victim has stopped.
         for pod in &waiting {
@@ -84,7 +88,9 @@ pub fn repairs_on(snapshot: &mut ClusterSnapshot, node: NodeId, spared: &Set<Uid
                 continue; // An earlier claimant's victims have made room for this one too.
             }
             let Some(victims) = fewest_victims(snapshot, node, &pod, &due, &candidates) else { continue };
-            victims.iter().for_each(|victim| snapshot.remove(&victim.key));
+            for victim in &victims {
+                snapshot.remove(&victim.key);
+            }
             assume_pod(snapshot, &pod);
             repairs.push(Repair { holder: pod, node: snapshot.name_of(node), entitled: due.uid, victims });
         }
@@ -94,10 +100,12 @@ pub fn repairs_on(snapshot: &mut ClusterSnapshot, node: NodeId, spared: &Set<Uid
 
 /// Returns whether the pod fits, by every rule that can be checked. If it does, it is placed.
 fn assume_pod(snapshot: &mut ClusterSnapshot, pod: &Pod) -> bool {
-    let assignment = PodCheck::new(snapshot, pod).best(&mut 0).certain();
-    assignment.map(|assignment| snapshot.assume_pod(pod, assignment)).is_some()
+    let Some(assignment) = PodCheck::new(snapshot, pod).best(&mut 0).certain() else { return false };
+    snapshot.assume_pod(pod, assignment);
+    true
 }
 
+/// The pods for which an eviction from the node may be due. There are none until every hold there stands.
 fn claimants_on(facts @ Facts { index, now, .. }: Facts<'_>, id: NodeId, spared: &Set<Uid>) -> Vec<Claimant> {
     let Some(node) = index.nodes().get(id).filter(|entry| !entry.node.is_down()) else { return Vec::new() };
     let name = &node.node.name;
@@ -110,7 +118,10 @@ fn claimants_on(facts @ Facts { index, now, .. }: Facts<'_>, id: NodeId, spared:
     }
     let mut claimants = Vec::new();
     for hold in holds.iter().filter(|hold| lacks_only_a_node(facts, hold.pod)) {
-        let Some(due) = hold.entitlement.filter(|_| stands(facts, name, hold, Strictness::Whole)) else { continue };
+        let Some(due) = hold.entitlement else { continue };
+        if !stands(facts, name, hold, Strictness::Whole) {
+            continue;
+        }
         let is_candidate = |Intruder { pod, immunity }: &Intruder| {
             let has_waited = pod.bound_at.and_then(|at| due.may_evict_from(at)).is_some_and(|from| from <= now);
             immunity.is_none() && has_waited && !pod.terminating && !spared.contains(&pod.uid)
@@ -124,7 +135,7 @@ fn claimants_on(facts @ Facts { index, now, .. }: Facts<'_>, id: NodeId, spared:
     claimants
 }
 
-/// Its volumes exist, and its scheduler has tried it and has not begun to preempt for it.
+/// Whether the pod's volumes exist, and its scheduler has tried it and has not begun to preempt for it.
 fn lacks_only_a_node(Facts { index, .. }: Facts<'_>, pod: &Pod) -> bool {
     let has_volumes =
         index.is_tied(pod) && index.claims_of(pod).all(|it| it.home().is_none() || it.claim.volume.is_some());
@@ -132,6 +143,7 @@ fn lacks_only_a_node(Facts { index, .. }: Facts<'_>, pod: &Pod) -> bool {
     pod.is_queued() && pod.failure().is_some() && has_volumes && !is_preempting
 }
 
+/// How complete a hold must be to count as standing.
 #[derive(Clone, Copy, PartialEq)]
 enum Strictness {
     /// Each reservation pod that the hold can have is nominated.
@@ -196,7 +208,9 @@ fn fewest_victims(
     let sets = sets.map(|victims| victims.into_iter().cloned().collect_vec()).collect_vec();
     sets.into_iter().find(|victims| {
         snapshot.with_fork(|snapshot| {
-            victims.iter().for_each(|victim| snapshot.remove(&victim.key));
+            for victim in victims {
+                snapshot.remove(&victim.key);
+            }
             assume_pod(snapshot, pod)
         })
     })

@@ -101,7 +101,7 @@ impl<'a> Reader<'a> {
         let ids = index.nodes().values().flat_map(|node| node.pools_for(&entry.class.name)).unique();
         let pools = ids
             .filter_map(|id| index.pools().get(*id))
-            .filter_map(|pool| Some(ReportedPool { name: &pool.key.name, reported: pool.figure()? }));
+            .filter_map(|pool| Some(ReportedPool { name: &pool.key.name, reported: pool.reported()? }));
         Self { index, entry, pools: pools.collect() }
     }
 

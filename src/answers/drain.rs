@@ -119,7 +119,7 @@ struct BudgetCheck {
 
 fn check_budgets(cluster: &Cluster, snapshot: &mut ClusterSnapshot, node: NodeId) -> BudgetCheck {
     for pod in snapshot.running_on(node).cloned().collect_vec() {
-        snapshot.expect(&pod);
+        snapshot.register_pod(&pod);
     }
     let snapshot = &*snapshot;
     let index = snapshot.index();

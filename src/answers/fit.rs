@@ -143,7 +143,7 @@ impl Fit {
         let mut placements = Vec::new();
         let mut from = 0;
         for pod in (0..replicas).map(|replica| self.replica(replica, size)) {
-            snapshot.expect(&pod);
+            snapshot.register_pod(&pod);
             let check = PodCheck::new(snapshot, &pod);
             let index = snapshot.index();
             let Some(assignment) = check.best(&mut from).possible() else {

@@ -57,7 +57,7 @@ pub(super) struct Rebuild {
 pub(super) fn rebuild(snapshot: &mut ClusterSnapshot, claims: &[Key]) -> Rebuild {
     let (mut pods, mut rows): (Vec<_>, Vec<_>) = by_pod(snapshot.facts(), claims).into_iter().unzip();
     for claim in claims {
-        snapshot.start_afresh(claim);
+        snapshot.recreate_claim(claim);
     }
     for pod in &pods {
         snapshot.remove(&pod.key);
@@ -100,7 +100,7 @@ fn by_pod(Facts { index, reservations, .. }: Facts<'_>, claims: &[Key]) -> Vec<(
     let mut groups = BTreeMap::<_, Group<'_>>::new();
     let entries = || claims.iter().filter_map(|key| index.claims().entry(key));
     // A populator's own claim is the same volume.
-    let filled = Set::from_iter(entries().filter(|(_, it)| it.whereabouts.is_being_filled).map(|(_, it)| it.claim.uid));
+    let filled = Set::from_iter(entries().filter(|(_, it)| it.location.is_being_filled).map(|(_, it)| it.claim.uid));
     for (id, entry @ ClaimEntry { claim, .. }) in
         entries().filter(|(_, it)| !it.claim.fills().is_some_and(|uid| filled.contains(&uid)))
     {

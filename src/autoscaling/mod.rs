@@ -20,7 +20,7 @@ pub use prospect::Prospect;
 #[cfg(test)]
 pub use prospect::{MAX_FAILED_SCALE_UPS, MAX_OPEN};
 use scale_up_requests::ScaleUpRequests;
-pub use scale_up_requests::{AskStep, asks_in};
+pub use scale_up_requests::{ScaleUpStep, scale_up_requests_in};
 
 use crate::placement::State;
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState};
@@ -41,7 +41,7 @@ pub struct Round {
     /// For each pod that was refused for space.
     pub prospects: Vec<PodProspect>,
     /// The writes to asks, in the order in which they must be made.
-    pub steps: Vec<AskStep>,
+    pub steps: Vec<ScaleUpStep>,
     pub markings: Vec<Marking>,
 }
 
@@ -49,7 +49,7 @@ impl Round {
     pub fn of(state: State, now: Time) -> Self {
         let index = state.index();
         let Some(autoscaler) = index.policies().autoscaler else {
-            let steps = asks_in(index).map(|(pod, _)| AskStep::delete(pod)).collect();
+            let steps = scale_up_requests_in(index).map(|(pod, _)| ScaleUpStep::delete(pod)).collect();
             return Self { prospects: Vec::new(), steps, markings: marks::due(state.facts(now), &[]) };
         };
         let waiting = waiting_in(state.facts(now));
@@ -66,7 +66,7 @@ impl Round {
 
 /// The autoscaler that the running Berth asks for nodes. A command has no flag for it, and goes by that Berth's traces.
 pub fn asked_autoscaler(index: &Index) -> Option<Autoscaler> {
-    let by_asks = || Some(asks_in(index).next()?.1.autoscaler);
+    let by_asks = || Some(scale_up_requests_in(index).next()?.1.autoscaler);
     let by_label = || {
         let key = Name::from(AUTOSCALER_LABEL);
         let name = index.pods().active_labels().find_map(|labels| labels.get(&key))?;
@@ -106,7 +106,7 @@ fn waiting_in(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Pod> {
 /// What the pending pods need of the autoscaler.
 struct ScaleUp {
     prospects: Vec<PodProspect>,
-    steps: Vec<AskStep>,
+    steps: Vec<ScaleUpStep>,
     /// The nodes that pending pods are about to take.
     awaited: Vec<Name>,
 }

@@ -45,7 +45,7 @@ impl PlaceholderSpec {
     pub(super) fn of(
         index: &Index,
         autoscaler: Autoscaler,
-        NewNode { lead, requests, like, site, .. }: &NewNode<'_>,
+        NewNode { lead, requests, like, node_selector, .. }: &NewNode<'_>,
     ) -> Option<Self> {
         let model = &index.nodes().find(like)?.node;
         let term = |kind: &Selector| {
@@ -64,7 +64,7 @@ impl PlaceholderSpec {
             priority_class: lead.priority_class.clone(),
             tolerations: lead.rules.tolerations.clone(),
             node_selector: lead.rules.node_selector.clone(),
-            node_affinity: site.terms().iter().map(term).collect::<Option<_>>()?,
+            node_affinity: node_selector.terms().iter().map(term).collect::<Option<_>>()?,
         })
     }
 }

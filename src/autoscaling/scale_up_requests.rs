@@ -15,19 +15,19 @@ use super::digests;
 use super::placeholder_spec::PlaceholderSpec;
 use super::prospect::{MAX_FAILED_SCALE_UPS, MAX_OPEN, Prospect};
 use crate::placement::index::Index;
-use crate::placement::model::durations::FAILED_ASK;
+use crate::placement::model::durations::FAILED_SCALE_UP;
 use crate::placement::model::{
-    AskNote, Autoscaler, Key, Map, Name, NodeSelector, Pod, ReservationPods, Set, Time, Uid,
+    Autoscaler, Key, Map, Name, NodeSelector, Pod, ReservationPods, ScaleUpNote, Set, Time, Uid,
 };
 use crate::simulation::NewNode;
 
 /// One write to an ask.
 #[derive(Debug)]
-pub enum AskStep {
+pub enum ScaleUpStep {
     /// Creates the ask closed, so that it and the one that it replaces are never open together.
-    Create(Key, AskNote, Box<PlaceholderSpec>),
+    Create(Key, ScaleUpNote, Box<PlaceholderSpec>),
     /// Opens or closes the ask. With a resource version, a Berth whose view is behind changes nothing.
-    Update(Key, AskNote, Option<u64>),
+    Update(Key, ScaleUpNote, Option<u64>),
     Delete {
         key: Key,
         uid: Uid,
@@ -36,7 +36,7 @@ pub enum AskStep {
     },
 }
 
-impl AskStep {
+impl ScaleUpStep {
     /// Deletes an ask that nothing replaces.
     pub(super) fn delete(ask: &Pod) -> Self {
         Self::Delete { key: ask.key.clone(), uid: ask.uid, successor: None }
@@ -44,10 +44,10 @@ impl AskStep {
 }
 
 /// An ask's pod, and the note in its annotation.
-type ScaleUpRequest<'a> = (&'a Pod, &'a AskNote);
+type ScaleUpRequest<'a> = (&'a Pod, &'a ScaleUpNote);
 
 /// The asks that have no node and are in a namespace where Berth trusts such pods to be its own.
-pub fn asks_in(index: &Index) -> impl Iterator<Item = ScaleUpRequest<'_>> {
+pub fn scale_up_requests_in(index: &Index) -> impl Iterator<Item = ScaleUpRequest<'_>> {
     let is_own = |pod: &Pod| pod.awaits_node() && index.policies().reservation_pods.are_believed_in(&pod.key.namespace);
     index.pods().values().filter_map(move |pod| {
         let note = pod.ask()?;
@@ -61,7 +61,7 @@ pub(super) struct ScaleUpRequests<'a> {
     autoscaler: Autoscaler,
     /// The nodes that have a local claim, or are about to.
     in_use: Set<&'a Name>,
-    notes: Vec<&'a AskNote>,
+    notes: Vec<&'a ScaleUpNote>,
     /// The asks that this round has yet to deal with, by the pod that each is for.
     left: BTreeMap<Key, ScaleUpRequest<'a>>,
     /// How many asks this round leaves open, by kind of node.
@@ -70,13 +70,13 @@ pub(super) struct ScaleUpRequests<'a> {
     counts: Map<Uid, u32>,
     /// When the cluster's youngest node was created.
     newest_node: Time,
-    steps: Vec<AskStep>,
+    steps: Vec<ScaleUpStep>,
 }
 
 impl<'a> ScaleUpRequests<'a> {
     /// Reads the asks, and deletes those that are no longer needed or have been replaced by a later generation.
     pub fn new(index: &'a Index, autoscaler: Autoscaler, awaited: &'a [Name], now: Time) -> Self {
-        let all = asks_in(index).sorted_by_key(|(_, note)| note.generation).collect_vec();
+        let all = scale_up_requests_in(index).sorted_by_key(|(_, note)| note.generation).collect_vec();
         let mut in_use = Set::default();
         // Without an ask, no scale-up can have failed, so the walk over all claims is skipped.
         if !all.is_empty() {
@@ -87,12 +87,12 @@ impl<'a> ScaleUpRequests<'a> {
         let mut steps = Vec::new();
         for (pod, note) in all.iter().copied() {
             let has_failed = note.answer.as_ref().map_or(note.failed_scale_ups > 0, |node| !in_use.contains(node));
-            let is_recent = pod.pending.as_ref().and_then(|it| it.created).is_some_and(|at| now < at + FAILED_ASK);
+            let is_recent = pod.pending.as_ref().and_then(|it| it.created).is_some_and(|at| now < at + FAILED_SCALE_UP);
             let is_needed = index.pods().find(&note.asker()).map_or(has_failed && is_recent, Pod::awaits_node);
             if !is_needed {
-                steps.push(AskStep::delete(pod));
+                steps.push(ScaleUpStep::delete(pod));
             } else if let Some((older, _)) = left.insert(note.asker(), (pod, note)) {
-                steps.push(AskStep::delete(older));
+                steps.push(ScaleUpStep::delete(older));
             }
         }
         Self {
@@ -115,9 +115,9 @@ impl<'a> ScaleUpRequests<'a> {
         let starting = nodes.iter().filter_map(starting_for).collect_vec();
         let serve = |node: &NewNode<'_>| {
             let ask = self.left.remove(&node.lead.key);
-            match (starting_for(node), starting.iter().find(|it| node.site.contains(&it.labels))) {
+            match (starting_for(node), starting.iter().find(|it| node.node_selector.contains(&it.labels))) {
                 (Some(own), _) => {
-                    self.update(ask, |note| AskNote { open: false, answer: Some(own.name.clone()), ..note });
+                    self.update(ask, |note| ScaleUpNote { open: false, answer: Some(own.name.clone()), ..note });
                     Prospect::Starting(own.name.clone())
                 }
                 (None, Some(_)) if ask.is_some_and(|(_, note)| note.open) => Prospect::Asked(node.like.clone()),
@@ -130,20 +130,20 @@ impl<'a> ScaleUpRequests<'a> {
 
     /// Closes the asks that no node is needed for, and returns all writes. Those that open an ask come last, so that
     /// [`MAX_OPEN`] holds after each.
-    pub fn finish(mut self) -> Vec<AskStep> {
+    pub fn finish(mut self) -> Vec<ScaleUpStep> {
         for ask in std::mem::take(&mut self.left).into_values() {
-            self.update(Some(ask), |note| AskNote { open: false, ..note });
+            self.update(Some(ask), |note| ScaleUpNote { open: false, ..note });
         }
-        self.steps.sort_by_key(|step| matches!(step, AskStep::Update(_, note, _) if note.open));
+        self.steps.sort_by_key(|step| matches!(step, ScaleUpStep::Update(_, note, _) if note.open));
         self.steps
     }
 
     /// Opens an ask for the node, unless a limit forbids it. `ask` is the one that the node's first pod has already.
     fn ask_for(&mut self, node: &NewNode<'_>, ask: Option<ScaleUpRequest<'_>>) -> Prospect {
-        let kind = digests::of_node_kind(&node.site);
-        let failed_scale_ups = self.failed_scale_ups(kind, &node.site);
+        let kind = digests::of_node_kind(&node.node_selector);
+        let failed_scale_ups = self.failed_scale_ups(kind, &node.node_selector);
         let newest_node = self.newest_node;
-        let with_open = |open| move |note| AskNote { open, failed_scale_ups, newest_node, answer: None, ..note };
+        let with_open = |open| move |note| ScaleUpNote { open, failed_scale_ups, newest_node, answer: None, ..note };
         let placeholder = if failed_scale_ups >= MAX_FAILED_SCALE_UPS {
             Err(Prospect::GivenUp)
         } else if self.open.get(&kind).is_some_and(|open| *open >= MAX_OPEN) {
@@ -168,17 +168,21 @@ impl<'a> ScaleUpRequests<'a> {
         } else if let Some(namespace) = reservation_pods.namespace() {
             // Only the server has a namespace to write to. A command creates nothing.
             let generation = ask.map_or(0, |(_, note)| note.generation.wrapping_add(1));
-            let note = AskNote {
+            let note = ScaleUpNote {
                 generation,
                 failed_scale_ups,
-                ..AskNote::new(self.autoscaler, &node.lead.key, kind, digest, newest_node)
+                ..ScaleUpNote::new(self.autoscaler, &node.lead.key, kind, digest, newest_node)
             };
             let key = Key::new(namespace.clone(), &*format!("ask-{}-{generation}", Uid::derived(&node.lead.key)));
-            self.steps.push(AskStep::Create(key.clone(), note.clone(), Box::new(placeholder)));
+            self.steps.push(ScaleUpStep::Create(key.clone(), note.clone(), Box::new(placeholder)));
             if let Some((old, _)) = ask {
-                self.steps.push(AskStep::Delete { key: old.key.clone(), uid: old.uid, successor: Some(key.clone()) });
+                self.steps.push(ScaleUpStep::Delete {
+                    key: old.key.clone(),
+                    uid: old.uid,
+                    successor: Some(key.clone()),
+                });
             }
-            self.steps.push(AskStep::Update(key, AskNote { open: true, ..note }, None));
+            self.steps.push(ScaleUpStep::Update(key, ScaleUpNote { open: true, ..note }, None));
         }
         *self.open.entry(kind).or_default() += 1;
         if ask.is_some_and(|(_, note)| note.open) {
@@ -198,7 +202,7 @@ impl<'a> ScaleUpRequests<'a> {
             let newest = alike.iter().map(|node| node.created).max();
             let newest_in_use =
                 alike.iter().filter(|node| self.in_use.contains(&node.name)).map(|node| node.created).max();
-            let count = |note: &&AskNote| {
+            let count = |note: &&ScaleUpNote| {
                 let since = Some(note.newest_node);
                 if newest_in_use > since || note.answer.as_ref().is_some_and(|name| self.in_use.contains(name)) {
                     return 0;
@@ -211,11 +215,11 @@ impl<'a> ScaleUpRequests<'a> {
     }
 
     /// Adds a write of the changed note, if there is an ask and `change` makes a difference.
-    fn update(&mut self, ask: Option<ScaleUpRequest<'_>>, change: impl FnOnce(AskNote) -> AskNote) {
+    fn update(&mut self, ask: Option<ScaleUpRequest<'_>>, change: impl FnOnce(ScaleUpNote) -> ScaleUpNote) {
         let Some((pod, old)) = ask else { return };
         let new = change(old.clone());
         if new != *old {
-            self.steps.push(AskStep::Update(pod.key.clone(), new, Some(pod.version())));
+            self.steps.push(ScaleUpStep::Update(pod.key.clone(), new, Some(pod.version())));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::ask::Options;
-use crate::answers::plan::{MAX_MANIFESTS, Plan};
+use crate::answers::plan::{MAX_MANIFEST_BYTES, Plan};
 use crate::input;
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Args {
 pub async fn run(Args { filename, mut plan, options }: Args) -> Result<bool> {
     let readers = filename.iter().chain(options.files()).filter(|path| input::is_stdin(path)).count();
     ensure!(readers <= 1, "only one of -f, --from and --config can read standard input");
-    let mut budget = input::Budget::of(MAX_MANIFESTS);
+    let mut budget = input::Budget::of(MAX_MANIFEST_BYTES);
     for path in &filename {
         for file in input::files_in(path)? {
             plan.manifests.push((input::name_of(&file), budget.read_text(&file)?));

@@ -57,11 +57,11 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
         let began = Instant::now();
         let problems = in_background(move || claim_problems(state.facts(now))).await.unwrap_or_default();
         pause = (began.elapsed() * REST_FACTOR).clamp(ROUND, LONGEST_REST);
-        let describe = |ClaimProblem { claim: object, uid, trouble, message, fix }| Event {
+        let describe = |ClaimProblem { claim: object, uid, kind, message, fix }| Event {
             kind: "PersistentVolumeClaim",
             object,
             uid,
-            reason: trouble.code(),
+            reason: kind.code(),
             is_warning: true,
             message: format!("{message} {fix}"),
         };
@@ -97,7 +97,7 @@ pub async fn write(
     let event = kube::runtime::events::Event {
         type_: if *is_warning { EventType::Warning } else { EventType::Normal },
         reason: (*reason).into(),
-        note: Some(message[..message.floor_char_boundary(MAX_NOTE_BYTES)].into()),
+        note: Some(message.split_at(message.floor_char_boundary(MAX_NOTE_BYTES)).0.into()),
         action: "Scheduling".into(),
         secondary: None,
     };

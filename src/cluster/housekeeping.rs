@@ -37,7 +37,7 @@ impl Cluster {
         let began = Instant::now();
         self.with(|state, _| state.hasten_records());
         while began.elapsed() < DEADLINE && self.with(|state, _| state.records_due()) > 0 {
-            self.hurry();
+            self.wake_housekeeping();
             tokio::time::sleep(TICK / 10).await;
         }
     }

@@ -157,7 +157,7 @@ impl Cluster {
     }
 
     /// Makes housekeeping carry out due effects now, rather than at the next tick.
-    pub fn hurry(&self) {
+    pub fn wake_housekeeping(&self) {
         self.work.notify_one();
     }
 

@@ -47,7 +47,7 @@ pub enum Precondition {
     /// No Node has this name, or could use a volume with this affinity.
     NodeIsGone {
         name: Name,
-        site: Option<NodeSelector>,
+        node_selector: Option<NodeSelector>,
     },
     /// The node is still unreachable, or its Node has been deleted since.
     NodeIsUnreachable(Name),
@@ -94,7 +94,7 @@ impl Cluster {
 /// Checks a precondition against the API server, rather than against Berth's copy.
 async fn holds(api: &Api, precondition: &Precondition, now: Time) -> Result<bool> {
     Ok(match precondition {
-        Precondition::NodeIsGone { name, site } => !has_node(api, name, site.as_ref()).await?,
+        Precondition::NodeIsGone { name, node_selector } => !has_node(api, name, node_selector.as_ref()).await?,
         Precondition::NodeIsUnreachable(name) => {
             let node: Option<NodeManifest> = find(api, &format!("/api/v1/nodes/{}", in_url(name))).await?;
             node.is_none_or(|node| node.is_unreachable())
@@ -125,14 +125,14 @@ async fn find_pod(api: &Api, key: &Key) -> Result<Option<Pod>> {
     Ok(manifest.map(|manifest| manifest.pod(key)))
 }
 
-/// Whether any Node has this name, or the labels that a volume's node affinity `site` asks for.
-async fn has_node(api: &Api, name: &Name, site: Option<&NodeSelector>) -> Result<bool> {
+/// Whether any Node has this name, or the labels that a volume's node affinity `node_selector` asks for.
+async fn has_node(api: &Api, name: &Name, node_selector: Option<&NodeSelector>) -> Result<bool> {
     #[derive(Deserialize)]
     struct List {
         items: Vec<IgnoredAny>,
     }
     let mut queries = vec![format!("fieldSelector={}", in_url(&format!("metadata.name={name}")))];
-    let labels = site
+    let labels = node_selector
         .into_iter()
         .flat_map(NodeSelector::requirements)
         .filter(|it| it.key != *NODE_NAME && !it.values.is_empty());

@@ -10,7 +10,7 @@ use super::api::Error;
 use super::idle_pods::{GATE, IdlePods, idle_spec, with_fields};
 use super::objects::HOLD_ANNOTATION;
 use crate::placement::effects::{Outcome, ReservationPod};
-use crate::placement::model::{CPU, HoldNote, Key, MEMORY, NO_SUCH_NODE, POD_COUNT, Requests, Uid};
+use crate::placement::model::{CPU, Key, MEMORY, NO_SUCH_NODE, POD_COUNT, Requests, ReservationNote, Uid};
 
 /// A part of a reservation pod that a quota or a policy may object to, in the order in which parts are given up.
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
@@ -80,13 +80,13 @@ impl Cluster {
     }
 
     /// Writes a reservation pod's note and nomination again.
-    pub(super) async fn renew(&self, key: Key, note: HoldNote) {
+    pub(super) async fn renew(&self, key: Key, note: ReservationNote) {
         let Some(pods) = self.reservation_pods() else { return };
         self.report(&key, &note, nominate(&pods, &key, &note).await);
     }
 
     /// Deletes a reservation pod.
-    pub(super) async fn release(&self, key: Key, uid: Uid, note: HoldNote) {
+    pub(super) async fn release(&self, key: Key, uid: Uid, note: ReservationNote) {
         let Some(pods) = self.reservation_pods() else { return };
         self.report(&key, &note, pods.delete(&key, Some(uid)).await);
     }
@@ -107,14 +107,14 @@ impl Cluster {
     }
 
     /// Tells the core how a write of a reservation pod ended. A conflict counts as written.
-    fn report(&self, key: &Key, note: &HoldNote, result: Result<(), Error>) {
+    fn report(&self, key: &Key, note: &ReservationNote, result: Result<(), Error>) {
         let outcome = match result {
             Err(error) if error.is_refusal() => Outcome::Refused(error.to_string()),
             Err(error) if !error.is_conflict() => Outcome::Failed,
             _ => Outcome::Written,
         };
         self.with(|state, now| state.reservation_pod_written(key, note, outcome, now));
-        self.hurry();
+        self.wake_housekeeping();
     }
 }
 
@@ -138,7 +138,7 @@ async fn create(
     first_refusal.map_or(Ok(()), Err)
 }
 
-async fn nominate(pods: &IdlePods<'_>, key: &Key, note: &HoldNote) -> Result<(), Error> {
+async fn nominate(pods: &IdlePods<'_>, key: &Key, note: &ReservationNote) -> Result<(), Error> {
     let patch = json!({
         "metadata": {"annotations": {HOLD_ANNOTATION: note.to_json()}},
         "status": {"nominatedNodeName": note.node},

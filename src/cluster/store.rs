@@ -105,7 +105,7 @@ impl Cluster {
             state.record_written(write, result.ok(), now)
         });
         self.changed.notify_waiters();
-        self.hurry();
+        self.wake_housekeeping();
     }
 
     /// Changes the retry annotation on a claim, so that the scheduler tries the claim's pod again.

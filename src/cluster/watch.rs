@@ -257,7 +257,7 @@ impl Watcher {
             self.cluster.changed.notify_waiters();
         }
         if is_storage || self.cluster.with(|state, now| state.reservation_pods_are_due(now)) {
-            self.cluster.hurry();
+            self.cluster.wake_housekeeping();
         }
         Ok(())
     }

@@ -240,7 +240,8 @@ impl Copies {
                 Survival::Lost
             }
             Some(Location::Unnamed { replicas, within, .. }) => {
-                let may_have_it = |node: &&Node| within.as_ref().is_none_or(|site| site.contains(&node.labels));
+                let may_have_it =
+                    |node: &&Node| within.as_ref().is_none_or(|node_selector| node_selector.contains(&node.labels));
                 let count_hosts = |nodes: &mut dyn Iterator<Item = &NodeId>| {
                     nodes.filter_map(node_of).filter(may_have_it).take(*replicas as usize).count()
                 };

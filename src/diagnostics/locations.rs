@@ -62,14 +62,15 @@ impl<'a> Locator<'a> {
             return Some(Location::On([node].into_iter().collect()));
         }
         if volume_entry.is_tied() {
-            return Some(Location::On(nodes_within(index, volume.site.iter())));
+            return Some(Location::On(nodes_within(index, volume.node_selector.iter())));
         }
         let class = index.class_of_volume(volume);
         if class.is_some_and(|class| class.policy.local == Some(false)) {
             return None;
         }
         let likely = entry.claim.selected.as_ref().and_then(|node| index.nodes().id(node));
-        let on_unnamed_nodes = |replicas, likely| Location::Unnamed { replicas, likely, within: volume.site.clone() };
+        let on_unnamed_nodes =
+            |replicas, likely| Location::Unnamed { replicas, likely, within: volume.node_selector.clone() };
         if volume.backing == Backing::Path {
             // A hostPath without node affinity has its data wherever its pod has run.
             let mut nodes = index.pods().users_of(&entry.claim.key).filter_map(|pod| pod.node.as_ref());
@@ -86,14 +87,14 @@ impl<'a> Locator<'a> {
         let unnamed = on_unnamed_nodes(class.class.replication.count(), likely);
         match class.class.replication {
             Replication::None => None,
-            Replication::Beside(_) if volume.site.is_some() => {
-                Some(Location::On(nodes_within(index, volume.site.iter())))
+            Replication::Beside(_) if volume.node_selector.is_some() => {
+                Some(Location::On(nodes_within(index, volume.node_selector.iter())))
             }
             Replication::Anywhere(_) => {
                 // Without objects for the replicas, the disks may still list the volume.
                 let pools =
                     capacity.pools_of(AllocationOwner::Volume(id)).iter().filter_map(|id| index.pools().get(*id));
-                let nodes = nodes_within(index, pools.map(|pool| &pool.key.site));
+                let nodes = nodes_within(index, pools.map(|pool| &pool.key.node_selector));
                 Some(if nodes.is_empty() { unnamed } else { Location::On(nodes) })
             }
             Replication::Beside(_) | Replication::Summed(..) => Some(unnamed),
@@ -126,6 +127,6 @@ fn locate_without_volume(index: &Index, entry: &ClaimEntry) -> Option<Location> 
     Some(Location::Unnamed { replicas: 1, likely, within: None })
 }
 
-fn nodes_within<'s>(index: &Index, sites: impl Iterator<Item = &'s NodeSelector>) -> SmallVec<[NodeId; 3]> {
-    sites.flat_map(|site| index.nodes().within(site)).collect()
+fn nodes_within<'s>(index: &Index, node_selectors: impl Iterator<Item = &'s NodeSelector>) -> SmallVec<[NodeId; 3]> {
+    node_selectors.flat_map(|node_selector| index.nodes().within(node_selector)).collect()
 }

@@ -22,7 +22,7 @@ impl<'a> Loss<'a> {
         }
         let (id, entry) = index.volumes().of_claim(claim)?;
         let sign = reimages.sign_for(id)?;
-        if !index.minds(claim) {
+        if !index.manages(claim) {
             return None;
         }
         let node = &index.nodes().get(entry.home()?)?.node.name;
@@ -59,7 +59,7 @@ impl<'a> Loss<'a> {
 
 /// The claim's selected node, and then the values of the volume's node affinity that look like a node's name.
 fn node_names<'a>(claim: &'a Claim, volume: &'a Volume) -> impl Iterator<Item = &'a Name> {
-    let listed = volume.site.iter().flat_map(NodeSelector::requirements).filter(|it| !it.is_regional());
+    let listed = volume.node_selector.iter().flat_map(NodeSelector::requirements).filter(|it| !it.is_regional());
     let (of_nodes, others): (Vec<_>, Vec<_>) =
         listed.partition(|requirement| requirement.key.contains("node") || requirement.key.contains("name"));
     let requirements = if of_nodes.is_empty() { others } else { of_nodes };

@@ -51,10 +51,10 @@ fn usage_of<'a>(
 ) -> Option<PoolUsage<'a>> {
     let pool = capacity.pool(id)?;
     let reported = pool.measured()?;
-    let (place, node) = match index.nodes().reach(&key.site) {
+    let (place, node) = match index.nodes().reach(&key.node_selector) {
         Reach::Nowhere => return None,
         Reach::One(node) => (index.nodes().get(node)?.node.name.clone(), node),
-        Reach::Several(first) => (key.site.to_string().as_str().into(), first),
+        Reach::Several(first) => (key.node_selector.to_string().as_str().into(), first),
     };
     if repeats_another(facts, id, index.nodes().get(node)?)? {
         return None;
@@ -72,18 +72,28 @@ fn usage_of<'a>(
         Some(stated) if wiped > 0 => stated.into(),
         _ => pool.whole_size() - wiped,
     };
-    Some(PoolUsage { id, key, place, zone: zone_of(index, &key.site), size, free, committed, offered, available })
+    Some(PoolUsage {
+        id,
+        key,
+        place,
+        zone: zone_of(index, &key.node_selector),
+        size,
+        free,
+        committed,
+        offered,
+        available,
+    })
 }
 
-fn zone_of<'a>(index: &'a Index, site: &NodeSelector) -> Option<&'a Name> {
-    let mut zones = index.nodes().within(site).map(|id| index.nodes().get(id)?.node.labels.get(&ZONE));
+fn zone_of<'a>(index: &'a Index, node_selector: &NodeSelector) -> Option<&'a Name> {
+    let mut zones = index.nodes().within(node_selector).map(|id| index.nodes().get(id)?.node.labels.get(&ZONE));
     zones.all_equal_value().ok().flatten()
 }
 
 /// Whether the pool is left out of the list, because another entry shows the same disks. `node` is one of its nodes.
 fn repeats_another(facts: Facts<'_>, id: PoolId, node: &NodeEntry) -> Option<bool> {
     let entry = facts.index.pools().get(id)?;
-    let is_alias = |entry: &PoolEntry| entry.figure().is_none_or(|reported| reported.role == Role::Alias);
+    let is_alias = |entry: &PoolEntry| entry.reported().is_none_or(|reported| reported.role == Role::Alias);
     // Whether the pool's class takes its capacity from a better source than this entry.
     let has_own_source = |class: &ClassEntry| {
         if entry.is_declared() {

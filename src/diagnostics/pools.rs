@@ -25,7 +25,7 @@ pub fn problem_of_pool(
     PoolUsage { id, place, .. }: &PoolUsage<'_>,
 ) -> Option<PoolProblem> {
     let pool = capacity.pool(*id)?;
-    if let Some(reported) = &pool.figure
+    if let Some(reported) = &pool.reported
         && !reported.is_thin()
         && let Some(defect) = reported.defect
     {

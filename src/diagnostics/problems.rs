@@ -68,14 +68,14 @@ impl ClaimProblemKind {
 pub struct ClaimProblem {
     pub claim: Key,
     pub uid: Uid,
-    pub trouble: ClaimProblemKind,
+    pub kind: ClaimProblemKind,
     pub message: String,
     pub fix: String,
 }
 
 impl ClaimProblem {
-    fn new(claim: &Claim, trouble: ClaimProblemKind, message: String, fix: impl Into<String>) -> Self {
-        Self { claim: claim.key.clone(), uid: claim.uid, trouble, message, fix: fix.into() }
+    fn new(claim: &Claim, kind: ClaimProblemKind, message: String, fix: impl Into<String>) -> Self {
+        Self { claim: claim.key.clone(), uid: claim.uid, kind, message, fix: fix.into() }
     }
 
     /// The problem of a claim that has no volume yet, and is larger than its pool.
@@ -88,8 +88,8 @@ impl ClaimProblem {
 /// Every problem of every claim. A claim has each kind of problem at most once.
 pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
     let pools = || index.pools().iter().filter_map(|(id, entry)| Some((&entry.key.name, capacity.pool(id)?)));
-    let has_pins_or_growth = |pool: &Pool| pool.has_void_parts || pool.totals.pins + pool.totals.growth > 0;
-    let unsettled = pools().filter(|(_, pool)| pool.figure.is_some() && has_pins_or_growth(pool));
+    let has_pins_or_growth = |pool: &Pool| pool.has_uncounted_parts || pool.totals.pins + pool.totals.growth > 0;
+    let unsettled = pools().filter(|(_, pool)| pool.reported.is_some() && has_pins_or_growth(pool));
     let of_allocations = unsettled.flat_map(|(name, pool)| {
         pool.parts().filter_map(move |(allocation, purpose, _)| {
             pin_or_growth_problem(facts, allocation.owner, purpose, name, pool)
@@ -103,9 +103,9 @@ pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> 
         .chain(adrift.filter_map(|entry| missing_node_problem(index, &entry.claim)))
         .chain(unreachable_node_problems(index))
         .chain(refusals.filter_map(|refusal| driver_refusal_problem(index, refusal, now)))
-        .chain(index.claims().ailing().filter_map(status_problem))
+        .chain(index.claims().lost_or_resize_refused().filter_map(status_problem))
         .chain(reservation_problems(facts))
-        .unique_by(|problem| (problem.uid, problem.trouble))
+        .unique_by(|problem| (problem.uid, problem.kind))
         .collect()
 }
 
@@ -115,7 +115,7 @@ fn status_problem(claim: &Claim) -> Option<ClaimProblem> {
     if claim.terminating || (claim.lost && claim.fills().is_some()) {
         return None;
     }
-    let (trouble, message, fix) = match claim.resize.as_deref() {
+    let (kind, message, fix) = match claim.resize.as_deref() {
         _ if claim.lost => (
             ClaimProblemKind::VolumeMissing,
             format!("It is Lost: PersistentVolume {} is gone, or is another claim's.", claim.volume.as_ref()?),
@@ -133,7 +133,7 @@ fn status_problem(claim: &Claim) -> Option<ClaimProblem> {
         ),
         _ => return None,
     };
-    Some(ClaimProblem::new(claim, trouble, message, fix))
+    Some(ClaimProblem::new(claim, kind, message, fix))
 }
 
 /// A problem for each pod whose requests are not fully reserved against other schedulers. It goes on the pod's first claim.
@@ -206,14 +206,14 @@ fn pin_or_growth_problem(
 }
 
 fn lost_volume_problem(loss @ Loss { claim, node, reimage_sign, .. }: Loss<'_>) -> ClaimProblem {
-    let (trouble, message) = match reimage_sign {
+    let (kind, message) = match reimage_sign {
         Some(sign) => (
             ClaimProblemKind::Wiped,
             format!("Node {node} may have been re-imaged: it is younger than the claim's volume, and {sign}."),
         ),
         None => (ClaimProblemKind::Stranded, format!("Its volume is on a node that is gone, {node}.")),
     };
-    ClaimProblem::new(claim, trouble, message, loss.advice())
+    ClaimProblem::new(claim, kind, message, loss.advice())
 }
 
 /// A problem for each bound claim whose node does not answer.
@@ -248,14 +248,14 @@ fn missing_node_problem(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
     }
     if let Some((_, entry)) = index.volumes().of_claim(claim)
         && let Some((node, sign)) = index.unregistered_node(&entry.volume, claim)
-        && index.minds(claim)
+        && index.manages(claim)
     {
         let message = format!("Its volume is on {node}, which has no Node object, but {sign}. Its data may be intact.");
         let fix = "Restart the kubelet there, so that it registers again. For a dump, add the Node to it.";
         return Some(ClaimProblem::new(claim, ClaimProblemKind::Unreachable, message, fix));
     }
-    if let Some(affinity) = index.site_of(claim)
-        && index.minds(claim)
+    if let Some(affinity) = index.node_selector_of(claim)
+        && index.manages(claim)
     {
         let message = format!("No node has {affinity}, which its volume needs. Its data may be intact.");
         let fix = "Bring back such a node or its label, or have the driver move the volume.";

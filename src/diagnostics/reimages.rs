@@ -85,7 +85,7 @@ impl<'a> Suspect<'a> {
             let VolumeEntry { volume, locality, .. } = facts.index.volumes().get(id)?;
             let is_old = Time::LONG_AGO < volume.created && volume.created < node.node.created;
             let lowers_free_bytes = allocation.volume().is_some()
-                && (allocation.showing == ReportStatus::Late && allocation.bytes > 0)
+                && (allocation.report_status == ReportStatus::Late && allocation.bytes > 0)
                 && !facts.index.class_of_volume(volume)?.class.may_report_real_space;
             (is_old && *locality == Locality::Local && lowers_free_bytes).then_some(OldVolume {
                 id,
@@ -177,7 +177,7 @@ impl<'a> Suspect<'a> {
     /// Whether the old volumes could be in another pool of the node, so that this pool's report says nothing of them.
     fn may_be_in_another_pool(&self) -> bool {
         let is_used_alias = |pool: &Pool| {
-            pool.figure.as_ref().is_some_and(|reported| reported.role == Role::Alias) && !pool.allocations.is_empty()
+            pool.reported.as_ref().is_some_and(|reported| reported.role == Role::Alias) && !pool.allocations.is_empty()
         };
         self.old_volumes.iter().any(|old| self.facts.capacity.pools_of(old.allocation.owner).len() > 1)
             || (self.store().any(is_used_alias) && self.store().count() < self.node.pools.len())

@@ -47,10 +47,10 @@ impl Manifest for Capacity {
         let largest_volume = if maximum == capacity { None } else { maximum };
         // As for kube-scheduler, an object with neither field has no space.
         let free = capacity.or(maximum).unwrap_or(0);
-        let site = self.node_topology.iter().map(LabelSelector::reduce).collect();
+        let node_selector = self.node_topology.iter().map(LabelSelector::reduce).collect();
         Object::Reports(vec![Report {
-            pool: PoolKey { source: CAPACITY_OBJECTS.clone(), site, name: (&self.storage_class_name).into() },
-            figure: ReportedCapacity { largest_volume, role: Role::MaybeShared, ..ReportedCapacity::new(free, LAG) },
+            pool: PoolKey { source: CAPACITY_OBJECTS.clone(), node_selector, name: (&self.storage_class_name).into() },
+            reported: ReportedCapacity { largest_volume, role: Role::MaybeShared, ..ReportedCapacity::new(free, LAG) },
         }])
     }
 }

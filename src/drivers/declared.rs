@@ -13,9 +13,9 @@ impl Driver for Source {
     fn node_reports(&self, node: &Meta) -> Vec<Report> {
         let report = |class: &str, text: &str| {
             let bytes = crate::quantity::parse(text.trim()).ok();
-            let Report { pool, figure } = Report::declared((&node.name).into(), class.into(), bytes.unwrap_or(0));
+            let Report { pool, reported } = Report::declared((&node.name).into(), class.into(), bytes.unwrap_or(0));
             let defect = if bytes.is_none() { Some(NO_SIZE) } else { None };
-            Report { pool, figure: figure.with_defect(defect) }
+            Report { pool, reported: reported.with_defect(defect) }
         };
         node.annotations().iter().filter_map(|(key, text)| Some(report(key.strip_prefix(PREFIX)?, text))).collect()
     }

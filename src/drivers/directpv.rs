@@ -143,8 +143,8 @@ impl Manifest for Drive {
             "Error" => Some("is a drive on which DirectPV has met an error"),
             _ => None,
         };
-        let site = NodeSelector::labelled_or_named(NODE, &node.into());
-        let pool = PoolKey { source: SOURCE.into(), site, name: key.name.clone() };
-        Object::Reports(vec![Report { pool, figure: capacity.with_defect(defect) }])
+        let node_selector = NodeSelector::labelled_or_named(NODE, &node.into());
+        let pool = PoolKey { source: SOURCE.into(), node_selector, name: key.name.clone() };
+        Object::Reports(vec![Report { pool, reported: capacity.with_defect(defect) }])
     }
 }

@@ -412,8 +412,9 @@ fn reports(parts: &[&Part]) -> Vec<Report> {
     let mut reports = Vec::new();
     for (name, disk) in &node.spec.disks {
         let Some(status) = node.status.disk_status.get(name) else { continue };
-        let pool = PoolKey { source: SOURCE.into(), site: NodeSelector::node(node.name.clone()), name: name.into() };
-        reports.push(Report { pool, figure: parts.capacity(node, disk, status) });
+        let pool =
+            PoolKey { source: SOURCE.into(), node_selector: NodeSelector::node(node.name.clone()), name: name.into() };
+        reports.push(Report { pool, reported: parts.capacity(node, disk, status) });
     }
     reports
 }

@@ -130,8 +130,9 @@ impl Manifest for LvmNode {
     }
 
     fn reduce(&self, key: &Key) -> Object {
-        let site = NodeSelector::labelled_or_named("openebs.io/nodename", &key.name);
-        let pool = |name: &Text| PoolKey { source: SOURCE.into(), site: site.clone(), name: name.into() };
+        let node_selector = NodeSelector::labelled_or_named("openebs.io/nodename", &key.name);
+        let pool =
+            |name: &Text| PoolKey { source: SOURCE.into(), node_selector: node_selector.clone(), name: name.into() };
         let mut reports = Vec::new();
         for group in &self.volume_groups {
             let capacity = ReportedCapacity {
@@ -151,9 +152,9 @@ impl Manifest for LvmNode {
                     role: Role::ThinIn((&group.name).into()),
                     ..capacity.clone()
                 };
-                reports.push(Report { pool: pool(&thin.name), figure: thin_capacity });
+                reports.push(Report { pool: pool(&thin.name), reported: thin_capacity });
             }
-            reports.push(Report { pool: pool(&group.name), figure: capacity });
+            reports.push(Report { pool: pool(&group.name), reported: capacity });
         }
         Object::Reports(reports)
     }

@@ -144,10 +144,10 @@ impl Manifest for ZfsNode {
     }
 
     fn reduce(&self, key: &Key) -> Object {
-        let site = NodeSelector::labelled_or_named("openebs.io/nodeid", &key.name);
+        let node_selector = NodeSelector::labelled_or_named("openebs.io/nodeid", &key.name);
         let report = |pool: &ZfsPool| Report {
-            pool: PoolKey { source: SOURCE.into(), site: site.clone(), name: (&pool.name).into() },
-            figure: ReportedCapacity {
+            pool: PoolKey { source: SOURCE.into(), node_selector: node_selector.clone(), name: (&pool.name).into() },
+            reported: ReportedCapacity {
                 used: pool.used.map_or(0, |it| it.0),
                 ..ReportedCapacity::new(pool.free.0, OPENEBS_LAG)
             },

@@ -79,8 +79,12 @@ impl Driver for Source {
             let source = FLAVOURS.into_iter().find(|flavour| flavour.domain == domain)?.source;
             let role = if class == DEFAULT_CLASS { Role::Alias } else { Role::Own };
             Some(Report {
-                pool: PoolKey { source: source.into(), site: NodeSelector::node(&node.name), name: class.into() },
-                figure: ReportedCapacity { role, ..ReportedCapacity::new(crate::quantity::parse(value).ok()?, LAG) },
+                pool: PoolKey {
+                    source: source.into(),
+                    node_selector: NodeSelector::node(&node.name),
+                    name: class.into(),
+                },
+                reported: ReportedCapacity { role, ..ReportedCapacity::new(crate::quantity::parse(value).ok()?, LAG) },
             })
         };
         node.annotations().iter().filter_map(|(key, value)| report(key, value)).collect()

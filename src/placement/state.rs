@@ -4,7 +4,7 @@ use crate::placement::capacity::{Capacity, PoolChange, SavedCapacity};
 use crate::placement::effects::{Effect, Marks, Outcome, RecordWrite, Records, ReservationPodKeeper, Waiters};
 use crate::placement::filters::{self, Facts};
 use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, PoolId, View};
-use crate::placement::model::{HoldNote, Key, Kind, Name, Object, Policies, Time, Uid, kinds};
+use crate::placement::model::{Key, Kind, Name, Object, Policies, ReservationNote, Time, Uid, kinds};
 use crate::placement::reservations::{ReservationId, Reservations};
 use crate::placement::verbs::{self, Candidate, Filtered, Preempted, Request, Wait};
 
@@ -202,7 +202,7 @@ impl State {
                 self.reservations.pass(&self.index, pod, self.index.nodes().set_of(passed), now);
             }
             if filtered.passes_some() && pod.gang().is_some() {
-                self.reservations.stir_gang(pod, now);
+                self.reservations.note_gang_member_passed(pod, now);
             }
             let nodes = if filtered.refusals.is_empty() { &[] } else { &nodes[..] };
             self.waiters.filtered(&self.index, pod, nodes, &filtered, now);
@@ -333,7 +333,7 @@ impl State {
     }
 
     /// Answers [`Effect::Reserve`], [`Effect::Renew`] and [`Effect::Release`].
-    pub fn reservation_pod_written(&mut self, pod: &Key, note: &HoldNote, outcome: Outcome, now: Time) {
+    pub fn reservation_pod_written(&mut self, pod: &Key, note: &ReservationNote, outcome: Outcome, now: Time) {
         self.keeper.end_write(&pod.name, note.node.clone(), &outcome, now);
         match outcome {
             Outcome::Written => self.reservations.note_refusal(note.holder(), None, now),

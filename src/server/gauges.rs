@@ -8,7 +8,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue};
 use prometheus_client::metrics::MetricType;
 
-use crate::autoscaling::asks_in;
+use crate::autoscaling::scale_up_requests_in;
 use crate::cluster::Cluster;
 use crate::diagnostics::{
     ClaimProblemKind, POOL_BROKEN, POOL_FULL, all_resource_reservations, claim_problems, disuse_of, pool_usages,
@@ -122,7 +122,7 @@ impl Collector for Gauges {
             (
                 "node_asks_open",
                 "Nodes that the autoscaler is being asked for",
-                asks_in(facts.index).filter(|(_, note)| note.open).count(),
+                scale_up_requests_in(facts.index).filter(|(_, note)| note.open).count(),
             ),
             ("nodes_kept", "Nodes that Berth has marked against scale-down", kept.count()),
         ];
@@ -143,7 +143,7 @@ impl Collector for Gauges {
             let values = views.iter().filter_map(|(kind, values)| Some((*kind, *values.get(index)?)));
             family(&mut encoder, about, "kind", values)?;
         }
-        let of_claims = problems.iter().counts_by(|problem| problem.trouble);
+        let of_claims = problems.iter().counts_by(|problem| problem.kind);
         let counts = ClaimProblemKind::ALL.map(|kind| (kind.code(), *of_claims.get(&kind).unwrap_or(&0) as i64));
         family(&mut encoder, ("claim_problems", "Claims that an operator must act on"), "problem", counts)?;
         let of_pools = pools.iter().filter_map(|pool| pool.problem).counts();

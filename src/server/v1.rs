@@ -73,7 +73,7 @@ pub fn routes(cluster: &Arc<Cluster>) -> Router {
         cluster: cluster.clone(),
         turn: Arc::new(Semaphore::new(1)),
         downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
-        bodies: Arc::new(Budget::of(plan::MAX_MANIFESTS as usize)),
+        bodies: Arc::new(Budget::of(plan::MAX_MANIFEST_BYTES as usize)),
     })
 }
 

@@ -75,7 +75,7 @@ impl Context {
             if !std::mem::replace(&mut has_waited, true) {
                 cluster.metrics.offer_waits.inc();
             }
-            cluster.hurry();
+            cluster.wake_housekeeping();
             let _polling = tokio::time::timeout(POLL, changed).await;
         }
     }

@@ -138,7 +138,7 @@ impl PodCheck<'_> {
                 let share = |pod: &Pod| quantity_of(resource, pod.requests.amounts.get(resource));
                 self.users(reason, id).into_iter().map(|pod| format!("{} ({})", pod.key, share(pod))).collect()
             }
-            Reason::RoomHeld => self
+            Reason::ResourcesReserved => self
                 .reserved
                 .on(id)
                 .iter()

@@ -47,7 +47,7 @@ fn is_caused_by_a_pod(reason: Reason) -> bool {
         reason,
         Reason::Resource(_)
             | Reason::HostPort(_)
-            | Reason::RoomHeld
+            | Reason::ResourcesReserved
             | Reason::AntiAffinity(_)
             | Reason::Spread(_)
             | Reason::ClaimInUse(_)

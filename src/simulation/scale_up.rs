@@ -50,8 +50,8 @@ pub struct NewNode<'a> {
     /// The node that it was copied from.
     pub like: Name,
     /// The nodes that would do: each term is one kind, with the pod's own node affinity.
-    pub site: NodeSelector,
-    /// A node of `site` that exists already, and is still starting.
+    pub node_selector: NodeSelector,
+    /// A node of `node_selector` that exists already, and is still starting.
     pub starting: Option<NodeId>,
     /// The node that stands for it in the snapshot.
     copy: NodeId,
@@ -92,7 +92,7 @@ pub fn new_nodes<'a>(
 /// Places the pod on an existing node, or says why not. A pod that lacks only space is `Hopeless` until a new node is
 /// found for it.
 fn place_now(snapshot: &mut ClusterSnapshot, pod: &Pod) -> PendingCause {
-    snapshot.expect(pod);
+    snapshot.register_pod(pod);
     let check = PodCheck::new(snapshot, pod);
     if let Some(assignment) = check.best(&mut 0).possible() {
         let node = assignment.node;
@@ -142,14 +142,21 @@ impl NodeCatalog<'_> {
         let taking =
             suitable.into_iter().filter(takes_it).unique_by(|sample| sample.kind.clone()).take(MAX_KINDS).collect_vec();
         let model = taking.first()?.node;
-        let site = NodeSelector::from_iter(taking.into_iter().map(|sample| sample.kind));
-        let starting = self.starting(snapshot, lead, &site);
+        let node_selector = NodeSelector::from_iter(taking.into_iter().map(|sample| sample.kind));
+        let starting = self.starting(snapshot, lead, &node_selector);
         self.claimed.extend(starting);
         let copy = snapshot.add_copy(model, &[])?;
         if !assume_pod_on(snapshot, lead, copy) {
             return None;
         }
-        Some(NewNode { lead, requests: Requests::default(), like: snapshot.name_of(model), site, starting, copy })
+        Some(NewNode {
+            lead,
+            requests: Requests::default(),
+            like: snapshot.name_of(model),
+            node_selector,
+            starting,
+            copy,
+        })
     }
 
     /// Whether a label names the node's group or its type of machine.
@@ -190,8 +197,8 @@ impl NodeCatalog<'_> {
         samples
     }
 
-    /// A young node of `site` that would take the pod once it has started, and that stands for no other new node.
-    fn starting(&self, snapshot: &ClusterSnapshot, pod: &Pod, site: &NodeSelector) -> Option<NodeId> {
+    /// A young node of `node_selector` that would take the pod once it has started, and that stands for no other new node.
+    fn starting(&self, snapshot: &ClusterSnapshot, pod: &Pod, node_selector: &NodeSelector) -> Option<NodeId> {
         let check = PodCheck::new(snapshot, pod);
         let nodes = self.existing.iter().filter_map(|id| Some((*id, &snapshot.index().nodes().get(*id)?.node)));
         let mut young = nodes.take_while(|(_, node)| snapshot.now < node.created + NODE_START);
@@ -209,7 +216,7 @@ impl NodeCatalog<'_> {
                 _ => reason.taint(snapshot.index()).is_some_and(Taint::is_transient),
             };
             !self.claimed.contains(id)
-                && site.contains(&node.labels)
+                && node_selector.contains(&node.labels)
                 && check.fit_waiving(*id, will_lift).possible().is_some()
                 && check.reasons(*id).iter().any(|cause| !matches!(cause, Reason::Resource(_)))
         };
@@ -246,6 +253,7 @@ fn keys_that_matter<'c>(check: &'c PodCheck<'_>) -> impl Iterator<Item = &'c Nam
     let rules = &check.pod.rules;
     let of_terms = rules.required_anti_affinity().chain(&rules.affinity).map(|term| &term.topology_key);
     let of_classes = check.volumes.unbound.iter().filter_map(|it| it.provisioner()?.class.topologies.as_ref());
-    let of_sites = of_classes.chain(check.volumes.sites()).flat_map(NodeSelector::requirements).map(|it| &it.key);
+    let of_sites =
+        of_classes.chain(check.volumes.node_selectors()).flat_map(NodeSelector::requirements).map(|it| &it.key);
     of_terms.chain(rules.required_spread().map(|it| &it.topology_key)).chain(of_sites)
 }

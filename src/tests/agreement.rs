@@ -85,7 +85,7 @@ fn new_pod(dice: &mut Rng) -> Json {
 /// The codes of all that the commands have against each node. `None` if they cannot say.
 fn reasons_of_commands(cluster: &Cluster, pod: &Pod) -> Option<Vec<BTreeSet<&'static str>>> {
     let mut snapshot = ClusterSnapshot::new(cluster.state.copy(), cluster.now);
-    snapshot.expect(pod);
+    snapshot.register_pod(pod);
     let check = PodCheck::new(&snapshot, pod);
     let codes = |(node, _)| check.reasons(node).into_iter().map(|reason| reason.code()).collect();
     check.unknowns().is_empty().then(|| snapshot.nodes().map(codes).collect())

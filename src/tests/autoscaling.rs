@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::kit::autoscalers::{ASK, Autoscaler, INSTANCE_TYPE, node_terms};
 use super::*;
-use crate::autoscaling::{AskStep, MAX_FAILED_SCALE_UPS, MAX_OPEN, Round};
+use crate::autoscaling::{MAX_FAILED_SCALE_UPS, MAX_OPEN, Round, ScaleUpStep};
 use crate::cluster::manifests;
 
 pub const DRIVER_KEY: &str = "topology.topolvm.io/node";
@@ -24,14 +24,14 @@ impl Cluster {
             .for_each(|it| self.edit(NODES, &it.node, |node| node.with(manifests::node_patch(it))));
         for step in steps.into_iter().take(most.saturating_sub(markings.len())) {
             match step {
-                AskStep::Create(key, note, shape) => {
+                ScaleUpStep::Create(key, note, shape) => {
                     let (metadata, spec) = manifests::ask_pod(&note, &shape);
                     self.put(object("v1", "Pod", &key.to_string()).meta(metadata).spec(spec));
                 }
-                AskStep::Update(key, note, version) => {
+                ScaleUpStep::Update(key, note, version) => {
                     self.edit(PODS, &key.to_string(), |pod| pod.with(manifests::ask_status(&note, version)))
                 }
-                AskStep::Delete { key, .. } => self.delete(PODS, &key.to_string()),
+                ScaleUpStep::Delete { key, .. } => self.delete(PODS, &key.to_string()),
             }
         }
         count
@@ -329,10 +329,10 @@ fn asks_go_with_their_setting() {
     });
     cluster.put(pod("db"));
     cluster.put(object("v1", "Pod", "berth/ask").annotation("berth.scheduler/ask", note.to_string()));
-    assert_eq!(crate::autoscaling::asks_in(cluster.state.index()).count(), 1);
+    assert_eq!(crate::autoscaling::scale_up_requests_in(cluster.state.index()).count(), 1);
     let policies = crate::placement::model::Policies { autoscaler: None, ..cluster.state.index().policies().clone() };
     cluster.state = crate::placement::State::new(policies);
     cluster.restart();
     cluster.scale_until(usize::MAX);
-    assert_eq!(crate::autoscaling::asks_in(cluster.state.index()).count(), 0);
+    assert_eq!(crate::autoscaling::scale_up_requests_in(cluster.state.index()).count(), 0);
 }

@@ -4,14 +4,14 @@ use super::*;
 
 const DRIVER: &str = "csi.example.com";
 
-fn figure(class: &str, gib: u64) -> Json {
+fn reported(class: &str, gib: u64) -> Json {
     capacity(class, class, (HOSTNAME, "a"), gib)
 }
 
 /// Node `a`, and the classes `one` and `two` of one driver with these figures.
 fn two_classes(config: &str, [one, two]: [u64; 2]) -> Cluster {
     let classes = ["one", "two"].map(|name| class(name, DRIVER, json!({})));
-    Cluster::new(config, classes.into_iter().chain([node("a"), figure("one", one), figure("two", two)]))
+    Cluster::new(config, classes.into_iter().chain([node("a"), reported("one", one), reported("two", two)]))
 }
 
 fn rooms(cluster: &mut Cluster) -> [u64; 2] {
@@ -21,7 +21,7 @@ fn rooms(cluster: &mut Cluster) -> [u64; 2] {
 #[test]
 fn the_maximum_volume_size_limits_each_claim_and_not_their_sum() {
     let mut cluster = two_classes("", [100, 0]);
-    cluster.put(figure("one", 100).with(json!({"maximumVolumeSize": "30Gi"})));
+    cluster.put(reported("one", 100).with(json!({"maximumVolumeSize": "30Gi"})));
     assert_eq!(cluster.verdict(&asking(&[("one", 31)])), "volume-too-large");
     assert_eq!(cluster.verdict(&asking(&[("one", 30); 3])), "ok");
     assert_eq!(cluster.verdict(&asking(&[("one", 30); 4])), "no-space");
@@ -30,7 +30,7 @@ fn the_maximum_volume_size_limits_each_claim_and_not_their_sum() {
 #[test]
 fn a_maximum_volume_size_without_a_capacity_is_both_the_figure_and_a_limit() {
     let mut cluster = two_classes("", [0, 0]);
-    let only_maximum = |size| figure("one", 0).with(json!({"capacity": null, "maximumVolumeSize": size}));
+    let only_maximum = |size| reported("one", 0).with(json!({"capacity": null, "maximumVolumeSize": size}));
     cluster.put(only_maximum("30Gi"));
     assert_eq!(cluster.room("one", "a"), 30);
     assert_eq!(cluster.verdict(&asking(&[("one", 16); 2])), "no-space");
@@ -55,8 +55,8 @@ fn duplicates_are_never_added_up() {
 #[test]
 fn an_absent_topology_matches_no_node_and_an_empty_one_all() {
     let mut cluster = two_classes("classes: {one: {local: true}}", [0, 0]);
-    cluster.put(figure("one", 100).with(json!({"nodeTopology": null})));
-    cluster.put(figure("two", 100).with(json!({"nodeTopology": {"matchLabels": null}})));
+    cluster.put(reported("one", 100).with(json!({"nodeTopology": null})));
+    cluster.put(reported("two", 100).with(json!({"nodeTopology": {"matchLabels": null}})));
     assert_eq!(rooms(&mut cluster), [0, 100]);
 }
 
@@ -96,7 +96,7 @@ fn equal_figures_are_one_pool_while_they_move_together() {
     cluster.place(pod("second"), "two", 10, "a");
     for class in ["one", "two"] {
         assert_eq!(rooms(&mut cluster), [50, 50]);
-        cluster.put(figure(class, 60));
+        cluster.put(reported(class, 60));
         cluster.wait(1);
     }
     cluster.wait(200);
@@ -107,7 +107,7 @@ fn equal_figures_are_one_pool_while_they_move_together() {
 fn equal_figures_that_move_apart_are_two_pools() {
     let mut cluster = two_classes("", [100, 100]);
     cluster.run(pod("db"), "one", 40, "a");
-    cluster.put(figure("one", 60));
+    cluster.put(reported("one", 60));
     cluster.wait(10);
     assert_eq!(rooms(&mut cluster), [60, 100]);
 }
@@ -115,7 +115,8 @@ fn equal_figures_that_move_apart_are_two_pools() {
 #[test]
 fn two_drivers_never_share_a_pool() {
     let classes = [class("one", DRIVER, json!({})), class("two", "csi.example.org", json!({}))];
-    let mut cluster = Cluster::new("", classes.into_iter().chain([node("a"), figure("one", 100), figure("two", 100)]));
+    let mut cluster =
+        Cluster::new("", classes.into_iter().chain([node("a"), reported("one", 100), reported("two", 100)]));
     cluster.place(pod("db"), "one", 40, "a");
     assert_eq!(rooms(&mut cluster), [60, 100]);
 }
@@ -157,7 +158,7 @@ fn figures_that_are_withdrawn_and_published_again_lose_no_allocation() {
     cluster.run(pod("db"), "one", 40, "a");
     ["one", "two"].into_iter().for_each(|class| cluster.delete(CAPACITIES, class));
     assert_eq!(cluster.verdict(&asking(&[("one", 1)])), "no-figure");
-    ["one", "two"].into_iter().for_each(|class| cluster.put(figure(class, 100)));
+    ["one", "two"].into_iter().for_each(|class| cluster.put(reported(class, 100)));
     assert_eq!(rooms(&mut cluster), [60, 60]);
 }
 
@@ -165,10 +166,10 @@ fn figures_that_are_withdrawn_and_published_again_lose_no_allocation() {
 fn a_shared_pool_is_not_charged_twice_after_its_figures_are_published_again() {
     let mut cluster = two_classes("", [100, 100]);
     cluster.run(pod("db"), "one", 40, "a");
-    ["one", "two"].into_iter().for_each(|class| cluster.put(figure(class, 60)));
+    ["one", "two"].into_iter().for_each(|class| cluster.put(reported(class, 60)));
     cluster.wait(200);
     ["one", "two"].into_iter().for_each(|class| cluster.delete(CAPACITIES, class));
-    ["one", "two"].into_iter().for_each(|class| cluster.put(figure(class, 60)));
+    ["one", "two"].into_iter().for_each(|class| cluster.put(reported(class, 60)));
     assert_eq!(rooms(&mut cluster), [60, 60]);
     cluster.restart();
     assert_eq!(rooms(&mut cluster), [60, 60]);
@@ -178,7 +179,7 @@ fn a_shared_pool_is_not_charged_twice_after_its_figures_are_published_again() {
 fn a_maximum_volume_size_that_repeats_the_free_space_rises_with_an_eviction() {
     let mut cluster = two_classes("", [100, 0]);
     cluster.run(pod_with("job", &[claim("template", "one", 80)]), "one", 80, "a");
-    cluster.put(figure("one", 20).with(json!({"maximumVolumeSize": "20Gi"})));
+    cluster.put(reported("one", 20).with(json!({"maximumVolumeSize": "20Gi"})));
     let urgent = cluster.submit(pod("urgent").priority(10), "one", 50);
     assert_eq!(cluster.verdict(&urgent), "no-space");
     assert_eq!(cluster.preempt(&urgent, &[("a", &["job"])]), ["a"]);
@@ -190,7 +191,7 @@ fn a_drivers_capacity_objects_are_no_pools_beside_its_own() {
     cluster.put(class("lvm", "local.csi.openebs.io", json!({"volgroup": "data"})));
     cluster.put(lvm_node("a", &[group("data", 50, 50)]));
     for (class, gib) in [("fast", 100), ("lvm", 50)] {
-        cluster.put(figure(class, gib));
+        cluster.put(reported(class, gib));
     }
     assert_eq!(cluster.pools(), ["data 50 lvm", "ssd 100 fast"]);
     cluster.delete("lvmnodes", "a");

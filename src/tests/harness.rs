@@ -15,7 +15,7 @@ use crate::placement::effects::{Effect, Outcome, Wake};
 use crate::placement::filters::{Facts, Reason};
 use crate::placement::index::{ClaimRead, Found, Listed, View};
 use crate::placement::model::{
-    Autoscalers, HoldNote, Key, Kind, Object, Pod, Policies, ReservationPods, Time, Uid, kinds,
+    Autoscalers, Key, Kind, Object, Pod, Policies, ReservationNote, ReservationPods, Time, Uid, kinds,
 };
 use crate::placement::verbs::{Candidate, Request};
 
@@ -217,7 +217,7 @@ impl Cluster {
         }
     }
 
-    fn nominate(&mut self, pod: &Key, note: &HoldNote) {
+    fn nominate(&mut self, pod: &Key, note: &ReservationNote) {
         self.edit(kinds::PODS, &pod.to_string(), |it| it.annotation(HOLD, note.to_json()).nominated_to(&note.node));
         self.state.reservation_pod_written(pod, note, Outcome::Written, self.now);
     }
@@ -396,7 +396,7 @@ impl Cluster {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        claim_problems(self.facts()).iter().map(|it| format!("{} {}", it.trouble.code(), it.claim.name)).collect()
+        claim_problems(self.facts()).iter().map(|it| format!("{} {}", it.kind.code(), it.claim.name)).collect()
     }
 
     /// Null if the claim has none.

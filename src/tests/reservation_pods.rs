@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::room::{db, small_nodes, stop, successor, web};
 use super::*;
 use crate::placement::index::View;
-use crate::placement::model::HoldNote;
+use crate::placement::model::ReservationNote;
 
 const OTHER: &str = "default-scheduler";
 const RESERVE: &str = "reserve db against default-scheduler";
@@ -41,7 +41,7 @@ fn one_pod_holds_the_room_from_the_deletion_until_the_successor_is_bound() {
 #[test]
 fn a_berth_on_standby_writes_only_what_its_peer_leaves_undone() {
     let mut cluster = running("", &[OTHER]);
-    let mut note = HoldNote::new("b".into(), &key(PODS, "other"), None, cluster.now);
+    let mut note = ReservationNote::new("b".into(), &key(PODS, "other"), None, cluster.now);
     note.writer_active = Some(cluster.now);
     cluster.put(object("v1", "Pod", "berth/of-the-peer").annotation(HOLD, note.to_json()));
     cluster.delete(PODS, "berth/of-the-peer");
@@ -224,7 +224,7 @@ fn a_pod_stays_while_its_replacement_is_refused() {
 }
 
 /// As another Berth would.
-fn edit_note(cluster: &mut Cluster, edit: impl FnOnce(&mut HoldNote)) {
+fn edit_note(cluster: &mut Cluster, edit: impl FnOnce(&mut ReservationNote)) {
     let own = cluster.state.index().pods().values().find_map(|pod| Some((pod.key.to_string(), pod.note()?.clone())));
     let (key, mut note) = own.unwrap();
     edit(&mut note);

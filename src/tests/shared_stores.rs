@@ -11,13 +11,13 @@ use crate::tests::seeded;
 const CLASS_NAMES: [&str; 2] = ["one", "two"];
 const SIZE: u64 = 200;
 
-fn figure(class: &str, gib: u64) -> Json {
+fn reported(class: &str, gib: u64) -> Json {
     capacity(class, class, (HOSTNAME, "a"), gib)
 }
 
 fn store(provisioner: &str, kinds: [&str; 2]) -> Cluster {
     let classes = CLASS_NAMES.iter().zip(kinds).map(|(name, kind)| class(name, provisioner, json!({"kind": kind})));
-    Cluster::new("", classes.chain([node("a")]).chain(CLASS_NAMES.map(|name| figure(name, SIZE))))
+    Cluster::new("", classes.chain([node("a")]).chain(CLASS_NAMES.map(|name| reported(name, SIZE))))
 }
 
 fn rooms(cluster: &mut Cluster) -> [u64; 2] {
@@ -34,7 +34,7 @@ fn erase(cluster: &mut Cluster, pod: &str) {
 #[test]
 fn one_classs_deletion_is_usable_by_the_other_at_once() {
     let mut cluster = store("csi.example.com", ["x", "x"]);
-    let report = |cluster: &mut Cluster, free| CLASS_NAMES.into_iter().for_each(|it| cluster.put(figure(it, free)));
+    let report = |cluster: &mut Cluster, free| CLASS_NAMES.into_iter().for_each(|it| cluster.put(reported(it, free)));
     for name in ["first", "second"] {
         cluster.run(pod(name), "one", 50, "a");
     }
@@ -53,9 +53,9 @@ fn a_figure_that_is_many_seconds_late_takes_no_volume_twice() {
     let mut cluster = store("csi.example.com", ["x", "x"]);
     cluster.run(pod("db"), "one", 40, "a");
     cluster.place(pod("waiting"), "one", 10, "a");
-    cluster.put(figure("one", 160));
+    cluster.put(reported("one", 160));
     cluster.wait(8);
-    cluster.put(figure("two", 160));
+    cluster.put(reported("two", 160));
     assert_eq!(rooms(&mut cluster), [150, 150]);
 }
 
@@ -109,7 +109,7 @@ proptest! {
             due.extend(CLASS_NAMES.into_iter().zip(delays));
             for _ in 0..pause {
                 for (class, _) in due.extract_if(.., |(_, delay)| *delay == 0) {
-                    cluster.put(figure(class, free(&volumes)));
+                    cluster.put(reported(class, free(&volumes)));
                 }
                 due.iter_mut().for_each(|(_, delay)| *delay -= 1);
                 cluster.wait(1);

@@ -29,8 +29,8 @@ fn a_pods_claims_must_fit_together() {
 
 #[test]
 fn a_volume_counts_once_whether_the_figure_or_the_pv_comes_first() {
-    let (figure, volume): (Step, Step) = (|it| it.report("a", 30), |it| it.provision("db-data"));
-    for steps in [[figure, volume], [volume, figure]] {
+    let (reported, volume): (Step, Step) = (|it| it.report("a", 30), |it| it.provision("db-data"));
+    for steps in [[reported, volume], [volume, reported]] {
         let mut cluster = Cluster::topolvm(&[100]);
         cluster.place(pod("db"), "fast", 70, "a");
         assert_eq!(cluster.room("fast", "a"), 30);

@@ -115,6 +115,7 @@ fn an_evicted_pod_no_longer_counts() {
     let next = member("next", json!({})).priority(10);
     assert!(cluster.preempt(&next, &[("b", &["unrelated"])]).is_empty());
     assert_eq!(cluster.preempt(&next, &[("a", &["unrelated"]), ("b", &["lesser"])]), ["b"]);
+    assert_eq!(cluster.preempt(&next, &[("b", &["lesser", "lesser", "lesser"])]), ["b"]);
 }
 
 #[test]

@@ -18,9 +18,9 @@ use crate::simulation::ClusterSnapshot;
 pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
     let mut all = claim_problems(snapshot.facts());
     all.extend(oversized(snapshot.facts()));
-    all.sort_by(|a, b| (&a.claim, a.trouble).cmp(&(&b.claim, b.trouble)));
+    all.sort_by(|a, b| (&a.claim, a.kind).cmp(&(&b.claim, b.kind)));
     let needs_rebuild = |problem: &&ClaimProblem| {
-        problem.trouble == ClaimProblemKind::NodeSilent
+        problem.kind == ClaimProblemKind::NodeSilent
             || snapshot
                 .index()
                 .claims()
@@ -37,13 +37,13 @@ pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
     });
     let prospects =
         Map::from_iter(rows.iter().flat_map(|row| row.claims.iter().map(move |claim| (claim, row.prospect()))));
-    let describe = |ClaimProblem { claim, trouble, mut message, fix, .. }| {
+    let describe = |ClaimProblem { claim, kind, mut message, fix, .. }| {
         let is_of_node =
-            matches!(trouble, ClaimProblemKind::Stranded | ClaimProblemKind::Wiped | ClaimProblemKind::NodeSilent);
+            matches!(kind, ClaimProblemKind::Stranded | ClaimProblemKind::Wiped | ClaimProblemKind::NodeSilent);
         if is_of_node && let Some(prospect) = prospects.get(&claim.to_string()) {
             message = format!("{message} {prospect}");
         }
-        finding(trouble.code(), format!("claim {claim}"), message, fix)
+        finding(kind.code(), format!("claim {claim}"), message, fix)
     };
     all.into_iter().map(describe).collect()
 }

@@ -29,7 +29,7 @@ pub fn stuck(snapshot: &mut ClusterSnapshot) -> Checked {
     }
 
     let pending_pods = PendingPods::due(snapshot);
-    let (waiting, left_out) = pending_pods.worth_judging(snapshot);
+    let (waiting, left_out) = pending_pods.worth_simulating(snapshot);
     let simulated = simulate(snapshot, waiting, Effort::FULL);
     let exists = |pod: &&Pod| snapshot.index().pods().any(&pod.key).is_some_and(|known| known.is_active());
     let mut missing_by_set = BTreeMap::<Key, Vec<MissingReplica<'_>>>::new();

@@ -46,7 +46,7 @@ pub fn unused_space(facts @ Facts { index, capacity, .. }: Facts<'_>, class: &Na
     let mut unused = Vec::new();
     for usage in pool_usages(facts).filter(is_of_class) {
         for allocation in capacity.same_store(usage.id).flat_map(|(_, pool)| &pool.allocations) {
-            if allocation.volume().is_some_and(|volume| !volume.doomed)
+            if allocation.volume().is_some_and(|volume| !volume.is_being_deleted)
                 && let Some(name) = allocation.owner.name(index)
                 && let Some(why) = disuse_of(facts, allocation.owner)
             {
@@ -96,10 +96,10 @@ pub fn multiples(facts @ Facts { index, capacity, .. }: Facts<'_>) -> Vec<Findin
             continue;
         }
         let volumes =
-            store.iter().flat_map(|pool| &pool.allocations).filter(|volume| volume.showing == ReportStatus::Late);
+            store.iter().flat_map(|pool| &pool.allocations).filter(|volume| volume.report_status == ReportStatus::Late);
         let by_class =
             volumes.filter_map(|volume| Some((volume.owner.volume(index)?.class.as_ref()?, volume))).into_group_map();
-        let published = store.first().and_then(|pool| pool.figure.as_ref()?.size);
+        let published = store.first().and_then(|pool| pool.reported.as_ref()?.size);
         for class in classes_of(facts, id).map(|entry| &entry.class.name) {
             let volumes = by_class.get(class).map_or(&[][..], Vec::as_slice);
             let of_class = bytes_of(volumes.iter().copied());

@@ -92,13 +92,13 @@ pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let control_plane = Name::from("node-role.kubernetes.io/control-plane");
     let nodes = nodes_by_name(index);
     let check = |class: &ClassEntry| {
-        let reports_capacity = |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some());
+        let reports_capacity = |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.reported().is_some());
         let source = class.class.layout.as_ref().map_or(&*CAPACITY_OBJECTS, |layout| &layout.source);
         let runs_driver = |node: &NodeEntry| {
             node.pools
                 .iter()
                 .filter_map(|id| index.pools().get(*id))
-                .any(|it| it.key.source == *source && it.figure().is_some())
+                .any(|it| it.key.source == *source && it.reported().is_some())
         };
         let (with, without): (Vec<_>, Vec<_>) = nodes
             .iter()
@@ -132,7 +132,7 @@ pub fn unregistered_drivers(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
     let local = index.classes().values().filter(|class| is_local(index, class));
     for (class, driver) in local.filter_map(|class| Some((class, index.driver_of(class)?))) {
         let reports_capacity =
-            |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.figure().is_some_and(|it| !it.closed));
+            |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.reported().is_some_and(|it| !it.closed));
         for entry in index
             .nodes()
             .values()

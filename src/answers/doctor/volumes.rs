@@ -30,7 +30,7 @@ fn describe_retained(index: &Index, entry: &VolumeEntry) -> Option<String> {
             return None;
         }
         let claim = entry.volume.claim.as_ref()?;
-        let affinity = entry.volume.site.as_ref()?;
+        let affinity = entry.volume.node_selector.as_ref()?;
         return Some(format!("It has the {size} of the former claim {claim}, and no node has {affinity}."));
     };
     let node = entry.home().and_then(|id| index.nodes().get(id)).or_else(|| index.nodes().find(&note.node));

@@ -97,7 +97,7 @@ impl Question for Explain {
             scheduler_message: pod.failure().map(str::to_owned),
             ..Explanation::default()
         };
-        snapshot.expect(&pod);
+        snapshot.register_pod(&pod);
         explanation.intrusions = room::intrusions(&mut snapshot, &pod);
         match &pod.node {
             Some(node) => explanation.explain_bound(&snapshot, &pod, node),

@@ -79,7 +79,7 @@ pub fn verdict(
     let refusal = filters.filter(id).err();
     let causes = check.reasons(id);
     let is_only_schedulers = |cause: &&Reason| {
-        let is_filters = cause.is_about_space() || **cause == Reason::RoomHeld;
+        let is_filters = cause.is_about_space() || **cause == Reason::ResourcesReserved;
         let is_same = refusal.is_some_and(|refusal| refusal.code() == cause.code());
         !is_filters && !is_same && !matches!(cause, Reason::ClaimFault(_))
     };

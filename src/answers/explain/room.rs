@@ -75,7 +75,8 @@ pub fn held_for(facts: Facts<'_>, pod: &Key) -> Vec<HeldRoom> {
 /// Other pods' reservations that keep the pod off a node. Leaves out the nodes that are too full for it anyway.
 pub fn held_against(facts: Facts<'_>, pod: &Pod, filters: &PreFilterState<'_>) -> Vec<HeldRoom> {
     let is_kept_off = |(id, NodeEntry { node, load, .. }): &(NodeId, &NodeEntry)| {
-        filters.reserved.check(*id, &[]) == Err(Reason::RoomHeld) && pod.requests.fit_beside(load, &node.allocatable)
+        filters.reserved.check(*id, &[]) == Err(Reason::ResourcesReserved)
+            && pod.requests.fit_beside(load, &node.allocatable)
     };
     let reservations_on =
         |(id, _)| reservations_against(facts, pod, id).into_iter().map(move |(reservation, _)| (id, reservation));

@@ -122,7 +122,7 @@ impl Trials<'_> {
     fn lose(&mut self, value: &Name, lost: &Lost, effort: Effort) -> Trial {
         self.snapshot.with_fork(|snapshot| {
             let mut pods = snapshot.lose(&lost.nodes);
-            pods.extend(self.pods.iter().filter(|pod| snapshot.still_wants(pod)).cloned());
+            pods.extend(self.pods.iter().filter(|pod| snapshot.still_needs_node(pod)).cloned());
             let (simulated, stuck) = snapshot.with_fork(|snapshot| {
                 let simulated = simulate(snapshot, pods.clone(), effort);
                 let stuck = if effort.details {

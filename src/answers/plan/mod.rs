@@ -23,7 +23,7 @@ use crate::simulation::{ClusterSnapshot, Effort, PendingPods, Verdict, after_tie
 use crate::text::truncate;
 
 /// The most bytes of manifests in one plan. While it is read, an object can take fifty times the size of its text.
-pub const MAX_MANIFESTS: u64 = 4 << 20;
+pub const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 /// The most nodes that `--add` may add.
 const MAX_ADDED: usize = 5000;
 /// The largest percentage that `--grow` takes.

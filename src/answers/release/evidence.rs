@@ -45,7 +45,7 @@ fn local_claims<'a>(index: &'a Index, node: &'a Node, reason: ReleaseReason) -> 
         }
         let (_, volume) = index.volumes().of_claim(&entry.claim)?;
         let class_is_local = index.class_of(&entry.claim).is_some_and(|class| class.class.known_local);
-        let is_local = volume.locality == Locality::Local || (volume.volume.site.is_none() && class_is_local);
+        let is_local = volume.locality == Locality::Local || (volume.volume.node_selector.is_none() && class_is_local);
         is_local.then_some(LostClaim { claim: &entry.claim, volume: &volume.volume, node: &node.name, reason })
     };
     index.claims().values().filter_map(as_local).collect()
@@ -65,14 +65,17 @@ fn wiped_claims<'a>(snapshot: &'a ClusterSnapshot, node: &'a Node) -> Vec<LostCl
     claims
 }
 
-fn names_node(site: &NodeSelector, name: &str) -> bool {
-    site.requirements().any(|it| it.values.iter().any(|value| **value == *name))
+fn names_node(node_selector: &NodeSelector, name: &str) -> bool {
+    node_selector.requirements().any(|it| it.values.iter().any(|value| **value == *name))
 }
 
 /// Whether a Node, a PV or a claim has this node name.
 pub(super) fn is_known(index: &Index, name: &str) -> bool {
     index.nodes().id(name).is_some()
-        || index.volumes().values().any(|it| it.volume.site.as_ref().is_some_and(|site| names_node(site, name)))
+        || index
+            .volumes()
+            .values()
+            .any(|it| it.volume.node_selector.as_ref().is_some_and(|node_selector| names_node(node_selector, name)))
         || !claims_on(index, name).is_empty()
 }
 
@@ -81,8 +84,10 @@ pub(super) fn claims_on<'a>(index: &'a Index, name: &str) -> Vec<&'a Claim> {
     let is_here = |entry: &&ClaimEntry| match index.home_of(entry) {
         Some(node) => *node.name == *name,
         None => {
-            let was_made_here = entry.whereabouts.adrift && entry.claim.selected.as_deref() == Some(name);
-            index.site_of(&entry.claim).is_some_and(|site| was_made_here || names_node(site, name))
+            let was_made_here = entry.location.adrift && entry.claim.selected.as_deref() == Some(name);
+            index
+                .node_selector_of(&entry.claim)
+                .is_some_and(|node_selector| was_made_here || names_node(node_selector, name))
         }
     };
     index.claims().values().filter(is_here).map(|entry| &entry.claim).collect()

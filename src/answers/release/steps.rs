@@ -57,7 +57,10 @@ impl<'a> ReplicaRelease<'a> {
             let node = Name::clone(node);
             match reason {
                 ReleaseReason::Gone => {
-                    all.push(Precondition::NodeIsGone { name: node.clone(), site: volume.site.clone() });
+                    all.push(Precondition::NodeIsGone {
+                        name: node.clone(),
+                        node_selector: volume.node_selector.clone(),
+                    });
                     all.push(Precondition::LeaseHasExpired(node));
                 }
                 ReleaseReason::Dead => {

@@ -9,8 +9,8 @@ use super::requests::{self, Container, ContainerStatus, Resources};
 use super::rules::{self, Affinity, Constraint, TolerationManifest};
 use crate::manifest::{Flag, Integer, Manifest, Meta, Present, ResourceList, Text, TextMap, is_default, or_default};
 use crate::placement::model::{
-    AskNote, ClaimUse, Controller, ControllerRef, HoldNote, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod,
-    REASON_PREFIX, Requests, Rules, Shared, Template, Time,
+    ClaimUse, Controller, ControllerRef, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod, REASON_PREFIX, Requests,
+    ReservationNote, Rules, ScaleUpNote, Shared, Template, Time,
 };
 
 pub const ASK_ANNOTATION: &str = "berth.scheduler/ask";
@@ -215,8 +215,8 @@ impl PodManifest {
             refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
             gang: self.gang(),
             gated: !spec.scheduling_gates.is_empty(),
-            note: meta.annotation(HOLD_ANNOTATION).and_then(|text| HoldNote::parse(text)).map(Box::new),
-            ask: meta.annotation(ASK_ANNOTATION).and_then(|text| AskNote::parse(text)).map(Box::new),
+            note: meta.annotation(HOLD_ANNOTATION).and_then(|text| ReservationNote::parse(text)).map(Box::new),
+            ask: meta.annotation(ASK_ANNOTATION).and_then(|text| ScaleUpNote::parse(text)).map(Box::new),
         }
     }
 

@@ -111,7 +111,7 @@ impl VolumeManifest {
             class: class_name(meta, spec.storage_class_name.as_ref()),
             bytes: spec.capacity.storage.0,
             backing,
-            site: affinity.or_else(|| Some(NodeSelector::node(spec.csi.as_ref()?.node_taken(meta)?.1))),
+            node_selector: affinity.or_else(|| Some(NodeSelector::node(spec.csi.as_ref()?.node_taken(meta)?.1))),
             claim_uid,
             claim: claim.map(|it| Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name)),
             phase: match self.status.as_ref().map(|status| &*status.phase) {

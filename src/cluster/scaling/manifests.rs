@@ -7,10 +7,10 @@ use crate::autoscaling::{Marking, PlaceholderSpec};
 use crate::cluster::idle_pods::{GATE, idle_spec, with_fields};
 use crate::cluster::objects::{ASK_ANNOTATION, KEPT_ANNOTATION};
 use crate::placement::index::HOSTNAME;
-use crate::placement::model::{AskNote, Autoscaler, NO_SCHEDULER, Operator, POD_COUNT, Toleration};
+use crate::placement::model::{Autoscaler, NO_SCHEDULER, Operator, POD_COUNT, ScaleUpNote, Toleration};
 
 /// The metadata and the spec of a scale-up request's placeholder pod.
-pub fn ask_pod(note: &AskNote, placeholder: &PlaceholderSpec) -> (Value, Value) {
+pub fn ask_pod(note: &ScaleUpNote, placeholder: &PlaceholderSpec) -> (Value, Value) {
     let PlaceholderSpec { requests, priority_class, tolerations, node_selector, node_affinity } = placeholder;
     let label = json!({ASK_ANNOTATION: "true"});
     let terms = node_affinity.terms().iter().map(|term| json!({"matchExpressions": term}));
@@ -40,7 +40,7 @@ fn toleration(Toleration { key, operator, value, effect }: &Toleration) -> Value
 
 /// The status patch that opens or closes a scale-up request. Both autoscalers go by the reason alone, and neither looks
 /// at the gate.
-pub fn ask_status(note: &AskNote, version: Option<u64>) -> Value {
+pub fn ask_status(note: &ScaleUpNote, version: Option<u64>) -> Value {
     let (reason, message) = if note.open {
         ("Unschedulable", format!("Pod {} needs a node with local space.", note.asker()))
     } else {

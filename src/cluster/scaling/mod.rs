@@ -13,7 +13,7 @@ use super::api::{Api, Error};
 use super::events::{Announcer, Event};
 use super::idle_pods::IdlePods;
 use super::store::WRITE_DEADLINE;
-use crate::autoscaling::{AskStep, Marking, Prospect, Round};
+use crate::autoscaling::{Marking, Prospect, Round, ScaleUpStep};
 use crate::background::in_background;
 use crate::placement::model::{Key, Uid, kinds};
 use crate::text::in_url;
@@ -96,13 +96,13 @@ impl Cluster {
 
     /// Writes the scale-up requests, and returns the first error. If a request cannot be created, the one that it was
     /// to replace stays, because that has the count of failed scale-ups.
-    async fn take_steps(&self, steps: Vec<AskStep>) -> Result<(), Error> {
+    async fn take_steps(&self, steps: Vec<ScaleUpStep>) -> Result<(), Error> {
         let Some(pods) = IdlePods::new(self, "ask") else { return Ok(()) };
         let mut outcome = Ok(());
         let mut not_created = Vec::new();
         for step in steps {
             let result = match &step {
-                AskStep::Create(key, note, placeholder) => {
+                ScaleUpStep::Create(key, note, placeholder) => {
                     let (metadata, spec) = manifests::ask_pod(note, placeholder);
                     let owners = pods.owners(&key.namespace).await?;
                     let result = pods.create(key, &owners, metadata, spec).await;
@@ -111,12 +111,12 @@ impl Cluster {
                     }
                     result
                 }
-                AskStep::Update(key, ..) | AskStep::Delete { successor: Some(key), .. }
+                ScaleUpStep::Update(key, ..) | ScaleUpStep::Delete { successor: Some(key), .. }
                     if not_created.contains(key) =>
                 {
                     continue;
                 }
-                AskStep::Update(key, note, version) => {
+                ScaleUpStep::Update(key, note, version) => {
                     let result = pods.patch_status(key, &manifests::ask_status(note, *version)).await;
                     if result.is_ok() {
                         info!(
@@ -129,7 +129,7 @@ impl Cluster {
                     }
                     result
                 }
-                AskStep::Delete { key, uid, .. } => pods.delete(key, Some(*uid)).await,
+                ScaleUpStep::Delete { key, uid, .. } => pods.delete(key, Some(*uid)).await,
             };
             if let Err(error) = result
                 && !error.is_conflict()

@@ -20,7 +20,7 @@ impl Capacity {
                 if self.pools.get(id).is_none() {
                     self.pools.insert(id, Pool::default());
                 }
-                self.edit(&[id], |pool| pool.ledger.set_report(entry.figure(), now));
+                self.edit(&[id], |pool| pool.ledger.set_report(entry.reported(), now));
             }
             Event::Unpinned { claim, node, pinned_at } => {
                 let asked = reservations.last_on_offer(claim).or(pinned_at).unwrap_or_default();
@@ -72,11 +72,11 @@ impl Capacity {
 
     /// Derives the allocations of a claim that is pinned and has no volume yet. Returns whether they changed.
     pub fn follow_claim(&mut self, index: &Index, reservations: &Reservations, id: ClaimId) -> bool {
-        let Some(ClaimEntry { claim, whereabouts, pinned_at, .. }) = index.claims().get(id) else { return false };
+        let Some(ClaimEntry { claim, location, pinned_at, .. }) = index.claims().get(id) else { return false };
         let owner = AllocationOwner::Claim(id);
-        let node = whereabouts.pin.and_then(|node| index.nodes().get(node));
+        let node = location.pin.and_then(|node| index.nodes().get(node));
         let takes_space = |class: &&ClassEntry| {
-            class.allocates() && !whereabouts.is_being_filled && class.refusal_of(&claim.spec).is_none()
+            class.allocates() && !location.is_being_filled && class.refusal_of(&claim.spec).is_none()
         };
         let Some((node, class)) = node.zip(index.class_of(claim).filter(takes_space)) else {
             self.unplaced_replicas.remove(&owner);
@@ -94,17 +94,17 @@ impl Capacity {
         // The expected pool sorts first: the one that was expected before, or else the driver's pick of those that fit.
         pools.sort_by_key(|(id, pool)| {
             let spare = if pool.sizes.is_some() { pool.balance.spare } else { pool.free().unwrap_or(0).into() };
-            let unfit = spare < Bytes::from(bytes) || pool.figure.as_ref().is_none_or(|reported| reported.closed);
+            let unfit = spare < Bytes::from(bytes) || pool.reported.as_ref().is_none_or(|reported| reported.closed);
             let is_best_fit = !unfit && class.preference() == Preference::Fullest;
             (self.pools_of(owner).first() != Some(id), unfit, if is_best_fit { spare } else { -spare })
         });
         let floating = awaits_pool && pools.len() > 1;
         let podless_since = reservations.tenancy(id).absent_since;
-        let showing = report_status(class, !listed_in.is_empty(), true);
+        let report_status = report_status_of(class, !listed_in.is_empty(), true);
         let allocate = |(rank, (id, pool)): (usize, (_, &Pool))| {
             let stage =
                 if floating && rank > 0 { Stage::Alternative } else { Stage::Pinned { podless_since, floating } };
-            (id, Allocation { owner, bytes, lag: class.lag(pool.figure.as_ref()), showing, stage })
+            (id, Allocation { owner, bytes, lag: class.lag(pool.reported.as_ref()), report_status, stage })
         };
         self.set_allocations(owner, pools.into_iter().enumerate().map(allocate).collect())
     }
@@ -135,21 +135,22 @@ impl Capacity {
                 .and_then(|(id, it)| reservations.tenancy(id).offered_at.or(it.pinned_at).max(it.grown_at)),
             retained: volume.retained,
             ephemeral: claim.is_some_and(|it| it.owner.is_some()),
-            doomed: volume.is_released() && !volume.retained,
+            is_being_deleted: volume.is_released() && !volume.retained,
             leaving: exit_of(index, volume, claim).map(|exit| (exit, now)),
             confirmed_bytes: if listing.is_empty() { 0 } else { bytes },
         });
         let placed = if !listing.is_empty() {
             listing.len()
         } else if class.class.replication.needs_pods_node() {
-            volume.site.iter().flat_map(NodeSelector::terms).count()
+            volume.node_selector.iter().flat_map(NodeSelector::terms).count()
         } else {
             0
         };
         // A volume may get its replicas only when it is first attached, and then all at once.
         let until = entry.sized_at + if placed == 0 { PROVISIONING } else { VIEW_SKEW };
         self.set_unplaced_replicas(owner, class, bytes, placed, (now < until).then_some(until));
-        let showing = report_status(class, !listing.is_empty(), volume.site.is_some() || !class.class.known_local);
+        let report_status =
+            report_status_of(class, !listing.is_empty(), volume.node_selector.is_some() || !class.class.known_local);
         let pools = if listing.is_empty() { index.pools_holding(entry, class) } else { listing };
         if self.pools_of(owner).is_empty() {
             // A new PV replaces the pin that its deleted claim left behind.
@@ -158,7 +159,16 @@ impl Capacity {
             self.edit(&pools, |pool| pool.ledger.allocations.retain(|it| !is_abandoned_pin(it)));
         }
         let allocate = |(id, pool): (_, &Pool)| {
-            (id, Allocation { owner, bytes, lag: class.lag(pool.figure.as_ref()), showing, stage: stage.clone() })
+            (
+                id,
+                Allocation {
+                    owner,
+                    bytes,
+                    lag: class.lag(pool.reported.as_ref()),
+                    report_status,
+                    stage: stage.clone(),
+                },
+            )
         };
         self.set_allocations(owner, self.pools(&pools).map(allocate).collect())
     }
@@ -204,7 +214,7 @@ impl Capacity {
 
 /// When the reported capacity includes a volume of this class. `is_made` is false for a local volume that names no
 /// node yet: its bytes are taken when it is first attached.
-fn report_status(class: &ClassEntry, is_listed: bool, is_made: bool) -> ReportStatus {
+fn report_status_of(class: &ClassEntry, is_listed: bool, is_made: bool) -> ReportStatus {
     if is_listed {
         return ReportStatus::Listed;
     }

@@ -41,7 +41,7 @@ pub struct Allocation {
     pub bytes: u64,
     /// The longest that the reported capacity takes to follow a change to it.
     pub lag: Duration,
-    pub showing: ReportStatus,
+    pub report_status: ReportStatus,
     pub stage: Stage,
 }
 
@@ -98,7 +98,7 @@ pub struct Provisioned {
     /// Its claim is deleted with a pod.
     pub ephemeral: bool,
     /// Released with reclaim policy Delete: the driver may erase it at any moment.
-    pub doomed: bool,
+    pub is_being_deleted: bool,
     /// How far it is on its way out, and since when.
     pub leaving: Option<(Exit, Time)>,
     /// How much of it is known to be in the reported capacity. The ledger maintains this.
@@ -181,7 +181,7 @@ impl Allocation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Add)]
 pub struct Departures {
     /// Bytes that were confirmed, and that the driver now erases.
-    pub doomed: Bytes,
+    pub deleted: Bytes,
     /// Bytes that stay on the disk without a PV, and so become foreign use.
     pub disowned: Bytes,
 }

@@ -50,7 +50,7 @@ impl Capacity {
             id,
             balance: pool.balance,
             totals: pool.totals,
-            reported: pool.figure.clone(),
+            reported: pool.reported.clone(),
             hidden: pool.hidden,
         };
         let before = SavedCapacity(self.with_shared_pools(id).map(save).collect());
@@ -69,7 +69,7 @@ impl Capacity {
             if let Some(pool) = self.pools.get_mut(saved.id) {
                 pool.balance = saved.balance;
                 pool.ledger.totals = saved.totals;
-                pool.ledger.figure = saved.reported;
+                pool.ledger.reported = saved.reported;
                 pool.ledger.hidden = saved.hidden;
                 self.summarise(saved.id);
             }
@@ -83,7 +83,7 @@ impl Pool {
             hidden.spare -= taken;
             return;
         }
-        let Some(reported) = &mut self.ledger.figure else { return };
+        let Some(reported) = &mut self.ledger.reported else { return };
         let balance = &mut self.balance;
         if let Some(mark) = mark {
             reported.traits = reported.traits.with([(mark, Name::default())]);

@@ -106,7 +106,7 @@ pub struct Summary {
     pub expected: i64,
     pub size: i64,
     /// The one shared pool, if there is any.
-    pub twin: Option<PoolId>,
+    pub shared_pool: Option<PoolId>,
 }
 
 /// What one estimate of the size leaves, once the committed bytes are taken off.
@@ -128,7 +128,7 @@ impl Remainder {
 impl Pool {
     /// The reported capacity, once the pool's size has been estimated.
     pub fn measured(&self) -> Option<&ReportedCapacity> {
-        if self.sizes.is_some() { self.figure.as_ref() } else { None }
+        if self.sizes.is_some() { self.reported.as_ref() } else { None }
     }
 
     /// What a new volume may take. A thin one must fit in its thin pool, which LVM need not extend.
@@ -142,7 +142,7 @@ impl Pool {
     /// The size to show to people: the driver's own if its report is exact, or else the estimate plus any hidden thin
     /// pool.
     pub fn whole_size(&self) -> Bytes {
-        if let Some(ReportedCapacity { size: Some(size), listing: Some(_), .. }) = self.figure {
+        if let Some(ReportedCapacity { size: Some(size), listing: Some(_), .. }) = self.reported {
             return size.into();
         }
         self.balance.size + self.hidden.map_or(0, |thin_pool| thin_pool.size)
@@ -163,7 +163,7 @@ impl Pool {
             spare: self.balance.spare.try_into().ok()?,
             expected: self.balance.expected.try_into().ok()?,
             size: self.balance.size.try_into().ok()?,
-            twin: self.shared_with.first().copied(),
+            shared_pool: self.shared_with.first().copied(),
         })
     }
 
@@ -199,7 +199,7 @@ impl Pool {
 
     /// Clamps the size and derives the balance. Returns when to do so again.
     pub(super) fn rebalance(&mut self, inputs: &BalanceInputs, now: Time) -> Option<Time> {
-        let Ledger { figure: Some(reported), totals, allocations, .. } = &self.ledger else {
+        let Ledger { reported: Some(reported), totals, allocations, .. } = &self.ledger else {
             self.balance = Balance::default();
             return None;
         };
@@ -291,7 +291,7 @@ fn size_from_listing(
     allocations: &[Allocation],
     totals: &Totals,
 ) -> Bytes {
-    let listed = || allocations.iter().filter(|it| it.showing == ReportStatus::Listed && it.end().is_none());
+    let listed = || allocations.iter().filter(|it| it.report_status == ReportStatus::Listed && it.end().is_none());
     let unconfirmed_growth = |allocation: &Allocation| {
         let volume = allocation.volume()?;
         Some(allocation.bytes.saturating_sub(volume.confirmed_bytes).saturating_add(volume.growth))

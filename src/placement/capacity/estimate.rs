@@ -57,7 +57,7 @@ impl Estimate {
 
     /// Accounts for volumes that have left since the last clamp.
     pub fn apply_departures(&mut self, totals: &Totals) {
-        let mistaken = self.unproven.min(totals.departures.doomed);
+        let mistaken = self.unproven.min(totals.departures.deleted);
         self.unproven -= mistaken;
         self.size -= mistaken + totals.departures.disowned;
     }

@@ -31,7 +31,7 @@ pub struct HiddenThinPool {
 /// One pool's reported capacity, its allocations and their totals.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
-    pub figure: Option<ReportedCapacity>,
+    pub reported: Option<ReportedCapacity>,
     pub allocations: Vec<Allocation>,
     pub refusals: Vec<DriverRefusal>,
     pub totals: Totals,
@@ -39,7 +39,7 @@ pub struct Ledger {
     /// The most that the pool could hold if it were empty.
     pub ceiling: Bytes,
     /// Some allocation counts as zero.
-    pub has_void_parts: bool,
+    pub has_uncounted_parts: bool,
     pub hidden: Option<HiddenThinPool>,
     /// Collected since the last tally, which moves them into `totals`.
     departures: Departures,
@@ -51,7 +51,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn free(&self) -> Option<u64> {
-        self.figure.as_ref().map(|figure| figure.free)
+        self.reported.as_ref().map(|reported| reported.free)
     }
 
     /// Each allocation's bytes by purpose, as of the last tally. A growing volume has two parts.
@@ -72,7 +72,7 @@ impl Ledger {
     /// this much until their PVs go.
     pub(super) fn stuck_bytes(&self) -> Bytes {
         let volumes = self.allocations.iter().filter_map(Allocation::volume);
-        volumes.filter(|it| it.doomed).map(|it| Bytes::from(it.confirmed_bytes)).sum()
+        volumes.filter(|it| it.is_being_deleted).map(|it| Bytes::from(it.confirmed_bytes)).sum()
     }
 
     /// Stores the driver's latest report, or that there is none any more.
@@ -81,7 +81,7 @@ impl Ledger {
             self.report_changed_at = now;
             self.shorten_refusals();
         }
-        self.figure = reported.cloned();
+        self.reported = reported.cloned();
     }
 
     /// The pool has changed, so each refusal ends as early as it may.
@@ -117,16 +117,16 @@ impl Ledger {
             {
                 after.leaving = before.leaving;
             }
-            match (old.showing, new.showing) {
+            match (old.report_status, new.report_status) {
                 // A listing does not say whether the report includes a growth yet.
                 (ReportStatus::Listed, ReportStatus::Listed) => {
                     after.confirmed_bytes = before.confirmed_bytes.min(new.bytes)
                 }
-                (ReportStatus::Late, ReportStatus::Late) if !after.doomed || before.doomed => {
+                (ReportStatus::Late, ReportStatus::Late) if !after.is_being_deleted || before.is_being_deleted => {
                     after.confirmed_bytes = before.confirmed_bytes.min(new.bytes)
                 }
                 (ReportStatus::Late, ReportStatus::Late) => {
-                    self.departures.doomed += Bytes::from(before.confirmed_bytes)
+                    self.departures.deleted += Bytes::from(before.confirmed_bytes)
                 }
                 _ => {}
             }
@@ -158,16 +158,16 @@ impl Ledger {
         self.deleted_at = now;
         self.shorten_refusals();
         // If its deletion was stuck, the size may count it twice. The next clamp restores what is taken off too much.
-        if volume.retained || volume.doomed {
+        if volume.retained || volume.is_being_deleted {
             self.departures.disowned += Bytes::from(volume.confirmed_bytes);
         } else {
-            self.departures.doomed += Bytes::from(volume.confirmed_bytes);
+            self.departures.deleted += Bytes::from(volume.confirmed_bytes);
         }
-        if self.hidden.is_some() && gone.showing == ReportStatus::Thin {
+        if self.hidden.is_some() && gone.report_status == ReportStatus::Thin {
             // It leaves the thin pool as large as it was.
         } else if !volume.retained {
             self.allocations.push(Allocation { stage: Stage::Erased { until: now + lag }, ..gone });
-        } else if bytes > volume.confirmed_bytes && self.figure.as_ref().is_none_or(|it| it.listing.is_none()) {
+        } else if bytes > volume.confirmed_bytes && self.reported.as_ref().is_none_or(|it| it.listing.is_none()) {
             let stage = Stage::Disowned { until: volume.sized_at + lag };
             self.allocations.push(Allocation { bytes: bytes - volume.confirmed_bytes, stage, ..gone });
         }
@@ -189,7 +189,7 @@ impl Ledger {
         let emptied = Bytes::from(self.free().unwrap_or(0)) + totals.volumes + totals.erased;
         self.ceiling = emptied.max(size(emptied)).max(self.published_ceiling().into());
         self.tallied_at = now;
-        self.has_void_parts = self.add_pins_and_growth(&mut totals);
+        self.has_uncounted_parts = self.add_pins_and_growth(&mut totals);
         self.hidden = self.hidden_thin_pool(&totals, now);
         totals.volumes -= self.hidden.map_or(0, |thin_pool| thin_pool.covered);
         self.totals = totals;
@@ -233,7 +233,7 @@ impl Ledger {
 
     /// Adds pins and growth to `totals`. Returns whether any of them counts as zero.
     fn add_pins_and_growth(&self, totals: &mut Totals) -> bool {
-        let mut has_void_parts = false;
+        let mut has_uncounted_parts = false;
         for (allocation, purpose, bytes) in self.parts() {
             let bytes = Bytes::from(bytes);
             match purpose {
@@ -242,20 +242,20 @@ impl Ledger {
                 Purpose::Pin => {
                     totals.pins += bytes;
                     totals.unreported += 1;
-                    if allocation.showing == ReportStatus::Listed {
+                    if allocation.report_status == ReportStatus::Listed {
                         totals.listed_pins += bytes;
                     }
                 }
-                Purpose::PodlessPin | Purpose::ImpossiblePin | Purpose::ImpossibleGrowth => has_void_parts = true,
+                Purpose::PodlessPin | Purpose::ImpossiblePin | Purpose::ImpossibleGrowth => has_uncounted_parts = true,
             }
         }
-        has_void_parts
+        has_uncounted_parts
     }
 
     /// The driver's own size for a pool that lists its volumes or holds thin ones, and zero for any other.
     fn published_ceiling(&self) -> u64 {
-        let Some(reported) = &self.figure else { return 0 };
-        let is_thin = |it: &Allocation| it.showing == ReportStatus::Thin;
+        let Some(reported) = &self.reported else { return 0 };
+        let is_thin = |it: &Allocation| it.report_status == ReportStatus::Thin;
         if reported.listing.is_some() || self.allocations.iter().any(is_thin) { reported.size.unwrap_or(0) } else { 0 }
     }
 
@@ -263,8 +263,9 @@ impl Ledger {
     /// neither free nor a thick volume. While it is open which thick bytes the report includes, it keeps the size that
     /// it had.
     fn hidden_thin_pool(&self, totals: &Totals, now: Time) -> Option<HiddenThinPool> {
-        let reported = self.figure.as_ref().filter(|reported| !reported.is_thin())?;
-        let thin = || self.parts().filter(|(it, purpose, _)| it.showing == ReportStatus::Thin && purpose.counts());
+        let reported = self.reported.as_ref().filter(|reported| !reported.is_thin())?;
+        let thin =
+            || self.parts().filter(|(it, purpose, _)| it.report_status == ReportStatus::Thin && purpose.counts());
         let shown_at = thin().filter_map(|(it, ..)| Some(it.volume()?.sized_at + it.lag)).min()?;
         let sum = |only: Option<Purpose>| -> Bytes {
             thin()
@@ -284,7 +285,7 @@ impl Ledger {
     /// When the reported capacity has stood for so long that any volume that it includes would have its PV.
     pub(super) fn settled_at(&self) -> Time {
         let configured = self.allocations.iter().filter(|it| it.end().is_none()).map(|it| it.lag).max();
-        self.report_changed_at + configured.or(self.figure.as_ref().map(|reported| reported.lag)).unwrap_or_default()
+        self.report_changed_at + configured.or(self.reported.as_ref().map(|reported| reported.lag)).unwrap_or_default()
     }
 
     /// Counts the volumes that pass `test` as included in the reported capacity, and returns whether any is new to
@@ -295,8 +296,8 @@ impl Ledger {
             let is_leaving = allocation.is_leaving(now);
             if let Stage::Provisioned(volume) = &mut allocation.stage
                 && volume.confirmed_bytes < allocation.bytes
-                && matches!(allocation.showing, ReportStatus::Late | ReportStatus::Listed)
-                && !(volume.doomed && is_leaving)
+                && matches!(allocation.report_status, ReportStatus::Late | ReportStatus::Listed)
+                && !(volume.is_being_deleted && is_leaving)
                 && test(volume.sized_at + allocation.lag, volume.asked_at)
             {
                 volume.confirmed_bytes = allocation.bytes;

@@ -38,7 +38,7 @@ impl Capacity {
                 continue;
             };
             self.measure_family(index, reservations, &family, now);
-            let is_unused = |(_, pool): &(_, &Pool)| pool.figure.is_none() && pool.allocations.is_empty();
+            let is_unused = |(_, pool): &(_, &Pool)| pool.reported.is_none() && pool.allocations.is_empty();
             for id in PoolIds::from_iter(self.pools(&family).filter(is_unused).map(|(id, _)| id)) {
                 self.pools.remove(id);
                 for other in &family {
@@ -108,7 +108,7 @@ impl Capacity {
             && pool.shared_with.len() > 1
         {
             // Perhaps only some of the shared pools are this store, so a volume erased in one may free nothing here.
-            shared.departures.disowned += shared.departures.doomed - pool.totals.departures.doomed;
+            shared.departures.disowned += shared.departures.deleted - pool.totals.departures.deleted;
         }
         BalanceInputs {
             shared,

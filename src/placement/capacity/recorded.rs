@@ -43,8 +43,9 @@ impl Capacity {
     fn newest_record<'a>(&self, index: &'a Index, id: PoolId) -> Option<&'a Record> {
         let key = &index.pools().get(id)?.key;
         // A claim that the driver refused keeps the record of its previous node for a moment.
-        let is_on_pools_node =
-            |record: &&Record| index.nodes().find(&record.node).is_some_and(|it| key.site.contains(&it.node.labels));
+        let is_on_pools_node = |record: &&Record| {
+            index.nodes().find(&record.node).is_some_and(|it| key.node_selector.contains(&it.node.labels))
+        };
         let about_pool = |record: &&Record| record.pool.as_ref() == Some(&key.name) && record.pool_bytes.is_some();
         let records = self.pool(id)?.allocations.iter().filter_map(|it| it.owner.claim(index)?.record());
         records.filter(is_on_pools_node).filter(about_pool).max_by_key(|record| record.time)

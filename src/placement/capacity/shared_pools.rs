@@ -112,8 +112,8 @@ impl Capacity {
         }
 
         let before = self.sharing.get(&pair(a_id, b_id)).copied();
-        let a_report = a.figure.as_ref()?;
-        let b_report = b.figure.as_ref()?;
+        let a_report = a.reported.as_ref()?;
+        let b_report = b.reported.as_ref()?;
         let equal = a_report.free == b_report.free;
         match (&a_report.role, &b_report.role) {
             // Both reports come in one object, so any difference tells. An alias without a shared pool looks anew.
@@ -165,8 +165,9 @@ impl Capacity {
 
     /// Whether the pool is known to be one store with all of its shared pools. True if it has none.
     pub(super) fn is_surely_shared(&self, id: PoolId) -> bool {
-        let is_resolved_alias =
-            |pool: &Pool| pool.shared_with.len() == 1 && pool.figure.as_ref().is_some_and(|it| it.role == Role::Alias);
+        let is_resolved_alias = |pool: &Pool| {
+            pool.shared_with.len() == 1 && pool.reported.as_ref().is_some_and(|it| it.role == Role::Alias)
+        };
         let is_sure =
             |(other, pool)| self.sharing.get(&pair(id, other)) == Some(&Sharing::Configured) || is_resolved_alias(pool);
         self.pool(id).is_some_and(is_resolved_alias) || self.with_shared_pools(id).skip(1).all(is_sure)

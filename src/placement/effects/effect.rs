@@ -1,6 +1,6 @@
 //! The reads and writes that the core asks for, and how they can turn out.
 
-use crate::placement::model::{HoldNote, Key, Name, Pod, Record, Requests, Uid};
+use crate::placement::model::{Key, Name, Pod, Record, Requests, ReservationNote, Uid};
 use crate::placement::reservations::ReservationId;
 
 /// One thing to do in the cluster.
@@ -21,9 +21,9 @@ pub enum Effect {
     /// Create a reservation pod and nominate it. Answer this and the next two with `State::reservation_pod_written`.
     Reserve(Box<ReservationPod>),
     /// Nominate a reservation pod again, and give it this note.
-    Renew(Key, Box<HoldNote>),
+    Renew(Key, Box<ReservationNote>),
     /// Delete a reservation pod.
-    Release(Key, Uid, Box<HoldNote>),
+    Release(Key, Uid, Box<ReservationNote>),
     /// Create a pod with these ports on a node that does not exist, and delete it. Every release of every scheduler
     /// takes that for room that has become free.
     Nudge(Requests),
@@ -63,7 +63,7 @@ pub struct ReservationPod {
     pub requests: Requests,
     pub priority: i32,
     pub priority_class: Option<Name>,
-    pub note: HoldNote,
+    pub note: ReservationNote,
 }
 
 /// How a write went.

@@ -16,7 +16,7 @@ use crate::placement::model::durations::{
     UNTIL_PEER, UNTIL_SEEN, UNTIL_STANDBY_WRITES,
 };
 use crate::placement::model::{
-    HoldNote, Key, Map, NO_SCHEDULER, Name, PreviousPod, Requests, ReservationPods, Set, Time, Uid,
+    Key, Map, NO_SCHEDULER, Name, PreviousPod, Requests, ReservationNote, ReservationPods, Set, Time, Uid,
 };
 use crate::placement::store::Timers;
 
@@ -204,7 +204,7 @@ impl ReservationPodKeeper {
             let found = existing.iter().find(|(it, _)| it.key == pod.key && !is_released);
             let is_nominated = found.is_some_and(|(it, _)| it.nominated() == Some(node));
             // One that is being replaced stays until its replacement holds the room as well as it does.
-            let is_superseded = |old: &HoldNote| {
+            let is_superseded = |old: &ReservationNote| {
                 is_nominated && found.is_some_and(|(_, new)| new.shortfall.is_none() || old.shortfall.is_some())
             };
             let replaced = existing.iter().filter(|(it, old)| it.scheduler == pod.scheduler && old.is_about(&pod.note));
@@ -263,7 +263,7 @@ impl ReservationPodKeeper {
 
 /// Whether a reservation pod that seems needless was renewed so lately that it should stay. A peer may have heard of
 /// the pod's pin first. And only the Berth that refused a pod knows of its ended nomination.
-fn peer_may_know_better(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
+fn peer_may_know_better(Facts { index, now, .. }: Facts<'_>, note: &ReservationNote) -> bool {
     index.pods().find(&note.holder()).filter(|pod| pod.awaits_node()).is_some_and(|pod| {
         let until_renewed =
             if note.previous.is_none() && pod.was_refused_by_berth() { RENEWAL } else { Duration::ZERO };
@@ -272,7 +272,7 @@ fn peer_may_know_better(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) ->
 }
 
 /// Whether the pod that the room was held for has taken it so lately that another scheduler may not count it yet.
-fn is_just_bound(Facts { index, now, .. }: Facts<'_>, note: &HoldNote) -> bool {
+fn is_just_bound(Facts { index, now, .. }: Facts<'_>, note: &ReservationNote) -> bool {
     let previous = note.previous_pod().map(|(previous, _)| previous);
     let residents = index.pods().residents_of(&note.node).filter(|it| it.bound_at > Some(now - HOLD_AFTER_BIND));
     let mut newcomers = residents.filter_map(|it| it.pod).filter(|pod| pod.is_active());
@@ -305,7 +305,7 @@ fn reservation_pod(
     let identity =
         format!("{} {} {scheduler} {} {requests}", pod.key, node.name, pod.priority, requests = json!(pod.requests));
     let previous = hold.previous.map(|(previous, until)| PreviousPod::new(previous, until));
-    let mut note = HoldNote::new(node.name.clone(), &pod.key, previous, now);
+    let mut note = ReservationNote::new(node.name.clone(), &pod.key, previous, now);
     note.entitlement = hold.entitlement.cloned();
     ReservationPod {
         key: Key::new(namespace.clone(), &*format!("hold-{}", Uid::from(&*identity))),
@@ -319,13 +319,13 @@ fn reservation_pod(
 
 /// Whether the written note is close enough to the wanted one to need no renewal. Two Berths see a pod go at slightly
 /// different times, and must not keep correcting each other for that.
-fn is_current(written: &HoldNote, wanted: &HoldNote) -> bool {
+fn is_current(written: &ReservationNote, wanted: &ReservationNote) -> bool {
     let end = |previous: &PreviousPod| previous.until.unwrap_or(Time::NEVER);
     let has_same_previous_pod = match (&written.previous, &wanted.previous) {
         (Some(written), Some(wanted)) => written.uid == wanted.uid && end(written).apart_from(end(wanted)) < CLOCK_SKEW,
         (None, None) => true,
         _ => false,
     };
-    let repairs = |note: &HoldNote| note.entitlement.as_ref().map(|it| it.repairs.len());
+    let repairs = |note: &ReservationNote| note.entitlement.as_ref().map(|it| it.repairs.len());
     has_same_previous_pod && repairs(written) >= repairs(wanted) && written.renewed.apart_from(wanted.renewed) < RENEWAL
 }

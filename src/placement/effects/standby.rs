@@ -5,7 +5,7 @@
 //! peer costs no more than that wait.
 
 use crate::placement::model::durations::UNTIL_STANDBY_WRITES;
-use crate::placement::model::{HoldNote, Map, Name, Time};
+use crate::placement::model::{Map, Name, ReservationNote, Time};
 
 /// When this Berth and its peers were last active, and the writes that it has left to them.
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Standby {
 
     /// Learns from a note when its writer was active. This Berth's own notes come by too, and are never later than its
     /// last activity.
-    pub fn observe(&mut self, note: &HoldNote) {
+    pub fn observe(&mut self, note: &ReservationNote) {
         self.peer_active = self.peer_active.max(note.writer_active.unwrap_or_default());
     }
 

@@ -60,7 +60,7 @@ struct Waiter {
 impl Waiter {
     fn new(pod: &Pod, nodes: NodeSet, now: Time) -> Self {
         let mut pod = pod.clone();
-        let is_intricate = pod.rules.are_intricate();
+        let is_intricate = pod.rules.has_many_terms();
         if is_intricate {
             pod.rules = Shared::new(Rules {
                 anti_affinity: Shared::default(),
@@ -152,7 +152,7 @@ impl Waiters {
         let provisional = nodes.iter().zip(refusals).filter(|(_, refusal)| is_provisional(refusal));
         // A review leaves intricate rules out, so it would wrongly pass the nodes that those refused.
         let is_for_rules = |at| matches!(refusals.get(at), Some(Some(Reason::AntiAffinity(_) | Reason::Spread(_))));
-        let reviewed = nodes.iter().enumerate().filter(|(at, _)| !(pod.rules.are_intricate() && is_for_rules(*at)));
+        let reviewed = nodes.iter().enumerate().filter(|(at, _)| !(pod.rules.has_many_terms() && is_for_rules(*at)));
         self.insert(Waiter {
             has_unknown_nodes: nodes.contains(&None),
             provisional: Some(index.nodes().set_of(provisional.filter_map(|(node, _)| *node))),

@@ -168,7 +168,7 @@ fn selected_by_term<'a>(
 
 /// Whether a running pod that is tied to its own node keeps the pod from this one.
 pub(super) fn is_kept_out_for_good(facts: Facts<'_>, pod: &Pod, node: &Node) -> bool {
-    if pod.rules.are_intricate() {
+    if pod.rules.has_many_terms() {
         return false;
     }
     let mut conflicts = conflicts(facts.index, ReservedPods { facts, settled: &[] }, pod, Term::is_required);
@@ -208,7 +208,7 @@ pub fn repelling_keys<'a>(index: &'a Index, a: &'a Pod, b: &'a Pod) -> impl Iter
 
 /// Whether a term of a pod in the namespace `owner` selects a pod with this namespace and these labels.
 pub fn selects(index: &Index, term: &Term, owner: &Name, namespace: &Name, labels: &Labels) -> bool {
-    let covers_namespace = if term.stays_at_home() {
+    let covers_namespace = if term.is_own_namespace_only() {
         owner == namespace
     } else {
         term.namespaces.contains(namespace)
@@ -219,7 +219,7 @@ pub fn selects(index: &Index, term: &Term, owner: &Name, namespace: &Name, label
 
 /// The namespaces that a term of a pod in the namespace `owner` covers.
 pub fn namespaces_of<'a>(index: &'a Index, term: &'a Term, owner: &'a Name) -> BTreeSet<&'a Name> {
-    if term.stays_at_home() {
+    if term.is_own_namespace_only() {
         return BTreeSet::from([owner]);
     }
     let selected =

@@ -73,7 +73,11 @@ impl<'a> PodSource<'a> for ReservedPods<'_, 'a> {
     }
 
     fn wary_of(self, pod: &'a Pod) -> impl Iterator<Item = Neighbor<'a>> {
-        self.facts.reservations.stand_ins_wary_of(pod).chain(self.settled.iter().copied()).map(Neighbor::of_reservation)
+        self.facts
+            .reservations
+            .stand_ins_with_anti_affinity_to(pod)
+            .chain(self.settled.iter().copied())
+            .map(Neighbor::of_reservation)
     }
 }
 

@@ -51,8 +51,8 @@ pub struct Domain<'a> {
 
 impl Domain<'_> {
     fn count_without(&self, victims: &[Uid]) -> i64 {
-        let leaving = victims.iter().filter(|victim| self.bound.contains(victim)).count();
-        (self.bound.len() - leaving + self.reserved.len()) as i64
+        let staying = self.bound.iter().filter(|pod| !victims.contains(pod)).count();
+        (staying + self.reserved.len()) as i64
     }
 
     /// A nominated pod may yet go elsewhere, so it must not make room in the other domains.

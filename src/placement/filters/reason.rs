@@ -38,7 +38,7 @@ pub enum Reason {
     // Local capacity. The position is among the pod's new local volumes.
     NoDriver(usize),
     /// The driver reports no usable capacity for the class on the node.
-    NoFigure(usize),
+    NoReportedCapacity(usize),
     TooLarge(usize),
     DriverRefused(usize),
     /// The pool takes no more volumes, whatever their size.
@@ -55,7 +55,7 @@ pub enum Reason {
     Freeing,
 
     /// The CPU, memory or ports that the pod needs are reserved for another.
-    RoomHeld,
+    ResourcesReserved,
     /// The pod fits beside the reservations, but not also beside the pods that filter has just passed there.
     RoomOffered,
     /// The position is among the topology keys by which other pods keep this one out.
@@ -94,7 +94,7 @@ impl Reason {
             Self::AllowedTopologies(_) => "allowed-topologies",
             Self::NoCapacityObject(_) => "no-capacity-object",
             Self::NoDriver(_) => "no-driver",
-            Self::NoFigure(_) => "no-figure",
+            Self::NoReportedCapacity(_) => "no-figure",
             Self::TooLarge(_) => "volume-too-large",
             Self::DriverRefused(_) => "driver-refused",
             Self::NoSlots => "volume-limit",
@@ -103,7 +103,7 @@ impl Reason {
             Self::Reserved => "reserved",
             Self::Offered { .. } | Self::RoomOffered | Self::Unlocated => "on-offer",
             Self::Freeing => "being-freed",
-            Self::RoomHeld => "room-held",
+            Self::ResourcesReserved => "room-held",
             Self::AntiAffinity(_) => "anti-affinity",
             Self::Spread(_) => "spread",
             Self::NotChosen => "gang",
@@ -132,7 +132,7 @@ impl Reason {
 
     /// Whether it may end with no one's help.
     pub fn is_transient(self) -> bool {
-        self == Self::RoomHeld || self.is_provisional()
+        self == Self::ResourcesReserved || self.is_provisional()
     }
 
     /// Whether a reason of the scheduler's would end with the node's pods gone, and a drain or a reboot over.
@@ -152,7 +152,7 @@ impl Reason {
             self,
             Self::Undecided
                 | Self::NoDriver(_)
-                | Self::NoFigure(_)
+                | Self::NoReportedCapacity(_)
                 | Self::TooLarge(_)
                 | Self::DriverRefused(_)
                 | Self::NoSlots

@@ -126,7 +126,7 @@ impl ClassEntry {
         let Some(Layout { source, allocator, .. }) = &self.class.layout else { return false };
         *source == pool.key.source
             && allocator.allows(pool.group())
-            && pool.figure().is_none_or(|capacity| allocator.suits(&capacity.traits))
+            && pool.reported().is_none_or(|capacity| allocator.suits(&capacity.traits))
     }
 
     /// Which of a node's pools a volume may be in. `taken` is the one that the driver says it chose.
@@ -135,7 +135,7 @@ impl ClassEntry {
     pub(super) fn choose(&self, pools: &[(PoolId, &PoolEntry)], taken: Option<&Name>) -> PoolIds {
         let Some(layout) = &self.class.layout else { return self.choose_without_allocator(pools) };
         let of_driver = pools.iter().filter(|(_, pool)| layout.source == pool.key.source);
-        let mut reported = of_driver.filter_map(|(id, pool)| Some((*id, *pool, pool.figure()?))).peekable();
+        let mut reported = of_driver.filter_map(|(id, pool)| Some((*id, *pool, pool.reported()?))).peekable();
         if reported.peek().is_none() {
             return self.choose_without_allocator(pools);
         }
@@ -159,6 +159,6 @@ impl ClassEntry {
     fn choose_without_allocator(&self, pools: &[(PoolId, &PoolEntry)]) -> PoolIds {
         let allowed =
             pools.iter().filter(|(_, pool)| self.allows(pool) && pool.is_declared() == self.evidence.declared);
-        allowed.min_by_key(|(_, pool)| pool.figure().is_none()).map(|(id, _)| *id).into_iter().collect()
+        allowed.min_by_key(|(_, pool)| pool.reported().is_none()).map(|(id, _)| *id).into_iter().collect()
     }
 }

@@ -20,7 +20,7 @@ use super::changes::{Changes, Event};
 use super::classes::{ClassEntry, Evidence};
 use super::nodes::{Choices, NodeId, Reach};
 use super::objects::Index;
-use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId, Whereabouts};
+use super::storage::{ClaimEntry, ClaimId, ClaimLocation, VolumeEntry, VolumeId};
 use super::views::View;
 use crate::placement::model::{
     CAPACITY_OBJECTS, Claim, DECLARED, Labels, NODE_NAME, Name, NodeSelector, PoolKey, RecordReason, Time, Volume,
@@ -77,7 +77,7 @@ impl Index {
         self.touch_slots(0..usize::MAX);
         self.events.push(Event::Started);
         self.events.extend(self.pods.iter().filter(|(_, pod)| pod.awaits_node()).map(|(id, _)| Event::Pod(id)));
-        let leaving = self.pods.values().filter(|pod| pod.terminating && pod.takes_room());
+        let leaving = self.pods.values().filter(|pod| pod.terminating && pod.counts_against_node());
         self.events.extend(leaving.map(|pod| Event::PodLeaving(Box::new(pod.clone()))));
         let resized = self.volumes.iter().filter_map(|(id, entry)| Some((id, self.resized_at(entry, now)?)));
         for (id, at) in Vec::from_iter(resized) {
@@ -161,7 +161,7 @@ impl Index {
                 .is_some_and(|layout| layout.source == pool.source && !layout.allocator.names_one_pool())
         };
         if self.started && (came_or_went || self.classes.values().any(has_choice)) {
-            self.stale_nodes.extend(self.nodes.within(&pool.site));
+            self.stale_nodes.extend(self.nodes.within(&pool.node_selector));
         }
     }
 
@@ -179,7 +179,7 @@ impl Index {
         let Some(entry) = self.classes.get_mut(name) else { return };
         let is_served = entry.class.layout.as_ref().is_some_and(|layout| self.views.get(layout.kind) != View::Absent);
         let has_capacity_objects = self.pools.of_class(&CAPACITY_OBJECTS, name).next().is_some();
-        let has_declared_sizes = self.pools.of_class(&DECLARED, name).any(|pool| pool.figure().is_some());
+        let has_declared_sizes = self.pools.of_class(&DECLARED, name).any(|pool| pool.reported().is_some());
         let is_reported = is_served || has_capacity_objects;
         let evidence = Evidence {
             metered: is_reported || has_declared_sizes,
@@ -206,7 +206,7 @@ impl Index {
         let pools = Vec::from_iter(ids.iter().filter_map(|id| Some((*id, self.pools.get(*id)?))));
         let choices = self.classes.iter().map(|(name, class)| (name.clone(), class.choose(&pools, None)));
         let mut choices = Choices::from_iter(choices.filter(|(_, pools)| !pools.is_empty()));
-        let reported = pools.iter().filter(|(_, pool)| pool.figure().is_some()).count();
+        let reported = pools.iter().filter(|(_, pool)| pool.reported().is_some()).count();
         let drivers = self.drivers.get(&entry.node.name).cloned();
         if entry.pools == ids && entry.choices == choices && entry.reported == reported && entry.drivers == drivers {
             return false;
@@ -237,7 +237,7 @@ impl Index {
     /// nodes, which are not worth looking up.
     fn relevant_affinity<'a>(&self, volume: &'a Volume) -> Option<&'a NodeSelector> {
         let is_metered = || self.class_of_volume(volume).is_some_and(ClassEntry::is_metered);
-        volume.site.as_ref().filter(|site| site.is_narrow() || is_metered())
+        volume.node_selector.as_ref().filter(|node_selector| node_selector.is_narrow() || is_metered())
     }
 
     /// Derives a volume's reach and locality, and touches its claim. Returns whether either changed, or `None` if the
@@ -245,7 +245,8 @@ impl Index {
     fn locate_volume(&mut self, id: VolumeId) -> Option<bool> {
         let entry = self.volumes.get(id)?;
         let volume = &entry.volume;
-        let reach = self.relevant_affinity(volume).map_or(Reach::Nowhere, |site| self.nodes.reach(site));
+        let reach =
+            self.relevant_affinity(volume).map_or(Reach::Nowhere, |node_selector| self.nodes.reach(node_selector));
         let locality = self.weigh_locality(volume, reach);
         let class = volume.class.clone();
         let moved = entry.reach != reach || entry.locality != locality;
@@ -261,18 +262,18 @@ impl Index {
         Some(moved)
     }
 
-    /// Derives a claim's [`Whereabouts`]. Returns whether they changed, or `None` if the claim is gone.
+    /// Derives a claim's [`ClaimLocation`]. Returns whether they changed, or `None` if the claim is gone.
     ///
     /// `seen_at` is the time to give a new pin. It is `None` if the pin may be older than Berth's sight of it.
     fn locate_claim(&mut self, id: ClaimId, seen_at: Option<Time>) -> Option<bool> {
         let entry = self.claims.get(id)?;
         let volume = self.volumes.of_claim(&entry.claim).map(|(_, volume)| volume);
-        let whereabouts = match volume {
+        let location = match volume {
             Some(volume) => self.whereabouts_by_volume(&entry.claim, volume),
             None => self.whereabouts_by_pin(entry),
         };
         let has_volume = volume.is_some() && entry.claim.volume.is_some();
-        let newly_pinned = entry.whereabouts.pin.is_none() && whereabouts.pin.is_some();
+        let newly_pinned = entry.location.pin.is_none() && location.pin.is_some();
         if newly_pinned {
             self.events.push(Event::Pinned(id));
         }
@@ -281,22 +282,22 @@ impl Index {
             if newly_pinned && seen_at.is_some() {
                 entry.pinned_at = seen_at;
             }
-            std::mem::replace(&mut entry.whereabouts, whereabouts) != whereabouts
+            std::mem::replace(&mut entry.location, location) != location
         })
     }
 
     /// Where a claim is whose PV exists.
-    fn whereabouts_by_volume(&self, claim: &Claim, entry: &VolumeEntry) -> Whereabouts {
+    fn whereabouts_by_volume(&self, claim: &Claim, entry: &VolumeEntry) -> ClaimLocation {
         let by_selection =
-            entry.volume.site.is_none() && self.class_of(claim).is_some_and(|class| class.class.known_local);
-        let home = if !self.minds(claim) {
+            entry.volume.node_selector.is_none() && self.class_of(claim).is_some_and(|class| class.class.known_local);
+        let home = if !self.manages(claim) {
             None
         } else if by_selection {
             claim.selected.as_ref().and_then(|node| self.nodes.id(node))
         } else {
             entry.home()
         };
-        Whereabouts {
+        ClaimLocation {
             pin: None,
             home,
             adrift: entry.is_tied() && entry.home().is_none(),
@@ -307,18 +308,20 @@ impl Index {
     }
 
     /// Where a claim is that has no PV. A bound claim whose PV has not been seen yet is still charged as a pin.
-    fn whereabouts_by_pin(&self, entry: &ClaimEntry) -> Whereabouts {
+    fn whereabouts_by_pin(&self, entry: &ClaimEntry) -> ClaimLocation {
         let claim = &entry.claim;
         if entry.had_volume || claim.lost {
-            return Whereabouts::default();
+            return ClaimLocation::default();
         }
-        let Some(selected) = &claim.selected else { return Whereabouts::default() };
-        let Some(node) = self.nodes.id(selected) else { return Whereabouts { adrift: true, ..Whereabouts::default() } };
-        Whereabouts {
+        let Some(selected) = &claim.selected else { return ClaimLocation::default() };
+        let Some(node) = self.nodes.id(selected) else {
+            return ClaimLocation { adrift: true, ..ClaimLocation::default() };
+        };
+        ClaimLocation {
             pin: Some(node),
             home: self.class_of(claim).is_some_and(ClassEntry::concerns_berth).then_some(node),
             is_being_filled: self.claims.has_filler_of(claim),
-            ..Whereabouts::default()
+            ..ClaimLocation::default()
         }
     }
 }

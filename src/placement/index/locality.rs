@@ -23,7 +23,9 @@ pub enum CapacityRule {
 impl Index {
     /// How firmly a volume belongs to a node. `reach` is the known nodes that match its node affinity.
     pub(super) fn weigh_locality(&self, volume: &Volume, reach: Reach) -> Locality {
-        let Some(affinity) = volume.site.as_ref().filter(|site| site.is_narrow()) else { return Locality::Unproved };
+        let Some(affinity) = volume.node_selector.as_ref().filter(|node_selector| node_selector.is_narrow()) else {
+            return Locality::Unproved;
+        };
         let configured = volume.class.as_ref().and_then(|name| self.policies.of(name).local);
         let stated_local = configured.or(self.known_local(volume));
         if stated_local == Some(false) || matches!(reach, Reach::Several(_)) {
@@ -70,7 +72,7 @@ impl Index {
         let reports_by_node = || {
             let mut pools = self.pools.of_class(&CAPACITY_OBJECTS, name);
             self.csi_driver(&entry.class.provisioner).is_some_and(|driver| !driver.attaches)
-                && pools.any(|pool| self.names_nodes(&pool.key.site))
+                && pools.any(|pool| self.names_nodes(&pool.key.node_selector))
         };
         match entry.policy.local {
             Some(true) => Locality::Local,
@@ -105,7 +107,7 @@ impl Index {
     pub fn lost_volume(&self, claim: &Claim) -> Option<&Volume> {
         let (_, entry) = self.volumes.of_claim(claim).filter(|(_, entry)| self.is_lost(entry, Some(claim)))?;
         let is_mounted = |pod: &Pod| pod.started && pod.node.as_ref().is_some_and(|node| self.nodes.id(node).is_some());
-        if !self.minds(claim) || self.pods.users_of(&claim.key).any(is_mounted) {
+        if !self.manages(claim) || self.pods.users_of(&claim.key).any(is_mounted) {
             return None;
         }
         Some(&entry.volume)
@@ -140,14 +142,15 @@ impl Index {
     }
 
     /// Whether every term of the selector picks nodes by a label that names them.
-    fn names_nodes(&self, site: &NodeSelector) -> bool {
-        site.always_lists(|list| self.nodes.is_node_key(&list.key))
+    fn names_nodes(&self, node_selector: &NodeSelector) -> bool {
+        node_selector.always_lists(|list| self.nodes.is_node_key(&list.key))
     }
 }
 
 /// All that the volume and its claim have that could be their node's name.
 fn possible_node_names<'a>(volume: &'a Volume, claim: Option<&'a Claim>) -> impl Iterator<Item = &'a Name> {
-    let listed = volume.site.iter().flat_map(NodeSelector::requirements).flat_map(|requirement| &requirement.values);
+    let listed =
+        volume.node_selector.iter().flat_map(NodeSelector::requirements).flat_map(|requirement| &requirement.values);
     // A record may still name a node on which the driver refused the claim, so the selected node comes first.
     let noted = claim.and_then(|claim| claim.selected.as_ref().or(claim.record.as_ref().map(|record| &record.node)));
     noted.into_iter().chain(listed)

@@ -101,8 +101,10 @@ impl Nodes {
     }
 
     /// The nodes that match the selector.
-    pub fn within(&self, site: &NodeSelector) -> impl Iterator<Item = NodeId> {
-        self.tagged_any(Tag::of_site(site)).filter(|(_, entry)| site.contains(&entry.node.labels)).map(|(id, _)| id)
+    pub fn within(&self, node_selector: &NodeSelector) -> impl Iterator<Item = NodeId> {
+        self.tagged_any(Tag::of_node_selector(node_selector))
+            .filter(|(_, entry)| node_selector.contains(&entry.node.labels))
+            .map(|(id, _)| id)
     }
 
     pub fn labelled(&self, key: &Name, value: &Name) -> impl Iterator<Item = NodeId> {
@@ -111,8 +113,8 @@ impl Nodes {
     }
 
     /// Whether no node, one node or several match the selector.
-    pub fn reach(&self, site: &NodeSelector) -> Reach {
-        let mut nodes = self.within(site);
+    pub fn reach(&self, node_selector: &NodeSelector) -> Reach {
+        let mut nodes = self.within(node_selector);
         match (nodes.next(), nodes.next()) {
             (None, _) => Reach::Nowhere,
             (Some(only), None) => Reach::One(only),

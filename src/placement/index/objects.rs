@@ -213,7 +213,7 @@ impl Index {
     }
 
     /// The nodes with a pinned claim whose size cannot be read.
-    pub fn obscured_nodes(&self) -> impl Iterator<Item = NodeId> {
+    pub fn nodes_with_unreadable_claims(&self) -> impl Iterator<Item = NodeId> {
         self.unreadable.iter().filter_map(|((_, claim), pinned)| {
             let pin = pinned.as_ref()?;
             let node = self.nodes.id(&pin.node)?;
@@ -249,7 +249,7 @@ impl Index {
     }
 
     /// Whether Berth manages the claim: its class is not ignored, and is `WaitForFirstConsumer` if it exists.
-    pub fn minds(&self, claim: &Claim) -> bool {
+    pub fn manages(&self, claim: &Claim) -> bool {
         match self.class_of(claim) {
             Some(class) => class.is_managed(),
             None => !self.policy_of(claim).ignored,
@@ -285,8 +285,8 @@ impl Index {
     }
 
     /// The nodes that can use the claim's volume, if it has one that says so.
-    pub fn site_of(&self, claim: &Claim) -> Option<&NodeSelector> {
-        self.volumes.of_claim(claim)?.1.volume.site.as_ref()
+    pub fn node_selector_of(&self, claim: &Claim) -> Option<&NodeSelector> {
+        self.volumes.of_claim(claim)?.1.volume.node_selector.as_ref()
     }
 
     /// Whether the claim has a volume or a selected node. A pin to a node that is gone is about to be removed, and does
@@ -303,7 +303,7 @@ impl Index {
             entry.record().filter(|record| Some(&record.node) == claim.selected.as_ref()).map(|record| record.time);
         let of_pods = self.pods.users_of(&claim.key).filter_map(|pod| pod.pending.as_ref()?.created);
         let since = entry.pinned_at.or(recorded).or_else(|| of_pods.chain(claim.created).max())?;
-        let is_overdue = claim.volume.is_none() && !entry.whereabouts.is_being_filled && now >= since + PROVISIONING;
+        let is_overdue = claim.volume.is_none() && !entry.location.is_being_filled && now >= since + PROVISIONING;
         is_overdue.then_some(since)
     }
 
@@ -313,7 +313,8 @@ impl Index {
 
     /// Whether its volume exists and can be used from many nodes, as a share or a cloud disk can.
     pub fn is_on_network(&self, entry: &ClaimEntry) -> bool {
-        let is_wide = |pv: &VolumeEntry| !pv.is_tied() && !pv.volume.site.as_ref().is_some_and(NodeSelector::is_narrow);
+        let is_wide =
+            |pv: &VolumeEntry| !pv.is_tied() && !pv.volume.node_selector.as_ref().is_some_and(NodeSelector::is_narrow);
         entry.home().is_none() && self.volumes.of_claim(&entry.claim).is_some_and(|(_, pv)| is_wide(pv))
     }
 
@@ -334,17 +335,19 @@ impl Index {
             let pools = self.nodes.get(node).into_iter().flat_map(|node| &node.pools);
             class.choose(&Vec::from_iter(pools.filter_map(|id| Some((*id, self.pools.get(*id)?)))), taken)
         };
-        let selected = || self.claim_of(&entry.volume).filter(|(_, claim)| claim.whereabouts.by_selection)?.1.home();
-        match (entry.reach, &entry.volume.site, &class.class.replication) {
+        let selected = || self.claim_of(&entry.volume).filter(|(_, claim)| claim.location.by_selection)?.1.home();
+        match (entry.reach, &entry.volume.node_selector, &class.class.replication) {
             (.., Replication::Anywhere(_)) => PoolIds::new(),
-            (_, Some(site), Replication::Beside(_)) => self.nodes.within(site).flat_map(pools_on).collect(),
+            (_, Some(node_selector), Replication::Beside(_)) => {
+                self.nodes.within(node_selector).flat_map(pools_on).collect()
+            }
             (Reach::One(node) | Reach::Several(node), ..) => pools_on(node),
             (_, None, _) if let Some(node) = selected() => pools_on(node),
             // Without node affinity it can only be in a pool that every node shares.
             (_, None, _) => {
-                let site = NodeSelector::from_iter([Selector::default()]);
+                let node_selector = NodeSelector::from_iter([Selector::default()]);
                 let name = class.class.name.clone();
-                self.pools.id(&PoolKey { source: CAPACITY_OBJECTS.clone(), site, name }).into_iter().collect()
+                self.pools.id(&PoolKey { source: CAPACITY_OBJECTS.clone(), node_selector, name }).into_iter().collect()
             }
             (Reach::Nowhere, ..) => PoolIds::new(),
         }

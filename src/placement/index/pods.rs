@@ -6,7 +6,7 @@ use derive_more::Deref;
 
 use super::claimless::{ClaimlessPod, Fingerprint};
 use crate::placement::model::{
-    Claim, Controller, HoldNote, Key, Labels, Name, Pod, Requests, Selector, Spread, Time, Uid,
+    Claim, Controller, Key, Labels, Name, Pod, Requests, ReservationNote, Selector, Spread, Time, Uid,
 };
 use crate::placement::store::{Entry, Id, Table, Tag};
 
@@ -35,7 +35,7 @@ impl Entry for Pod {
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let own = [
-            if self.takes_room() { self.node.as_ref().map(Lookup::TakingRoomOn) } else { None },
+            if self.counts_against_node() { self.node.as_ref().map(Lookup::TakingRoomOn) } else { None },
             self.nominated().map(Lookup::NominatedTo),
             self.is_queued().then_some(Lookup::QueuedFor(&self.scheduler)),
             self.gang().map(|gang| Lookup::InGang(&self.key.namespace, gang)),
@@ -140,7 +140,7 @@ impl Pods {
     }
 
     /// The reservation pods for the node, each with its annotation.
-    pub fn reserving_on(&self, node: &Name) -> impl Iterator<Item = (&Pod, &HoldNote)> {
+    pub fn reserving_on(&self, node: &Name) -> impl Iterator<Item = (&Pod, &ReservationNote)> {
         let candidates = self.candidates(Lookup::ReservingOn(node)).filter_map(|pod| Some((pod, pod.note()?)));
         candidates.filter(move |(_, note)| note.node == *node)
     }
@@ -174,7 +174,7 @@ impl Pods {
 
     fn whole_on(&self, node: &Name) -> impl Iterator<Item = &Pod> {
         self.candidates(Lookup::TakingRoomOn(node))
-            .filter(move |pod| pod.takes_room() && pod.node.as_ref() == Some(node))
+            .filter(move |pod| pod.counts_against_node() && pod.node.as_ref() == Some(node))
     }
 
     fn claimless_on(&self, node: &Name) -> impl Iterator<Item = &ClaimlessPod> {

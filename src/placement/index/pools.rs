@@ -28,13 +28,13 @@ pub(super) struct PoolReport {
 
 impl PoolEntry {
     /// The pool's reported capacity. Several reports are duplicates, and the one with the least free bytes counts.
-    pub fn figure(&self) -> Option<&ReportedCapacity> {
+    pub fn reported(&self) -> Option<&ReportedCapacity> {
         self.reports.iter().map(|report| &report.capacity).min_by_key(|capacity| capacity.free)
     }
 
     /// The name by which a class or a volume knows the pool: its volume group's for a thin pool, and else its own.
     pub(super) fn group(&self) -> &Name {
-        match self.figure().map(|capacity| &capacity.role) {
+        match self.reported().map(|capacity| &capacity.role) {
             Some(Role::ThinIn(group)) => group,
             _ => &self.key.name,
         }
@@ -58,20 +58,21 @@ impl Entry for PoolEntry {
     }
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        let PoolKey { source, site, .. } = &self.key;
+        let PoolKey { source, node_selector, .. } = &self.key;
         let reporters = self.reports.iter().map(|report| Tag::of((self.kind, &report.reporter)));
-        let own = [Tag::of((source, site))].into_iter().chain(self.class().map(|class| Tag::of((source, class))));
+        let own =
+            [Tag::of((source, node_selector))].into_iter().chain(self.class().map(|class| Tag::of((source, class))));
         let listed = self.reports.iter().flat_map(|report| &report.capacity.listing).flat_map(|listing| listing.keys());
-        own.chain(Tag::of_site(site)).chain(reporters).chain(listed.map(Tag::of))
+        own.chain(Tag::of_node_selector(node_selector)).chain(reporters).chain(listed.map(Tag::of))
     }
 }
 
 impl Table<PoolEntry> {
     /// The pools with the same source and node selector as this one. Only these can be one shared pool.
     pub fn family_of(&self, pool: &PoolKey) -> PoolIds {
-        let candidates = self.tagged(Tag::of((&pool.source, &pool.site)));
+        let candidates = self.tagged(Tag::of((&pool.source, &pool.node_selector)));
         candidates
-            .filter(|(_, other)| other.key.source == pool.source && other.key.site == pool.site)
+            .filter(|(_, other)| other.key.source == pool.source && other.key.node_selector == pool.node_selector)
             .map(|(id, _)| id)
             .collect()
     }
@@ -86,7 +87,7 @@ impl Table<PoolEntry> {
     pub fn listing(&self, volume: Uid) -> PoolIds {
         let candidates = self.tagged(Tag::of(volume));
         candidates
-            .filter(|(_, pool)| pool.figure().is_some_and(|capacity| capacity.lists(volume)))
+            .filter(|(_, pool)| pool.reported().is_some_and(|capacity| capacity.lists(volume)))
             .map(|(id, _)| id)
             .collect()
     }
@@ -94,7 +95,7 @@ impl Table<PoolEntry> {
     /// The pools that a node with these labels can use.
     pub(super) fn serving(&self, node: &Labels) -> PoolIds {
         let candidates = self.tagged_any(Tag::of_labels(None, node));
-        candidates.filter(|(_, pool)| pool.key.site.contains(node)).map(|(id, _)| id).collect()
+        candidates.filter(|(_, pool)| pool.key.node_selector.contains(node)).map(|(id, _)| id).collect()
     }
 
     pub(super) fn reported_by(&self, kind: Kind, from: &Key) -> PoolIds {

@@ -29,11 +29,11 @@ impl Index {
         if kind == kinds::CAPACITIES {
             self.summed.remove(from);
         }
-        for Report { pool: mut key, figure: capacity } in reports {
+        for Report { pool: mut key, reported: capacity } in reports {
             if kind == kinds::CAPACITIES
                 && let Some(segment) = self.segment_of_sum(&key)
             {
-                let reported_site = std::mem::replace(&mut key.site, segment);
+                let reported_site = std::mem::replace(&mut key.node_selector, segment);
                 self.summed.insert(from.clone(), reported_site);
             }
             let id = match self.pools.id(&key) {
@@ -50,10 +50,10 @@ impl Index {
 
     /// The nodes that a capacity object really covers, if its class reports a sum over the nodes that share some
     /// labels.
-    fn segment_of_sum(&self, PoolKey { site, name, .. }: &PoolKey) -> Option<NodeSelector> {
+    fn segment_of_sum(&self, PoolKey { node_selector, name, .. }: &PoolKey) -> Option<NodeSelector> {
         let Replication::Summed(_, keys) = &self.classes.get(name)?.class.replication else { return None };
         let same_value = |key: &Name| {
-            let node = &self.nodes.get(self.nodes.within(site).next()?)?.node;
+            let node = &self.nodes.get(self.nodes.within(node_selector).next()?)?.node;
             Some(Requirement::equals(key.clone(), node.labels.get(key)?.clone()))
         };
         keys.iter().map(same_value).collect::<Option<_>>().map(|term| NodeSelector::from_iter([term]))
@@ -65,9 +65,12 @@ impl Index {
         let mut moved = Vec::new();
         for PoolEntry { key, reports, .. } in self.pools.of_class(&CAPACITY_OBJECTS, class) {
             for PoolReport { reporter: from, capacity } in reports {
-                let sent = PoolKey { site: self.summed.get(from).unwrap_or(&key.site).clone(), ..key.clone() };
-                if *self.segment_of_sum(&sent).as_ref().unwrap_or(&sent.site) != key.site {
-                    moved.push((from.clone(), Report { pool: sent, figure: capacity.clone() }));
+                let sent = PoolKey {
+                    node_selector: self.summed.get(from).unwrap_or(&key.node_selector).clone(),
+                    ..key.clone()
+                };
+                if *self.segment_of_sum(&sent).as_ref().unwrap_or(&sent.node_selector) != key.node_selector {
+                    moved.push((from.clone(), Report { pool: sent, reported: capacity.clone() }));
                 }
             }
         }
@@ -79,7 +82,7 @@ impl Index {
     /// Sets or withdraws one object's report of a pool, and marks what depends on the pool's capacity as stale.
     fn set_capacity(&mut self, id: PoolId, from: &Key, capacity: Option<ReportedCapacity>) {
         let Some(pool) = self.pools.get(id) else { return };
-        let before = pool.figure().cloned();
+        let before = pool.reported().cloned();
         let position = pool.reports.iter().position(|report| report.reporter == *from);
         if position.and_then(|at| pool.reports.get(at)).map(|report| &report.capacity) == capacity.as_ref() {
             return;
@@ -96,11 +99,11 @@ impl Index {
             reports.splice(replaced, capacity.map(|capacity| PoolReport { reporter: from.clone(), capacity }));
         });
         let Some(pool) = self.pools.get(id) else { return };
-        if pool.figure() == before.as_ref() {
+        if pool.reported() == before.as_ref() {
             return;
         }
         let key = pool.key.clone();
-        let after = pool.figure().cloned();
+        let after = pool.reported().cloned();
         self.events.push(Event::Pool(id));
         self.touch_pool(&key, before.is_some() != after.is_some());
         self.touch_listed_only_in(before.as_ref(), after.as_ref());

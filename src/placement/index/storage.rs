@@ -18,7 +18,7 @@ const TIED: &str = "tied";
 #[derive(Clone)]
 pub struct ClaimEntry {
     pub claim: Claim,
-    pub whereabouts: Whereabouts,
+    pub location: ClaimLocation,
     /// When the claim got its selected node, if Berth saw that happen.
     pub pinned_at: Option<Time>,
     /// When its request last grew, if Berth saw that happen.
@@ -31,7 +31,7 @@ pub struct ClaimEntry {
 
 /// Where a claim is. A pin is its selected node, for as long as it has no volume.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Whereabouts {
+pub struct ClaimLocation {
     /// The node on which its volume is yet to be made.
     pub pin: Option<NodeId>,
     /// The node of its pin or volume, if Berth manages the claim.
@@ -48,13 +48,13 @@ pub struct Whereabouts {
 
 impl ClaimEntry {
     pub(super) fn new(claim: Claim) -> Self {
-        let whereabouts = Whereabouts::default();
-        Self { claim, whereabouts, pinned_at: None, grown_at: None, recorded_version: 0, had_volume: false }
+        let location = ClaimLocation::default();
+        Self { claim, location, pinned_at: None, grown_at: None, recorded_version: 0, had_volume: false }
     }
 
     /// The node that the claim ties its pod to.
     pub fn home(&self) -> Option<NodeId> {
-        self.whereabouts.home
+        self.location.home
     }
 
     /// The claim's record. One survives its claim's removal from a node, so it counts only while the claim has a node.
@@ -79,15 +79,15 @@ impl Entry for ClaimEntry {
     fn tags(&self) -> impl Iterator<Item = Tag> {
         let claim @ Claim { uid, selected, volume, owner, .. } = &self.claim;
         // A claim that is reached through its PV needs no tag for the PV, its node or its UID.
-        let volume = if self.whereabouts.named_by_volume { None } else { volume.as_ref() };
-        let is_located_by_selected_node = !self.had_volume || self.whereabouts.by_selection;
+        let volume = if self.location.named_by_volume { None } else { volume.as_ref() };
+        let is_located_by_selected_node = !self.had_volume || self.location.by_selection;
         let selected = if is_located_by_selected_node { selected.as_ref() } else { None };
         let names = volume.into_iter().chain(selected).map(Tag::of);
         let others = [
             owner.as_ref().map(|owner| Tag::of(owner.uid)),
             selected.is_some().then(|| Tag::of(uid)),
             claim.fills().map(|target| Tag::of((FILLING, target))),
-            self.whereabouts.adrift.then(|| Tag::of(ADRIFT)),
+            self.location.adrift.then(|| Tag::of(ADRIFT)),
             is_ailing(claim).then(|| Tag::of(AILING)),
         ];
         names.chain(others.into_iter().flatten())
@@ -119,7 +119,7 @@ pub struct VolumeEntry {
 impl VolumeEntry {
     /// Whether its node affinity is finer than a zone, and matches no node that exists.
     pub fn is_out_of_reach(&self) -> bool {
-        self.reach == Reach::Nowhere && self.volume.site.as_ref().is_some_and(NodeSelector::is_narrow)
+        self.reach == Reach::Nowhere && self.volume.node_selector.as_ref().is_some_and(NodeSelector::is_narrow)
     }
 
     /// Whether only one node can use it, or none any more.
@@ -144,7 +144,7 @@ impl Entry for VolumeEntry {
     }
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        let Volume { class, claim, site, .. } = &self.volume;
+        let Volume { class, claim, node_selector, .. } = &self.volume;
         let in_class = |role| class.as_ref().map(|class| Tag::of((role, class)));
         let own = [
             claim.as_ref().map(Tag::of),
@@ -152,7 +152,7 @@ impl Entry for VolumeEntry {
             if self.volume.is_available() { in_class(AVAILABLE) } else { None },
             if self.is_tied() { in_class(TIED) } else { None },
         ];
-        own.into_iter().flatten().chain(site.iter().flat_map(Tag::of_site))
+        own.into_iter().flatten().chain(node_selector.iter().flat_map(Tag::of_node_selector))
     }
 }
 
@@ -163,7 +163,7 @@ fn is_ailing(claim: &Claim) -> bool {
 
 impl Table<ClaimEntry> {
     /// The claims that are Lost, or whose resize was refused.
-    pub fn ailing(&self) -> impl Iterator<Item = &Claim> {
+    pub fn lost_or_resize_refused(&self) -> impl Iterator<Item = &Claim> {
         self.tagged(Tag::of(AILING)).map(|(_, entry)| &entry.claim).filter(|claim| is_ailing(claim))
     }
 
@@ -181,7 +181,7 @@ impl Table<ClaimEntry> {
 
     /// The claims whose pin or tied volume is on no known node.
     pub fn adrift(&self) -> impl Iterator<Item = &ClaimEntry> {
-        self.tagged(Tag::of(ADRIFT)).map(|(_, entry)| entry).filter(|entry| entry.whereabouts.adrift)
+        self.tagged(Tag::of(ADRIFT)).map(|(_, entry)| entry).filter(|entry| entry.location.adrift)
     }
 
     /// A claim that names the volume, and that the volume does not name.

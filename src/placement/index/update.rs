@@ -220,7 +220,11 @@ impl Index {
         // One node's labels can change whether a key names nodes, and so the locality of every volume that uses it.
         for key in self.nodes.relabel(&old, &new) {
             self.touch_volumes_where(|volume| {
-                volume.site.iter().flat_map(NodeSelector::requirements).any(|requirement| requirement.key == key)
+                volume
+                    .node_selector
+                    .iter()
+                    .flat_map(NodeSelector::requirements)
+                    .any(|requirement| requirement.key == key)
             });
         }
     }
@@ -290,7 +294,7 @@ impl Index {
             self.events.push(Event::PodLeaving(Box::new(old.clone())));
         }
         let Some(new) = new else { return };
-        let is_stopping = new.terminating && new.takes_room();
+        let is_stopping = new.terminating && new.counts_against_node();
         let has_just_finished = new.finished && was_running.is_some_and(|old| old.uid == new.uid);
         if (is_stopping || has_just_finished) && !new.claims.is_empty() {
             self.events.push(Event::PodLeaving(Box::new(new.clone())));
@@ -326,7 +330,7 @@ impl Index {
             if !is_unpinned {
                 return None;
             }
-            let node = entry.whereabouts.pin.take()?;
+            let node = entry.location.pin.take()?;
             Some(Event::Unpinned { claim: id, node, pinned_at: entry.pinned_at.take() })
         });
         if let Some(event) = unpinned.flatten() {

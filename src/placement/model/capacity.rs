@@ -23,7 +23,7 @@ pub struct PoolKey {
     /// Who reports the pool: [`CAPACITY_OBJECTS`], [`DECLARED`] or a driver.
     pub source: Name,
     /// The nodes that can use the pool.
-    pub site: NodeSelector,
+    pub node_selector: NodeSelector,
     pub name: Name,
 }
 
@@ -31,7 +31,7 @@ pub struct PoolKey {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub pool: PoolKey,
-    pub figure: ReportedCapacity,
+    pub reported: ReportedCapacity,
 }
 
 impl Report {
@@ -44,8 +44,8 @@ impl Report {
             ..ReportedCapacity::new(bytes, VIEW_SKEW)
         };
         Self {
-            pool: PoolKey { source: DECLARED.clone(), site: NodeSelector::node(node), name: class },
-            figure: capacity,
+            pool: PoolKey { source: DECLARED.clone(), node_selector: NodeSelector::node(node), name: class },
+            reported: capacity,
         }
     }
 }

@@ -90,7 +90,7 @@ pub const BETWEEN_REPAIRS: Duration = RENEWAL.saturating_add(seconds(2));
 /// A new node's driver has reported by then, or is taken never to. cluster-autoscaler lets an empty node stand as long.
 pub const NODE_START: Duration = seconds(10 * 60);
 /// How long a failed scale-up counts against later pods, which may be the same job under new names.
-pub const FAILED_ASK: Duration = seconds(6 * 3600);
+pub const FAILED_SCALE_UP: Duration = seconds(6 * 3600);
 
 // Pools
 

@@ -1,12 +1,12 @@
 //! A pod, reduced to the fields that placement reads.
 
 use super::controller::{Controller, ControllerRef};
-use super::hold_note::HoldNote;
 use super::labels::{Labels, NODE_NAME, Operator};
 use super::names::{Key, Name, Shared, Uid};
 use super::requests::Requests;
+use super::reservation_note::ReservationNote;
 use super::rules::{RecordedPod, Rules};
-use super::scaling::AskNote;
+use super::scaling::ScaleUpNote;
 use super::storage::ClaimSpec;
 use super::time::Time;
 
@@ -68,9 +68,9 @@ pub struct Pending {
     /// It has a scheduling gate, so no scheduler tries it.
     pub gated: bool,
     /// Present if the pod's annotation says that it is a reservation pod.
-    pub note: Option<Box<HoldNote>>,
+    pub note: Option<Box<ReservationNote>>,
     /// Present if the pod's annotation says that it is a scale-up request.
-    pub ask: Option<Box<AskNote>>,
+    pub ask: Option<Box<ScaleUpNote>>,
 }
 
 /// Marks Berth's reasons among the scheduler's.
@@ -230,12 +230,12 @@ impl Pod {
     }
 
     /// The annotation of a reservation pod. `None` for any other pod.
-    pub fn note(&self) -> Option<&HoldNote> {
+    pub fn note(&self) -> Option<&ReservationNote> {
         self.pending.as_ref()?.note.as_deref()
     }
 
     /// The annotation of a scale-up request. `None` for any other pod.
-    pub fn ask(&self) -> Option<&AskNote> {
+    pub fn ask(&self) -> Option<&ScaleUpNote> {
         self.pending.as_ref()?.ask.as_deref()
     }
 
@@ -257,7 +257,7 @@ impl Pod {
     }
 
     /// Whether the scheduler counts its requests against a node.
-    pub fn takes_room(&self) -> bool {
+    pub fn counts_against_node(&self) -> bool {
         self.node.is_some() && !self.finished
     }
 

@@ -1,8 +1,8 @@
 //! Puts a pod that has left into its reservation pod's annotation, and reads it back.
 
-use super::hold_note::{HoldNote, PreviousPod};
 use super::names::Key;
 use super::pod::{ClaimUse, Pod};
+use super::reservation_note::{PreviousPod, ReservationNote};
 use super::time::Time;
 
 impl PreviousPod {
@@ -23,7 +23,7 @@ impl PreviousPod {
     }
 }
 
-impl HoldNote {
+impl ReservationNote {
     /// The pod that has left, as far as the note has it, and the end of its reservation.
     pub fn previous_pod(&self) -> Option<(Pod, Time)> {
         let PreviousPod {

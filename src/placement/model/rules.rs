@@ -49,7 +49,7 @@ impl Rules {
 
     /// Whether there are so many terms that checking them against every other pod could hold the lock for too long.
     /// Such rules are checked only when the scheduler asks.
-    pub fn are_intricate(&self) -> bool {
+    pub fn has_many_terms(&self) -> bool {
         const MAX_PLAIN: usize = 32;
         self.anti_affinity.len() + self.spread.len() > MAX_PLAIN
     }
@@ -99,7 +99,7 @@ impl Term {
     }
 
     /// Whether the term covers only its own pod's namespace, as it does with neither a list nor a selector of them.
-    pub fn stays_at_home(&self) -> bool {
+    pub fn is_own_namespace_only(&self) -> bool {
         self.namespaces.is_empty() && self.namespace_selector.is_none()
     }
 }

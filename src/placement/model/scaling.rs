@@ -89,7 +89,7 @@ pub enum KarpenterObject {
 /// a node is needed. It is all that Berth remembers of the request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct AskNote {
+pub struct ScaleUpNote {
     pub version: u8,
     pub autoscaler: Autoscaler,
     pub namespace: Name,
@@ -114,7 +114,7 @@ pub struct AskNote {
     pub failed_scale_ups: u32,
 }
 
-impl AskNote {
+impl ScaleUpNote {
     pub fn new(autoscaler: Autoscaler, pod: &Key, kind: Uid, digest: Uid, newest_node: Time) -> Self {
         let Key { namespace, name: pod } = pod.clone();
         Self {

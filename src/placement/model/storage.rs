@@ -121,7 +121,7 @@ pub struct Volume {
     pub bytes: u64,
     pub backing: Backing,
     /// The nodes that can use the volume: its `spec.nodeAffinity`.
-    pub site: Option<NodeSelector>,
+    pub node_selector: Option<NodeSelector>,
     /// The PVC in `spec.claimRef`.
     pub claim: Option<Key>,
     /// The UID in `spec.claimRef`. Absent while the volume is only pre-bound to a claim by name.

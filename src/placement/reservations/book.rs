@@ -79,7 +79,7 @@ impl Reservations {
     }
 
     /// A superset of the stand-ins with an anti-affinity term that selects the pod.
-    pub fn stand_ins_wary_of<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a Reservation> + use<'a> {
+    pub fn stand_ins_with_anti_affinity_to<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a Reservation> + use<'a> {
         let tags = [Some(&pod.key.namespace), None].into_iter().flat_map(|scope| Tag::of_labels(scope, &pod.labels));
         let found = self.all.tagged_any(tags.map(|tag| Tag::of(Lookup::Selecting(tag))));
         found.map(|(_, it)| it).filter(|it| it.is_stand_in())
@@ -107,7 +107,7 @@ impl Reservations {
 
     /// Restarts the idle time of a gang's offers, as a member has passed. If it was the last, the scheduler now pins
     /// the claims of all.
-    pub fn stir_gang(&mut self, member: &Pod, now: Time) {
+    pub fn note_gang_member_passed(&mut self, member: &Pod, now: Time) {
         self.retain(Lookup::InFlight, |it| {
             let until = it.until;
             if let Some(offer) = it.offer_mut().filter(|it| it.pod.uid == member.uid || it.pod.is_in_gang_with(member))

@@ -102,7 +102,7 @@ impl Reservations {
         if !nodes.contains(&home) {
             return;
         }
-        let nodes = index.nodes().set_of([home].into_iter());
+        let nodes = index.nodes().set_of([home]);
         self.entitlements.remember(Pass { pod: pod.clone(), nodes, node: Some(home), made: now });
         self.entitle_if_offered(index, pod.uid, home, now);
     }

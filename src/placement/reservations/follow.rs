@@ -34,7 +34,7 @@ impl Reservations {
                 let Some(entry) = index.claims().get(*id) else { return };
                 for pod in index.pods().users_of(&entry.claim.key) {
                     self.follow_half_placed(index, pod, Some(now + OFFER_LIFE));
-                    self.locate_pass(pod.uid, entry.whereabouts.pin, now);
+                    self.locate_pass(pod.uid, entry.location.pin, now);
                 }
             }
             Event::Unpinned { claim, .. } if let Some(tenancy) = self.tenancies.get_mut(*claim) => {
@@ -116,7 +116,7 @@ impl Reservations {
 
     /// Derives afresh all that is reserved through the claim. Returns whether its stand-ins changed.
     pub fn follow_claim(&mut self, index: &Index, id: ClaimId, now: Time) -> bool {
-        let Some(entry @ ClaimEntry { claim, whereabouts, .. }) = index.claims().get(id) else { return false };
+        let Some(entry @ ClaimEntry { claim, location, .. }) = index.claims().get(id) else { return false };
         let mut tenancy = self.tenancy(id);
         if self.read_ahead.get(&id).is_some_and(|read| read.found.version <= claim.version) {
             self.read_ahead.remove(&id);
@@ -125,7 +125,7 @@ impl Reservations {
         let is_history = self.read_ahead.get(&id).is_some_and(|read| read.found.selected != claim.selected);
         if index.is_placed(claim)
             && !is_history
-            && let Some(released) = self.release(index, claim, whereabouts.home.or(whereabouts.pin))
+            && let Some(released) = self.release(index, claim, location.home.or(location.pin))
         {
             // The pod's own watch may be behind, and must not leave the claim without its rules.
             tenancy.offered_at = Some(released.offered_at);
@@ -205,7 +205,7 @@ impl Reservations {
         });
         for mut stand_in in wanted.into_iter().filter(|it| missing.contains_key(&it.pod.uid)) {
             let selected = |term: &Term| {
-                let is_at_home = term.stays_at_home() || matches!(stand_in.phase, Phase::Absent(_));
+                let is_at_home = term.is_own_namespace_only() || matches!(stand_in.phase, Phase::Absent(_));
                 self.all.rarest(is_at_home.then_some(&claim.namespace), term.selector.lists())
             };
             stand_in.selects = stand_in.pod.anti_affinity.iter().flat_map(selected).unique().collect();

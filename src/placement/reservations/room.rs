@@ -182,7 +182,7 @@ impl Reservations {
             let Some(hold) = hold_of(index, entry, *node) else { return false };
             let hold = if previous.is_of_job() { hold.min(JOB_ROOM_HOLD) } else { hold };
             let users = || index.pods().users_of(&claim.key);
-            if !users().any(|pod| pod.uid == previous.uid && pod.takes_room()) {
+            if !users().any(|pod| pod.uid == previous.uid && pod.counts_against_node()) {
                 it.until = it.until.min(now + hold);
             }
             if now < it.until {

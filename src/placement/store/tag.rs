@@ -36,8 +36,8 @@ impl Tag {
 
     /// Tags of which every node that matches the selector has at least one. Each term gives those of its narrowest `In`
     /// requirement, or else the tag that all nodes have.
-    pub fn of_site(site: &NodeSelector) -> impl Iterator<Item = Self> {
-        site.terms().iter().flat_map(|term| {
+    pub fn of_node_selector(node_selector: &NodeSelector) -> impl Iterator<Item = Self> {
+        node_selector.terms().iter().flat_map(|term| {
             let narrowest = term.lists().min_by_key(|list| (!list.seems_to_name_nodes(), list.is_regional()));
             match narrowest {
                 Some(list) => Self::of_values(None, list),
@@ -112,6 +112,6 @@ mod tests {
             NodeSelector::from_iter([term.into_iter().collect()])
         };
         let [a, b] = ["a", "b"].map(of_directpv);
-        assert_ne!(Vec::from_iter(Tag::of_site(&a)), Vec::from_iter(Tag::of_site(&b)));
+        assert_ne!(Vec::from_iter(Tag::of_node_selector(&a)), Vec::from_iter(Tag::of_node_selector(&b)));
     }
 }

@@ -81,7 +81,7 @@ fn claims_on_one_node(snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<SizedClaim> 
 fn could_all_go_to(snapshot: &mut ClusterSnapshot, pods: &[&Pod], nodes: &[NodeId]) -> bool {
     snapshot.with_fork(|snapshot| {
         pods.iter().all(|pod| {
-            snapshot.expect(pod);
+            snapshot.register_pod(pod);
             let check = PodCheck::new(snapshot, pod);
             let node = nodes.iter().find(|node| check.fit_on(**node).possible().is_some());
             drop(check);

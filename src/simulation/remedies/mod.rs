@@ -66,7 +66,7 @@ fn remedies_for_faults(snapshot: &mut ClusterSnapshot, pod: &Pod, faults: Vec<Cl
     for key in faults.iter().map(|fault| pod.key.sibling(&fault.claim)) {
         let claim = snapshot.index().claims().find(&key).map(|entry| &entry.claim);
         if claim.is_some_and(|claim| snapshot.loss_of(claim).is_some()) {
-            snapshot.start_afresh(&key);
+            snapshot.recreate_claim(&key);
             snapshot.remove(&pod.key);
             has_lost_volume = true;
         } else {
@@ -204,8 +204,8 @@ struct Relabelling {
 fn relabellings(snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<Relabelling> {
     let check = PodCheck::new(snapshot, pod);
     let nodes = snapshot.index().nodes();
-    let sites = check.volumes.sites().filter_map(|site| site.terms().first());
-    let of_sites = sites.flat_map(Selector::lists).filter_map(|it| Some((&it.key, it.values.first()?)));
+    let node_selectors = check.volumes.node_selectors().filter_map(|node_selector| node_selector.terms().first());
+    let of_sites = node_selectors.flat_map(Selector::lists).filter_map(|it| Some((&it.key, it.values.first()?)));
     let of_spread = check.spread.counts.iter().filter_map(|spread| {
         let mut allowed = snapshot.nodes().filter(|(_, entry)| spread.allows(&entry.node, &[]));
         let domain = allowed.find_map(|(_, entry)| spread.constraint.domain_of(&pod.rules, &entry.node))?;

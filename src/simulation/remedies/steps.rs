@@ -125,7 +125,7 @@ impl PodCheck<'_> {
                 edit(&|rules| rules.spread = Shared::clone(&others), phrase)
             }
             Reason::AntiAffinity(_) => self.step_past_anti_affinity(reason, id),
-            Reason::RoomHeld => self.step_past_reservation(id, &node),
+            Reason::ResourcesReserved => self.step_past_reservation(id, &node),
             Reason::Resource(_) if who == Yielding::Pod => self.step_to_lower_requests(reason, id),
             Reason::Resource(_) | Reason::HostPort(_) | Reason::ClaimInUse(_) => self.step_by_eviction(reason, id),
             Reason::NoSpace => self.step_to_space(id, who),
@@ -253,7 +253,7 @@ impl PodCheck<'_> {
                     .possible()?;
                 (claim, format!("set spec.storageCapacity to false on the CSIDriver of class {class}"))
             }
-            Reason::NoFigure(at) => (
+            Reason::NoReportedCapacity(at) => (
                 claim_at(at)?,
                 format!("have the driver report a pool with room for class {} on {node}", class_at(at)?),
             ),

@@ -54,7 +54,7 @@ pub struct EquivalenceGroup {
 pub fn sort_into_groups(snapshot: &mut ClusterSnapshot, mut pods: Vec<Pod>) -> Vec<EquivalenceGroup> {
     pods.sort_by(|a, b| a.key.natural().cmp(&b.key.natural()));
     for pod in &pods {
-        snapshot.expect(pod);
+        snapshot.register_pod(pod);
     }
     let snapshot = &*snapshot;
     let all_volumes = Vec::from_iter(pods.iter().map(|pod| snapshot.volumes_of(pod)));

@@ -74,7 +74,8 @@ impl ClusterSnapshot {
 
     /// What the driver would report for an empty pool like this one on the node `copy`.
     fn empty_report(&self, id: PoolId, pool: &Pool, copy: &Name) -> Option<Report> {
-        let key = PoolKey { site: NodeSelector::node(copy.clone()), ..self.index().pools().get(id)?.key.clone() };
+        let key =
+            PoolKey { node_selector: NodeSelector::node(copy.clone()), ..self.index().pools().get(id)?.key.clone() };
         let reported = emptied(pool, self.facts().capacity.pools(&pool.shared_with).map(|(_, shared)| shared))?;
         // An empty pool lacks the traits that only a volume gives it.
         let is_mark = |name| self.index().classes().values().any(|class| class.one_to_a_pool() == Some(name));
@@ -83,7 +84,7 @@ impl ClusterSnapshot {
             .iter()
             .filter(|(name, _)| !is_mark(name))
             .map(|(name, value)| (name.clone(), value.clone()));
-        Some(Report { pool: key, figure: ReportedCapacity { traits: traits.collect(), ..reported.clone() } })
+        Some(Report { pool: key, reported: ReportedCapacity { traits: traits.collect(), ..reported.clone() } })
     }
 
     /// Undoes [`Self::add_copy`].
@@ -123,7 +124,10 @@ impl ClusterSnapshot {
         let Facts { index, capacity, .. } = self.facts();
         let pools = index.nodes().get(node).into_iter().flat_map(move |entry| capacity.pools(&entry.pools));
         let names_nodes = move |id| {
-            index.pools().get(id).is_some_and(|it| it.key.site.always_lists(|it| index.nodes().is_node_key(&it.key)))
+            index
+                .pools()
+                .get(id)
+                .is_some_and(|it| it.key.node_selector.always_lists(|it| index.nodes().is_node_key(&it.key)))
         };
         pools.filter(move |(id, _)| !self.multi_node_pools.contains(id) && names_nodes(*id))
     }
@@ -139,7 +143,7 @@ impl ClusterSnapshot {
         let own = index.volumes().values().filter(|entry| entry.home() == Some(like) && is_static(&entry.volume));
         let copy_of = |volume: &Volume| Volume {
             name: format!("{} on {copy}", volume.name).as_str().into(),
-            site: Some(NodeSelector::node(copy.clone())),
+            node_selector: Some(NodeSelector::node(copy.clone())),
             claim: None,
             claim_uid: None,
             phase: VolumePhase::Available,

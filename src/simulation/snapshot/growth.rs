@@ -84,9 +84,10 @@ fn shortage_in(snapshot: &ClusterSnapshot, Draw { pool, thin }: Draw, claims: Ve
     if missing <= 0 {
         return None;
     }
-    let PoolKey { name, site, .. } = &index.pools().get(pool)?.key;
-    let node = if let Reach::One(node) = index.nodes().reach(site) { Some(snapshot.name_of(node)) } else { None };
-    let place = node.as_ref().map_or_else(|| site.to_string(), ToString::to_string);
+    let PoolKey { name, node_selector, .. } = &index.pools().get(pool)?.key;
+    let node =
+        if let Reach::One(node) = index.nodes().reach(node_selector) { Some(snapshot.name_of(node)) } else { None };
+    let place = node.as_ref().map_or_else(|| node_selector.to_string(), ToString::to_string);
     let reason = format!("pool {name} on {place} lacks {}", human(missing));
     Some(Shortage { claims, reason, disk: Some((node, name.clone(), missing)) })
 }

@@ -215,7 +215,7 @@ impl ClusterSnapshot {
     }
 
     /// Replaces a claim with an unbound one without a data source. It will get its data from its pod's peers.
-    pub fn start_afresh(&mut self, claim: &Key) {
+    pub fn recreate_claim(&mut self, claim: &Key) {
         if let Some(spec) = self.spec_of(claim).map(|spec| without_source(spec)) {
             self.assume_claim(claim.clone(), AssumedClaim::Unbound(spec));
         }
@@ -250,7 +250,7 @@ impl ClusterSnapshot {
     }
 
     /// Registers the pod's selectors. Must be called before a pod that is not yet in the snapshot is filtered.
-    pub fn expect(&mut self, pod: &Pod) {
+    pub fn register_pod(&mut self, pod: &Pod) {
         self.pods.prepare_for(pod);
         self.telling_keys.extend(selector_keys_of(pod));
     }

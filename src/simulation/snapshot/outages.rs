@@ -52,7 +52,7 @@ impl ClusterSnapshot {
     }
 
     /// Whether a pending pod still needs a node. A DaemonSet's pod does not once its node is lost.
-    pub fn still_wants(&self, pod: &Pod) -> bool {
+    pub fn still_needs_node(&self, pod: &Pod) -> bool {
         pod.controller != Controller::Node || self.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
     }
 

@@ -85,8 +85,9 @@ impl PodIndex {
         let old = self.0.id(key).and_then(|id| self.0.remove(id));
         if let Some(mut new) = new {
             self.prepare_for(&new.pod);
-            let selected =
-                |term: &Term| self.0.rarest(term.stays_at_home().then_some(&key.namespace), term.selector.lists());
+            let selected = |term: &Term| {
+                self.0.rarest(term.is_own_namespace_only().then_some(&key.namespace), term.selector.lists())
+            };
             new.wary_of = new.pod.rules.required_anti_affinity().flat_map(selected).sorted().dedup().collect();
             self.0.insert(new);
         }

@@ -116,7 +116,7 @@ impl PendingPods {
     }
 
     /// All pods that are tied to a node, and as many others as can be filtered quickly. Also counts the rest.
-    pub fn worth_judging(&self, snapshot: &ClusterSnapshot) -> (Vec<Pod>, usize) {
+    pub fn worth_simulating(&self, snapshot: &ClusterSnapshot) -> (Vec<Pod>, usize) {
         let is_tied = |pod: &Pod| snapshot.index().claims_of(pod).any(|entry| entry.home().is_some());
         let (tied, mut free): (Vec<_>, Vec<_>) = self.pods().into_iter().partition(is_tied);
         let most = MAX_FILTER_CALLS / snapshot.nodes().count().max(1);
@@ -170,7 +170,7 @@ impl PendingPods {
     /// Loses the nodes, and makes the pods that this displaces pending.
     pub fn lose(&mut self, snapshot: &mut ClusterSnapshot, nodes: &[NodeId]) {
         self.pods.extend(snapshot.lose(nodes).into_iter().map(|pod| (pod.key.clone(), pod)));
-        self.pods.retain(|_, pod| snapshot.still_wants(pod));
+        self.pods.retain(|_, pod| snapshot.still_needs_node(pod));
     }
 
     /// Applies a StatefulSet's manifest: scales it down, replaces the pods that change, and adds the missing replicas.

@@ -55,7 +55,7 @@ impl PendingPods {
     /// If a rollout cannot start, only its first pod becomes pending. Returns whether any rollout stalls so.
     pub fn start_rollouts(&mut self, snapshot: &mut ClusterSnapshot) -> bool {
         let has_room = |Surge { first, .. }: &Surge| {
-            snapshot.expect(first);
+            snapshot.register_pod(first);
             PodCheck::new(snapshot, first).best(&mut 0).possible().is_some() || !preemptions(snapshot, first).is_empty()
         };
         let starting = self.rollouts.iter().map(has_room).collect_vec();

@@ -84,7 +84,7 @@ impl Aftermath {
         };
         let values = values.iter().map(|value| value.as_str().into()).collect();
         let requirement = Requirement { key: key.into(), operator: Operator::In, values };
-        volume.site = Some(NodeSelector::from_iter([Selector::from_iter([requirement])]));
+        volume.node_selector = Some(NodeSelector::from_iter([Selector::from_iter([requirement])]));
         match (medium, &mut volume.backing) {
             (Medium::LocalPath | Medium::SharedPath, backing) => *backing = Backing::Path,
             (Medium::KnownLocalDriver, Backing::Csi { known_local, .. }) => *known_local = Some(true),
@@ -103,7 +103,7 @@ impl Aftermath {
 }
 
 fn node_of(volume: &Volume) -> &Name {
-    &volume.site.as_ref().unwrap().terms()[0].requirements()[0].values[0]
+    &volume.node_selector.as_ref().unwrap().terms()[0].requirements()[0].values[0]
 }
 
 fn texts_in(value: Value, texts: &mut Vec<String>) {

@@ -9,7 +9,9 @@ use super::scheduler::is_ours;
 use super::users::APP;
 use super::world::{World, note};
 use crate::placement::effects::ReservationPod;
-use crate::placement::model::{CPU, HoldNote, HostPort, Key, Object, Pending, Pod, Requests, Shared, Time, kinds};
+use crate::placement::model::{
+    CPU, HostPort, Key, Object, Pending, Pod, Requests, ReservationNote, Shared, Time, kinds,
+};
 
 pub const RIVAL: &str = "rival";
 
@@ -140,7 +142,7 @@ impl World {
         }
     }
 
-    pub fn nominate_reservation_pod(&mut self, key: &Key, note: &HoldNote) {
+    pub fn nominate_reservation_pod(&mut self, key: &Key, note: &ReservationNote) {
         self.other_scheduler.counted.insert(key.clone());
         self.edit_pod(key, |pod| {
             let pending = pod.pending.as_mut().unwrap();

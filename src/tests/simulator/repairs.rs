@@ -166,8 +166,10 @@ impl World {
     /// Berth binds by a view that may be late, and a kubelet rejects a pod that does not fit.
     pub fn admit(&mut self, pod: &Pod, machine: usize) {
         let node = &self.storage.machines[machine].node.name;
-        let others =
-            self.api.pods().filter(|it| it.uid != pod.uid && it.takes_room() && it.node.as_ref() == Some(node));
+        let others = self
+            .api
+            .pods()
+            .filter(|it| it.uid != pod.uid && it.counts_against_node() && it.node.as_ref() == Some(node));
         if fit_together(others, pod, self.storage.machines[machine].cpus) {
             return self.note_binding(pod, machine);
         }

@@ -160,7 +160,7 @@ impl World {
             }
         };
         note!(self, "filter {} on {names:?}: {refusals:?}", attempt.pod.key);
-        self.tally.room_refusals += u64::from(refusals.contains(&Some(Reason::RoomHeld)));
+        self.tally.room_refusals += u64::from(refusals.contains(&Some(Reason::ResourcesReserved)));
         let passed = feasible.iter().enumerate().filter(|(index, _)| refusals.get(*index).is_none_or(Option::is_none));
         let passed: Vec<_> = passed.map(|(_, machine)| *machine).collect();
         let nominated =

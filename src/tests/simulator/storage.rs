@@ -189,12 +189,12 @@ impl Storage {
 
     /// A new volume that exactly cancels an erased one never shows in the figure, as if the driver had stopped.
     pub fn looks_silent(&self, machine: usize) -> bool {
-        self.flavour != Flavour::Exact && self.machines[machine].figures.iter().any(|figure| figure.unanswered)
+        self.flavour != Flavour::Exact && self.machines[machine].figures.iter().any(|reported| reported.unanswered)
     }
 
     fn carve(&mut self, claim: Uid, carving: Carving) {
-        for (class, figure) in self.machines[carving.node].figures.iter_mut().enumerate() {
-            figure.unanswered |= disk_of(class) == carving.group;
+        for (class, reported) in self.machines[carving.node].figures.iter_mut().enumerate() {
+            reported.unanswered |= disk_of(class) == carving.group;
         }
         self.disks.carve(claim, carving);
     }
@@ -276,8 +276,12 @@ impl World {
         let (node, free) =
             (self.storage.machines[machine].node.clone(), self.storage.free(machine).map(|free| free as u64));
         let report = |source: &str, name: &str, free, role| Report {
-            pool: PoolKey { source: source.into(), site: NodeSelector::node(node.name.clone()), name: name.into() },
-            figure: ReportedCapacity { role, ..ReportedCapacity::new(free, LAG) },
+            pool: PoolKey {
+                source: source.into(),
+                node_selector: NodeSelector::node(node.name.clone()),
+                name: name.into(),
+            },
+            reported: ReportedCapacity { role, ..ReportedCapacity::new(free, LAG) },
         };
         let mut reports = vec![report(DRIVER, "d0", free[0], Role::Own), report(DRIVER, "d1", free[1], Role::Own)];
         let (kind, key, object) = match self.storage.flavour {
@@ -288,18 +292,18 @@ impl World {
             Flavour::Groups => {
                 let size = self.storage.size(machine, 2);
                 let mut thin = report(DRIVER, "thin", size, Role::ThinIn("d2".into()));
-                thin.figure.size = Some(size);
+                thin.reported.size = Some(size);
                 reports.extend([report(DRIVER, "d2", 0, Role::Own), thin]);
                 (LVM_NODES, Key::global(node.name.clone()), Object::Reports(reports))
             }
             Flavour::Exact => {
                 reports.push(report(DRIVER, "d2", free[2], Role::Own));
-                for (disk, Report { figure, .. }) in reports.iter_mut().enumerate() {
+                for (disk, Report { reported, .. }) in reports.iter_mut().enumerate() {
                     let here =
                         self.storage.disks.volumes.iter().filter(|(_, it)| (it.node, it.group) == (machine, disk));
                     let claims = here.map(|(name, _)| *self.storage.mirrored.get(name).unwrap_or(name));
-                    figure.listing = Some(Arc::new(claims.map(|claim| (claim, volume_name(claim))).collect()));
-                    figure.size = Some(self.storage.size(machine, disk));
+                    reported.listing = Some(Arc::new(claims.map(|claim| (claim, volume_name(claim))).collect()));
+                    reported.size = Some(self.storage.size(machine, disk));
                 }
                 (LVM_NODES, Key::global(node.name.clone()), Object::Reports(reports))
             }
@@ -311,11 +315,11 @@ impl World {
         let all_at_once = self.storage.flavour != Flavour::CapacityObjects;
         let were_alike = self.disks_look_alike(machine);
         let Machine { figures, changed_at, .. } = &mut self.storage.machines[machine];
-        for (index, figure) in figures.iter_mut().enumerate() {
-            if (all_at_once || CLASSES[index] == class) && figure.free != free[disk_of(index)] {
-                (figure.free, *changed_at) = (free[disk_of(index)], self.now);
-                figure.unanswered = !self.api.is_watched(kind) && figure.free == figure.watched;
-                figure.watched = if self.api.is_watched(kind) { figure.free } else { figure.watched };
+        for (index, reported) in figures.iter_mut().enumerate() {
+            if (all_at_once || CLASSES[index] == class) && reported.free != free[disk_of(index)] {
+                (reported.free, *changed_at) = (free[disk_of(index)], self.now);
+                reported.unanswered = !self.api.is_watched(kind) && reported.free == reported.watched;
+                reported.watched = if self.api.is_watched(kind) { reported.free } else { reported.watched };
             }
         }
         let version = self.write(kind, key, Some(object));
@@ -433,7 +437,7 @@ impl World {
                 handle: claim.uid,
                 pool: groups.then(|| format!("d{disk}").as_str().into()),
             },
-            site: Some(NodeSelector::node(self.storage.machines[machine].node.name.clone())),
+            node_selector: Some(NodeSelector::node(self.storage.machines[machine].node.name.clone())),
             claim: Some(claim.key.clone()),
             claim_uid: Some(claim.uid),
             phase: VolumePhase::Bound,
@@ -533,12 +537,12 @@ impl World {
     }
 
     fn disks_look_alike(&self, machine: usize) -> bool {
-        let [a, b, c] = self.storage.machines[machine].figures.map(|figure| figure.free);
+        let [a, b, c] = self.storage.machines[machine].figures.map(|reported| reported.free);
         (a == c || b == c) && !self.storage.sharing_configured
     }
 
     fn figures_differ(&self, machine: usize) -> bool {
-        let [a, b, _] = self.storage.machines[machine].figures.map(|figure| figure.free);
+        let [a, b, _] = self.storage.machines[machine].figures.map(|reported| reported.free);
         a != b && !self.storage.sharing_configured && self.extender.started != Time::LONG_AGO
     }
 

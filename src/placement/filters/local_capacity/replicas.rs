@@ -196,7 +196,9 @@ impl LocalCapacity<'_> {
 
     /// Whether the volume can be used with one remote replica in this pool, and without its others.
     fn starts_degraded(&self, need: &VolumeNeed<'_>, pool: PoolId) -> bool {
-        let Some(reported) = self.facts.capacity.pool(pool).and_then(|pool| pool.figure.as_ref()) else { return false };
+        let Some(reported) = self.facts.capacity.pool(pool).and_then(|pool| pool.reported.as_ref()) else {
+            return false;
+        };
         need.class.allocator().is_some_and(|allocator| allocator.starts_degraded(&reported.traits))
     }
 

@@ -23,7 +23,7 @@ impl LocalCapacity<'_> {
         let mut groups = Groups::default();
         let mut items = Vec::new();
         for (allocation, purpose, bytes) in capacity.pools(&node.pools).flat_map(|(_, pool)| pool.parts()) {
-            if purpose == Purpose::Pin && allocation.showing != ReportStatus::Listed {
+            if purpose == Purpose::Pin && allocation.report_status != ReportStatus::Listed {
                 let class = allocation.owner.claim(index).and_then(|entry| index.class_of(&entry.claim));
                 items.push(item(bytes, capacity.pools_of(allocation.owner).into(), class, &mut groups));
             }
@@ -46,7 +46,7 @@ impl LocalCapacity<'_> {
 
     /// The pool as it is before any of the items has landed. `None` if it takes no volumes.
     fn bin(&self, id: PoolId, pool: &Pool, optimism: Optimism, victims: &[Uid], groups: &Groups) -> Option<Bin> {
-        let reported = pool.figure.as_ref().filter(|reported| !reported.closed)?;
+        let reported = pool.reported.as_ref().filter(|reported| !reported.closed)?;
         // The pool's balance counts pinned claims. Here they are items, so their bytes and slots are given back.
         let pinned_bytes = pool.totals.pins - pool.totals.listed_pins;
         let pins = pool.allocations.iter().filter(|it| matches!(it.stage, Stage::Pinned { .. })).count() as u32;

@@ -96,7 +96,7 @@ pub struct LocalCapacity<'a> {
 
 impl<'a> LocalCapacity<'a> {
     pub fn new(facts: Facts<'a>, needs: Vec<VolumeNeed<'a>>, holds: ReservedStorage) -> Self {
-        let obscured = Vec::from_iter(facts.index.obscured_nodes());
+        let obscured = Vec::from_iter(facts.index.nodes_with_unreadable_claims());
         let unplaced_replicas = UnplacedReplicaTotals::new(facts);
         let plain = if obscured.is_empty() && unplaced_replicas.is_empty() { PlainNeeds::of(&needs) } else { None };
         Self {
@@ -153,7 +153,8 @@ impl<'a> LocalCapacity<'a> {
         if here.floating {
             return None; // Another pod's claim may land here or in another pool, which takes a search.
         }
-        let reserved = Bytes::from(here.bytes) + summary.twin.map_or(0, |shared| reserved_in(shared).bytes.into());
+        let reserved =
+            Bytes::from(here.bytes) + summary.shared_pool.map_or(0, |shared| reserved_in(shared).bytes.into());
         let wanted = bytes + class.policy.headroom.of(summary.size.into());
         Some(Leftover {
             pool,
@@ -307,7 +308,10 @@ impl<'a> LocalCapacity<'a> {
         }
 
         let reported_pools = || {
-            self.facts.capacity.pools(node.pools_for(&need.class.class.name)).filter(|(_, pool)| pool.figure.is_some())
+            self.facts
+                .capacity
+                .pools(node.pools_for(&need.class.class.name))
+                .filter(|(_, pool)| pool.reported.is_some())
         };
         let is_made_elsewhere = !need.class.class.replication.needs_pods_node()
             || match need.capacity_rule {
@@ -321,11 +325,11 @@ impl<'a> LocalCapacity<'a> {
             return Ok(Take::default());
         }
         let mut take = Take::default();
-        let mut reason = Reason::NoFigure(position);
+        let mut reason = Reason::NoReportedCapacity(position);
         for (id, pool) in reported_pools() {
             match self.objection_to(pool, position, need) {
                 None => take.pools.push(id),
-                Some(Reason::NoFigure(_)) => {} // Any other pool's reason tells the user more.
+                Some(Reason::NoReportedCapacity(_)) => {} // Any other pool's reason tells the user more.
                 Some(objection) => reason = objection,
             }
         }
@@ -335,7 +339,7 @@ impl<'a> LocalCapacity<'a> {
     /// What keeps a need out of a pool, whatever else is to go there.
     pub(super) fn objection_to(&self, pool: &Pool, position: usize, need: &VolumeNeed<'_>) -> Option<Reason> {
         let Some(reported) = pool.measured().filter(|reported| !reported.closed) else {
-            return Some(Reason::NoFigure(position));
+            return Some(Reason::NoReportedCapacity(position));
         };
         if reported.largest_volume.is_some_and(|largest| need.bytes() > largest) {
             return Some(if need.cost > reported.free { Reason::NoSpace } else { Reason::TooLarge(position) });

@@ -25,7 +25,9 @@ impl LocalCapacity<'_> {
             Reason::NoReplicas(position) => {
                 format!("too few nodes have a disk with room for a replica of claim {}", claim(position)?)
             }
-            Reason::NoFigure(position) => format!("no usable capacity is reported for class {}", class(position)?),
+            Reason::NoReportedCapacity(position) => {
+                format!("no usable capacity is reported for class {}", class(position)?)
+            }
             Reason::TooLarge(position) => {
                 format!("claim {} is above the driver's maximum volume size", claim(position)?)
             }

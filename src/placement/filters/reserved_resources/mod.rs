@@ -62,7 +62,9 @@ impl<'a> ReservedResources<'a> {
 
     pub(super) fn describe(reason: Reason) -> Option<String> {
         Some(match reason {
-            Reason::RoomHeld => "the CPU, memory or ports that it needs are held for a pod whose volume is here".into(),
+            Reason::ResourcesReserved => {
+                "the CPU, memory or ports that it needs are held for a pod whose volume is here".into()
+            }
             Reason::RoomOffered => "the room that is not held here is on offer to another pod".into(),
             _ => return None,
         })
@@ -79,7 +81,7 @@ impl<'a> ReservedResources<'a> {
             return Ok(());
         }
         let taken = reserved.iter().map(|(_, requests)| *requests).chain([requested]).sum();
-        if fits_beside(&taken) { Ok(()) } else { Err(Reason::RoomHeld) }
+        if fits_beside(&taken) { Ok(()) } else { Err(Reason::ResourcesReserved) }
     }
 
     /// First counts the node's pods, its reservations and more important nominees. A refusal for those is firm.
@@ -109,7 +111,7 @@ impl<'a> ReservedResources<'a> {
             }
         }
         if !self.pod.requests.fit_beside(&taken, &node.allocatable) {
-            return Err(Reason::RoomHeld);
+            return Err(Reason::ResourcesReserved);
         }
 
         let sent = reservations.with_room_on(id).filter_map(Reservation::pass);

@@ -15,7 +15,7 @@ pub enum VolumeReach {
 impl VolumeReach {
     /// `None` for a PV that every node can use.
     pub fn of_volume(entry: &VolumeEntry) -> Option<Self> {
-        entry.home().map(Self::Node).or_else(|| entry.volume.site.clone().map(Self::NodeSelector))
+        entry.home().map(Self::Node).or_else(|| entry.volume.node_selector.clone().map(Self::NodeSelector))
     }
 
     #[inline]

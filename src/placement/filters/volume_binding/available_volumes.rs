@@ -56,7 +56,8 @@ impl<'a> AvailableVolumes<'a> {
     pub fn smallest_on(&self, id: NodeId, node: &Node, is_free: impl Fn(VolumeId) -> bool) -> Option<VolumeId> {
         let near = [self.of_class.get(&Some(id)), self.of_class.get(&None)].into_iter().flatten().flatten();
         let usable = self.matching(near).filter(|(volume, entry)| {
-            is_free(*volume) && entry.volume.site.as_ref().is_none_or(|site| site.contains(&node.labels))
+            is_free(*volume)
+                && entry.volume.node_selector.as_ref().is_none_or(|node_selector| node_selector.contains(&node.labels))
         });
         usable.min_by_key(|(_, entry)| entry.volume.bytes).map(|(volume, _)| volume)
     }

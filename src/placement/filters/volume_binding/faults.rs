@@ -54,7 +54,7 @@ fn of_progress(view: ClusterView<'_>, entry: &ClaimEntry) -> Result<(), ClaimFau
     let claim = &entry.claim;
     let name = &claim.key.name;
     let fault = |problem: String, fix: String| Err(ClaimFault::new(&claim.key, problem, fix));
-    let is_pinned = entry.whereabouts.pin.is_some();
+    let is_pinned = entry.location.pin.is_some();
     match (index.volumes().of_claim(claim), &claim.volume, &claim.selected) {
         (Some((_, bound)), Some(_), _) if !claim.lost => of_binding(claim, &bound.volume).map_or(Ok(()), Err),
         (Some(_), None, _) => Ok(()),

@@ -189,7 +189,7 @@ impl<'a> VolumeRequirements<'a> {
     }
 
     /// The node affinity of each of the pod's volumes that several nodes can use.
-    pub fn sites(&self) -> impl Iterator<Item = &NodeSelector> {
+    pub fn node_selectors(&self) -> impl Iterator<Item = &NodeSelector> {
         self.places()
             .filter_map(|place| if let VolumeReach::NodeSelector(selector) = place { Some(selector) } else { None })
     }

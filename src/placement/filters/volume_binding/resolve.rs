@@ -74,7 +74,7 @@ impl ClaimState {
         }
         let place = match index.volumes().of_claim(&entry.claim) {
             Some((_, volume)) => VolumeReach::of_volume(volume),
-            None => entry.whereabouts.pin.map(VolumeReach::Node),
+            None => entry.location.pin.map(VolumeReach::Node),
         };
         Self::Bound { spec, place, is_local: false }
     }

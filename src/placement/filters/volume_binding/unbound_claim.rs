@@ -63,7 +63,8 @@ impl<'a> UnboundClaim<'a> {
     pub(super) fn lacks_capacity_object(&self, index: &Index, node: &NodeEntry) -> bool {
         let class = self.class.map(|entry| &entry.class.name);
         let mut pools = node.pools.iter().filter_map(|id| index.pools().get(*id));
-        self.needs_capacity_object && !pools.any(|it| it.class() == class && !it.is_declared() && it.figure().is_some())
+        self.needs_capacity_object
+            && !pools.any(|it| it.class() == class && !it.is_declared() && it.reported().is_some())
     }
 
     /// Whether it would be made off its pod's node.
@@ -181,7 +182,7 @@ impl<'a> VolumeRequirements<'a> {
         let waits_for_pod = claim.class.is_some_and(|class| class.class.waits_for_pod);
         faults::of_binding_mode(pod, &claim.claim, waits_for_pod, entry, now)?;
         let has_node_affinity = match claim.available.as_ref().and_then(AvailableVolumes::any) {
-            Some(entry) => entry.volume.site.is_some(),
+            Some(entry) => entry.volume.node_selector.is_some(),
             None => claim.class.is_some_and(|class| index.locality_of(class) >= Locality::Tied),
         };
         if !waits_for_pod && has_node_affinity {

@@ -13,7 +13,7 @@ const VERSION: u8 = 1;
 /// The annotation `berth.scheduler/hold` on a reservation pod: whose requests it reserves. A restart reads it back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct HoldNote {
+pub struct ReservationNote {
     version: u8,
     pub node: Name,
     pub namespace: Name,
@@ -50,7 +50,7 @@ pub struct PreviousPod {
     pub until: Option<Time>,
 }
 
-impl HoldNote {
+impl ReservationNote {
     pub fn new(node: Name, pod: &Key, previous: Option<PreviousPod>, renewed: Time) -> Self {
         let Key { namespace, name } = pod.clone();
         Self {
