@@ -66,7 +66,7 @@ fn from_a_stuck_stateful_set_to_its_fix() {
     assert_has(&explained, "Add 30Gi to pool");
     assert_has(&berth(&fit).exits(1), "The largest size that would is 30Gi.");
     assert_has(&berth("drain-check n1").exits(1), "n0: the pod's node selector or affinity");
-    assert_has(&berth("doctor").exits(1), &format!("Run `berth explain default/{waiting}`"));
+    assert_has(&berth("doctor").exits(1), &format!("PodCannotRun/pod/default/{waiting}"));
     wait_until("curl to say the same", || curl(&stage, &route) == berth(&format!("{explain} -o json")).json());
 
     for snapshot in [berth("snapshot").exits(0), curl(&stage, "/v1/snapshot").to_string()] {

@@ -18,7 +18,7 @@ use crate::placement::model::{Kind, Layout, kinds};
 /// How many names one finding lists.
 const MAX_NAMES: usize = 20;
 /// The codes that mean a pod or a volume is held up now. Any other code is a warning.
-const CRITICAL: [&str; 16] = [
+const CRITICAL: [&str; 15] = [
     "ClaimCanNeverFit",
     "ClaimLost",
     "GrowthCanNeverFit",
@@ -27,7 +27,6 @@ const CRITICAL: [&str; 16] = [
     "NodeReimaged",
     "NodeUnreachable",
     "PodCannotRun",
-    "PodFitsNowhere",
     "PoolBroken",
     "ReplicasShareNode",
     "ResizeCannotFinish",
