@@ -1,4 +1,5 @@
-//! The PodDisruptionBudgets that would stop a drain, by the rules of the Eviction API (`pkg/registry/core/pod/storage`).
+//! The PodDisruptionBudgets that would stop a drain, by the rules of the Eviction API: `checkAndDecrement` in
+//! `pkg/registry/core/pod/storage/eviction.go`.
 
 use std::collections::BTreeMap;
 

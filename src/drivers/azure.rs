@@ -1,5 +1,7 @@
 //! Azure's local disks publish CSIStorageCapacity. Their PVs have no node affinity, and a pod that starts on another
 //! node gets an empty volume while the old one is erased.
+//!
+//! This describes release 0.3 of the driver.
 
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Meta, TextMap};

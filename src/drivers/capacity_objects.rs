@@ -1,4 +1,6 @@
 //! Any CSI driver may publish a CSIStorageCapacity for each class and topology segment.
+//!
+//! This describes the objects that external-provisioner 6.3 writes.
 
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
 //! DirectPV has an object for each drive. One write lowers its free bytes and names the volume, so its reported
 //! capacity is exact.
+//!
+//! It mirrors `matchDrive` and `selectDrive` in `pkg/csi/controller/utils.go`, DirectPV 4.1.
 
 use std::sync::Arc;
 use std::time::Duration;

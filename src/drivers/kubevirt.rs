@@ -1,4 +1,6 @@
 //! KubeVirt's hostpath provisioner publishes CSIStorageCapacity, and gives each PV the size of the whole file system.
+//!
+//! This describes release 0.25 of the provisioner.
 
 use super::driver::{Driver, Parameters};
 use crate::placement::model::{Profile, Refusals};

@@ -1,4 +1,6 @@
 //! LINSTOR publishes CSIStorageCapacity for each node, but with remote access each is a sum over many nodes.
+//!
+//! It mirrors `GetCapacity` in `pkg/driver/driver.go` and `CapacityBytes` in `pkg/client/linstor.go`, linstor-csi 1.12.
 
 use itertools::Itertools;
 use serde::Deserialize;

@@ -7,6 +7,8 @@
 //! pool's size is (100 - 30) * 2 = 140Gi. The disk's status shows 50Gi scheduled, and a Replica of 10Gi on it is not in
 //! that status yet, so 140 - 50 - 10 = 80Gi are free. Once `storageAvailable` falls to the minimal 25%, or 25Gi,
 //! nothing is free, however little is scheduled.
+//!
+//! It mirrors `IsSchedulableToDisk` and `GetDiskSchedulingInfo` in `scheduler/replica_scheduler.go`, Longhorn 1.12.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

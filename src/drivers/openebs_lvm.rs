@@ -1,4 +1,7 @@
 //! OpenEBS LVM LocalPV publishes each node's volume groups in an LVMNode.
+//!
+//! It mirrors `getVgPriorityList` in `pkg/mgmt/volume/volume.go` and `getRoundedCapacity` in
+//! `pkg/driver/controller.go`, LVM LocalPV 1.5.
 
 use serde::{Deserialize, Serialize};
 

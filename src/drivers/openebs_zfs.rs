@@ -1,4 +1,6 @@
 //! OpenEBS ZFS LocalPV publishes each node's pools in a ZFSNode.
+//!
+//! It mirrors `getRoundedCapacity` in `pkg/driver/controller.go`, ZFS LocalPV after 2.6.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,6 @@
 //! TopoLVM publishes each device class's free bytes as a node annotation.
+//!
+//! This describes TopoLVM 0.41.
 
 use std::time::Duration;
 

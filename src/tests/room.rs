@@ -107,7 +107,7 @@ fn every_kind_of_room_is_held() {
     let asking = |requests| json!({"containers": [{"resources": {"requests": requests}}]});
     let (any, one, other) = (json!({"hostPort": 80}), json!({"hostIP": "192.0.2.1"}), json!({"hostIP": "192.0.2.2"}));
     let on = |address: &Value| listening(merged(any.clone(), address.clone()));
-    for (held, rival, expected) in [
+    for (held, other, expected) in [
         (asking(json!({"memory": "200Gi"})), asking(json!({"memory": "57Gi"})), HELD),
         (asking(json!({"memory": "200Gi"})), asking(json!({"memory": "56Gi"})), "ok ok"),
         (asking(json!({"example.com/gpu": 1})), asking(json!({"example.com/gpu": 1})), HELD),
@@ -120,7 +120,7 @@ fn every_kind_of_room_is_held() {
     ] {
         let mut cluster = left_by(pod("db").spec(held.clone()), "");
         cluster.edit(NODES, "a", |it| it.with(json!({"status": {"allocatable": {"example.com/gpu": 1}}})));
-        assert_eq!(cluster.verdict(&web("web", 0).spec(rival.clone())), expected, "{held} against {rival}");
+        assert_eq!(cluster.verdict(&web("web", 0).spec(other.clone())), expected, "{held} against {other}");
     }
     let mut cluster = left_by(pod("db"), "");
     cluster.edit(NODES, "a", |it| it.with(json!({"status": {"allocatable": {"pods": 2}}})));
@@ -192,7 +192,7 @@ fn a_successor_that_could_not_run_there_prolongs_nothing() {
         |it| it.edit(PODS, "db", |pod| pod.using(&["db-data", "missing"])),
         |it| it.edit(NODES, "a", |node| node.spec(json!({"taints": [{"key": "dedicated", "effect": "NoSchedule"}]}))),
         |it| {
-            it.run(replica("rival"), "fast", 1, "a");
+            it.run(replica("other"), "fast", 1, "a");
             it.edit(PODS, "db", |pod| pod.label("app", "db"));
         },
         |it| it.put(web("agent", 2).owned_by("DaemonSet").bound_to("a")),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::api::WATCHED;
 use super::excuses::Outages;
 use super::oracle::Broken;
-use super::other_scheduler::RIVAL;
+use super::other_scheduler::OTHER_SCHEDULER;
 use super::world::{ABSENT_POD_HOLD, Ablation, ROOM_HOLD, World, note};
 use crate::placement::State;
 use crate::placement::effects::{Effect, Outcome, RecordWrite, Wake};
@@ -36,7 +36,11 @@ impl World {
             pools.map(|(class, pool)| (class.into(), Policy { pool: Some(pool.into()), ..default.clone() })).collect();
         let reservation_pods = match self.ablation {
             Some(Ablation::ReservationPods) => ReservationPods::Ignored,
-            _ => ReservationPods::Kept { namespace: "berth".into(), schedulers: vec![RIVAL.into()], owner: None },
+            _ => ReservationPods::Kept {
+                namespace: "berth".into(),
+                schedulers: vec![OTHER_SCHEDULER.into()],
+                owner: None,
+            },
         };
         Policies { default, classes, reservation_pods, ..Policies::default() }
     }

@@ -13,7 +13,7 @@ use crate::placement::model::{
     CPU, HostPort, Key, Object, Pending, Pod, Requests, ReservationNote, Shared, Time, kinds,
 };
 
-pub const RIVAL: &str = "rival";
+pub const OTHER_SCHEDULER: &str = "rival";
 
 #[derive(Default)]
 pub struct OtherScheduler {
@@ -64,7 +64,7 @@ impl World {
             priority: self.dice.choice([-5, 0, 0, 0, 0, 0, 10]).unwrap(),
             may_preempt: true,
             is_controlled: true,
-            scheduler: if self.dice.bool() { RIVAL } else { "" }.into(),
+            scheduler: if self.dice.bool() { OTHER_SCHEDULER } else { "" }.into(),
             requests: self.some_requests(),
             ..Pod::new(Key::new("ns", "web"))
         };
@@ -87,7 +87,7 @@ impl World {
     }
 
     fn waiting_rivals(&self) -> impl Iterator<Item = &Pod> {
-        self.api.pods().filter(|pod| pod.is_queued() && *pod.scheduler == *RIVAL)
+        self.api.pods().filter(|pod| pod.is_queued() && *pod.scheduler == *OTHER_SCHEDULER)
     }
 
     pub fn stir_rival(&mut self) {
@@ -104,7 +104,7 @@ impl World {
                 Some(node) => *node == machine.node.name && !other.finished,
                 None => {
                     (other.nominated() == Some(&machine.node.name) && other.priority >= pod.priority)
-                        && (*other.scheduler == *RIVAL && self.other_scheduler.counted.contains(&other.key))
+                        && (*other.scheduler == *OTHER_SCHEDULER && self.other_scheduler.counted.contains(&other.key))
                 }
             };
             fit_together(self.api.pods().filter(is_counted), pod, machine.cpus)
