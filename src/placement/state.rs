@@ -232,7 +232,7 @@ impl State {
             }
             if self.index.policies().holds_room() {
                 let approved = nodes.iter().zip(&useful).filter(|(_, useful)| **useful).filter_map(|(node, _)| *node);
-                self.reservations.entitle_preemptor(&self.index, request.pod, &Vec::from_iter(approved), now);
+                self.reservations.entitle_preemptor(&self.index, request.pod, approved, now);
             }
             let refused = if useful.contains(&true) {
                 Vec::new()

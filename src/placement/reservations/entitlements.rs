@@ -97,9 +97,9 @@ impl Reservations {
     }
 
     /// Entitles a tied pod to the room that its scheduler is about to free for it by preemption on one of `nodes`.
-    pub fn entitle_preemptor(&mut self, index: &Index, pod: &Pod, nodes: &[NodeId], now: Time) {
+    pub fn entitle_preemptor(&mut self, index: &Index, pod: &Pod, mut nodes: impl Iterator<Item = NodeId>, now: Time) {
         let Some(home) = index.claims_of(pod).find_map(ClaimEntry::home) else { return };
-        if !nodes.contains(&home) {
+        if !nodes.any(|node| node == home) {
             return;
         }
         let nodes = index.nodes().set_of([home]);
