@@ -85,6 +85,11 @@ markNodes: true
 # patch nodes that nothing confines. See docs/autoscalers.md.
 nodeAutoscaler: ""
 
+# The chart makes the roles NAME-reader, which allow the commands that change nothing, such as `berth plan`.
+reader:
+  # Who gets them, as in a RoleBinding: [{kind: ServiceAccount, namespace: ci, name: deployer}].
+  subjects: []
+
 # By default Berth's calls queue in the API server with those of every other service account. This moves them to the
 # priority level of the cluster's own scheduler.
 flowSchema:

@@ -11,7 +11,7 @@ use super::{Question, Unanswerable, require_among, require_fresh};
 use crate::cluster::Cluster;
 use crate::placement::index::{ClassEntry, Index, Locality, View};
 use crate::placement::model::{
-    Clones, Headroom, Kind, Name, Policy, Preference, Provisioning, Ratio, Replication, ReportedCapacity,
+    Clones, Headroom, Installation, Kind, Name, Policy, Preference, Provisioning, Ratio, Replication, ReportedCapacity,
 };
 use crate::quantity::exact;
 
@@ -24,6 +24,9 @@ pub struct Config {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Understanding {
+    /// The installed Berth's ConfigMap, if the settings are from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<String>,
     pub classes: Vec<ClassReading>,
 }
 
@@ -60,7 +63,11 @@ impl Question for Config {
         require_among("class", self.class.as_deref(), index.classes().keys())?;
         let wanted =
             index.classes().values().filter(|it| self.class.as_deref().is_none_or(|name| *name == *it.class.name));
-        Ok(Understanding { classes: wanted.map(|entry| Reader::new(index, entry).reading()).collect() })
+        let configuration = match &index.policies().installation {
+            Some(Installation::Found { settings_from, .. }) => settings_from.as_ref().map(ToString::to_string),
+            _ => None,
+        };
+        Ok(Understanding { configuration, classes: wanted.map(|entry| Reader::new(index, entry).reading()).collect() })
     }
 
     fn url(&self) -> String {
@@ -133,7 +140,7 @@ impl<'a> Reader<'a> {
     }
 
     fn space(&self) -> Found {
-        let ClassEntry { class, policy, evidence } = self.entry;
+        let ClassEntry { class, policy, evidence, .. } = self.entry;
         let own = class.layout.as_ref().map(|layout| layout.kind);
         let is_read = |kind: &Kind| self.index.views().get(kind) != View::Absent;
         let is_exact = !self.pools.is_empty() && self.pools.iter().all(|pool| pool.reported.listing.is_some());
@@ -157,7 +164,7 @@ impl<'a> Reader<'a> {
     }
 
     fn locality(&self) -> Found {
-        let ClassEntry { class, policy, evidence } = self.entry;
+        let ClassEntry { class, policy, evidence, .. } = self.entry;
         match self.index.locality_of(self.entry) {
             Locality::Local if policy.local.is_some() => found("local", CONFIGURED),
             Locality::Local if class.known_local => found("local", "the driver keeps each volume on one node's disks"),
@@ -228,7 +235,7 @@ impl<'a> Reader<'a> {
             Clones::InPlace | Clones::Anywhere => "on the source's node",
         };
         let because = if self.entry.policy.restores_in_place.is_some() { CONFIGURED } else { BY_DRIVER };
-        self.entry.restores_in_place().then(|| found(is, because))
+        self.index.restores_in_place(self.entry).then(|| found(is, because))
     }
 
     fn refused(&self) -> Option<Found> {

@@ -8,19 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostics::WorkloadId;
 use crate::placement::index::{ClaimId, Index, NodeId};
-use crate::placement::model::{Claim, Name, Pod, Volume};
+use crate::placement::model::{Claim, Name, Pod, Unknown, Volume};
 use crate::simulation::{ClusterSnapshot, Effort, NewLastCopy, SimulationResult, Verdict, degradation};
 
 /// What the user accepts of a loss.
-#[derive(clap::Args, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Clone, Copy, Default)]
 pub struct Allowances {
-    /// Accept the loss of last copies, and ask only whether the pods would run again
-    #[arg(long)]
     pub allow_data_loss: bool,
-
-    /// Accept a workload that keeps a majority of its replicas, but cannot rebuild the others
-    #[arg(long)]
     pub allow_degraded: bool,
 }
 
@@ -74,7 +68,7 @@ pub(super) struct Assessment {
     pub verdict_on_pods: Verdict,
     pub damage: Damage,
     /// Why the verdict on the data is unknown.
-    pub doubts: Vec<String>,
+    pub unknowns: Vec<Unknown>,
 }
 
 /// One loss, in a snapshot that has its nodes out.
@@ -105,7 +99,7 @@ impl Allowances {
             }));
         }
 
-        let mut doubts = Vec::new();
+        let mut unknowns = Vec::new();
         if !case.nodes.is_empty() {
             let index = snapshot.index();
             let loss = snapshot.data_lost_with(case.nodes);
@@ -115,14 +109,19 @@ impl Allowances {
             damage.last_copies.extend(largest_first.map(|claim| LastCopy::of(index, claim)));
             let kept = loss.kept.iter().filter_map(|id| index.volumes().get(*id));
             damage.last_copies.extend(kept.filter_map(|entry| LastCopy::of_kept(&entry.volume)));
-            doubts.extend(loss.uncertain.iter().filter_map(claim).map(|claim| {
-                let name = &claim.key;
-                format!("No object names the nodes that hold claim {name}, so its last copy may be lost.")
-            }));
+            if !self.allow_data_loss {
+                unknowns.extend(loss.uncertain.iter().filter_map(claim).map(|Claim { key, .. }| {
+                    let reason =
+                        format!("No object names the nodes that hold claim {key}, so its last copy may be lost.");
+                    Unknown::new("ReplicaNodes", key, reason)
+                }));
+            }
         }
-        let of_doubts = if doubts.is_empty() || self.allow_data_loss { Verdict::Yes } else { Verdict::Unknown };
-        let verdict = verdict_on_pods.max(self.verdict_on(&damage.last_copies)).max(of_doubts);
-        Assessment { verdict, verdict_on_pods, damage, doubts }
+        let mut verdict = verdict_on_pods.max(self.verdict_on(&damage.last_copies));
+        if unknowns.iter().any(|unknown| !snapshot.ignored.covers(&unknown.id)) {
+            verdict = verdict.max(Verdict::Unknown);
+        }
+        Assessment { verdict, verdict_on_pods, damage, unknowns }
     }
 
     pub(super) fn verdict_on(self, last_copies: &[LastCopy]) -> Verdict {

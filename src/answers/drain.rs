@@ -4,9 +4,12 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::caveats::{Caveats, NotChecked};
 use super::damage::{Allowances, Allowed, Damage, LossCase, note_on_readiness};
 use super::rebuilds::{Rebuild, TiedPod, rebuild};
-use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, snapshot_of, unchecked_on_nodes};
+use super::{
+    Question, Unanswerable, node_named, require_fresh, require_in_dump, snapshot_ignoring, unchecked_on_nodes,
+};
 use crate::cluster::Cluster;
 use crate::diagnostics::blocked_evictions;
 use crate::placement::index::NodeId;
@@ -21,7 +24,21 @@ pub struct DrainCheck {
 
     #[command(flatten)]
     #[serde(default)]
-    pub allowances: Allowances,
+    pub options: DrainOptions,
+}
+
+#[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct DrainOptions {
+    /// Accept the loss of last copies, and ask only whether the pods would run again
+    #[arg(long)]
+    allow_data_loss: bool,
+    /// Accept a workload that keeps a majority of its replicas, but cannot rebuild the others
+    #[arg(long)]
+    allow_degraded: bool,
+    /// Take the unknown with this id to be in order, or all whose id starts with it up to a "/" [may be repeated]
+    #[arg(long, value_name = "ID")]
+    ignore: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -44,9 +61,8 @@ pub struct Drain {
     /// What the question accepted.
     #[serde(default)]
     pub allowed: Allowed,
-    /// What could not be checked.
-    #[serde(default)]
-    pub unchecked: Vec<String>,
+    #[serde(flatten)]
+    pub not_checked: NotChecked,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -65,39 +81,41 @@ impl Question for DrainCheck {
     fn answer(&self, cluster: &Cluster) -> Result<Drain, Unanswerable> {
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::CLAIMS)?;
-        let mut snapshot = snapshot_of(cluster);
+        let DrainOptions { allow_data_loss, allow_degraded, ref ignore } = self.options;
+        let allowances = Allowances { allow_data_loss, allow_degraded };
+        let mut snapshot = snapshot_ignoring(cluster, ignore);
+        let mut caveats = Caveats::new(&snapshot);
         let node = node_named(snapshot.index(), &self.node)?;
         snapshot.drain(node);
-        let budgets = check_budgets(cluster, &mut snapshot, node);
+        let budgets = blocking_budgets(cluster, &mut snapshot, node, &mut caveats);
         let claims = claims_to_rebuild(&snapshot, node);
         let Rebuild { rows, pods, simulated } = rebuild(&mut snapshot, &claims);
         let case = LossCase { nodes: &[node], pods: &pods, simulated: &simulated, effort: Effort::FULL };
-        let assessment = self.allowances.assess(&mut snapshot, case);
-        let verdict = assessment.verdict.max(budgets.verdict);
+        let assessment = allowances.assess(&mut snapshot, case);
 
-        let mut unchecked = simulated.doubts.into_iter().chain(simulated.assumptions).collect_vec();
-        unchecked.extend(assessment.doubts);
-        unchecked.extend(budgets.unchecked);
+        caveats.add_simulation(&simulated);
+        caveats.add(assessment.unknowns);
         if !rows.is_empty() {
-            unchecked.extend(unchecked_on_nodes(cluster, snapshot.index()));
+            caveats.notes.extend(unchecked_on_nodes(cluster, snapshot.index()));
         }
         if !assessment.damage.last_copies.is_empty() {
-            unchecked.extend(note_on_readiness(snapshot.index()));
+            caveats.notes.extend(note_on_readiness(snapshot.index()));
         }
+        let (verdict, not_checked) = caveats.finish(if budgets.is_empty() { assessment.verdict } else { Verdict::No });
         Ok(Drain {
             node: self.node.clone(),
             fits: verdict <= Verdict::Depends,
             verdict,
             pods: rows,
             damage: assessment.damage,
-            budgets: budgets.blocking,
-            allowed: self.allowances.into(),
-            unchecked,
+            budgets,
+            allowed: allowances.into(),
+            not_checked,
         })
     }
 
     fn url(&self) -> String {
-        let query = serde_html_form::to_string(self.allowances).unwrap_or_default();
+        let query = serde_html_form::to_string(&self.options).unwrap_or_default();
         format!("{}?{query}", Self::PATH.replace("{node}", &in_url(&self.node).to_string()))
     }
 }
@@ -110,14 +128,13 @@ fn claims_to_rebuild(snapshot: &ClusterSnapshot, node: NodeId) -> Vec<Key> {
     tied.chain(snapshot.claims_lost_with(&[node])).unique().filter(is_wanted).collect()
 }
 
-/// What the PodDisruptionBudgets say to a drain.
-struct BudgetCheck {
-    verdict: Verdict,
-    blocking: Vec<BlockingBudget>,
-    unchecked: Option<String>,
-}
-
-fn check_budgets(cluster: &Cluster, snapshot: &mut ClusterSnapshot, node: NodeId) -> BudgetCheck {
+/// The PodDisruptionBudgets that would stop the drain.
+fn blocking_budgets(
+    cluster: &Cluster,
+    snapshot: &mut ClusterSnapshot,
+    node: NodeId,
+    caveats: &mut Caveats,
+) -> Vec<BlockingBudget> {
     for pod in snapshot.running_on(node).cloned().collect_vec() {
         snapshot.register_pod(&pod);
     }
@@ -125,13 +142,8 @@ fn check_budgets(cluster: &Cluster, snapshot: &mut ClusterSnapshot, node: NodeId
     let index = snapshot.index();
     let evicted = snapshot.running_on(node).filter(|pod| pod.controller != Controller::Node).collect_vec();
     if !evicted.is_empty() && !index.views().has_all_of(kinds::DISRUPTION_BUDGETS, snapshot.facts().now) {
-        let (verdict, why) = match cluster.how_to_add(kinds::DISRUPTION_BUDGETS) {
-            Some(how) => (Verdict::Yes, how),
-            None => {
-                (Verdict::Unknown, "they could not be read; it takes list and watch on poddisruptionbudgets".into())
-            }
-        };
-        return BudgetCheck { verdict, blocking: Vec::new(), unchecked: Some(format!("Disruption budgets: {why}")) };
+        caveats.add_unread(cluster, "Disruption budgets", &[kinds::DISRUPTION_BUDGETS]);
+        return Vec::new();
     }
     // Whether the pod's controller would make another, and that one would find a node.
     let returns = |pod: &Pod| {
@@ -140,10 +152,9 @@ fn check_budgets(cluster: &Cluster, snapshot: &mut ClusterSnapshot, node: NodeId
             && !is_tied
             && PodCheck::new(snapshot, &pod.successor()).best(&mut 0).possible().is_some()
     };
-    let blocking = Vec::from_iter(blocked_evictions(index, &evicted, returns).into_iter().map(|it| BlockingBudget {
+    Vec::from_iter(blocked_evictions(index, &evicted, returns).into_iter().map(|it| BlockingBudget {
         budget: it.budget.to_string(),
         pods: it.pods.iter().map(ToString::to_string).collect(),
         reason: it.reason,
-    }));
-    BudgetCheck { verdict: if blocking.is_empty() { Verdict::Yes } else { Verdict::No }, blocking, unchecked: None }
+    }))
 }

@@ -6,14 +6,15 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, Unanswerable, clamp, not_found, require_fresh, require_label, snapshot_of};
+use super::caveats::{Caveats, NotChecked};
+use super::{Question, Unanswerable, clamp, not_found, require_fresh, require_label, snapshot_ignoring};
 use crate::cluster::Cluster;
 use crate::placement::index::{ClassEntry, Index};
 use crate::placement::model::{
     ClaimSpec, ClaimUse, Key, Name, Operator, POD_COUNT, Pod, Requests, Requirement, Rules, Selector, Shared, Term,
+    Unknown,
 };
-use crate::simulation::{ClusterSnapshot, PodCheck, largest_below};
-use crate::text::in_url;
+use crate::simulation::{ClusterSnapshot, PodCheck, Verdict, largest_below};
 
 /// A size that no pool has. If it fits, some node's space is not checked.
 const BEYOND_ANY_POOL: u64 = 1 << 56;
@@ -21,7 +22,7 @@ const MAX_REPLICAS: usize = 256;
 /// No real namespace or label has such a name, so no real pod's rules meet the imagined ones by name.
 const IMAGINED: &str = "(fit)";
 
-#[derive(clap::Args, Deserialize, JsonSchema)]
+#[derive(clap::Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fit {
     /// The StorageClass
@@ -39,12 +40,19 @@ pub struct Fit {
     /// A node label of which no two replicas may share a value, such as kubernetes.io/hostname
     #[arg(long, value_name = "KEY")]
     apart: Option<String>,
+    /// Take the unknown with this id to be in order, or all whose id starts with it up to a "/" [may be repeated]
+    #[arg(long, value_name = "ID")]
+    #[serde(default)]
+    ignore: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Fitting {
+    /// Whether the verdict is `yes`.
     pub fits: bool,
+    #[serde(default)]
+    pub verdict: Verdict,
     pub class: String,
     /// Each volume's size, as the driver rounds it.
     pub bytes: u64,
@@ -55,9 +63,8 @@ pub struct Fitting {
     pub largest_bytes: Option<u64>,
     /// Why the first replica that does not fit is refused, and by how many nodes.
     pub refusals: BTreeMap<String, usize>,
-    /// What could not be checked.
-    #[serde(default)]
-    pub unchecked: Vec<String>,
+    #[serde(flatten)]
+    pub not_checked: NotChecked,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -88,39 +95,57 @@ impl Question for Fit {
             return Err(Unanswerable::Invalid(format!("size must be above 0, and replicas from 1 to {MAX_REPLICAS}")));
         }
         require_fresh(cluster)?;
-        let mut snapshot = snapshot_of(cluster);
+        let mut snapshot = snapshot_ignoring(cluster, &self.ignore);
+        let first = self.replica(0, size);
+        snapshot.count_nominated_against(&first);
         let bytes = self.check(snapshot.index())?.round(size, false);
         let mut place = |size| snapshot.with_fork(|snapshot| self.place(snapshot, size, replicas));
         let Attempt { placements, refusals } = place(size);
-        let fits = placements.len() == replicas;
-        let largest_bytes = (!fits).then(|| largest_below(size, |size| place(size).placements.len() == replicas));
-        let unchecked = PodCheck::new(&snapshot, &self.replica(0, size)).assumptions();
-        Ok(Fitting { unchecked, fits, class: self.class.clone(), bytes, replicas, placements, largest_bytes, refusals })
+        let has_room = placements.len() == replicas;
+        let largest_bytes = (!has_room).then(|| largest_below(size, |size| place(size).placements.len() == replicas));
+
+        let mut caveats = Caveats::new(&snapshot);
+        let check = PodCheck::new(&snapshot, &first);
+        caveats.add(check.unknowns().iter().cloned());
+        caveats.notes.extend(check.assumptions());
+        if check.classes().next().is_none() && check.volumes.unbound.iter().all(|claim| claim.available.is_none()) {
+            caveats.add([Unknown::of_capacity(&self.class)]);
+        }
+        let (verdict, not_checked) = caveats.finish(if has_room { Verdict::Yes } else { Verdict::No });
+        let class = self.class.clone();
+        Ok(Fitting {
+            fits: verdict == Verdict::Yes,
+            verdict,
+            class,
+            bytes,
+            replicas,
+            placements,
+            largest_bytes,
+            refusals,
+            not_checked,
+        })
     }
 
     fn url(&self) -> String {
-        let apart = self.apart.as_deref().map(|key| format!("&apart={}", in_url(key))).unwrap_or_default();
-        format!(
-            "{}?class={}&size={}&replicas={}{apart}",
-            Self::PATH,
-            in_url(&self.class),
-            in_url(&self.size),
-            self.replicas.unwrap_or(1)
-        )
+        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
     }
 }
 
 impl Fit {
     /// The largest one volume of the class, unless Berth cannot say.
     pub(super) fn largest_of(snapshot: &mut ClusterSnapshot, class: &Name) -> Option<u64> {
-        let fit = Self { class: class.to_string(), size: String::new(), replicas: None, apart: None };
-        fit.check(snapshot.index()).ok()?;
+        let fit =
+            Self { class: class.to_string(), size: String::new(), replicas: None, apart: None, ignore: Vec::new() };
+        let is_metered = fit.check(snapshot.index()).ok()?.is_metered();
+        if !is_metered || !PodCheck::new(snapshot, &fit.replica(0, 1)).unknowns().is_empty() {
+            return None;
+        }
         let fits = |size| snapshot.with_fork(|snapshot| !fit.place(snapshot, size, 1).placements.is_empty());
         let largest = largest_below(BEYOND_ANY_POOL, fits);
         if largest < BEYOND_ANY_POOL - 1 { Some(largest) } else { None }
     }
 
-    /// Returns the class. Fails if it or the `--apart` label is unknown, or if Berth does not check the class's space.
+    /// Returns the class. Fails if it or the `--apart` label is unknown, or if the configuration sets the class aside.
     fn check<'a>(&self, index: &'a Index) -> Result<&'a ClassEntry, Unanswerable> {
         if let Some(key) = &self.apart {
             require_label(index, &key.as_str().into())?;
@@ -128,10 +153,8 @@ impl Fit {
         let class = index.classes().get(&Name::from(&*self.class));
         let class = class.ok_or_else(|| not_found("class", &self.class, index.classes().keys().map(|name| &**name)))?;
         let why_not = match class {
-            class if !class.is_metered() => "has no capacity figure",
             class if class.policy.ignored => "is ignored by the configuration",
             class if class.policy.local == Some(false) => "is not local, by the configuration",
-            class if !class.class.waits_for_pod => "binds immediately, before any scheduler is asked",
             _ => return Ok(class),
         };
         Err(Unanswerable::Invalid(format!("class {:?} {why_not}, so Berth cannot say what fits", self.class)))

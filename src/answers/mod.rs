@@ -2,6 +2,7 @@
 //!
 //! The types here are the JSON of both, so a field may be added but never renamed or removed.
 
+pub mod caveats;
 pub mod config;
 pub mod damage;
 pub mod doctor;
@@ -22,7 +23,7 @@ use serde::de::DeserializeOwned;
 use crate::cluster::Cluster;
 use crate::placement::filters::Facts;
 use crate::placement::index::{Index, NodeEntry, NodeId};
-use crate::placement::model::{Bytes, Kind, Name, kinds};
+use crate::placement::model::{Bytes, Ignored, Kind, Name, kinds};
 use crate::simulation::{ClusterSnapshot, Obstacle};
 use crate::text::{first_few, suggestion, truncate};
 
@@ -125,6 +126,12 @@ fn require_among<'a>(
     if known.contains(&name) { Ok(()) } else { Err(not_found(what, name, known)) }
 }
 
+fn snapshot_ignoring(cluster: &Cluster, ignore: &[String]) -> ClusterSnapshot {
+    let mut snapshot = snapshot_of(cluster);
+    snapshot.ignored = Ignored::new(ignore);
+    snapshot
+}
+
 fn snapshot_of(cluster: &Cluster) -> ClusterSnapshot {
     let (state, now) = cluster.copy();
     ClusterSnapshot::new(state, now)
@@ -133,7 +140,7 @@ fn snapshot_of(cluster: &Cluster) -> ClusterSnapshot {
 /// A note for an answer's `unchecked`, if some nodes give no allocatable resources.
 fn unchecked_on_nodes(cluster: &Cluster, index: &Index) -> Option<String> {
     let without_allocatable =
-        index.nodes().values().filter(|entry| entry.node.allocatable.is_empty()).map(|entry| &entry.node.name);
+        index.nodes().values().filter(|entry| !entry.node.states_allocatable()).map(|entry| &entry.node.name);
     let without_allocatable = without_allocatable.sorted().collect_vec();
     if cluster.is_snapshot()
         && cluster.how_to_add(kinds::STATEFUL_SETS).is_some()

@@ -14,7 +14,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::answers::{config, doctor, drain, explain, fit, pools, report};
 
@@ -78,7 +78,7 @@ struct Asking<Q: clap::Args> {
 
 /// Runs the `berth` program with this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
-    match execute(Cli::parse()) {
+    match execute(&Cli::command().get_matches()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {
@@ -94,7 +94,11 @@ fn complain(message: &str) {
 }
 
 /// Returns whether the answer is yes.
-fn execute(cli: Cli) -> Result<bool> {
+fn execute(arguments: &ArgMatches) -> Result<bool> {
+    let cli = Cli::from_arg_matches(arguments)?;
+    if let Some((_, command)) = arguments.subcommand() {
+        source::refuse_unused_cluster(command)?;
+    }
     // More threads would only add memory: every decision takes the same lock.
     let workers = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;

@@ -93,6 +93,7 @@ impl Remote {
             ensure!(!roots.is_empty(), "{} holds no PEM certificate", path.display());
             config.root_cert = Some(roots);
         }
+        config.proxy_url = crate::cluster::proxy_from_environment(&config.cluster_url);
         config.accept_invalid_certs = self.insecure_skip_tls_verify;
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));

@@ -128,7 +128,7 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<()> {
     logging::start(args.log_format, args.log_level);
-    let (cluster, _) = args.source.open_with(|policies| args.configure(policies)).await?;
+    let cluster = args.source.open_to_serve(|policies| args.configure(policies)).await?;
     let (tls, own_ca) = match args.tls_cert.zip(args.tls_key) {
         Some((certificate, key)) => (TlsFiles { certificate, key, client_ca: args.client_ca }, None),
         None => {

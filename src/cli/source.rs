@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use clap::ArgMatches;
+use clap::parser::ValueSource;
 
-use crate::cluster::{Api, Cluster, Kubeconfig};
+use crate::cluster::{Api, Cluster, Installations, Kubeconfig};
 use crate::placement::model::{Policies, ReservationPods};
 
 #[derive(clap::Args)]
@@ -22,31 +24,59 @@ pub struct Source {
     #[arg(long, env = "BERTH_FROM", value_name = "FILE")]
     pub from: Option<PathBuf>,
 
-    /// Defaults and per-class settings
+    /// Defaults and per-class settings [default: for a command, those of the installed Berth]
     #[arg(long, env = "BERTH_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
 }
 
 impl Source {
-    /// Also returns the namespace that kubectl would use. A live cluster has yet to be run or read.
+    /// For a command, which decides as the installed Berth does. Also returns the namespace that kubectl would use.
+    /// A live cluster has yet to be read.
     pub async fn open(&self) -> Result<(Cluster, String)> {
-        self.open_with(|policies| policies.reservation_pods = ReservationPods::Read).await
+        let mut policies = self.load_config()?;
+        policies.reservation_pods = ReservationPods::Read;
+        let complete =
+            |installed: &Installations| installed.apply(&mut policies, self.config.is_some()).map(|()| policies);
+        if let Some(path) = &self.from {
+            return Ok((Cluster::from_dump(path, complete)?, "default".into()));
+        }
+        let api = self.api().await?;
+        let policies = complete(&Installations::find(&api).await?)?;
+        let namespace = api.default_namespace();
+        Ok((Cluster::connect(api, policies), namespace))
     }
 
-    /// `configure` adds what flags say to the configuration file's settings.
-    pub async fn open_with(&self, configure: impl FnOnce(&mut Policies)) -> Result<(Cluster, String)> {
+    /// For a server, which has only its own settings. `configure` adds what its flags say to them.
+    pub async fn open_to_serve(&self, configure: impl FnOnce(&mut Policies)) -> Result<Cluster> {
+        let mut policies = self.load_config()?;
+        configure(&mut policies);
+        match &self.from {
+            Some(path) => Cluster::from_dump(path, |_| Ok(policies)),
+            None => Ok(Cluster::connect(self.api().await?, policies)),
+        }
+    }
+
+    fn load_config(&self) -> Result<Policies> {
         let is_stdin = |path: &Option<PathBuf>| path.as_ref().is_some_and(|path| crate::input::is_stdin(path));
         ensure!(
             !(is_stdin(&self.from) && is_stdin(&self.config)),
             "--from and --config cannot both read standard input"
         );
-        let mut policies = crate::config::load(self.config.as_deref())?;
-        configure(&mut policies);
-        if let Some(path) = &self.from {
-            return Ok((Cluster::from_dump(path, policies)?, "default".into()));
-        }
-        let api = Api::new(Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() }).await?;
-        let namespace = api.default_namespace();
-        Ok((Cluster::connect(api, policies), namespace))
+        crate::config::load(self.config.as_deref())
+    }
+
+    async fn api(&self) -> Result<Api> {
+        Api::new(Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() }).await
+    }
+}
+
+/// Fails if a flag names a cluster that the command would not read. A variable may be set for other commands, and yields.
+pub fn refuse_unused_cluster(command: &ArgMatches) -> Result<()> {
+    let source_of = |id: &str| if command.ids().any(|own| own == id) { command.value_source(id) } else { None };
+    let typed = ["context", "kubeconfig"].into_iter().find(|id| source_of(id) == Some(ValueSource::CommandLine));
+    let instead = ["from", "server"].into_iter().find(|id| source_of(id).is_some());
+    match typed.zip(instead) {
+        Some((typed, instead)) => bail!("--{typed} has no effect with --{instead}, which is used instead of a cluster"),
+        None => Ok(()),
     }
 }

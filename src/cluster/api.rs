@@ -1,60 +1,21 @@
 //! Calls to the API server. Each has a deadline, and none is retried here.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use arc_swap::ArcSwap;
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
-use kube::config::KubeConfigOptions;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::kubeconfig::Kubeconfig;
 use crate::text::{escape_controls, truncate};
 
 const MAX_REPLY: usize = 256 << 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 const BETWEEN_RECONNECTS: Duration = Duration::from_secs(1);
-
-/// Which kubeconfig and context to use. What is absent is found as kubectl finds it, or in the pod.
-#[derive(Clone, Debug, Default)]
-pub struct Kubeconfig {
-    pub path: Option<PathBuf>,
-    pub context: Option<String>,
-}
-
-impl Kubeconfig {
-    async fn load(&self) -> anyhow::Result<kube::Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let mut config = match &self.path {
-            Some(path) => {
-                let load = async {
-                    kube::Config::from_custom_kubeconfig(kube::config::Kubeconfig::read_from(path)?, &options).await
-                };
-                load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
-            }
-            None if self.context.is_some() => {
-                kube::Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig")?
-            }
-            None => kube::Config::infer().await.context("no cluster found: give --kubeconfig, or --from for a file")?,
-        };
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        Ok(config)
-    }
-
-    async fn client(&self) -> anyhow::Result<kube::Client> {
-        let config = self.load().await?;
-        let _already_installed = crate::crypto::for_client().install_default();
-        // A credential plugin runs while the client is built.
-        tokio::task::spawn_blocking(|| kube::Client::try_from(config))
-            .await?
-            .context("cannot make a client from the kubeconfig")
-    }
-}
 
 /// Why a call to the API server failed.
 #[derive(Debug, thiserror::Error)]

@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use super::coverage::Contents;
 use super::snapshot::Header;
-use super::{Clock, Cluster, Store, resources, signs_of_life};
+use super::{Clock, Cluster, Installations, Store, resources, signs_of_life};
 use crate::input::{self, Item};
-use crate::manifest::{Decoded, Resource, Text, group_of};
+use crate::manifest::{Decoded, Meta, Resource, Text, group_of};
 use crate::placement::index::View;
 use crate::placement::model::{Key, Kind, Labels, NAMESPACE_NAME, Object, Policies, Time, kinds};
 
@@ -20,6 +20,7 @@ pub struct Dump {
     pub(super) objects: Vec<Box<str>>,
     /// Kinds that the dump is known to cover, even if it has none of them.
     pub covered: BTreeSet<Kind>,
+    pub installations: Installations,
     /// When the clock starts, if not now.
     pub taken: Option<Time>,
 }
@@ -31,10 +32,12 @@ struct TypeMeta {
     kind: Text,
 }
 
-/// The resource of an object's `apiVersion` and `kind`, if Berth reads it. An empty `api_version` matches any group.
-pub fn resource_of(api_version: &str, kind: &str) -> Option<&'static Resource> {
+/// The resource of an object, if Berth reads it. An empty `api_version` matches any group.
+pub fn resource_of(api_version: &str, kind: &str, name: &str) -> Option<&'static Resource> {
     let group = group_of(api_version);
-    resources().find(|resource| resource.object_kind == kind && (api_version.is_empty() || resource.group() == group))
+    let mut of_kind =
+        resources().filter(|it| it.object_kind == kind && (api_version.is_empty() || it.group() == group));
+    of_kind.find(|resource| resource.name.is_none_or(|only| only == name))
 }
 
 /// Collects a dump's objects, from any number of files.
@@ -59,7 +62,7 @@ impl Loader {
                     .extend(resources().map(|it| it.kind).filter(|kind| header.kinds.iter().any(|own| own == kind)));
             }
             // A typed list, as the API server sends it, leaves the kind off its items.
-            let listed = outer.kind.strip_suffix("List").and_then(|kind| resource_of(&outer.api_version, kind));
+            let listed = outer.kind.strip_suffix("List").and_then(|kind| resource_of(&outer.api_version, kind, ""));
             self.dump.covered.extend(listed.map(|resource| resource.kind));
             self.has_empty_list |= &*outer.kind == "List" && document.items.as_ref().is_some_and(Vec::is_empty);
             for item in document.items.unwrap_or_else(|| vec![document.head]) {
@@ -72,10 +75,13 @@ impl Loader {
     /// Adds one object, unless Berth does not read its kind. `listed` is the resource of the typed list that it is in.
     fn add_item(&mut self, Item { line, json }: Item, listed: Option<&'static Resource>) -> Result<(), input::Error> {
         let own: TypeMeta = serde_json::from_str(&json).unwrap_or_default();
-        let Some(resource) = (if own.kind.is_empty() { listed } else { resource_of(&own.api_version, &own.kind) })
-        else {
-            return Ok(());
-        };
+        let mut name = Text::default();
+        if &*own.kind == "ConfigMap" {
+            self.dump.installations.consider(&json);
+            name = Meta::of(&json).unwrap_or_default().name;
+        }
+        let resource = if own.kind.is_empty() { listed } else { resource_of(&own.api_version, &own.kind, &name) };
+        let Some(resource) = resource else { return Ok(()) };
         let decoded = resource.decode(&json).map_err(|error| {
             let error = input::without_position(&error);
             input::Error { line, message: format!("in the {} that starts here, {error}", resource.object_kind) }
@@ -128,13 +134,15 @@ impl Cluster {
     }
 
     /// `path` is a file, a folder, or `-` for standard input.
-    pub fn from_dump(path: &Path, policies: Policies) -> Result<Self> {
+    /// `policies` gives the settings, once it is known which Berth the dump shows to be installed.
+    pub fn from_dump(path: &Path, policies: impl FnOnce(&Installations) -> Result<Policies>) -> Result<Self> {
         let mut loader = Loader::default();
         let mut budget = input::Budget::of(input::MAX_DUMP);
         for file in input::files_in(path)? {
             let text = budget.read_text(&file)?;
             loader.add(&text).map_err(|error| error.in_file(&file))?;
         }
+        let policies = policies(&loader.dump.installations)?;
         loader.finish(policies).map_err(|error| anyhow!("{}: {error}", input::name_of(path)))
     }
 
@@ -159,7 +167,13 @@ impl Cluster {
 
     /// How to add a kind, if this is a dump that does not cover it.
     pub fn how_to_add(&self, kind: Kind) -> Option<String> {
+        self.how_to_add_all(&[kind])
+    }
+
+    /// Like [`Self::how_to_add`], for those of the kinds that are lacking.
+    pub fn how_to_add_all(&self, kinds: &[Kind]) -> Option<String> {
         let Store::Memory(dump) = &self.store else { return None };
-        if dump.covered.contains(kind) { None } else { Some(lack_of(&[kind])) }
+        let lacking = Vec::from_iter(kinds.iter().copied().filter(|kind| !dump.covered.contains(kind)));
+        if lacking.is_empty() { None } else { Some(lack_of(&lacking)) }
     }
 }

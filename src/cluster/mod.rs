@@ -8,9 +8,12 @@ mod events;
 mod evictions;
 mod housekeeping;
 mod idle_pods;
+mod installation;
+mod kubeconfig;
 mod listing;
 mod objects;
 mod pager;
+mod proxy;
 mod pulse;
 mod release;
 mod reservation_pods;
@@ -23,14 +26,18 @@ mod watch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use api::{Api, Kubeconfig};
+pub use api::Api;
 use clock::Clock;
 pub use dump::{Dump, resource_of};
+pub use installation::Installations;
+pub use kubeconfig::Kubeconfig;
 use objects::watched_resources;
 pub use objects::{
-    ClaimManifest, PodManifest, ReplicatedWorkloadManifest, StatefulSetManifest, is_optional, resources,
+    ClaimManifest, CronJobManifest, PodManifest, ReplicatedWorkloadManifest, StatefulSetManifest, is_optional,
+    resources,
 };
 use parking_lot::{Mutex, MutexGuard};
+pub use proxy::proxy_from_environment;
 pub use release::{Precondition, ReleaseStep};
 #[cfg(test)]
 pub use scaling::manifests;

@@ -56,7 +56,7 @@ impl<'a> Pager<'a> {
     pub fn new(api: &'a Api, resource: &Resource, least_size: usize) -> Self {
         Self {
             api,
-            path: resource.path(),
+            path: resource.url(),
             least_size,
             grows: true,
             size: least_size,
@@ -92,7 +92,7 @@ impl<'a> Pager<'a> {
         let mut retries = 0;
         loop {
             let rest = if token.is_empty() { String::new() } else { format!("&continue={}", in_url(&token)) };
-            let path = format!("{}?limit={}{rest}", self.path, self.size);
+            let path = format!("{}limit={}{rest}", self.path, self.size);
             let result =
                 self.api.call_into(std::mem::take(&mut self.text), http::Method::GET, &path, None, PAGE_DEADLINE).await;
             retries += 1;

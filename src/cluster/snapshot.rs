@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::api::Error;
 use super::listing::is_unserved;
 use super::pager::{PAGE_SIZE, Pager};
-use super::{Cluster, Store, resources};
+use super::{Cluster, Installations, Store, resources};
 use crate::placement::model::{Time, kinds};
 
 const KIND: &str = "BerthSnapshot";
@@ -82,9 +82,11 @@ impl Cluster {
                 for page in dump.objects.chunks(PAGE_SIZE) {
                     snapshot.push_items(page);
                 }
+                snapshot.push_items(&dump.installations.for_snapshot());
                 header.kinds.extend(dump.covered.iter().map(|kind| kind.to_string()));
             }
             Store::Api(api) => {
+                snapshot.push_items(&Installations::find(api).await?.for_snapshot());
                 for resource in resources() {
                     let mut pager = Pager::new(api, resource, PAGE_SIZE);
                     let result = loop {

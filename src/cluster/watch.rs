@@ -190,7 +190,7 @@ impl Watcher {
             in_url(version)
         );
         let api = self.api.clone();
-        let path = format!("{}?{query}", self.resource.path());
+        let path = format!("{}{query}", self.resource.url());
         let result = api.within(length + OVERRUN, self.follow(&path)).await;
         self.cluster.note_access("watch", self.resource.kind, &result);
         result

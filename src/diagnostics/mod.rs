@@ -12,6 +12,7 @@ mod pool_usage;
 mod pools;
 mod problems;
 mod reimages;
+mod schedulers;
 mod unused;
 mod workloads;
 
@@ -25,5 +26,6 @@ pub use pool_usage::{PoolUsage, ZONE, classes_of, offers_on, pool_usages};
 pub use pools::{POOL_BROKEN, POOL_FULL, PoolProblem, problem_of_pool};
 pub use problems::{ClaimProblem, ClaimProblemKind, claim_problems};
 pub use reimages::Reimages;
+pub use schedulers::{CHART_SCHEDULER, DEFAULT_SCHEDULER, Schedulers};
 pub use unused::disuse_of;
 pub use workloads::{WorkloadId, replica_of, without_ordinals};

@@ -3,6 +3,7 @@
 //!
 //! This describes release 0.3 of the driver.
 
+use super::VolumeFacts;
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Meta, TextMap};
 use crate::placement::model::{Name, Profile, Refusals};
@@ -12,6 +13,8 @@ const PROVISIONER: &str = "localdisk.csi.acstor.io";
 const PRESENT_NODE: &str = "localdisk.csi.acstor.io/selected-node";
 /// The volume attribute that names the node on which the volume was created.
 const FIRST_NODE: &str = "localdisk.csi.acstor.io/selected-initial-node";
+/// The volume attribute that is `durability` if a pod must wait for its node, and otherwise `availability`.
+const FAILOVER_MODE: &str = "localdisk.csi.acstor.io/failover-mode";
 
 pub struct Source;
 
@@ -27,8 +30,15 @@ impl Driver for Source {
         Some(Profile { refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
     }
 
-    fn node_taken(&self, volume: &Meta, attributes: &TextMap) -> Option<(&'static str, Name)> {
+    fn volume_facts(&self, driver: &str, volume: &Meta, attributes: &TextMap) -> Option<VolumeFacts> {
+        if driver != PROVISIONER {
+            return None;
+        }
         let mut stated = volume.annotation(PRESENT_NODE).into_iter().chain(attributes.get(FIRST_NODE));
-        Some((FIRST_NODE, stated.find(|node| !node.is_empty())?.into()))
+        Some(VolumeFacts {
+            node: stated.find(|node| !node.is_empty()).map(Name::from),
+            fails_over: attributes.get(FAILOVER_MODE).is_none_or(|mode| &**mode != "durability"),
+            ..VolumeFacts::default()
+        })
     }
 }

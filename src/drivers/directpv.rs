@@ -20,6 +20,8 @@ const SOURCE: &str = "directpv";
 const KIND: Kind = "directpvdrives";
 const PREFIX: &str = "directpv.min.io/";
 const NODE: &str = "directpv.min.io/node";
+const ACCESS_TIER: &str = "directpv.min.io/access-tier";
+const ACCESS_TIERS: [&str; 4] = ["Default", "Hot", "Warm", "Cold"];
 const CLAIM_ID: &str = "directpv.min.io/volume-claim-id";
 const VOLUME_FINALIZER: &str = "directpv.min.io.volume/";
 /// DirectPV reports at once, so this lag allows only for a late watch.
@@ -45,7 +47,7 @@ impl Driver for Source {
         }
         let labels = parameters.under(PREFIX).filter(|(key, _)| *key != CLAIM_ID);
         let drives = Drives {
-            labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
+            labels: labels.map(|(key, value)| (key.into(), label_value(key, value))).collect(),
             mark: parameters.get(CLAIM_ID).map(|id| format!("{CLAIM_ID}-{id}").as_str().into()),
         };
         Some(Profile {
@@ -54,6 +56,12 @@ impl Driver for Source {
             ..Profile::default()
         })
     }
+}
+
+/// A class may spell an access tier in any letter case, where a drive's label has it as `Hot`.
+fn label_value(key: &str, parameter: &str) -> Name {
+    let tier = ACCESS_TIERS.into_iter().find(|tier| key == ACCESS_TIER && tier.eq_ignore_ascii_case(parameter));
+    tier.unwrap_or(parameter).into()
 }
 
 /// Allocates on the drives that a class's parameters select.

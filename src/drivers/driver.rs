@@ -20,13 +20,8 @@ pub trait Driver: Sync {
         Vec::new()
     }
 
-    /// The volume attribute that names a PV's pool, and that pool.
-    fn pool_taken(&self, _attributes: &TextMap) -> Option<(&'static str, Name)> {
-        None
-    }
-
-    /// For a PV without node affinity: the volume attribute that a snapshot must keep, and the node that the PV is on.
-    fn node_taken(&self, _volume: &Meta, _attributes: &TextMap) -> Option<(&'static str, Name)> {
+    /// What a PV's annotations and volume attributes say. `None` if the PV is another driver's.
+    fn volume_facts(&self, _driver: &str, _volume: &Meta, _attributes: &TextMap) -> Option<VolumeFacts> {
         None
     }
 
@@ -36,20 +31,42 @@ pub trait Driver: Sync {
     }
 }
 
+/// What a driver has noted on one of its PVs.
+#[derive(Default, PartialEq)]
+pub struct VolumeFacts {
+    /// The pool that the driver took.
+    pub pool: Option<Name>,
+    /// The node that has a PV without node affinity.
+    pub node: Option<Name>,
+    /// Once that node is gone, the driver gives the pod an empty volume on any other.
+    pub fails_over: bool,
+    /// The driver found no disk for a replica.
+    pub lacks_replicas: bool,
+}
+
 /// A StorageClass's parameters.
-pub struct Parameters<'a>(pub &'a TextMap);
+pub struct Parameters<'a> {
+    pub values: &'a TextMap,
+    /// Some drivers take parameters in an annotation.
+    pub class: &'a Meta,
+}
 
 impl Parameters<'_> {
     pub(super) fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(|value| &**value)
+        self.values.get(key).map(|value| &**value)
     }
 
     /// The parameters whose key starts with `prefix`.
     pub(super) fn under<'p>(&'p self, prefix: &'p str) -> impl Iterator<Item = (&'p str, &'p str)> {
-        self.0.iter().filter(move |(key, _)| key.starts_with(prefix)).map(|(key, value)| (&**key, &**value))
+        self.values.iter().filter(move |(key, _)| key.starts_with(prefix)).map(|(key, value)| (&**key, &**value))
+    }
+
+    /// The file system that the class names.
+    pub(super) fn filesystem(&self) -> Option<&str> {
+        self.get("csi.storage.k8s.io/fstype").or(self.get_in_any_case("fstype"))
     }
 
     pub(super) fn get_in_any_case(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| &**value)
+        self.values.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| &**value)
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::driver::{Driver, Parameters};
 use crate::input::Dialect;
-use crate::placement::model::{Name, Profile, Replication};
+use crate::placement::model::{Name, Profile, ReplicaRules, Replication};
 
 const PROVISIONER: &str = "linstor.csi.linbit.com";
 
@@ -51,7 +51,20 @@ impl Driver for Source {
                 )
             }
         };
+        // Each entry is `LABEL` or `LABEL=VALUE`.
+        let labels = |key| get(key).unwrap_or("").split_whitespace().map(|it| it.strip_prefix("Aux/").unwrap_or(it));
+        let with_value = |entry: &str| match entry.split_once('=') {
+            Some((label, value)) => (label.into(), Some(value.into())),
+            None => (entry.into(), None),
+        };
+        let replicas = ReplicaRules {
+            // With a value, it only names nodes to avoid where that is possible.
+            on_different: labels("replicasOnDifferent").filter(|it| !it.contains('=')).map(Name::from).collect(),
+            on_same: labels("replicasOnSame").map(with_value).collect(),
+            ..ReplicaRules::default()
+        };
         Some(Profile {
+            replicas,
             store: get("storagePool").map(|pools| pools.split_whitespace().sorted().join(" ").as_str().into()),
             known_local: replication == Replication::Beside(1),
             replication,

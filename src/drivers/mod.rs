@@ -4,9 +4,9 @@ mod allocator;
 mod driver;
 
 use driver::Driver;
-pub use driver::Parameters;
+pub use driver::{Parameters, VolumeFacts};
 
-use crate::manifest::TextMap;
+use crate::manifest::{Meta, TextMap};
 use crate::placement::model::Replication;
 
 macro_rules! drivers {
@@ -23,13 +23,15 @@ drivers! {
     capacity_objects,
     declared,
     democratic,
-    directories,
     directpv,
     hostpath,
     kubevirt,
     linstor,
+    local_path,
     longhorn,
     mayastor,
+    metal_stack,
+    openebs_hostpath,
     openebs_lvm,
     openebs_zfs,
     topolvm,
@@ -59,9 +61,14 @@ pub fn locality_of(provisioner: &str) -> Option<bool> {
     }
 }
 
+/// What the CSI driver of this name has noted on a PV.
+pub fn facts_of(driver: &str, volume: &Meta, attributes: &TextMap) -> VolumeFacts {
+    ALL.iter().find_map(|known| known.volume_facts(driver, volume, attributes)).unwrap_or_default()
+}
+
 /// Whether a provisioner spreads the replicas of its volumes over the nodes' own disks, whatever the class says.
 pub fn keeps_replicas(provisioner: &str) -> bool {
-    let no_parameters = TextMap::default();
-    let profile = ALL.iter().find_map(|driver| driver.profile(provisioner, &Parameters(&no_parameters)));
+    let no_parameters = Parameters { values: &TextMap::default(), class: &Meta::default() };
+    let profile = ALL.iter().find_map(|driver| driver.profile(provisioner, &no_parameters));
     profile.is_some_and(|profile| profile.replication != Replication::None)
 }

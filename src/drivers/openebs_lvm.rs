@@ -5,12 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::VolumeFacts;
 use super::allocator::{ByName, EXTENT, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice, Rounding};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
 use crate::placement::model::{
-    Allocator, Clones, Key, Kind, Layout, Name, NodeSelector, Object, PoolKey, Profile, Provisioning, Refusals, Report,
-    ReportedCapacity, Role,
+    Allocator, Clones, CopyRules, Key, Kind, Layout, Name, NodeSelector, Object, PoolKey, Profile, Provisioning,
+    Refusals, Report, ReportedCapacity, Role,
 };
 
 const PROVISIONER: &str = "local.csi.openebs.io";
@@ -47,20 +48,35 @@ impl Driver for Source {
         // A thin pool's reported capacity is not its volume group's, so a thin class does not name the group as its
         // store.
         let store = if thin { None } else { pools.name() };
+        let copies = CopyRules {
+            refuses_clones: true,
+            pool: pools.name(),
+            needs_thin: true,
+            is_thin: Some(thin),
+            ..CopyRules::default()
+        };
+        let clones = Clones::OfSameSize { share: false };
         let groups = ByName { pools, rounding: Rounding { extent: EXTENT, ..OPENEBS_ROUNDING } };
         let layout = if thin {
-            Layout {
-                provisioning: Provisioning::Thin,
-                ..Layout::new(SOURCE, KIND, Clones::InPlace, InThinPool(groups))
-            }
+            Layout { provisioning: Provisioning::Thin, ..Layout::new(SOURCE, KIND, clones, InThinPool(groups)) }
         } else {
-            Layout::new(SOURCE, KIND, Clones::InPlace, groups)
+            Layout::new(SOURCE, KIND, clones, groups)
         };
-        Some(Profile { layout: Some(layout), store, refuses: Refusals::SEVERAL_NODES, ..Profile::default() })
+        Some(Profile {
+            layout: Some(layout),
+            store,
+            refuses: Refusals::SEVERAL_NODES,
+            copies,
+            mounts_for_one_pod: parameters.get_in_any_case("shared") != Some("yes"),
+            ..Profile::default()
+        })
     }
 
-    fn pool_taken(&self, attributes: &TextMap) -> Option<(&'static str, Name)> {
-        Some((GROUP_ATTRIBUTE, attributes.get(GROUP_ATTRIBUTE)?.into()))
+    fn volume_facts(&self, driver: &str, _: &Meta, attributes: &TextMap) -> Option<VolumeFacts> {
+        if driver != PROVISIONER {
+            return None;
+        }
+        Some(VolumeFacts { pool: attributes.get(GROUP_ATTRIBUTE).map(Name::from), ..VolumeFacts::default() })
     }
 }
 

@@ -4,12 +4,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::VolumeFacts;
 use super::allocator::{ByName, MI, OPENEBS_LAG, OPENEBS_ROUNDING, PoolChoice};
 use super::driver::{Driver, Parameters};
 use crate::manifest::{Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
 use crate::placement::model::{
-    Allocator, Clones, Key, Kind, Layout, Name, NodeSelector, Object, PoolKey, Preference, Profile, Provisioning,
-    Report, ReportedCapacity,
+    Allocator, Clones, CopyRules, Key, Kind, Layout, Name, NodeSelector, Object, PoolKey, Preference, Profile,
+    Provisioning, Report, ReportedCapacity,
 };
 
 const PROVISIONER: &str = "zfs.csi.openebs.io";
@@ -84,11 +85,23 @@ impl Driver for Source {
         };
         let provisioning = if thin { Provisioning::Sparse } else { Provisioning::Thick };
         let layout = Layout { provisioning, ..Layout::new(SOURCE, KIND, clones, allocator) };
-        Some(Profile { layout: Some(layout), store, ..Profile::default() })
+        Some(Profile {
+            layout: Some(layout),
+            store,
+            copies: CopyRules { pool: parameters.get_in_any_case("poolname").map(Name::from), ..CopyRules::default() },
+            mounts_for_one_pod: parameters.get_in_any_case("shared") != Some("yes"),
+            ..Profile::default()
+        })
     }
 
-    fn pool_taken(&self, attributes: &TextMap) -> Option<(&'static str, Name)> {
-        Some((POOL_ATTRIBUTE, root(attributes.get(POOL_ATTRIBUTE)?)))
+    fn volume_facts(&self, driver: &str, _: &Meta, attributes: &TextMap) -> Option<VolumeFacts> {
+        if driver != PROVISIONER {
+            return None;
+        }
+        Some(VolumeFacts {
+            pool: attributes.get(POOL_ATTRIBUTE).map(|dataset| root(dataset)),
+            ..VolumeFacts::default()
+        })
     }
 }
 

@@ -2,16 +2,19 @@
 //!
 //! This describes TopoLVM 0.41.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::allocator::{ByName, EXTENT, MI, PoolChoice, Rounding};
 use super::driver::{Driver, Parameters};
-use crate::manifest::{Manifest, Meta, Resource, Text, or_default};
+use crate::input::Dialect;
+use crate::manifest::{Flag, Manifest, Meta, Quantity, Resource, Text, TextMap, or_default};
 use crate::placement::model::{
-    Clones, Key, Layout, Lineage, NodeSelector, Object, PoolKey, Profile, Refusals, Report, ReportedCapacity, Role,
-    Uid, kinds,
+    BySettings, Clones, CopyRules, DriverVolume, Key, Layout, Name, NodeSelector, Object, Part, PoolKey, Profile,
+    Refusals, Report, ReportedCapacity, Role, Settings, Uid, kinds,
 };
 
 /// One of the names under which TopoLVM is installed.
@@ -31,9 +34,14 @@ const DEFAULT_CLASS: &str = "00default";
 /// From `doFinalize` in `internal/controller/node_controller.go`, TopoLVM 0.41.
 const NODE_FINALIZER_WARNING: &str = "Keep the Node object: when it goes, TopoLVM's finalizer deletes every claim on \
     it, last copies too, unless TopoLVM's chart sets controller.nodeFinalize.skipped.";
+/// The source of the parts that are read from lvmd's ConfigMap.
+const LVMD: &str = "lvmd";
 const LAG: Duration = Duration::from_secs(30);
 
-static RESOURCES: [Resource; 2] = [
+static RESOURCES: [Resource; 3] = [
+    Resource::namespaced::<LvmdConfigMap>("configmaps.topolvm", "v1", "ConfigMap")
+        .only_named("topolvm-lvmd-0")
+        .optional(),
     Resource::global::<LogicalVolume>("logicalvolumes", "topolvm.io/v1", "LogicalVolume"),
     Resource::global::<LogicalVolume>("logicalvolumes.topolvm.cybozu.com", "topolvm.cybozu.com/v1", "LogicalVolume"),
 ];
@@ -51,28 +59,13 @@ impl Driver for Source {
 
     fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
         let Flavour { domain, source } = FLAVOURS.into_iter().find(|flavour| flavour.domain == provisioner)?;
-        let device_class = parameters.get(&format!("{domain}/device-class")).filter(|name| !name.is_empty());
-        let least_filesystem =
-            match parameters.get("csi.storage.k8s.io/fstype").or(parameters.get_in_any_case("fstype")) {
-                Some("ext4") => 32 * MI,
-                Some("btrfs") => 200 * MI,
-                Some("xfs") => 300 * MI,
-                _ => 0,
-            };
-        let pools = PoolChoice::Named(device_class.unwrap_or(DEFAULT_CLASS).into());
-        let rounding =
-            Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT, extent: EXTENT };
-        // A thin device class's reported capacity has its overprovisioning ratio applied already, and falls by whole
-        // volumes.
-        let layout = Layout::new(source, kinds::NODES, Clones::InPlace, ByName { pools, rounding });
-        let store = device_class.map(Into::into);
-        Some(Profile {
-            layout: Some(layout),
-            store,
-            refuses: Refusals::SEVERAL_NODES,
-            deletes_claims_with_node: Some(NODE_FINALIZER_WARNING),
-            ..Profile::default()
-        })
+        let class = Class {
+            source,
+            device_class: parameters.get(&format!("{domain}/device-class")).filter(|it| !it.is_empty()).map(Name::from),
+            filesystem: parameters.filesystem().map(Name::from),
+        };
+        let profile = class.with_thinness(None);
+        Some(Profile { by_settings: Some(BySettings(Arc::new(class))), ..profile })
     }
 
     fn node_reports(&self, node: &Meta) -> Vec<Report> {
@@ -93,7 +86,95 @@ impl Driver for Source {
     }
 }
 
-/// Leads from a snapshot's handle to its node, also after the source volume has gone.
+/// The parameters of one StorageClass.
+#[derive(Debug)]
+struct Class {
+    source: &'static str,
+    /// Absent for each node's default one.
+    device_class: Option<Name>,
+    filesystem: Option<Name>,
+}
+
+impl Class {
+    fn with_thinness(&self, is_thin: Option<bool>) -> Profile {
+        let least_filesystem = match self.filesystem.as_deref() {
+            Some("ext4") => 32 * MI,
+            Some("btrfs") => 200 * MI,
+            Some("xfs") => 300 * MI,
+            _ => 0,
+        };
+        let pools = PoolChoice::Named(self.device_class.clone().unwrap_or_else(|| DEFAULT_CLASS.into()));
+        let rounding =
+            Rounding { least_block: 8 * MI, least_filesystem, step: EXTENT, large_step: EXTENT, extent: EXTENT };
+        Profile {
+            // A thin device class's reported capacity has its overprovisioning ratio applied already, and falls by
+            // whole volumes.
+            layout: Some(Layout::new(self.source, kinds::NODES, Clones::InPlace, ByName { pools, rounding })),
+            store: self.device_class.clone(),
+            known_local: true,
+            refuses: Refusals::SEVERAL_NODES,
+            // A copy is an LVM snapshot of its source.
+            copies: CopyRules {
+                pool: self.device_class.clone(),
+                filesystem: self.filesystem.clone(),
+                needs_thin: true,
+                is_thin,
+                ..CopyRules::default()
+            },
+            deletes_claims_with_node: Some(NODE_FINALIZER_WARNING),
+            ..Profile::default()
+        }
+    }
+}
+
+impl Settings for Class {
+    fn source(&self) -> &'static str {
+        LVMD
+    }
+
+    fn profile(&self, _: &Name, settings: &[&Part]) -> Profile {
+        let configs = settings.iter().filter_map(|part| part.data.downcast_ref::<LvmdConfig>());
+        let is_own = |it: &&DeviceClass| self.device_class.as_ref().map_or(it.default.0, |name| **name == *it.name);
+        let own = configs.flat_map(|config| &config.device_classes).filter(is_own);
+        self.with_thinness(own.map(|device_class| &*device_class.r#type == "thin").all_equal_value().ok())
+    }
+}
+
+/// The ConfigMap of lvmd, under the name that TopoLVM's chart gives it. Nothing else says which device classes are thin.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct LvmdConfigMap {
+    metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    data: TextMap,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct LvmdConfig {
+    device_classes: Vec<DeviceClass>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DeviceClass {
+    name: Text,
+    default: Flag,
+    r#type: Text,
+}
+
+impl Manifest for LvmdConfigMap {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn reduce(&self, _: &Key) -> Object {
+        let config = self.data.get("lvmd.yaml").and_then(|text| Dialect::Dump.parse::<LvmdConfig>(text).ok()?.pop());
+        config.map_or(Object::Unread, |config| Object::Part(Part::new(LVMD, None, config)))
+    }
+}
+
+/// A volume or a snapshot on a node. It outlives its PV, or is left without one, if that is deleted at the wrong moment.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct LogicalVolume {
@@ -108,6 +189,9 @@ struct LogicalVolume {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: Text,
+    size: Quantity,
+    /// `ro` for a snapshot.
+    access_type: Option<Text>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -122,11 +206,13 @@ impl Manifest for LogicalVolume {
     }
 
     fn reduce(&self, key: &Key) -> Object {
-        // A volume's own PV leads to its node, so there is no need to keep a second object for each.
-        if key.name.starts_with("pvc-") {
-            return Object::Reports(Vec::new());
-        }
-        let handle = self.status.volume_id.as_deref().map(Uid::of_volume);
-        Object::Lineage(Lineage::Handle { handle, node: (&self.spec.node_name).into() })
+        Object::DriverVolume(DriverVolume {
+            node: (&self.spec.node_name).into(),
+            bytes: self.spec.size.0,
+            handle: self.status.volume_id.as_deref().map(Uid::of_volume),
+            is_snapshot: self.spec.access_type.as_deref() == Some("ro") || key.name.starts_with("snapshot-"),
+            created: self.metadata.creation_timestamp.unwrap_or_default(),
+            terminating: self.metadata.deletion_timestamp.is_some(),
+        })
     }
 }

@@ -13,6 +13,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 pub use yaml::Dialect;
 
 pub const MAX_DUMP: u64 = 1 << 30;
+/// A chart with its CRDs can have several mebibytes.
+pub const MAX_MANIFESTS: u64 = 32 << 20;
 pub const MAX_CONFIG: u64 = 1 << 20;
 const MAX_FOLDER_DEPTH: usize = 8;
 

@@ -13,7 +13,7 @@ use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Owne
 /// Four times what Kubernetes allows for most kinds. A name is copied into those of claims, and into messages.
 const MAX_NAME: usize = 1024;
 /// The prefixes of the annotations that Berth reads. Others can be large or confidential, and are never kept.
-const READ_ANNOTATIONS: [&str; 17] = [
+const READ_ANNOTATIONS: [&str; 19] = [
     "berth.scheduler/ask",
     "berth.scheduler/hold",
     "berth.scheduler/kept",
@@ -21,9 +21,11 @@ const READ_ANNOTATIONS: [&str; 17] = [
     "berth.scheduler/released",
     "berth.scheduler/retry",
     "capacity.",
+    "cas.openebs.io/config",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
     "localdisk.csi.acstor.io/selected-node",
+    "longhorn.io/volume-scheduling-error",
     "size.berth.scheduler/",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",

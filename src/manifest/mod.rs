@@ -8,6 +8,7 @@ mod meta;
 mod resource_list;
 mod scalar;
 mod selector;
+mod unjudged;
 
 pub use bounds::{check_breadth, check_depth};
 pub use int_or_percent::Share;
@@ -18,6 +19,7 @@ pub use selector::{LabelSelector, NodeSelectorManifest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use unjudged::{ListedFields, WithUnjudged};
 
 use crate::placement::model::{Key, Kind, Object};
 
@@ -46,6 +48,8 @@ pub struct Resource {
     pub is_watched: bool,
     /// The one namespace that is read, if the others do not matter.
     namespace: Option<&'static str>,
+    /// The one name that is read, in any namespace. A right can be confined to a name.
+    pub name: Option<&'static str>,
     decode: fn(&str, bool) -> Result<Decoded, String>,
     slim: fn(&str) -> Option<Value>,
 }
@@ -72,6 +76,7 @@ impl Resource {
             is_optional: false,
             is_watched: true,
             namespace: None,
+            name: None,
             decode: decode::<T>,
             slim: slim::<T>,
         }
@@ -93,6 +98,10 @@ impl Resource {
         Self { namespace: Some(namespace), ..self }
     }
 
+    pub const fn only_named(self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
     pub fn plural(&self) -> &'static str {
         self.kind.split('.').next().unwrap_or(self.kind)
     }
@@ -101,13 +110,12 @@ impl Resource {
         group_of(self.api_version)
     }
 
-    /// The path of the collection.
-    pub fn path(&self) -> String {
+    /// The URL of the collection, ready for one more query parameter: it ends in `?` or `&`.
+    pub fn url(&self) -> String {
         let root = if self.group().is_empty() { "api" } else { "apis" };
-        match self.namespace {
-            Some(namespace) => format!("/{root}/{}/namespaces/{namespace}/{}", self.api_version, self.plural()),
-            None => format!("/{root}/{}/{}", self.api_version, self.plural()),
-        }
+        let namespace = self.namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        let selector = self.name.map(|name| format!("fieldSelector=metadata.name%3D{name}&")).unwrap_or_default();
+        format!("/{root}/{}{namespace}/{}?{selector}", self.api_version, self.plural())
     }
 
     pub fn decode(&self, json: &str) -> Result<Decoded, String> {
@@ -146,6 +154,18 @@ fn slim<T: Manifest>(json: &str) -> Option<Value> {
     let mut value = serde_json::to_value(manifest).ok()?;
     drop_absent(&mut value);
     Some(value)
+}
+
+/// Removes each entry without which `read` gives the same. What is left is fit for a snapshot.
+pub fn keep_what_matters<T: PartialEq>(entries: &mut TextMap, read: impl Fn(&TextMap) -> T) {
+    let whole = read(entries);
+    for key in Vec::from_iter(entries.keys().cloned()) {
+        if let Some(value) = entries.remove(&key)
+            && read(entries) != whole
+        {
+            entries.insert(key, value);
+        }
+    }
 }
 
 /// Removes the fields that are `null` or an empty list, at every depth.

@@ -7,7 +7,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Text;
-use crate::placement::model::CPU;
+use crate::placement::model::{ResourceMap, is_cpu};
 use crate::quantity;
 
 /// Quantities by resource, with CPU in thousandths.
@@ -17,6 +17,10 @@ pub struct ResourceList(Vec<(CompactString, u64)>);
 impl ResourceList {
     pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
         self.0.iter().map(|(resource, amount)| (&**resource, *amount))
+    }
+
+    pub fn to_map(&self) -> ResourceMap {
+        self.iter().map(|(resource, amount)| (resource.into(), amount)).collect()
     }
 }
 
@@ -28,7 +32,7 @@ impl<'a> FromIterator<(&'a str, u64)> for ResourceList {
 
 impl Serialize for ResourceList {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let unit = |resource| if resource == CPU { "m" } else { "" };
+        let unit = |resource| if is_cpu(resource) { "m" } else { "" };
         serializer.collect_map(self.iter().map(|(resource, amount)| (resource, format!("{amount}{}", unit(resource)))))
     }
 }
@@ -48,7 +52,7 @@ impl<'de> Visitor<'de> for ResourceList {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((resource, text)) = map.next_entry::<CompactString, Option<Text>>()? {
-            let parse = if resource == CPU { quantity::parse_thousandths } else { quantity::parse };
+            let parse = if is_cpu(&resource) { quantity::parse_thousandths } else { quantity::parse };
             let amount = text.map_or(Ok(0), |text| parse(&text));
             let amount = amount.map_err(|error| de::Error::custom(format_args!("{resource}: {error}")))?;
             self.0.push((resource, amount));

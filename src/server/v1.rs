@@ -17,9 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::body::Budget;
 use super::openapi::{self, AnyObject, Route};
 use super::reply::{Failure, json};
-use crate::answers::{
-    Question, SNAPSHOT_PATH, Unanswerable, config, damage, doctor, drain, explain, fit, plan, pools, report,
-};
+use crate::answers::{Question, SNAPSHOT_PATH, Unanswerable, config, doctor, drain, explain, fit, plan, pools, report};
 use crate::background::in_background;
 use crate::cluster::Cluster;
 
@@ -55,7 +53,7 @@ fn table() -> Vec<(Route, MethodRouter<Desk>)> {
         (of::<explain::Explain>("Why a pod waits, or why it is where it is"), get(by_path::<explain::Explain>)),
         by_its_query::<pools::Pools>("Each pool's size and what is left of it"),
         by_its_query::<fit::Fit>("Whether new volumes would fit, and where"),
-        (drain.with_query::<damage::Allowances>(), get(drain_check)),
+        (drain.with_query::<drain::DrainOptions>(), get(drain_check)),
         (plan.with_query::<plan::Plan>(), post(with_manifests)),
         by_its_query::<doctor::Doctor>("Each problem in the cluster, with its fix"),
         by_its_query::<config::Config>("How each StorageClass was understood"),
@@ -117,7 +115,7 @@ async fn drain_check(
     query: RawQuery,
 ) -> Result<Response, Failure> {
     let Path(node) = path.map_err(|error| Failure::bad_request(error.body_text()))?;
-    desk.answer(drain::DrainCheck { node, allowances: parse(query)? }).await
+    desk.answer(drain::DrainCheck { node, options: parse(query)? }).await
 }
 
 async fn with_manifests(State(desk): State<Desk>, query: RawQuery, body: Body) -> Result<Response, Failure> {

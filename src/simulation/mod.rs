@@ -5,6 +5,8 @@
 //! A [`ClusterSnapshot`] is that copy, with changes that can be undone. A [`PodCheck`] runs the filters for one pod on
 //! it, and [`simulate`] checks many pods together, in whatever order they may come.
 
+mod admission;
+mod bypass;
 mod losses;
 mod obstacles;
 mod pod_check;
@@ -16,6 +18,8 @@ mod snapshot;
 mod verdict;
 mod workloads;
 
+pub use admission::{Quotas, Refusal};
+pub use bypass::{BYPASSES_BERTH, stranded_without_berth};
 pub use losses::{NewLastCopy, degradation, new_last_copies};
 pub use obstacles::Obstacle;
 pub use pod_check::PodCheck;
@@ -25,7 +29,7 @@ pub use scale_up::{NewNode, NodeKinds, PendingCause, new_nodes};
 pub use search::{Effort, Placed, SimulationResult, Stuck, after_tied, simulate};
 pub use snapshot::{ClusterSnapshot, Shortage, grow};
 pub use verdict::Verdict;
-pub use workloads::{MAX_PODS, PendingPods, Proposal};
+pub use workloads::{Bystanders, MAX_PODS, PendingPods, Proposal, ProposedObject};
 
 /// The largest size below `too_large` that fits, by bisection, or 0 if there is none.
 pub fn largest_below(mut too_large: u64, mut fits: impl FnMut(u64) -> bool) -> u64 {

@@ -64,8 +64,12 @@ impl ClusterSnapshot {
         let mut obstacles = check.faults();
         let Some(node) = self.index().nodes().id(node_name) else { return obstacles };
         for reason in check.reasons(node) {
-            if let Reason::Tied(_) = reason {
-                obstacles.push(Obstacle::on(self, reason.code(), check.describe(reason), &[node]));
+            let is_mounted_by_another = matches!(reason, Reason::ClaimMounted(_))
+                && check.users(reason, node).iter().any(|other| other.started);
+            if matches!(reason, Reason::Tied(_)) || is_mounted_by_another {
+                let held_by = check.holders(reason, node);
+                obstacles
+                    .push(Obstacle { held_by, ..Obstacle::on(self, reason.code(), check.describe(reason), &[node]) });
             }
         }
         obstacles
@@ -121,7 +125,13 @@ impl PodCheck<'_> {
             using.sorted_by_key(|other| (Reverse(other.requests.amounts.get(resource)), &other.key)).collect()
         } else if let Some(port) = reason.host_port(self.pod) {
             running.filter(|other| port.collides_with(&other.requests.ports)).collect()
-        } else if let Reason::ClaimInUse(position) = reason
+        } else if let Reason::DiskInUse(position) = reason
+            && let Some(disk) = self.pod.rules.disks.get(position)
+        {
+            running.filter(|other| other.rules.disks.iter().any(|theirs| disk.conflicts_with(theirs))).collect()
+        } else if let Reason::AttachLimit(_) = reason {
+            running.filter(|other| !other.claims.is_empty()).sorted_by_key(|other| &other.key).collect()
+        } else if let Reason::ClaimInUse(position) | Reason::ClaimMounted(position) = reason
             && let Some(claim) = self.pod.claim_keys().nth(position)
         {
             self.snapshot.other_user_of(&claim, &self.pod.key).into_iter().collect()
@@ -153,9 +163,12 @@ impl PodCheck<'_> {
                 let allocations =
                     pools.flat_map(|pool| facts.capacity.same_store(*pool)).flat_map(|(_, pool)| &pool.allocations);
                 let largest = allocations.k_largest_by_key(MAX_EXAMPLES, |it| it.bytes);
-                largest
-                    .filter_map(|it| Some(format!("{} ({})", it.owner.name(facts.index)?, human(it.bytes.into()))))
-                    .collect()
+                let named = largest
+                    .filter_map(|it| Some(format!("{} ({})", it.owner.name(facts.index)?, human(it.bytes.into()))));
+                let leaked = facts.index.leaked_volumes_on(&entry.node.name, facts.now).into_iter();
+                let leaked =
+                    leaked.map(|it| format!("{}/{} ({}, leaked)", it.kind, it.name, human(it.volume.bytes.into())));
+                leaked.chain(named).collect()
             }
             _ => self.users(reason, id).into_iter().map(|pod| pod.key.to_string()).collect(),
         };

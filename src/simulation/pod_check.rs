@@ -3,12 +3,16 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use derive_more::Deref;
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::snapshot::{AssignedClaim, Assignment, ClusterSnapshot, VolumeSupply};
-use crate::placement::filters::{Optimism, PreFilterState, Reason, Takes, UnboundClaim, VolumeNeed};
-use crate::placement::index::{ClassEntry, NodeId, PoolId};
-use crate::placement::model::{Bytes, CPU, Name, Pod};
+use crate::diagnostics::{CHART_SCHEDULER, DEFAULT_SCHEDULER};
+use crate::placement::filters::{
+    Optimism, PreFilterState, Reason, Takes, UnboundClaim, VolumeNeed, VolumeRequirements,
+};
+use crate::placement::index::{ClassEntry, Index, NodeId, PoolId};
+use crate::placement::model::{Bytes, CPU, Name, Pod, Unknown};
 
 /// A pod gets the best of this many feasible nodes. The scheduler, too, scores only a sample.
 const SAMPLE: usize = 100;
@@ -54,7 +58,8 @@ pub struct PodCheck<'a> {
     pub snapshot: &'a ClusterSnapshot,
     #[deref]
     pub filters: PreFilterState<'a>,
-    unknowns: Vec<String>,
+    unknowns: Vec<Unknown>,
+    ignored: Vec<Unknown>,
     /// By unbound claim, how it would be made where neither an Available PV nor a pool supplies it.
     unpooled: Vec<VolumeSupply>,
 }
@@ -67,11 +72,36 @@ impl<'a> PodCheck<'a> {
             if claim.is_remote(snapshot.index()) { VolumeSupply::Remote } else { VolumeSupply::Local }
         };
         let unpooled = filters.volumes.unbound.iter().map(unpooled).collect();
-        Self { snapshot, unknowns: filters.unknowns().collect(), unpooled, filters }
+        let mut check = Self { snapshot, unknowns: Vec::new(), ignored: Vec::new(), unpooled, filters };
+        let all =
+            check.filters.unknowns().chain(check.classes_without_size()).chain(check.unknown_scheduler()).collect_vec();
+        (check.ignored, check.unknowns) = all.into_iter().partition(|unknown| snapshot.ignored.covers(&unknown.id));
+        check
+    }
+
+    /// The classes with declared sizes that have none on a node that the pod could get.
+    fn classes_without_size(&self) -> impl Iterator<Item = Unknown> {
+        let classes = self.volumes.unbound.iter().filter_map(UnboundClaim::metered);
+        let by_annotation = classes.filter(|class| class.evidence.declared && class.policy.pool_size.is_none());
+        by_annotation.filter_map(|ClassEntry { class, .. }| {
+            let mut without = self.snapshot.nodes().filter(|(_, entry)| entry.pools_for(&class.name).is_empty());
+            let (_, entry) = without.find(|(id, _)| !self.fit_on(*id).is_no())?;
+            let reason =
+                format!("Class {} has no size on {}, so space was not checked there.", class.name, entry.node.name);
+            Some(Unknown::new("NoCapacity", &class.name, reason))
+        })
+    }
+
+    fn unknown_scheduler(&self) -> Option<Unknown> {
+        let name = &self.pod.scheduler;
+        if self.pod.node.is_some() || is_usual_scheduler(name) || self.snapshot.schedulers().is_known(name) {
+            return None;
+        }
+        Some(Unknown::new("UnknownScheduler", name, format!("Nothing shows that a scheduler named {name} runs.")))
     }
 
     /// What decides whether the pod runs, and cannot be known.
-    pub fn unknowns(&self) -> &[String] {
+    pub fn unknowns(&self) -> &[Unknown] {
         &self.unknowns
     }
 
@@ -82,28 +112,23 @@ impl<'a> PodCheck<'a> {
 
     /// What is taken to be in order without a check.
     pub fn assumptions(&self) -> Vec<String> {
-        let mut assumptions = Vec::new();
+        let mut assumptions = Vec::from_iter(self.ignored.iter().map(Unknown::as_ignored));
         for (claim, supply) in self.volumes.unbound.iter().zip(&self.unpooled) {
-            let (VolumeSupply::Local, Some(ClassEntry { class, evidence, .. })) = (supply, claim.provisioner()) else {
-                continue;
-            };
-            let lacks_size_somewhere = || self.snapshot.nodes().any(|(_, node)| node.pools_for(&class.name).is_empty());
-            if evidence.declared && (claim.metered().is_none() || lacks_size_somewhere()) {
-                assumptions
-                    .push(format!("Class {} has no size on some nodes, so space was not checked there.", class.name));
-            } else if claim.metered().is_none() {
-                assumptions.push(format!("Class {} has no figure, so space was not checked.", class.name));
+            if let (VolumeSupply::Local, Some(ClassEntry { class, policy, .. })) = (supply, claim.provisioner())
+                && policy.ignored
+            {
+                assumptions.push(format!("The configuration ignores class {}, so space was not checked.", class.name));
             }
         }
-        if !matches!(&*self.pod.scheduler, "" | "berth" | "default-scheduler") {
+        if !is_usual_scheduler(&self.pod.scheduler) {
             assumptions.push(format!("Scheduler {} may have plugins of its own.", self.pod.scheduler));
         }
         assumptions
     }
 
-    /// The only node that the pod can go to, if `spec.nodeName` or a volume says so.
+    /// The only node that the pod can go to, if `spec.nodeName`, its DaemonSet or a volume says so.
     pub fn home(&self) -> Option<NodeId> {
-        self.pod.node.as_ref().and_then(|name| self.snapshot.index().nodes().id(name)).or(self.volumes.home())
+        only_node_of(self.snapshot.index(), self.pod, &self.volumes)
     }
 
     /// The nodes to filter: the pod's home, or else all in order of name.
@@ -247,4 +272,15 @@ pub(super) fn assume_pod_on(snapshot: &mut ClusterSnapshot, pod: &Pod, node: Nod
     let Some(assignment) = assignment else { return false };
     snapshot.assume_pod(pod, assignment);
     true
+}
+
+/// See [`PodCheck::home`].
+pub(super) fn only_node_of(index: &Index, pod: &Pod, volumes: &VolumeRequirements<'_>) -> Option<NodeId> {
+    let named = pod.node.as_ref().or(pod.awaited_daemon_node());
+    named.and_then(|name| index.nodes().id(name)).or(volumes.home())
+}
+
+/// A pod that Berth has made up names no scheduler.
+fn is_usual_scheduler(name: &str) -> bool {
+    matches!(name, "" | CHART_SCHEDULER | DEFAULT_SCHEDULER)
 }

@@ -51,6 +51,8 @@ fn is_caused_by_a_pod(reason: Reason) -> bool {
             | Reason::AntiAffinity(_)
             | Reason::Spread(_)
             | Reason::ClaimInUse(_)
+            | Reason::DiskInUse(_)
+            | Reason::AttachLimit(_)
     )
 }
 

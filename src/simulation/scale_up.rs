@@ -209,7 +209,7 @@ impl NodeCatalog<'_> {
                 .get(*id)
                 .is_some_and(|it| !check.classes().all(|class| has_pool(snapshot, it, class)));
             let will_lift = |reason: Reason| match reason {
-                Reason::NoDriver(_) | Reason::NoCapacityObject(_) => true,
+                Reason::NoDriver(_) | Reason::RequiredDriver(_) | Reason::NoCapacityObject(_) => true,
                 _ if reason.is_about_space() => lacks_pool,
                 // Its group shows what it will be once its agents have started.
                 Reason::Taint(..) | Reason::Resource(_) if self.is_grouped(node) => true,

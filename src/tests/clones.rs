@@ -77,7 +77,14 @@ fn the_configuration_overrides_what_is_known_of_the_driver() {
     assert_eq!(with_source("restoreOnSourceNode: false").verdict(&clone), "ok ok");
     for (config, expected) in [("", "ok ok"), ("restoreOnSourceNode: true", AT_SOURCE)] {
         let mut cluster = with_source(config);
-        cluster.put(class("fast", "csi.example.com", json!({})));
+        cluster.put(class("fast", "ebs.csi.aws.com", json!({})));
         assert_eq!(cluster.verdict(&clone), expected);
     }
+}
+
+#[test]
+fn an_unknown_driver_of_local_volumes_is_taken_to_clone_in_place() {
+    let mut cluster = with_source("");
+    cluster.put(class("fast", "csi.example.com", json!({})));
+    assert_eq!(cluster.verdict(&copy_of("PersistentVolumeClaim", "db-data", 1)), AT_SOURCE);
 }

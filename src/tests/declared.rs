@@ -34,7 +34,7 @@ fn a_node_without_a_size_is_not_checked_and_the_answer_says_so() {
     assert_eq!(cluster.findings(), [""; 0]);
     cluster.edit(NODES, "b", |node| node.annotation(SIZE, Value::Null));
     assert_eq!(cluster.verdict(&db), "ok ok");
-    assert!(cluster.explain("db")["unchecked"].to_string().contains("has no figure, so space was not checked"));
+    assert_eq!(cluster.explain("db")["unknowns"][0]["id"], "NoCapacity/paths");
 }
 
 #[test]

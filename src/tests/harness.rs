@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::kit::autoscalers::Autoscaler;
 use super::kit::objects::*;
-use crate::cluster::resources;
+use crate::cluster::{resource_of, resources};
 use crate::diagnostics::{claim_problems, classes_of, pool_usages};
 use crate::placement::State;
 use crate::placement::effects::{Effect, Outcome, Wake};
@@ -45,8 +45,9 @@ pub fn key(kind: Kind, name: &str) -> Key {
 }
 
 fn decode(Json(json): &Json) -> (Kind, Key, Object) {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
     let resource =
-        resources().find(|it| json["apiVersion"] == it.api_version && json["kind"] == it.object_kind).unwrap();
+        resource_of(&text(&json["apiVersion"]), &text(&json["kind"]), &text(&json["metadata"]["name"])).unwrap();
     let decoded = resource.decode(&json.to_string()).unwrap();
     (resource.kind, decoded.key, decoded.object)
 }

@@ -5,17 +5,15 @@ metadata:
   name: {{ include "berth.name" . }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumes]
-    verbs: [list, watch]
+  {{- include "berth.readRules" . | nindent 2 }}
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get]
   # Berth keeps its record of a placement in an annotation on the claim. Where the cluster has policies,
   # pvc-policy.yaml allows no change but to Berth's annotations.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, patch]
+    verbs: [get, patch]
   # Wakes a refused pod, and nominates a reservation pod.
   - apiGroups: [""]
     resources: [pods/status]
@@ -38,38 +36,6 @@ rules:
     resources: [nodes]
     verbs: [patch]
   {{- end }}
-  # A replica that is scaled away keeps no room.
-  - apiGroups: [apps]
-    resources: [statefulsets]
-    verbs: [list, watch]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [list, watch]
-  - apiGroups: [storage.k8s.io]
-    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
-    verbs: [list, watch]
-  # The rest need not be installed. Berth starts to read them when they appear.
-  - apiGroups: [local.openebs.io]
-    resources: [lvmnodes]
-    verbs: [list, watch]
-  - apiGroups: [zfs.openebs.io]
-    resources: [zfsnodes]
-    verbs: [list, watch]
-  - apiGroups: [topolvm.io, topolvm.cybozu.com]
-    resources: [logicalvolumes]
-    verbs: [list, watch]
-  - apiGroups: [longhorn.io]
-    resources: [nodes, replicas, settings]
-    verbs: [list, watch]
-  - apiGroups: [directpv.min.io]
-    resources: [directpvdrives]
-    verbs: [list, watch]
-  - apiGroups: [snapshot.storage.k8s.io]
-    resources: [volumesnapshotcontents, volumesnapshots]
-    verbs: [list, watch]
-  - apiGroups: [karpenter.sh]
-    resources: [nodeclaims, nodepools]
-    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -11,9 +11,11 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::caveats::Caveats;
 use super::{Question, Unanswerable, is_about, snapshot_of, unchecked_in};
 use crate::cluster::{Cluster, resources};
-use crate::placement::model::{Kind, Layout, kinds};
+use crate::placement::model::{Ignored, Kind, Layout, kinds};
+use crate::simulation::Verdict;
 
 /// How many names one finding lists.
 const MAX_NAMES: usize = 20;
@@ -132,9 +134,11 @@ impl Question for Doctor {
             findings.extend(pools::multiples(facts));
             findings.extend(claims::shared_domains(facts));
             findings.extend(volumes::retained(facts));
+            findings.extend(volumes::leaked(facts));
             findings.extend(setup::unreadable_objects(facts));
-            findings.extend(setup::bypassing_pods(facts.index, self.scheduler.as_deref()));
+            findings.extend(setup::bypassing_pods(&snapshot, self.scheduler.as_deref()));
             unchecked.extend(unchecked_in(cluster, facts));
+            unchecked.extend(Caveats::new(&snapshot).finish(Verdict::Yes).1.unchecked);
             let risks = autoscalers::scale_down_risks(facts);
             findings.extend(risks.findings);
             unchecked.extend(risks.unchecked);
@@ -145,20 +149,14 @@ impl Question for Doctor {
                 unchecked.extend(stuck.unchecked);
             }
         }
-        let (ignored, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|it| self.ignores(it));
+        let ignored = Ignored::new(&self.ignore);
+        let (ignored, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|it| ignored.covers(&it.id));
         let findings = findings.into_iter().sorted_by_key(|it| it.severity).collect_vec();
         Ok(Diagnosis { healthy: findings.is_empty(), findings, ignored: ignored.len(), unchecked })
     }
 
     fn url(&self) -> String {
         format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
-    }
-}
-
-impl Doctor {
-    fn ignores(&self, finding: &Finding) -> bool {
-        let mut ids = self.ignore.iter().flat_map(|ids| ids.split(',')).map(|id| id.trim().trim_end_matches('/'));
-        ids.any(|id| finding.id.strip_prefix(id).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))
     }
 }
 

@@ -7,8 +7,9 @@ use itertools::Itertools;
 use super::pools::unused_space;
 use super::{Checked, Finding, finding, some_of};
 use crate::answers::in_short;
+use crate::placement::index::Index;
 use crate::placement::model::{Key, Name, Pod};
-use crate::simulation::{ClusterSnapshot, Effort, Obstacle, PendingPods, PodCheck, Stuck, Verdict, simulate};
+use crate::simulation::{ClusterSnapshot, Effort, Obstacle, PendingPods, PodCheck, Refusal, Stuck, Verdict, simulate};
 
 const POD_CANNOT_RUN: &str = "PodCannotRun";
 
@@ -28,7 +29,9 @@ pub fn stuck(snapshot: &mut ClusterSnapshot) -> Checked {
         }
     }
 
-    let pending_pods = PendingPods::due(snapshot);
+    let mut pending_pods = PendingPods::due(snapshot);
+    pending_pods.admit(snapshot);
+    findings.extend(pending_pods.refusals.iter().flat_map(|refusal| refused(snapshot.index(), refusal)));
     let (waiting, left_out) = pending_pods.worth_simulating(snapshot);
     let simulated = simulate(snapshot, waiting, Effort::FULL);
     let exists = |pod: &&Pod| snapshot.index().pods().any(&pod.key).is_some_and(|known| known.is_active());
@@ -65,11 +68,28 @@ pub fn stuck(snapshot: &mut ClusterSnapshot) -> Checked {
     findings.extend(short_classes.iter().filter_map(|(class, pod)| unused_space(snapshot.facts(), class, pod)));
     findings.sort_by(|a, b| a.id.cmp(&b.id));
 
-    let mut unchecked = simulated.doubts.into_iter().chain(pending_pods.doubts).collect_vec();
+    findings.dedup_by(|a, b| a.id == b.id);
+    let mut unchecked = simulated.unknowns.into_iter().chain(pending_pods.unknowns).map(|it| it.reason).collect_vec();
     if left_out > 0 {
         unchecked.push(format!("{left_out} of the pods that wait, as there are too many for so many nodes."));
     }
     Checked { findings, unchecked }
+}
+
+/// Reports the pods that wait for a claim that admission refuses, and the sets whose replicas it refuses.
+fn refused(index: &Index, Refusal { keys, reason, .. }: &Refusal) -> Vec<Finding> {
+    let (waiting, missing): (Vec<_>, Vec<_>) =
+        keys.iter().partition(|key| index.pods().find(key).is_some_and(Pod::is_active));
+    let mut findings = Vec::from_iter(waiting.into_iter().map(|pod| cannot_run(pod, reason)));
+    let set_of = |pod: &&Key| pod.sibling(&pod.name.rsplit_once('-').map_or("", |(set, _)| set).into());
+    for (set, pods) in &missing.into_iter().chunk_by(set_of) {
+        let names = pods.map(|pod| &pod.name).collect_vec();
+        let problem = format!("It lacks {}, which the API server refuses: {reason}.", some_of(&names));
+        let fix =
+            "Change the namespace's quota or limits, or the set. `kubectl describe` on the set shows the refusal.";
+        findings.push(finding("SetCanNeverBeComplete", format!("statefulset {set}"), problem, fix));
+    }
+    findings
 }
 
 fn cannot_run(pod: &Key, why: &str) -> Finding {

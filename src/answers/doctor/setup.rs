@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Finding, finding, some_of};
 use crate::answers::nodes_by_name;
 use crate::cluster::is_optional;
+use crate::diagnostics::CHART_SCHEDULER;
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
-use crate::placement::model::{CAPACITY_OBJECTS, Key, Name, Record, RecordReason};
-
-/// The name of the scheduler that the chart installs.
-const CHART_SCHEDULER: &str = "berth";
+use crate::placement::model::{CAPACITY_OBJECTS, Key, Name};
+use crate::simulation::ClusterSnapshot;
 
 fn is_local(index: &Index, class: &ClassEntry) -> bool {
     !class.policy.ignored && index.locality_of(class) == Locality::Local
@@ -161,35 +160,31 @@ pub fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
 }
 
 /// Reports pods with local claims whose scheduler does not call Berth.
-///
-/// A scheduler is known to call it if it is the chart's, is `scheduler`, or has a pod that Berth has placed or refused.
-pub fn bypassing_pods(index: &Index, scheduler: Option<&str>) -> Vec<Finding> {
-    let mut through_berth: BTreeSet<&str> = [CHART_SCHEDULER].into_iter().chain(scheduler).collect();
+/// `calling` is one more that does.
+pub fn bypassing_pods(snapshot: &ClusterSnapshot, calling: Option<&str>) -> Vec<Finding> {
+    let index = snapshot.index();
+    let schedulers = snapshot.schedulers();
+    let calls_berth =
+        |name: &Name| schedulers.calls_berth(name) || [Some(CHART_SCHEDULER), calling].contains(&Some(name));
     let local = index.classes().values().filter(|class| class.is_managed() && is_local(index, class));
     let local: BTreeSet<_> = local.map(|entry| &entry.class.name).collect();
     let mut by_scheduler = BTreeMap::<&str, Vec<&Key>>::new();
-    for pod in index.pods().values().filter(|pod| pod.is_active()) {
-        let claims = || index.claims_of(pod);
-        let is_local =
-            |entry: &ClaimEntry| index.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
-        let placed_by_berth = |record: &Record| {
-            record.reason == RecordReason::Placed && record.pod.as_ref().is_some_and(|it| it.uid == pod.uid)
-        };
-        if claims().filter_map(ClaimEntry::record).any(placed_by_berth) || pod.was_refused_by_berth() {
-            through_berth.insert(&pod.scheduler);
-        } else if claims().any(is_local) {
+    let is_local = |entry: &ClaimEntry| index.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
+    for pod in index.pods().values().filter(|pod| pod.is_active() && !calls_berth(&pod.scheduler)) {
+        if index.claims_of(pod).any(is_local) {
             by_scheduler.entry(&pod.scheduler).or_default().push(&pod.key);
         }
     }
-    by_scheduler.retain(|scheduler, _| !through_berth.contains(scheduler));
     let describe = |(scheduler, mut pods): (&str, Vec<&Key>)| {
         pods.sort();
         let problem = format!(
             "These pods have local claims but bypass Berth, so they can be sent to a full disk: {}.",
             some_of(&pods)
         );
-        let fix =
-            format!("Set schedulerName: {CHART_SCHEDULER} in their templates, or register Berth with that scheduler.");
+        let fix = format!(
+            "Set schedulerName: {} in their templates, or register Berth with that scheduler.",
+            schedulers.one_that_calls_berth()
+        );
         finding("BypassesBerth", format!("scheduler {scheduler}"), problem, fix)
     };
     by_scheduler.into_iter().map(describe).collect()

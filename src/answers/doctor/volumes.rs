@@ -1,4 +1,4 @@
-//! Findings about volumes that have outlived their claims.
+//! Findings about volumes that have outlived their claims, or their PVs.
 
 use itertools::Itertools;
 
@@ -46,4 +46,19 @@ fn describe_retained(index: &Index, entry: &VolumeEntry) -> Option<String> {
         note.time,
         note.claim_key()
     ))
+}
+
+/// The drivers' own volumes that take space, although no PV, claim or snapshot refers to them.
+pub fn leaked(Facts { index, now, .. }: Facts<'_>) -> Vec<Finding> {
+    let leaked = index.nodes().values().flat_map(|entry| index.leaked_volumes_on(&entry.node.name, now));
+    let findings = leaked.map(|leaked| {
+        let size = human(leaked.volume.bytes.into());
+        finding(
+            "VolumeLeaked",
+            format!("{} {}", leaked.kind, leaked.name),
+            format!("It takes {size} on {}, and no PV, claim or snapshot refers to it.", leaked.volume.node),
+            "It may still have data. Once you know that nobody needs that, deleting the object frees its space.",
+        )
+    });
+    findings.sorted_by(|a, b| a.id.cmp(&b.id)).collect()
 }

@@ -9,6 +9,7 @@ pub use room::{HeldRoom, Intrusion};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::caveats::{Caveats, NotChecked};
 use super::{Question, Unanswerable, not_found, require_in_dump, require_read, snapshot_of, unchecked_on_nodes};
 use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
@@ -16,8 +17,13 @@ use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, 
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::{Key, Map, Name, Pod, kinds};
 use crate::quantity::human;
-use crate::simulation::{ClusterSnapshot, Obstacle, PodCheck, Verdict, preemptions, remedies};
+use crate::simulation::{
+    ClusterSnapshot, Obstacle, PendingPods, PodCheck, Verdict, preemptions, remedies, stranded_without_berth,
+};
 use crate::text::{first_few, in_url};
+
+/// The code of the obstacle for which the API server refuses a claim.
+const ADMISSION: &str = "admission";
 
 /// The pod to explain.
 #[derive(Deserialize)]
@@ -32,7 +38,8 @@ pub struct Explanation {
     pub pod: String,
     /// False if the pod cannot run as things are.
     pub fits: bool,
-    /// `unknown` if it fits by all that can be checked, but something in `unchecked` decides.
+    /// `unknown` if it fits by all that can be checked, but something in `unknowns` decides. `depends` if its
+    /// scheduler does not call Berth, and could strand it.
     #[serde(default)]
     pub verdict: Verdict,
     pub summary: String,
@@ -53,9 +60,8 @@ pub struct Explanation {
     pub obstacles: Vec<Obstacle>,
     /// What would help. Each was tried on a copy of the state.
     pub advice: Vec<String>,
-    /// What could not be checked.
-    #[serde(default)]
-    pub unchecked: Vec<String>,
+    #[serde(flatten)]
+    pub not_checked: NotChecked,
     /// With a node autoscaler: that a node was asked for, or why not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub new_node: Option<String>,
@@ -102,14 +108,18 @@ impl Question for Explain {
         match &pod.node {
             Some(node) => explanation.explain_bound(&snapshot, &pod, node),
             None => {
-                explanation.explain_pending(&mut snapshot, &pod);
-                explanation.unchecked.extend(unchecked_on_nodes(cluster, snapshot.index()));
+                let mut caveats = Caveats::new(&snapshot);
+                caveats.notes.extend(unchecked_on_nodes(cluster, snapshot.index()));
+                snapshot.count_nominated_against(&pod);
+                explanation.explain_pending(&mut snapshot, &pod, &mut caveats);
+                explanation.add_what_comes_before_berth(&mut snapshot, &pod);
+                (explanation.verdict, explanation.not_checked) = caveats.finish(explanation.verdict);
             }
         }
         explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
-            // A pod that only waits for Berth to decide lacks nothing that a remedy could give it.
-            if explanation.obstacles.iter().all(|it| it.code != Reason::Undecided.code()) {
+            // No change to a node helps a pod that waits for Berth to decide, or for a claim to be admitted.
+            if explanation.obstacles.iter().all(|it| it.code != Reason::Undecided.code() && it.code != ADMISSION) {
                 explanation.advice.extend(remedies(&mut snapshot, &pod));
             }
             explanation.new_node = prospect_of(&mut snapshot, &key).map(|prospect| cluster.describe(&prospect));
@@ -193,11 +203,11 @@ impl Explanation {
         }
     }
 
-    fn explain_pending(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
+    fn explain_pending(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod, caveats: &mut Caveats) {
         let facts = snapshot.facts();
         let check = PodCheck::new(snapshot, pod);
-        self.unchecked.extend(check.unknowns().iter().cloned().chain(check.assumptions()));
-        let verdict_if_it_fits = if check.unknowns().is_empty() { Verdict::Yes } else { Verdict::Unknown };
+        caveats.add(check.unknowns().iter().cloned());
+        caveats.notes.extend(check.assumptions());
         let mut feasible_nodes =
             check.candidates().filter(|node| check.fit_on(*node).possible().is_some()).collect_vec();
         let has_feasible_node = !feasible_nodes.is_empty();
@@ -231,17 +241,32 @@ impl Explanation {
         }
         drop(check);
         if !feasible_nodes.is_empty() {
-            self.verdict = verdict_if_it_fits;
+            self.verdict = Verdict::Yes;
             self.summary = format!("fits on {} of {all} nodes{}", feasible_nodes.len(), what_it_waits_for(pod));
         } else if !has_feasible_node && let Some(preemption) = preemptions(snapshot, pod).first() {
             let node = snapshot.name_of(preemption.node);
             let victims = preemption.victims.iter().map(|victim| &victim.key).collect_vec();
-            self.verdict = verdict_if_it_fits;
+            self.verdict = Verdict::Yes;
             self.summary =
                 format!("fits on 0 of {all} nodes, but may evict: {} on {node} would do", first_few(&victims, 3));
         } else {
             self.verdict = Verdict::No;
             self.summary = format!("fits on 0 of {all} nodes");
+        }
+    }
+
+    /// For a pod that fits: admission may refuse its claims, and its scheduler may never ask Berth.
+    fn add_what_comes_before_berth(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
+        if let Some(reason) = PendingPods::refusal_of_claims(snapshot, pod) {
+            self.verdict = Verdict::No;
+            self.summary = "waits for a claim that the API server refuses".into();
+            self.obstacles.insert(0, Obstacle::everywhere(ADMISSION, reason));
+        } else if self.verdict == Verdict::Yes
+            && let Some(stranded) = stranded_without_berth(snapshot, std::slice::from_ref(pod))
+        {
+            self.verdict = Verdict::Depends;
+            self.summary = format!("fits on some nodes, but scheduler {} may choose another", pod.scheduler);
+            self.obstacles = stranded.obstacles;
         }
     }
 
@@ -274,6 +299,9 @@ impl Explanation {
 fn what_it_waits_for(pod: &Pod) -> String {
     match pod.failure() {
         _ if pod.awaits_node() && !pod.is_queued() => ", and waits for its scheduling gates".into(),
+        Some(_) if pod.was_refused_by_berth() => {
+            " now, but Berth refused it at its last try; if that stays, give --config the installed settings".into()
+        }
         Some(_) => " now, so if it stays Pending the cause is not Berth's".into(),
         None => format!(", and waits for the scheduler named {:?}", pod.scheduler),
     }

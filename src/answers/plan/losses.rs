@@ -1,14 +1,15 @@
 //! The losses of a plan: the nodes that `--lose` names, and each value of the `--lose-any` label in turn.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
 use super::report::{self, Addition, Loss, Outcome, StuckPods};
+use crate::answers::caveats::Caveats;
 use crate::answers::damage::{Allowances, Assessment, LossCase};
 use crate::answers::{Unanswerable, node_named, not_found, require_label};
 use crate::placement::index::NodeId;
-use crate::placement::model::{Name, Node, Pod, Set};
+use crate::placement::model::{Name, Node, Pod, Set, Unknown};
 use crate::simulation::{ClusterSnapshot, Effort, SimulationResult, Verdict, simulate, smallest_addition};
 
 /// How many of the losses that are not survived get causes and an addition.
@@ -31,8 +32,9 @@ struct Label {
 }
 
 impl Lost {
-    /// Resolves one `--lose`, which is `NODE`, `node/NODE` or `KEY=VALUE`.
-    pub fn named(snapshot: &ClusterSnapshot, text: &str) -> Result<Self, Unanswerable> {
+    /// Resolves one `--lose`, which is `NODE`, `node/NODE` or `KEY=VALUE`. A label spares the nodes that were `added`,
+    /// so that they can replace the others.
+    pub fn named(snapshot: &ClusterSnapshot, text: &str, added: &Set<NodeId>) -> Result<Self, Unanswerable> {
         let index = snapshot.index();
         let Some((key, value)) = text.split_once('=').map(|(key, value)| (Name::from(key), Name::from(value))) else {
             return Ok(Self {
@@ -41,7 +43,8 @@ impl Lost {
             });
         };
         require_label(index, &key)?;
-        let nodes = index.nodes().labelled(&key, &value).collect_vec();
+        let is_spared = |node: &NodeId| added.contains(node) && !index.nodes().is_node_key(&key);
+        let nodes = index.nodes().labelled(&key, &value).filter(|node| !is_spared(node)).collect_vec();
         if nodes.is_empty() {
             let values = index.nodes().values().filter_map(|entry| entry.node.labels.get(&key)).map(|value| &**value);
             return Err(not_found(&format!("a node whose {key} is"), &value, values));
@@ -83,7 +86,7 @@ pub(super) struct Trials<'a> {
     pub pods: &'a [Pod],
     pub lost: &'a [Lost],
     pub allowances: Allowances,
-    pub unchecked: &'a mut BTreeSet<String>,
+    pub caveats: &'a mut Caveats,
 }
 
 /// The result of simulating one loss.
@@ -91,7 +94,8 @@ struct Trial {
     loss: Loss,
     /// Whether a longer search could change that, or give its causes.
     is_worth_details: bool,
-    unchecked: Vec<String>,
+    simulated: SimulationResult,
+    unknowns: Vec<Unknown>,
 }
 
 impl Trials<'_> {
@@ -110,7 +114,8 @@ impl Trials<'_> {
                 retries += 1;
                 detailed += usize::from(trial.is_worth_details);
             }
-            self.unchecked.extend(trial.unchecked);
+            self.caveats.add_simulation(&trial.simulated);
+            self.caveats.add(trial.unknowns);
             if !trial.loss.is_harmless() {
                 losses.push(trial.loss);
             }
@@ -133,7 +138,7 @@ impl Trials<'_> {
                 (simulated, stuck)
             });
             let case = LossCase { nodes: &lost.nodes, pods: &pods, simulated: &simulated, effort };
-            let Assessment { verdict, verdict_on_pods, damage, doubts } = self.allowances.assess(snapshot, case);
+            let Assessment { verdict, verdict_on_pods, damage, unknowns } = self.allowances.assess(snapshot, case);
             let mut outcome = Outcome { stuck, addition: None, damage };
             if effort.details {
                 outcome.addition =
@@ -142,7 +147,8 @@ impl Trials<'_> {
             Trial {
                 loss: Loss { value: value.to_string(), verdict, outcome },
                 is_worth_details: verdict_on_pods != Verdict::Yes,
-                unchecked: simulated.doubts.into_iter().chain(simulated.assumptions).chain(doubts).collect(),
+                simulated,
+                unknowns,
             }
         })
     }
@@ -167,7 +173,8 @@ pub fn each_loss(snapshot: &mut ClusterSnapshot, key: &Name, max_pods: usize) ->
     let domains = domains_of(snapshot, key);
     let effort = shared_effort(domains.len());
     let allowances = Allowances::default();
-    let mut trials = Trials { snapshot, pods: &[], lost: &[], allowances, unchecked: &mut BTreeSet::new() };
+    let caveats = &mut Caveats::new(snapshot);
+    let mut trials = Trials { snapshot, pods: &[], lost: &[], allowances, caveats };
     let try_one = |(value, nodes): (Name, Vec<NodeId>)| {
         if nodes.iter().flat_map(|node| trials.snapshot.running_on(*node)).nth(max_pods).is_some() {
             return Loss { value: value.to_string(), verdict: Verdict::Unknown, outcome: Outcome::default() };

@@ -3,26 +3,23 @@
 mod losses;
 mod manifests;
 mod report;
-
-use std::collections::BTreeSet;
+mod run;
 
 use itertools::Itertools;
 pub(super) use losses::each_loss;
-use losses::{Lost, Trials, addition_for, domains_of};
 use manifests::Manifests;
 pub use report::{Addition, Loss, Outcome, PlanResult, StuckPods};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::damage::{Allowances, LastCopy, LossCase, note_on_readiness};
-use super::{Question, Unanswerable, node_named, require_fresh, require_in_dump, require_label, unchecked_in};
+use self::run::Run;
+use super::{Question, Unanswerable, require_fresh, require_in_dump};
 use crate::cluster::Cluster;
 use crate::manifest::is_default;
-use crate::placement::model::{Name, Ratio, Set, kinds};
-use crate::simulation::{ClusterSnapshot, Effort, PendingPods, Verdict, after_tied, grow, new_last_copies, simulate};
+use crate::placement::model::{Ignored, Ratio, kinds};
 use crate::text::truncate;
 
-/// The most bytes of manifests in one plan. While it is read, an object can take fifty times the size of its text.
+/// The most bytes of manifests that a server takes. While it is read, an object can take fifty times the size of its text.
 pub const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 /// The most nodes that `--add` may add.
 const MAX_ADDED: usize = 5000;
@@ -58,6 +55,9 @@ pub struct Plan {
     #[serde(skip_serializing_if = "is_default")]
     allow_degraded: bool,
 
+    /// Take the unknown with this id to be in order, or all whose id starts with it up to a "/" [may be repeated]
+    #[arg(long, value_name = "ID")]
+    ignore: Vec<String>,
     /// For the manifests that name none [default: "default"]
     #[arg(skip)]
     namespace: Option<String>,
@@ -88,103 +88,20 @@ impl Question for Plan {
     }
 
     fn answer_with(&self, cluster: &Cluster, progress: &dyn Fn(usize, usize)) -> Result<PlanResult, Unanswerable> {
-        let Manifests { mut proposal, skipped, .. } = self.read_manifests()?;
+        let manifests = self.read_manifests()?;
         let growth = self.growth()?;
         let additions = self.additions()?;
         require_fresh(cluster)?;
         require_in_dump(cluster, kinds::PODS)?;
         require_in_dump(cluster, kinds::CLAIMS)?;
-        let (mut state, now) = cluster.copy();
-        proposal.create_objects(&mut state, now);
-        let mut snapshot = ClusterSnapshot::new(state, now);
-        let mut unchecked = BTreeSet::from_iter(unchecked_in(cluster, snapshot.facts()));
-        if !skipped.is_empty() {
-            unchecked.insert(format!("The manifests' objects of these kinds: {}.", skipped.iter().join(", ")));
-        }
-        for AddedNodes { count, like } in additions {
-            let model = node_named(snapshot.index(), like)?;
-            for _ in 0..count {
-                snapshot.add_copy(model, &[]);
-            }
-        }
-        let lost: Vec<_> = self.lose.iter().map(|text| Lost::named(&snapshot, text)).try_collect()?;
-        let lose_any = self.lose_any.as_deref().map(Name::from);
-        if let Some(lose_any) = &lose_any {
-            require_label(snapshot.index(), lose_any)?;
-        }
 
-        let mut pending_pods = PendingPods::due(&mut snapshot);
-        pending_pods.apply(&mut snapshot, proposal);
-        for lost in &lost {
-            pending_pods.lose(&mut snapshot, &lost.nodes);
+        let mut run = Run::new(self, cluster, manifests, &additions)?;
+        run.grow(growth);
+        run.place_pods();
+        if let Some(key) = &self.lose_any {
+            run.lose_each(&key.as_str().into(), progress)?;
         }
-        let has_stalled_rollout = pending_pods.start_rollouts(&mut snapshot);
-        let mut pods = pending_pods.pods();
-        let (shortages, unchecked_growth) = grow(&mut snapshot, growth);
-
-        let (mut result, simulated) = snapshot.with_fork(|snapshot| {
-            let simulated = simulate(snapshot, pods.clone(), Effort::FULL);
-            let placements = report::placements(snapshot, &simulated);
-            let left = report::leftovers(snapshot, &simulated);
-            let outcome = Outcome { stuck: report::stuck_pods(snapshot, &simulated), ..Outcome::default() };
-            (PlanResult { outcome, placements, left, ..PlanResult::default() }, simulated)
-        });
-        if !has_stalled_rollout {
-            result.outcome.addition = addition_for(&mut snapshot, &pods, &simulated, &lost.iter().collect_vec());
-        }
-        let allowances = Allowances { allow_data_loss: self.allow_data_loss, allow_degraded: self.allow_degraded };
-        let lost_nodes = lost.iter().flat_map(|lost| &lost.nodes).copied().collect_vec();
-        let case = LossCase { nodes: &lost_nodes, pods: &pods, simulated: &simulated, effort: Effort::FULL };
-        let assessment = allowances.assess(&mut snapshot, case);
-        result.outcome.damage = assessment.damage;
-
-        if let Some(lose_any) = &lose_any {
-            // A pod that is stuck already has been reported once.
-            let stuck = simulated.stuck.iter().filter(|it| it.verdict != Verdict::Depends).flat_map(|it| &it.pods);
-            let stuck = Set::from_iter(stuck.map(|pod| &pod.key));
-            pods.retain(|pod| !stuck.contains(&pod.key));
-            pending_pods.doubts.extend(snapshot.doubt_of_losing(lose_any, &pods));
-            let domains = domains_of(&snapshot, lose_any);
-            let new_claims =
-                new_last_copies(&mut snapshot, &pods, &domains).into_iter().map(|it| LastCopy::of_new(it, lose_any));
-            result.outcome.damage.last_copies.extend(new_claims);
-            let pods = after_tied(&mut snapshot, pods);
-            let mut trials =
-                Trials { snapshot: &mut snapshot, pods: &pods, lost: &lost, allowances, unchecked: &mut unchecked };
-            result.losses_tried = domains.len();
-            (result.accepted_losses, result.losses) = trials
-                .lose_each(lose_any, domains, progress)
-                .into_iter()
-                .partition(|loss| loss.verdict == Verdict::Yes);
-        }
-
-        let mut verdict = assessment.verdict.max(allowances.verdict_on(&result.outcome.damage.last_copies));
-        for loss in &result.losses {
-            verdict = verdict.max(loss.verdict);
-        }
-        if !pending_pods.doubts.is_empty() {
-            verdict = verdict.max(Verdict::Unknown);
-        }
-        if !shortages.is_empty() {
-            verdict = Verdict::No;
-        }
-        if result.outcomes().any(|outcome| !outcome.damage.last_copies.is_empty()) {
-            unchecked.extend(note_on_readiness(snapshot.index()));
-        }
-        unchecked.extend(assessment.doubts);
-        unchecked.extend(
-            [simulated.doubts, simulated.assumptions, pending_pods.doubts, pending_pods.notes, unchecked_growth]
-                .into_iter()
-                .flatten(),
-        );
-        Ok(PlanResult {
-            fits: verdict == Verdict::Yes,
-            verdict,
-            shortages: shortages.into_iter().map(Into::into).collect(),
-            allowed: allowances.into(),
-            unchecked: unchecked.into_iter().collect(),
-            ..result
-        })
+        Ok(run.finish())
     }
 
     fn url(&self) -> String {
@@ -209,14 +126,19 @@ impl Plan {
         Ok(())
     }
 
+    /// With `--add` alone, the question is about the pods that wait.
+    fn has_change(&self) -> bool {
+        !self.manifests.is_empty() || !self.lose.is_empty() || self.lose_any.is_some() || self.grow.is_some()
+    }
+
     fn read_manifests(&self) -> Result<Manifests, Unanswerable> {
-        let mut manifests = Manifests::default();
+        let mut manifests = Manifests::new(Ignored::new(&self.ignore));
         for (name, text) in &self.manifests {
             manifests
                 .read(text, self.namespace.as_deref().unwrap_or("default"))
                 .map_err(|error| invalid(format!("{name}: {error}")))?;
         }
-        manifests.check_size().map_err(invalid)?;
+        manifests.finish().map_err(invalid)?;
         Ok(manifests)
     }
 

@@ -4,12 +4,15 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::answers::caveats::NotChecked;
 use crate::answers::clamp;
 use crate::answers::damage::{Allowed, Damage};
 use crate::diagnostics::pool_usages;
 use crate::placement::index::{NodeEntry, NodeId};
 use crate::placement::model::{CPU, MEMORY, Map, Set};
-use crate::simulation::{self, ClusterSnapshot, Obstacle, Shortage, SimulationResult, Stuck, Verdict, remedies};
+use crate::simulation::{
+    self, ClusterSnapshot, Obstacle, Refusal, Shortage, SimulationResult, Stuck, Verdict, remedies,
+};
 
 /// For how many groups of stuck pods remedies are tried.
 const MAX_ADVISED: usize = 3;
@@ -41,8 +44,14 @@ pub struct PlanResult {
     /// What the question accepted.
     #[serde(default)]
     pub allowed: Allowed,
-    /// What could not be checked, and why a verdict is unknown.
-    pub unchecked: Vec<String>,
+    /// What the API server would refuse to create or to change.
+    #[serde(default)]
+    pub refused: Vec<Refused>,
+    /// The pods that may not run as things are, and that the change does not concern. They fail no plan.
+    #[serde(default)]
+    pub already_waiting: Vec<String>,
+    #[serde(flatten)]
+    pub not_checked: NotChecked,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +70,20 @@ pub struct PodPlacement {
     pub pod: String,
     pub node: String,
     pub evicts: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Refused {
+    /// Such as `Pod` or `StatefulSet`.
+    pub kind: String,
+    pub names: Vec<String>,
+    pub reason: String,
+}
+
+impl From<Refusal> for Refused {
+    fn from(Refusal { kind, keys, reason }: Refusal) -> Self {
+        Self { kind: kind.into(), names: keys.iter().map(ToString::to_string).collect(), reason }
+    }
 }
 
 /// Pods that are alike.

@@ -58,7 +58,9 @@ impl Question for Report {
             |class| Some(Largest { bytes: Fit::largest_of(&mut snapshot, &class)?, class: class.to_string() });
         let largest = classes.into_iter().filter_map(largest).collect();
         // Place the pending pods first, as they will have their nodes by the time of a loss.
-        let (waiting, _) = PendingPods::due(&mut snapshot).worth_simulating(&snapshot);
+        let mut pending_pods = PendingPods::due(&mut snapshot);
+        pending_pods.admit(&snapshot);
+        let (waiting, _) = pending_pods.worth_simulating(&snapshot);
         simulate(&mut snapshot, waiting, Effort::FULL);
         let nodes = each_loss(&mut snapshot, &NODE_NAME, MAX_DISPLACED);
         let zones = each_loss(&mut snapshot, &ZONE, MAX_DISPLACED);

@@ -1,7 +1,7 @@
 //! The text of `berth drain-check`.
 
 use super::page::Page;
-use super::{NOT_CHECKED, Render, size};
+use super::{Render, size};
 use crate::answers::drain::Drain;
 use crate::simulation::Verdict;
 
@@ -23,7 +23,7 @@ impl Render for Drain {
             .damage(&self.damage)
             .table(["BUDGET", "PODS", "WHY"], budgets)
             .allowances(self.allowed, [&self.damage].into_iter())
-            .list(NOT_CHECKED, self.unchecked.clone())
+            .ignorable(&self.not_checked, self.verdict)
             .finish()
     }
 }

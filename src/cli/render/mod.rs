@@ -113,7 +113,7 @@ impl Render for Explanation {
             .list("Bound into held room:", intrusions)
             .lines(self.new_node.clone())
             .list("What would help:", self.advice.clone())
-            .list(NOT_CHECKED, self.unchecked.clone())
+            .not_checked(&self.not_checked)
             .list("The scheduler says:", scheduler_message)
             .finish()
     }
@@ -127,6 +127,7 @@ impl Render for Fitting {
     fn render(&self) -> String {
         let asked = format!("{} x {} of class {}", self.replicas, size(self.bytes), self.class);
         let verdict = match self.largest_bytes {
+            None if !self.fits => format!("It is unknown whether {asked} would fit."),
             None => format!("Yes, {asked} would fit."),
             Some(0) => format!("No, {asked} would not fit, at any size."),
             // Rounded for display, it could be a size that does not fit.
@@ -145,7 +146,7 @@ impl Render for Fitting {
             .line(verdict)
             .table(["REPLICA", "NODE", "AVAILABLE"], rows)
             .list(&format!("Nodes that refuse replica {}:", self.placements.len() + 1), refusals)
-            .list(NOT_CHECKED, self.unchecked.clone())
+            .ignorable(&self.not_checked, self.verdict)
             .finish()
     }
 }
@@ -156,7 +157,9 @@ impl Render for Understanding {
     }
 
     fn render(&self) -> String {
-        let mut page = Page::default().line_if(self.classes.is_empty(), "There is no StorageClass.".into());
+        let source = self.configuration.as_ref().map(|name| format!("The settings are those of ConfigMap {name}."));
+        let mut page =
+            Page::default().lines(source).line_if(self.classes.is_empty(), "There is no StorageClass.".into());
         for class in &self.classes {
             let rows = class.conclusions.iter().map(|it| [it.about.clone(), it.is.clone(), it.because.clone()]);
             let settings = class.settings.iter().map(|(key, value)| format!("{key}={value}")).join(" ");

@@ -2,6 +2,10 @@
 
 use comfy_table::{Table, presets};
 
+use super::{MAX_ROWS, NOT_CHECKED};
+use crate::answers::caveats::NotChecked;
+use crate::placement::model::Set;
+use crate::simulation::Verdict;
 use crate::text::escape_controls;
 
 /// Paragraphs with a blank line between them. Empty ones are left out. All text passes through here, and has its
@@ -46,6 +50,21 @@ impl Page {
             self.0.push(table.trim_fmt() + "\n");
         }
         self
+    }
+
+    /// The unknowns with their ids, and then all else that was not checked.
+    pub fn not_checked(self, NotChecked { unknowns, unchecked }: &NotChecked) -> Self {
+        let rows = unknowns.iter().take(MAX_ROWS).map(|unknown| [unknown.id.clone(), unknown.reason.clone()]);
+        let reasons = Set::from_iter(unknowns.iter().map(|unknown| &unknown.reason));
+        self.table(["UNKNOWN", "WHY"], rows)
+            .list(NOT_CHECKED, unchecked.iter().filter(|it| !reasons.contains(it)).cloned())
+    }
+
+    /// Like [`Self::not_checked`], for a command that takes `--ignore`.
+    pub fn ignorable(self, not_checked: &NotChecked, verdict: Verdict) -> Self {
+        let hint = "--ignore ID takes an unknown to be in order, once you have checked it by other means.";
+        self.not_checked(not_checked)
+            .line_if(verdict == Verdict::Unknown && !not_checked.unknowns.is_empty(), hint.into())
     }
 
     pub fn finish(self) -> String {

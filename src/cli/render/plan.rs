@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::page::Page;
-use super::{MAX_ROWS, NOT_CHECKED, Render, obstacle_row, size};
+use super::{MAX_ROWS, Render, obstacle_row, size};
 use crate::answers::plan::{Addition, Loss, Outcome, PlanResult, StuckPods};
 use crate::placement::model::{CPU, quantity_of};
-use crate::simulation::Verdict;
+use crate::simulation::{BYPASSES_BERTH, Verdict};
 use crate::text::first_few;
 
 const MAX_NAMES: usize = 5;
@@ -33,12 +33,23 @@ impl Render for PlanResult {
         });
         let shortages =
             self.shortages.iter().take(MAX_ROWS).map(|it| [first_few(&it.claims, MAX_NAMES), it.reason.clone()]);
-        let is_cut = [self.placements.len(), self.left.len(), self.shortages.len(), self.outcome.stuck.len()]
-            .into_iter()
-            .chain(self.outcomes().flat_map(|it| [it.damage.last_copies.len(), it.damage.degraded.len()]))
-            .any(|rows| rows > MAX_ROWS);
+        let refused = self.refused.iter().take(MAX_ROWS);
+        let refused = refused.map(|it| [format!("{} {}", it.kind, first_few(&it.names, MAX_NAMES)), it.reason.clone()]);
+        let waiting =
+            format!("Left out, as they do not run now either: {}.", first_few(&self.already_waiting, MAX_NAMES));
+        let is_cut = [
+            self.refused.len(),
+            self.placements.len(),
+            self.left.len(),
+            self.shortages.len(),
+            self.outcome.stuck.len(),
+        ]
+        .into_iter()
+        .chain(self.outcomes().flat_map(|it| [it.damage.last_copies.len(), it.damage.degraded.len()]))
+        .any(|rows| rows > MAX_ROWS);
         let page = Page::default()
             .line(self.summary())
+            .table(["REFUSED", "WHY"], refused)
             .table(["POD", "NODE"], placements)
             .table(["NODE", "CPU LEFT", "MEMORY LEFT", "DISK LEFT"], left)
             .table(["CLAIMS THAT CANNOT GROW", "WHY"], shortages)
@@ -48,8 +59,9 @@ impl Render for PlanResult {
         let page = detailed.into_iter().fold(page, |page, loss| page.line(describe(loss)).outcome(&loss.outcome));
         page.lines(others.into_iter().chain(&self.accepted_losses).map(describe))
             .allowances(self.allowed, self.outcomes().map(|outcome| &outcome.damage))
+            .line_if(!self.already_waiting.is_empty(), waiting)
             .line_if(is_cut, format!("Tables are cut at {MAX_ROWS} rows; -o json has all."))
-            .list(NOT_CHECKED, self.unchecked.clone())
+            .ignorable(&self.not_checked, self.verdict)
             .finish()
     }
 }
@@ -81,6 +93,7 @@ impl PlanResult {
             Verdict::No if loses_data(&self.outcome) => {
                 format!("No, the last copy of {} would be lost.", damage.lost_claims())
             }
+            Verdict::No if !self.refused.is_empty() => "No, the API server would refuse a part of it.".into(),
             Verdict::No if let Some(after) = after_losses(&|loss| loses_data(&loss.outcome)) => {
                 format!("No, a last copy would be gone {after}.")
             }
@@ -99,6 +112,11 @@ impl PlanResult {
             Verdict::No => "No, not every claim could grow.".into(),
             Verdict::Depends if loses_data(&self.outcome) => {
                 format!("It depends on the nodes that are chosen: one loss could take all of {}.", damage.lost_claims())
+            }
+            Verdict::Depends
+                if self.outcome.stuck.iter().flat_map(|it| &it.obstacles).any(|it| it.code == BYPASSES_BERTH) =>
+            {
+                "It depends on the nodes that are chosen, by a scheduler that does not call Berth.".into()
             }
             Verdict::Depends if stuck > 0 => format!("{order}. There is a way to run everything."),
             Verdict::Depends if let Some(after) = after_losses(&|_| true) => format!("{order}, {after}."),

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::{LabelSelector, Manifest, Meta, Quantity, Text, or_default};
+use crate::manifest::{LabelSelector, ListedFields, Manifest, Meta, Quantity, Text, WithUnjudged, or_default};
+use crate::placement::model::fields::{CLAIM_FIELDS, Fields};
 use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Resize, Shared, VolumeModes};
 
 pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
@@ -19,7 +20,7 @@ pub struct ClaimManifest {
     #[serde(deserialize_with = "or_default")]
     metadata: Meta,
     #[serde(deserialize_with = "or_default")]
-    spec: Spec,
+    spec: WithUnjudged<Spec>,
     status: Option<Status>,
 }
 
@@ -71,6 +72,10 @@ struct Status {
 #[derive(Serialize, Deserialize)]
 struct ResizeStatus {
     storage: Option<Text>,
+}
+
+impl ListedFields for Spec {
+    const FIELDS: &[Fields] = CLAIM_FIELDS;
 }
 
 impl Status {
@@ -125,6 +130,7 @@ impl ClaimManifest {
             selector: spec.selector.as_ref().map(LabelSelector::reduce),
             populator,
             origin,
+            unjudged: Shared::new(spec.unjudged().collect()),
         })
     }
 
@@ -143,6 +149,7 @@ impl ClaimManifest {
             owner: meta.owning_pod(key).map(Box::new),
             controller_ref: meta.controller_ref(),
             terminating: meta.deletion_timestamp.is_some(),
+            bound: self.status.as_ref().is_some_and(|status| &*status.phase == "Bound"),
             lost: self.status.as_ref().is_some_and(|status| &*status.phase == "Lost"),
             resize: self.status.as_ref().and_then(|it| it.resize(self.spec.resources.requests.storage.0)).map(Box::new),
             record: meta.annotation(RECORD_ANNOTATION).and_then(|text| Record::parse(text, uid)).map(Box::new),

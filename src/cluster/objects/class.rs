@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::drivers::{self, Parameters};
-use crate::manifest::{Flag, Manifest, Meta, Text, TextMap, is_default, or_default};
+use crate::manifest::{Flag, Manifest, Meta, Text, TextMap, is_default, keep_what_matters, or_default};
 use crate::placement::model::{Class, CsiDriver, Key, Name, Object, Operator, Profile, Requirement};
 
 const DEFAULT_MARKS: [&str; 2] =
@@ -43,7 +43,8 @@ struct AnyOf {
 impl ClassManifest {
     /// How the class's driver would allocate with these parameters.
     fn profile(&self, parameters: &TextMap) -> Profile {
-        let profile = drivers::ALL.iter().find_map(|driver| driver.profile(&self.provisioner, &Parameters(parameters)));
+        let parameters = Parameters { values: parameters, class: &self.metadata };
+        let profile = drivers::ALL.iter().find_map(|driver| driver.profile(&self.provisioner, &parameters));
         let profile = profile.unwrap_or_default();
         Profile { known_local: profile.known_local || drivers::locality_of(&self.provisioner) == Some(true), ..profile }
     }
@@ -78,14 +79,9 @@ impl Manifest for ClassManifest {
 
     /// Some provisioners take credentials as parameters, so only those that make a difference to Berth stay.
     fn redact(&mut self) {
-        let profile = self.profile(&self.parameters);
-        for key in self.parameters.keys().cloned().collect::<Vec<_>>() {
-            let mut fewer = self.parameters.clone();
-            fewer.remove(&key);
-            if self.profile(&fewer) == profile {
-                self.parameters = fewer;
-            }
-        }
+        let mut parameters = std::mem::take(&mut self.parameters);
+        keep_what_matters(&mut parameters, |parameters| self.profile(parameters));
+        self.parameters = parameters;
     }
 }
 
@@ -103,6 +99,7 @@ pub struct DriverManifest {
 struct DriverSpec {
     attach_required: Option<Flag>,
     storage_capacity: Option<Flag>,
+    prevent_pod_scheduling_if_missing: Option<Flag>,
 }
 
 impl Manifest for DriverManifest {
@@ -114,6 +111,7 @@ impl Manifest for DriverManifest {
         Object::Driver(CsiDriver {
             attaches: self.spec.attach_required.is_none_or(|flag| flag.0),
             checks_capacity: self.spec.storage_capacity.is_some_and(|flag| flag.0),
+            is_required_on_node: self.spec.prevent_pod_scheduling_if_missing.is_some_and(|flag| flag.0),
         })
     }
 }

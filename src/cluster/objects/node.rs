@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::drivers;
-use crate::manifest::{Flag, Manifest, Meta, ResourceList, Text, is_default, or_default};
+use crate::manifest::{Flag, Integer, Manifest, Meta, ResourceList, Text, is_default, or_default};
 use crate::placement::model::{
-    Autoscalers, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, NodeMarks, Object, Shared, Taint, Time,
+    Autoscalers, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, NodeDriver, NodeMarks, Object, Shared, Taint, Time,
 };
 
 /// Lists the marks against scale-down that Berth has set, with commas between them.
@@ -22,8 +22,10 @@ pub struct NodeManifest {
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[serde(deserialize_with = "or_default")]
+    declared_features: Vec<Text>,
     #[serde(deserialize_with = "or_default")]
     allocatable: ResourceList,
     #[serde(deserialize_with = "or_default")]
@@ -92,6 +94,7 @@ impl Manifest for NodeManifest {
         let labels = self.metadata.labels.iter().map(|(key, value)| (Name::from(key.clone()), Name::from(value)));
         let repelling = self.spec.taints.iter().filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
         let not_ready = self.status.conditions.iter().find(|condition| condition.is_not_ready());
+        let stated_as_zero = self.status.allocatable.iter().filter(|(_, amount)| *amount == 0);
         let node = Node {
             name: key.name.clone(),
             labels: labels
@@ -107,6 +110,8 @@ impl Manifest for NodeManifest {
             created: self.metadata.creation_timestamp.unwrap_or_default(),
             marks: self.marks(),
             allocatable: self.status.allocatable.iter().collect(),
+            zero_allocatable: Shared::new(stated_as_zero.map(|(resource, _)| resource.into()).collect()),
+            features: Shared::new(self.status.declared_features.iter().map(Name::from).collect()),
         };
         Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())
     }
@@ -150,9 +155,17 @@ struct Registrations {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Registration {
     name: Text,
+    allocatable: Option<VolumeCount>,
+    #[serde(deserialize_with = "or_default")]
+    topology_keys: Vec<Text>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct VolumeCount {
+    count: Option<Integer<u32>>,
 }
 
 impl Manifest for CsiNodeManifest {
@@ -161,6 +174,11 @@ impl Manifest for CsiNodeManifest {
     }
 
     fn reduce(&self, _: &Key) -> Object {
-        Object::Registered(Shared::new(self.spec.drivers.iter().map(|it| Name::from(&it.name)).collect()))
+        let drivers = self.spec.drivers.iter().map(|it| NodeDriver {
+            name: (&it.name).into(),
+            max_volumes: it.allocatable.as_ref().and_then(|allocatable| Some(allocatable.count?.0)),
+            topology_keys: it.topology_keys.iter().map(Name::from).collect(),
+        });
+        Object::Registered(Shared::new(drivers.collect()))
     }
 }

@@ -4,13 +4,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::{ClaimManifest, non_empty};
+use super::claim::non_empty;
+use super::pod_volume::PodVolume;
 use super::requests::{self, Container, ContainerStatus, Resources};
 use super::rules::{self, Affinity, Constraint, TolerationManifest};
-use crate::manifest::{Flag, Integer, Manifest, Meta, Present, ResourceList, Text, TextMap, is_default, or_default};
+use crate::manifest::{
+    Flag, Integer, ListedFields, Manifest, Meta, Present, ResourceList, Text, TextMap, WithUnjudged, is_default,
+    or_default,
+};
+use crate::placement::model::fields::{Fields, POD_FIELDS};
 use crate::placement::model::{
-    ClaimUse, Controller, ControllerRef, Key, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod, REASON_PREFIX, Requests,
-    ReservationNote, Rules, ScaleUpNote, Shared, Template, Time,
+    Controller, ControllerRef, Key, Limits, Mark, NO_SUCH_NODE, Name, Object, Pending, Pod, REASON_PREFIX,
+    ReservationNote, Rules, ScaleUpNote, Shared, Template, Time, Workload,
 };
 
 pub const ASK_ANNOTATION: &str = "berth.scheduler/ask";
@@ -27,7 +32,7 @@ pub struct PodManifest {
     #[serde(deserialize_with = "or_default")]
     metadata: Meta,
     #[serde(deserialize_with = "or_default")]
-    spec: Spec,
+    spec: WithUnjudged<Spec>,
     #[serde(deserialize_with = "or_default")]
     status: Status,
 }
@@ -44,6 +49,9 @@ struct Spec {
     scheduling_gates: Vec<Gate>,
     scheduling_group: Option<SchedulingGroup>,
     restart_policy: Option<Text>,
+    runtime_class_name: Option<Text>,
+    active_deadline_seconds: Option<Integer<i64>>,
+    host_users: Option<Flag>,
     #[serde(deserialize_with = "or_default")]
     containers: Vec<Container>,
     #[serde(deserialize_with = "or_default")]
@@ -67,6 +75,23 @@ struct Spec {
     resource_claims: Vec<Present>,
 }
 
+impl ListedFields for Spec {
+    const FIELDS: &[Fields] = POD_FIELDS;
+}
+
+impl Spec {
+    /// As `InferForPodScheduling` in component-helpers has it for 1.37.
+    fn node_features(&self) -> Box<[&'static str]> {
+        let containers = || self.init_containers.iter().chain(&self.containers);
+        let features = [
+            ("RestartAllContainersOnContainerExits", containers().any(Container::may_restart_all_containers)),
+            ("UserNamespacesHostNetworkSupport", self.host_network.0 && self.host_users == Some(Flag(false))),
+            ("VolumeBindMountOptions", containers().any(Container::has_bind_mount_options)),
+        ];
+        features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(feature, _)| feature).collect()
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Gate {
@@ -81,27 +106,6 @@ struct SchedulingGroup {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PodVolume {
-    name: Text,
-    persistent_volume_claim: Option<ByName>,
-    ephemeral: Option<Ephemeral>,
-}
-
-/// A pod volume's `persistentVolumeClaim`.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ByName {
-    claim_name: Text,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Ephemeral {
-    volume_claim_template: Box<ClaimManifest>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: Option<Text>,
     nominated_node_name: Option<Text>,
@@ -111,6 +115,10 @@ struct Status {
     container_statuses: Vec<ContainerStatus>,
     #[serde(deserialize_with = "or_default")]
     init_container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    resources: Resources,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    allocated_resources: ResourceList,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -158,22 +166,12 @@ impl Status {
     }
 }
 
-impl PodVolume {
-    /// The PVC that this volume uses, if any. An ephemeral volume's PVC is named `POD-VOLUME`.
-    fn claim(&self, pod: &Key) -> Option<ClaimUse> {
-        if let Some(claim) = &self.persistent_volume_claim {
-            return Some(ClaimUse { name: (&claim.claim_name).into(), template: None });
-        }
-        let template = Some(self.ephemeral.as_ref()?.volume_claim_template.spec(&pod.namespace));
-        Some(ClaimUse { name: format!("{}-{}", pod.name, &*self.name).as_str().into(), template })
-    }
-}
-
 impl PodManifest {
     pub fn pod(&self, key: &Key) -> Pod {
         let Self { metadata: meta, spec, status } = self;
         let node = non_empty(spec.node_name.as_ref());
         let pending = if node.is_none() { Some(self.pending()) } else { None };
+        let resources = self.resources();
         Pod {
             key: key.clone(),
             uid: meta.uid(key),
@@ -195,7 +193,11 @@ impl PodManifest {
             is_controlled: meta.is_controlled(),
             mark: self.mark().map(Box::new),
             scheduler: spec.scheduler_name.as_deref().unwrap_or("default-scheduler").into(),
-            requests: Shared::new(self.requests()),
+            requests: Shared::new(resources.requests()),
+            limits: Shared::new(Limits {
+                amounts: resources.limits(),
+                has_deadline: spec.active_deadline_seconds.is_some(),
+            }),
             rules: Shared::new(self.rules()),
             claims: spec.volumes.iter().filter_map(|volume| volume.claim(key)).collect(),
             pending: pending.map(Box::new),
@@ -214,6 +216,7 @@ impl PodManifest {
             refused_by_filter: failure.is_some_and(|message| message.contains(REASON_PREFIX)),
             refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
             gang: self.gang(),
+            refusal: None,
             gated: !spec.scheduling_gates.is_empty(),
             note: meta.annotation(HOLD_ANNOTATION).and_then(|text| ReservationNote::parse(text)).map(Box::new),
             ask: meta.annotation(ASK_ANNOTATION).and_then(|text| ScaleUpNote::parse(text)).map(Box::new),
@@ -237,19 +240,19 @@ impl PodManifest {
         }
     }
 
-    fn requests(&self) -> Requests {
+    fn resources(&self) -> requests::Sources<'_> {
         let Self { spec, status, .. } = self;
         let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-        let sources = requests::Sources {
+        requests::Sources {
             containers: &spec.containers,
             init_containers: &spec.init_containers,
             statuses: statuses.map(|it| (&*it.name, it)).collect(),
             pod_level: &spec.resources,
+            pod_status: requests::Resized { allocated: &status.allocated_resources, actuated: &status.resources },
             overhead: &spec.overhead,
             host_network: spec.host_network.0,
             resize_is_infeasible: status.conditions.iter().any(Condition::is_infeasible_resize),
-        };
-        sources.requests()
+        }
     }
 
     fn rules(&self) -> Rules {
@@ -264,11 +267,18 @@ impl PodManifest {
         // A DaemonSet's pod or a static pod never moves. The rules that hold it to its node are unlike any other pod's,
         // so keeping them would only cost memory.
         let stays = spec.node_name.is_some() && self.metadata.controller() == Controller::Node;
+        let disks = spec.volumes.iter().filter_map(PodVolume::inline_disk).collect();
         if stays {
-            Rules { anti_affinity: sources.anti_affinity(), ..Rules::default() }
-        } else {
-            Rules { claims_devices: !spec.resource_claims.is_empty(), ..sources.rules() }
+            return Rules { anti_affinity: sources.anti_affinity(), disks, ..Rules::default() };
         }
+        let mut unjudged = Vec::from_iter(spec.unjudged());
+        if !spec.resource_claims.is_empty() {
+            unjudged.push("resourceClaims".into());
+        }
+        if spec.scheduling_group.is_some() {
+            unjudged.push("schedulingGroup".into());
+        }
+        Rules { disks, node_features: spec.node_features(), unjudged: Shared::new(unjudged.into()), ..sources.rules() }
     }
 
     /// Reads this manifest as a controller's pod template. Volumes named in `replaced` are left out, as the controller
@@ -279,7 +289,21 @@ impl PodManifest {
         pod.controller_ref = Some(ControllerRef::new(kind, owner.name.clone()));
         // A cluster may have thousands of templates.
         pod.pending.take_if(|pending| **pending == Pending::default());
-        Template(pod)
+        self.template_of(pod)
+    }
+
+    /// Reads this manifest as a pod that has yet to be created.
+    pub fn workload(&self, key: &Key) -> Workload {
+        Workload::Pod(self.template_of(self.pod(key)))
+    }
+
+    fn template_of(&self, prototype: Pod) -> Template {
+        let runtime_class = non_empty(self.spec.runtime_class_name.as_ref());
+        Template { prototype, resources: Shared::new(self.resources().by_container()), runtime_class }
+    }
+
+    pub fn uses_host_network(&self) -> bool {
+        self.spec.host_network.0
     }
 
     /// Adds a label as a controller would. Call it before the pod's rules are read, as `matchLabelKeys` uses labels.
@@ -298,7 +322,9 @@ impl Manifest for PodManifest {
     }
 
     fn redact(&mut self) {
-        self.spec.volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+        let Spec { volumes, containers, init_containers, .. } = &mut *self.spec;
+        volumes.retain(PodVolume::is_judged);
+        containers.iter_mut().chain(init_containers).for_each(Container::redact);
         self.status.conditions.retain_mut(|it| {
             let is_scheduled = it.bound_at().is_some();
             if !is_scheduled {

@@ -4,13 +4,25 @@ use serde::Deserialize;
 
 use super::pod::PodManifest;
 use crate::manifest::{Flag, Integer, LabelSelector, Share, Text, or_default};
-use crate::placement::model::{IntOrPercent, Key, REVISION, ReplicatedWorkload, Requirement, Selector, Workload};
+use crate::placement::model::{
+    Controller, IntOrPercent, Key, Name, Operator, REVISION, ReplicatedWorkload, Requirement, Rules, Selector, Shared,
+    Toleration, Workload,
+};
 
 const JOB_NAME: &str = "job-name";
+/// The taints under `node.kubernetes.io/` that every pod of a DaemonSet tolerates, with their effects.
+const DAEMON_TAINTS: [(&str, &str); 6] = [
+    ("not-ready", "NoExecute"),
+    ("unreachable", "NoExecute"),
+    ("disk-pressure", "NoSchedule"),
+    ("memory-pressure", "NoSchedule"),
+    ("pid-pressure", "NoSchedule"),
+    ("unschedulable", "NoSchedule"),
+];
 const ALL_AT_ONCE: IntOrPercent = IntOrPercent::Percent(100);
 const DEFAULT_ROLLOUT: IntOrPercent = IntOrPercent::Percent(25);
 
-/// A Deployment, a ReplicaSet or a Job. Each leaves the others' fields absent.
+/// A Deployment, a ReplicaSet, a DaemonSet or a Job. Each leaves the others' fields absent.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ReplicatedWorkloadManifest {
@@ -25,7 +37,7 @@ struct Spec {
     template: PodManifest,
     selector: Option<LabelSelector>,
     replicas: Option<Integer<u32>>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(alias = "updateStrategy", deserialize_with = "or_default")]
     strategy: Strategy,
     parallelism: Option<Integer<u32>>,
     completions: Option<Integer<u32>>,
@@ -63,8 +75,29 @@ impl ReplicatedWorkloadManifest {
         self.workload(key, "Deployment", max_unavailable)
     }
 
-    pub fn replica_set(&self, key: &Key) -> Workload {
+    pub fn replica_set(self, key: &Key) -> Workload {
         self.workload(key, "ReplicaSet", ALL_AT_ONCE)
+    }
+
+    /// With the tolerations that `AddOrUpdateDaemonPodTolerations` in the DaemonSet controller adds.
+    pub fn daemon_set(self, key: &Key) -> Workload {
+        let mut taints = DAEMON_TAINTS.to_vec();
+        if self.spec.template.uses_host_network() {
+            taints.push(("network-unavailable", "NoSchedule"));
+        }
+        let added = taints.into_iter().map(|(taint, effect)| Toleration {
+            key: Some(format!("node.kubernetes.io/{taint}").as_str().into()),
+            operator: Operator::Exists,
+            value: Name::default(),
+            effect: Some(effect.into()),
+        });
+        let mut template = self.spec.template.template("DaemonSet", key, &[]);
+        let pod = &mut template.prototype;
+        let tolerations = Shared::new(pod.rules.tolerations.iter().cloned().chain(added).collect());
+        pod.rules = Shared::new(Rules { tolerations, ..Rules::clone(&pod.rules) });
+        pod.controller = Controller::Node;
+        let max_surge = self.spec.strategy.rolling_update.as_ref().and_then(|update| update.max_surge);
+        Workload::DaemonSet { template, surges: max_surge.is_some_and(|Share(share)| share.rounded_up(1) > 0) }
     }
 
     pub fn job(self, key: &Key) -> Workload {
@@ -90,5 +123,31 @@ impl ReplicatedWorkloadManifest {
             count: replicas.map(|it| it.0),
             max_unavailable,
         })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CronJobManifest {
+    #[serde(deserialize_with = "or_default")]
+    spec: CronJobSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CronJobSpec {
+    #[serde(deserialize_with = "or_default")]
+    job_template: ReplicatedWorkloadManifest,
+    suspend: Option<Flag>,
+}
+
+impl CronJobManifest {
+    /// One run of the CronJob, beside everything else.
+    pub fn workload(self, key: &Key) -> Workload {
+        let CronJobSpec { mut job_template, suspend } = self.spec;
+        if suspend == Some(Flag(true)) {
+            job_template.spec.suspend = suspend;
+        }
+        job_template.job(key)
     }
 }

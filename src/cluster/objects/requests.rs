@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Integer, ResourceList, Text, is_default, or_default};
-use crate::placement::model::{Amounts, CPU, HostPort, MEMORY, Map, Name, POD_COUNT, Requests};
+use crate::placement::model::{
+    Amounts, ContainerResources, ContainerRole, HostPort, Map, Name, PodResources, Requests, ResourceMap,
+    ResourceRequirements, limits_with_overhead, requests_with_overhead, sum_of_containers, with_pod_level,
+};
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,6 +26,23 @@ pub struct Container {
     #[serde(deserialize_with = "or_default")]
     ports: Vec<Port>,
     restart_policy: Option<Text>,
+    #[serde(deserialize_with = "or_default")]
+    restart_policy_rules: Vec<RestartRule>,
+    #[serde(deserialize_with = "or_default")]
+    volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: Text,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeMount {
+    #[serde(deserialize_with = "or_default")]
+    bind_mount_options: Vec<Text>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -77,9 +97,25 @@ pub struct Sources<'a> {
     /// By the container's name.
     pub statuses: Map<&'a str, &'a ContainerStatus>,
     pub pod_level: &'a Resources,
+    /// What the whole pod has now, which differs from `pod_level` during a resize.
+    pub pod_status: Resized<'a>,
     pub overhead: &'a ResourceList,
     pub host_network: bool,
     pub resize_is_infeasible: bool,
+}
+
+/// What the kubelet has set aside for a container or a pod, and what it has put into effect.
+#[derive(Clone, Copy)]
+pub struct Resized<'a> {
+    pub allocated: &'a ResourceList,
+    pub actuated: &'a Resources,
+}
+
+impl Resources {
+    /// A limit stands in for a missing request, as the API server has it.
+    fn defaulted_requests(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.limits.iter().chain(self.requests.iter())
+    }
 }
 
 impl Container {
@@ -87,51 +123,104 @@ impl Container {
     fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
+
+    pub fn may_restart_all_containers(&self) -> bool {
+        self.restart_policy_rules.iter().any(|rule| &*rule.action == "RestartAllContainers")
+    }
+
+    pub fn has_bind_mount_options(&self) -> bool {
+        self.volume_mounts.iter().any(|mount| !mount.bind_mount_options.is_empty())
+    }
+
+    pub fn redact(&mut self) {
+        self.volume_mounts.retain(|mount| !mount.bind_mount_options.is_empty());
+    }
 }
 
 impl Sources<'_> {
-    /// The larger of what the running pod and its start need. Pod-level resources replace that, and overhead is added.
+    /// As `PodRequests` in component-helpers has it for 1.37. During a resize, the containers' sizes are added up
+    /// before the largest sum is taken. The spec is left out if the resize is infeasible.
     pub fn requests(&self) -> Requests {
-        let mut amounts = Amounts::default();
-        let mut at_start = Amounts::default();
-        for container in self.init_containers {
-            // An init container runs beside the sidecars that were started before it.
-            let own = self.requests_of(container);
-            let together =
-                own.iter().map(|(resource, amount)| (resource, amount.saturating_add(amounts.get(resource))));
-            at_start.raise_to(&together.collect());
-            if container.is_sidecar() {
-                amounts.add(&own);
+        let of_spec = self.sum(|container| container.resources.defaulted_requests().collect());
+        let mut amounts = self.sum_of_statuses().unwrap_or_else(|| of_spec.clone());
+        if !self.resize_is_infeasible {
+            amounts.raise_to(&of_spec);
+        }
+        let mut pod_level = Amounts::from(self.pod_level_requests(&of_spec));
+        let Resized { allocated, actuated } = self.pod_status;
+        if !pod_level.is_empty() && !is_default(actuated) {
+            let mut resized = larger_of(allocated, &actuated.requests);
+            if !self.resize_is_infeasible {
+                resized.raise_to(&pod_level);
             }
+            pod_level = resized;
         }
-        for container in self.containers {
-            amounts.add(&self.requests_of(container));
-        }
-        amounts.raise_to(&at_start);
-
-        let by_limit = Vec::from_iter(self.pod_level.limits.iter().filter(|(resource, _)| amounts.get(resource) == 0));
-        for (resource, amount) in by_limit.into_iter().chain(self.pod_level.requests.iter()) {
-            if matches!(resource, CPU | MEMORY) || resource.starts_with("hugepages-") {
-                amounts.set(resource, amount);
-            }
-        }
-        amounts.add(&self.overhead.iter().collect());
-        amounts.set(POD_COUNT, 1);
+        let amounts = requests_with_overhead(with_pod_level(amounts, &pod_level), &self.overhead.iter().collect());
         Requests { amounts, ports: self.host_ports().collect() }
     }
 
-    /// One container's requests. During a resize they are the larger of spec and status, unless it is infeasible.
-    fn requests_of(&self, container: &Container) -> Amounts {
-        // A limit stands in for a missing request, as the API server has it.
-        let Resources { requests, limits } = &container.resources;
-        let asked = limits.iter().chain(requests.iter()).collect();
-        let Some(status) = self.statuses.get(&*container.name) else { return asked };
-        let mut amounts = Amounts::from_iter(status.resources.requests.iter());
-        amounts.raise_to(&status.allocated_resources.iter().collect());
-        if !self.resize_is_infeasible || is_default(&amounts) {
-            amounts.raise_to(&asked);
+    pub fn limits(&self) -> Amounts {
+        let of_containers = self.sum(|container| container.resources.limits.iter().collect());
+        let limits = with_pod_level(of_containers, &self.pod_level.limits.iter().collect());
+        limits_with_overhead(limits, &self.overhead.iter().collect())
+    }
+
+    /// Each container's resources, as the API server has them before admission.
+    pub fn by_container(&self) -> PodResources {
+        let containers = self.with_roles().map(|(role, Container { name, resources, .. })| {
+            let requests = resources.defaulted_requests().map(|(resource, amount)| (resource.into(), amount)).collect();
+            let resources = ResourceRequirements { requests, limits: resources.limits.to_map() };
+            ContainerResources { name: name.into(), role, resources }
+        });
+        let of_containers = self.sum(|container| container.resources.defaulted_requests().collect());
+        PodResources {
+            containers: containers.collect(),
+            pod_level: ResourceRequirements {
+                requests: self.pod_level_requests(&of_containers),
+                limits: self.pod_level.limits.to_map(),
+            },
+            overhead: self.overhead.iter().collect(),
         }
-        amounts
+    }
+
+    /// The pod's own limit stands in for its request only if no container requests the resource.
+    fn pod_level_requests(&self, of_containers: &Amounts) -> ResourceMap {
+        let by_limit = self.pod_level.limits.iter().filter(|(resource, _)| of_containers.get(resource) == 0);
+        by_limit.chain(self.pod_level.requests.iter()).map(|(resource, amount)| (resource.into(), amount)).collect()
+    }
+
+    /// The larger of what is allocated and what is in effect. `None` if the status has neither.
+    fn sum_of_statuses(&self) -> Option<Amounts> {
+        let Resized { allocated, actuated } = self.pod_status;
+        if !is_default(allocated) && !is_default(&actuated.requests) {
+            return Some(larger_of(allocated, &actuated.requests));
+        }
+        if self.statuses.values().all(|it| is_default(&it.allocated_resources) && is_default(&it.resources.requests)) {
+            return None;
+        }
+        // Each container counts with the first of these lists that its status has, or else with its spec.
+        let sum_by = |lists: fn(&ContainerStatus) -> [&ResourceList; 2]| {
+            self.sum(|container| {
+                let mut stated = self.statuses.get(&*container.name).into_iter().flat_map(|status| lists(status));
+                match stated.find(|list| !is_default(*list)) {
+                    Some(list) => list.iter().collect(),
+                    None => container.resources.defaulted_requests().collect(),
+                }
+            })
+        };
+        let mut amounts = sum_by(|status| [&status.allocated_resources, &status.resources.requests]);
+        amounts.raise_to(&sum_by(|status| [&status.resources.requests, &status.allocated_resources]));
+        Some(amounts)
+    }
+
+    fn sum(&self, amounts_of: impl Fn(&Container) -> Amounts) -> Amounts {
+        sum_of_containers(self.with_roles().map(|(role, container)| (role, amounts_of(container))))
+    }
+
+    fn with_roles(&self) -> impl Iterator<Item = (ContainerRole, &Container)> {
+        let role_of = |init: &Container| if init.is_sidecar() { ContainerRole::Sidecar } else { ContainerRole::Init };
+        let init = self.init_containers.iter().map(move |container| (role_of(container), container));
+        init.chain(self.containers.iter().map(|container| (ContainerRole::App, container)))
     }
 
     fn host_ports(&self) -> impl Iterator<Item = HostPort> {
@@ -146,4 +235,10 @@ impl Sources<'_> {
             })
         })
     }
+}
+
+fn larger_of(one: &ResourceList, other: &ResourceList) -> Amounts {
+    let mut amounts = Amounts::from_iter(one.iter());
+    amounts.raise_to(&other.iter().collect());
+    amounts
 }

@@ -11,7 +11,7 @@ use crate::placement::model::{Name, Operator, Requirement, Rules, Selector, Set,
 pub struct Affinity {
     node_affinity: Option<NodeAffinity>,
     pod_affinity: Option<PodAffinity>,
-    pod_anti_affinity: Option<AntiAffinity>,
+    pod_anti_affinity: Option<PodAffinity>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -20,23 +20,17 @@ struct NodeAffinity {
     required: Option<NodeSelectorManifest>,
 }
 
+/// A `podAffinity` or a `podAntiAffinity`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct PodAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
-    required: Vec<TermManifest>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct AntiAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
     required: Vec<TermManifest>,
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
     preferred: Vec<Weighted>,
 }
 
-/// A preferred anti-affinity term, with its weight.
+/// A preferred term, with its weight.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Weighted {
@@ -81,6 +75,36 @@ pub struct TolerationManifest {
     effect: Option<Text>,
 }
 
+impl TolerationManifest {
+    pub fn reduce(&self) -> Toleration {
+        Toleration {
+            key: non_empty(self.key.as_ref()),
+            operator: match self.operator.as_deref() {
+                Some("Exists") => Operator::Exists,
+                Some("Gt") => Operator::Gt,
+                Some("Lt") => Operator::Lt,
+                _ => Operator::In,
+            },
+            value: self.value.as_deref().unwrap_or("").into(),
+            effect: non_empty(self.effect.as_ref()),
+        }
+    }
+}
+
+impl Affinity {
+    fn looks_across_namespaces(&self) -> bool {
+        let both = self.pod_affinity.iter().chain(&self.pod_anti_affinity);
+        let mut terms =
+            both.flat_map(|it| it.required.iter().chain(it.preferred.iter().map(|it| &it.pod_affinity_term)));
+        terms.any(|term| !term.namespaces.is_empty() || term.namespace_selector.is_some())
+    }
+}
+
+/// The selector for a `nodeSelector`.
+pub fn node_selector(labels: &TextMap) -> Selector {
+    labels.iter().map(|(key, value)| Requirement::equals(key.clone(), value)).collect()
+}
+
 /// The parts of a pod that its rules come from.
 pub struct Sources<'a> {
     pub labels: &'a TextMap,
@@ -101,31 +125,17 @@ impl Sources<'_> {
             honours_affinity: it.node_affinity_policy.as_deref() != Some("Ignore"),
             honours_taints: it.node_taints_policy.as_deref() == Some("Honor"),
         };
-        let toleration = |it: &TolerationManifest| Toleration {
-            key: non_empty(it.key.as_ref()),
-            operator: match it.operator.as_deref() {
-                Some("Exists") => Operator::Exists,
-                Some("Gt") => Operator::Gt,
-                Some("Lt") => Operator::Lt,
-                _ => Operator::In,
-            },
-            value: it.value.as_deref().unwrap_or("").into(),
-            effect: non_empty(it.effect.as_ref()),
-        };
         let attracting = self.affinity.and_then(|it| it.pod_affinity.as_ref()).into_iter().flat_map(|it| &it.required);
         let node_affinity = self.affinity.and_then(|it| it.node_affinity.as_ref()?.required.as_ref());
         Rules {
             anti_affinity: self.anti_affinity(),
             affinity: attracting.map(|term| self.term(term, None)).collect(),
             spread: Shared::new(self.spread.iter().map(spread).collect()),
-            node_selector: self
-                .node_selector
-                .iter()
-                .map(|(key, value)| Requirement::equals(key.clone(), value))
-                .collect(),
+            node_selector: node_selector(self.node_selector),
             node_affinity: node_affinity.map(NodeSelectorManifest::reduce),
-            tolerations: Shared::new(self.tolerations.iter().map(toleration).collect()),
-            claims_devices: false,
+            tolerations: Shared::new(self.tolerations.iter().map(TolerationManifest::reduce).collect()),
+            looks_across_namespaces: self.affinity.is_some_and(Affinity::looks_across_namespaces),
+            ..Rules::default()
         }
     }
 

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::ClaimManifest;
+use super::claim::{ClaimManifest, non_empty};
 use super::pod::PodManifest;
-use crate::manifest::{Integer, Manifest, Meta, Text, or_default};
-use crate::placement::model::{ControllerRef, Key, Object, SetUpdate, StatefulSet, Workload};
+use crate::manifest::{Integer, LabelSelector, Manifest, Meta, Text, or_default};
+use crate::placement::model::{
+    ControllerRef, FixedFields, Key, Name, Object, SetUpdate, Shared, StatefulSet, Workload,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +22,9 @@ pub struct StatefulSetManifest {
 struct Spec {
     replicas: Option<Integer<u32>>,
     ordinals: Option<Numbering>,
+    selector: Option<LabelSelector>,
+    service_name: Option<Text>,
+    pod_management_policy: Option<Text>,
     #[serde(deserialize_with = "or_default")]
     template: PodManifest,
     #[serde(deserialize_with = "or_default")]
@@ -78,6 +83,12 @@ impl StatefulSetManifest {
                 &Vec::from_iter(claims().map(|it| &it.meta().name)),
             ),
             claims: claims().map(|it| ((&it.meta().name).into(), it.spec(&key.namespace))).collect(),
+            fixed: Shared::new(FixedFields {
+                selector: self.spec.selector.as_ref().map(LabelSelector::reduce),
+                service_name: self.spec.service_name.as_ref().map(Name::from),
+                pod_management_policy: non_empty(self.spec.pod_management_policy.as_ref()),
+                claim_labels: claims().map(|it| it.meta().labels()).collect(),
+            }),
         }
     }
 }

@@ -3,10 +3,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::{Storage, class_name, modes};
+use super::disks::DiskSource;
 use crate::drivers;
-use crate::manifest::{Manifest, Meta, NodeSelectorManifest, Present, Text, TextMap, is_default, or_default};
+use crate::drivers::VolumeFacts;
+use crate::manifest::{
+    ListedFields, Manifest, Meta, NodeSelectorManifest, Present, Text, TextMap, WithUnjudged, is_default,
+    keep_what_matters, or_default,
+};
+use crate::placement::model::disks::{AWS_EBS, AZURE_DISK, CINDER, GCE_PD, PORTWORX};
+use crate::placement::model::fields::{Fields, VOLUME_FIELDS};
 use crate::placement::model::{
-    Backing, Key, Name, NodeSelector, Object, ReleaseNote, Shared, Uid, Volume, VolumePhase,
+    AttachedVolume, Backing, Key, NodeSelector, Object, ReleaseNote, Shared, Uid, Volume, VolumePhase,
 };
 
 pub const RELEASED_ANNOTATION: &str = "berth.scheduler/released";
@@ -17,7 +24,7 @@ pub const RELEASED_ANNOTATION: &str = "berth.scheduler/released";
 pub struct VolumeManifest {
     metadata: Meta,
     #[serde(deserialize_with = "or_default")]
-    spec: Spec,
+    spec: WithUnjudged<Spec>,
     status: Option<Status>,
 }
 
@@ -37,10 +44,32 @@ struct Spec {
     csi: Option<Csi>,
     local: Option<Present>,
     host_path: Option<Present>,
-    #[serde(alias = "awsElasticBlockStore", alias = "azureDisk", alias = "azureFile", alias = "cephfs")]
-    #[serde(alias = "cinder", alias = "fc", alias = "flexVolume", alias = "gcePersistentDisk", alias = "glusterfs")]
-    #[serde(alias = "iscsi", alias = "portworxVolume", alias = "rbd", alias = "vsphereVolume", rename = "nfs")]
-    network: Option<Present>,
+    aws_elastic_block_store: Option<Box<DiskSource>>,
+    azure_disk: Option<Box<DiskSource>>,
+    cinder: Option<Box<DiskSource>>,
+    gce_persistent_disk: Option<Box<DiskSource>>,
+    portworx_volume: Option<Box<DiskSource>>,
+    #[serde(alias = "azureFile", alias = "cephfs", alias = "fc", alias = "flexVolume", alias = "glusterfs")]
+    #[serde(alias = "iscsi", alias = "rbd", alias = "vsphereVolume", rename = "nfs")]
+    other_network: Option<Present>,
+}
+
+impl ListedFields for Spec {
+    const FIELDS: &[Fields] = VOLUME_FIELDS;
+}
+
+impl Spec {
+    /// For a built-in source that a CSI driver has replaced, the volume as that driver knows it.
+    fn migrated(&self) -> Option<AttachedVolume> {
+        let sources = [
+            (&self.aws_elastic_block_store, AWS_EBS),
+            (&self.azure_disk, AZURE_DISK),
+            (&self.cinder, CINDER),
+            (&self.gce_persistent_disk, GCE_PD),
+            (&self.portworx_volume, PORTWORX),
+        ];
+        sources.into_iter().find_map(|(source, driver)| Some(source.as_ref()?.attached_by(driver)))
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -71,16 +100,6 @@ struct Csi {
     volume_attributes: TextMap,
 }
 
-impl Csi {
-    fn pool_taken(&self) -> Option<(&'static str, Name)> {
-        drivers::ALL.iter().find_map(|driver| driver.pool_taken(&self.volume_attributes))
-    }
-
-    fn node_taken(&self, volume: &Meta) -> Option<(&'static str, Name)> {
-        drivers::ALL.iter().find_map(|driver| driver.node_taken(volume, &self.volume_attributes))
-    }
-}
-
 impl VolumeManifest {
     pub fn reclaim_policy(&self) -> Option<&str> {
         self.spec.persistent_volume_reclaim_policy.as_deref()
@@ -91,15 +110,18 @@ impl VolumeManifest {
         let claim = spec.claim_ref.as_ref();
         let claim_uid = claim.and_then(|it| it.uid.as_deref()).filter(|uid| !uid.is_empty()).map(Uid::from);
         let release_note = meta.annotation(RELEASED_ANNOTATION).and_then(|text| ReleaseNote::parse(text));
+        let facts = spec.csi.as_ref().map(|csi| drivers::facts_of(&csi.driver, meta, &csi.volume_attributes));
+        let VolumeFacts { pool, node, fails_over, lacks_replicas } = facts.unwrap_or_default();
+        let migrated = spec.migrated().map(Box::new);
         let backing = match &spec.csi {
             Some(csi) => Backing::Csi {
                 driver: (&csi.driver).into(),
                 known_local: drivers::locality_of(&csi.driver),
                 handle: Uid::of_volume(&csi.volume_handle),
-                pool: csi.pool_taken().map(|(_, pool)| pool),
+                pool,
             },
             None if spec.local.is_some() || spec.host_path.is_some() => Backing::Path,
-            None if spec.network.is_some() => Backing::Network,
+            None if spec.other_network.is_some() || migrated.is_some() => Backing::Network,
             None => Backing::Unstated,
         };
         let affinity =
@@ -111,7 +133,7 @@ impl VolumeManifest {
             class: class_name(meta, spec.storage_class_name.as_ref()),
             bytes: spec.capacity.storage.0,
             backing,
-            node_selector: affinity.or_else(|| Some(NodeSelector::node(spec.csi.as_ref()?.node_taken(meta)?.1))),
+            node_selector: affinity.or_else(|| node.map(NodeSelector::node)),
             claim_uid,
             claim: claim.map(|it| Key::new(it.namespace.as_deref().unwrap_or("default"), &it.name)),
             phase: match self.status.as_ref().map(|status| &*status.phase) {
@@ -124,6 +146,10 @@ impl VolumeManifest {
             terminating: meta.deletion_timestamp.is_some(),
             labels: meta.labels(),
             modes: Shared::new(modes),
+            migrated,
+            fails_over,
+            lacks_replicas,
+            unjudged: Shared::new(spec.unjudged().collect()),
         }
     }
 }
@@ -137,10 +163,9 @@ impl Manifest for VolumeManifest {
         Object::Volume(self.volume(key))
     }
 
+    /// Volume attributes may have anything in them, so only those that make a difference to Berth stay.
     fn redact(&mut self) {
-        if let Some(csi) = &mut self.spec.csi {
-            let needed = [csi.pool_taken(), csi.node_taken(&self.metadata)];
-            csi.volume_attributes.retain(|key, _| needed.iter().flatten().any(|(attribute, _)| key == attribute));
-        }
+        let Some(Csi { driver, volume_attributes, .. }) = &mut self.spec.csi else { return };
+        keep_what_matters(volume_attributes, |attributes| drivers::facts_of(driver, &self.metadata, attributes));
     }
 }

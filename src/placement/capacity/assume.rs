@@ -20,6 +20,8 @@ pub struct PoolChange {
     pub added: Bytes,
     /// The volumes are thin.
     pub thin: bool,
+    /// The size of the thin pool that the driver makes for the volume, if the group has none yet.
+    pub first_thin_pool: Bytes,
     /// A trait that the pool gets with the volumes.
     pub mark: Option<Name>,
 }
@@ -78,12 +80,17 @@ impl Capacity {
 }
 
 impl Pool {
-    fn apply(&mut self, PoolChange { taken, volumes, added, thin, mark }: PoolChange) {
+    fn apply(&mut self, PoolChange { mut taken, volumes, added, thin, first_thin_pool, mark }: PoolChange) {
         if thin && let Some(hidden) = &mut self.ledger.hidden {
             hidden.spare -= taken;
             return;
         }
         let Some(reported) = &mut self.ledger.reported else { return };
+        if first_thin_pool > 0 && !reported.is_thin() {
+            self.ledger.hidden =
+                Some(HiddenThinPool { size: first_thin_pool, spare: first_thin_pool - taken, covered: taken });
+            taken = first_thin_pool;
+        }
         let balance = &mut self.balance;
         if let Some(mark) = mark {
             reported.traits = reported.traits.with([(mark, Name::default())]);

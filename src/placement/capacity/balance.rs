@@ -131,6 +131,11 @@ impl Pool {
         if self.sizes.is_some() { self.reported.as_ref() } else { None }
     }
 
+    /// Whether it is a thin pool, or a volume group that is known to have one.
+    pub fn has_thin_pool(&self) -> bool {
+        self.hidden.is_some() || self.reported.as_ref().is_some_and(ReportedCapacity::is_thin)
+    }
+
     /// What a new volume may take. A thin one must fit in its thin pool, which LVM need not extend.
     pub fn spare_for(&self, thin: bool) -> Bytes {
         match self.hidden {

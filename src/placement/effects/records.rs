@@ -242,8 +242,11 @@ fn wanted_record(facts: Facts<'_>, id: ClaimId) -> Option<WantedRecord<'_>> {
     let old = claim.record.as_deref().filter(|old| old.node == *node);
     let mut record = Record::new(claim.uid, node.clone(), bytes, now);
     record.pod = match tenancy.recorded_pod {
-        Some(pod) if old.is_none_or(|old| old.pod.as_ref() != Some(&pod)) => Record::truncate(&pod),
-        same => same,
+        Some(pod) => match old.and_then(|old| old.pod.as_ref()) {
+            Some(recorded) if pod == *recorded || pod.is_bound_version_of(recorded) => Some(recorded.clone()),
+            _ => Record::truncate(&pod),
+        },
+        None => None,
     };
     record.absent_since = if record.pod.is_some() { tenancy.absent_since } else { None };
     record.pool = pool.and_then(|id| Some(index.pools().get(id)?.key.name.clone()));

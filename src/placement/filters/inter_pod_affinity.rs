@@ -61,7 +61,8 @@ impl<'a> InterPodAffinity<'a> {
         }
 
         let mut attracting = Set::default();
-        let present = attracting_pods(index, pods, pod).filter(|other| other.reservation.is_none());
+        let present =
+            attracting_pods(index, pods, pod).filter(|other| other.reservation.is_none() && !other.is_nominated);
         for node in present.filter_map(|other| other.node_in(index)) {
             let keys = pod.rules.affinity.iter().map(|term| &term.topology_key);
             attracting.extend(keys.filter_map(|key| Some((key, node.labels.get(key)?))));

@@ -11,10 +11,12 @@ mod facts;
 mod inter_pod_affinity;
 mod local_capacity;
 mod node_affinity;
+mod node_declared_features;
 mod node_name;
 mod node_ports;
 mod node_resources;
 mod node_unschedulable;
+mod node_volume_limits;
 mod pod_source;
 mod pod_topology_spread;
 mod pre_filter_state;
@@ -22,9 +24,11 @@ mod reason;
 mod reserved_resources;
 mod scheduler_filters;
 mod taint_toleration;
+mod unjudged_fields;
 mod view;
 mod volume_binding;
 mod volume_restrictions;
+mod volume_zone;
 
 pub use facts::Facts;
 pub use inter_pod_affinity::{
@@ -32,6 +36,7 @@ pub use inter_pod_affinity::{
 };
 pub use local_capacity::{InFlight, LocalCapacity, Optimism, ReservedStorage, Takes, VolumeNeed};
 pub use node_unschedulable::UNSCHEDULABLE;
+pub use node_volume_limits::NodeVolumeLimits;
 pub use pod_source::{Neighbor, PodSource, ReservedPods, SpreadSource};
 pub use pod_topology_spread::{SpreadCount, add_spread_penalties, spread_counts};
 pub use pre_filter_state::{PreFilterResult, PreFilterState};

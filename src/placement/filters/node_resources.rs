@@ -24,17 +24,30 @@ pub(super) fn prepare<'a>(view: ClusterView<'a>, pod: &'a Pod) -> Option<Box<dyn
     Some(Box::new(NodeResources { view, pod, asks_for_extended_resources }))
 }
 
+impl NodeResources<'_> {
+    /// For a resource whose allocatable is 0 or absent: whether that shows that the node has none.
+    fn has_none_of(&self, resource: &str, node: &Node) -> bool {
+        if ON_EVERY_NODE.contains(&resource) {
+            return node.zero_allocatable.iter().any(|name| **name == *resource);
+        }
+        node.states_allocatable() && !self.view.facts.index.is_provided_by_devices(resource)
+    }
+}
+
 impl Filter for NodeResources<'_> {
     fn check(&self, id: NodeId, node: &Node, report: &mut dyn Report) -> ControlFlow<()> {
         let Some(requested) = self.view.requested_on(id) else { return report(Reason::UnknownNode) };
-        if !self.asks_for_extended_resources && self.pod.requests.fit_beside(requested, &node.allocatable) {
+        let has_all_basics = !node.zero_allocatable.iter().any(|name| ON_EVERY_NODE.contains(&&**name));
+        if has_all_basics
+            && !self.asks_for_extended_resources
+            && self.pod.requests.fit_beside(requested, &node.allocatable)
+        {
             return Continue(()); // The common case, which needs no look-up by name.
         }
         for (position, (resource, amount)) in self.pod.requests.amounts.iter().enumerate() {
             let allocatable = node.allocatable.get(resource);
-            let is_unstated = allocatable == 0 && (ON_EVERY_NODE.contains(&resource) || node.allocatable.is_empty());
             let is_short = amount.saturating_add(requested.amounts.get(resource)) > allocatable;
-            if is_short && !is_unstated && !is_ignored(resource) {
+            if is_short && !is_ignored(resource) && (allocatable > 0 || self.has_none_of(resource, node)) {
                 report(Reason::Resource(position))?;
             }
         }

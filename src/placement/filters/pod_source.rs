@@ -16,6 +16,8 @@ pub struct Neighbor<'a> {
     pub node: Option<NodeId>,
     /// Absent if the neighbor is the pod itself, and not its reservation.
     pub reservation: Option<&'a Reservation>,
+    /// The pod is only nominated to the node. It keeps others away, but attracts none.
+    pub is_nominated: bool,
 }
 
 impl<'a> Neighbor<'a> {
@@ -28,6 +30,7 @@ impl<'a> Neighbor<'a> {
             anti_affinity: &reservation.pod.anti_affinity,
             node: reservation.node(),
             reservation: Some(reservation),
+            is_nominated: false,
         }
     }
 

@@ -15,7 +15,7 @@ use super::scheduler_filters::SchedulerFilters;
 use super::view::{ClusterView, WhatIf};
 use super::volume_binding::{Undecided, VolumeRequirements};
 use crate::placement::index::NodeId;
-use crate::placement::model::{Name, Node, Pod, Time, Uid};
+use crate::placement::model::{Name, Node, Pod, Time, Uid, Unknown};
 use crate::placement::reservations::{Offer, Phase, Reservation};
 
 /// What the extender makes of a pod, before it looks at any node.
@@ -137,12 +137,14 @@ impl<'a> PreFilterState<'a> {
         if let Err(reason) = self.space.check((id, entry), victims, takes) {
             takes.clear();
             report(reason)?;
+        } else if let Some(reason) = self.volumes.refusal_by_capacity_object(id, entry) {
+            report(reason)?;
         }
         self.reserved.check(id, victims).map_or_else(report, Continue)
     }
 
     /// What decides whether the pod runs, and cannot be checked. The extender says [`Undecided`] instead.
-    pub fn unknowns(&self) -> impl Iterator<Item = String> {
+    pub fn unknowns(&self) -> impl Iterator<Item = Unknown> {
         self.volumes.unknowns().chain(self.scheduler_filters.unknowns())
     }
 

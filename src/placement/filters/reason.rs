@@ -25,18 +25,31 @@ pub enum Reason {
     HostPort(usize),
     /// The position is among the pod's claims.
     ClaimInUse(usize),
+    /// The driver mounts the claim for one pod at a time.
+    ClaimMounted(usize),
+    /// The position is among the pod's inline disks.
+    DiskInUse(usize),
+    /// In these two, the position is among the CSI drivers of the pod's volumes.
+    AttachLimit(usize),
+    RequiredDriver(usize),
+    /// The position is among the features that the pod needs.
+    NodeFeature(usize),
     PodAffinity(usize),
 
-    // Volume binding. In the last three, the position is among the pod's unbound claims.
+    // Volume binding. In the last four, the position is among the pod's unbound claims.
     ClaimFault(usize),
     /// The position is among the volumes and sources that tie the pod to other nodes.
     Tied(usize),
     NoAvailableVolume(usize),
     AllowedTopologies(usize),
     NoCapacityObject(usize),
+    /// The scheduler's own capacity check finds too little, although Berth finds enough.
+    CapacityObjectTooSmall(usize),
 
     // Local capacity. The position is among the pod's new local volumes.
     NoDriver(usize),
+    /// The driver is set up to make no volumes on the node.
+    NotServed(usize),
     /// The driver reports no usable capacity for the class on the node.
     NoReportedCapacity(usize),
     TooLarge(usize),
@@ -86,14 +99,19 @@ impl Reason {
             Self::Taint(..) => "taint",
             Self::Resource(_) => "resources",
             Self::HostPort(_) => "host-port",
-            Self::ClaimInUse(_) => "claim-in-use",
+            Self::ClaimInUse(_) | Self::ClaimMounted(_) => "claim-in-use",
+            Self::DiskInUse(_) => "disk-in-use",
+            Self::AttachLimit(_) => "attach-limit",
+            Self::NodeFeature(_) => "node-feature",
             Self::PodAffinity(_) => "affinity",
             Self::ClaimFault(_) => "claim",
             Self::Tied(_) => "volume-elsewhere",
             Self::NoAvailableVolume(_) => "no-volume",
             Self::AllowedTopologies(_) => "allowed-topologies",
             Self::NoCapacityObject(_) => "no-capacity-object",
-            Self::NoDriver(_) => "no-driver",
+            Self::CapacityObjectTooSmall(_) => "capacity-object",
+            Self::NoDriver(_) | Self::RequiredDriver(_) => "no-driver",
+            Self::NotServed(_) => "not-served",
             Self::NoReportedCapacity(_) => "no-figure",
             Self::TooLarge(_) => "volume-too-large",
             Self::DriverRefused(_) => "driver-refused",
@@ -137,8 +155,10 @@ impl Reason {
 
     /// Whether a reason of the scheduler's would end with the node's pods gone, and a drain or a reboot over.
     pub fn ends_on_an_idle_node(self, index: &Index) -> bool {
-        matches!(self, Self::Unschedulable | Self::Resource(_) | Self::HostPort(_))
-            || self.taint(index).is_some_and(Taint::is_transient)
+        matches!(
+            self,
+            Self::Unschedulable | Self::Resource(_) | Self::HostPort(_) | Self::AttachLimit(_) | Self::DiskInUse(_)
+        ) || self.taint(index).is_some_and(Taint::is_transient)
     }
 
     /// Whether placing another pod could end it.
@@ -152,6 +172,7 @@ impl Reason {
             self,
             Self::Undecided
                 | Self::NoDriver(_)
+                | Self::NotServed(_)
                 | Self::NoReportedCapacity(_)
                 | Self::TooLarge(_)
                 | Self::DriverRefused(_)

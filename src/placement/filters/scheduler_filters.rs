@@ -5,11 +5,11 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::reason::{Reason, Report};
 use super::view::ClusterView;
 use super::{
-    dynamic_resources, node_affinity, node_name, node_ports, node_resources, node_unschedulable, taint_toleration,
-    volume_restrictions,
+    dynamic_resources, node_affinity, node_declared_features, node_name, node_ports, node_resources,
+    node_unschedulable, node_volume_limits, taint_toleration, unjudged_fields, volume_restrictions,
 };
 use crate::placement::index::NodeId;
-use crate::placement::model::{Node, Pod};
+use crate::placement::model::{Node, Pod, Unknown};
 
 /// In the order in which their reasons are given.
 const FILTERS: &[Prepare] = &[
@@ -20,7 +20,10 @@ const FILTERS: &[Prepare] = &[
     node_resources::prepare,
     node_ports::prepare,
     volume_restrictions::prepare,
+    node_volume_limits::prepare,
     dynamic_resources::prepare,
+    node_declared_features::prepare,
+    unjudged_fields::prepare,
 ];
 
 /// Upstream's PreFilter. `None` skips the filter, which has nothing to say about this pod.
@@ -35,9 +38,9 @@ pub(super) trait Filter {
     /// words are counted together.
     fn describe(&self, reason: Reason) -> Option<String>;
 
-    /// What decides whether the pod runs, and cannot be checked here. If present, no node is a sure pass.
-    fn unknown(&self) -> Option<String> {
-        None
+    /// What decides whether the pod runs, and cannot be checked here. With any, no node is a sure pass.
+    fn unknowns(&self) -> Vec<Unknown> {
+        Vec::new()
     }
 }
 
@@ -63,7 +66,7 @@ impl<'a> SchedulerFilters<'a> {
         self.0.iter().find_map(|filter| filter.describe(reason))
     }
 
-    pub(super) fn unknowns(&self) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|filter| filter.unknown())
+    pub(super) fn unknowns(&self) -> impl Iterator<Item = Unknown> {
+        self.0.iter().flat_map(|filter| filter.unknowns())
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::facts::Facts;
 use super::volume_binding::{AssumedClaim, ClaimFault, VolumesByNode};
 use crate::placement::index::{NodeId, VolumeId};
-use crate::placement::model::{Claim, ClaimSpec, Key, Name, Pod, Requests, Set, Shared};
+use crate::placement::model::{AttachedVolume, Claim, ClaimSpec, Key, Name, Pod, Requests, Set, Shared};
 
 /// The facts, and what a simulation assumes on top of them.
 #[derive(Clone, Copy)]
@@ -22,6 +22,12 @@ pub trait WhatIf {
 
     /// What the pods on a node request together, with the pods that the simulation has placed or removed.
     fn requested_on(&self, node: NodeId) -> Option<&Requests>;
+
+    /// The pods that are bound to the node, or that the simulation has placed there.
+    fn pods_on(&self, node: NodeId) -> Box<dyn Iterator<Item = &Pod> + '_>;
+
+    /// The volumes that are still attached to the node, although no pod there uses them.
+    fn idle_attachments_on(&self, node: NodeId) -> &[AttachedVolume];
 
     /// A pod besides `asking` that uses the claim.
     fn other_user_of(&self, claim: &Key, asking: &Key) -> Option<&Pod>;

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use arrayvec::ArrayString;
 use compact_str::{CompactString, format_compact};
 
-use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Pod, Requests, Rules, Shared, Time, Uid};
+use crate::placement::model::{
+    Controller, ControllerRef, Key, Labels, Limits, Name, Pod, Requests, Rules, Shared, Time, Uid,
+};
 use crate::placement::store::{Entry, Tag};
 
 /// The API server ends a generated name with this many random letters.
@@ -39,12 +41,13 @@ pub(super) struct ClaimlessPod {
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct CommonFields {
     pub requests: Shared<Requests>,
+    limits: Shared<Limits>,
     pub controller: Controller,
     pub finished: bool,
     pub priority_class: Option<Name>,
     pub priority: i32,
     pub may_preempt: bool,
-    scheduler: Name,
+    pub scheduler: Name,
     namespace: Name,
     name_start: CompactString,
     labels: Labels,
@@ -66,6 +69,7 @@ impl ClaimlessPod {
         let (start, end) = key.name.split_at(key.name.ceil_char_boundary(key.name.len().saturating_sub(GENERATED)));
         let common = Shared::new(CommonFields {
             requests: pod.requests.clone(),
+            limits: pod.limits.clone(),
             controller,
             finished,
             priority_class: pod.priority_class.clone(),
@@ -117,6 +121,7 @@ impl ClaimlessPod {
             mark: None,
             scheduler: common.scheduler.clone(),
             requests: common.requests.clone(),
+            limits: common.limits.clone(),
             claims: Box::default(),
             rules: common.rules.clone(),
             pending: None,

@@ -5,13 +5,16 @@ use std::time::Duration;
 use super::pools::{PoolEntry, PoolId, PoolIds};
 use crate::placement::model::durations::LONGEST_LAG;
 use crate::placement::model::{
-    Allocator, ClaimSpec, Class, Clones, Layout, Name, Policy, Preference, Provisioning, Replication, ReportedCapacity,
+    Allocator, ClaimSpec, Class, Clones, Layout, Name, Policy, Preference, Profile, Provisioning, Replication,
+    ReportedCapacity,
 };
 
 /// A class, the operator's settings for it, and what other objects show of it.
 #[derive(Clone)]
 pub struct ClassEntry {
     pub class: Class,
+    /// The profile that its parameters alone give. That in `class` also follows the driver's settings.
+    pub stated: Profile,
     pub policy: Policy,
     pub evidence: Evidence,
 }
@@ -80,7 +83,7 @@ impl ClassEntry {
         if self.policy.local == Some(false) {
             return None;
         }
-        self.class.refuses.of(&spec.modes)
+        self.class.refuses.of(spec)
     }
 
     /// The size of the volume that the driver makes for a request.
@@ -98,12 +101,14 @@ impl ClassEntry {
         spec.origin.is_some() && self.clones() == Clones::OfSameSize { share: true }
     }
 
-    /// What a request of this size takes from a pool, after rounding, the multiplier, replicas and thin overcommit.
+    /// What a request of this size takes from a pool, after rounding, the multiplier, copies and thin overcommit.
     pub fn cost(&self, bytes: u64, block: bool) -> u64 {
         let size = self.round(bytes, block);
         let footprint = self.allocator().map_or(size, |allocator| allocator.footprint(size));
         let replicas = if let Replication::Summed(count, _) = self.class.replication { count } else { 1 };
-        let bytes = self.policy.multiplier.times(footprint.into()) * i128::from(replicas);
+        let bytes = self.policy.multiplier.times(footprint.into())
+            * i128::from(replicas)
+            * (i128::from(self.class.mirrors) + 1);
         let thick = self.provisioning() == Provisioning::Thick;
         u64::try_from(if thick { bytes } else { self.policy.thin_overcommit.divide(bytes) }).unwrap_or(u64::MAX)
     }
@@ -111,11 +116,6 @@ impl ClassEntry {
     /// How long a pool's report may take to show a change: as configured, or else as its source says.
     pub fn lag(&self, reported: Option<&ReportedCapacity>) -> Duration {
         self.policy.lag.or(reported.map(|capacity| capacity.lag)).unwrap_or(LONGEST_LAG)
-    }
-
-    /// Whether a clone or a restore must be made on its source's node.
-    pub fn restores_in_place(&self) -> bool {
-        self.policy.restores_in_place.unwrap_or(self.clones() != Clones::Anywhere)
     }
 
     /// Whether the class may use a pool: one that is named after it, or one of its driver's that its parameters allow.

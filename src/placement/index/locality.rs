@@ -84,6 +84,20 @@ impl Index {
         }
     }
 
+    /// Whether anything suggests that the class's volumes take space on nodes' own disks, be it the pod's or another.
+    pub fn may_use_node_disks(&self, entry: &ClassEntry) -> bool {
+        let provisioner = &entry.class.provisioner;
+        let has_node_topology = || {
+            let registered = self.drivers.values().flat_map(|all| all.iter()).find(|it| it.name == *provisioner);
+            registered.is_some_and(|driver| driver.topology_keys.iter().any(|key| self.nodes.is_node_key(key)))
+        };
+        entry.policy.local.unwrap_or_else(|| {
+            entry.class.replication != Replication::None
+                || self.locality_of(entry) >= Locality::Tied
+                || has_node_topology()
+        })
+    }
+
     /// Whether a new volume of the class needs reported capacity on its node.
     pub fn capacity_rule(&self, entry: &ClassEntry) -> CapacityRule {
         if entry.evidence.declared {

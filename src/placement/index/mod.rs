@@ -1,9 +1,11 @@
 //! What exists in the cluster now, and look-ups over it.
 
+mod admission;
 mod changes;
 mod claimless;
 mod classes;
 mod derive;
+mod driver_volumes;
 mod locality;
 mod nodes;
 mod objects;
@@ -12,6 +14,7 @@ mod outdated;
 mod parts;
 mod pods;
 mod pools;
+mod profiles;
 mod reports;
 mod storage;
 mod update;

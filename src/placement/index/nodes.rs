@@ -7,7 +7,7 @@ use derive_more::Deref;
 use smallvec::SmallVec;
 
 use super::pools::{PoolId, PoolIds};
-use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, NodeSelector, Requests, Shared};
+use crate::placement::model::{Labels, Map, NODE_NAME, Name, Node, NodeDriver, NodeSelector, Requests, Shared};
 use crate::placement::store::{Entry, Id, IdSet, Table, Tag};
 
 /// The well-known label with a node's host name.
@@ -31,14 +31,20 @@ pub struct NodeEntry {
     /// How many of the pools have a reported capacity.
     pub(super) reported: usize,
     /// The CSI drivers in its CSINode. Absent without one.
-    pub(super) drivers: Option<Shared<Box<[Name]>>>,
+    pub drivers: Option<Shared<Box<[NodeDriver]>>>,
 }
 
 impl NodeEntry {
     /// Whether its kubelet is known not to have heard of a CSI driver.
     #[inline]
     pub fn lacks_driver(&self, name: &Name) -> bool {
-        self.drivers.as_ref().is_some_and(|drivers| !drivers.contains(name))
+        self.drivers.is_some() && self.driver(name).is_none()
+    }
+
+    /// The driver's entry in the node's CSINode.
+    #[inline]
+    pub fn driver(&self, name: &Name) -> Option<&NodeDriver> {
+        self.drivers.as_ref()?.iter().find(|driver| driver.name == *name)
     }
 
     /// The pools on this node that a new volume of the class may go to.

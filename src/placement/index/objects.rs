@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::changes::Event;
 use super::classes::ClassEntry;
+use super::driver_volumes::DriverVolumeEntry;
 use super::nodes::{NodeId, Nodes, Reach};
 use super::outdated::Outdated;
 use super::parts::PartEntry;
@@ -16,8 +17,9 @@ use super::views::{View, Views};
 use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, DisruptionBudget, KarpenterObject, Key, Kind, Labels,
-    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, NodeSelector, Object, Pod, Policies, Policy, PoolKey,
-    ReplicaHealth, Replication, Selector, Shared, StatefulSet, Time, Uid, Volume, VolumeReplica, kinds,
+    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, NodeDriver, NodeSelector, Object, Pod, Policies, Policy, PoolKey,
+    ReplicaHealth, Replication, Report, Selector, Shared, StatefulSet, Time, Uid, Volume, VolumeAttachment,
+    VolumeReplica, kinds,
 };
 use crate::placement::store::{Entry, Table, Tag};
 
@@ -35,9 +37,10 @@ pub struct Index {
     pub(super) pools: Table<PoolEntry>,
     pub(super) parts: Table<PartEntry>,
     /// The CSI drivers of each node, as its CSINode has them.
-    pub(super) drivers: Map<Name, Shared<Box<[Name]>>>,
-    /// The capacity objects that are filed under the wider segment whose sum they are, each with its own node selector.
-    pub(super) summed: Map<Key, NodeSelector>,
+    pub(super) drivers: Map<Name, Shared<Box<[NodeDriver]>>>,
+    pub(super) driver_volumes: Table<DriverVolumeEntry>,
+    /// What each capacity object says, if it is filed under a wider segment or with other sizes.
+    pub(super) as_sent: Map<Key, Report>,
     pub(super) stateful_sets: Table<StatefulSet>,
     /// Small objects that are kept as they come. A copy of the index shares each kind until either side changes it.
     pub(super) others: BTreeMap<Kind, Arc<BTreeMap<Key, Object>>>,
@@ -196,6 +199,29 @@ impl Index {
                 replica.health = ReplicaHealth::Failed;
             }
             Some((part.node.as_ref()?, replica))
+        })
+    }
+
+    /// The replicas of one volume, each with the name of its node. That is empty for one that has no disk yet.
+    pub fn replicas_of(&self, volume: Uid) -> impl Iterator<Item = (&Name, ReplicaHealth)> {
+        self.parts.tagged(Tag::of(volume)).filter_map(move |(_, PartEntry { part, .. })| {
+            let replica = part.replica.filter(|replica| replica.volume == volume)?;
+            Some((part.node.as_ref()?, replica.health))
+        })
+    }
+
+    pub fn volume_attachments(&self) -> impl Iterator<Item = &VolumeAttachment> {
+        self.all_of(kinds::VOLUME_ATTACHMENTS).filter_map(|(_, object)| match object {
+            Object::VolumeAttachment(attachment) => Some(attachment),
+            _ => None,
+        })
+    }
+
+    /// Whether a DeviceClass provides the extended resource, on the nodes that do not list it themselves.
+    pub fn is_provided_by_devices(&self, resource: &str) -> bool {
+        let by_name = resource.strip_prefix("deviceclass.resource.kubernetes.io/");
+        self.all_of(kinds::DEVICE_CLASSES).any(|(key, object)| {
+            by_name == Some(&key.name) || matches!(object, Object::DeviceClass(Some(name)) if **name == *resource)
         })
     }
 

@@ -3,7 +3,8 @@
 use super::nodes::NodeId;
 use super::objects::Index;
 use super::storage::VolumeEntry;
-use crate::placement::model::{Backing, Key, Lineage, Object, Origin, Uid, kinds};
+use super::{ClassEntry, Locality};
+use crate::placement::model::{Backing, Clones, Key, Lineage, Origin, Replication, Uid, kinds};
 
 /// Where the data of a clone's or a restore's source is.
 pub enum SourceNode {
@@ -15,6 +16,27 @@ pub enum SourceNode {
 }
 
 impl Index {
+    /// Whether the class's clones and restores must be made on their source's node. A local driver that Berth knows
+    /// no better is taken to see only its own node's volumes.
+    pub fn restores_in_place(&self, entry: &ClassEntry) -> bool {
+        entry.policy.restores_in_place.unwrap_or_else(|| match &entry.class.layout {
+            Some(layout) => layout.clones != Clones::Anywhere,
+            None => entry.class.replication == Replication::None && self.locality_of(entry) == Locality::Local,
+        })
+    }
+
+    /// The class of the claim that is cloned, or that the snapshot was taken of, while that claim exists.
+    pub fn source_class(&self, origin: &Origin) -> Option<&ClassEntry> {
+        let claim = match origin {
+            Origin::Claim(claim) => claim.clone(),
+            Origin::Snapshot(snapshot) => match self.lineage(kinds::SNAPSHOTS, snapshot)? {
+                Lineage::Snapshot { claim, .. } => snapshot.sibling(claim.as_ref()?),
+                Lineage::Content { .. } => return None,
+            },
+        };
+        self.class_of(&self.claims.find(&claim)?.claim)
+    }
+
     /// Where the source's data is. `None` while the source does not exist or is not ready.
     pub fn source_node(&self, origin: &Origin) -> Option<SourceNode> {
         let snapshot = match origin {
@@ -54,12 +76,8 @@ impl Index {
 
     /// The node of a snapshot or volume handle, by the driver's own object or else by the PV with that handle.
     fn node_of_handle(&self, wanted: Uid) -> Option<SourceNode> {
-        for object in self.others.values().flat_map(|objects| objects.values()) {
-            if let Object::Lineage(Lineage::Handle { handle, node }) = object
-                && *handle == Some(wanted)
-            {
-                return Some(self.nodes.id(node).map_or(SourceNode::Gone, SourceNode::On));
-            }
+        if let Some(volume) = self.driver_volumes.with_handle(wanted) {
+            return Some(self.nodes.id(&volume.node).map_or(SourceNode::Gone, SourceNode::On));
         }
         let has_handle =
             |entry: &&VolumeEntry| matches!(&entry.volume.backing, Backing::Csi { handle, .. } if *handle == wanted);

@@ -25,10 +25,10 @@ impl Entry for PartEntry {
     }
 
     fn tags(&self) -> impl Iterator<Item = Tag> {
-        let Part { source, node, assemble, .. } = &self.part;
+        let Part { source, node, assemble, replica, .. } = &self.part;
         // The order within a pair matters: (node, source) finds only assemblers, and (source, node) every part.
         let as_assembler = assemble.is_some().then(|| [Tag::of(source), Tag::of((node, source))]);
-        as_assembler.into_iter().flatten().chain([Tag::of((source, node))])
+        as_assembler.into_iter().flatten().chain([Tag::of((source, node))]).chain(replica.map(|it| Tag::of(it.volume)))
     }
 }
 
@@ -38,6 +38,18 @@ impl Table<PartEntry> {
         let tag = if node.is_some() { Tag::of((node, source)) } else { Tag::of(source) };
         let candidates = self.tagged(tag).map(|(_, entry)| entry);
         candidates.filter(|entry| entry.part.source == *source && entry.part.assemble.is_some()).cloned().collect()
+    }
+
+    /// The source's parts that concern every node. If it has assemblers, only parts in their namespace count.
+    pub(super) fn settings_of(&self, source: &str) -> Vec<&Part> {
+        let source = Name::from(source);
+        let of_source = |tag| self.tagged(tag).map(|(_, entry)| entry).filter(|entry| entry.part.source == source);
+        let assembler = of_source(Tag::of(&source)).find(|entry| entry.part.assemble.is_some());
+        let settings = of_source(Tag::of((&source, &None::<Name>))).filter(|entry| {
+            entry.part.node.is_none()
+                && assembler.is_none_or(|it| it.key.object.namespace == entry.key.object.namespace)
+        });
+        settings.map(|entry| &entry.part).collect()
     }
 
     /// The parts that an assembler builds its reports from: those of its source that are about its node or about every

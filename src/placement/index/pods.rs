@@ -6,7 +6,7 @@ use derive_more::Deref;
 
 use super::claimless::{ClaimlessPod, Fingerprint};
 use crate::placement::model::{
-    Claim, Controller, Key, Labels, Name, Pod, Requests, ReservationNote, Selector, Spread, Time, Uid,
+    Claim, Controller, Key, Labels, Name, Pod, PriorityClass, Requests, ReservationNote, Selector, Spread, Time, Uid,
 };
 use crate::placement::store::{Entry, Id, Table, Tag};
 
@@ -111,12 +111,19 @@ impl Pods {
         whole.chain(self.claimless.values().filter_map(|pod| Some(Entry::labels(pod)?.1)))
     }
 
-    /// For each pod that names a PriorityClass: that class, its value, and whether the pod may evict others.
-    pub fn priorities(&self) -> impl Iterator<Item = (Name, (i32, bool))> {
+    /// The PriorityClass of this name, as any pod that has it shows it.
+    pub fn priority_class(&self, name: &Name) -> Option<PriorityClass> {
         let whole = self.values().map(|pod| (&pod.priority_class, pod.priority, pod.may_preempt));
         let claimless = self.claimless.values().map(|pod| &*pod.common);
-        let all = whole.chain(claimless.map(|pod| (&pod.priority_class, pod.priority, pod.may_preempt)));
-        all.filter_map(|(class, priority, may_preempt)| Some((class.clone()?, (priority, may_preempt))))
+        let mut all = whole.chain(claimless.map(|pod| (&pod.priority_class, pod.priority, pod.may_preempt)));
+        let (_, value, may_preempt) = all.find(|(class, ..)| class.as_ref() == Some(name))?;
+        Some(PriorityClass { value, may_preempt, is_default: false })
+    }
+
+    /// For each pod that a scheduler has bound or tried, that scheduler's name.
+    pub fn schedulers(&self) -> impl Iterator<Item = &Name> {
+        let tried = self.values().filter(|pod| pod.node.is_some() || pod.failure().is_some());
+        tried.map(|pod| &pod.scheduler).chain(self.claimless.values().map(|pod| &pod.common.scheduler))
     }
 
     /// The whole pods with this look-up's tag. Tags can collide, so the caller must test each pod.

@@ -27,15 +27,17 @@ impl Index {
     pub(super) fn set_reports(&mut self, kind: Kind, from: &Key, reports: Vec<Report>) {
         let mut withdrawn = self.pools.reported_by(kind, from);
         if kind == kinds::CAPACITIES {
-            self.summed.remove(from);
+            self.as_sent.remove(from);
         }
-        for Report { pool: mut key, reported: capacity } in reports {
-            if kind == kinds::CAPACITIES
-                && let Some(segment) = self.segment_of_sum(&key)
-            {
-                let reported_site = std::mem::replace(&mut key.node_selector, segment);
-                self.summed.insert(from.clone(), reported_site);
-            }
+        for sent in reports {
+            let adjusted = if kind == kinds::CAPACITIES { self.adjusted(&sent) } else { None };
+            let Report { pool: key, reported: capacity } = match adjusted {
+                Some(adjusted) => {
+                    self.as_sent.insert(from.clone(), sent);
+                    adjusted
+                }
+                None => sent,
+            };
             let id = match self.pools.id(&key) {
                 Some(id) => id,
                 None => self.pools.insert(PoolEntry { key, kind, reports: Vec::new() }),
@@ -46,6 +48,20 @@ impl Index {
         for id in withdrawn {
             self.set_capacity(id, from, None);
         }
+    }
+
+    /// A capacity object in terms of the disks: for all nodes that it sums over, and with the bytes of all mirrors.
+    /// `None` if that is what it says already.
+    fn adjusted(&self, Report { pool, reported }: &Report) -> Option<Report> {
+        let copies = u64::from(self.classes.get(&pool.name)?.class.mirrors) + 1;
+        let segment = self.segment_of_sum(pool);
+        if segment.is_none() && copies == 1 {
+            return None;
+        }
+        Some(Report {
+            pool: PoolKey { node_selector: segment.unwrap_or_else(|| pool.node_selector.clone()), ..pool.clone() },
+            reported: ReportedCapacity { free: reported.free.saturating_mul(copies), ..reported.clone() },
+        })
     }
 
     /// The nodes that a capacity object really covers, if its class reports a sum over the nodes that share some
@@ -59,18 +75,16 @@ impl Index {
         keys.iter().map(same_value).collect::<Option<_>>().map(|term| NodeSelector::from_iter([term]))
     }
 
-    /// Moves the class's reports to the segments that they now sum over. It is needed after a change to the class, or
-    /// to a node label that its sums go by.
+    /// Adjusts the class's reports afresh. It is needed after a change to the class, or to a node label that its sums
+    /// go by.
     pub(super) fn refile_reports(&mut self, class: &Name) {
         let mut moved = Vec::new();
         for PoolEntry { key, reports, .. } in self.pools.of_class(&CAPACITY_OBJECTS, class) {
             for PoolReport { reporter: from, capacity } in reports {
-                let sent = PoolKey {
-                    node_selector: self.summed.get(from).unwrap_or(&key.node_selector).clone(),
-                    ..key.clone()
-                };
-                if *self.segment_of_sum(&sent).as_ref().unwrap_or(&sent.node_selector) != key.node_selector {
-                    moved.push((from.clone(), Report { pool: sent, reported: capacity.clone() }));
+                let filed = Report { pool: key.clone(), reported: capacity.clone() };
+                let sent = self.as_sent.get(from).unwrap_or(&filed);
+                if *self.adjusted(sent).as_ref().unwrap_or(sent) != filed {
+                    moved.push((from.clone(), sent.clone()));
                 }
             }
         }
@@ -130,8 +144,12 @@ impl Index {
         let mut concerned =
             Vec::from_iter(old.iter().chain(&part).map(|part| (part.source.clone(), part.node.clone())));
         concerned.dedup();
+        let is_new_assembler = old.is_none() && part.as_ref().is_some_and(|part| part.assemble.is_some());
         if let Some(part) = part {
             self.parts.insert(PartEntry { key, part });
+        }
+        if is_new_assembler || concerned.iter().any(|(_, node)| node.is_none()) {
+            self.renew_profiles();
         }
         let assemblers =
             Vec::from_iter(concerned.iter().flat_map(|(source, node)| self.parts.assemblers(source, node)));

@@ -12,6 +12,7 @@ const ADRIFT: &str = "adrift";
 const AVAILABLE: &str = "available";
 const FILLING: &str = "filling";
 const AILING: &str = "ailing";
+const SHARED_PATH: &str = "shared path";
 const TIED: &str = "tied";
 
 /// A claim, with what the index has derived or observed of it.
@@ -150,6 +151,7 @@ impl Entry for VolumeEntry {
             claim.as_ref().map(Tag::of),
             self.volume.handle().map(Tag::of),
             if self.volume.is_available() { in_class(AVAILABLE) } else { None },
+            if self.volume.is_shared_path() { in_class(SHARED_PATH) } else { None },
             if self.is_tied() { in_class(TIED) } else { None },
         ];
         own.into_iter().flatten().chain(node_selector.iter().flat_map(Tag::of_node_selector))
@@ -229,6 +231,10 @@ impl Table<VolumeEntry> {
 
     pub(super) fn tied_in<'a>(&'a self, class: &Name) -> impl Iterator<Item = &'a VolumeEntry> {
         self.in_class(TIED, class).map(|(_, entry)| entry).filter(|entry| entry.is_tied())
+    }
+
+    pub(super) fn has_shared_path_in(&self, class: &Name) -> bool {
+        self.in_class(SHARED_PATH, class).any(|(_, entry)| entry.volume.is_shared_path())
     }
 
     /// The class's volumes that have the tag of `role`. The caller must test that each has that role.

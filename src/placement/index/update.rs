@@ -11,8 +11,8 @@ use super::storage::{ClaimEntry, ClaimId, Locality, VolumeEntry};
 use super::views::View;
 use crate::placement::model::durations::VIEW_SKEW;
 use crate::placement::model::{
-    Backing, Claim, Class, Key, Kind, Name, Node, NodeSelector, Object, Pod, Record, Replication, Shared, StatefulSet,
-    Time, Uid, Volume, kinds,
+    Backing, Claim, Class, Key, Kind, Name, Node, NodeDriver, NodeSelector, Object, Pod, Record, Replication, Shared,
+    StatefulSet, Time, Uid, Volume, kinds,
 };
 use crate::placement::store::Tag;
 
@@ -52,7 +52,15 @@ impl Index {
             Object::StatefulSet(set) => self.set_stateful_set(&key, Some(set)),
             // Only commands read these, and a command reads the cluster once, so none expires later.
             Object::SignOfLife(sign) if !sign.holds_at(now) => self.set_other(kind, key, None),
-            Object::DisruptionBudget(_)
+            Object::DriverVolume(volume) => self.set_driver_volume(kind, &key.name, Some(volume)),
+            Object::Unread => self.remove(kind, &key),
+            Object::DeviceClass(_)
+            | Object::LimitRange(_)
+            | Object::PriorityClass(_)
+            | Object::ResourceQuota(_)
+            | Object::RuntimeClass(_)
+            | Object::VolumeAttachment(_)
+            | Object::DisruptionBudget(_)
             | Object::Driver(_)
             | Object::Karpenter(_)
             | Object::Lineage(_)
@@ -80,6 +88,7 @@ impl Index {
             kinds::CSI_NODES => self.set_drivers(&key.name, None),
             _ => {
                 self.set_part(kind, key, None);
+                self.set_driver_volume(kind, &key.name, None);
                 self.set_other(kind, key.clone(), None);
             }
         }
@@ -120,7 +129,9 @@ impl Index {
             kinds::CSI_NODES => Box::new(self.drivers.keys().map(global)),
             _ => {
                 let parts = self.parts.values().filter(move |part| part.key.kind == kind).map(|part| &part.key.object);
-                Box::new(self.all_of(kind).map(|(key, _)| key).chain(parts).cloned())
+                let volumes =
+                    self.driver_volumes.values().filter(move |it| it.kind == kind).map(move |it| global(&it.name));
+                Box::new(self.all_of(kind).map(|(key, _)| key).chain(parts).cloned().chain(volumes))
             }
         };
         let pools = self.pools.values().filter(move |pool| pool.kind == kind);
@@ -192,7 +203,7 @@ impl Index {
         }
     }
 
-    fn set_drivers(&mut self, node: &Name, drivers: Option<Shared<Box<[Name]>>>) {
+    fn set_drivers(&mut self, node: &Name, drivers: Option<Shared<Box<[NodeDriver]>>>) {
         match drivers {
             Some(drivers) => self.drivers.insert(node.clone(), drivers),
             None => self.drivers.remove(node),
@@ -229,15 +240,19 @@ impl Index {
         }
     }
 
-    fn set_class(&mut self, name: Name, class: Option<Class>) {
-        if self.classes.get(&name).map(|entry| &entry.class) == class.as_ref() {
+    /// Sets or removes a class, which has the profile that its parameters alone give.
+    pub(super) fn set_class(&mut self, name: Name, class: Option<Class>) {
+        let entry = class.map(|mut class| {
+            let resolved = self.profile_of(&class);
+            let stated = std::mem::replace(&mut class.profile, resolved);
+            ClassEntry { class, stated, policy: self.policies.of(&name).clone(), evidence: Evidence::default() }
+        });
+        let old = self.classes.get(&name);
+        if old.map(|it| (&it.class, &it.stated)) == entry.as_ref().map(|it| (&it.class, &it.stated)) {
             return;
         }
-        let policy = self.policies.of(&name).clone();
-        match class {
-            Some(class) => {
-                self.classes.insert(name.clone(), ClassEntry { class, policy, evidence: Evidence::default() })
-            }
+        match entry {
+            Some(entry) => self.classes.insert(name.clone(), entry),
             None => self.classes.remove(&name),
         };
         self.weigh_evidence(&name);
@@ -354,6 +369,8 @@ impl Index {
 
     /// Adds or updates a volume, and notes when it got its size.
     fn put_volume(&mut self, volume: Volume, now: Time) {
+        let concerns_profiles =
+            volume.is_shared_path() || self.volumes.find(&volume.name).is_some_and(|old| old.volume.is_shared_path());
         let id = match self.volumes.entry(&volume.name) {
             Some((_, old)) if old.volume == volume => return,
             Some((id, _)) => {
@@ -384,6 +401,9 @@ impl Index {
             }
         };
         self.stale_volumes.insert(id);
+        if concerns_profiles {
+            self.renew_profiles();
+        }
     }
 
     fn remove_volume(&mut self, name: &Name) {
@@ -392,6 +412,9 @@ impl Index {
         {
             self.events.push(Event::VolumeGone(id));
             self.touch_claims_and_class_of(&entry.volume);
+            if entry.volume.is_shared_path() {
+                self.renew_profiles();
+            }
         }
     }
 }

@@ -84,6 +84,13 @@ pub enum ReplicaHealth {
     Failed,
 }
 
+impl Part {
+    /// Wraps `data` as a part that concerns one node, or every node if `node` is `None`.
+    pub fn new(source: &str, node: Option<Name>, data: impl Any + Send + Sync) -> Self {
+        Self { source: source.into(), node, data: Arc::new(data), assemble: None, replica: None, is_node_down: false }
+    }
+}
+
 /// Builds a node's reports from its parts.
 type Assemble = fn(&[&Part]) -> Vec<Report>;
 
@@ -99,6 +106,8 @@ pub struct ReportedCapacity {
     /// The pool's total size. It includes foreign use, so it only caps Berth's estimate.
     pub size: Option<u64>,
     pub largest_volume: Option<u64>,
+    /// The most by which one volume may grow at once, where that is less than what is free.
+    pub largest_growth: Option<u64>,
     /// How many more volumes may be made.
     pub slots: Option<u32>,
     /// The pool takes no new volume.
@@ -123,6 +132,7 @@ impl ReportedCapacity {
             lag,
             size: None,
             largest_volume: None,
+            largest_growth: None,
             slots: None,
             closed: false,
             defect: None,

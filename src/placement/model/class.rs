@@ -44,4 +44,15 @@ pub struct CsiDriver {
     pub attaches: bool,
     /// `storageCapacity`, which turns the scheduler's own capacity check on.
     pub checks_capacity: bool,
+    /// `preventPodSchedulingIfMissing`.
+    pub is_required_on_node: bool,
+}
+
+/// One entry of a CSINode: a driver that has registered with that node's kubelet.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeDriver {
+    pub name: Name,
+    /// `allocatable.count`: how many of the driver's volumes the node's pods may use.
+    pub max_volumes: Option<u32>,
+    pub topology_keys: Box<[Name]>,
 }

@@ -15,6 +15,12 @@ pub mod kinds {
     pub const VOLUMES: Kind = "persistentvolumes";
     pub const STATEFUL_SETS: Kind = "statefulsets";
     pub const DISRUPTION_BUDGETS: Kind = "poddisruptionbudgets";
+    pub const RESOURCE_QUOTAS: Kind = "resourcequotas";
+    pub const LIMIT_RANGES: Kind = "limitranges";
+    pub const RUNTIME_CLASSES: Kind = "runtimeclasses";
+    pub const PRIORITY_CLASSES: Kind = "priorityclasses";
+    pub const DEVICE_CLASSES: Kind = "deviceclasses";
+    pub const VOLUME_ATTACHMENTS: Kind = "volumeattachments";
     pub const LEASES: Kind = "leases";
     pub const NODE_CLAIMS: Kind = "nodeclaims.karpenter.sh";
     pub const NODE_POOLS: Kind = "nodepools.karpenter.sh";

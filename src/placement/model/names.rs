@@ -15,6 +15,9 @@ pub type Set<T> = foldhash::HashSet<T>;
 /// A value that is stored once however many objects carry it. Equality and hashing go by address.
 pub type Shared<T> = ArcIntern<T>;
 
+/// A list of names that many objects have in common.
+pub type Names = Shared<Box<[Name]>>;
+
 /// An interned string, which is cheap to clone, hash and test for equality.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub struct Name(Shared<CompactString>);

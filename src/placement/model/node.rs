@@ -1,5 +1,6 @@
 //! A Node, reduced to the fields that placement reads, and the signs that its machine still exists.
 
+use super::Names;
 use super::durations::CLOCK_SKEW;
 use super::labels::Labels;
 use super::names::Name;
@@ -26,9 +27,18 @@ pub struct Node {
     pub created: Time,
     pub marks: NodeMarks,
     pub allocatable: Amounts,
+    /// The resources whose allocatable is stated as 0. A hand-written Node may say nothing of one.
+    pub zero_allocatable: Names,
+    /// `status.declaredFeatures`.
+    pub features: Names,
 }
 
 impl Node {
+    /// Whether it says what it has. A hand-written Node may not.
+    pub fn states_allocatable(&self) -> bool {
+        !self.allocatable.is_empty() || !self.zero_allocatable.is_empty()
+    }
+
     /// Whether nothing on it can be relied on to serve.
     pub fn is_down(&self) -> bool {
         self.unreachable || self.not_ready_since.is_some()

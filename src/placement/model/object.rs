@@ -10,6 +10,7 @@ use super::pod::Pod;
 use super::scaling::KarpenterObject;
 use super::storage::{Claim, Lineage, Volume};
 use super::workload::StatefulSet;
+use super::{DriverVolume, LimitRangeItem, NodeDriver, PriorityClass, ResourceQuota, RuntimeClass, VolumeAttachment};
 
 /// What is kept of one object of the API.
 #[derive(Clone, Debug)]
@@ -25,7 +26,15 @@ pub enum Object {
     Reports(Vec<Report>),
     Part(Part),
     /// The CSI drivers that a node's kubelet knows.
-    Registered(Shared<Box<[Name]>>),
+    Registered(Shared<Box<[NodeDriver]>>),
+    DriverVolume(DriverVolume),
+    VolumeAttachment(VolumeAttachment),
+    ResourceQuota(ResourceQuota),
+    LimitRange(Box<[LimitRangeItem]>),
+    RuntimeClass(RuntimeClass),
+    PriorityClass(PriorityClass),
+    /// A DeviceClass, with its `extendedResourceName`.
+    DeviceClass(Option<Name>),
     Lineage(Lineage),
     Driver(CsiDriver),
     StatefulSet(StatefulSet),
@@ -33,6 +42,8 @@ pub enum Object {
     Karpenter(KarpenterObject),
     /// A sign of life from the node that has the object's name.
     SignOfLife(SignOfLife),
+    /// An object that has nothing in it for Berth, although others of its kind do.
+    Unread,
     /// An object that could not be decoded. For a claim, `pinned` is its UID and selected node.
     Unreadable {
         pinned: Option<(Uid, Name)>,

@@ -1,5 +1,6 @@
 //! A pod, reduced to the fields that placement reads.
 
+use super::Limits;
 use super::controller::{Controller, ControllerRef};
 use super::labels::{Labels, NODE_NAME, Operator};
 use super::names::{Key, Name, Shared, Uid};
@@ -43,6 +44,7 @@ pub struct Pod {
     pub mark: Option<Box<Mark>>,
     pub scheduler: Name,
     pub requests: Shared<Requests>,
+    pub limits: Shared<Limits>,
     pub claims: Box<[ClaimUse]>,
     pub rules: Shared<Rules>,
     /// Present while the pod has no node.
@@ -67,6 +69,8 @@ pub struct Pending {
     pub gang: Option<Name>,
     /// It has a scheduling gate, so no scheduler tries it.
     pub gated: bool,
+    /// For a pod that a simulation has made, why the API server would refuse to create it.
+    pub refusal: Option<Box<str>>,
     /// Present if the pod's annotation says that it is a reservation pod.
     pub note: Option<Box<ReservationNote>>,
     /// Present if the pod's annotation says that it is a scale-up request.
@@ -120,6 +124,7 @@ impl Pod {
             mark: None,
             scheduler: Name::default(),
             requests: Shared::default(),
+            limits: Shared::default(),
             claims: Box::default(),
             rules: Shared::default(),
             pending: Some(Box::default()),

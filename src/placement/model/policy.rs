@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::Key;
 use super::durations::{ABSENT_POD_HOLD, ROOM_HOLD};
 use super::names::Name;
 use super::scaling::{Autoscaler, Autoscalers};
@@ -20,6 +21,21 @@ pub struct Policies {
     /// Whether Berth removes its marks that are no longer wanted. A Berth that is only being tried out leaves those of
     /// an installed one alone.
     pub removes_node_marks: bool,
+    /// What a command has found of a Berth that the chart has installed.
+    pub installation: Option<Installation>,
+}
+
+/// One release of the chart.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Installation {
+    Found {
+        /// Its ConfigMap, unless `--config` has given the settings.
+        settings_from: Option<Key>,
+        /// Its own schedulers. Without any, it serves the cluster's.
+        schedulers: Vec<Name>,
+    },
+    /// Berth's pods mount this ConfigMap, which could not be read.
+    Unread(Key),
 }
 
 /// What Berth does with reservation pods, which make a reservation visible to other schedulers and carry it across a

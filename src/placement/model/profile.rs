@@ -9,7 +9,8 @@ use super::capacity::ReportedCapacity;
 use super::kind::Kind;
 use super::labels::Labels;
 use super::names::Name;
-use super::storage::VolumeModes;
+use super::{ClaimSpec, NodeSelector, Part};
+use crate::quantity::human;
 
 /// How a class's driver behaves. The default is for a driver that Berth does not know.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,13 +22,84 @@ pub struct Profile {
     /// Each volume is on the disks of one node.
     pub known_local: bool,
     pub replication: Replication,
+    pub replicas: ReplicaRules,
+    /// How many more times each volume is on its node's disks. The reported capacity allows for that already.
+    pub mirrors: u8,
     pub refuses: Refusals,
+    pub copies: CopyRules,
+    /// The only nodes on which the driver is set up to make volumes.
+    pub nodes: Option<NodeSelector>,
+    /// The driver mounts a volume's file system for one pod at a time, whatever its access modes.
+    pub mounts_for_one_pod: bool,
+    /// The driver can be set up with a shared file system, and one PV on that shows that the class is not local.
+    pub may_be_shared: bool,
+    /// Present if the driver's own settings have a say in all of this.
+    pub by_settings: Option<BySettings>,
     /// A PV's capacity says nothing, so a volume is charged what its claim asks for.
     pub charges_request: bool,
     /// The reported capacity may be the space that is really free, which a volume lowers only as it is written to.
     pub may_report_real_space: bool,
     /// When and how the driver deletes a Node's claims with the Node, as a sentence.
     pub deletes_claims_with_node: Option<&'static str>,
+}
+
+/// What a class's parameters leave open until the driver's settings are known.
+pub trait Settings: Debug + Send + Sync {
+    /// Matches [`Part::source`] of the settings.
+    fn source(&self) -> &'static str;
+
+    /// The class's whole profile under these settings.
+    fn profile(&self, class: &Name, settings: &[&Part]) -> Profile;
+}
+
+#[derive(Clone, Debug)]
+pub struct BySettings(pub Arc<dyn Settings>);
+
+/// It is plain data, so what it prints is all there is to it.
+impl PartialEq for BySettings {
+    fn eq(&self, other: &Self) -> bool {
+        format!("{self:?}") == format!("{other:?}")
+    }
+}
+
+/// Where the replicas of one volume must be in relation to each other. By default each has its own node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReplicaRules {
+    /// A volume can be used once one of its replicas has a disk.
+    pub starts_degraded: bool,
+    /// Replicas get their disks only when the volume is first attached.
+    pub wait_for_attach: bool,
+    pub may_share: ReplicaSharing,
+    /// The node labels, or traits of pools, in which any two replicas must differ.
+    pub on_different: Box<[Name]>,
+    /// The node labels in which all replicas must agree, each with the value that it must have, if one is named.
+    pub on_same: Box<[(Name, Option<Name>)]>,
+}
+
+/// What two replicas of one volume may have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ReplicaSharing {
+    #[default]
+    Nothing,
+    Node,
+    Disk,
+}
+
+/// What a driver asks of a clone or a restore, besides its node and its size.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CopyRules {
+    /// Only a snapshot can be copied, and no claim.
+    pub refuses_clones: bool,
+    /// The class's pool, if a copy must be in its source's.
+    pub pool: Option<Name>,
+    /// The class's file system, if it names one and a copy must have its source's.
+    pub filesystem: Option<Name>,
+    /// Only thin volumes can be copied.
+    pub needs_thin: bool,
+    /// Whether the class's volumes are thin, if that is known.
+    pub is_thin: Option<bool>,
+    /// A clone of a claim must have its source's size, although it may be made on any node.
+    pub clones_keep_size: bool,
 }
 
 /// Where the replicas of a volume go, and how many there are.
@@ -74,6 +146,8 @@ impl Replication {
 pub struct Refusals {
     pub access_modes: &'static [&'static str],
     pub block: bool,
+    /// The smallest volume that can hold the class's file system, in bytes.
+    pub least_filesystem: u64,
     /// What is wrong with the class's parameters.
     pub class: Option<&'static str>,
 }
@@ -81,10 +155,10 @@ pub struct Refusals {
 impl Refusals {
     /// Refuses the access modes that let several nodes mount a volume.
     pub const SEVERAL_NODES: Self =
-        Self { access_modes: &["ReadOnlyMany", "ReadWriteMany"], block: false, class: None };
+        Self { access_modes: &["ReadOnlyMany", "ReadWriteMany"], block: false, least_filesystem: 0, class: None };
 
-    /// Why the driver refuses a claim with these modes, if it does. The text completes "the driver refuses".
-    pub fn of(&self, modes: &VolumeModes) -> Option<String> {
+    /// Why the driver refuses the claim, if it does. The text completes "the driver refuses".
+    pub fn of(&self, ClaimSpec { modes, bytes, .. }: &ClaimSpec) -> Option<String> {
         if let Some(problem) = self.class {
             return Some(problem.into());
         }
@@ -93,6 +167,9 @@ impl Refusals {
         }
         if self.block && modes.block {
             return Some("volumeMode Block".into());
+        }
+        if !modes.block && *bytes < self.least_filesystem {
+            return Some(format!("less than {} for its file system", human(self.least_filesystem.into())));
         }
         None
     }
@@ -161,11 +238,6 @@ pub trait Allocator: Debug + Send + Sync {
     /// For a class with at most one volume in each pool: the trait that a pool gets once it has that volume.
     fn one_to_a_pool(&self) -> Option<&Name> {
         None
-    }
-
-    /// Whether a volume with a replica in a pool of these traits can be used without its other replicas.
-    fn starts_degraded(&self, _traits: &Labels) -> bool {
-        false
     }
 
     /// The size of the volume that is made for a request.

@@ -185,12 +185,19 @@ impl<'a> std::iter::Sum<&'a Requests> for Requests {
     }
 }
 
+/// Whether the resource is counted in millicores. A quota has CPU under three names.
+pub fn is_cpu(resource: &str) -> bool {
+    matches!(resource, CPU | "requests.cpu" | "limits.cpu")
+}
+
 /// Formats an amount for people: CPU in cores, and sizes with their unit.
 pub fn quantity_of(resource: &str, amount: u64) -> String {
-    match resource {
-        CPU => (amount as f64 / 1000.0).to_string(),
-        MEMORY | EPHEMERAL_STORAGE => human(amount.into()),
-        _ => amount.to_string(),
+    if is_cpu(resource) {
+        (amount as f64 / 1000.0).to_string()
+    } else if resource.ends_with(MEMORY) || resource.ends_with("storage") {
+        human(amount.into())
+    } else {
+        amount.to_string()
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::labels::{Labels, NodeSelector, Operator, Selector};
 use super::names::{Name, Shared, Uid};
 use super::node::{Node, Taint};
+use super::{InlineDisk, Names};
 
 /// What a claim remembers of its pod: all that is needed to stand in for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,6 +23,18 @@ pub struct RecordedPod {
     pub anti_affinity: Shared<Box<[Term]>>,
 }
 
+impl RecordedPod {
+    /// Whether this is `earlier`, but for the labels that binding copies from the node from Kubernetes 1.35 on.
+    pub fn is_bound_version_of(&self, earlier: &Self) -> bool {
+        let was_added = |key: &Name| {
+            matches!(&**key, "topology.kubernetes.io/zone" | "topology.kubernetes.io/region")
+                && earlier.labels.get(key).is_none()
+        };
+        let labels = self.labels.iter().filter(|(key, _)| !was_added(key));
+        *earlier == Self { labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(), ..self.clone() }
+    }
+}
+
 /// A pod's scheduling constraints, other than its requests and volumes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rules {
@@ -32,8 +45,13 @@ pub struct Rules {
     pub node_selector: Selector,
     pub node_affinity: Option<NodeSelector>,
     pub tolerations: Shared<Box<[Toleration]>>,
-    /// The pod has ResourceClaims, which only the scheduler can check.
-    pub claims_devices: bool,
+    pub disks: Box<[InlineDisk]>,
+    /// What a node must have among its `declaredFeatures`.
+    pub node_features: Box<[&'static str]>,
+    /// The pod has an affinity term that looks beyond its namespace, even if only a preferred one.
+    pub looks_across_namespaces: bool,
+    /// The fields of its spec that may matter and that Berth [does not judge](super::fields).
+    pub unjudged: Names,
 }
 
 impl Rules {

@@ -6,6 +6,7 @@ use super::names::{Key, Name, Shared, Uid};
 use super::record::Record;
 use super::release_note::{ReleaseNote, ReleaseReason};
 use super::time::Time;
+use super::{AttachedVolume, Names};
 
 /// A PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +27,8 @@ pub struct Claim {
     /// Tells which operator's resource it belongs to while it has no pod.
     pub controller_ref: Option<Shared<ControllerRef>>,
     pub terminating: bool,
+    /// Its phase is `Bound`.
+    pub bound: bool,
     /// Its phase is `Lost`.
     pub lost: bool,
     pub record: Option<Box<Record>>,
@@ -89,6 +92,8 @@ pub struct ClaimSpec {
     pub origin: Option<Origin>,
     /// The kind of a data source that only a populator can fill it from.
     pub populator: Option<Name>,
+    /// The fields that Berth [does not judge](super::fields).
+    pub unjudged: Names,
 }
 
 /// What a claim and an existing volume must agree on.
@@ -134,6 +139,14 @@ pub struct Volume {
     pub terminating: bool,
     pub labels: Labels,
     pub modes: Shared<VolumeModes>,
+    /// For a built-in source that a CSI driver has replaced, the volume as that driver knows it.
+    pub migrated: Option<Box<AttachedVolume>>,
+    /// Once its node is gone, the driver gives its pod an empty volume on any other.
+    pub fails_over: bool,
+    /// The driver has noted that it found no disk for a replica.
+    pub lacks_replicas: bool,
+    /// The fields that Berth [does not judge](super::fields).
+    pub unjudged: Names,
 }
 
 /// A PV's `status.phase`.
@@ -187,6 +200,19 @@ impl Volume {
         if let Backing::Csi { known_local: None, handle, .. } = self.backing { Some(handle) } else { None }
     }
 
+    /// What counts against a CSI driver's limit on a node that uses the volume.
+    pub fn attached(&self) -> Option<AttachedVolume> {
+        match &self.backing {
+            Backing::Csi { driver, handle, .. } => Some(AttachedVolume { driver: driver.clone(), handle: *handle }),
+            _ => self.migrated.as_deref().cloned(),
+        }
+    }
+
+    /// Whether it is a claim's directory that every node can use, as on a shared file system.
+    pub fn is_shared_path(&self) -> bool {
+        self.backing == Backing::Path && self.node_selector.is_none() && self.claim.is_some()
+    }
+
     pub fn is_released(&self) -> bool {
         self.phase == VolumePhase::Released
     }
@@ -214,6 +240,16 @@ pub enum Lineage {
     Snapshot { content: Option<Name>, claim: Option<Name>, bytes: u64, broken: bool },
     /// A VolumeSnapshotContent.
     Content { snapshot_handle: Option<Uid>, volume_handle: Option<Uid>, driver: Option<Name> },
-    /// A driver's own object, which says on which node the data of a handle is.
-    Handle { handle: Option<Uid>, node: Name },
+}
+
+/// A driver's own object for a volume or a snapshot on a node, such as TopoLVM's LogicalVolume.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DriverVolume {
+    pub node: Name,
+    pub bytes: u64,
+    /// The CSI handle, once the driver has made it.
+    pub handle: Option<Uid>,
+    pub is_snapshot: bool,
+    pub created: Time,
+    pub terminating: bool,
 }

@@ -9,6 +9,7 @@ use super::names::{Key, Name, Shared, Uid};
 use super::pod::{ClaimUse, Pod};
 use super::rules::{Rules, Spread, Term};
 use super::storage::ClaimSpec;
+use super::{Labels, Origin, PodResources};
 
 /// The labels by which a StatefulSet tells its pods apart.
 const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
@@ -16,15 +17,27 @@ const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 /// The label by which a Deployment tells its templates apart.
 pub const REVISION: &str = "pod-template-hash";
 
-/// A pod template, kept as a pod that has its controller's name.
+/// A pod template.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Template(pub Pod);
+pub struct Template {
+    /// The template as a pod that has its controller's name.
+    pub prototype: Pod,
+    pub resources: Shared<PodResources>,
+    pub runtime_class: Option<Name>,
+}
+
+#[cfg(test)]
+impl From<Pod> for Template {
+    fn from(prototype: Pod) -> Self {
+        Self { prototype, resources: Shared::default(), runtime_class: None }
+    }
+}
 
 impl Template {
     /// The pod of this name that the controller would make.
     pub fn pod(&self, name: &str) -> Pod {
-        let key = self.0.key.sibling(&name.into());
-        let template_name = &*self.0.key.name;
+        let key = self.prototype.key.sibling(&name.into());
+        let template_name = &*self.prototype.key.name;
         // The PVC of a generic ephemeral volume is named `<pod>-<volume>`.
         let renamed = |claim: &ClaimUse| match claim.name.strip_prefix(template_name) {
             Some(suffix) if claim.template.is_some() => {
@@ -33,15 +46,15 @@ impl Template {
             _ => claim.clone(),
         };
         let uid = Uid::from(format!("planned {key}").as_str());
-        Pod { key, uid, claims: self.0.claims.iter().map(renamed).collect(), ..self.0.clone() }
+        Pod { key, uid, claims: self.prototype.claims.iter().map(renamed).collect(), ..self.prototype.clone() }
     }
 
     /// The template with `hash` as its `pod-template-hash`, both in its labels and in the selectors to which
     /// `matchLabelKeys` has added that label.
     pub fn of_revision(&self, hash: &Name) -> Self {
         let key = Name::from(REVISION);
-        let rules = &self.0.rules;
-        let Some(old_hash) = self.0.labels.get(&key) else { return self.clone() };
+        let rules = &self.prototype.rules;
+        let Some(old_hash) = self.prototype.labels.get(&key) else { return self.clone() };
         let requirement = |old: &Requirement| {
             if old.key == key && old.values.contains(old_hash) {
                 Requirement { values: vec![hash.clone()], ..old.clone() }
@@ -58,7 +71,8 @@ impl Template {
             spread: Shared::new(rules.spread.iter().map(spread).collect()),
             ..(**rules).clone()
         };
-        Self(Pod { labels: self.0.labels.with([(key, hash.clone())]), rules: Shared::new(rules), ..self.0.clone() })
+        let labels = self.prototype.labels.with([(key, hash.clone())]);
+        Self { prototype: Pod { labels, rules: Shared::new(rules), ..self.prototype.clone() }, ..self.clone() }
     }
 }
 
@@ -70,11 +84,23 @@ pub struct StatefulSet {
     pub template: Template,
     /// Its volumeClaimTemplates, by name.
     pub claims: Box<[(Name, Shared<ClaimSpec>)]>,
+    pub fixed: Shared<FixedFields>,
+}
+
+/// The fields of a StatefulSet that no update may change, besides the specs of its claims. A hand-written set or an
+/// older snapshot may lack any of them.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct FixedFields {
+    pub selector: Option<Selector>,
+    pub service_name: Option<Name>,
+    pub pod_management_policy: Option<Name>,
+    /// The labels of each of its volumeClaimTemplates.
+    pub claim_labels: Box<[Labels]>,
 }
 
 impl StatefulSet {
     pub fn key(&self) -> &Key {
-        &self.template.0.key
+        &self.template.prototype.key
     }
 
     /// The key of the pod with this ordinal.
@@ -108,7 +134,57 @@ impl StatefulSet {
 pub enum Workload {
     Set(StatefulSet, SetUpdate),
     ReplicatedWorkload(ReplicatedWorkload),
-    Pod(Pod),
+    DaemonSet {
+        template: Template,
+        /// Its rollout starts a node's new pod before it stops the old one.
+        surges: bool,
+    },
+    Instances(Instances),
+    Pod(Template),
+}
+
+impl Workload {
+    /// How many pods it has. A DaemonSet counts as one, as its number is the cluster's.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Set(set, _) => set.ordinals.end - set.ordinals.start,
+            Self::ReplicatedWorkload(workload) => workload.count.unwrap_or(1).into(),
+            Self::Instances(instances) => instances.count.into(),
+            Self::DaemonSet { .. } | Self::Pod(_) => 1,
+        }
+    }
+}
+
+/// The numbered pods that an operator makes, each with its own claims. They are named `NAME-NUMBER`, after the template.
+///
+/// The numbers of existing instances may have gaps, and an operator grows their claims when the spec's size does.
+#[derive(Clone, Debug)]
+pub struct Instances {
+    pub template: Template,
+    pub count: u32,
+    /// The lowest number that a new instance can get.
+    pub first_number: u64,
+    pub claims: Vec<ClaimPattern>,
+    /// The operator deletes the claims of an instance that it scales away.
+    pub erases_scaled: bool,
+    /// The operator's webhook refuses a smaller size for a claim that exists.
+    pub refuses_shrinking: bool,
+}
+
+/// A claim that each instance has. Its name is the pod's, between `prefix` and `suffix`.
+#[derive(Clone, Debug)]
+pub struct ClaimPattern {
+    pub prefix: String,
+    pub suffix: String,
+    pub spec: Shared<ClaimSpec>,
+    /// Where the first instance of a new workload gets its data from. The others get theirs from that one.
+    pub first_origin: Option<Origin>,
+}
+
+impl ClaimPattern {
+    pub fn key_for(&self, pod: &Key) -> Key {
+        pod.sibling(&format!("{}{}{}", self.prefix, pod.name, self.suffix).as_str().into())
+    }
 }
 
 /// What a StatefulSet's manifest says of the replicas that exist.
@@ -122,7 +198,7 @@ pub struct SetUpdate {
     pub erases_scaled: bool,
 }
 
-/// A Deployment, a ReplicaSet or a Job. Its name is the prefix of its pods' names.
+/// A Deployment, a ReplicaSet, a Job or the like. Its name is the prefix of its pods' names.
 #[derive(Clone, Debug)]
 pub struct ReplicatedWorkload {
     pub template: Template,

@@ -120,7 +120,7 @@ pub fn degradation(snapshot: &mut ClusterSnapshot, pods: &[Pod], effort: Effort)
     let are_all_degraded = workloads.iter().map(|workload| workload.stuck.len()).sum::<usize>() == stuck_count;
     let verdict = if !are_all_degraded {
         if hopeless.is_empty() { simulated.verdict } else { Verdict::No }
-    } else if !simulated.doubts.is_empty() {
+    } else if !simulated.unknowns.is_empty() {
         Verdict::Unknown
     } else if outcompeted.is_empty() || holds_in_every_order(snapshot, &others, &workloads) {
         Verdict::Yes

@@ -43,7 +43,7 @@ pub(super) fn models_for(snapshot: &ClusterSnapshot, pods: &[&Pod], may_copy: im
         }
         let would_remain = |reason: &Reason| match reason.taint(snapshot.index()) {
             Some(taint) => !taint.is_transient(),
-            None => matches!(reason, Reason::NodeAffinity | Reason::AllowedTopologies(_)),
+            None => matches!(reason, Reason::NodeAffinity | Reason::AllowedTopologies(_) | Reason::NodeFeature(_)),
         };
         checks.iter().any(|check| !check.reasons(*id).iter().any(would_remain))
     };

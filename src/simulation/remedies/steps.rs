@@ -2,7 +2,7 @@
 //!
 //! A remedy is a series of these.
 
-use crate::placement::filters::{Reason, UNSCHEDULABLE, selects};
+use crate::placement::filters::{Reason, UNSCHEDULABLE, WhatIf, selects};
 use crate::placement::index::{NodeId, PoolId};
 use crate::placement::model::{
     Bytes, CPU, ClaimSpec, Controller, Key, Name, Operator, POD_COUNT, Pod, Requests, Rules, Selector, Shared, Taint,
@@ -127,7 +127,11 @@ impl PodCheck<'_> {
             Reason::AntiAffinity(_) => self.step_past_anti_affinity(reason, id),
             Reason::ResourcesReserved => self.step_past_reservation(id, &node),
             Reason::Resource(_) if who == Yielding::Pod => self.step_to_lower_requests(reason, id),
-            Reason::Resource(_) | Reason::HostPort(_) | Reason::ClaimInUse(_) => self.step_by_eviction(reason, id),
+            Reason::Resource(_)
+            | Reason::HostPort(_)
+            | Reason::ClaimInUse(_)
+            | Reason::DiskInUse(_)
+            | Reason::AttachLimit(_) => self.step_by_eviction(reason, id),
             Reason::NoSpace => self.step_to_space(id, who),
             _ => self.step_on_trust(reason, &node),
         }
@@ -244,7 +248,15 @@ impl PodCheck<'_> {
                 let size = human(unbound.spec.bytes.into());
                 (claim, format!("add a volume of at least {size} on {node} that matches claim {claim}"))
             }
-            Reason::NoCapacityObject(at) => {
+            Reason::ClaimMounted(at) => {
+                let claim = &self.pod.claims.get(at)?.name;
+                let other = self.snapshot.other_user_of(&self.pod.key.sibling(claim), &self.pod.key)?;
+                (claim, format!("stop pod {} first, as a Deployment with the strategy Recreate does", other.key))
+            }
+            Reason::NotServed(at) => {
+                (claim_at(at)?, format!("give {node} a path in the configuration of class {}", class_at(at)?))
+            }
+            Reason::NoCapacityObject(at) | Reason::CapacityObjectTooSmall(at) => {
                 let unbound = self.volumes.unbound.get(at)?;
                 let claim = &unbound.claim.name;
                 let class = &unbound.class?.class.name;

@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::placement::filters::{Neighbor, PodSource, VolumeRequirements, attracting_pods, conflicts};
+use crate::placement::filters::{
+    Neighbor, NodeVolumeLimits, PodSource, VolumeRequirements, attracting_pods, conflicts,
+};
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::{CPU, Key, MEMORY, Map, NODE_NAME, Name, Origin, Pod, Requests, Shared, Spread, Term};
-use crate::simulation::pod_check::PodCheck;
+use crate::simulation::pod_check::{PodCheck, only_node_of};
 use crate::simulation::snapshot::{ClusterSnapshot, IndexedPod, PodIndex};
 
 /// What one pod takes of a node.
@@ -18,6 +20,8 @@ pub struct PodFootprint {
     pub bytes: u64,
     /// How many unbound claims it has.
     pub volumes: usize,
+    /// How many volumes it has that may count against a node's limit.
+    pub attachments: usize,
     /// The part of `bytes` that any other node may have to give too, for replicas.
     pub remote_replicas: u64,
 }
@@ -34,7 +38,13 @@ impl PodFootprint {
                 remote_replicas = remote_replicas.saturating_add(cost);
             }
         }
-        Self { requests: pod.requests.clone(), bytes, volumes: volumes.unbound.len(), remote_replicas }
+        Self {
+            requests: pod.requests.clone(),
+            bytes,
+            volumes: volumes.unbound.len(),
+            attachments: pod.claims.len() + pod.rules.disks.len(),
+            remote_replicas,
+        }
     }
 }
 
@@ -46,6 +56,8 @@ pub struct EquivalenceGroup {
     pub footprint: PodFootprint,
     /// The only node that the pods' volumes allow, if they are tied to one.
     pub home: Option<NodeId>,
+    /// The only node that they can go to for any reason, such as their DaemonSet.
+    pub only_node: Option<NodeId>,
     /// The claims that other arriving pods also depend on, so that one pod's placement limits another's.
     pub entangled: Vec<Key>,
 }
@@ -75,7 +87,11 @@ pub fn sort_into_groups(snapshot: &mut ClusterSnapshot, mut pods: Vec<Pod>) -> V
                 pod.node.clone(),
                 pod.scheduler.clone(),
             ),
-            volumes.places().cloned().collect_vec(),
+            (
+                volumes.places().cloned().collect_vec(),
+                NodeVolumeLimits::new(snapshot.view(), &pod).into_drivers(),
+                volumes.unknown_ids(),
+            ),
             volumes.unbound.iter().map(|it| it.spec.clone()).collect_vec(),
             (
                 volumes.faults.clone(),
@@ -96,6 +112,7 @@ pub fn sort_into_groups(snapshot: &mut ClusterSnapshot, mut pods: Vec<Pod>) -> V
         let footprint = PodFootprint::new(&pod, &volumes);
         groups.push(EquivalenceGroup {
             home: volumes.home(),
+            only_node: only_node_of(snapshot.index(), &pod, &volumes),
             model: pod.clone(),
             pods: vec![pod],
             footprint,
@@ -131,6 +148,8 @@ pub struct Batch<'k> {
     models: PodIndex,
     /// Each group's position, by its model's key.
     positions: Map<&'k Key, usize>,
+    /// The positions of the groups by their only node. Those that can go to several are under `None`.
+    by_only_node: Map<Option<NodeId>, Vec<usize>>,
 }
 
 impl<'k> Batch<'k> {
@@ -141,7 +160,17 @@ impl<'k> Batch<'k> {
             models.replace(&group.model.key, Some(IndexedPod::new(group.model.clone(), None, None)));
         }
         let positions = groups.iter().enumerate().map(|(position, group)| (&group.model.key, position)).collect();
-        Self { groups, models, positions }
+        let mut by_only_node = Map::<_, Vec<_>>::default();
+        for (position, group) in groups.iter().enumerate() {
+            by_only_node.entry(group.only_node).or_default().push(position);
+        }
+        Self { groups, models, positions, by_only_node }
+    }
+
+    /// The groups that can go to this node alone, or for `None` to several. Each comes with its position.
+    pub(super) fn confined_to(&self, node: Option<NodeId>) -> impl Iterator<Item = (usize, &'k EquivalenceGroup)> {
+        let positions = self.by_only_node.get(&node).into_iter().flatten();
+        positions.filter_map(|position| Some((*position, *self.groups.get(*position)?)))
     }
 
     fn position_of(&self, model: Neighbor<'_>) -> Option<usize> {
@@ -153,13 +182,21 @@ impl<'k> Batch<'k> {
         self.groups.iter().map(|group| group.pods.len()).sum()
     }
 
-    /// The groups that keep the pod out of their domain, by anti-affinity or a host port, each with the topology key.
-    pub(super) fn repelling<'s>(&'s self, index: &'s Index, pod: &'s Pod) -> Vec<(usize, &'s Name)> {
-        let ports = &pod.requests.ports;
-        let collides =
-            |group: &&EquivalenceGroup| ports.iter().any(|port| port.collides_with(&group.model.requests.ports));
-        let to_compare = if ports.is_empty() { &[] } else { self.groups.as_slice() };
-        let by_port = to_compare.iter().positions(collides).map(|group| (group, &*NODE_NAME));
+    /// The groups that keep a pod of this one out of their domain, each with the topology key. They do so by
+    /// anti-affinity, a host port or an inline disk.
+    pub(super) fn repelling<'s>(&'s self, index: &'s Index, group: &'s EquivalenceGroup) -> Vec<(usize, &'s Name)> {
+        let pod = &group.model;
+        let collides = |other: &Pod| {
+            pod.requests.ports.iter().any(|port| port.collides_with(&other.requests.ports))
+                || pod.rules.disks.iter().any(|disk| other.rules.disks.iter().any(|theirs| disk.conflicts_with(theirs)))
+        };
+        let to_compare = match group.only_node {
+            _ if pod.requests.ports.is_empty() && pod.rules.disks.is_empty() => Vec::new(),
+            Some(node) => self.confined_to(Some(node)).chain(self.confined_to(None)).collect(),
+            None => self.groups.iter().copied().enumerate().collect(),
+        };
+        let by_port =
+            to_compare.into_iter().filter(|(_, other)| collides(&other.model)).map(|(other, _)| (other, &*NODE_NAME));
         let by_term = conflicts(index, &self.models, pod, Term::is_required);
         let by_term = by_term.filter_map(|(other, term)| Some((self.position_of(other)?, &term.topology_key)));
         by_term.chain(by_port).sorted().dedup().collect()
@@ -190,11 +227,13 @@ impl<'k> Batch<'k> {
     ///
     /// That holds for limits that nest: one for each node, and one for each domain of a single key.
     pub(super) fn is_confluent(&self, check: &PodCheck<'_>, position: usize) -> bool {
-        let Some(EquivalenceGroup { model, pods, entangled, .. }) = self.groups.get(position) else { return false };
+        let Some(group @ EquivalenceGroup { model, pods, entangled, .. }) = self.groups.get(position) else {
+            return false;
+        };
         let index = check.snapshot.index();
         let spreads = model.rules.required_spread().filter(|it| self.counted_by(model, it).contains(&position));
         let spreads = spreads.map(|constraint| &constraint.topology_key).collect_vec();
-        let repelling = self.repelling(index, model).into_iter();
+        let repelling = self.repelling(index, group).into_iter();
         let wide =
             repelling.filter(|(other, key)| *other == position && !index.nodes().is_node_key(key)).map(|(_, key)| key);
         let is_nested = spreads.len() <= 1 && wide.chain(spreads).all_equal();

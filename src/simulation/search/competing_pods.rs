@@ -8,7 +8,7 @@
 //!
 //! A pod requests 2 CPUs, and has two siblings like it. Three nodes have 5, 4 and 2 CPUs free. Counted in *slots*, the
 //! number of such pods that a node could take, they are worth 2 + 2 + 1 = 5. Each sibling destroys one slot. A
-//! competitor that requests 3 CPUs destroys dimension most 3 / 2 slots, rounded up to 2.
+//! competitor that requests 3 CPUs destroys at most 3 / 2 slots, rounded up to 2.
 //!
 //! - With one such competitor, 2 + 2 = 4 of the 5 slots can go, so the pod is sure of a node.
 //! - With two, the bound is 2 + 4 = 6, which shows nothing. Here the pod can really be left out: the competitors take
@@ -18,6 +18,7 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::batch::PodFootprint;
+use crate::placement::filters::NodeVolumeLimits;
 use crate::placement::model::{Bytes, Map, Name, Node};
 use crate::simulation::pod_check::{FeasibleNode, PodCheck};
 use crate::simulation::snapshot::VolumeSupply;
@@ -25,8 +26,8 @@ use crate::simulation::snapshot::VolumeSupply;
 /// The margin by which worth must exceed what is destroyed. It is far above the rounding error of the sums.
 const ROUNDING: f64 = 1e-6;
 
-/// One amount for each resource that the pod requests, then the bytes of disk, then the number of volumes.
-pub(super) type Vector = SmallVec<[f64; 6]>;
+/// One amount for each resource that the pod requests, the bytes of disk, the new volumes, and all attached ones.
+pub(super) type Vector = SmallVec<[f64; 7]>;
 
 /// A feasible node, and what is free there. An amount that sets no limit is infinite.
 pub(super) struct NodeHeadroom<'a> {
@@ -46,7 +47,7 @@ impl<'a> PodCheck<'a> {
     pub(super) fn measure(&self, footprint: &PodFootprint) -> Vector {
         let amounts =
             self.pod.requests.amounts.iter().map(|(resource, _)| footprint.requests.amounts.get(resource) as f64);
-        amounts.chain([footprint.bytes as f64, footprint.volumes as f64]).collect()
+        amounts.chain([footprint.bytes as f64, footprint.volumes as f64, footprint.attachments as f64]).collect()
     }
 
     /// What is free on a feasible node, or `None` if a proof cannot rely on the node.
@@ -89,7 +90,10 @@ impl<'a> PodCheck<'a> {
                 VolumeSupply::Pooled(pool, _) => {
                     let available = self.available(pool, unbound.metered()?);
                     let volume_slots = facts.capacity.pool(pool)?.balance.slots;
-                    if unbound.metered()?.one_to_a_pool().is_some() {
+                    // The first thin volume of a group decides how large its thin pool is.
+                    let lacks_thin_pool =
+                        snapshot.is_thin(&unbound.spec) && !facts.capacity.pool(pool)?.has_thin_pool();
+                    if unbound.metered()?.one_to_a_pool().is_some() || lacks_thin_pool {
                         volumes = volumes.min(feasible.supplies.len() as f64);
                     }
                     if !snapshot.multi_node_pools.contains(&pool) {
@@ -102,7 +106,9 @@ impl<'a> PodCheck<'a> {
                 VolumeSupply::Local | VolumeSupply::Remote => {}
             }
         }
-        let free = self.pod.requests.amounts.iter().map(free_of).chain([bytes, volumes]).collect();
+        let attachments = NodeVolumeLimits::new(snapshot.view(), self.pod).left_on(feasible.node);
+        let attachments = attachments.map_or(f64::INFINITY, |left| left as f64);
+        let free = self.pod.requests.amounts.iter().map(free_of).chain([bytes, volumes, attachments]).collect();
         Some(NodeHeadroom { node, free })
     }
 }
@@ -138,7 +144,7 @@ impl CompetingPods<'_> {
         self.taking.iter().filter_map(|pods| Some(pods.each_takes.get(dimension)? * pods.count)).sum()
     }
 
-    /// Counts slots as if all of `taking` went to every node dimension once. This bound suits a few small competitors.
+    /// Counts slots as if all of `taking` went to every node at once. This bound suits a few small competitors.
     fn leave_a_slot_though_all_go_everywhere(&self, nodes: &[&NodeHeadroom<'_>]) -> bool {
         let taken = Vector::from_iter((0..self.own.len()).map(|dimension| self.taken_by_all(dimension)));
         let slots = |NodeHeadroom { node, free }: &NodeHeadroom<'_>| {

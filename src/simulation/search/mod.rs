@@ -12,8 +12,9 @@ use itertools::Itertools;
 use self::batch::{Batch, EquivalenceGroup, sort_into_groups};
 use self::orders::{Placement, Run, Search, play_by_score, replay, split};
 use self::proof::{Proof, ProofResult};
+use super::pod_check::assume_pod_on;
 use crate::placement::index::NodeId;
-use crate::placement::model::{Key, NODE_NAME, Pod, Set};
+use crate::placement::model::{Key, NODE_NAME, Pod, Set, Unknown};
 use crate::simulation::obstacles::Obstacle;
 use crate::simulation::pod_check::PodCheck;
 use crate::simulation::preemption::{Preemption, may_preempt, preemptions};
@@ -61,8 +62,8 @@ pub struct SimulationResult {
     pub placed: Vec<Placed>,
     /// The pods that `placed` leaves out. If the verdict is `Depends`, the pods that another order leaves out.
     pub stuck: Vec<Stuck>,
-    /// Why the verdict is not a yes, or would not be, although no pod is stuck for it.
-    pub doubts: BTreeSet<String>,
+    /// What could not be judged, and is not ignored.
+    pub unknowns: BTreeSet<Unknown>,
     /// What was taken to be in order without a check.
     pub assumptions: BTreeSet<String>,
 }
@@ -70,7 +71,7 @@ pub struct SimulationResult {
 impl SimulationResult {
     fn note_unknowns(&mut self, check: &PodCheck<'_>) {
         for unknown in check.unknowns() {
-            self.doubt(unknown);
+            self.note_unknown(check.snapshot, unknown.clone());
         }
         self.assumptions.extend(check.assumptions());
     }
@@ -80,10 +81,15 @@ impl SimulationResult {
         self.stuck.iter().all(|stuck| stuck.verdict == Verdict::Depends)
     }
 
-    /// Records a doubt, which makes the verdict `Unknown` at best.
-    fn doubt(&mut self, doubt: impl Into<String>) {
-        self.doubts.insert(doubt.into());
+    /// Records an unknown, which makes the verdict `Unknown` at best. Returns false if it is ignored.
+    fn note_unknown(&mut self, snapshot: &ClusterSnapshot, unknown: Unknown) -> bool {
+        if snapshot.ignored.covers(&unknown.id) {
+            self.assumptions.insert(unknown.as_ignored());
+            return false;
+        }
+        self.unknowns.insert(unknown);
         self.verdict = self.verdict.max(Verdict::Unknown);
+        true
     }
 
     fn note_placed(&mut self, run: &Run<'_>) {
@@ -95,9 +101,16 @@ impl SimulationResult {
     }
 
     /// Records pods of one group that a run left without a node. The snapshot must be as that run left it.
-    fn note_stuck(&mut self, snapshot: &ClusterSnapshot, pods: Vec<Pod>, verdict: Verdict, effort: Effort) {
+    fn note_stuck(&mut self, snapshot: &ClusterSnapshot, pods: Vec<Pod>, mut verdict: Verdict, effort: Effort) {
         let Some(check) = pods.first().map(|pod| PodCheck::new(snapshot, pod)) else { return };
-        let verdict = if verdict == Verdict::No && check.may_only_wait() { Verdict::Unknown } else { verdict };
+        if verdict == Verdict::No && check.may_only_wait() {
+            let pod = &check.pod.key;
+            let reason = format!("Pod {pod} must wait for a reservation to end, or for space to be freed.");
+            if !self.note_unknown(snapshot, Unknown::new("MustWait", pod, reason)) {
+                return;
+            }
+            verdict = Verdict::Unknown;
+        }
         let faults = check.faults();
         let obstacles = if faults.is_empty() && effort.details { check.obstacles() } else { faults };
         drop(check);
@@ -106,11 +119,12 @@ impl SimulationResult {
     }
 }
 
-/// Gives the verdict on the pods together. Tied pods go first, then a proof is tried, and else a search.
+/// Gives the verdict on the pods together. Nominated and tied pods go first, then a proof is tried, and else a search.
 ///
 /// The pods that it places stay in the snapshot.
 pub fn simulate(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>, effort: Effort) -> SimulationResult {
     let mut simulated = SimulationResult::default();
+    let pods = place_nominated(snapshot, pods, &mut simulated);
     let mut groups = sort_into_groups(snapshot, pods);
     place_tied(snapshot, &mut groups, &mut simulated);
     for pod in groups.iter().filter(|group| group.home.is_none()).flat_map(|group| &group.pods) {
@@ -147,16 +161,40 @@ pub fn simulate(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>, effort: Effort) 
     simulated
 }
 
+/// Places each pod that is nominated to a node and fits there, and returns the rest. The scheduler tries that node
+/// first, and keeps its room there from every pod that has no higher priority.
+fn place_nominated(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>, simulated: &mut SimulationResult) -> Vec<Pod> {
+    let highest = pods.iter().map(|pod| pod.priority).max();
+    let mut rest = Vec::new();
+    for pod in pods {
+        if Some(pod.priority) == highest
+            && let Some(node) = snapshot.index().nomination_of(&pod)
+        {
+            snapshot.register_pod(&pod);
+            simulated.note_unknowns(&PodCheck::new(snapshot, &pod));
+            if assume_pod_on(snapshot, &pod, node) {
+                simulated.placed.push(Placed { pod: pod.key, node, evicts: Vec::new() });
+                continue;
+            }
+        }
+        rest.push(pod);
+    }
+    rest
+}
+
 /// Whether neither another pod of the batch nor an eviction could open a node for the group at `position`.
 pub(super) fn is_beyond_help(snapshot: &ClusterSnapshot, batch: &Batch<'_>, position: usize) -> bool {
     let may_evict = batch.groups.get(position).is_some_and(|group| may_preempt(snapshot, &group.model));
     !may_evict && batch.helping(snapshot.index(), position).is_empty()
 }
 
-/// Places the tied pods that come before any other, and returns the rest.
+/// Places the pods that come before any loss, and returns the rest. Those are the tied pods and the DaemonSets' pods.
 pub fn after_tied(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>) -> Vec<Pod> {
-    let mut groups = sort_into_groups(snapshot, pods);
+    let (daemons, others) = pods.into_iter().partition(|pod| pod.awaited_daemon_node().is_some());
+    let mut groups = sort_into_groups(snapshot, others);
     place_tied(snapshot, &mut groups, &mut SimulationResult::default());
+    let daemons = sort_into_groups(snapshot, daemons);
+    play_by_score(snapshot, &daemons.iter().collect_vec());
     groups.into_iter().flat_map(|group| group.pods).collect()
 }
 
@@ -185,7 +223,7 @@ fn may_be_overtaken(snapshot: &ClusterSnapshot, tied: &EquivalenceGroup, free: &
         tied.home.and_then(|home| PodCheck::new(snapshot, &other.model).fit_on(home).possible()).is_some()
     };
     let mut higher = free.groups.iter().take_while(|other| other.model.priority > tied.model.priority);
-    let repelling = free.repelling(snapshot.index(), &tied.model).into_iter().filter(|(_, key)| **key != *NODE_NAME);
+    let repelling = free.repelling(snapshot.index(), tied).into_iter().filter(|(_, key)| **key != *NODE_NAME);
     higher.any(fits_on_its_node) || repelling.filter_map(|(other, _)| free.groups.get(other)).any(ignores_stand_ins)
 }
 
@@ -198,14 +236,15 @@ fn settle(
     simulated: &mut SimulationResult,
 ) {
     let mut search = Search::new(part, budget);
-    let verdict = search.settle(snapshot);
+    let mut verdict = search.settle(snapshot);
     if verdict == Verdict::Unknown {
-        simulated.doubt(match search.whole {
-            Some(_) => {
-                "Every order that was tried places all pods, but the search gave up before it had tried them all."
-            }
-            None => "No order that was tried places all pods, but the search gave up before it had tried them all.",
-        });
+        let (found, so_far) = if search.whole.is_some() { ("Every", Verdict::Yes) } else { ("No", Verdict::No) };
+        let reason = format!(
+            "{found} order that was tried places all pods, but the search gave up before it had tried them all."
+        );
+        if !simulated.note_unknown(snapshot, Unknown::new("Search", "gave-up", reason)) {
+            verdict = so_far;
+        }
     }
     if let (Some(_), Some(short)) = (&search.whole, &search.short) {
         snapshot.with_fork(|snapshot| {
@@ -245,8 +284,9 @@ fn preempt_or_leave(
             if PodCheck::new(snapshot, pod).best(&mut 0).is_no() {
                 let mut ways = preemptions(snapshot, pod).into_iter();
                 let Some(Preemption { victims, .. }) = ways.next() else { break };
-                if ways.next().is_some() {
-                    simulated.doubt("Pods must be evicted, and the scheduler has a choice of victims.");
+                let choice = "Pods must be evicted, and the scheduler has a choice of victims.";
+                if ways.next().is_some() && simulated.note_unknown(snapshot, Unknown::new("Search", "victims", choice))
+                {
                     verdict = Verdict::Unknown;
                 }
                 for victim in victims {

@@ -111,7 +111,7 @@ pub(super) fn split<'k>(snapshot: &ClusterSnapshot, batch: &Batch<'k>) -> Vec<Ba
         };
         let meeting = itertools::izip!(&rest.groups, &nodes, &shares_storage)
             .positions(|(other, its_nodes, shares)| its_nodes.meets(own_nodes) || competes_for_storage(other, *shares));
-        let repelling = rest.repelling(index, &group.model).into_iter().map(|(other, _)| other);
+        let repelling = rest.repelling(index, group).into_iter().map(|(other, _)| other);
         let joined = meeting
             .chain(repelling)
             .chain(rest.helping(index, position))

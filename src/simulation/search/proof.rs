@@ -39,7 +39,7 @@ pub enum ProofResult {
 /// The totals of a batch, which the proofs for all of its groups share.
 pub struct Proof<'b> {
     batch: &'b Batch<'b>,
-    /// How many pods have each footprint.
+    /// How many pods have each footprint, of those that have a choice of nodes.
     footprints: Map<&'b PodFootprint, f64>,
     /// The bytes of all new volumes.
     bytes: Bytes,
@@ -67,7 +67,7 @@ struct Argument<'a> {
 impl<'b> Proof<'b> {
     pub fn new(index: &Index, batch: &'b Batch<'b>) -> Self {
         let mut footprints = Map::<_, f64>::default();
-        for group in &batch.groups {
+        for (_, group) in batch.confined_to(None) {
             *footprints.entry(&group.footprint).or_default() += group.pods.len() as f64;
         }
         let sum = |of: fn(&PodFootprint) -> u64| {
@@ -78,10 +78,8 @@ impl<'b> Proof<'b> {
         let is_on_all_nodes = |key: &Name| index.nodes().values().all(|entry| entry.node.labels.get(key).is_some());
         let is_one_per_node = |(position, group): &(usize, &&EquivalenceGroup)| {
             group.pods.len() > 1
-                && batch
-                    .repelling(index, &group.model)
-                    .iter()
-                    .any(|(other, key)| other == position && is_on_all_nodes(key))
+                && group.only_node.is_none()
+                && batch.repelling(index, group).iter().any(|(other, key)| other == position && is_on_all_nodes(key))
         };
         let positions = batch.groups.iter().enumerate().filter(is_one_per_node).map(|(position, _)| position);
         Self { batch, footprints, bytes, remote_replicas, one_per_node: positions.take(MAX_ONE_PER_NODE).collect() }
@@ -126,7 +124,7 @@ impl<'b> Proof<'b> {
         let counted = spreads.flat_map(|SpreadCount { constraint, .. }| {
             self.batch.counted_by(&group.model, constraint).into_iter().map(|other| (other, &constraint.topology_key))
         });
-        let repelling = self.batch.repelling(check.snapshot.index(), &group.model);
+        let repelling = self.batch.repelling(check.snapshot.index(), group);
         let closed_keys_by_group = repelling.into_iter().chain(counted).unique().into_group_map();
 
         let own = check.measure(&group.footprint);
@@ -135,8 +133,12 @@ impl<'b> Proof<'b> {
         // Groups that are counted in another way leave `footprints`. The pods that remain only take resources.
         let mut footprints = self.footprints.clone();
         for other in closed_keys_by_group.keys().chain(one_per_node).chain([&position]).unique() {
-            let Some(EquivalenceGroup { footprint, pods, .. }) = self.batch.groups.get(*other) else { continue };
-            *footprints.entry(footprint).or_default() -= pods.len() as f64;
+            let Some(EquivalenceGroup { footprint, pods, only_node, .. }) = self.batch.groups.get(*other) else {
+                continue;
+            };
+            if only_node.is_none() {
+                *footprints.entry(footprint).or_default() -= pods.len() as f64;
+            }
             if *other == position {
                 continue; // `Argument::competitors` adds the siblings.
             }
@@ -166,6 +168,13 @@ impl<'b> Proof<'b> {
             let mut headroom = check.headroom(&feasible, self.bytes, self.remote_replicas)?;
             for (free, taken) in headroom.free.iter_mut().zip(everywhere) {
                 *free -= taken;
+            }
+            for (_, confined) in
+                self.batch.confined_to(Some(feasible.node)).filter(|(_, it)| !std::ptr::eq(*it, *group))
+            {
+                for (free, taken) in headroom.free.iter_mut().zip(check.measure(&confined.footprint)) {
+                    *free -= taken * confined.pods.len() as f64;
+                }
             }
             Some(headroom)
         });

@@ -11,8 +11,8 @@ use crate::placement::capacity::{Pool, PoolChange};
 use crate::placement::filters::Facts;
 use crate::placement::index::{HOSTNAME, NodeEntry, NodeId, PoolId};
 use crate::placement::model::{
-    Controller, Key, Listing, Name, Node, NodeSelector, Object, Pod, PoolKey, Report, ReportedCapacity, Time, Volume,
-    VolumePhase, kinds,
+    Controller, Key, Listing, Name, Node, NodeDriver, NodeSelector, Object, Pod, PoolKey, Report, ReportedCapacity,
+    Shared, Time, Volume, VolumePhase, kinds,
 };
 use crate::simulation::largest_below;
 
@@ -36,8 +36,9 @@ impl ClusterSnapshot {
             not_ready_since: None,
             created: self.now,
             marks: Default::default(),
-            allocatable: model.node.allocatable.clone(),
+            ..model.node.clone()
         };
+        let drivers = self.drivers_of_copy(model);
         let reports = self.own_pools(like).filter_map(|(id, pool)| self.empty_report(id, pool, &name)).collect();
         let volumes = self.static_volumes_like(like, &name);
         let daemons = self.running_on(like).filter(|pod| pod.controller == Controller::Node);
@@ -49,6 +50,9 @@ impl ClusterSnapshot {
         let volume_names = Vec::from_iter(volumes.iter().map(|volume| volume.name.clone()));
         self.change_objects(|state, now| {
             state.put(kinds::NODES, Key::global(name.clone()), Object::Node(node, reports), now);
+            if let Some(drivers) = drivers {
+                state.put(kinds::CSI_NODES, Key::global(name.clone()), Object::Registered(drivers), now);
+            }
             for volume in volumes {
                 state.put(kinds::VOLUMES, Key::global(volume.name.clone()), Object::Volume(volume), now);
             }
@@ -70,6 +74,17 @@ impl ClusterSnapshot {
             self.set_pod(&pod.key.clone(), Some(IndexedPod::new(pod, Some(id), None)));
         }
         Some(id)
+    }
+
+    /// The CSINode of a copy of `model`. It has that node's limits, and also any driver that has failed to register there.
+    fn drivers_of_copy(&self, model: &NodeEntry) -> Option<Shared<Box<[NodeDriver]>>> {
+        let index = self.index();
+        let of_classes = index.classes().values().filter(|class| !model.pools_for(&class.class.name).is_empty());
+        let missing =
+            of_classes.filter_map(|class| index.driver_of(class)).filter(|name| model.lacks_driver(name)).unique();
+        let missing =
+            missing.map(|name| NodeDriver { name: name.clone(), max_volumes: None, topology_keys: Box::default() });
+        Some(Shared::new(model.drivers.as_ref()?.iter().cloned().chain(missing).collect()))
     }
 
     /// What the driver would report for an empty pool like this one on the node `copy`.
@@ -99,6 +114,7 @@ impl ClusterSnapshot {
             for volume in volumes {
                 state.remove(kinds::VOLUMES, &Key::global(volume.clone()), now);
             }
+            state.remove(kinds::CSI_NODES, &Key::global(name.clone()), now);
             state.remove(kinds::NODES, &Key::global(name), now);
         });
     }

@@ -6,8 +6,9 @@ use super::ClusterSnapshot;
 use crate::placement::capacity::{AllocationOwner, PoolChange};
 use crate::placement::filters::{AssumedClaim, Facts};
 use crate::placement::index::{ClaimEntry, ClaimId, PoolId, Reach};
-use crate::placement::model::{Bytes, ClaimSpec, Key, Name, PoolKey, Ratio, Shared};
+use crate::placement::model::{Bytes, ClaimSpec, Key, Name, NodeSelector, PoolKey, Ratio, Shared, Unknown};
 use crate::quantity::human;
+use crate::simulation::admission::{Quotas, admit_growth};
 
 /// Claims that cannot have the size that is asked for.
 pub struct Shortage {
@@ -37,8 +38,8 @@ struct Tally {
     by_pool: BTreeMap<Draw, Expansion>,
     /// The claims that cannot be resized at all, by the reason.
     by_refusal: BTreeMap<String, Vec<Key>>,
-    /// A sentence for each class whose space cannot be checked.
-    unchecked: BTreeSet<String>,
+    /// The classes whose space cannot be checked.
+    unknowns: BTreeSet<Unknown>,
 }
 
 /// A pool, and whether the volumes that draw on it are thin.
@@ -57,11 +58,11 @@ struct Expansion {
 
 /// Gives each claim the size that the snapshot assumes, and each local one `growth` times that. Returns the shortages,
 /// and what could not be checked.
-pub fn grow(snapshot: &mut ClusterSnapshot, growth: Ratio) -> (Vec<Shortage>, BTreeSet<String>) {
+pub fn grow(snapshot: &mut ClusterSnapshot, growth: Ratio, quotas: &mut Quotas) -> (Vec<Shortage>, BTreeSet<Unknown>) {
     snapshot.growth = growth;
     let mut tally = Tally::default();
     for (id, entry) in snapshot.index().claims().iter() {
-        tally.add(snapshot, id, entry);
+        tally.add(snapshot, id, entry, quotas);
     }
     for (&Draw { pool, thin }, expansion) in &tally.by_pool {
         snapshot.change_pool(pool, PoolChange { taken: expansion.bytes, thin, ..PoolChange::default() });
@@ -74,7 +75,7 @@ pub fn grow(snapshot: &mut ClusterSnapshot, growth: Ratio) -> (Vec<Shortage>, BT
         shortage.claims.sort();
     }
     shortages.sort_by(|a, b| a.reason.cmp(&b.reason));
-    (shortages, tally.unchecked)
+    (shortages, tally.unknowns)
 }
 
 /// What the pool lacks now that the claims have expanded, if anything.
@@ -85,16 +86,20 @@ fn shortage_in(snapshot: &ClusterSnapshot, Draw { pool, thin }: Draw, claims: Ve
         return None;
     }
     let PoolKey { name, node_selector, .. } = &index.pools().get(pool)?.key;
-    let node =
-        if let Reach::One(node) = index.nodes().reach(node_selector) { Some(snapshot.name_of(node)) } else { None };
+    let node = node_of(snapshot, node_selector);
     let place = node.as_ref().map_or_else(|| node_selector.to_string(), ToString::to_string);
     let reason = format!("pool {name} on {place} lacks {}", human(missing));
     Some(Shortage { claims, reason, disk: Some((node, name.clone(), missing)) })
 }
 
+/// The name of the one node that has a pool.
+fn node_of(snapshot: &ClusterSnapshot, pool: &NodeSelector) -> Option<Name> {
+    if let Reach::One(node) = snapshot.index().nodes().reach(pool) { Some(snapshot.name_of(node)) } else { None }
+}
+
 impl Tally {
     /// Counts one claim, if it is resized or grows.
-    fn add(&mut self, snapshot: &ClusterSnapshot, id: ClaimId, entry: &ClaimEntry) {
+    fn add(&mut self, snapshot: &ClusterSnapshot, id: ClaimId, entry: &ClaimEntry, quotas: &mut Quotas) {
         let Facts { index, capacity, .. } = snapshot.facts();
         let claim = &entry.claim;
         let resized = match snapshot.claims.get(&claim.key) {
@@ -121,14 +126,20 @@ impl Tally {
         let asked = resized.unwrap_or(claim.spec.bytes).max(volume_size);
         let metered = class.filter(|class| class.has_checked_space() && class.allocates());
         let wanted = if metered.is_some() { scale(snapshot.growth, asked) } else { asked };
-        if node.is_some() && metered.is_none() {
-            self.unchecked.insert(format!("Class {class_name} has no figure that growth could be checked by."));
+        let is_growing = wanted > claim.spec.bytes.max(volume_size);
+        let is_unchecked = node.is_some() && metered.is_none() && !class.is_some_and(|class| class.policy.ignored);
+        if is_unchecked && (is_growing || snapshot.growth != Ratio::ONE) {
+            self.unknowns.insert(Unknown::of_capacity(class_name));
         }
-        if wanted <= claim.spec.bytes.max(volume_size) {
+        if !is_growing {
             return;
         }
         if class.is_none_or(|class| !class.class.expands) {
             self.refuse(&claim.key, format!("class {class_name} does not allow volume expansion"));
+            return;
+        }
+        if let Err(reason) = admit_growth(index, quotas, claim, wanted) {
+            self.refuse(&claim.key, reason);
             return;
         }
         let Some(class) = metered else { return };
@@ -137,8 +148,22 @@ impl Tally {
         }
         let owner = volume.map_or(AllocationOwner::Claim(id), |(id, _)| AllocationOwner::Volume(id));
         for (pool, counted) in capacity.shares_of(owner) {
+            let added = (Bytes::from(class.cost(wanted, claim.spec.modes.block)) - counted).max(0);
+            let most = capacity.pool(pool).and_then(|pool| pool.reported.as_ref()?.largest_growth);
+            if let Some(most) = most.filter(|most| added > Bytes::from(*most))
+                && let Some(PoolKey { name, node_selector, .. }) = index.pools().get(pool).map(|entry| &entry.key)
+            {
+                let place =
+                    node_of(snapshot, node_selector).map_or_else(|| node_selector.to_string(), |it| it.to_string());
+                let most = human(most.into());
+                self.refuse(
+                    &claim.key,
+                    format!("by the space that is really free, pool {name} on {place} lets a volume grow by {most}"),
+                );
+                return;
+            }
             let expansion = self.by_pool.entry(Draw { pool, thin: snapshot.is_thin(&claim.spec) }).or_default();
-            expansion.bytes += (Bytes::from(class.cost(wanted, claim.spec.modes.block)) - counted).max(0);
+            expansion.bytes += added;
             expansion.claims.push(claim.key.clone());
         }
     }

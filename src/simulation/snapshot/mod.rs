@@ -7,26 +7,26 @@ mod outages;
 mod pod_index;
 mod what_if;
 
-pub use assignment::{AssignedClaim, Assignment, VolumeSupply};
-pub use growth::{Shortage, grow};
-pub use pod_index::{IndexedPod, PodIndex};
-
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
+pub use assignment::{AssignedClaim, Assignment, VolumeSupply};
+pub use growth::{Shortage, grow};
 use itertools::Itertools;
+pub use pod_index::{IndexedPod, PodIndex};
 
 use self::pod_index::selectors_of;
 use self::what_if::DomainSizes;
-use crate::diagnostics::{Copies, Loss, Reimages, all_resource_reservations};
+use crate::diagnostics::{Copies, Loss, Reimages, Schedulers, all_resource_reservations};
 use crate::placement::State;
 use crate::placement::capacity::{AllocationOwner, PoolChange, SavedCapacity};
 use crate::placement::filters::{
     AssumedClaim, ClusterView, Facts, VolumeReach, VolumeRequirements, VolumesByNode, file_if_available, without_source,
 };
-use crate::placement::index::{ClassEntry, Index, NodeEntry, NodeId, PoolId, VolumeId};
+use crate::placement::index::{Index, NodeEntry, NodeId, PoolId, VolumeId};
 use crate::placement::model::{
-    Claim, ClaimSpec, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set, Shared, Time,
+    AttachedVolume, Bytes, Claim, ClaimSpec, Ignored, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set,
+    Shared, Time,
 };
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
@@ -56,6 +56,8 @@ enum Undo {
 pub struct ClusterSnapshot {
     pub state: State,
     pub now: Time,
+    /// The unknowns that are taken to be in order.
+    pub ignored: Ignored,
     /// All nodes in order of name, including those that are out.
     pub nodes: Vec<NodeId>,
     /// The nodes that are drained or lost. Their pods and volumes count as gone.
@@ -93,6 +95,9 @@ pub struct ClusterSnapshot {
     copies: OnceCell<Copies>,
     /// Each workload's real pods. Only a question about a loss computes this.
     pub(super) replicas: OnceCell<Replicas>,
+    schedulers: OnceCell<Schedulers>,
+    /// Only a node with a limit on volumes needs this.
+    idle_attachments: OnceCell<Map<NodeId, Vec<AttachedVolume>>>,
     /// A cache of domain sizes, by topology key and the rules that decide which nodes count.
     domains: RefCell<Map<(Name, Rules), DomainSizes>>,
     /// The changes so far, oldest first.
@@ -139,6 +144,9 @@ impl ClusterSnapshot {
             reimages: Reimages::find(facts),
             copies: OnceCell::new(),
             replicas: OnceCell::new(),
+            schedulers: OnceCell::new(),
+            idle_attachments: OnceCell::new(),
+            ignored: Ignored::default(),
             domains: RefCell::default(),
             journal: Vec::new(),
             pods,
@@ -197,7 +205,15 @@ impl ClusterSnapshot {
     }
 
     pub fn volumes_of(&self, pod: &Pod) -> VolumeRequirements<'_> {
-        VolumeRequirements::new(ClusterView { facts: self.facts(), what_if: Some(self) }, pod)
+        VolumeRequirements::new(self.view(), pod)
+    }
+
+    pub fn view(&self) -> ClusterView<'_> {
+        ClusterView { facts: self.facts(), what_if: Some(self) }
+    }
+
+    pub fn schedulers(&self) -> &Schedulers {
+        self.schedulers.get_or_init(|| Schedulers::new(self.index()))
     }
 
     pub fn reimages(&self) -> &Reimages {
@@ -218,6 +234,21 @@ impl ClusterSnapshot {
     pub fn recreate_claim(&mut self, claim: &Key) {
         if let Some(spec) = self.spec_of(claim).map(|spec| without_source(spec)) {
             self.assume_claim(claim.clone(), AssumedClaim::Unbound(spec));
+        }
+    }
+
+    /// Asks for another size for a claim that has its volume.
+    pub(super) fn resize_claim(&mut self, claim: &Key, bytes: u64) {
+        if let Some(spec) = self.spec_of(claim).map(|spec| ClaimSpec { bytes, ..ClaimSpec::clone(spec) }) {
+            self.assume_claim(claim.clone(), AssumedClaim::Resized(Shared::new(spec)));
+        }
+    }
+
+    /// Creates a claim for a pod, unless one of that name exists and stays.
+    pub(super) fn ensure_claim(&mut self, claim: Key, spec: &Shared<ClaimSpec>) {
+        let is_kept = self.index().claims().find(&claim).is_some_and(|it| !it.claim.terminating);
+        if !is_kept && !self.claims.contains_key(&claim) {
+            self.assume_claim(claim, AssumedClaim::Unbound(spec.clone()));
         }
     }
 
@@ -268,12 +299,7 @@ impl ClusterSnapshot {
                     self.index().volumes().get(volume).and_then(VolumeReach::of_volume)
                 }
                 VolumeSupply::Pooled(pool, bytes) => {
-                    let mark =
-                        self.index().class_named(spec.class.as_ref()).and_then(ClassEntry::one_to_a_pool).cloned();
-                    self.change_pool(
-                        pool,
-                        PoolChange { mark, ..PoolChange::volume(bytes.into(), self.is_thin(&spec)) },
-                    );
+                    self.change_pool(pool, self.change_by_new_volume(&spec, bytes.into()));
                     Some(VolumeReach::Node(node))
                 }
                 VolumeSupply::Local => Some(VolumeReach::Node(node)),
@@ -282,6 +308,32 @@ impl ClusterSnapshot {
             self.assume_claim(claim, AssumedClaim::Bound(spec, place));
         }
         self.set_pod(&pod.key, Some(IndexedPod::new(pod.clone(), Some(node), None)));
+    }
+
+    /// What a new volume that costs so many bytes does to its pool.
+    fn change_by_new_volume(&self, spec: &ClaimSpec, cost: Bytes) -> PoolChange {
+        let mut change = PoolChange::volume(cost, self.is_thin(spec));
+        if let Some(class) = self.index().class_named(spec.class.as_ref()) {
+            change.mark = class.one_to_a_pool().cloned();
+            if change.thin {
+                change.first_thin_pool = class.policy.thin_overcommit.times(cost);
+            }
+        }
+        change
+    }
+
+    /// Counts the pods that are nominated to a node as being there, as the scheduler does for a pod of no higher
+    /// priority. It is for a question about one pod, where a batch has the nominated pods in it.
+    pub fn count_nominated_against(&mut self, asking: &Pod) {
+        let index = self.index();
+        let counts = |pod: &&Pod| pod.awaits_node() && pod.note().is_none() && pod.priority >= asking.priority;
+        let others = index.pods().values().filter(counts).filter(|pod| pod.key != asking.key);
+        let nominated = others.filter_map(|pod| Some((pod.clone(), index.nomination_of(pod)?))).collect_vec();
+        for (pod, node) in nominated {
+            let mut indexed = IndexedPod::new(pod, Some(node), None);
+            indexed.is_nominated = true;
+            self.set_pod(&indexed.pod.key.clone(), Some(indexed));
+        }
     }
 
     /// Takes a pod away, or a claim's stand-in for it, with its reservation and the claims that it owns.
@@ -319,7 +371,7 @@ impl ClusterSnapshot {
         }
     }
 
-    fn is_thin(&self, spec: &ClaimSpec) -> bool {
+    pub(super) fn is_thin(&self, spec: &ClaimSpec) -> bool {
         self.index().class_named(spec.class.as_ref()).is_some_and(|class| class.provisioning() == Provisioning::Thin)
     }
 

@@ -6,7 +6,7 @@ use super::{ClusterSnapshot, Undo};
 use crate::diagnostics::{Copies, DataLoss, Outage};
 use crate::placement::filters::WhatIf;
 use crate::placement::index::NodeId;
-use crate::placement::model::{Controller, Key, Name, Pod};
+use crate::placement::model::{Controller, Key, Name, Pod, Unknown};
 
 impl ClusterSnapshot {
     /// Where the copies of each volume are in the real cluster.
@@ -53,7 +53,13 @@ impl ClusterSnapshot {
 
     /// Whether a pending pod still needs a node. A DaemonSet's pod does not once its node is lost.
     pub fn still_needs_node(&self, pod: &Pod) -> bool {
-        pod.controller != Controller::Node || self.nodes().any(|(_, entry)| pod.rules.selects(&entry.node))
+        if pod.controller != Controller::Node {
+            return true;
+        }
+        match pod.awaited_daemon_node() {
+            Some(name) => self.index().nodes().id(name).is_some_and(|id| !self.lost.contains(&id)),
+            None => self.nodes().any(|(_, entry)| pod.rules.selects(&entry.node)),
+        }
     }
 
     /// The claims that have data on these nodes, which are out, and on none that stays.
@@ -67,15 +73,17 @@ impl ClusterSnapshot {
         self.copies().data_lost_with(self.index(), nodes, self.outage())
     }
 
-    /// A warning for the loss of one value of the label `key`, if a new claim may get a zonal volume. New pods are
+    /// An unknown for the loss of one value of the label `key`, if a new claim may get a zonal volume. New pods are
     /// placed after a loss, which says nothing of a loss that comes once their volumes are made.
-    pub fn doubt_of_losing(&self, key: &Name, pods: &[Pod]) -> Option<String> {
+    pub fn doubt_of_losing(&self, key: &Name, pods: &[Pod]) -> Option<Unknown> {
         if self.index().nodes().is_node_key(key) {
             return None;
         }
         let mut unbound = pods.iter().flat_map(|pod| self.volumes_of(pod).unbound);
         let zonal = unbound.find(|claim| claim.may_be_zonal(self.index()))?;
-        Some(format!("Claim {} gets a network volume, which may then hold its pod to one value of {key}.", zonal.claim))
+        let reason =
+            format!("Claim {} gets a network volume, which may then hold its pod to one value of {key}.", zonal.claim);
+        Some(Unknown::new("ZonalVolume", key, reason))
     }
 
     /// Whether the pod needs a node because a node was lost: in this snapshot, or before `berth release` was run.

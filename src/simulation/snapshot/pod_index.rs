@@ -17,13 +17,15 @@ pub struct IndexedPod {
     /// Present if the pod is not bound, and only this reservation of its claim stands in for it. Its requests
     /// then do not count.
     pub stand_in: Option<Box<Reservation>>,
+    /// The pod waits, and is on its node only by a nomination.
+    pub is_nominated: bool,
     /// Any pod that one of its required anti-affinity terms selects has one of these tags.
     wary_of: SmallVec<[Tag; 2]>,
 }
 
 impl IndexedPod {
     pub fn new(pod: Pod, node: Option<NodeId>, stand_in: Option<Box<Reservation>>) -> Self {
-        Self { pod, node, stand_in, wary_of: SmallVec::new() }
+        Self { pod, node, stand_in, is_nominated: false, wary_of: SmallVec::new() }
     }
 
     fn as_neighbor(&self) -> Neighbor<'_> {
@@ -35,6 +37,7 @@ impl IndexedPod {
             anti_affinity: &self.pod.rules.anti_affinity,
             node: self.node,
             reservation: self.stand_in.as_deref(),
+            is_nominated: self.is_nominated,
         }
     }
 }

@@ -6,9 +6,10 @@ use itertools::Itertools;
 
 use super::ClusterSnapshot;
 use crate::placement::filters::{AssumedClaim, ClaimFault, Neighbor, PodSource, SpreadSource, VolumesByNode, WhatIf};
-use crate::placement::index::{NodeId, VolumeId};
+use crate::placement::index::{Index, NodeId, VolumeEntry, VolumeId};
 use crate::placement::model::{
-    Claim, ClaimSpec, Key, Map, Name, Pod, Requests, Rules, Selector, Set, Shared, Spread, Uid,
+    AttachedVolume, Claim, ClaimSpec, Key, Map, Name, Pod, Requests, Rules, Selector, Set, Shared, Spread, Uid,
+    VolumeAttachment,
 };
 
 /// A cluster has few sets of nodes that count for a spread. This bounds the memory if it has more.
@@ -24,6 +25,14 @@ impl WhatIf for ClusterSnapshot {
 
     fn requested_on(&self, node: NodeId) -> Option<&Requests> {
         self.load(node)
+    }
+
+    fn pods_on(&self, node: NodeId) -> Box<dyn Iterator<Item = &Pod> + '_> {
+        Box::new(self.running_on(node))
+    }
+
+    fn idle_attachments_on(&self, node: NodeId) -> &[AttachedVolume] {
+        self.idle_attachments.get_or_init(|| idle_attachments(self.index())).get(&node).map_or(&[], Vec::as_slice)
     }
 
     fn other_user_of(&self, claim: &Key, asking: &Key) -> Option<&Pod> {
@@ -71,6 +80,21 @@ impl WhatIf for ClusterSnapshot {
     fn grown(&self, spec: &Shared<ClaimSpec>) -> Shared<ClaimSpec> {
         self.with_growth(spec)
     }
+}
+
+/// By node, the volumes that are attached there although no pod there uses them. Any other attachment goes with its pod.
+fn idle_attachments(index: &Index) -> Map<NodeId, Vec<AttachedVolume>> {
+    let mut by_node = Map::<_, Vec<_>>::default();
+    for VolumeAttachment { node, volume } in index.volume_attachments() {
+        let Some(VolumeEntry { volume, .. }) = index.volumes().find(volume) else { continue };
+        let mut users = volume.claim.iter().flat_map(|claim| index.pods().users_of(claim));
+        if !users.any(|pod| pod.node.as_ref() == Some(node))
+            && let Some(id) = index.nodes().id(node)
+        {
+            by_node.entry(id).or_default().extend(volume.attached());
+        }
+    }
+    by_node
 }
 
 /// The snapshot's pods, without the one that asks and without those on nodes that are out.

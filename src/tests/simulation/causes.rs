@@ -98,8 +98,7 @@ fn what_cannot_be_known_is_named() {
     cluster.put(with_device);
     let answer = cluster.explain("new");
     assert_eq!((&answer["verdict"], &answer["fits"]), (&json!("unknown"), &json!(true)));
-    let said = answer["unchecked"].to_string();
-    assert!(said.contains("claims devices") && said.contains("volcano"), "{said}");
+    assert_eq!(column(&answer["unknowns"], "id"), ["UnjudgedField/Pod/resourceClaims", "UnknownScheduler/volcano"]);
 }
 
 #[test]

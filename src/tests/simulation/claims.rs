@@ -1,6 +1,7 @@
 //! Claims that can never get a volume, and those that take an existing one.
 
 use super::*;
+use crate::tests::kit::drivers::lvmd_config;
 
 /// What is wrong with the claim, or the verdict if nothing is.
 fn fault(cluster: &mut Cluster, claim: Json) -> String {
@@ -60,6 +61,7 @@ fn what_the_pv_controller_and_the_provisioner_refuse() {
 fn a_clone_or_a_restore_needs_a_source_that_the_provisioner_takes() {
     let mut cluster = cluster(&[100, 100]);
     cluster.settle(pod("db"), 30, "a");
+    cluster.put(lvmd_config("thin"));
     cluster.put(claim("unbound", "fast", 1));
     let snapshot = |name| {
         object("snapshot.storage.k8s.io/v1", "VolumeSnapshot", name)

@@ -1,16 +1,23 @@
 //! Answers about whole pods, asked as the commands ask them.
 
+mod admission;
 mod budgets;
+mod bystanders;
 mod causes;
 mod claims;
+mod daemon_sets;
 mod degraded;
+mod drivers;
 mod evictions;
 mod last_copies;
 mod lost_nodes;
+mod operators;
 mod orders;
 mod plans;
 mod pools;
 mod rollouts;
+mod unknowns;
+mod volume_filters;
 
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
@@ -67,8 +74,15 @@ impl Cluster {
         answer["verdict"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
     }
 
+    /// Why the API server would refuse a part of the manifests, or else the verdict.
+    fn admission(&self, manifests: &[Json]) -> String {
+        let answer = self.plan(manifests, json!({}));
+        let refusal = answer["refused"][0]["reason"].as_str();
+        refusal.or(answer["verdict"].as_str()).unwrap_or_else(|| panic!("{answer}")).into()
+    }
+
     fn drain_check(&self, node: &str, allowances: Value) -> Value {
-        self.answer(&DrainCheck { node: node.into(), allowances: from(allowances) })
+        self.answer(&DrainCheck { node: node.into(), options: from(allowances) })
     }
 
     /// Runs a StatefulSet with a Ready replica on each of the nodes, and a volume that the driver has reported.

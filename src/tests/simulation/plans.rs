@@ -1,6 +1,7 @@
 //! Manifests, losses, additions and growth.
 
 use super::*;
+use crate::placement::index::View;
 
 fn db(replicas: u32, cpus: u32, gib: u64) -> Json {
     stateful_set("db", replicas, bare_pod("db").needing_cpus(cpus), &[("fast", gib)])
@@ -69,7 +70,7 @@ fn a_set_of_the_same_name_replaces_the_one_that_runs() {
     assert_eq!(stuck(&cluster.plan(&[db(2, 7, 80).spec(json!({"replicas": null}))], json!({}))), "default/db-1");
 
     let larger = cluster.plan(&[db(2, 5, 200)], json!({}));
-    assert!(larger["fits"] == true && larger["unchecked"].to_string().contains("resizes no claim"), "{larger}");
+    assert!(larger["refused"][0]["reason"].as_str().unwrap().contains("volumeClaimTemplates cannot be changed"));
 }
 
 #[test]
@@ -177,8 +178,9 @@ fn each_manifest_with_a_generated_name_is_another_object() {
 }
 
 #[test]
-fn a_priority_is_learnt_from_a_running_pod_without_claims() {
+fn a_priority_whose_class_cannot_be_read_is_learnt_from_a_running_pod() {
     let mut cluster = cluster(&[100]);
+    cluster.set_view(PRIORITY_CLASSES, View::Absent);
     cluster.occupy("cheap", 7, "a");
     let urgent = |name| bare_pod(name).needing_cpus(1).spec(json!({"priorityClassName": "urgent"}));
     cluster.put(urgent("old").spec(json!({"priority": 10})).bound_to("a"));
@@ -228,7 +230,7 @@ fn a_manifest_may_bring_its_own_class_volume_and_priority() {
     let placements = |class: Json| cluster.plan(&[urgent.clone(), class], json!({}))["placements"].clone();
     assert_eq!(placements(class.clone())[0]["evicts"], json!(["default/cheap"]));
     assert_eq!(placements(class.with(json!({"preemptionPolicy": "Never"}))), json!([]));
-    assert!(cluster.plan(&[urgent], json!({}))["unchecked"].to_string().contains("PriorityClass urgent"));
+    assert_eq!(cluster.plan(&[urgent], json!({}))["refused"][0]["reason"], "PriorityClass urgent does not exist");
 }
 
 #[test]
@@ -289,7 +291,8 @@ fn a_network_volume_is_not_lost_with_a_node_and_keeps_its_pod_in_its_zone() {
     cluster.put(pod("db").bound_to("a"));
     assert_eq!(cluster.outlook(&[], json!({"lose": ["a"]})), "no");
     assert_eq!(cluster.outlook(&[], json!({"lose": ["a"], "add": ["1:a"]})), "yes");
-    assert_eq!(cluster.outlook(&[], json!({"lose": [format!("{ZONE}=zone-a")], "add": ["1:a"]})), "no");
+    assert_eq!(cluster.outlook(&[], json!({"lose": [format!("{ZONE}=zone-a")], "add": ["1:b"]})), "no");
+    assert_eq!(cluster.outlook(&[], json!({"lose": [format!("{ZONE}=zone-a")], "add": ["1:a"]})), "yes");
 }
 
 #[test]
@@ -299,7 +302,7 @@ fn each_loss_is_tried_alone_and_a_pod_that_is_stuck_anyway_is_named_once() {
     cluster.settle(pod("large"), 150, "b");
     cluster.put(bare_pod("hungry").needing_cpus(9));
     let answer = cluster.plan(&[], json!({"lose-any": HOSTNAME, "allow-data-loss": true}));
-    assert_eq!((stuck(&answer), &answer["lossesTried"]), ("default/hungry".into(), &json!(3)));
+    assert_eq!((&answer["alreadyWaiting"], &answer["lossesTried"]), (&json!(["default/hungry"]), &json!(3)));
     assert_eq!(column(&answer["acceptedLosses"], "value"), ["a"]);
     assert_eq!(column(&answer["losses"], "value"), ["b"]);
     assert_eq!(
@@ -363,8 +366,16 @@ fn bad_input_is_named() {
             "file: line 1: in the StatefulSet that starts here, spec.replicas",
         ),
         (vec![Json(json!({"metadata": {"name": "db"}}))], json!({}), "kind is missing"),
-        (vec![Json(json!({"apiVersion": "apps/v1", "kind": "Statefulsets"}))], json!({}), "if a StatefulSet is meant"),
-        (vec![Json(json!({"apiVersion": "app/v1", "kind": "Deployment"}))], json!({}), "if a Deployment is meant"),
+        (
+            vec![Json(json!({"apiVersion": "apps/v1", "kind": "Statefulsets"}))],
+            json!({}),
+            r#"did you mean "StatefulSet"?"#,
+        ),
+        (
+            vec![Json(json!({"apiVersion": "app/v1", "kind": "Deployment"}))],
+            json!({}),
+            "app has no such kind; it is in apps",
+        ),
         (vec![Json(json!({}))], json!({}), "there is no object here"),
     ] {
         let error = cluster.plan(&manifests, options)["error"].to_string().replace('\\', "");

@@ -132,7 +132,11 @@ impl World {
             fates: nodes.iter().map(|node| (node.clone(), self.dice.choice(fates).unwrap())).collect(),
             attaches: self.dice.bool(),
         };
-        let driver = Object::Driver(CsiDriver { attaches: aftermath.attaches, checks_capacity: false });
+        let driver = Object::Driver(CsiDriver {
+            attaches: aftermath.attaches,
+            checks_capacity: false,
+            is_required_on_node: false,
+        });
         let objects =
             self.api.objects().filter_map(|(kind, key, it)| Some((kind, key.clone(), aftermath.rewrite(it.clone())?)));
         let objects = objects.chain([(kinds::CSI_DRIVERS, Key::global(DRIVER), driver)]).collect();

@@ -115,6 +115,8 @@ impl Storage {
             disks.nodes.insert(index, tens.map(|tens| Group::empty(tens * 10 * GI)).into());
             Machine {
                 node: Node {
+                    features: Shared::default(),
+                    zero_allocatable: Shared::default(),
                     name: name.as_str().into(),
                     labels,
                     taints: Box::default(),
@@ -427,6 +429,10 @@ impl World {
     fn create_volume(&mut self, claim: &Claim, machine: usize, disk: usize) {
         let (name, groups) = (volume_name(claim.uid), self.storage.flavour == Flavour::Groups);
         let volume = Volume {
+            migrated: None,
+            fails_over: false,
+            lacks_replicas: false,
+            unjudged: Shared::default(),
             name: name.clone(),
             created: self.now,
             class: claim.spec.class.clone(),

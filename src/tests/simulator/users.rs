@@ -10,7 +10,7 @@ use super::storage::{CLASSES, mirror_of};
 use super::world::{ABSENT_POD_HOLD, World, note};
 use crate::placement::model::{
     Claim, ClaimSpec, ClaimUse, Controller, Key, Name, Object, Owner, Pod, Requirement, Rules, Selector, Shared,
-    Spread, StatefulSet, Template, Term, Time, Uid, kinds,
+    Spread, StatefulSet, Term, Time, Uid, kinds,
 };
 use crate::tests::kit::objects::{GI, HOSTNAME, ZONE};
 
@@ -125,7 +125,12 @@ impl World {
     }
 
     fn scale(&mut self, key: Key, replicas: u64) {
-        let set = StatefulSet { ordinals: 0..replicas, template: Template(Pod::new(key.clone())), claims: [].into() };
+        let set = StatefulSet {
+            ordinals: 0..replicas,
+            template: Pod::new(key.clone()).into(),
+            claims: [].into(),
+            fixed: Shared::default(),
+        };
         self.write(kinds::STATEFUL_SETS, key, Some(Object::StatefulSet(set)));
     }
 
@@ -145,6 +150,7 @@ impl World {
                 ..ClaimSpec::default()
             });
             let claim = Claim {
+                bound: false,
                 key: Key::new("ns", &*format!("{}-v{index}", key.name)),
                 uid: self.fresh_uid(),
                 version: 0,

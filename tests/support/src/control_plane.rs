@@ -22,7 +22,7 @@ pub const KUBERNETES_1_21: &str = "1.21.2";
 
 const ETCD: &str = "3.4.16";
 const CONTROLLERS: &str = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection,garbagecollector,\
-                           namespace,serviceaccount,statefulset,deployment,replicaset";
+                           namespace,serviceaccount,statefulset,deployment,replicaset,resourcequota";
 
 /// Fields are dropped in order: processes first, their files and ports last.
 pub struct ControlPlane {
@@ -136,9 +136,16 @@ pub fn default_version() -> String {
     env::var("BERTH_TEST_KUBERNETES").unwrap_or_else(|_| KUBERNETES_1_34.to_owned())
 }
 
-/// A command for one of the servers of the release `version`, such as `kube-scheduler`.
+/// A command for one of the servers of the release `version`, such as `kube-scheduler`. The newest release gets the
+/// feature gates in `BERTH_TEST_GATES`.
 pub fn kubernetes_command(version: &str, name: &str) -> Command {
-    Command::new(program("kubernetes-server", version, name))
+    let mut command = Command::new(program("kubernetes-server", version, name));
+    if let Ok(gates) = env::var("BERTH_TEST_GATES")
+        && version == KUBERNETES_1_34
+    {
+        command.arg(format!("--feature-gates={gates}"));
+    }
+    command
 }
 
 fn minor_of(version: &str) -> u32 {

@@ -22,6 +22,7 @@ pub const HOLD_FLAGS: [&str; 6] =
     ["--hold-namespace", HOLD_NAMESPACE, "--hold-owner", NAME, "--hold-against", OTHER_SCHEDULER];
 
 const FOLLOW: &[&str] = &["list", "watch"];
+const DRIVERS_CONFIG_MAPS: [&str; 2] = ["local-path-config", "topolvm-lvmd-0"];
 /// API group, resource and verbs.
 const RIGHTS: &[(&str, &str, &[&str])] = &[
     ("", "nodes", FOLLOW),
@@ -41,6 +42,13 @@ const RIGHTS: &[(&str, &str, &[&str])] = &[
     ("storage.k8s.io", "csidrivers", FOLLOW),
     ("storage.k8s.io", "csinodes", FOLLOW),
     ("storage.k8s.io", "csistoragecapacities", FOLLOW),
+    ("storage.k8s.io", "volumeattachments", FOLLOW),
+    ("", "limitranges", FOLLOW),
+    ("", "resourcequotas", FOLLOW),
+    ("node.k8s.io", "runtimeclasses", FOLLOW),
+    ("scheduling.k8s.io", "priorityclasses", FOLLOW),
+    ("resource.k8s.io", "deviceclasses", FOLLOW),
+    ("", "configmaps", FOLLOW),
     ("local.openebs.io", "lvmnodes", FOLLOW),
     ("zfs.openebs.io", "zfsnodes", FOLLOW),
     ("longhorn.io", "nodes", FOLLOW),
@@ -140,9 +148,9 @@ fn allow_reservation_pods(api: &Api) {
 }
 
 fn rules_without(revoked: Option<&str>) -> Value {
-    RIGHTS
-        .iter()
-        .filter(|(_, resource, _)| Some(*resource) != revoked)
-        .map(|(group, resource, verbs)| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs}))
-        .collect()
+    let rule = |(group, resource, verbs): &(&str, &str, &[&str])| {
+        let names = if *resource == "configmaps" { &DRIVERS_CONFIG_MAPS[..] } else { &[] };
+        json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": verbs})
+    };
+    RIGHTS.iter().filter(|(_, resource, _)| Some(*resource) != revoked).map(rule).collect()
 }

@@ -7,6 +7,7 @@ mod class_usage;
 mod in_flight;
 mod need;
 mod packing;
+mod replica_rules;
 mod replicas;
 mod reserved_storage;
 mod score;

@@ -2,7 +2,7 @@
 
 use crate::placement::filters::volume_binding::AvailableVolumes;
 use crate::placement::index::{CapacityRule, ClassEntry, Index};
-use crate::placement::model::{Bytes, ClaimSpec, Key, Name, Preference, Shared, Uid};
+use crate::placement::model::{Bytes, ClaimSpec, Key, Name, Node, Preference, ReplicaSharing, Shared, Uid};
 
 /// An unbound claim, with what its class and driver make of it.
 pub struct VolumeNeed<'a> {
@@ -36,9 +36,20 @@ impl<'a> VolumeNeed<'a> {
         self.class.class.replication.remote_replicas() as usize
     }
 
+    /// Whether one node with room may be enough for all of its remote replicas.
+    pub(super) fn may_do_with_one_node(&self) -> bool {
+        let rules = &self.class.class.replicas;
+        rules.starts_degraded || rules.may_share != ReplicaSharing::Nothing
+    }
+
     /// Whether nothing but its bytes in one pool matters.
     pub(super) fn is_plain(&self) -> bool {
         !self.has_remote_replicas() && self.class.one_to_a_pool().is_none()
+    }
+
+    /// Whether the driver is set up to make volumes on the node.
+    pub(super) fn is_served_on(&self, node: &Node) -> bool {
+        self.class.class.nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.labels))
     }
 
     /// The sort key for the pools that could take the volume. The driver is expected to pick the lowest.

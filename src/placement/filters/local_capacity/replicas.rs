@@ -19,12 +19,12 @@ use crate::placement::capacity::Pool;
 use crate::placement::filters::facts::Facts;
 use crate::placement::filters::reason::Reason;
 use crate::placement::index::{ClassEntry, NodeId, PoolId};
-use crate::placement::model::{Bytes, Set};
+use crate::placement::model::{Bytes, Replication, Set};
 
 impl LocalCapacity<'_> {
     /// The same filter, as if no replica could go to these nodes.
     pub fn without_nodes(mut self, out: &Set<NodeId>) -> Self {
-        if self.needs.iter().any(VolumeNeed::has_remote_replicas) {
+        if self.needs.iter().any(|need| need.class.class.replication != Replication::None) {
             self.unplaced_replicas.nodes_out.extend(out);
         }
         self
@@ -98,7 +98,7 @@ impl LocalCapacity<'_> {
             pool.totals.pins > pool.totals.listed_pins || self.holds.in_pool(index, id, optimism).bytes > 0
         };
         let awaits_a_replica =
-            |id| are_nodes_few && self.unplaced_replica_bytes_in(id, optimism) > 0 && !self.starts_degraded(need, id);
+            |id| are_nodes_few && self.unplaced_replica_bytes_in(id, optimism) > 0 && !need.may_do_with_one_node();
         let free_if_overpromised = |(id, pool): (PoolId, &Pool)| {
             let free = Bytes::from(pool.free()?);
             let is_promised = capacity.with_shared_pools(id).any(awaits_a_claim) || awaits_a_replica(id);
@@ -164,8 +164,7 @@ impl LocalCapacity<'_> {
             let costs = spoilable.map(|targets| targets.iter().map(|target| to_spare(target) + 1).sum());
             let spoiled = most_nodes_spoiled(costs, competitors);
 
-            let starts_degraded = fitting_by_node.values().flatten().any(|it| self.starts_degraded(need, it.pool));
-            let required = if starts_degraded { 1 } else { need.remote_replicas() };
+            let required = if need.may_do_with_one_node() { 1 } else { need.remote_replicas() };
             if fitting_by_node.len() - spoiled < required {
                 return Err(Reason::NoReplicas(position));
             }
@@ -176,12 +175,17 @@ impl LocalCapacity<'_> {
     /// Whether the replicas find their nodes in a what-if, in which other pods may take so many bytes of every pool.
     pub fn has_room_for_replicas(&self, pod_node: NodeId, taken_everywhere: Bytes) -> bool {
         self.check_enough_nodes(pod_node, Optimism::Now, &Takes::new(), taken_everywhere).is_ok()
+            && self.check_replica_rules(pod_node, Optimism::Now, taken_everywhere).is_ok()
     }
 
     /// The pool and the bytes of each replica that is not on the pod's node. The drivers favour the roomiest nodes.
     pub fn replica_pools(&self, pod_node: NodeId) -> Vec<(PoolId, u64)> {
         let mut taken = Vec::<(PoolId, u64)>::new();
         for (position, need) in self.needs.iter().enumerate().rev().filter(|(_, need)| need.has_remote_replicas()) {
+            if let Some(pools) = self.pools_by_rules(position, pod_node, Optimism::Now, 0) {
+                taken.extend(pools.into_iter().map(|pool| (pool, need.cost)));
+                continue;
+            }
             let left = |target: &ReplicaTarget| {
                 let earlier = taken.iter().filter(|(pool, _)| *pool == target.pool);
                 target.available - earlier.map(|(_, bytes)| Bytes::from(*bytes)).sum::<Bytes>()
@@ -192,14 +196,6 @@ impl LocalCapacity<'_> {
             taken.extend(best.take(need.remote_replicas()).map(|target| (target.pool, need.cost)));
         }
         taken
-    }
-
-    /// Whether the volume can be used with one remote replica in this pool, and without its others.
-    fn starts_degraded(&self, need: &VolumeNeed<'_>, pool: PoolId) -> bool {
-        let Some(reported) = self.facts.capacity.pool(pool).and_then(|pool| pool.reported.as_ref()) else {
-            return false;
-        };
-        need.class.allocator().is_some_and(|allocator| allocator.starts_degraded(&reported.traits))
     }
 
     /// The roomiest pools for a need's remote replicas, without the pod's node if that has a copy of its own.
@@ -234,8 +230,8 @@ impl LocalCapacity<'_> {
         best_of_each_node.k_largest_relaxed_by_key(most, |target| target.available).collect()
     }
 
-    /// One need's list in a cache. The first call at each level runs `find` for all needs with remote replicas.
-    fn cached<'s, T>(
+    /// One need's list in a cache. The first call at each level runs `find` for all needs with replicas.
+    pub(super) fn cached<'s, T>(
         &self,
         cache: &'s Cached<Vec<Vec<T>>>,
         optimism: Optimism,
@@ -245,7 +241,13 @@ impl LocalCapacity<'_> {
         let Some(cell) = cache.get(optimism as usize) else { return &[] };
         let lists = cell.get_or_init(|| {
             let needs = self.needs.iter().enumerate();
-            needs.map(|(at, need)| if need.has_remote_replicas() { find(at, need) } else { Vec::new() }).collect()
+            needs
+                .map(
+                    |(at, need)| {
+                        if need.class.class.replication != Replication::None { find(at, need) } else { Vec::new() }
+                    },
+                )
+                .collect()
         });
         lists.get(position).map_or(&[], Vec::as_slice)
     }

@@ -68,6 +68,8 @@ impl<'a> PlainNeeds<'a> {
             std::ptr::eq(need.class, class)
                 && need.capacity_rule != CapacityRule::UnlessDiskless
                 && need.is_plain()
+                && need.class.class.nodes.is_none()
+                && need.class.class.replication.count() == 1
                 && need.available.is_none()
         };
         if !class.is_metered() || class.provisioning() != Provisioning::Thick || !needs.iter().all(is_plain) {
@@ -270,6 +272,7 @@ impl<'a> LocalCapacity<'a> {
             return Err(Reason::NoSpace);
         }
         self.check_replicas(node_id, optimism, takes)?;
+        self.check_replica_rules(node_id, optimism, 0)?;
         if self.obscured.contains(&node_id) && pooled().next().is_some() {
             return Err(Reason::Undecided);
         }
@@ -297,6 +300,9 @@ impl<'a> LocalCapacity<'a> {
     ) -> Result<Take, Reason> {
         if need.driver.is_some_and(|driver| node.lacks_driver(driver)) {
             return Err(Reason::NoDriver(position));
+        }
+        if !need.is_served_on(&node.node) {
+            return Err(Reason::NotServed(position));
         }
         if !need.class.is_metered() {
             return Ok(Take::default());

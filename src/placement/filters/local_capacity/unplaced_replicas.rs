@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::replica_rules::RuledTarget;
 use super::reserved_storage::Optimism;
 use crate::placement::capacity::UnplacedReplicas;
 use crate::placement::filters::facts::Facts;
@@ -34,6 +35,8 @@ pub(super) type Cached<T> = [OnceCell<T>; Optimism::WithoutNominations as usize 
 pub(super) struct ReplicaCache {
     /// For each need, its roomiest targets, in descending order.
     pub roomiest: Cached<Vec<Vec<ReplicaTarget>>>,
+    /// For each need whose replicas have rules, every pool with room for one, the roomiest first.
+    pub ruled: Cached<Vec<Vec<RuledTarget>>>,
     /// For each need, the overpromised nodes that look roomiest to the driver.
     pub overpromised: Cached<Vec<Vec<OverpromisedNode>>>,
     /// The outcome of the whole check of replicas, for a pod that takes nothing on its own node.

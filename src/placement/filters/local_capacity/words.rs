@@ -22,6 +22,9 @@ impl LocalCapacity<'_> {
             Reason::NoDriver(position) => {
                 format!("the driver of class {} has not registered with the kubelet", class(position)?)
             }
+            Reason::NotServed(position) => {
+                format!("the provisioner of class {} has no path on the node", class(position)?)
+            }
             Reason::NoReplicas(position) => {
                 format!("too few nodes have a disk with room for a replica of claim {}", claim(position)?)
             }

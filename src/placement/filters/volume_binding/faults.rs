@@ -1,13 +1,11 @@
 //! Why a claim can never get a volume, by the rules of the PV controller and of the CSI provisioner.
 
-use super::assumed::AssumedClaim;
+use super::copies;
 use super::resolve::{ClaimState, ResolvedClaim};
 use crate::placement::filters::view::{ClusterView, WhatIf};
-use crate::placement::index::{ClaimEntry, ClassEntry, Index};
+use crate::placement::index::{ClaimEntry, Index, VolumeEntry};
 use crate::placement::model::durations::PROVISIONING;
-use crate::placement::model::{
-    Backing, Claim, ClaimSpec, Clones, Key, Lineage, Name, Origin, Pod, Time, Volume, kinds,
-};
+use crate::placement::model::{Claim, ClaimSpec, ClaimUse, Key, Name, Pod, ReplicaHealth, Time, Volume};
 use crate::quantity::human;
 
 /// What keeps a claim from getting a volume on any node, and what the user can do about it.
@@ -44,8 +42,45 @@ pub(super) fn of_claim_itself(
     }
     match what_if.fault_of_loss(&entry.claim) {
         Some(fault) => Err(fault),
-        None => of_progress(view, entry),
+        None => of_progress(view, entry).and_then(|()| of_replicas(view.facts.index, &entry.claim)),
     }
+}
+
+/// Whether another claim has the name that the pod's ephemeral volume needs. One that an earlier pod of the same name
+/// has left behind is about to be deleted.
+pub(super) fn of_ephemeral_name(view: ClusterView<'_>, pod: &Pod, claim: &ClaimUse) -> Result<(), ClaimFault> {
+    let key = pod.key.sibling(&claim.name);
+    if claim.template.is_none() || view.assumed_claim(&key).is_some() {
+        return Ok(());
+    }
+    let Some(ClaimEntry { claim: existing, .. }) = view.facts.index.claims().find(&key) else { return Ok(()) };
+    let is_namesakes = existing.controller_ref.as_ref().is_some_and(|it| it.is("Pod") && it.name == pod.key.name);
+    if is_namesakes || existing.is_owned_by(pod.uid) || existing.terminating {
+        return Ok(());
+    }
+    let fix = format!("Give the pod or its ephemeral volume another name, as claim {} exists already.", key.name);
+    Err(ClaimFault::new(&key, "is not the pod's own, but has the name of its ephemeral volume", fix))
+}
+
+/// For a volume whose driver keeps replicas: whether it has one that it could be attached with.
+fn of_replicas(index: &Index, claim: &Claim) -> Result<(), ClaimFault> {
+    let Some((_, VolumeEntry { volume, .. })) = index.volumes().of_claim(claim) else { return Ok(()) };
+    let (Some(attached), Some(class)) = (volume.attached(), index.class_of(claim)) else { return Ok(()) };
+    let rules = &class.class.replicas;
+    let (unplaced, placed): (Vec<_>, Vec<_>) =
+        index.replicas_of(attached.handle).partition(|(node, _)| node.is_empty());
+    let has_data = placed.iter().any(|(_, health)| *health != ReplicaHealth::Empty);
+    let is_short = !unplaced.is_empty() && (placed.is_empty() || !rules.starts_degraded);
+    if volume.lacks_replicas && is_short && !has_data && !rules.wait_for_attach {
+        let fix = format!("Add a disk with room for the replicas of claim {}.", claim.key.name);
+        return Err(ClaimFault::new(&claim.key, "has a volume, but its driver finds no disk for its replicas", fix));
+    }
+    let answers = |node: &Name| index.nodes().find(node).is_some_and(|entry| !entry.node.is_down());
+    if has_data && !placed.iter().any(|(node, health)| *health == ReplicaHealth::Healthy && answers(node)) {
+        let fix = format!("Bring back a node with a replica of claim {}. Its data may be intact.", claim.key.name);
+        return Err(ClaimFault::new(&claim.key, "has no healthy replica on a node that answers", fix));
+    }
+    Ok(())
 }
 
 /// For a claim that exists: whether the PV or the node that it names will ever give it a volume.
@@ -163,82 +198,11 @@ pub(super) fn of_provisioning(view: ClusterView<'_>, claim: &Key, spec: &ClaimSp
         let fix = format!("Give the pod a claim that the driver of class {class} accepts, in place of {}.", claim.name);
         return fault(format!("is of class {class}, whose driver refuses {what}"), fix);
     }
-    let problem = match &spec.origin {
-        Some(Origin::Claim(source)) => {
-            of_clone(view, source, spec, entry).map(|it| format!("claim {}, which {it}", source.name))
-        }
-        Some(Origin::Snapshot(source)) => {
-            of_restore(view, source, spec, entry).map(|it| format!("snapshot {}, which {it}", source.name))
-        }
-        None => None,
-    };
-    match problem {
+    match copies::problem_of(view, spec, entry) {
         Some(problem) => fault(
             format!("is to be filled from {problem}"),
             format!("Correct the dataSource of claim {}, or its spec.", claim.name),
         ),
         None => Ok(()),
     }
-}
-
-/// Why the source claim cannot be cloned. The words complete "claim NAME, which".
-fn of_clone(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
-    let index = view.facts.index;
-    let original = match (view.assumed_claim(source), index.claims().find(source).map(|it| &it.claim)) {
-        (Some(AssumedClaim::Bound(original, _)), _) => original,
-        (None | Some(AssumedClaim::Resized(_)), Some(claim)) if claim.terminating => {
-            return Some("is being deleted".into());
-        }
-        (None | Some(AssumedClaim::Resized(_)), Some(claim)) if index.is_placed(claim) && !claim.lost => &claim.spec,
-        (None, None) => return Some("does not exist".into()),
-        _ => return Some("has no volume".into()),
-    };
-    if let Some(problem) = of_size(original.bytes, spec, class) {
-        return Some(problem);
-    }
-    if spec.modes.block != original.modes.block {
-        return Some("has another volumeMode".into());
-    }
-    let volume = &index.volumes().of_claim(&index.claims().find(source)?.claim)?.1.volume;
-    let is_foreign = match &volume.backing {
-        Backing::Csi { driver, .. } => *driver != class.class.provisioner,
-        backing => *backing != Backing::Unstated,
-    };
-    is_foreign.then(|| "is another driver's".into())
-}
-
-/// Why the snapshot cannot be restored. The words complete "snapshot NAME, which".
-fn of_restore(view: ClusterView<'_>, source: &Key, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
-    let index = view.facts.index;
-    let Some(Lineage::Snapshot { content, bytes, broken, .. }) = index.lineage(kinds::SNAPSHOTS, source) else {
-        return index.views().has_all_of(kinds::SNAPSHOTS, view.facts.now).then(|| "does not exist".into());
-    };
-    if *broken {
-        return Some("has failed or is being deleted".into());
-    }
-    if let Some(problem) = of_size(*bytes, spec, class) {
-        return Some(problem);
-    }
-    let driver = driver_of(index, content.as_ref()?)?;
-    if *driver == class.class.provisioner { None } else { Some("is another driver's".into()) }
-}
-
-/// Why a source of so many bytes does not suit the claim. A size of 0 is not known.
-fn of_size(source: u64, spec: &ClaimSpec, class: &ClassEntry) -> Option<String> {
-    let round = |bytes| class.round(bytes, spec.modes.block);
-    let must_equal = source > 0 && matches!(class.clones(), Clones::OfSameSize { .. });
-    let size = human(source.into());
-    if spec.bytes < source {
-        Some(format!("is larger, at {size}"))
-    } else if must_equal && round(spec.bytes) != round(source) {
-        Some(format!("has {size}, and no copy of it may differ"))
-    } else {
-        None
-    }
-}
-
-/// The CSI driver of a VolumeSnapshotContent.
-fn driver_of<'a>(index: &'a Index, content: &Name) -> Option<&'a Name> {
-    let content = index.lineage(kinds::SNAPSHOT_CONTENTS, &Key::global(content.clone()))?;
-    if let Lineage::Content { driver, .. } = content { driver.as_ref() } else { None }
 }

@@ -5,6 +5,7 @@
 
 mod assumed;
 mod available_volumes;
+mod copies;
 mod faults;
 mod resolve;
 mod unbound_claim;
@@ -15,8 +16,8 @@ pub use assumed::{AssumedClaim, VolumeReach, without_source};
 pub use available_volumes::{AvailableVolumes, VolumesByNode, file_if_available};
 pub use faults::ClaimFault;
 use itertools::Itertools;
-pub(super) use resolve::is_exclusive;
-use resolve::{ClaimState, ResolvedClaim};
+use resolve::ClaimState;
+pub(super) use resolve::{Exclusivity, ResolvedClaim};
 use smallvec::SmallVec;
 pub use unbound_claim::UnboundClaim;
 
@@ -24,8 +25,9 @@ use super::facts::Facts;
 use super::local_capacity::VolumeNeed;
 use super::reason::{Reason, Report};
 use super::view::ClusterView;
-use crate::placement::index::{NodeEntry, NodeId, VolumeId};
-use crate::placement::model::{ClaimUse, Key, Kind, Name, Node, NodeSelector, Pod, kinds};
+use crate::placement::index::{NodeEntry, NodeId, VolumeEntry, VolumeId};
+use crate::placement::model::{ClaimUse, Key, Kind, Name, Node, NodeSelector, Pod, Unknown, kinds};
+use crate::quantity::human;
 
 /// What all of one pod's claims ask of a node.
 pub struct VolumeRequirements<'a> {
@@ -34,13 +36,13 @@ pub struct VolumeRequirements<'a> {
     pub ties: Vec<Tie>,
     /// Smallest first, which is how the scheduler matches them to PVs. For the extender, only the local ones.
     pub unbound: Vec<UnboundClaim<'a>>,
-    /// The ReadWriteOncePod claims.
+    /// The claims that one pod alone can use.
     pub exclusive: Vec<Key>,
     /// These keep the pod from every node. The extender looks for none, as the scheduler would not have called it.
     pub faults: Vec<ClaimFault>,
     undecided: Option<Undecided>,
-    /// Sentences on what decides whether the pod runs, and cannot be checked.
-    unknowns: Vec<String>,
+    /// What decides whether the pod runs, and cannot be checked.
+    unknowns: Vec<Unknown>,
 }
 
 /// A claim that allows only some nodes.
@@ -57,6 +59,8 @@ pub enum TieCause {
     LocalVolume,
     /// Its PV has node affinity for another reason, such as its zone.
     OtherVolume,
+    /// Its PV names its zone by a label.
+    ZoneLabel,
     /// It is a clone or a restore, which must be made where its source is.
     Source,
 }
@@ -123,10 +127,12 @@ impl<'a> VolumeRequirements<'a> {
         let view = self.view;
         let resolved = ResolvedClaim::new(view, pod, claim);
         if let Some(what_if) = view.what_if {
-            if resolved.is_exclusive() {
+            if resolved.exclusivity(view.facts.index).is_some() {
                 self.exclusive.push(resolved.key.clone());
             }
+            faults::of_ephemeral_name(view, pod, claim)?;
             faults::of_claim_itself(view, what_if, pod, &resolved)?;
+            self.add_what_only_commands_check(claim, &resolved);
         }
         let is_terminating = resolved.entry.is_some_and(|entry| entry.claim.terminating) && pod.node.is_none();
         if is_terminating || view.facts.index.distrusts(&resolved.key) {
@@ -144,14 +150,40 @@ impl<'a> VolumeRequirements<'a> {
         Ok(())
     }
 
+    /// Adds the zone labels of the claim's PV, and the fields of both that Berth does not judge.
+    fn add_what_only_commands_check(&mut self, claim: &ClaimUse, resolved: &ResolvedClaim<'_>) {
+        let unjudged = resolved.state.spec().into_iter().flat_map(|spec| spec.unjudged.iter());
+        self.unknowns.extend(unjudged.map(|field| Unknown::of_field("PersistentVolumeClaim", &resolved.key, field)));
+        let volumes = self.view.facts.index.volumes();
+        let Some((_, VolumeEntry { volume, .. })) = resolved.entry.and_then(|it| volumes.of_claim(&it.claim)) else {
+            return;
+        };
+        self.unknowns
+            .extend(volume.unjudged.iter().map(|field| Unknown::of_field("PersistentVolume", &volume.name, field)));
+        if claim.template.is_none()
+            && let Some(nodes) = super::volume_zone::nodes_for(volume)
+        {
+            self.ties.push(Tie {
+                claim: claim.name.clone(),
+                place: VolumeReach::NodeSelector(nodes),
+                cause: TieCause::ZoneLabel,
+            });
+        }
+    }
+
     /// Notes that the extender cannot decide. The first cause stands.
     fn leave_undecided(&mut self, cause: Undecided) {
         self.undecided.get_or_insert(cause);
     }
 
-    pub(super) fn unknowns(&self) -> impl Iterator<Item = String> {
-        let of_extender = self.undecided.iter().map(|cause| format!("Berth's filter {cause}."));
+    pub(super) fn unknowns(&self) -> impl Iterator<Item = Unknown> {
+        let of_extender =
+            self.undecided.iter().map(|cause| Unknown::new("Undecided", "filter", format!("Berth's filter {cause}.")));
         self.unknowns.iter().cloned().chain(of_extender)
+    }
+
+    pub fn unknown_ids(&self) -> Vec<String> {
+        self.unknowns.iter().map(|unknown| unknown.id.clone()).collect()
     }
 
     /// The new volumes that the filter `local_capacity` must check, smallest first.
@@ -240,6 +272,18 @@ impl<'a> VolumeRequirements<'a> {
         Continue(())
     }
 
+    /// The first claim for which the scheduler's own capacity check finds too little on the node.
+    #[inline]
+    pub fn refusal_by_capacity_object(&self, id: NodeId, entry: &NodeEntry) -> Option<Reason> {
+        if !self.unbound.iter().any(UnboundClaim::needs_capacity_object) {
+            return None;
+        }
+        let mut claims = self.unbound.iter().zip(self.matches_on(id, &entry.node));
+        let refused =
+            claims.position(|(it, matched)| matched.is_none() && it.exceeds_capacity_objects(self.view.facts, entry));
+        refused.map(Reason::CapacityObjectTooSmall)
+    }
+
     /// For each unbound claim, the Available PV that it would be bound to on the node.
     pub fn matches_on(&self, id: NodeId, node: &Node) -> SmallVec<[Option<VolumeId>; 2]> {
         let mut matches = SmallVec::new();
@@ -266,6 +310,11 @@ impl<'a> VolumeRequirements<'a> {
             Reason::NoCapacityObject(position) => {
                 format!("the scheduler's own check finds no CSIStorageCapacity for class {}", class_at(position)?)
             }
+            Reason::CapacityObjectTooSmall(position) => format!(
+                "the scheduler's own capacity check finds less than {} in the CSIStorageCapacity of class {}",
+                human(self.unbound.get(position)?.spec.bytes.into()),
+                class_at(position)?
+            ),
             _ => return None,
         })
     }
@@ -279,6 +328,9 @@ impl<'a> VolumeRequirements<'a> {
             (VolumeReach::Node(node), _) => format!("claim {claim} has its volume on node {}", name_of(node)?),
             (VolumeReach::Gone, TieCause::Source) => format!("claim {claim} has its source on a node that is gone"),
             (VolumeReach::Gone, _) => format!("claim {claim} has its volume on a node that is gone"),
+            (VolumeReach::NodeSelector(_), TieCause::ZoneLabel) => {
+                format!("the zone label of the volume of claim {claim}")
+            }
             (VolumeReach::NodeSelector(_), _) => format!("the node affinity of the volume of claim {claim}"),
         })
     }

@@ -6,7 +6,7 @@ use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::{ClaimSpec, ClaimUse, Key, Pod, Shared};
 
 /// One of a pod's claims, as the cluster or a simulation has it.
-pub(super) struct ResolvedClaim<'a> {
+pub struct ResolvedClaim<'a> {
     pub key: Key,
     /// Absent if the claim does not exist yet, or a simulation has replaced it.
     pub entry: Option<&'a ClaimEntry>,
@@ -14,7 +14,7 @@ pub(super) struct ResolvedClaim<'a> {
 }
 
 /// How far a claim has come towards its volume.
-pub(super) enum ClaimState {
+pub enum ClaimState {
     Missing,
     Unbound(Shared<ClaimSpec>),
     /// It has its PV, or the scheduler has selected its node. `place` is absent if every node can use it.
@@ -48,19 +48,40 @@ impl<'a> ResolvedClaim<'a> {
         {
             return Self { key, entry: None, state: ClaimState::Unbound(without_source(spec)) };
         }
+        if let ClaimState::Bound { spec, place: Some(VolumeReach::Gone), .. } = &state
+            && entry.and_then(|entry| index.lost_volume(&entry.claim)).is_some_and(|volume| volume.fails_over)
+        {
+            // The claim keeps its PV, but needs the space of a new volume.
+            return Self { key, entry: None, state: ClaimState::Unbound(without_source(spec)) };
+        }
         Self { key, entry, state }
     }
 
-    /// Whether the claim is ReadWriteOncePod.
-    pub fn is_exclusive(&self) -> bool {
-        match &self.state {
-            ClaimState::Missing => false,
-            ClaimState::Unbound(spec) | ClaimState::Bound { spec, .. } => spec.modes.has_mode("ReadWriteOncePod"),
+    /// Why one pod alone can use the claim, if that is so.
+    pub fn exclusivity(&self, index: &Index) -> Option<Exclusivity> {
+        let spec = self.state.spec()?;
+        if spec.modes.has_mode("ReadWriteOncePod") {
+            return Some(Exclusivity::ByAccessMode);
         }
+        let class = index.class_named(spec.class.as_ref())?;
+        if class.class.mounts_for_one_pod && !spec.modes.block { Some(Exclusivity::ByDriver) } else { None }
     }
 }
 
+/// Why one pod alone can use a claim.
+pub enum Exclusivity {
+    ByAccessMode,
+    ByDriver,
+}
+
 impl ClaimState {
+    pub fn spec(&self) -> Option<&Shared<ClaimSpec>> {
+        match self {
+            Self::Missing => None,
+            Self::Unbound(spec) | Self::Bound { spec, .. } => Some(spec),
+        }
+    }
+
     fn of(index: &Index, entry: &ClaimEntry, spec: &Shared<ClaimSpec>) -> Self {
         let spec = spec.clone();
         if !index.is_placed(&entry.claim) {
@@ -78,9 +99,4 @@ impl ClaimState {
         };
         Self::Bound { spec, place, is_local: false }
     }
-}
-
-/// Whether the pod's claim is ReadWriteOncePod.
-pub fn is_exclusive(view: ClusterView<'_>, pod: &Pod, claim: &ClaimUse) -> bool {
-    ResolvedClaim::new(view, pod, claim).is_exclusive()
 }

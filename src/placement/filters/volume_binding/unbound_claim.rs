@@ -3,12 +3,12 @@
 use super::assumed::{AssumedClaim, VolumeReach};
 use super::available_volumes::AvailableVolumes;
 use super::faults::{self, ClaimFault};
-use super::{Tie, TieCause, Undecided, VolumeRequirements};
+use super::{Tie, TieCause, Undecided, VolumeRequirements, copies};
 use crate::placement::filters::facts::Facts;
 use crate::placement::filters::local_capacity::VolumeNeed;
 use crate::placement::filters::view::ClusterView;
-use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, SourceNode};
-use crate::placement::model::{ClaimSpec, Key, Origin, Pod, Replication, Shared, Uid, kinds};
+use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId, SourceNode};
+use crate::placement::model::{ClaimSpec, Key, Origin, Pod, Replication, Shared, Uid, Unknown, kinds};
 
 /// One of a pod's claims that has neither a PV nor a selected node.
 pub struct UnboundClaim<'a> {
@@ -65,6 +65,17 @@ impl<'a> UnboundClaim<'a> {
         let mut pools = node.pools.iter().filter_map(|id| index.pools().get(*id));
         self.needs_capacity_object
             && !pools.any(|it| it.class() == class && !it.is_declared() && it.reported().is_some())
+    }
+
+    /// Whether the node has CSIStorageCapacity for the class, and each is too small, as in `hasEnoughCapacity`.
+    pub(super) fn exceeds_capacity_objects(&self, Facts { index, capacity, .. }: Facts<'_>, node: &NodeEntry) -> bool {
+        let Some(ClassEntry { class, .. }) = self.class else { return false };
+        let is_own = |id: &&PoolId| {
+            index.pools().get(**id).is_some_and(|it| it.class() == Some(&class.name) && !it.is_declared())
+        };
+        let reports = capacity.pools(node.pools.iter().filter(is_own)).filter_map(|(_, pool)| pool.reported.as_ref());
+        let largest = reports.map(|it| it.largest_volume.unwrap_or(it.free / (u64::from(class.mirrors) + 1))).max();
+        self.needs_capacity_object && largest.is_some_and(|largest| largest < self.spec.bytes)
     }
 
     /// Whether it would be made off its pod's node.
@@ -186,27 +197,29 @@ impl<'a> VolumeRequirements<'a> {
             None => claim.class.is_some_and(|class| index.locality_of(class) >= Locality::Tied),
         };
         if !waits_for_pod && has_node_affinity {
-            let unknown =
+            let class = claim.class.map(|it| it.class.name.clone()).unwrap_or_default();
+            let reason =
                 format!("Claim {name} binds immediately, so its volume may get a node that does not suit its pod.");
-            self.unknowns.push(unknown);
+            self.unknowns.push(Unknown::new("ImmediateBinding", class, reason));
         }
-        if let Some(kind) = &claim.spec.populator {
-            self.unknowns.push(format!("Claim {name} is to be filled from a {kind}, which is up to a populator."));
+        if let Some(class) = claim.provisioner() {
+            self.unknowns.extend(unknown_capacity(index, class));
+            self.unknowns.extend(copies::unknown_of(index, name, &claim.spec, class, now));
         }
-        if let Some(Origin::Snapshot(source)) = &claim.spec.origin
-            && !index.views().has_all_of(kinds::SNAPSHOTS, now)
-        {
-            let source = &source.name;
-            self.unknowns
-                .push(format!("Claim {name} is to be filled from snapshot {source}, and snapshots could not be read."));
-        }
-
         let driver = claim.provisioner().and_then(|class| index.csi_driver(&class.class.provisioner));
         claim.needs_capacity_object = waits_for_pod
             && driver.is_some_and(|driver| driver.checks_capacity)
             && index.views().has_all_of(kinds::CAPACITIES, now);
         Ok(())
     }
+}
+
+/// Present if the class's volumes take space on nodes, and nothing says how much there is.
+fn unknown_capacity(index: &Index, entry: &ClassEntry) -> Option<Unknown> {
+    if entry.is_metered() || entry.policy.ignored || !index.may_use_node_disks(entry) {
+        return None;
+    }
+    Some(Unknown::of_capacity(&entry.class.name))
 }
 
 /// Where the source of a clone or a restore is.
@@ -219,7 +232,7 @@ enum Source {
 /// `None` if the claim has no source, or can be made on any node all the same.
 fn source_of(view: ClusterView<'_>, spec: &ClaimSpec, class: &ClassEntry) -> Option<Source> {
     let origin = spec.origin.as_ref()?;
-    if !class.restores_in_place() {
+    if !view.facts.index.restores_in_place(class) {
         return None;
     }
     let assumed = if let Origin::Claim(source) = origin { view.assumed_claim(source) } else { None };

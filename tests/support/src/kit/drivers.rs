@@ -1,4 +1,4 @@
-//! The objects of DirectPV and Longhorn, with the fields that their CRDs have. Sizes are in bytes.
+//! The objects of DirectPV, Longhorn and TopoLVM, with the fields that their CRDs have. Sizes are in bytes.
 
 use serde_json::{Value, json};
 
@@ -57,4 +57,10 @@ impl Json {
         self.spec(json!({"disks": {disk: {"allowScheduling": true, "diskType": "filesystem", "storageReserved": 0}}}))
             .with(json!({"status": {"diskStatus": {disk: status}}}))
     }
+}
+
+/// TopoLVM's ConfigMap, in which the device class `ssd` is `thin` or `thick`.
+pub fn lvmd_config(provisioning: &str) -> Json {
+    let file = format!("device-classes: [{{name: ssd, default: true, type: {provisioning}}}]");
+    object("v1", "ConfigMap", "topolvm-system/topolvm-lvmd-0").with(json!({"data": {"lvmd.yaml": file}}))
 }

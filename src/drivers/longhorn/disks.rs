@@ -16,168 +16,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::allocator::MI;
-use super::driver::{Driver, Parameters};
-use crate::manifest::{Flag, Integer, Manifest, Meta, Quantity, Resource, Text, is_default, or_default};
+use super::settings::{ANY_DISK, ANY_NODE, MINIMAL_AVAILABLE, OVER_PROVISIONING, SettingValues};
+use super::{SOURCE, ZONE_TRAIT};
+use crate::manifest::{Flag, Integer, Manifest, Meta, Quantity, Text, is_default, or_default};
 use crate::placement::model::{
-    Allocator, Bytes, Clones, Key, Kind, Labels, Layout, Name, NodeSelector, Object, Part, PoolKey, Preference,
-    Profile, Refusals, ReplicaHealth, Replication, Report, ReportedCapacity, Uid, VolumeReplica,
+    Bytes, Key, Labels, Name, NodeSelector, Object, Part, PoolKey, ReplicaHealth, Report, ReportedCapacity, Uid,
+    VolumeReplica,
 };
 
-const SOURCE: &str = "longhorn";
-const API: &str = "longhorn.io/v1beta2";
-const NODES: Kind = "nodes.longhorn.io";
-const REPLICAS: Kind = "replicas.longhorn.io";
-const SETTINGS: Kind = "settings.longhorn.io";
 const LAG: Duration = Duration::from_secs(60);
-
-/// A Setting that Berth reads, with Longhorn's default for it.
-#[derive(Clone, Copy)]
-struct KnownSetting {
-    name: &'static str,
-    default: &'static str,
-}
-
-const OVER_PROVISIONING: KnownSetting = KnownSetting { name: "storage-over-provisioning-percentage", default: "100" };
-const MINIMAL_AVAILABLE: KnownSetting = KnownSetting { name: "storage-minimal-available-percentage", default: "25" };
-const DEGRADED: KnownSetting =
-    KnownSetting { name: "allow-volume-creation-with-degraded-availability", default: "true" };
-const SHARING_NODES: KnownSetting = KnownSetting { name: "replica-soft-anti-affinity", default: "false" };
-const ANY_NODE: KnownSetting = KnownSetting { name: "allow-empty-node-selector-volume", default: "true" };
-const ANY_DISK: KnownSetting = KnownSetting { name: "allow-empty-disk-selector-volume", default: "true" };
-
-static RESOURCES: [Resource; 3] = [
-    Resource::namespaced::<Node>(NODES, API, "Node").optional(),
-    Resource::namespaced::<Replica>(REPLICAS, API, "Replica").optional(),
-    Resource::namespaced::<Setting>(SETTINGS, API, "Setting").optional(),
-];
-
-pub struct Source;
-
-impl Driver for Source {
-    fn resources(&self) -> &'static [Resource] {
-        &RESOURCES
-    }
-
-    fn profile(&self, provisioner: &str, parameters: &Parameters<'_>) -> Option<Profile> {
-        if provisioner != "driver.longhorn.io" {
-            return None;
-        }
-        let count = parameters.get("numberOfReplicas").and_then(|it| it.parse().ok()).filter(|count| *count > 0);
-        let is_local = parameters.get("dataLocality") == Some("strict-local");
-        // The traits that `nodeSelector` or `diskSelector` asks for, spelled as in `NodeParts::traits`.
-        let tags = |scope: &'static str| {
-            let tags = parameters.get(&format!("{scope}Selector")).unwrap_or("").split(',');
-            tags.map(move |tag| Name::from(&*format!("{scope}/{}", tag.trim())))
-        };
-        let disk_type = if parameters.get("dataEngine") == Some("v2") { "block" } else { "filesystem" };
-        let disks = Disks {
-            traits: tags("node").chain(tags("disk")).chain([disk_type.into()]).collect(),
-            may_share_nodes: parameters
-                .get("replicaSoftAntiAffinity")
-                .filter(|it| *it != "ignored")
-                .map(|it| it == "enabled"),
-        };
-        let refuses = if !is_local {
-            Refusals { access_modes: &["ReadOnlyMany"], ..Refusals::default() }
-        } else if count.is_some_and(|count| count > 1) {
-            Refusals { class: Some("strict-local with more than one replica"), ..Refusals::SEVERAL_NODES }
-        } else {
-            Refusals { class: None, ..Refusals::SEVERAL_NODES }
-        };
-        Some(Profile {
-            layout: Some(Layout { also: &[REPLICAS, SETTINGS], ..Layout::new(SOURCE, NODES, Clones::Anywhere, disks) }),
-            known_local: is_local,
-            replication: if is_local { Replication::None } else { Replication::Anywhere(count.unwrap_or(3)) },
-            refuses,
-            ..Profile::default()
-        })
-    }
-}
-
-/// Allocates on the disks that match a class's tags and data engine.
-#[derive(Debug)]
-struct Disks {
-    /// The traits that a disk must have. See [`NodeParts::traits`].
-    traits: Vec<Name>,
-    /// The class's `replicaSoftAntiAffinity`, which overrides the setting [`SHARING_NODES`].
-    may_share_nodes: Option<bool>,
-}
-
-impl Allocator for Disks {
-    fn allows(&self, _: &Name) -> bool {
-        true
-    }
-
-    fn suits(&self, traits: &Labels) -> bool {
-        self.traits.iter().all(|wanted| traits.get(wanted).is_some())
-    }
-
-    /// Longhorn picks a disk by its real use, in ways that differ between releases.
-    fn preference(&self) -> Preference {
-        Preference::Any
-    }
-
-    fn starts_degraded(&self, traits: &Labels) -> bool {
-        let is_on = |setting: KnownSetting| traits.iter().any(|(name, _)| **name == *setting.name);
-        is_on(DEGRADED) || self.may_share_nodes.unwrap_or_else(|| is_on(SHARING_NODES))
-    }
-
-    fn volume_size(&self, requested: u64, _: bool) -> u64 {
-        requested.max(10 * MI).checked_next_multiple_of(2 * MI).unwrap_or(requested)
-    }
-}
-
-/// Wraps `data` as a part that concerns one node, or every node if `node` is `None`.
-fn part(node: Option<Name>, data: impl std::any::Any + Send + Sync) -> Part {
-    Part { source: SOURCE.into(), node, data: Arc::new(data), assemble: None, replica: None, is_node_down: false }
-}
+/// A v1 replica is one file, and ext4 has none of 16Ti.
+const LARGEST_ON_EXT4: u64 = (16 << 40) - 1;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Setting {
-    metadata: Meta,
-    value: Option<Text>,
-}
-
-/// The part that a Setting is reduced to.
-struct SettingPart {
-    name: Name,
-    value: Text,
-}
-
-impl Setting {
-    /// Whether this is one of the Settings that Berth reads.
-    fn is_read(&self) -> bool {
-        let read = [OVER_PROVISIONING, MINIMAL_AVAILABLE, DEGRADED, SHARING_NODES, ANY_NODE, ANY_DISK];
-        read.iter().any(|setting| setting.name == &*self.metadata.name)
-    }
-}
-
-impl Manifest for Setting {
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-
-    fn reduce(&self, key: &Key) -> Object {
-        if !self.is_read() {
-            return Object::Reports(Vec::new());
-        }
-        let setting = SettingPart { name: key.name.clone(), value: self.value.clone().unwrap_or_default() };
-        Object::Part(part(None, setting))
-    }
-
-    /// The Settings that Berth does not read may name backup targets and registries.
-    fn redact(&mut self) {
-        if !self.is_read() {
-            self.value = None;
-        }
-    }
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Replica {
+pub struct Replica {
     metadata: Meta,
     #[serde(deserialize_with = "or_default")]
     spec: ReplicaSpec,
@@ -227,14 +80,14 @@ impl Manifest for Replica {
     fn reduce(&self, _: &Key) -> Object {
         let replica = Some(VolumeReplica { volume: Uid::of_volume(&self.spec.volume_name), health: self.health() });
         let data = ReplicaPart { name: self.metadata.name.clone(), spec: self.spec.clone() };
-        Object::Part(Part { replica, ..part(Some((&self.spec.node).into()), data) })
+        Object::Part(Part { replica, ..Part::new(SOURCE, Some((&self.spec.node).into()), data) })
     }
 }
 
 /// Longhorn's own Node object, which has the name of the Kubernetes Node.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Node {
+pub struct Node {
     metadata: Meta,
     #[serde(deserialize_with = "or_default")]
     spec: NodeSpec,
@@ -271,6 +124,7 @@ struct NodeStatus {
     conditions: Conditions,
     #[serde(deserialize_with = "or_default")]
     disk_status: BTreeMap<Text, DiskStatus>,
+    zone: Text,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -280,6 +134,7 @@ struct DiskStatus {
     conditions: Conditions,
     #[serde(rename = "diskUUID")]
     id: Text,
+    filesystem_type: Text,
     storage_maximum: Integer<i64>,
     storage_available: Integer<i64>,
     storage_scheduled: Integer<i64>,
@@ -319,7 +174,7 @@ impl Manifest for Node {
     fn reduce(&self, key: &Key) -> Object {
         let node = NodePart { name: key.name.clone(), spec: self.spec.clone(), status: self.status.clone() };
         let is_node_down = self.status.conditions.deny("Ready");
-        Object::Part(Part { assemble: Some(reports), is_node_down, ..part(Some(key.name.clone()), node) })
+        Object::Part(Part { assemble: Some(reports), is_node_down, ..Part::new(SOURCE, Some(key.name.clone()), node) })
     }
 }
 
@@ -332,13 +187,6 @@ impl NodeParts<'_> {
         self.0.iter().filter_map(|part| part.data.downcast_ref())
     }
 
-    /// A Setting's value, or its default if it is absent or cannot be parsed.
-    fn setting<T: std::str::FromStr + Default>(&self, KnownSetting { name, default }: KnownSetting) -> T {
-        let stated = self.all::<SettingPart>().filter(|setting| &*setting.name == name);
-        let mut values = stated.map(|setting| setting.value.trim()).chain([default]);
-        values.find_map(|value| value.parse().ok()).unwrap_or_default()
-    }
-
     fn replicas_on(&self, disk: &DiskStatus) -> impl Iterator<Item = &ReplicaPart> {
         self.all::<ReplicaPart>().filter(|replica| replica.spec.disk == disk.id && !replica.spec.disk.is_empty())
     }
@@ -349,8 +197,8 @@ impl NodeParts<'_> {
         let available = Bytes::from(status.storage_available.0);
         let scheduled = Bytes::from(status.storage_scheduled.0);
         let reserved = Bytes::from(disk.storage_reserved.0);
-        let over_provisioning_percent = Bytes::from(self.setting::<u32>(OVER_PROVISIONING));
-        let minimal_available_percent = Bytes::from(self.setting::<u32>(MINIMAL_AVAILABLE));
+        let over_provisioning_percent = Bytes::from(SettingValues(self.0).get::<u32>(OVER_PROVISIONING));
+        let minimal_available_percent = Bytes::from(SettingValues(self.0).get::<u32>(MINIMAL_AVAILABLE));
 
         let unreported: Bytes = self
             .replicas_on(status)
@@ -374,36 +222,36 @@ impl NodeParts<'_> {
         let defect = if is_broken { Some("is a disk that Longhorn calls not ready") } else { None };
 
         let clamp = |bytes: Bytes| bytes.clamp(0, u64::MAX.into()) as u64;
+        // Growth is refused if writing all of the new bytes would leave less than the minimal share.
+        let largest_growth = clamp(available + reserved - maximum * minimal_available_percent / 100);
         let capacity = ReportedCapacity {
+            // `statfs` cannot tell ext4 from `ext2/ext3`.
+            largest_volume: status.filesystem_type.starts_with("ext").then_some(LARGEST_ON_EXT4),
+            largest_growth: SettingValues(self.0).checks_growth().then_some(largest_growth),
             size: Some(clamp(size)),
             closed: !is_open,
-            traits: self.traits(&node.spec, disk),
+            traits: self.traits(node, disk),
             listing: Some(Arc::new(volumes.map(|name| (Uid::of_volume(name), name.into())).collect())),
             ..ReportedCapacity::new(clamp(free), LAG)
         };
         capacity.with_defect(defect)
     }
 
-    /// The labels by which [`Disks`] checks a disk: `node/TAG`, `disk/TAG`, the settings that are on, and its type.
+    /// The labels by which [`Disks`] checks a disk: `node/TAG`, `disk/TAG`, its type and its zone.
     /// An empty tag admits the classes that ask for none.
-    fn traits(&self, node: &NodeSpec, disk: &DiskSpec) -> Labels {
+    fn traits(&self, NodePart { spec: node, status, .. }: &NodePart, disk: &DiskSpec) -> Labels {
         let mut traits = Vec::new();
         for (scope, tags, allows_empty_selector) in [("node", &node.tags, ANY_NODE), ("disk", &disk.tags, ANY_DISK)] {
             for tag in tags {
                 traits.push(format!("{scope}/{}", &**tag));
             }
-            if tags.is_empty() || self.setting(allows_empty_selector) {
+            if tags.is_empty() || SettingValues(self.0).get(allows_empty_selector) {
                 traits.push(format!("{scope}/"));
-            }
-        }
-        for setting in [DEGRADED, SHARING_NODES] {
-            if self.setting(setting) {
-                traits.push(setting.name.to_owned());
             }
         }
         let disk_type = if disk.disk_type.is_empty() { "filesystem" } else { &disk.disk_type };
         traits.push(disk_type.to_owned());
-        traits.iter().map(|name| (Name::from(name.as_str()), "")).collect()
+        traits.iter().map(|name| (name.as_str(), "")).chain([(ZONE_TRAIT, &*status.zone)]).collect()
     }
 }
 

@@ -1,0 +1,59 @@
+//! The pods that are in trouble before a change. A plan mentions them, and is judged by the others.
+
+use std::collections::BTreeSet;
+
+use super::pending_pods::PendingPods;
+use crate::placement::model::{Key, Pod, Set};
+use crate::simulation::{ClusterSnapshot, Effort, PodCheck, Stuck, Verdict, simulate};
+
+pub struct Bystanders {
+    pub keys: BTreeSet<Key>,
+    /// Those that were taken out of the simulation, and that admission would not refuse.
+    pods: Vec<Pod>,
+}
+
+impl Bystanders {
+    /// The due pods that may not run as things are, or of which that is not known. It leaves the snapshot as it was.
+    pub fn find(snapshot: &mut ClusterSnapshot, due: &mut PendingPods) -> Self {
+        let mut baseline = due.clone();
+        baseline.admit(snapshot);
+        let mut keys = BTreeSet::from_iter(baseline.refusals.iter().flat_map(|refusal| refusal.keys.iter().cloned()));
+        let pods = baseline.pods();
+        let simulated = snapshot.with_fork(|snapshot| simulate(snapshot, pods.clone(), Effort::FULL));
+        keys.extend(simulated.stuck.iter().flat_map(|stuck| &stuck.pods).map(|pod| pod.key.clone()));
+        if !simulated.unknowns.is_empty() {
+            let unknown = pods.iter().filter(|pod| !PodCheck::new(snapshot, pod).unknowns().is_empty());
+            keys.extend(unknown.map(|pod| pod.key.clone()));
+        }
+        due.notes.extend(std::mem::take(&mut due.unknowns).into_iter().map(|unknown| unknown.reason));
+        due.unread.clear();
+        Self { keys, pods: Vec::new() }
+    }
+
+    /// Takes them out of the pending pods, except for those that the change concerns. It comes after admission.
+    pub fn set_aside(&mut self, pending: &mut PendingPods) {
+        let refused = Set::from_iter(pending.refusals.iter().flat_map(|refusal| &refusal.keys));
+        self.keys.retain(|key| pending.due.contains(key) && (pending.pods.contains_key(key) || refused.contains(key)));
+        self.pods = self.keys.iter().filter_map(|key| pending.pods.remove(key)).collect();
+        for refusal in pending.refusals.iter_mut().filter(|refusal| refusal.kind == "Pod") {
+            refusal.keys.retain(|key| !self.keys.contains(key));
+        }
+        pending.refusals.retain(|refusal| !refusal.keys.is_empty());
+    }
+
+    /// Pods of the change that would be stuck if every pod that waits now came first. A bystander may take a new node, or
+    /// the room that the change frees. It leaves the snapshot as it was.
+    pub fn crowded_out(&self, snapshot: &mut ClusterSnapshot, pending: &PendingPods) -> Option<Stuck> {
+        if self.pods.is_empty() {
+            return None;
+        }
+        let (mut waiting, own): (Vec<_>, Vec<_>) =
+            pending.pods().into_iter().partition(|pod| pending.due.contains(&pod.key));
+        waiting.extend_from_slice(&self.pods);
+        snapshot.with_fork(|snapshot| {
+            simulate(snapshot, waiting, Effort::FULL);
+            let stuck = simulate(snapshot, own, Effort::FULL).stuck.into_iter().next()?;
+            Some(Stuck { verdict: Verdict::Depends, ..stuck })
+        })
+    }
+}
