@@ -79,7 +79,7 @@ impl Contents<'_> {
             Object::Pod(pod) if pod.claims.iter().any(|claim| claim.template.is_none()) => {
                 Some(Sign::Matters(kinds::CLAIMS))
             }
-            Object::Claim(claim) if claim.volume.is_some() && claim.bound => Some(Sign::Exists(kinds::VOLUMES)),
+            Object::Claim(claim) if claim.volume.is_some() && !claim.pending => Some(Sign::Exists(kinds::VOLUMES)),
             // A snapshot lists its sources, so one that it lacks was absent from the cluster.
             Object::Class(class) if class.waits_for_pod && !has_capacities && !self.is_snapshot => source_of(class),
             _ => None,

@@ -75,16 +75,13 @@ fn a_missing_source_is_undecided_and_a_populator_is_none() {
 fn the_configuration_overrides_what_is_known_of_the_driver() {
     let clone = copy_of("PersistentVolumeClaim", "db-data", 1);
     assert_eq!(with_source("restoreOnSourceNode: false").verdict(&clone), "ok ok");
-    for (config, expected) in [("", "ok ok"), ("restoreOnSourceNode: true", AT_SOURCE)] {
-        let mut cluster = with_source(config);
-        cluster.put(class("fast", "ebs.csi.aws.com", json!({})));
-        assert_eq!(cluster.verdict(&clone), expected);
-    }
 }
 
 #[test]
-fn an_unknown_driver_of_local_volumes_is_taken_to_clone_in_place() {
-    let mut cluster = with_source("");
-    cluster.put(class("fast", "csi.example.com", json!({})));
-    assert_eq!(cluster.verdict(&copy_of("PersistentVolumeClaim", "db-data", 1)), AT_SOURCE);
+fn an_unknown_driver_of_local_volumes_clones_in_place_unless_it_is_configured_not_to() {
+    for (config, expected) in [("", AT_SOURCE), ("restoreOnSourceNode: false", "ok ok")] {
+        let mut cluster = with_source(config);
+        cluster.put(class("fast", "csi.example.com", json!({})));
+        assert_eq!(cluster.verdict(&copy_of("PersistentVolumeClaim", "db-data", 1)), expected);
+    }
 }

@@ -333,9 +333,9 @@ fn a_namespace_that_refuses_records_is_tried_ever_more_slowly_and_holds_up_no_ot
 fn the_zone_label_that_binding_adds_causes_no_second_write() {
     let mut cluster = Cluster::topolvm(&[100]);
     cluster.place(pod("db"), "fast", 10, "a");
-    cluster.wait(1);
-    assert_eq!(cluster.writes, ["record db-data"]);
     cluster.provision("db-data");
+    cluster.wait(60);
+    assert_eq!(cluster.writes, ["record db-data"]);
     cluster.edit(PODS, "db", |pod| pod.label(ZONE, "zone-a").bound_to("a"));
     cluster.wait(60);
     assert_eq!(cluster.writes, ["record db-data"]);

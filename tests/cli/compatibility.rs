@@ -44,6 +44,17 @@ fn without_breaking_changes(mut answer: Value) -> Value {
     answer
 }
 
+/// Up to 0.2.0, a pod that waited already failed every plan. If `new` has left such pods out, this checks that it names
+/// each, takes what they decided out of `old`, and returns true.
+fn excuse_bystanders(old: &mut Value, new: &Value) -> bool {
+    let Some(waiting) = new["alreadyWaiting"].as_array().filter(|pods| !pods.is_empty()) else { return false };
+    assert!(waiting.iter().all(|pod| old["stuck"].to_string().contains(&pod.to_string())), "{old}");
+    for field in ["fits", "verdict", "stuck", "addition", "placements", "left"] {
+        old.as_object_mut().unwrap().remove(field);
+    }
+    true
+}
+
 /// The path of something in `old` that `new` has lost or changed. Fields and items may be added.
 fn breach(old: &Value, new: &Value) -> Option<String> {
     match (old, new) {
@@ -84,12 +95,11 @@ fn its_snapshot_and_configuration_get_the_same_answers() {
             }
             let outcome = berth(&format!("{command} -o json --from {}", source(folder)));
             let answer = if outcome.stdout.is_empty() { Value::Null } else { outcome.json() };
-            assert_eq!(outcome.status, entry["status"], "{command}: {outcome:?}");
-            assert_eq!(
-                breach(&without_breaking_changes(entry["answer"].clone()), &answer),
-                None,
-                "{command}: {answer}"
-            );
+            let mut old = without_breaking_changes(entry["answer"].clone());
+            if !excuse_bystanders(&mut old, &answer) {
+                assert_eq!(outcome.status, entry["status"], "{command}: {outcome:?}");
+            }
+            assert_eq!(breach(&old, &answer), None, "{command}: {answer}");
         }
     }
 }
@@ -116,11 +126,9 @@ fn its_routes_and_metrics_hold() {
             };
             let reply = Reply::read(outcome).unwrap();
             assert_eq!(reply.status, entry["status"], "{path}: {reply:?}");
-            assert_eq!(
-                breach(&without_breaking_changes(entry["reply"].clone()), &reply.json()),
-                None,
-                "{path}: {reply:?}"
-            );
+            let mut old = without_breaking_changes(entry["reply"].clone());
+            excuse_bystanders(&mut old, &reply.json());
+            assert_eq!(breach(&old, &reply.json()), None, "{path}: {reply:?}");
         }
 
         assert_eq!(["/healthz", "/readyz"].map(|path| served.get_ops(path).status), [200, 200]);

@@ -78,10 +78,16 @@ fn proxies_are_used_unless_exempt_and_an_expired_token_is_refreshed() {
     for url in ["http", "socks5"].map(|scheme| format!("{scheme}://{proxy}")) {
         list_pools(&plane, |it| it["clusters"][0]["cluster"]["proxy-url"] = json!(url), &[]);
         assert!(was_used(), "proxy-url: {url}");
-        list_pools(&plane, |_| {}, &[("HTTPS_PROXY", &url)]);
+        // The test's proxy leads to the API server whatever the name, which is never looked up.
+        let by_name = |kubeconfig: &mut Value| {
+            let cluster = &mut kubeconfig["clusters"][0]["cluster"];
+            cluster["server"] = json!("https://cluster.invalid");
+            cluster["tls-server-name"] = json!("localhost");
+        };
+        list_pools(&plane, by_name, &[("HTTPS_PROXY", &url), ("NO_PROXY", ",127.0.0.1")]);
         assert!(was_used(), "HTTPS_PROXY={url}");
-        list_pools(&plane, |_| {}, &[("HTTPS_PROXY", &url), ("NO_PROXY", "example.com,127.0.0.0/8")]);
-        assert!(!was_used(), "NO_PROXY with {url}");
+        list_pools(&plane, |_| {}, &[("HTTPS_PROXY", &url)]);
+        assert!(!was_used(), "a server on loopback with {url}");
     }
 
     let (tls, token) = (Arc::new(server_config(&plane)), Account::create(&plane).token());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::run::{self, Outcome, assert_has, from_dump, shell};
 use support::api::{CLAIMS, PODS, VOLUMES};
 use support::berth::NO_ROOM;
+use support::control_plane::ControlPlane;
 use support::driver::Source;
 use support::kit::objects::{HOSTNAME, claim};
 use support::stage::{Setup, Stage};
@@ -105,4 +106,29 @@ fn lacking_rights_are_named(stage: &Stage) {
     });
     assert_eq!(findings.iter().map(|it| &it["subject"]).collect::<Vec<_>>(), ["list lvmnodes"]);
     berth_as(&account, "pools").exits(0);
+}
+
+#[test]
+fn no_kind_that_the_api_server_has_is_taken_for_a_typo() {
+    let plane = ControlPlane::start();
+    let groups = plane.api.get("/apis")["groups"].take();
+    let versions = groups.as_array().unwrap().iter().map(|it| it["preferredVersion"]["groupVersion"].as_str().unwrap());
+    let mut manifests = String::new();
+    for version in versions.chain(["v1"]) {
+        let root = if version == "v1" { "api" } else { "apis" };
+        for resource in plane.api.get(&format!("/{root}/{version}"))["resources"].as_array().unwrap() {
+            if !resource["name"].as_str().unwrap().contains('/') && resource["kind"] != "PersistentVolumeClaim" {
+                let mut manifest =
+                    json!({"apiVersion": version, "kind": resource["kind"], "metadata": {"name": "any"}});
+                if resource["kind"] == "HorizontalPodAutoscaler" {
+                    manifest["spec"] = json!({"scaleTargetRef": {"kind": "Deployment", "name": "any"}});
+                }
+                manifests += &format!("{manifest}\n");
+            }
+        }
+    }
+    let outcome = run::berth_with_input(&format!("plan -f - -o json --from {}", run::EXAMPLE), manifests);
+    let unknowns = outcome.json()["unknowns"].take();
+    let ids = Vec::from_iter(unknowns.as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap()));
+    assert_eq!(ids, ["UnreadKind/Binding", "UnreadKind/Node", "UnreadKind/ReplicationController"]);
 }

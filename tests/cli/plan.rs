@@ -55,9 +55,9 @@ apiVersion: v1
 kind: Service
 metadata: {name: kafka}
 ---
-apiVersion: batch/v1
-kind: CronJob
-metadata: {name: backup}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {name: kafka}
 ---
 apiVersion: v1
 kind: Pod
@@ -67,10 +67,7 @@ spec: {nodeSelector: {no: such}}
 ";
     let chart = format!("{others}{}", read(KAFKA));
     let answer = plan_of(&chart, "--add 1:node-b -o json").json();
-    assert_eq!(
-        (&answer["fits"], &answer["unchecked"]),
-        (&json!(true), &json!(["The manifests' objects of these kinds: CronJob."]))
-    );
+    assert_eq!((&answer["fits"], &answer["unknowns"]), (&json!(true), &json!([])));
 
     let from_powershell = ['\u{feff}'].into_iter().collect::<String>() + &chart.replace('\n', "\r\n");
     let utf16 = Vec::from_iter(from_powershell.encode_utf16().flat_map(u16::to_le_bytes));
@@ -108,4 +105,33 @@ fn a_snapshot_carries_what_a_plan_needs_and_an_older_one_says_what_it_lacks() {
         "Not checked:\n  Replicas that a StatefulSet lacks",
     );
     assert_has(&berth(&format!("explain new --from {RELEASED_SNAPSHOT}")).exits(0), "without CPU, memory, host ports");
+}
+
+#[test]
+fn an_unknown_fails_a_pipeline_until_it_is_ignored() {
+    let database = "{apiVersion: example.com/v1, kind: Database, metadata: {name: db}}";
+    assert_has(&plan_of(database, "").exits(1), "UnreadKind/example.com/Database");
+    assert_has(&plan_of(database, "--ignore UnreadKind/example.com").exits(0), "Ignored, as UnreadKind");
+}
+
+#[test]
+fn a_dumps_installed_configuration_applies_unless_another_is_given() {
+    let installed = "
+---
+kind: ConfigMap
+apiVersion: v1
+metadata: {name: berth, namespace: berth-system, labels: {app.kubernetes.io/name: berth}}
+data: {berth.yaml: 'headroom: 100Gi'}";
+    let dump = read(EXAMPLE) + installed;
+    let fit = "fit --class local-ssd --size 450Gi";
+    assert_has(&from_dump(fit, &dump).exits(1), "The largest size that would is 400Gi.");
+    from_dump(&format!("{fit} --config /dev/null"), &dump).exits(0);
+    from_dump(fit, from_dump("snapshot", &dump).exits(0)).exits(1);
+}
+
+#[test]
+fn a_cluster_that_would_not_be_read_is_an_error() {
+    for line in ["plan --context prod --from dump.yaml", "plan --kubeconfig prod --server localhost:1"] {
+        assert_has(&berth(line).error(), "has no effect with");
+    }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::rig::cluster::Cluster;
+use crate::rig::run;
 use crate::storage_policies::{assert_claims_are_confined, assert_volumes_are_confined, bind_a_static_volume};
 use support::api::{Api, CLAIMS, NODES, PODS, VOLUMES, annotation};
 use support::kit::autoscalers::Autoscaler;
@@ -39,8 +40,10 @@ fn the_chart_installs_upgrades_and_uninstalls() {
     marked.create(&api);
     cluster.run_until("the pod with TopoLVM's resource", |_| node_of(&api, "marked").is_some());
 
+    let reader = json!({"kind": "ServiceAccount", "namespace": "default", "name": "default"});
     // The largest pool has 60Gi left, so only the new configuration refuses 50Gi.
-    cluster.roll_out(&json!({"config": {"headroom": "20Gi"}}), 2);
+    cluster.roll_out(&json!({"config": {"headroom": "20Gi"}, "reader": {"subjects": [reader]}}), 2);
+    assert_the_reader_plans_with_the_installed_settings(&cluster);
     pod("large").claim(50).create(&api);
     pod("small").claim(10).create(&api);
     cluster.run_until("the small pod alone to be placed", |_| {
@@ -122,6 +125,18 @@ fn a_scheduler_whose_berth_is_broken_gives_up_the_lease() {
 
     cluster.run_until("the other pair to place the pod", |cluster| node_of(&cluster.api, "waiting").is_some());
     assert_ne!(cluster.leader().unwrap(), first);
+}
+
+fn assert_the_reader_plans_with_the_installed_settings(cluster: &Cluster) {
+    let kubeconfig = cluster.plane.kubeconfig_of("default", "default");
+    let plan = |gib| {
+        let mut berth = support::berth::command();
+        berth.args(["plan", "-f", "-", "--kubeconfig"]).arg(&kubeconfig);
+        run(&mut berth, &claim("new", CLASS, gib).0.to_string())
+    };
+    let answer = plan(40).unwrap();
+    assert!(!answer.contains("Not checked"), "{answer}");
+    assert!(plan(41).is_err());
 }
 
 fn pod(name: &str) -> Pod {

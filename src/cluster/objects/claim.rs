@@ -149,7 +149,7 @@ impl ClaimManifest {
             owner: meta.owning_pod(key).map(Box::new),
             controller_ref: meta.controller_ref(),
             terminating: meta.deletion_timestamp.is_some(),
-            bound: self.status.as_ref().is_some_and(|status| &*status.phase == "Bound"),
+            pending: self.status.as_ref().is_some_and(|status| &*status.phase == "Pending"),
             lost: self.status.as_ref().is_some_and(|status| &*status.phase == "Lost"),
             resize: self.status.as_ref().and_then(|it| it.resize(self.spec.resources.requests.storage.0)).map(Box::new),
             record: meta.annotation(RECORD_ANNOTATION).and_then(|text| Record::parse(text, uid)).map(Box::new),

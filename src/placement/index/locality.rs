@@ -127,6 +127,13 @@ impl Index {
         Some(&entry.volume)
     }
 
+    /// Whether the claim's volume is lost, and its driver will make an empty one wherever the pod goes.
+    pub fn fails_over(&self, claim: &Claim) -> bool {
+        self.volumes
+            .of_claim(claim)
+            .is_some_and(|(_, entry)| entry.volume.fails_over && self.is_lost(entry, Some(claim)))
+    }
+
     /// Whether the volume is local, and no node or machine of any name that it gives is left. A node that has only lost
     /// the driver's label, as when it registers again, still has its disks.
     pub(super) fn is_lost(&self, entry: &VolumeEntry, claim: Option<&Claim>) -> bool {

@@ -27,8 +27,8 @@ pub struct Claim {
     /// Tells which operator's resource it belongs to while it has no pod.
     pub controller_ref: Option<Shared<ControllerRef>>,
     pub terminating: bool,
-    /// Its phase is `Bound`.
-    pub bound: bool,
+    /// Its phase is `Pending`, although it may name a PV.
+    pub pending: bool,
     /// Its phase is `Lost`.
     pub lost: bool,
     pub record: Option<Box<Record>>,

@@ -122,9 +122,12 @@ fn ahead_of_watch(index: &Index, read: &ClaimRead, offered_at: Time) -> Option<(
 }
 
 /// Whether the read shows a claim that is bound, or may have been deleted. It stays held until its watch says so.
+/// A claim whose volume fails over was bound before the offer, so its watch has nothing more to say.
 fn is_bound_or_deleted(index: &Index, offer: &Offer, read: &ClaimRead, now: Time) -> bool {
     match &read.found {
-        Some(found) => found.bound,
+        Some(found) => {
+            found.bound && !index.claims().find(&read.claim).is_some_and(|entry| index.fails_over(&entry.claim))
+        }
         None => now < offer.unseen_until || index.claims().id(&read.claim).is_some(),
     }
 }

@@ -91,7 +91,7 @@ fn fit_is_unknown_for_a_class_without_capacity() {
 #[test]
 fn a_kind_that_the_cluster_withholds_is_unknown() {
     let mut cluster = cluster(&[100]);
-    cluster.set_view(RESOURCE_QUOTAS, View::Unlisted);
+    cluster.set_view(RESOURCE_QUOTAS, View::Absent);
     assert_eq!(with_ids(&cluster.plan(&[asking(&[("fast", 10)])], json!({}))), "unknown NotRead/resourcequotas");
 }
 

@@ -150,7 +150,7 @@ impl World {
                 ..ClaimSpec::default()
             });
             let claim = Claim {
-                bound: false,
+                pending: false,
                 key: Key::new("ns", &*format!("{}-v{index}", key.name)),
                 uid: self.fresh_uid(),
                 version: 0,

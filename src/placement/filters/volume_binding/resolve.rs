@@ -49,7 +49,7 @@ impl<'a> ResolvedClaim<'a> {
             return Self { key, entry: None, state: ClaimState::Unbound(without_source(spec)) };
         }
         if let ClaimState::Bound { spec, place: Some(VolumeReach::Gone), .. } = &state
-            && entry.and_then(|entry| index.lost_volume(&entry.claim)).is_some_and(|volume| volume.fails_over)
+            && entry.is_some_and(|entry| index.fails_over(&entry.claim))
         {
             // The claim keeps its PV, but needs the space of a new volume.
             return Self { key, entry: None, state: ClaimState::Unbound(without_source(spec)) };
