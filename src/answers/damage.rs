@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::diagnostics::WorkloadId;
 use crate::placement::index::{ClaimId, Index, NodeId};
 use crate::placement::model::{Claim, Name, Pod, Unknown, Volume};
-use crate::simulation::{ClusterSnapshot, Effort, NewLastCopy, SimulationResult, Verdict, degradation};
+use crate::simulation::{
+    ClusterSnapshot, Effort, NewLastCopy, SimulationResult, Verdict, degradation, doubts_of_successors,
+};
 
 /// What the user accepts of a loss.
 #[derive(Clone, Copy, Default)]
@@ -67,7 +69,7 @@ pub(super) struct Assessment {
     /// What the verdict would be with `--allow-data-loss`.
     pub verdict_on_pods: Verdict,
     pub damage: Damage,
-    /// Why the verdict on the data is unknown.
+    /// Why the verdict is unknown, besides what the simulation could not judge.
     pub unknowns: Vec<Unknown>,
 }
 
@@ -101,6 +103,7 @@ impl Allowances {
 
         let mut unknowns = Vec::new();
         if !case.nodes.is_empty() {
+            unknowns.extend(doubts_of_successors(snapshot.facts(), case.pods));
             let index = snapshot.index();
             let loss = snapshot.data_lost_with(case.nodes);
             let claim = |id: &ClaimId| Some(&index.claims().get(*id)?.claim);

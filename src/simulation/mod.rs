@@ -18,7 +18,7 @@ mod snapshot;
 mod verdict;
 mod workloads;
 
-pub use admission::{Quotas, Refusal};
+pub use admission::{Quotas, Refusal, doubts_of_successors};
 pub use bypass::{BYPASSES_BERTH, stranded_without_berth};
 pub use losses::{NewLastCopy, degradation, new_last_copies};
 pub use obstacles::Obstacle;

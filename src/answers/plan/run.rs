@@ -8,7 +8,7 @@ use super::report::{self, PlanResult};
 use super::{AddedNodes, Plan};
 use crate::answers::caveats::Caveats;
 use crate::answers::damage::{Allowances, LastCopy, LossCase, note_on_readiness};
-use crate::answers::{Unanswerable, node_named, require_label, unchecked_in};
+use crate::answers::{Unanswerable, node_named, require_label, snapshot_ignoring, unchecked_in};
 use crate::cluster::Cluster;
 use crate::placement::model::{Ignored, Name, Ratio, Set};
 use crate::simulation::{
@@ -30,6 +30,9 @@ pub(super) struct Run {
 
 impl Run {
     /// Makes the change in a snapshot, up to the moment at which the scheduler has the new pods.
+    ///
+    /// The order matters. Bystanders are found before anything changes. Rollouts start once added and lost nodes have
+    /// settled the room, and admission then sees every pod that is to be made.
     pub fn new(
         plan: &Plan,
         cluster: &Cluster,
@@ -38,6 +41,7 @@ impl Run {
     ) -> Result<Self, Unanswerable> {
         let Manifests { mut proposal, unknowns, notes, counts, .. } = manifests;
         let (mut state, now) = cluster.copy();
+        let changes_objects = !proposal.objects.is_empty();
         let mut refusals = proposal.create_objects(&mut state, now);
         let mut snapshot = ClusterSnapshot::new(state, now);
         snapshot.ignored = Ignored::new(&plan.ignore);
@@ -47,7 +51,17 @@ impl Run {
         caveats.add(counts.check(snapshot.index(), &mut refusals));
 
         let mut pending = PendingPods::due(&mut snapshot);
-        let mut bystanders = plan.has_change().then(|| Bystanders::find(&mut snapshot, &mut pending));
+        let mut bystanders = None;
+        if changes_objects {
+            let mut before = snapshot_ignoring(cluster, &plan.ignore);
+            let due = PendingPods::due(&mut before);
+            bystanders = Some(Bystanders::find(&mut before, due));
+        } else if plan.has_change() {
+            bystanders = Some(Bystanders::find(&mut snapshot, pending.clone()));
+        }
+        if bystanders.is_some() {
+            pending.excuse_doubts();
+        }
         let mut added = Set::default();
         for AddedNodes { count, like } in additions {
             let model = node_named(snapshot.index(), like)?;
@@ -123,7 +137,7 @@ impl Run {
         let Self { snapshot, pending, bystanders, .. } = self;
         let mut judged = pending.pods();
         if bystanders.is_some() {
-            judged.retain(|pod| !pending.due.contains(&pod.key));
+            judged.retain(|pod| !pending.untouched.contains(&pod.key));
         }
         let crowded_out = bystanders.as_ref().and_then(|bystanders| bystanders.crowded_out(snapshot, pending));
         if let Some(stuck) = crowded_out.or_else(|| stranded_without_berth(snapshot, &judged)) {

@@ -196,6 +196,7 @@ impl PodManifest {
             requests: Shared::new(resources.requests()),
             limits: Shared::new(Limits {
                 amounts: resources.limits(),
+                containers: resources.count_running().try_into().unwrap_or(u8::MAX),
                 has_deadline: spec.active_deadline_seconds.is_some(),
             }),
             rules: Shared::new(self.rules()),

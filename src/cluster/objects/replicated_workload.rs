@@ -5,8 +5,8 @@ use serde::Deserialize;
 use super::pod::PodManifest;
 use crate::manifest::{Flag, Integer, LabelSelector, Share, Text, or_default};
 use crate::placement::model::{
-    Controller, IntOrPercent, Key, Name, Operator, REVISION, ReplicatedWorkload, Requirement, Rules, Selector, Shared,
-    Toleration, Workload,
+    Controller, IntOrPercent, JobRun, Key, Name, Operator, REVISION, ReplicatedWorkload, Requirement, Rules, Selector,
+    Shared, Toleration, Workload,
 };
 
 const JOB_NAME: &str = "job-name";
@@ -97,10 +97,11 @@ impl ReplicatedWorkloadManifest {
         pod.rules = Shared::new(Rules { tolerations, ..Rules::clone(&pod.rules) });
         pod.controller = Controller::Node;
         let max_surge = self.spec.strategy.rolling_update.as_ref().and_then(|update| update.max_surge);
-        Workload::DaemonSet { template, surges: max_surge.is_some_and(|Share(share)| share.rounded_up(1) > 0) }
+        let surges = max_surge.is_some_and(|Share(share)| share.rounded_up(1) > 0);
+        Workload::DaemonSet { template, selector: self.selector(), surges }
     }
 
-    pub fn job(self, key: &Key) -> Workload {
+    pub fn job(self, key: &Key, run: JobRun) -> Workload {
         let Spec { mut template, parallelism, completions, suspend, .. } = self.spec;
         let at_once = parallelism.map_or(1, |it| it.0).min(completions.map_or(u32::MAX, |it| it.0));
         for label in [JOB_NAME, "batch.kubernetes.io/job-name"] {
@@ -111,18 +112,23 @@ impl ReplicatedWorkloadManifest {
             selector: Selector::from_iter([Requirement::equals(JOB_NAME, key.name.clone())]),
             count: Some(if suspend == Some(Flag(true)) { 0 } else { at_once }),
             max_unavailable: ALL_AT_ONCE,
+            run: Some(run),
         })
     }
 
     fn workload(&self, key: &Key, kind: &str, max_unavailable: IntOrPercent) -> Workload {
-        let Spec { template, selector, replicas, .. } = &self.spec;
-        let selector = selector.as_ref().map_or_else(Selector::nothing, LabelSelector::reduce);
+        let Spec { template, replicas, .. } = &self.spec;
         Workload::ReplicatedWorkload(ReplicatedWorkload {
             template: template.template(kind, key, &[]),
-            selector,
+            selector: self.selector(),
             count: replicas.map(|it| it.0),
             max_unavailable,
+            run: None,
         })
+    }
+
+    fn selector(&self) -> Selector {
+        self.spec.selector.as_ref().map_or_else(Selector::nothing, LabelSelector::reduce)
     }
 }
 
@@ -138,16 +144,18 @@ pub struct CronJobManifest {
 struct CronJobSpec {
     #[serde(deserialize_with = "or_default")]
     job_template: ReplicatedWorkloadManifest,
+    concurrency_policy: Option<Text>,
     suspend: Option<Flag>,
 }
 
 impl CronJobManifest {
     /// One run of the CronJob, beside everything else.
     pub fn workload(self, key: &Key) -> Workload {
-        let CronJobSpec { mut job_template, suspend } = self.spec;
+        let CronJobSpec { mut job_template, concurrency_policy, suspend } = self.spec;
         if suspend == Some(Flag(true)) {
             job_template.spec.suspend = suspend;
         }
-        job_template.job(key)
+        let runs_alone = matches!(concurrency_policy.as_deref(), Some("Forbid" | "Replace"));
+        job_template.job(key, if runs_alone { JobRun::AfterTheLast } else { JobRun::Anew })
     }
 }

@@ -159,6 +159,10 @@ impl Sources<'_> {
         Requests { amounts, ports: self.host_ports().collect() }
     }
 
+    pub fn count_running(&self) -> usize {
+        self.with_roles().filter(|(role, _)| *role != ContainerRole::Init).count()
+    }
+
     pub fn limits(&self) -> Amounts {
         let of_containers = self.sum(|container| container.resources.limits.iter().collect());
         let limits = with_pod_level(of_containers, &self.pod_level.limits.iter().collect());

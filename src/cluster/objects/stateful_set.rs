@@ -29,19 +29,18 @@ struct Spec {
     template: PodManifest,
     #[serde(deserialize_with = "or_default")]
     volume_claim_templates: Vec<ClaimManifest>,
-    #[serde(skip_serializing)]
     update_strategy: Option<Strategy>,
     #[serde(skip_serializing)]
     persistent_volume_claim_retention_policy: Option<Retention>,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Strategy {
     rolling_update: Option<RollingUpdate>,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct RollingUpdate {
     partition: Option<Integer<u32>>,
 }
@@ -61,11 +60,9 @@ struct Numbering {
 impl StatefulSetManifest {
     /// The set with how it is updated, for the manifests of a plan.
     pub fn workload(&self, key: &Key) -> Workload {
-        let partition = self.spec.update_strategy.as_ref().and_then(|it| it.rolling_update.as_ref()?.partition);
         let retention = self.spec.persistent_volume_claim_retention_policy.as_ref();
         let update = SetUpdate {
             keeps_count: self.spec.replicas.is_none(),
-            partition: partition.map_or(0, |it| it.0.into()),
             erases_scaled: retention.is_some_and(|it| it.when_scaled.as_deref() == Some("Delete")),
         };
         Workload::Set(self.set(key), update)
@@ -74,6 +71,7 @@ impl StatefulSetManifest {
     fn set(&self, key: &Key) -> StatefulSet {
         let start = self.spec.ordinals.as_ref().and_then(|it| it.start).map_or(0, |it| it.0.into());
         let replicas = self.spec.replicas.map_or(1, |it| it.0.into());
+        let partition = self.spec.update_strategy.as_ref().and_then(|it| it.rolling_update.as_ref()?.partition);
         let claims = || self.spec.volume_claim_templates.iter();
         StatefulSet {
             ordinals: start..start + if self.metadata.deletion_timestamp.is_some() { 0 } else { replicas },
@@ -83,6 +81,7 @@ impl StatefulSetManifest {
                 &Vec::from_iter(claims().map(|it| &it.meta().name)),
             ),
             claims: claims().map(|it| ((&it.meta().name).into(), it.spec(&key.namespace))).collect(),
+            partition: partition.map_or(0, |it| it.0),
             fixed: Shared::new(FixedFields {
                 selector: self.spec.selector.as_ref().map(LabelSelector::reduce),
                 service_name: self.spec.service_name.as_ref().map(Name::from),

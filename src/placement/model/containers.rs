@@ -40,10 +40,12 @@ pub struct PodResources {
     pub overhead: Amounts,
 }
 
-/// The most that a pod may use. Only a ResourceQuota goes by it.
+/// The most that a pod may use. Only admission goes by it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Limits {
     pub amounts: Amounts,
+    /// How many containers share that, with sidecars.
+    pub containers: u8,
     /// The pod has `activeDeadlineSeconds`.
     pub has_deadline: bool,
 }

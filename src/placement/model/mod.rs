@@ -70,5 +70,6 @@ pub use storage::{
 pub use time::Time;
 pub use unknown::{Ignored, Unknown};
 pub use workload::{
-    ClaimPattern, FixedFields, Instances, REVISION, ReplicatedWorkload, SetUpdate, StatefulSet, Template, Workload,
+    ClaimPattern, FixedFields, Instances, JobRun, REVISION, ReplicatedWorkload, SetUpdate, StatefulSet, Template,
+    Workload,
 };

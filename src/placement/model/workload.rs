@@ -84,6 +84,8 @@ pub struct StatefulSet {
     pub template: Template,
     /// Its volumeClaimTemplates, by name.
     pub claims: Box<[(Name, Shared<ClaimSpec>)]>,
+    /// The rolling update's `partition`: this many of the first replicas keep an older template.
+    pub partition: u32,
     pub fixed: Shared<FixedFields>,
 }
 
@@ -136,6 +138,7 @@ pub enum Workload {
     ReplicatedWorkload(ReplicatedWorkload),
     DaemonSet {
         template: Template,
+        selector: Selector,
         /// Its rollout starts a node's new pod before it stops the old one.
         surges: bool,
     },
@@ -169,6 +172,9 @@ pub struct Instances {
     pub erases_scaled: bool,
     /// The operator's webhook refuses a smaller size for a claim that exists.
     pub refuses_shrinking: bool,
+    pub refuses_other_class: bool,
+    /// An object that may add rules to the template, and that the manifests lack.
+    pub lacks_rules_of: Option<Key>,
 }
 
 /// A claim that each instance has. Its name is the pod's, between `prefix` and `suffix`.
@@ -192,8 +198,6 @@ impl ClaimPattern {
 pub struct SetUpdate {
     /// The manifest leaves the number of replicas as it is.
     pub keeps_count: bool,
-    /// The rolling update's `partition`: this many of the first replicas keep their old template.
-    pub partition: u64,
     /// A scale-down deletes the PVCs of the replicas that it removes.
     pub erases_scaled: bool,
 }
@@ -206,4 +210,17 @@ pub struct ReplicatedWorkload {
     pub count: Option<u32>,
     /// How many old pods may go before a new one has started.
     pub max_unavailable: IntOrPercent,
+    /// Present for a Job or a CronJob.
+    pub run: Option<JobRun>,
+}
+
+/// What a Job's manifest does where the Job has run before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobRun {
+    /// Nothing: it is not run again, and its template cannot change.
+    Once,
+    /// It is run again, as a Helm hook or a CronJob is.
+    Anew,
+    /// It is a CronJob whose runs never overlap.
+    AfterTheLast,
 }

@@ -7,10 +7,12 @@ use crate::placement::model::{Claim, ClaimSpec, Key, Pod};
 
 mod limit_range;
 mod quota;
+mod successors;
 mod template;
 mod updates;
 
 pub use quota::Quotas;
+pub use successors::{doubts_of_successors, unknown_of_successor};
 pub use template::{Admitted, admit_template};
 pub use updates::{refusal_of_claim_update, refusal_of_object_update, refusal_of_selector, refusal_of_set_update};
 

@@ -130,6 +130,9 @@ impl Quotas {
             }
         }
         for ClaimEntry { claim, .. } in index.claims().values() {
+            if snapshot.created_claims.contains(&claim.key) {
+                continue;
+            }
             let is_erased = matches!(snapshot.claims.get(&claim.key), Some(AssumedClaim::Unbound(_)));
             for ledger in by_namespace.get_mut(&claim.key.namespace).into_iter().flatten() {
                 ledger.count(&Usage::of_claim(index, &claim.spec), !claim.terminating && !is_erased);
@@ -169,8 +172,7 @@ pub fn check_stated(index: &Index, pod: &Pod, resources: &PodResources) -> Resul
         return Ok(());
     }
     let usage = Usage::of_pod(pod);
-    let quotas =
-        index.resource_quotas().filter(|(key, quota)| key.namespace == pod.key.namespace && usage.is_within(quota));
+    let quotas = index.resource_quotas_in(&pod.key.namespace).filter(|(_, quota)| usage.is_within(quota));
     for (key, quota) in quotas {
         for limited in quota.hard.keys().filter(|name| MUST_BE_STATED.contains(&&***name)) {
             let resource = Name::from(limited.rsplit('.').next().unwrap_or_default());
@@ -186,6 +188,19 @@ pub fn check_stated(index: &Index, pod: &Pod, resources: &PodResources) -> Resul
                     "ResourceQuota {} requires container {} to state {limited}",
                     key.name, container.name
                 ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A quota that has been lowered below its use refuses even a pod that only replaces another.
+pub fn check_replacement(index: &Index, pod: &Pod) -> Result<(), String> {
+    for (key, quota) in index.resource_quotas_in(&pod.key.namespace) {
+        let ledger = Ledger { name: key.name.clone(), quota: quota.clone(), used: quota.used.clone() };
+        for (resource, _) in ledger.charges(&Usage::of_pod(pod)) {
+            if quota.used.get(&resource) > quota.hard.get(&resource) {
+                return Err(format!("ResourceQuota {} is exceeded in {resource}", key.name));
             }
         }
     }

@@ -39,7 +39,7 @@ impl Admitted {
             let amounts = requests_with_overhead(resources.total(|it| &it.requests), &resources.overhead);
             pod.requests = Shared::new(Requests { amounts, ports: pod.requests.ports.clone() });
             let amounts = limits_with_overhead(resources.total(|it| &it.limits), &resources.overhead);
-            pod.limits = Shared::new(Limits { amounts, has_deadline: pod.limits.has_deadline });
+            pod.limits = Shared::new(Limits { amounts, ..Limits::clone(&pod.limits) });
         }
         check_requests_within_limits(&resources)?;
         limit_range::check_pod(facts.index, &pod.key.namespace, &resources)?;

@@ -8,6 +8,7 @@ mod pod_index;
 mod what_if;
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub use assignment::{AssignedClaim, Assignment, VolumeSupply};
@@ -58,6 +59,8 @@ pub struct ClusterSnapshot {
     pub now: Time,
     /// The unknowns that are taken to be in order.
     pub ignored: Ignored,
+    /// The claims in `state` that come from manifests, and that admission has yet to see.
+    pub(super) created_claims: BTreeSet<Key>,
     /// All nodes in order of name, including those that are out.
     pub nodes: Vec<NodeId>,
     /// The nodes that are drained or lost. Their pods and volumes count as gone.
@@ -147,6 +150,7 @@ impl ClusterSnapshot {
             schedulers: OnceCell::new(),
             idle_attachments: OnceCell::new(),
             ignored: Ignored::default(),
+            created_claims: BTreeSet::new(),
             domains: RefCell::default(),
             journal: Vec::new(),
             pods,

@@ -14,8 +14,7 @@ pub struct Bystanders {
 
 impl Bystanders {
     /// The due pods that may not run as things are, or of which that is not known. It leaves the snapshot as it was.
-    pub fn find(snapshot: &mut ClusterSnapshot, due: &mut PendingPods) -> Self {
-        let mut baseline = due.clone();
+    pub fn find(snapshot: &mut ClusterSnapshot, mut baseline: PendingPods) -> Self {
         baseline.admit(snapshot);
         let mut keys = BTreeSet::from_iter(baseline.refusals.iter().flat_map(|refusal| refusal.keys.iter().cloned()));
         let pods = baseline.pods();
@@ -25,15 +24,14 @@ impl Bystanders {
             let unknown = pods.iter().filter(|pod| !PodCheck::new(snapshot, pod).unknowns().is_empty());
             keys.extend(unknown.map(|pod| pod.key.clone()));
         }
-        due.notes.extend(std::mem::take(&mut due.unknowns).into_iter().map(|unknown| unknown.reason));
-        due.unread.clear();
         Self { keys, pods: Vec::new() }
     }
 
     /// Takes them out of the pending pods, except for those that the change concerns. It comes after admission.
     pub fn set_aside(&mut self, pending: &mut PendingPods) {
         let refused = Set::from_iter(pending.refusals.iter().flat_map(|refusal| &refusal.keys));
-        self.keys.retain(|key| pending.due.contains(key) && (pending.pods.contains_key(key) || refused.contains(key)));
+        self.keys
+            .retain(|key| pending.untouched.contains(key) && (pending.pods.contains_key(key) || refused.contains(key)));
         self.pods = self.keys.iter().filter_map(|key| pending.pods.remove(key)).collect();
         for refusal in pending.refusals.iter_mut().filter(|refusal| refusal.kind == "Pod") {
             refusal.keys.retain(|key| !self.keys.contains(key));
@@ -48,7 +46,7 @@ impl Bystanders {
             return None;
         }
         let (mut waiting, own): (Vec<_>, Vec<_>) =
-            pending.pods().into_iter().partition(|pod| pending.due.contains(&pod.key));
+            pending.pods().into_iter().partition(|pod| pending.untouched.contains(&pod.key));
         waiting.extend_from_slice(&self.pods);
         snapshot.with_fork(|snapshot| {
             simulate(snapshot, waiting, Effort::FULL);

@@ -30,7 +30,7 @@ impl PendingPods {
         let mut quotas = self.quotas(snapshot);
         let mut claims = Map::<Key, Result<(), String>>::default();
         let mut refused = Vec::new();
-        let in_order = self.pods.values().sorted_by_key(|pod| (!self.due.contains(&pod.key), pod.key.natural()));
+        let in_order = self.pods.values().sorted_by_key(|pod| (!self.untouched.contains(&pod.key), pod.key.natural()));
         for pod in in_order {
             let mut verdict = Ok(());
             for (claim, spec) in new_claims(snapshot, pod) {
@@ -50,7 +50,7 @@ impl PendingPods {
         for (_, pod) in &refused {
             self.pods.remove(pod);
         }
-        let by_cause = refused.into_iter().chunk_by(|(reason, pod)| (reason.clone(), self.due.contains(pod)));
+        let by_cause = refused.into_iter().chunk_by(|(reason, pod)| (reason.clone(), self.untouched.contains(pod)));
         let refusals = by_cause.into_iter().map(|((reason, _), pods)| Refusal {
             kind: "Pod",
             keys: pods.map(|(_, pod)| pod).collect(),
@@ -80,6 +80,7 @@ fn new_claims<'a>(snapshot: &'a ClusterSnapshot, pod: &'a Pod) -> impl Iterator<
         let key = pod.key.sibling(name);
         let spec = match snapshot.claims.get(&key) {
             Some(AssumedClaim::Unbound(spec)) => spec,
+            None if snapshot.created_claims.contains(&key) => &snapshot.index().claims().find(&key)?.claim.spec,
             None if snapshot.index().claims().find(&key).is_none() => template.as_ref()?,
             _ => return None,
         };

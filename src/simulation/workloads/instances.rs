@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::pending_pods::PendingPods;
 use super::running::{is_alike, number_of, running, running_in, starting_with};
 use crate::placement::index::ClaimEntry;
-use crate::placement::model::{ClaimPattern, ClaimSpec, ClaimUse, Instances, Key, Pod, Selector, Set, Shared};
+use crate::placement::model::{ClaimPattern, ClaimSpec, ClaimUse, Instances, Key, Pod, Selector, Set, Shared, Unknown};
 use crate::quantity::human;
 use crate::simulation::ClusterSnapshot;
 
@@ -29,7 +29,7 @@ impl PendingPods {
         let missing = instances.count as usize - numbers.len();
         numbers.extend((instances.first_number..).filter(|number| !taken.contains(number)).take(missing));
 
-        let template = self.admitted(snapshot, &instances.template);
+        let template = self.admitted_update(snapshot, &instances.template);
         for (position, key) in numbers.into_iter().map(key_of).enumerate() {
             let mut pod = template.pod(&key.name);
             let own =
@@ -39,7 +39,18 @@ impl PendingPods {
                 let origin =
                     if is_new && position == 0 { pattern.first_origin.clone() } else { pattern.spec.origin.clone() };
                 let spec = Shared::new(ClaimSpec { origin, ..ClaimSpec::clone(&pattern.spec) });
-                self.apply_instance_claim(snapshot, pattern.key_for(&key), &spec, instances.refuses_shrinking);
+                self.apply_instance_claim(snapshot, pattern.key_for(&key), &spec, instances);
+            }
+            if let Some(missing) = &instances.lacks_rules_of
+                && running(snapshot, &key).is_some_and(|old| {
+                    old.rules.anti_affinity != pod.rules.anti_affinity
+                        || old.rules.node_affinity != pod.rules.node_affinity
+                        || old.rules.spread != pod.rules.spread
+                })
+            {
+                let reason =
+                    format!("The pods of {stem} may have their rules from {missing}, which is not in the manifests.");
+                self.unknowns.insert(Unknown::new("Incomplete", missing, reason));
             }
             if !running(snapshot, &key).is_some_and(|old| is_alike(snapshot, old, &pod)) {
                 snapshot.remove(&key);
@@ -71,7 +82,7 @@ impl PendingPods {
         snapshot: &mut ClusterSnapshot,
         key: Key,
         spec: &Shared<ClaimSpec>,
-        refuses_shrinking: bool,
+        instances: &Instances,
     ) {
         let bound = snapshot
             .index()
@@ -79,9 +90,13 @@ impl PendingPods {
             .find(&key)
             .map(|entry| &entry.claim)
             .filter(|it| it.volume.is_some() && !it.terminating);
+        let has_other_class = bound.is_some_and(|claim| spec.class.is_some() && claim.spec.class != spec.class);
         match bound.map(|claim| claim.spec.bytes) {
+            Some(_) if has_other_class && instances.refuses_other_class => {
+                self.refuse("PersistentVolumeClaim", &key, "its operator refuses another class".into());
+            }
             Some(bytes) if bytes < spec.bytes => snapshot.resize_claim(&key, spec.bytes),
-            Some(bytes) if bytes > spec.bytes && refuses_shrinking => {
+            Some(bytes) if bytes > spec.bytes && instances.refuses_shrinking => {
                 let reason = format!("it has {}, and its operator refuses a smaller size", human(bytes.into()));
                 self.refuse("PersistentVolumeClaim", &key, reason);
             }

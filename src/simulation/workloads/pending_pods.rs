@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::proposal::Proposal;
 use super::replicated::Surge;
-use super::running::{is_alike, running};
+use super::running::{is_alike, running, running_in};
 use crate::placement::filters::AssumedClaim;
 use crate::placement::index::{ClaimEntry, NodeId};
-use crate::placement::model::{Claim, ClaimSpec, ClaimUse, Key, Kind, Pod, Rules, Shared, Template, Unknown, Workload};
+use crate::placement::model::{
+    Claim, ClaimSpec, ClaimUse, ControllerRef, Key, Kind, Pod, Rules, Selector, SetUpdate, Shared, Template, Unknown,
+    Workload,
+};
 use crate::simulation::ClusterSnapshot;
-use crate::simulation::admission::{Admitted, Refusal, admit_template, refusal_of_claim_update};
+use crate::simulation::admission::{Admitted, Refusal, admit_template, refusal_of_claim_update, unknown_of_successor};
 
 /// How many pods that do not exist yet a simulation makes at most.
 pub const MAX_PODS: usize = 20_000;
@@ -23,7 +26,7 @@ pub struct PendingPods {
     /// Those of `pods` that the API server has yet to admit.
     pub(super) to_create: BTreeSet<Key>,
     /// Those of `pods` that were due before any change, and that no manifest concerns.
-    pub due: BTreeSet<Key>,
+    pub untouched: BTreeSet<Key>,
     /// The rollouts that wait for [`Self::start_rollouts`].
     pub(super) rollouts: Vec<Surge>,
     pub refusals: Vec<Refusal>,
@@ -42,7 +45,7 @@ impl PendingPods {
         let mut pending_pods =
             Self { pods: queued.map(|pod| (pod.key.clone(), pod.clone())).collect(), ..Self::default() };
         pending_pods.add_missing_replicas(snapshot);
-        pending_pods.due = pending_pods.pods.keys().cloned().collect();
+        pending_pods.untouched = pending_pods.pods.keys().cloned().collect();
         pending_pods
     }
 
@@ -64,25 +67,31 @@ impl PendingPods {
     pub fn apply(
         &mut self,
         snapshot: &mut ClusterSnapshot,
-        Proposal { workloads, min_replicas, claims, .. }: Proposal,
+        Proposal { workloads, mut min_replicas, claims, bound_claims, .. }: Proposal,
     ) {
-        self.due
+        self.untouched
             .retain(|key| self.pods.get(key).is_some_and(|pod| !pod.claim_keys().any(|it| claims.contains_key(&it))));
-        let mut unbound = Vec::new();
+        let mut unbound = Vec::from_iter(bound_claims.iter().cloned());
+        snapshot.created_claims = bound_claims;
         for (key, Claim { spec, .. }) in claims {
             if self.apply_claim(snapshot, &key, spec) {
                 unbound.push(key);
             }
         }
         for (id, workload) in workloads {
-            let least = min_replicas.get(&id).copied().unwrap_or(0);
+            let least = min_replicas.remove(&id).unwrap_or(0);
             match workload {
                 Workload::Set(set, update) => self.apply_set(snapshot, set, update, least),
                 Workload::ReplicatedWorkload(workload) => self.apply_replicated(snapshot, workload, least),
-                Workload::DaemonSet { template, surges } => self.apply_daemon_set(snapshot, &template, surges),
+                Workload::DaemonSet { template, selector, surges } => {
+                    self.apply_daemon_set(snapshot, &template, &selector, surges)
+                }
                 Workload::Instances(instances) => self.apply_instances(snapshot, &instances),
                 Workload::Pod(template) => self.apply_pod(snapshot, &template),
             }
+        }
+        for ((kind, key), least) in min_replicas {
+            self.apply_autoscaler(snapshot, &kind, &key, least);
         }
         let coming = self.pods.values().chain(self.rollouts.iter().flat_map(|it| &it.new));
         let used = BTreeSet::from_iter(coming.flat_map(Pod::claim_keys));
@@ -113,6 +122,20 @@ impl PendingPods {
         true
     }
 
+    /// Applies a HorizontalPodAutoscaler whose workload is not in the manifests.
+    fn apply_autoscaler(&mut self, snapshot: &mut ClusterSnapshot, kind: &str, target: &Key, least: u32) {
+        let set = snapshot.index().stateful_sets().find(target).filter(|_| kind == ControllerRef::STATEFUL_SET);
+        if let Some(set) = set.cloned() {
+            return self.apply_set(snapshot, set, SetUpdate { keeps_count: true, erases_scaled: false }, least);
+        }
+        let is_own = |pod: &Pod| pod.key.name.starts_with(&*target.name);
+        if least > 1 && running_in(snapshot, &target.namespace, &Selector::default(), is_own).len() < least as usize {
+            let reason =
+                format!("An autoscaler raises {kind} {target} to {least} pods, and that is not in the manifests.");
+            self.unknowns.insert(Unknown::new("Autoscaler", target, reason));
+        }
+    }
+
     fn apply_pod(&mut self, snapshot: &mut ClusterSnapshot, template: &Template) {
         let key = &template.prototype.key;
         let new = self.admitted(snapshot, template).pod(&key.name);
@@ -128,6 +151,12 @@ impl PendingPods {
         self.create(new);
     }
 
+    /// Turns what is unknown of the due pods into notes, as it is no doubt about a change.
+    pub fn excuse_doubts(&mut self) {
+        self.notes.extend(std::mem::take(&mut self.unknowns).into_iter().map(|unknown| unknown.reason));
+        self.unread.clear();
+    }
+
     /// Loses the nodes, and makes the pods that this displaces pending.
     pub fn lose(&mut self, snapshot: &mut ClusterSnapshot, nodes: &[NodeId]) {
         self.pods.extend(snapshot.lose(nodes).into_iter().map(|pod| (pod.key.clone(), pod)));
@@ -136,13 +165,23 @@ impl PendingPods {
 
     /// Makes a pod pending that a controller would create.
     pub(super) fn create(&mut self, pod: Pod) {
-        self.due.remove(&pod.key);
+        self.untouched.remove(&pod.key);
         self.to_create.insert(pod.key.clone());
         self.pods.insert(pod.key.clone(), pod);
     }
 
     pub(super) fn refuse(&mut self, kind: &'static str, key: &Key, reason: String) {
         self.refusals.push(Refusal { kind, keys: vec![key.clone()], reason });
+    }
+
+    /// Like [`Self::admitted`], for a workload whose running pods may seem to stay. A new image would replace them.
+    pub(super) fn admitted_update(&mut self, snapshot: &ClusterSnapshot, template: &Template) -> Template {
+        let template = self.admitted(snapshot, template);
+        let Pod { key, pending, .. } = &template.prototype;
+        if let Some(refusal) = pending.as_ref().and_then(|pending| pending.refusal.as_deref()) {
+            self.unknowns.insert(unknown_of_successor(key, refusal));
+        }
+        template
     }
 
     /// The template as admission completes its pods.

@@ -1,6 +1,6 @@
 //! What some manifests would apply.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::placement::State;
 use crate::placement::model::{Claim, Key, Kind, Name, Object, Time, Workload, kinds};
@@ -13,6 +13,8 @@ pub struct Proposal {
     /// By the same key, the `minReplicas` of a workload's HorizontalPodAutoscaler.
     pub min_replicas: BTreeMap<(Name, Key), u32>,
     pub claims: BTreeMap<Key, Claim>,
+    /// The new claims that name their PV, once [`Self::create_objects`] has taken them out of `claims`.
+    pub bound_claims: BTreeSet<Key>,
     /// Classes, volumes, quotas and the like, which the pods may depend on.
     pub objects: Vec<ProposedObject>,
 }
@@ -50,9 +52,11 @@ impl Proposal {
                 state.put(kind, key, object, now);
             }
         }
-        for claim in self.claims.values().filter(|claim| claim.volume.is_some()) {
-            if state.index().claims().find(&claim.key).is_none() {
-                state.put(kinds::CLAIMS, claim.key.clone(), Object::Claim(claim.clone()), now);
+        for (key, claim) in self.claims.clone().into_iter().filter(|(_, claim)| claim.volume.is_some()) {
+            if state.index().claims().find(&key).is_none() {
+                self.claims.remove(&key);
+                self.bound_claims.insert(key.clone());
+                state.put(kinds::CLAIMS, key, Object::Claim(claim), now);
             }
         }
         refusals

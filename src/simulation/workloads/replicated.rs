@@ -3,8 +3,10 @@
 use itertools::Itertools;
 
 use super::pending_pods::PendingPods;
-use super::running::{is_alike, running_in, starting_with};
-use crate::placement::model::{Controller, Key, Name, Pod, REVISION, ReplicatedWorkload, Selector, Template, Unknown};
+use super::running::{is_alike, number_of, running_in, starting_with};
+use crate::placement::model::{
+    Controller, ControllerRef, JobRun, Key, Name, Pod, REVISION, ReplicatedWorkload, Selector, Template, Unknown,
+};
 use crate::simulation::admission::{admit_pod, refusal_of_selector};
 use crate::simulation::pod_check::PodCheck;
 use crate::simulation::preemption::preemptions;
@@ -37,7 +39,7 @@ impl PendingPods {
         workload: ReplicatedWorkload,
         least: u32,
     ) {
-        let ReplicatedWorkload { template: stated, selector, count, max_unavailable } = &workload;
+        let ReplicatedWorkload { template: stated, selector, count, max_unavailable, run } = &workload;
         if stated.prototype.controller_ref.as_ref().is_some_and(|controller| controller.is(DEPLOYMENT)) {
             let key = &stated.prototype.key;
             let own = running_in(snapshot, &key.namespace, &Selector::default(), |pod| is_of_deployment(key, pod));
@@ -45,7 +47,10 @@ impl PendingPods {
                 return self.refuse(DEPLOYMENT, key, reason);
             }
         }
-        let template = &self.admitted(snapshot, stated);
+        if *run == Some(JobRun::AfterTheLast) {
+            self.end_runs_of(snapshot, &stated.prototype.key);
+        }
+        let template = &self.admitted_update(snapshot, stated);
         let revision = Name::from(REVISION);
         let Key { namespace, name } = &template.prototype.key;
         let stem = Key::new(namespace.clone(), name.get(..LONGEST_STEM).unwrap_or(name));
@@ -66,6 +71,16 @@ impl PendingPods {
             [template, stated].iter().any(|it| is_alike(snapshot, old, &in_revision_of(it, old).pod(&old.key.name)))
         };
         let (mut kept, mut old): (Vec<_>, Vec<_>) = running.into_iter().partition(stays);
+        if *run == Some(JobRun::Once) {
+            let key = &template.prototype.key;
+            if !old.is_empty() {
+                return self.refuse(ControllerRef::JOB, key, "its template cannot be changed".into());
+            }
+            let is_done = |pod: Pod| pod.finished && belongs_to(&workload, &pod);
+            if waiting == 0 && kept.is_empty() && snapshot.index().pods().all().any(is_done) {
+                return;
+            }
+        }
         let needs_surge = count > 0 && max_unavailable.rounded_down(count.into()) == 0;
         let count = count as usize;
         old.extend(kept.drain(kept.len().min(count)..));
@@ -108,8 +123,9 @@ impl PendingPods {
             if starts {
                 self.replace(snapshot, old, new);
             } else if old.is_empty() {
-                self.notes
-                    .insert(format!("{rule}, and there is no room for one more. A new image would never roll out."));
+                self.notes.insert(format!(
+                    "{rule}, and there is no room or quota for one more. A new image would never roll out."
+                ));
             } else {
                 let reason = format!("{rule}, so only its first pod was tried.");
                 self.unknowns.insert(Unknown::new("RolloutStalls", &controller, reason));
@@ -118,6 +134,17 @@ impl PendingPods {
             }
         }
         stalls
+    }
+
+    /// Takes away the pods of a CronJob's Jobs, which are named after it and their time.
+    fn end_runs_of(&mut self, snapshot: &mut ClusterSnapshot, cron_job: &Key) {
+        let is_own = |pod: &Pod| {
+            let job = pod.controller_ref.as_ref().filter(|controller| controller.is(ControllerRef::JOB));
+            job.is_some_and(|job| number_of(cron_job, &pod.key.sibling(&job.name)).is_some())
+        };
+        self.pods.retain(|_, pod| !is_own(pod));
+        let running = running_in(snapshot, &cron_job.namespace, &Selector::default(), is_own);
+        self.replace(snapshot, running, Vec::new());
     }
 
     /// Takes the old pods away for good, and makes the new ones pending.

@@ -38,13 +38,20 @@ pub(super) fn is_alike(snapshot: &ClusterSnapshot, old: &Pod, new: &Pod) -> bool
     let tolerates = node.is_some_and(|node| {
         node.taints.iter().all(|it| it.is_transient() || new.rules.tolerates(it) || !old.rules.tolerates(it))
     });
-    (old.requests == new.requests
-        && old.limits == new.limits
-        && old.claims.iter().sorted_by_key(|it| &it.name).eq(new.claims.iter().sorted_by_key(|it| &it.name)))
+    asks_the_same(old, new)
         && *old.rules == Rules { tolerations: old.rules.tolerations.clone(), ..(*new.rules).clone() }
         && new.labels.iter().all(|(key, value)| old.labels.get(key) == Some(value))
         && new.node.as_ref().is_none_or(|node| old.node.as_ref() == Some(node))
         && tolerates
+}
+
+/// Compares all that the scheduler reads of two pods, but for their labels and rules.
+pub(super) fn asks_the_same(old: &Pod, new: &Pod) -> bool {
+    old.requests == new.requests
+        && old.limits == new.limits
+        && old.scheduler == new.scheduler
+        && (new.priority_class.is_none() || old.priority_class == new.priority_class)
+        && old.claims.iter().sorted_by_key(|it| &it.name).eq(new.claims.iter().sorted_by_key(|it| &it.name))
 }
 
 /// The number in the name of a pod that is called `STEM-NUMBER`.

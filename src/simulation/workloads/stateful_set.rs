@@ -56,14 +56,18 @@ impl PendingPods {
             set.ordinals.end = set.ordinals.start + (old.ordinals.end - old.ordinals.start);
         }
         set.ordinals.end = set.ordinals.end.max(set.ordinals.start + u64::from(least));
-        let is_same = old.map(|old| old.template == set.template);
-        let set = StatefulSet { template: self.admitted(snapshot, &set.template), ..set };
+        let is_same = old.as_ref().map(|old| old.template == set.template);
+        let set = StatefulSet { template: self.admitted_update(snapshot, &set.template), ..set };
+        let old_set = old.map(|old| StatefulSet { template: self.admitted(snapshot, &old.template), ..old });
+        let is_held_back = |set: &StatefulSet, ordinal: u64| ordinal < set.ordinals.start + u64::from(set.partition);
 
         let ordinal_of = |pod: &Key| number_of(&key, pod);
         self.pods.extract_if(starting_with(&key), |pod, _| ordinal_of(pod).is_some()).for_each(drop);
         for old in running_in(snapshot, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
             let Some(ordinal) = ordinal_of(&old.key) else { continue };
-            let is_unchanged = || is_same.unwrap_or_else(|| is_alike(snapshot, &old, &set.replica(ordinal)));
+            // The set in the cluster does not show the template of a pod that its partition holds back.
+            let by_set = is_same.filter(|_| !old_set.as_ref().is_some_and(|set| is_held_back(set, ordinal)));
+            let is_unchanged = || by_set.unwrap_or_else(|| is_alike(snapshot, &old, &set.replica(ordinal)));
             if !set.ordinals.contains(&ordinal) {
                 snapshot.scale_away(&old.key);
                 if update.erases_scaled {
@@ -71,7 +75,7 @@ impl PendingPods {
                         snapshot.erase(claim);
                     }
                 }
-            } else if ordinal - set.ordinals.start >= update.partition && !is_unchanged() {
+            } else if !is_held_back(&set, ordinal) && !is_unchanged() {
                 snapshot.remove(&old.key);
             }
         }
@@ -85,7 +89,8 @@ impl PendingPods {
                 ));
             }
             if running(snapshot, &set.key_of(ordinal)).is_none() {
-                self.add_replica(snapshot, &set, ordinal);
+                let model = old_set.as_ref().filter(|_| is_held_back(&set, ordinal)).unwrap_or(&set);
+                self.add_replica(snapshot, model, ordinal);
             }
         }
     }

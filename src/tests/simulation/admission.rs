@@ -158,3 +158,52 @@ fn doctor_finds_a_set_that_a_quota_keeps_short() {
     cluster.put(quota(json!({"pods": "1"})));
     assert_eq!(cluster.findings(), ["SetCanNeverBeComplete/statefulset/default/db"]);
 }
+
+#[test]
+fn a_running_pod_is_not_promised_a_successor_that_a_newer_policy_refuses() {
+    let lowered = quota(json!({"pods": "0"})).with(json!({"status": {"used": {"pods": "1"}}}));
+    for policy in
+        [lowered, quota(json!({"limits.cpu": "9"})), limit_range(json!({"type": "Container", "min": {"cpu": 2}}))]
+    {
+        let mut cluster = cluster(&[100, 100]);
+        cluster.put(bare_pod("web").needing_cpus(1).owned_by("ReplicaSet").bound_to("a"));
+        cluster.put(policy);
+        assert_eq!(["a", "b"].map(|node| cluster.outlook(&[], json!({"lose": [node]}))), ["unknown", "yes"]);
+    }
+    let mut cluster = cluster(&[100]);
+    cluster.run_set("db", bare_pod("db").needing_cpus(1), 10, &["a"]);
+    cluster.put(quota(json!({"limits.cpu": "9"})));
+    assert_eq!(cluster.plan(&[db(1, 10)], json!({}))["unknowns"][0]["id"], "SuccessorRefused/default/db");
+}
+
+#[test]
+fn a_new_quota_answers_for_the_replica_that_it_keeps_out() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(db(1, 10));
+    assert_eq!(cluster.outlook(&[quota(json!({"pods": "0"}))], json!({})), "no");
+}
+
+#[test]
+fn a_claim_that_names_its_volume_is_charged_once() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(volume("disk", "", 50, "a"));
+    let bound = claim("data", "", 50).spec(json!({"volumeName": "disk"}));
+    let outlook = |hard| cluster.outlook(&[quota(json!({"requests.storage": hard})), bound.clone()], json!({}));
+    assert_eq!(["50Gi", "49Gi"].map(outlook), ["yes", "no"]);
+}
+
+#[test]
+fn another_priority_class_or_a_lower_partition_replaces_a_pod() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(bare_pod("web-1").label("app", "web").owned_by("ReplicaSet").bound_to("a"));
+    let urgent = controller("ReplicaSet", "web", 1, bare_pod("web").spec(json!({"priorityClassName": "typo"})));
+    assert_eq!(cluster.admission(&[urgent]), "PriorityClass typo does not exist");
+
+    cluster.run_set("db", bare_pod("db").needing_cpus(1), 10, &["a"]);
+    let staged = |partition| {
+        stateful_set("db", 1, bare_pod("db").needing_cpus(9), &[("fast", 10)])
+            .spec(json!({"updateStrategy": {"rollingUpdate": {"partition": partition}}}))
+    };
+    cluster.put(staged(1));
+    assert_eq!([1, 0].map(|partition| cluster.admission(&[staged(partition)])), ["yes", "no"]);
+}

@@ -1,4 +1,4 @@
-//! DaemonSets and CronJobs in manifests.
+//! DaemonSets, CronJobs and autoscalers in manifests.
 
 use super::*;
 
@@ -23,7 +23,13 @@ fn a_daemon_set_needs_room_on_each_node_that_it_selects_and_tolerates() {
 fn a_daemons_new_pod_gets_the_old_ones_room_unless_it_surges() {
     let mut cluster = cluster(&[100]);
     let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "controller": true});
-    cluster.put(bare_pod("agent-x").needing_cpus(4).meta(json!({"ownerReferences": [owner]})).bound_to("a"));
+    cluster.put(
+        bare_pod("agent-x")
+            .label("app", "agent")
+            .needing_cpus(4)
+            .meta(json!({"ownerReferences": [owner]}))
+            .bound_to("a"),
+    );
     let update = |surge| {
         agent(bare_pod("agent").needing_cpus(5)).spec(json!({"updateStrategy": {"rollingUpdate": {"maxSurge": surge}}}))
     };
@@ -50,4 +56,28 @@ fn an_autoscalers_minimum_raises_the_count() {
         cluster.outlook(&[controller("Deployment", "web", 1, bare_pod("web").needing_cpus(4)), autoscaler], json!({}))
     };
     assert_eq!([2, 3].map(scaled), ["yes", "no"]);
+}
+
+#[test]
+fn an_autoscaler_without_its_workload_scales_a_set_and_is_unknown_for_any_other() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(stateful_set("db", 1, bare_pod("db").needing_cpus(4), &[]));
+    let scaled = |(kind, least)| {
+        let spec = json!({"minReplicas": least, "scaleTargetRef": {"kind": kind, "name": "db"}});
+        cluster.admission(&[object("autoscaling/v2", "HorizontalPodAutoscaler", "db").spec(spec)])
+    };
+    assert_eq!([("StatefulSet", 2), ("StatefulSet", 3), ("Deployment", 2)].map(scaled), ["yes", "no", "unknown"]);
+}
+
+#[test]
+fn a_cron_job_competes_with_its_last_run_only_if_runs_may_overlap() {
+    let mut cluster = cluster(&[100]);
+    let pod = bare_pod("dump-123-x").needing_cpus(5).running_once();
+    cluster.put(pod.clone().controlled_by("Job", "dump-123").bound_to("a"));
+    let nightly = |policy| {
+        let Json(job) = controller("Job", "dump", 1, pod.clone());
+        let spec = json!({"concurrencyPolicy": policy, "jobTemplate": {"spec": job["spec"]}});
+        cluster.admission(&[object("batch/v1", "CronJob", "dump").spec(spec)])
+    };
+    assert_eq!(["Forbid", "Allow"].map(nightly), ["yes", "no"]);
 }

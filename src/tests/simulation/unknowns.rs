@@ -30,7 +30,7 @@ fn each_unknown_has_an_id_and_is_a_note_once_that_is_ignored() {
     ] {
         let manifests = [manifest];
         assert_eq!(with_ids(&cluster.plan(&manifests, json!({}))), format!("unknown {id}"));
-        assert_eq!(cluster.outlook(&manifests, json!({"ignore": [&id[..id.len() - 1]]})), "unknown");
+        assert_eq!(cluster.outlook(&manifests, json!({"ignore": [id.get(..id.len() - 1)]})), "unknown");
         for ignored in [id, id.split('/').next().unwrap()] {
             let answer = cluster.plan(&manifests, json!({"ignore": [ignored]}));
             assert_eq!(with_ids(&answer), "yes", "{id}");

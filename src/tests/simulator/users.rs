@@ -129,6 +129,7 @@ impl World {
             ordinals: 0..replicas,
             template: Pod::new(key.clone()).into(),
             claims: [].into(),
+            partition: 0,
             fixed: Shared::default(),
         };
         self.write(kinds::STATEFUL_SETS, key, Some(Object::StatefulSet(set)));

@@ -29,14 +29,26 @@ impl ObjectCounts {
         if group.is_empty() && COUNTED_BY_PLURAL.contains(&&*plural) {
             resources.push(plural);
         }
-        if kind == "Service"
-            && serde_json::from_str::<Value>(json)
-                .is_ok_and(|it| it.pointer("/spec/type") == Some(&"LoadBalancer".into()))
-        {
-            resources.push("services.loadbalancers".into());
+        if kind == "Service" {
+            self.add_service(namespace, name, &serde_json::from_str(json).unwrap_or_default());
         }
         for resource in resources {
             self.0.entry(Key::new(namespace, &*resource)).or_default().insert(name.into());
+        }
+    }
+
+    fn add_service(&mut self, namespace: &str, name: &str, service: &Value) {
+        let mut count =
+            |resource, name: &str| self.0.entry(Key::new(namespace, resource)).or_default().insert(name.into());
+        let of_type = service.pointer("/spec/type").and_then(Value::as_str);
+        if of_type == Some("LoadBalancer") {
+            count("services.loadbalancers", name);
+        }
+        let allocates = service.pointer("/spec/allocateLoadBalancerNodePorts") != Some(&false.into());
+        if of_type == Some("NodePort") || (of_type == Some("LoadBalancer") && allocates) {
+            for port in 0..service.pointer("/spec/ports").and_then(Value::as_array).map_or(0, Vec::len) {
+                count("services.nodeports", &format!("{name}:{port}"));
+            }
         }
     }
 

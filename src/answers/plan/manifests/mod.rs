@@ -22,6 +22,8 @@ use crate::placement::model::{Ignored, Key, Map, Unknown, Workload};
 use crate::simulation::{MAX_PODS, Proposal};
 use crate::text::truncate;
 
+const HELM_HOOK: &str = "helm.sh/hook";
+
 /// The fields that every manifest has, which decide how the rest is read.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -105,7 +107,7 @@ impl Manifests {
 
     /// Adds one object to the proposal. Helm hooks that run on neither install nor upgrade are left out.
     fn add(&mut self, Head { api_version, kind, metadata }: &Head, json: &str, namespace: &str) -> Result<(), String> {
-        let hooks = metadata.annotations.get("helm.sh/hook");
+        let hooks = metadata.annotations.get(HELM_HOOK);
         if hooks.is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade")) {
             return Ok(());
         }
@@ -118,6 +120,9 @@ impl Manifests {
         if kind.is_empty() {
             return Err("kind is missing".into());
         }
+        if &**kind == "List" {
+            return self.read(json, namespace).map_err(|error| error.message);
+        }
         let Some(reader) = reader_of(api_version, kind) else {
             if let Unread::MayMakePods = kinds::of_unread(group, kind)? {
                 let kind = truncate(format!("{group}/{}", &**kind).trim_start_matches('/'), 300);
@@ -128,6 +133,13 @@ impl Manifests {
             self.counts.add(group, kind, namespace_of(metadata, namespace), &metadata.name, json);
             return Ok(());
         };
+        if let Some(served) = reader.api_version.filter(|served| !api_version.is_empty() && **served != **api_version) {
+            // `helm template` does not know what the cluster serves, and some charts then fall back on a beta.
+            if !api_version.contains("/v1beta") {
+                return Err(format!("apiVersion must be {served}"));
+            }
+            self.notes.insert(format!("A {} has a beta apiVersion, and was read as {served}.", reader.kind));
+        }
         let key = self.key_for(metadata, namespace)?;
         self.counts.add(reader.group, kind, &key.namespace, &key.name, json);
         if let Some(schema) = reader.schema {

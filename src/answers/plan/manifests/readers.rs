@@ -5,17 +5,19 @@ use serde::Deserialize;
 
 use super::operators::{cloudnative_pg, eck, strimzi};
 use super::schema::{Schema, schema_of};
-use super::{Document, Manifests};
+use super::{Document, HELM_HOOK, Manifests};
 use crate::cluster::{
     ClaimManifest, CronJobManifest, PodManifest, ReplicatedWorkloadManifest, StatefulSetManifest, resource_of,
 };
 use crate::manifest::{Decoded, Integer, Text, from_json, group_of};
-use crate::placement::model::{Key, Workload};
+use crate::placement::model::{JobRun, Key, Workload};
 use crate::simulation::ProposedObject;
 
 pub struct Reader {
     pub group: &'static str,
     pub kind: &'static str,
+    /// The only `apiVersion` that is served, where there is one.
+    pub api_version: Option<&'static str>,
     /// Absent for a custom resource, whose reader checks the spelling of its fields.
     pub schema: Option<Schema>,
     pub read: Read,
@@ -24,11 +26,11 @@ pub struct Reader {
 type Read = fn(&mut Manifests, &Document<'_>) -> Result<(), String>;
 
 const fn built_in<T: k8s_openapi::Resource + schemars::JsonSchema>(read: Read) -> Reader {
-    Reader { group: T::GROUP, kind: T::KIND, schema: Some(schema_of::<T>), read }
+    Reader { group: T::GROUP, kind: T::KIND, api_version: Some(T::API_VERSION), schema: Some(schema_of::<T>), read }
 }
 
 const fn custom(group: &'static str, kind: &'static str, read: Read) -> Reader {
-    Reader { group, kind, schema: None, read }
+    Reader { group, kind, api_version: None, schema: None, read }
 }
 
 pub const READERS: &[Reader] = &[
@@ -36,7 +38,7 @@ pub const READERS: &[Reader] = &[
     built_in::<apps::v1::Deployment>(|all, it| workload(all, it, ReplicatedWorkloadManifest::deployment)),
     built_in::<apps::v1::ReplicaSet>(|all, it| workload(all, it, ReplicatedWorkloadManifest::replica_set)),
     built_in::<apps::v1::DaemonSet>(|all, it| workload(all, it, ReplicatedWorkloadManifest::daemon_set)),
-    built_in::<batch::v1::Job>(|all, it| workload(all, it, ReplicatedWorkloadManifest::job)),
+    built_in::<batch::v1::Job>(job),
     built_in::<batch::v1::CronJob>(|all, it| workload(all, it, CronJobManifest::workload)),
     built_in::<core::v1::Pod>(|all, it| workload(all, it, |pod: PodManifest, key| pod.workload(key))),
     built_in::<core::v1::PersistentVolumeClaim>(claim),
@@ -61,7 +63,7 @@ pub const READERS: &[Reader] = &[
 impl Reader {
     /// For a kind whose versions have different fields.
     const fn without_schema(self) -> Self {
-        Self { schema: None, ..self }
+        Self { api_version: None, schema: None, ..self }
     }
 }
 
@@ -76,10 +78,15 @@ pub fn reader_of(api_version: &str, kind: &str) -> Option<&'static Reader> {
 fn workload<T: serde::de::DeserializeOwned>(
     all: &mut Manifests,
     it: &Document<'_>,
-    read: fn(T, &Key) -> Workload,
+    read: impl FnOnce(T, &Key) -> Workload,
 ) -> Result<(), String> {
     all.add_workload(it.kind, &it.key, read(from_json(it.json)?, &it.key));
     Ok(())
+}
+
+fn job(all: &mut Manifests, it: &Document<'_>) -> Result<(), String> {
+    let run = if it.metadata.annotations.contains_key(HELM_HOOK) { JobRun::Anew } else { JobRun::Once };
+    workload(all, it, |job: ReplicatedWorkloadManifest, key| job.job(key, run))
 }
 
 fn claim(all: &mut Manifests, it: &Document<'_>) -> Result<(), String> {

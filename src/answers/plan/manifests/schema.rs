@@ -32,7 +32,9 @@ impl UnknownField {
     pub fn new<'a>(parent: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let name = truncate(name, 100);
         let path = if parent.is_empty() { name.clone() } else { format!("{parent}.{name}") };
-        Self { hint: suggestion(&name, known), name, path }
+        let known = Vec::from_iter(known);
+        let hint = if known.contains(&&*name) { "; it belongs further down".into() } else { suggestion(&name, known) };
+        Self { hint, name, path }
     }
 
     /// What `--ignore` takes for it.

@@ -105,6 +105,8 @@ pub fn read_cluster(all: &mut Manifests, document: &Document<'_>) -> Result<(), 
         claims: cluster.claims(all, key)?,
         erases_scaled: true,
         refuses_shrinking: true,
+        refuses_other_class: false,
+        lacks_rules_of: None,
     };
     all.add_workload(document.kind, key, Workload::Instances(instances));
     Ok(())

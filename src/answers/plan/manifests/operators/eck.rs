@@ -74,6 +74,8 @@ pub fn read_elasticsearch(all: &mut Manifests, document: &Document<'_>) -> Resul
             claims,
             erases_scaled: true,
             refuses_shrinking: true,
+            refuses_other_class: true,
+            lacks_rules_of: None,
         };
         all.add_workload("Elasticsearch", &stem, Workload::Instances(instances));
     }

@@ -15,14 +15,16 @@ use crate::manifest::from_json;
 use crate::placement::model::{ClaimPattern, ControllerRef, Key, Name, Shared, Template};
 
 /// Reads a resource's `spec`. It has many more fields than are read, and a release may add any. So a field is refused only
-/// if it is nearly one of `read`.
+/// if it is nearly one of `read`, or is one that belongs further down.
 fn spec_of<T: DeserializeOwned>(document: &Document<'_>, read: &[&str]) -> Result<T, String> {
-    let object: Value = from_json(document.json)?;
+    let mut object: Value = from_json(document.json)?;
+    prune_nulls(&mut object);
     let spec = object.get("spec").ok_or("spec is missing")?;
+    let is_root = |path: &serde_ignored::Path<'_>| matches!(path, serde_ignored::Path::Root);
     let mut mistyped = None;
     let mut note = |skipped: serde_ignored::Path<'_>| {
         if let serde_ignored::Path::Map { parent, key } = skipped
-            && read.iter().any(|field| resembles(&key, field))
+            && read.iter().any(|field| resembles(&key, field) || (is_root(parent) && key == *field))
         {
             let parent = format!("spec.{parent}").replace(".?", "");
             mistyped.get_or_insert(UnknownField::new(parent.trim_end_matches('.'), &key, read.iter().copied()));
@@ -32,6 +34,18 @@ fn spec_of<T: DeserializeOwned>(document: &Document<'_>, read: &[&str]) -> Resul
     match mistyped {
         Some(field) => Err(field.to_string()),
         None => spec.map_err(|error| crate::text::truncate(&format!("spec.{error}"), 400)),
+    }
+}
+
+/// Removes the fields that are `null`, as the API server does. Helm renders many.
+fn prune_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(prune_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(prune_nulls),
+        _ => {}
     }
 }
 

@@ -33,6 +33,9 @@ struct Kafka {
     entity_operator: Option<Component>,
     cruise_control: Option<Component>,
     kafka_exporter: Option<Component>,
+    /// The manifests have only its pools.
+    #[serde(skip)]
+    is_missing: bool,
 }
 
 /// A pool's spec, or the part of a Kafka's that has the same fields.
@@ -93,7 +96,7 @@ impl KafkaResources {
         for key in self.pools.keys().filter(|key| !self.kafkas.contains_key(key)).cloned().collect_vec() {
             all.notes
                 .insert(format!("Kafka {key} is not in the manifests, so its pools get no rack or template from it."));
-            self.kafkas.insert(key, Kafka::default());
+            self.kafkas.insert(key, Kafka { is_missing: true, ..Kafka::default() });
         }
         for (key, kafka) in self.kafkas {
             let pools = self.pools.remove(&key).unwrap_or_default();
@@ -108,17 +111,22 @@ impl Kafka {
         if pools.is_empty() && self.kafka.replicas.is_some() {
             pools.insert("kafka".into(), self.kafka.clone());
         }
+        let has_rules = !self.kafka.rack.is_null() || self.kafka.template.get("pod").is_some();
+        if pools.is_empty() && has_rules {
+            let reason = format!("Kafka {key} has rules for the pods of its pools, which are not in the manifests.");
+            all.unknowns.insert(Unknown::new("Incomplete", key, reason));
+        }
         // The nodes of all pools are numbered together.
         let mut first_number = 0;
         for (name, pool) in &pools {
             let stem = key.sibling(&format!("{}-{name}", key.name).as_str().into());
             let pod = self.pod_of_pool(&key.name, name, pool);
-            first_number += u64::from(pool.add_to(all, &stem, &pod, first_number)?);
+            first_number += u64::from(pool.add_to(all, &stem, &pod, first_number, self.is_missing.then_some(key))?);
         }
         if let Some(zookeeper) = &self.zookeeper {
             let stem = key.sibling(&format!("{}-zookeeper", key.name).as_str().into());
             let pod = pod_with(&[&zookeeper.resources], zookeeper.template.get("pod"), labels(&key.name, &stem.name));
-            zookeeper.add_to(all, &stem, &pod, 0)?;
+            zookeeper.add_to(all, &stem, &pod, 0, None)?;
         }
         let components = [
             ("entity-operator", &self.entity_operator),
@@ -165,7 +173,14 @@ impl Kafka {
 
 impl Nodes {
     /// Adds the pods `STEM-NUMBER` with their claims, and returns how many they are.
-    fn add_to(&self, all: &mut Manifests, stem: &Key, pod: &Value, first_number: u64) -> Result<u32, String> {
+    fn add_to(
+        &self,
+        all: &mut Manifests,
+        stem: &Key,
+        pod: &Value,
+        first_number: u64,
+        lacks_rules_of: Option<&Key>,
+    ) -> Result<u32, String> {
         let storage = self.storage.clone().unwrap_or_default();
         let is_jbod = &*storage.r#type == "jbod";
         let volumes = if is_jbod { storage.volumes } else { vec![storage] };
@@ -201,6 +216,8 @@ impl Nodes {
             claims,
             erases_scaled: volumes.iter().all(|volume| volume.delete_claim.0),
             refuses_shrinking: false,
+            refuses_other_class: false,
+            lacks_rules_of: lacks_rules_of.cloned(),
         };
         all.add_workload("KafkaNodePool", stem, Workload::Instances(instances));
         Ok(count)
