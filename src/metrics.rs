@@ -53,7 +53,7 @@ impl Default for Metrics {
             drop(metrics.durations.get_or_create(&[("verb", verb)]));
         }
         for (kind, outcome) in itertools::iproduct!(
-            ["record", "wake", "bind", "event", "hold", "ask", "mark", "evict"],
+            ["record", "wake", "steer", "bind", "event", "hold", "ask", "mark", "evict"],
             ["ok", "conflict", "error"]
         ) {
             drop(metrics.writes.get_or_create(&[("kind", kind), ("outcome", outcome)]));

@@ -87,7 +87,7 @@ impl Bench {
 
         let extender = (berth.as_ref().map(|berth| (&berth.process, berth.extender())))
             .or(echo.as_ref().map(|(echo, entry)| (&echo.process, entry.clone())));
-        let (scheduler, mut sample) = self.run_scheduler(extender);
+        let (scheduler, mut sample) = self.run_scheduler(subject, extender);
         let before = before.filter(|_| sample.placed == pods);
         sample.cost = berth.as_ref().zip(before).map(|(berth, before)| self.bind_all(berth, before));
 
@@ -107,6 +107,7 @@ impl Bench {
         let began = Instant::now();
         let berth = match subject {
             Subject::Berth => Berth::spawn(plane, kubeconfig, &HOLD_FLAGS),
+            Subject::InCluster => Berth::spawn(plane, kubeconfig, &["--never-choose"]),
             Subject::Baseline => {
                 Berth::spawn_from(command_for(self.options.baseline.as_ref()?), plane, kubeconfig, &[])
             }
@@ -159,7 +160,7 @@ impl Bench {
     }
 
     /// Starts a scheduler, and times it.
-    fn run_scheduler(&self, extender: Option<(&Process, Value)>) -> (Process, Sample) {
+    fn run_scheduler(&self, subject: Subject, extender: Option<(&Process, Value)>) -> (Process, Sample) {
         let Self { options, plane, .. } = self;
         let has_claims = options.workload != Workload::NoClaims;
         let choices = Arrivals::watch(plane, if has_claims { CLAIMS } else { PODS });
@@ -167,8 +168,14 @@ impl Bench {
         if options.until_bound {
             self.driver.resume();
         }
-        let (extender, entry) = extender.unzip();
-        let scheduler = scheduler::start(plane, &json!({"extenders": entry.as_slice()}));
+        let (extender, mut entry) = extender.unzip();
+        if let (Subject::InCluster, Some(entry)) = (subject, &mut entry) {
+            entry["bindVerb"] = "".into();
+        }
+        let is_default = matches!(subject, Subject::Shipped | Subject::InCluster | Subject::BuiltIn);
+        let settings =
+            json!({"extenders": entry.as_slice(), "percentageOfNodesToScore": if is_default { 0 } else { 1 }});
+        let scheduler = scheduler::start(plane, &settings);
         let cpu = || {
             let own = [&scheduler, &plane.api_server, &plane.etcd, &plane.controller_manager].map(Some);
             let all = own.into_iter().chain([extender]);

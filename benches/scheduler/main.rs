@@ -1,4 +1,4 @@
-//! Pods a second through a real kube-scheduler: with no capacity check, with Berth, and with the built-in check.
+//! Pods a second through a real kube-scheduler: as it ships, with its smallest sample of nodes, and with Berth.
 //!
 //!     cargo bench --bench scheduler -- --nodes 1000 --pods 300 --rounds 5 --workload rules
 //!
@@ -41,10 +41,10 @@ struct Options {
     rounds: usize,
     #[arg(long, value_enum, default_value_t = Workload::Plain)]
     workload: Workload,
-    /// What to measure beside the ceiling or the baseline
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "berth,built-in")]
+    /// What to measure beside the scheduler as it ships, or the baseline
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "bare,berth")]
     subjects: Vec<Subject>,
-    /// Another build of Berth, which takes the place of the ceiling
+    /// Another build of Berth, which takes the place of the scheduler as it ships
     #[arg(long, value_name = "BINARY")]
     baseline: Option<PathBuf>,
     /// Starts each Berth once, and suspends it in the others' turns. It remembers deleted claims, so disks need room
@@ -81,15 +81,19 @@ enum Workload {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Subject {
-    /// The ceiling
+    /// The scheduler with its default sample, and no capacity check
     #[value(skip)]
-    NoCheck,
+    Shipped,
+    /// The same with the chart's sample: the ceiling, which shows what that sample gains without Berth
+    Bare,
     #[value(skip)]
     Baseline,
     /// An extender on Berth's stack that returns every node, watches nothing and does not bind
     Echo,
-    /// Berth, reading TopoLVM's annotations and keeping reservation pods
+    /// Berth as the chart runs it, reading TopoLVM's annotations and keeping reservation pods
     Berth,
+    /// Berth as the extender of a cluster's own scheduler: with the default sample, and without bind
+    InCluster,
     /// The scheduler's own CSIStorageCapacity check
     BuiltIn,
 }
@@ -105,7 +109,7 @@ fn main() -> anyhow::Result<()> {
     }
     assert!(!(options.until_bound && options.subjects.contains(&Subject::BuiltIn)), "leave built-in out of --subjects");
     let Options { nodes, residents, pods, rounds, workload, .. } = options;
-    let reference = if options.baseline.is_some() { Subject::Baseline } else { Subject::NoCheck };
+    let reference = if options.baseline.is_some() { Subject::Baseline } else { Subject::Shipped };
     let mut subjects = options.subjects.iter().copied().chain([reference]).sorted().dedup().collect_vec();
     let mut bench = Bench::set_up(options);
     let version = &bench.plane.version;

@@ -93,7 +93,7 @@ pub fn prospect_of(snapshot: &mut ClusterSnapshot, pod: &Key) -> Option<Prospect
 /// The pods that a scheduler has failed to place and that lack space on some node, in the scheduler's order.
 fn waiting_in(facts @ Facts { index, .. }: Facts<'_>) -> Vec<Pod> {
     let lacks_space = |pod: &Pod| match PreFilterState::for_extender(facts, pod) {
-        PreFilterResult::Ready(filters) => filters.lacks_space_somewhere(),
+        PreFilterResult::Ready(filters) => filters.lacks_space_somewhere() || filters.volumes.needs_static_volume(),
         PreFilterResult::Skip | PreFilterResult::Undecided(_) => false,
     };
     let is_refused = |pod: &&Pod| pod.is_queued() && pod.nominated().is_none() && pod.failure().is_some();

@@ -85,9 +85,6 @@ fn register(mut document: Value, args: &Args) -> Result<Value> {
     raise_limit(connection, "qps", MIN_QPS)?;
     raise_limit(connection, "burst", MIN_BURST)?;
 
-    // An extender sees only the scheduler's sample of nodes, which could miss the one with room.
-    set(config, "percentageOfNodesToScore", 100);
-
     let profiles = list_at(config, "profiles")?;
     if profiles.is_empty() {
         profiles.push(json!({"schedulerName": "default-scheduler"}));
@@ -113,12 +110,9 @@ fn raise_limit(connection: &mut Object, key: &str, least: u32) -> Result<()> {
     Ok(())
 }
 
-/// Makes a profile score and preempt on all nodes, and ignore the resources in [`IGNORED_RESOURCE_GROUPS`].
+/// Makes a profile show Berth every candidate for preemption, and ignore the resources in [`IGNORED_RESOURCE_GROUPS`].
 fn adapt_profile(profile: &mut Value) -> Result<()> {
     let profile = as_object(profile, "a profile")?;
-    if let Some(sample) = profile.get_mut("percentageOfNodesToScore") {
-        *sample = 100.into();
-    }
     set(plugin_args(profile, "DefaultPreemption")?, "minCandidateNodesPercentage", 100);
 
     let ignored = list_at(plugin_args(profile, "NodeResourcesFit")?, "ignoredResourceGroups")?;
@@ -271,7 +265,7 @@ mod tests {
                 "scoringStrategy": {"type": "MostAllocated"},
             })
         );
-        assert_eq!(once["profiles"][1]["percentageOfNodesToScore"], 100);
+        assert_eq!(once["profiles"][1]["percentageOfNodesToScore"], 5);
         assert_eq!(once["profiles"][1]["pluginConfig"][0]["args"]["minCandidateNodesPercentage"], 100);
         assert_eq!(once["extenders"][0], other);
         assert_eq!(merged(once.clone(), &[]).unwrap().to_string(), once.to_string());

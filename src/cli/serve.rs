@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use super::source::Source;
-use crate::placement::model::{Autoscaler, Autoscalers, Policies, ReservationPods};
+use crate::placement::model::{Autoscaler, Autoscalers, Choosing, Policies, ReservationPods};
 use crate::server::{self, Options, TlsFiles};
 
 #[derive(clap::Args)]
@@ -68,6 +68,10 @@ pub struct Args {
     #[arg(long, env = "BERTH_NODE_MARKS", value_name = "WHICH")]
     node_marks: Option<NodeMarks>,
 
+    /// Leave the choice among the nodes that fit to the scheduler's own scores, even while it has a backlog
+    #[arg(long, env = "BERTH_NEVER_CHOOSE")]
+    never_choose: bool,
+
     /// How to write the log, on standard error
     #[arg(long, env = "BERTH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logging::Format,
@@ -103,6 +107,7 @@ fn address(text: &str) -> Result<SocketAddr> {
 impl Args {
     fn configure(&self, policies: &mut Policies) {
         policies.reservation_pods = self.reservation_pods();
+        policies.choosing = if self.never_choose { Choosing::Never } else { Choosing::InBacklog };
         policies.autoscaler = self.node_autoscaler;
         policies.node_marks = match self.node_marks {
             Some(NodeMarks::All) => Autoscalers::ALL,

@@ -73,6 +73,7 @@ async fn carry_out(cluster: Arc<Cluster>, effect: Effect) {
         Effect::Record(write) => cluster.write_record(write).await,
         Effect::WakeClaim(wake) => cluster.wake_claim(wake).await,
         Effect::WakePod(wake) => cluster.mark_pod(wake, Some(cluster.now())).await,
+        Effect::Steer(wake, node) => cluster.steer(wake, &node).await,
         Effect::Unmark(wake) => cluster.mark_pod(wake, None).await,
         Effect::Reserve(pod) => cluster.reserve(*pod).await,
         Effect::Renew(key, note) => cluster.renew(key, *note).await,

@@ -139,6 +139,19 @@ impl Cluster {
         }
     }
 
+    /// Nominates a pod to a node. The annotation wakes it in schedulers before 1.32, which ignore a change of status.
+    pub(super) async fn steer(&self, Wake { object: pod, uid, if_version }: Wake, node: &Name) {
+        let Store::Api(api) = &self.store else { return };
+        for annotations in [json!({RETRY_ANNOTATION: self.now()}), json!({})] {
+            let patch =
+                json!({"metadata": guarded(uid, if_version, annotations), "status": {"nominatedNodeName": node}});
+            // A policy may deny the annotation alone.
+            if !matches!(self.patch(api, "steer", "pods/status", &pod, &patch).await, Err(Outcome::Refused(_))) {
+                return;
+            }
+        }
+    }
+
     /// Wakes a pod where a policy denies Berth's annotations on pods too. The end of a nomination is news to a
     /// scheduler.
     async fn wake_without_annotation(&self, api: &Api, key: &Key, uid: Uid) {

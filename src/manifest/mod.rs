@@ -15,7 +15,7 @@ pub use int_or_percent::Share;
 pub use meta::{Meta, checked_key};
 pub use resource_list::ResourceList;
 pub use scalar::{Flag, Integer, Present, Quantity, Text, TextMap, is_default, or_default};
-pub use selector::{LabelSelector, NodeSelectorManifest};
+pub use selector::{LabelSelector, NodeSelectorManifest, NodeTerm};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -53,21 +53,25 @@ pub struct NodeSelectorManifest {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeTerm {
+pub struct NodeTerm {
     #[serde(deserialize_with = "or_default")]
     match_expressions: Vec<Expression>,
     #[serde(deserialize_with = "or_default")]
     match_fields: Vec<Expression>,
 }
 
+impl NodeTerm {
+    /// `None` for an empty term, which matches no node.
+    pub fn reduce(&self) -> Option<Selector> {
+        // The name is the only field that a node selector may match.
+        let fields = self.match_fields.iter().map(|field| Requirement { key: NODE_NAME.clone(), ..field.reduce() });
+        let term = Selector::from_iter(self.match_expressions.iter().map(Expression::reduce).chain(fields));
+        if term.requirements().is_empty() { None } else { Some(term) }
+    }
+}
+
 impl NodeSelectorManifest {
     pub fn reduce(&self) -> NodeSelector {
-        let reduce_term = |term: &NodeTerm| {
-            // The name is the only field that a node selector may match.
-            let fields = term.match_fields.iter().map(|field| Requirement { key: NODE_NAME.clone(), ..field.reduce() });
-            term.match_expressions.iter().map(Expression::reduce).chain(fields).collect::<Selector>()
-        };
-        // An empty term matches no node.
-        self.node_selector_terms.iter().map(reduce_term).filter(|term| !term.requirements().is_empty()).collect()
+        self.node_selector_terms.iter().filter_map(NodeTerm::reduce).collect()
     }
 }

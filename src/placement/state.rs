@@ -1,7 +1,11 @@
 //! Passes each change, request and moment through the parts, in their order.
 
+use super::model::Choosing;
+use super::verbs::Leeway;
 use crate::placement::capacity::{Capacity, PoolChange, SavedCapacity};
-use crate::placement::effects::{Effect, Marks, Outcome, RecordWrite, Records, ReservationPodKeeper, Waiters};
+use crate::placement::effects::{
+    Effect, Marks, Outcome, RecordWrite, Records, ReservationPodKeeper, Steering, Waiters,
+};
 use crate::placement::filters::{self, Facts};
 use crate::placement::index::{Changes, ClaimRead, Event, Index, Listed, PoolId, View};
 use crate::placement::model::{Key, Kind, Name, Object, Policies, ReservationNote, Time, Uid, kinds};
@@ -16,6 +20,8 @@ pub struct State {
     capacity: Capacity,
     records: Records,
     waiters: Waiters,
+    steering: Steering,
+    backlog: verbs::Backlog,
     marks: Marks,
     keeper: ReservationPodKeeper,
     /// The table slot at which the next audit starts.
@@ -153,6 +159,7 @@ impl State {
         for event in &events {
             self.records.follow(facts!(self, now), event);
             self.waiters.follow(&self.index, event, now);
+            self.steering.follow(&self.index, event);
             self.keeper.follow(&self.index, event, now);
         }
         for id in claims {
@@ -182,7 +189,8 @@ impl State {
         }
         // With `roomHold` off, a pod without local claims is spared the look-up of thousands of names.
         let nodes = std::cell::LazyCell::new(|| self.index.nodes().ids(names));
-        let (filtered, offer) = match verbs::filter(facts!(self, now), request, || &nodes) {
+        let leeway = self.leeway_for(request, names.len(), now);
+        let (filtered, offer) = match verbs::filter(facts!(self, now), request, || &nodes, &leeway) {
             Ok(answer) => answer,
             Err(Wait(unread)) => {
                 for offer in unread {
@@ -192,9 +200,15 @@ impl State {
             }
         };
         if !request.dry_run {
-            if let Some(offer) = offer {
-                self.reservations.offer(&self.index, offer);
-                self.records.note_offer(now);
+            match offer {
+                Some(offer) if filtered.target.is_some() => self.reservations.offer_until_nominated(offer),
+                Some(offer) => {
+                    let is_chosen = leeway.choose && offer.nodes.count() == 1;
+                    self.reservations.offer(&self.index, offer, is_chosen);
+                    self.backlog.note_pass(pod.uid, now);
+                    self.records.note_offer(now);
+                }
+                None => {}
             }
             if filtered.passes_some() && self.index.policies().holds_room() {
                 let passed =
@@ -205,11 +219,28 @@ impl State {
                 self.reservations.note_gang_member_passed(pod, now);
             }
             let nodes = if filtered.refusals.is_empty() { &[] } else { &nodes[..] };
+            self.steering.filtered(pod, nodes, &filtered, now);
             self.waiters.filtered(&self.index, pod, nodes, &filtered, now);
             let provisional = self.waiters.refused_provisionally(pod);
             self.reservations.await_space(&self.index, pod, provisional, now);
         }
         Some(filtered)
+    }
+
+    fn leeway_for(&self, request: Request<'_>, nodes: usize, now: Time) -> Leeway {
+        if request.dry_run {
+            return Leeway::default();
+        }
+        let policies = self.index.policies();
+        let is_sample = verbs::is_sample(&self.index, nodes);
+        let choose = match policies.choosing {
+            // With few nodes the scheduler's own scoring costs little.
+            Choosing::InBacklog => nodes * 2 >= policies.smallest_sample.0 && self.backlog.exists(now),
+            Choosing::Never => false,
+            #[cfg(test)]
+            Choosing::Always => true,
+        };
+        Leeway { steer: if is_sample { self.steering.allowance(request.pod, now) } else { None }, choose }
     }
 
     /// Says for each candidate whether evicting its victims would let the pod in.
@@ -219,22 +250,27 @@ impl State {
             if candidate.victims.is_empty() { None } else { self.index.nodes().id(candidate.node) }
         };
         let nodes = Vec::from_iter(candidates.iter().map(node_of));
-        let provisional =
-            self.waiters.refused_provisionally(request.pod).into_iter().flat_map(|it| self.index.nodes().members(it));
         let Preempted { useful, deferred, offer } =
-            verbs::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?;
+            if !request.dry_run && self.steering.has_free_node(&self.index, request.pod) {
+                Preempted::deferred(candidates)
+            } else {
+                let provisional = self.waiters.refused_provisionally(request.pod);
+                let provisional = provisional.into_iter().flat_map(|nodes| self.index.nodes().members(nodes));
+                verbs::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?
+            };
         if !request.dry_run {
             if self.waiters.refused_provisionally(request.pod).is_none() {
                 self.reservations.await_space(&self.index, request.pod, None, now);
             }
             if let Some(offer) = offer {
-                self.reservations.offer_for_preemption(offer);
+                self.reservations.offer_until_nominated(offer);
             }
             if self.index.policies().holds_room() {
                 let approved = nodes.iter().zip(&useful).filter(|(_, useful)| **useful).filter_map(|(node, _)| *node);
                 self.reservations.entitle_preemptor(&self.index, request.pod, approved, now);
             }
             let refused = if useful.contains(&true) {
+                self.steering.preempts(request.pod);
                 Vec::new()
             } else {
                 candidates
@@ -276,6 +312,7 @@ impl State {
         if self.index.views().stale_essential(now).is_none() {
             self.review_entitlements(now);
             effects.extend(self.keeper.start_due(facts!(self, now)));
+            effects.extend(self.steering.start_due(&self.index, now));
             effects.extend(self.marks.clear_next(&self.index, now));
             effects.extend(self.records.start_due(facts!(self, now)).into_iter().map(Effect::Record));
             effects.extend(self.waiters.wake_claim(&self.index, now));
@@ -353,7 +390,7 @@ impl State {
 
     /// Checks whether the next refused pod would pass now. Returns false if none is up for review.
     pub fn review_next_waiter(&mut self, now: Time) -> bool {
-        self.waiters.review_next(facts!(self, now))
+        self.waiters.review_next(facts!(self, now), &self.steering)
     }
 
     /// Answers [`Effect::WakeClaim`].

@@ -23,9 +23,9 @@ use crate::placement::verbs::{Request, scores};
 
 /// How often a waiting request asks again, as an offer can also grow old, or close for a reason that wakes nobody.
 const POLL: Duration = Duration::from_millis(25);
-/// The most equal scores that the scheduler is sent. They choose nothing, and it would spend longer on reading more of
-/// them than Berth on the whole pod.
-const MAX_TIED: usize = 100;
+/// From this many nodes on, the scheduler is not sent what it would not use: equal scores, and reasons beside a node that
+/// passes. It would spend longer on reading them than Berth on the whole pod.
+const MANY_NODES: usize = 100;
 
 /// What the verbs' handlers share.
 pub struct Context {
@@ -95,8 +95,11 @@ pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>
     let reply = async {
         let body = context.read(caller, body).await?;
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;
-        let filtered =
+        let mut filtered =
             context.decide(caller, &request.pod, |state, asked, now| state.filter(asked, &request.names, now)).await;
+        if filtered.target.is_some() {
+            context.cluster.wake_housekeeping();
+        }
         if caller == Caller::Scheduler {
             for refusal in filtered.reasons.keys() {
                 let nodes = filtered.refusals.iter().filter(|own| **own == Some(*refusal)).count();
@@ -104,6 +107,9 @@ pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>
             }
         }
         debug!(pod = ?request.pod.key.to_string(), nodes = request.names.len(), reasons = ?filtered.reasons.values(), "filtered");
+        if caller == Caller::Scheduler && request.names.len() >= MANY_NODES && filtered.passes_some() {
+            filtered.reasons.clear(); // The scheduler uses them only if no node passes.
+        }
         Ok(wire::filter_reply(&request, &filtered, &body.bytes()))
     };
     context.measure("filter", reply).await
@@ -116,7 +122,7 @@ pub async fn prioritize(State(context): Shared, Extension(caller): Extension<Cal
         let score = |facts: Facts<'_>| scores(facts, &request.pod, &facts.index.nodes().ids(&request.names));
         let scores = if request.pod.claims.is_empty() { None } else { context.cluster.read(score) };
         let scores = scores.unwrap_or_default();
-        if caller == Caller::Scheduler && scores.len() > MAX_TIED && scores.iter().all_equal() {
+        if caller == Caller::Scheduler && scores.len() >= MANY_NODES && scores.iter().all_equal() {
             return Ok(wire::prioritize_reply(&request, &[]));
         }
         Ok(wire::prioritize_reply(&request, &scores))

@@ -101,7 +101,7 @@ fn place_now(snapshot: &mut ClusterSnapshot, pod: &Pod) -> PendingCause {
         return PendingCause::Nothing(node);
     }
     let fits_but_for = |waived: fn(Reason) -> bool| {
-        let is_waived = |reason: Reason| reason.is_about_space() && waived(reason);
+        let is_waived = |reason: Reason| is_about_disks(&check, reason) && waived(reason);
         check.candidates().any(|node| !check.fit_waiving(node, is_waived).is_no())
     };
     match check.home() {
@@ -109,6 +109,17 @@ fn place_now(snapshot: &mut ClusterSnapshot, pod: &Pod) -> PendingCause {
         None if !fits_but_for(|_| true) => PendingCause::MoreThanSpace,
         None if fits_but_for(|refusal| refusal.is_provisional()) => PendingCause::News,
         None => PendingCause::Hopeless,
+    }
+}
+
+/// Whether the reason is a lack of space, or of a static local volume.
+fn is_about_disks(check: &PodCheck<'_>, reason: Reason) -> bool {
+    match reason {
+        Reason::NoAvailableVolume(position) => {
+            let class = check.volumes.unbound.get(position).and_then(|claim| claim.class);
+            class.is_some_and(|class| class.concerns_berth())
+        }
+        _ => reason.is_about_space(),
     }
 }
 
@@ -211,6 +222,7 @@ impl NodeCatalog<'_> {
             let will_lift = |reason: Reason| match reason {
                 Reason::NoDriver(_) | Reason::RequiredDriver(_) | Reason::NoCapacityObject(_) => true,
                 _ if reason.is_about_space() => lacks_pool,
+                Reason::NoAvailableVolume(_) => snapshot.static_volumes_like(*id, &node.name).is_empty(),
                 // Its group shows what it will be once its agents have started.
                 Reason::Taint(..) | Reason::Resource(_) if self.is_grouped(node) => true,
                 _ => reason.taint(snapshot.index()).is_some_and(Taint::is_transient),

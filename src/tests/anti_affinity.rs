@@ -72,7 +72,7 @@ fn a_preferred_term_only_lowers_the_score_and_leaves_bound_pods_to_the_scheduler
     let preferred = json!([{"weight": 10, "podAffinityTerm": term(HOSTNAME, "db")}]);
     let affinity = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}});
     let shy = |name| pod(name).label("app", "db").spec(json!({"affinity": affinity}));
-    let mut cluster = Cluster::topolvm(&[1000, 20]);
+    let mut cluster = Cluster::configured("strategy: spread", &[1000, 20]);
     cluster.place(shy("one"), "fast", 10, "a");
     let two = cluster.submit(shy("two"), "fast", 10);
     assert_eq!(cluster.verdict(&two), "ok ok");

@@ -54,7 +54,7 @@ fn a_member_leaves_the_only_node_that_another_could_use() {
 
 #[test]
 fn a_gang_of_the_same_name_in_another_namespace_is_another_gang() {
-    let mut cluster = Cluster::topolvm(&[100, 50]);
+    let mut cluster = Cluster::configured("strategy: spread", &[100, 50]);
     let worker = member(&mut cluster, "worker", 40);
     member(&mut cluster, "other/trainer", 70);
     assert_eq!(cluster.filter(&worker), "ok gang");

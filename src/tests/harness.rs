@@ -15,7 +15,7 @@ use crate::placement::effects::{Effect, Outcome, Wake};
 use crate::placement::filters::{Facts, Reason};
 use crate::placement::index::{ClaimRead, Found, Listed, View};
 use crate::placement::model::{
-    Autoscalers, Key, Kind, Object, Pod, Policies, ReservationNote, ReservationPods, Time, Uid, kinds,
+    Autoscalers, Key, Kind, Object, Pod, Policies, ReservationNote, ReservationPods, SmallestSample, Time, Uid, kinds,
 };
 use crate::placement::verbs::{Candidate, Request};
 
@@ -108,6 +108,14 @@ impl Cluster {
         self.holding_against(&[])
     }
 
+    /// Restarts behind a scheduler that shows it only the first nodes.
+    pub fn sampled(mut self, nodes: usize) -> Self {
+        self.state =
+            State::new(Policies { smallest_sample: SmallestSample(nodes), ..self.state.index().policies().clone() });
+        self.restart();
+        self
+    }
+
     pub fn restart(&mut self) {
         self.restart_without(None);
     }
@@ -194,6 +202,12 @@ impl Cluster {
             Effect::WakePod(Wake { object: pod, .. }) => self.writes.push(format!("renominate {}", pod.name)),
             Effect::Unmark(Wake { object: pod, if_version, .. }) => {
                 self.writes.push(format!("unmark {}{}", pod.name, if_version.map_or("", |_| " and its nomination")));
+            }
+            Effect::Steer(Wake { object: pod, .. }, node) => {
+                self.writes.push(format!("steer {} to {node}", pod.name));
+                if !(self.rejects)(&pod) {
+                    self.edit(kinds::PODS, &pod.to_string(), |it| it.nominated_to(&node));
+                }
             }
             Effect::Reserve(pod) => {
                 self.writes.push(format!("reserve {} against {}", pod.note.pod, pod.scheduler));
@@ -348,7 +362,8 @@ impl Cluster {
     }
 
     fn verdict_of(&mut self, pod: &Json, dry_run: bool) -> String {
-        let names = self.node_names();
+        let mut names = self.node_names();
+        names.truncate(self.state.index().policies().smallest_sample.0);
         let refusals = self.ask(pod, dry_run, |state, request, now| state.filter(request, &names, now)).refusals;
         (0..names.len()).map(|index| refusals.get(index).copied().flatten().map_or("ok", Reason::code)).join(" ")
     }
@@ -361,13 +376,21 @@ impl Cluster {
     /// The nodes on which evicting these pods is of use.
     pub fn preempt<'a>(&mut self, pod: &Json, candidates: &[(&'a str, &[&str])]) -> Vec<&'a str> {
         let uids = |victims: &[&str]| victims.iter().map(|name| Uid::derived(&key(kinds::PODS, name))).collect();
-        let asked = Vec::from_iter(candidates.iter().map(|(node, victims)| Candidate { node, victims: uids(victims) }));
+        let asked = Vec::from_iter(candidates.iter().map(|(node, victims)| Candidate {
+            node,
+            victims: uids(victims),
+            pdb_violations: 0,
+        }));
         let useful = self.ask(pod, false, |state, request, now| state.preempt(request, &asked, now));
         candidates.iter().zip(useful).filter_map(|((node, _), useful)| useful.then_some(*node)).collect()
     }
 
     pub fn scores(&self, pod: &Json) -> Vec<u8> {
-        crate::placement::verbs::scores(self.facts(), &as_pod(pod), &self.state.index().nodes().ids(&self.node_names()))
+        self.scores_of(pod, &self.node_names())
+    }
+
+    pub fn scores_of(&self, pod: &Json, nodes: &[String]) -> Vec<u8> {
+        crate::placement::verbs::scores(self.facts(), &as_pod(pod), &self.state.index().nodes().ids(nodes))
             .unwrap_or_default()
     }
 

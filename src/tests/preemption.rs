@@ -140,3 +140,15 @@ fn nobody_is_evicted_while_a_terminating_pods_volume_is_about_to_make_room() {
     cluster.delete(PODS, "job");
     assert_eq!(cluster.verdict(&urgent), "being-freed no-space");
 }
+
+#[test]
+fn a_tied_pod_is_spared_if_one_that_can_move_is_no_more_important() {
+    for (web_priority, useful) in [(0, &["b"][..]), (5, &["a", "b"])] {
+        let mut cluster = Cluster::topolvm(&[100, 100]);
+        cluster.run(pod("db"), "fast", 10, "a");
+        cluster.put(bare_pod("web").priority(web_priority).bound_to("b"));
+        let urgent = bare_pod("urgent").priority(10);
+        assert_eq!(cluster.preempt(&urgent, &[("a", &["db"]), ("b", &["web"])]), useful);
+        assert_eq!(cluster.preempt(&urgent, &[("a", &["db"])]), ["a"]);
+    }
+}

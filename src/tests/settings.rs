@@ -28,7 +28,7 @@ fn headroom_applies_in_the_group_that_the_driver_would_pick() {
 
 #[test]
 fn scores_are_the_share_left_or_when_packing_the_share_used() {
-    for (config, scores) in [("", [9, 5, 0, 0]), ("strategy: pack", [1, 5, 10, 0])] {
+    for (config, scores) in [("strategy: spread", [9, 5, 0, 0]), ("strategy: pack", [1, 5, 10, 0])] {
         let mut cluster = Cluster::configured(config, &[100, 100, 10, 5]);
         cluster.place(pod("db"), "fast", 40, "b");
         assert_eq!(cluster.scores(&asking(&[("fast", 10)])), scores, "{config}");

@@ -87,3 +87,12 @@ fn a_volume_that_a_claim_names_is_available_to_no_other() {
     cluster.delete(CLAIMS, "db-data");
     assert_eq!(cluster.verdict(&asking(&[("fast", 50)])), "ok no-space");
 }
+
+#[test]
+fn the_closest_static_volume_scores_best() {
+    let disks = [("a", 900), ("b", 20), ("c", 50)].map(|(name, gib)| [node(name), volume(name, "disks", gib, name)]);
+    let class = class("disks", "kubernetes.io/no-provisioner", json!({}));
+    let mut cluster = Cluster::new("", disks.into_iter().flatten().chain([class]));
+    let db = cluster.submit(pod("db"), "disks", 10);
+    assert_eq!(cluster.scores(&db), [0, 10, 3]);
+}

@@ -18,6 +18,7 @@ mod release;
 mod repairs;
 mod room;
 mod rules;
+mod sampling;
 mod sources;
 mod space;
 mod stale_views;

@@ -69,7 +69,7 @@ fn old_and_new_schedulers_accept_the_output() {
             let berth = each(&config["extenders"]).last().unwrap();
             assert_eq!(berth["preemptVerb"], "preempt");
             assert_eq!(berth["ignorable"] == true, is_ignorable);
-            assert_eq!(config["percentageOfNodesToScore"], 100);
+            assert_eq!(config["percentageOfNodesToScore"], 0);
             assert_eq!(config["clientConnection"]["qps"], 200);
             for profile in each(&config["profiles"]) {
                 assert_eq!(plugin_args(profile, "DefaultPreemption")["minCandidateNodesPercentage"], 100);
@@ -84,6 +84,7 @@ fn old_and_new_schedulers_accept_the_output() {
         assert_eq!(config["leaderElection"]["resourceNamespace"], "0755");
         assert_eq!(config["extenders"][0]["urlPrefix"], "http://127.0.0.1:9000");
         let packing = each(&config["profiles"]).find(|profile| profile["schedulerName"] == "no").unwrap();
+        assert_eq!(packing["percentageOfNodesToScore"], 20);
         assert_eq!(plugin_args(packing, "NodeResourcesFit")["scoringStrategy"]["type"], "MostAllocated");
     }
 }

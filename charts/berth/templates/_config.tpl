@@ -21,7 +21,8 @@ leaderElection:
 clientConnection:
   qps: 200
   burst: 400
-percentageOfNodesToScore: 100
+# The smallest sample, which is 100 nodes up to 10,000. Berth steers a pod that needs a node outside it.
+percentageOfNodesToScore: 1
 profiles:
   - schedulerName: {{ .Values.scheduler.name | quote }}
     pluginConfig:

@@ -37,6 +37,10 @@ args:
   {{- if has (include "berth.nodeMarks" .) (list "all" "none") }}
   - --node-marks={{ include "berth.nodeMarks" . }}
   {{- end }}
+  {{- /* Another's scheduler may have scores of its own, and a weight changes how much Berth's count. */}}
+  {{- if or (ne .Values.mode "sidecar") (ne (int .Values.scheduler.weight) 1) }}
+  - --never-choose
+  {{- end }}
   - --log-level={{ .Values.log.level }}
   - --log-format={{ .Values.log.format }}
 ports:

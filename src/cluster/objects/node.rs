@@ -92,7 +92,14 @@ impl Manifest for NodeManifest {
 
     fn reduce(&self, key: &Key) -> Object {
         let labels = self.metadata.labels.iter().map(|(key, value)| (Name::from(key.clone()), Name::from(value)));
-        let repelling = self.spec.taints.iter().filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
+        let taints = |effects: &'static [&str]| {
+            let with_effect = self.spec.taints.iter().filter(move |taint| effects.contains(&&*taint.effect));
+            with_effect.map(|it| Taint {
+                key: (&it.key).into(),
+                value: (&it.value).into(),
+                effect: (&it.effect).into(),
+            })
+        };
         let not_ready = self.status.conditions.iter().find(|condition| condition.is_not_ready());
         let stated_as_zero = self.status.allocatable.iter().filter(|(_, amount)| *amount == 0);
         let node = Node {
@@ -101,9 +108,8 @@ impl Manifest for NodeManifest {
                 .filter(|(key, _)| *key != *NODE_NAME)
                 .chain([(NODE_NAME.clone(), key.name.clone())])
                 .collect(),
-            taints: repelling
-                .map(|it| Taint { key: (&it.key).into(), value: (&it.value).into(), effect: (&it.effect).into() })
-                .collect(),
+            taints: taints(&["NoSchedule", "NoExecute"]).collect(),
+            soft_taints: taints(&["PreferNoSchedule"]).collect(),
             cordoned: self.spec.unschedulable.0,
             unreachable: self.is_unreachable(),
             not_ready_since: not_ready.map(|condition| condition.last_transition_time.unwrap_or(Time::NEVER)),

@@ -216,6 +216,7 @@ impl PodManifest {
             failure: failure.map(|message| crate::text::truncate(message, MAX_MESSAGE).into()),
             refused_by_filter: failure.is_some_and(|message| message.contains(REASON_PREFIX)),
             refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
+            preferred: Shared::new(self.rule_sources().preferred()),
             gang: self.gang(),
             refusal: None,
             gated: !spec.scheduling_gates.is_empty(),
@@ -256,15 +257,20 @@ impl PodManifest {
         }
     }
 
-    fn rules(&self) -> Rules {
+    fn rule_sources(&self) -> rules::Sources<'_> {
         let spec = &self.spec;
-        let sources = rules::Sources {
+        rules::Sources {
             labels: &self.metadata.labels,
             affinity: spec.affinity.as_ref(),
             spread: &spec.topology_spread_constraints,
             node_selector: &spec.node_selector,
             tolerations: &spec.tolerations,
-        };
+        }
+    }
+
+    fn rules(&self) -> Rules {
+        let spec = &self.spec;
+        let sources = self.rule_sources();
         // A DaemonSet's pod or a static pod never moves. The rules that hold it to its node are unlike any other pod's,
         // so keeping them would only cost memory.
         let stays = spec.node_name.is_some() && self.metadata.controller() == Controller::Node;

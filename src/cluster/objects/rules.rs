@@ -3,8 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::non_empty;
-use crate::manifest::{Integer, LabelSelector, NodeSelectorManifest, Text, TextMap, or_default};
-use crate::placement::model::{Name, Operator, Requirement, Rules, Selector, Set, Shared, Spread, Term, Toleration};
+use crate::manifest::{Integer, LabelSelector, NodeSelectorManifest, NodeTerm, Text, TextMap, or_default};
+use crate::placement::model::{
+    Name, Operator, PreferredAffinity, Requirement, Rules, Selector, Set, Shared, Spread, Term, Toleration,
+};
+
+/// Bounds the work that one pod's preferences cause on each node.
+const MAX_PREFERRED: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,6 +23,14 @@ pub struct Affinity {
 struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<NodeSelectorManifest>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution", default, deserialize_with = "or_default")]
+    preferred: Vec<PreferredNodes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PreferredNodes {
+    weight: Integer<u8>,
+    preference: NodeTerm,
 }
 
 /// A `podAffinity` or a `podAntiAffinity`.
@@ -136,6 +149,21 @@ impl Sources<'_> {
             tolerations: Shared::new(self.tolerations.iter().map(TolerationManifest::reduce).collect()),
             looks_across_namespaces: self.affinity.is_some_and(Affinity::looks_across_namespaces),
             ..Rules::default()
+        }
+    }
+
+    pub fn preferred(&self) -> PreferredAffinity {
+        let of_nodes = self.affinity.iter().flat_map(|it| &it.node_affinity).flat_map(|it| &it.preferred);
+        let of_pods = self.affinity.iter().flat_map(|it| &it.pod_affinity).flat_map(|it| &it.preferred);
+        PreferredAffinity {
+            node_terms: of_nodes
+                .filter_map(|it| Some((it.weight.0, it.preference.reduce()?)))
+                .take(MAX_PREFERRED)
+                .collect(),
+            pod_terms: of_pods
+                .map(|it| self.term(&it.pod_affinity_term, Some(it.weight.0)))
+                .take(MAX_PREFERRED)
+                .collect(),
         }
     }
 

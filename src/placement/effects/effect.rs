@@ -16,7 +16,9 @@ pub enum Effect {
     /// exist: one that filter never saw waits for the scheduler's own plugins, which newer releases wake for few
     /// events, and the end of a nomination is one.
     WakePod(Wake),
-    /// Take off a pod what `WakePod` wrote. With a version, that includes the nomination.
+    /// Nominate a pod to this node, and wake it.
+    Steer(Wake, Name),
+    /// Take off a pod what `WakePod` or `Steer` wrote. With a version, that includes the nomination.
     Unmark(Wake),
     /// Create a reservation pod and nominate it. Answer this and the next two with `State::reservation_pod_written`.
     Reserve(Box<ReservationPod>),

@@ -5,10 +5,12 @@ mod marks;
 mod records;
 mod reservation_pods;
 mod standby;
+mod steering;
 mod waiters;
 
 pub use effect::{Effect, Outcome, RecordWrite, ReservationPod, Wake};
 pub use marks::Marks;
 pub use records::Records;
 pub use reservation_pods::ReservationPodKeeper;
+pub use steering::Steering;
 pub use waiters::Waiters;

@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use super::effect::{Effect, Outcome, Wake};
+use super::steering::Steering;
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason};
 use crate::placement::index::{ClaimEntry, ClassEntry, Event, Index, NodeId, NodeSet};
 use crate::placement::model::durations::{
     BETWEEN_CLAIM_WAKES, BETWEEN_POD_WAKES, BETWEEN_REVIEWS, BLIND_WAKE, CLAIM_WAKE_DELAY, POD_WAKE_DELAY, UNSEEN_POD,
+    UNTIL_STEERED,
 };
 use crate::placement::model::{Key, Pod, Rules, Shared, Time};
-use crate::placement::verbs::{Filtered, VictimUids};
+use crate::placement::verbs::{Filtered, MaySteer, Outside, VictimUids, is_sample};
 
 /// With this many refused pods, further ones are left to the scheduler's own retry.
 const MAX_WAITERS: usize = 20_000;
@@ -44,6 +46,8 @@ struct Waiter {
     reviewed: Time,
     /// The refused nodes that a review filters again.
     nodes: NodeSet,
+    /// Those are only the scheduler's sample, so a node outside it may free the pod too.
+    is_sample: bool,
     /// Some refused nodes were unknown, so any new node may be one of them.
     has_unknown_nodes: bool,
     /// The nodes refused only provisionally by a filter that no preempt has followed yet.
@@ -75,6 +79,7 @@ impl Waiter {
             progress: Progress::Refused,
             reviewed: now,
             nodes,
+            is_sample: false,
             has_unknown_nodes: false,
             provisional: None,
             awaits_certainty: false,
@@ -85,7 +90,7 @@ impl Waiter {
     }
 
     /// Whether the scheduler should try the pod again: a node would pass it, or preemption is worth another try.
-    fn is_freed(&self, facts: Facts<'_>) -> bool {
+    fn is_freed(&self, facts: Facts<'_>, steering: &Steering) -> bool {
         if self.blind_wake.is_some_and(|at| facts.now >= at) {
             return true;
         }
@@ -108,6 +113,13 @@ impl Waiter {
             if new_nodes.any(|node| passes(filters.filter(node))) {
                 return true;
             }
+        }
+        if self.is_sample
+            && self.blind_wake.is_none()
+            && let Some(MaySteer { tried, .. }) = steering.allowance(&self.pod, facts.now)
+            && (Outside { filters: &filters, shown: &self.nodes, tried: &tried }).any_node().is_some()
+        {
+            return true;
         }
         // Every candidate is checked, as a provisional refusal of any one holds the pod back.
         let mut has_useful_candidate = false;
@@ -154,6 +166,9 @@ impl Waiters {
         let is_for_rules = |at| matches!(refusals.get(at), Some(Some(Reason::AntiAffinity(_) | Reason::Spread(_))));
         let reviewed = nodes.iter().enumerate().filter(|(at, _)| !(pod.rules.has_many_terms() && is_for_rules(*at)));
         self.insert(Waiter {
+            is_sample: is_sample(index, nodes.len()),
+            // A pod that is steered needs no other wake, unless that write fails.
+            reviewed: if filtered.target.is_some() { now + UNTIL_STEERED } else { now },
             has_unknown_nodes: nodes.contains(&None),
             provisional: Some(index.nodes().set_of(provisional.filter_map(|(node, _)| *node))),
             awaits_certainty: refusals.iter().any(is_provisional),
@@ -241,7 +256,7 @@ impl Waiters {
     }
 
     /// Checks whether the next refused pod in turn has been freed. Returns false if none is up for review.
-    pub fn review_next(&mut self, facts: Facts<'_>) -> bool {
+    pub fn review_next(&mut self, facts: Facts<'_>, steering: &Steering) -> bool {
         let now = facts.now;
         let after = self.cursor.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
         let mut in_turn = self.all.range((after, Bound::Unbounded)).chain(&self.all);
@@ -249,8 +264,8 @@ impl Waiters {
         let Some((key, mut waiter)) = next.and_then(|key| self.all.remove_entry(&key)) else { return false };
         waiter.reviewed = now;
         waiter.progress = match waiter.progress {
-            Progress::Refused if waiter.is_freed(facts) => Progress::Freed(now),
-            Progress::Freed(_) if !waiter.is_freed(facts) => Progress::Refused,
+            Progress::Refused if waiter.is_freed(facts, steering) => Progress::Freed(now),
+            Progress::Freed(_) if !waiter.is_freed(facts, steering) => Progress::Refused,
             Progress::Freed(_) if facts.index.claims_of(&waiter.pod).next().is_none() => {
                 Progress::Woken(Time::LONG_AGO)
             }

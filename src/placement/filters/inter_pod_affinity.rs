@@ -158,7 +158,7 @@ fn is_drawn_to(index: &Index, pod: &Pod, namespace: &Name, labels: &Labels) -> b
 }
 
 /// The neighbors that a term of a pod in the namespace `owner` selects.
-fn selected_by_term<'a>(
+pub(super) fn selected_by_term<'a>(
     index: &'a Index,
     pods: impl PodSource<'a>,
     term: &'a Term,

@@ -6,6 +6,7 @@
 //! The extender runs the rules that the scheduler cannot, over Berth's reservations. The commands run all of them,
 //! over a [`WhatIf`] with all pods.
 
+mod as_it_is;
 mod dynamic_resources;
 mod facts;
 mod inter_pod_affinity;
@@ -20,6 +21,7 @@ mod node_volume_limits;
 mod pod_source;
 mod pod_topology_spread;
 mod pre_filter_state;
+mod preferences;
 mod reason;
 mod reserved_resources;
 mod scheduler_filters;
@@ -30,6 +32,7 @@ mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
+pub use as_it_is::AsItIs;
 pub use facts::Facts;
 pub use inter_pod_affinity::{
     attracting_pods, conflicts, namespaces_of, preference_penalties, repelling_keys, selects,
@@ -40,6 +43,7 @@ pub use node_volume_limits::NodeVolumeLimits;
 pub use pod_source::{Neighbor, PodSource, ReservedPods, SpreadSource};
 pub use pod_topology_spread::{SpreadCount, add_spread_penalties, spread_counts};
 pub use pre_filter_state::{PreFilterResult, PreFilterState};
+pub use preferences::Preferences;
 pub use reason::Reason;
 pub use reserved_resources::{
     HolderState, Intruder, ResourceReservation, entitled_pods, has_lost_room, intruders, reservations_against,

@@ -87,7 +87,7 @@ impl<'a> PodSource<'a> for ReservedPods<'_, 'a> {
 impl<'a> SpreadSource<'a> for ReservedPods<'_, 'a> {
     fn bound(self, namespace: &'a Name, selector: &'a Selector) -> impl Iterator<Item = (Uid, NodeId)> {
         let index = self.facts.index;
-        index.pods().running(namespace, selector).filter_map(|(uid, node)| Some((uid, index.nodes().id(node)?)))
+        index.pods().running(namespace, selector).filter_map(|(uid, node, _)| Some((uid, index.nodes().id(node)?)))
     }
 
     fn has_empty_domain<T>(self, constraint: &Spread, rules: &Rules, occupied: &Map<&Name, T>) -> bool {
@@ -128,6 +128,11 @@ impl<T> Domains<T> {
 }
 
 impl Domains<u64> {
+    /// The most that the domains around any node can add up to.
+    pub fn largest_sum(&self) -> u64 {
+        self.0.iter().filter_map(|(_, domains)| domains.values().max()).sum()
+    }
+
     pub fn add(&mut self, key: &Name, node: &Node, weight: u64) {
         if let Some(sum) = self.entry(key, node, 0) {
             *sum += weight;

@@ -160,6 +160,8 @@ impl<'a> PreFilterState<'a> {
             Reason::UnknownNode => "the node is not known".into(),
             Reason::Unlocated => "cannot decide yet: a related pod's node is not known yet".into(),
             Reason::NotChosen => "another node was chosen for this member of a gang".into(),
+            Reason::Backlog => "another node was chosen, as many pods are waiting".into(),
+            Reason::Steered => "the pod prefers a node outside the scheduler's sample, and is sent there".into(),
             _ => "cannot decide yet".into(),
         })
     }

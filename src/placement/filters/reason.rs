@@ -79,6 +79,10 @@ pub enum Reason {
     Unlocated,
     /// A gang's member is passed one node only.
     NotChosen,
+    /// So is a pod with a new volume while the scheduler has a backlog.
+    Backlog,
+    /// The pod prefers a node outside the scheduler's sample.
+    Steered,
 }
 
 /// Hears each reason that a node has, and says whether to look for more.
@@ -125,6 +129,8 @@ impl Reason {
             Self::AntiAffinity(_) => "anti-affinity",
             Self::Spread(_) => "spread",
             Self::NotChosen => "gang",
+            Self::Backlog => "backlog",
+            Self::Steered => "steered",
         }
     }
 

@@ -50,7 +50,7 @@ pub(super) struct CommonFields {
     pub scheduler: Name,
     namespace: Name,
     name_start: CompactString,
-    labels: Labels,
+    pub labels: Labels,
     rules: Shared<Rules>,
     controller_ref: Option<Shared<ControllerRef>>,
     is_controlled: bool,

@@ -210,6 +210,12 @@ impl Index {
         })
     }
 
+    /// The selector of the pod's StatefulSet, if it has one and that has been seen.
+    pub fn selector_of_set(&self, pod: &Pod) -> Option<&Selector> {
+        let (set, _) = pod.membership()?;
+        self.stateful_sets.find(&pod.key.sibling(&set.into()))?.fixed.selector.as_ref()
+    }
+
     pub fn volume_attachments(&self) -> impl Iterator<Item = &VolumeAttachment> {
         self.all_of(kinds::VOLUME_ATTACHMENTS).filter_map(|(_, object)| match object {
             Object::VolumeAttachment(attachment) => Some(attachment),

@@ -56,6 +56,7 @@ impl Entry for Pod {
 pub struct Resident<'a> {
     pub uid: Uid,
     pub requests: &'a Requests,
+    pub priority: i32,
     pub controller: Controller,
     pub bound_at: Option<Time>,
     pub grown_at: Option<Time>,
@@ -66,14 +67,15 @@ pub struct Resident<'a> {
 
 impl<'a> Resident<'a> {
     fn of_pod(pod: &'a Pod) -> Self {
-        let &Pod { uid, controller, bound_at, grown_at, terminating, .. } = pod;
-        Self { uid, requests: &pod.requests, controller, bound_at, grown_at, terminating, pod: Some(pod) }
+        let &Pod { uid, priority, controller, bound_at, grown_at, terminating, .. } = pod;
+        Self { uid, requests: &pod.requests, priority, controller, bound_at, grown_at, terminating, pod: Some(pod) }
     }
 
     fn of_claimless(pod: &'a ClaimlessPod) -> Self {
         Self {
             uid: pod.uid,
             requests: &pod.common.requests,
+            priority: pod.common.priority,
             controller: pod.common.controller,
             bound_at: pod.bound_at,
             grown_at: pod.grown_at,
@@ -221,10 +223,12 @@ impl Pods {
         self.any(&claim.key.sibling(&owner.name)).filter(|pod| pod.uid == owner.uid).map(|pod| pod.terminating)
     }
 
-    /// The UID and node of each pod that topology spread counts: bound, and neither terminating nor finished.
-    pub fn running<'a>(&'a self, namespace: &Name, selector: &Selector) -> impl Iterator<Item = (Uid, &'a Name)> {
-        let with_claims = self.selected_by(namespace, selector).filter_map(|pod| Some((pod.uid, pod.node.as_ref()?)));
-        with_claims.chain(self.claimless.selected_by(namespace, selector).map(|pod| (pod.uid, &pod.node)))
+    /// The UID, node and labels of each pod that topology spread counts: bound, and neither terminating nor finished.
+    pub fn running(&self, namespace: &Name, selector: &Selector) -> impl Iterator<Item = (Uid, &Name, &Labels)> {
+        let whole =
+            self.selected_by(namespace, selector).filter_map(|pod| Some((pod.uid, pod.node.as_ref()?, &pod.labels)));
+        let claimless = self.claimless.selected_by(namespace, selector);
+        whole.chain(claimless.map(|pod| (pod.uid, &pod.node, &pod.common.labels)))
     }
 
     /// Whether all that would be kept of the pod is there already.
@@ -243,7 +247,8 @@ impl Pods {
         }
         // The rules of a pod without claims are the scheduler's business.
         if !pod.claims.is_empty() {
-            let selectors = || pod.rules.required_spread().filter_map(Spread::counting);
+            let preferred = || pod.pending.iter().flat_map(|it| &it.preferred.pod_terms).map(|term| &term.selector);
+            let selectors = || pod.rules.required_spread().filter_map(Spread::counting).chain(preferred());
             self.table.prepare_for(selectors());
             self.claimless.prepare_for(selectors());
         }

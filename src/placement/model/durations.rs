@@ -25,6 +25,9 @@ pub const MAX_WAIT: Duration = millis(1500);
 /// How long a call waits for an object that Berth has not seen. The scheduler's watch is often a moment ahead.
 pub const MAX_WAIT_FOR_WATCH: Duration = millis(300);
 
+/// See `PODS_IN_BACKLOG`. A controller that makes pods at its default pace stays well below that rate.
+pub const BACKLOG_WINDOW: Duration = millis(400);
+
 // Reservations
 
 /// A scheduler that has chosen a node pins all of the pod's claims well within this time.
@@ -131,6 +134,15 @@ pub const BETWEEN_RECORDS: Duration = millis(5);
 pub const REWRITE_BACKOFF: Duration = millis(100);
 /// A claim that has been left alone for this long starts that backoff afresh.
 pub const BACKOFF_RESET: Duration = seconds(10);
+
+// Steering
+
+/// How long a node that the scheduler did not take is left alone, and a nomination to it stands.
+pub const STEERING: Duration = seconds(30);
+/// A pod that is steered is tried again within this time, unless the write failed or the scheduler is busy.
+pub const UNTIL_STEERED: Duration = seconds(3);
+/// The scheduler has found victims in its own sample by then, if there are any.
+pub const UNTIL_PREEMPTED: Duration = millis(500);
 
 // Waking
 

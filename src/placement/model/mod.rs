@@ -50,7 +50,9 @@ pub use names::{Key, Map, Name, Names, Set, Shared, Uid};
 pub use node::{NODE_LEASE_NAMESPACE, Node, SignOfLife, Taint};
 pub use object::Object;
 pub use pod::{ClaimUse, Mark, NO_SCHEDULER, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
-pub use policy::{Headroom, Installation, Policies, Policy, Ratio, ReservationPods, Strategy};
+#[cfg(test)]
+pub use policy::SmallestSample;
+pub use policy::{Choosing, Headroom, Installation, Policies, Policy, Ratio, ReservationPods, Strategy};
 pub use profile::{
     Allocator, BySettings, Clones, CopyRules, Layout, Preference, Profile, Provisioning, Refusals, ReplicaRules,
     ReplicaSharing, Replication, Settings,
@@ -62,7 +64,7 @@ pub use requests::{
     quantity_of,
 };
 pub use reservation_note::{PreviousPod, ReservationNote};
-pub use rules::{RecordedPod, Rules, Spread, Term, Toleration};
+pub use rules::{PreferredAffinity, RecordedPod, Rules, Spread, Term, Toleration};
 pub use scaling::{Autoscaler, Autoscalers, KarpenterObject, NodeMarks, ScaleUpNote};
 pub use storage::{
     Backing, Claim, ClaimSpec, DriverVolume, Lineage, Origin, Owner, Resize, Volume, VolumeModes, VolumePhase,

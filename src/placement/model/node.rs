@@ -19,6 +19,8 @@ pub struct Node {
     pub labels: Labels,
     /// Only the taints that keep pods away: `NoSchedule` and `NoExecute`.
     pub taints: Box<[Taint]>,
+    /// The taints with the effect `PreferNoSchedule`.
+    pub soft_taints: Box<[Taint]>,
     pub cordoned: bool,
     /// The control plane has stopped hearing from it.
     pub unreachable: bool,

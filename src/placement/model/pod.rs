@@ -6,7 +6,7 @@ use super::labels::{Labels, NODE_NAME, Operator};
 use super::names::{Key, Name, Shared, Uid};
 use super::requests::Requests;
 use super::reservation_note::ReservationNote;
-use super::rules::{RecordedPod, Rules};
+use super::rules::{PreferredAffinity, RecordedPod, Rules};
 use super::scaling::ScaleUpNote;
 use super::storage::ClaimSpec;
 use super::time::Time;
@@ -65,6 +65,7 @@ pub struct Pending {
     pub refused_by_filter: bool,
     /// That message says that the extenders left no candidate for preemption.
     pub refused_by_preempt: bool,
+    pub preferred: Shared<PreferredAffinity>,
     /// The name of its group of pods that start together.
     pub gang: Option<Name>,
     /// It has a scheduling gate, so no scheduler tries it.

@@ -23,6 +23,29 @@ pub struct Policies {
     pub removes_node_marks: bool,
     /// What a command has found of a Berth that the chart has installed.
     pub installation: Option<Installation>,
+    pub choosing: Choosing,
+    pub smallest_sample: SmallestSample,
+}
+
+/// When filter passes only the node that Berth finds best, and so takes the choice from the scheduler's own scores.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Choosing {
+    #[default]
+    InBacklog,
+    Never,
+    /// A simulated history has too few pods for a backlog.
+    #[cfg(test)]
+    Always,
+}
+
+/// The scheduler looks at every node until it has found this many that pass its own filters. Only tests lower it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SmallestSample(pub usize);
+
+impl Default for SmallestSample {
+    fn default() -> Self {
+        Self(100)
+    }
 }
 
 /// One release of the chart.
@@ -110,7 +133,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             headroom: Headroom::Bytes(0),
-            strategy: Strategy::Spread,
+            strategy: Strategy::Auto,
             thin_overcommit: Ratio::ONE,
             multiplier: Ratio::ONE,
             pool: None,

@@ -35,6 +35,14 @@ impl RecordedPod {
     }
 }
 
+/// The preferred affinity of a pod that waits. Its preferred anti-affinity is among its [`Rules`].
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct PreferredAffinity {
+    /// Each with its weight.
+    pub node_terms: Box<[(u8, Selector)]>,
+    pub pod_terms: Box<[Term]>,
+}
+
 /// A pod's scheduling constraints, other than its requests and volumes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rules {

@@ -94,13 +94,14 @@ impl Reservations {
         self.tenancy(claim).offered_at.or(self.read_ahead.get(&claim).map(|read| read.offered_at))
     }
 
-    /// Opens filter's offer. A gang's member must have been passed one node only, which counts as chosen at once.
-    pub fn offer(&mut self, index: &Index, offer: Box<Offer>) {
+    /// Opens filter's offer. With `is_chosen` it has one node only, which Berth has chosen, as it does for a gang's member.
+    pub fn offer(&mut self, index: &Index, offer: Box<Offer>, is_chosen: bool) {
         let first = index.nodes().members(&offer.nodes).next();
         match first {
             Some(only) if offer.pod.gang().is_some() => {
                 self.open(offer, |offer| Phase::Chosen(only, offer), GANG_OFFER_LIFE)
             }
+            Some(only) if is_chosen => self.open(offer, |offer| Phase::Chosen(only, offer), OFFER_LIFE),
             _ => self.open(offer, Phase::Offered, OFFER_LIFE),
         }
     }
@@ -121,8 +122,8 @@ impl Reservations {
         });
     }
 
-    /// Opens preempt's offer, in place of the pod's earlier ones.
-    pub fn offer_for_preemption(&mut self, offer: Box<Offer>) {
+    /// Opens preempt's offer, or that of the node to which a pod is steered, in place of the pod's earlier ones.
+    pub fn offer_until_nominated(&mut self, offer: Box<Offer>) {
         self.supersede(offer.pod.uid, offer.made);
         self.open(offer, Phase::Preempting, PREEMPTION_OFFER_LIFE);
     }

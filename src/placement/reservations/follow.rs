@@ -58,6 +58,9 @@ impl Reservations {
         if !pod.claims.is_empty() {
             let of_spread = pod.rules.spread.iter().filter_map(|constraint| constraint.selector.as_ref());
             self.all.prepare_for(pod.rules.anti_affinity.iter().map(|term| &term.selector).chain(of_spread));
+            if pod.awaits_node() {
+                self.all.prepare_for(index.selector_of_set(pod).into_iter());
+            }
         }
         let id_of = |name: Option<&Name>| index.nodes().id(name?);
         let bound = id_of(pod.node.as_ref());

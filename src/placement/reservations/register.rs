@@ -69,6 +69,10 @@ impl Register {
         self.reserved_totals.iter().map(|(node, totals)| (*node, totals.get_or_init(|| self.derive_totals(*node))))
     }
 
+    pub fn totals_on(&self, node: NodeId) -> Option<&ReservedTotals> {
+        Some(self.reserved_totals.get(&node)?.get_or_init(|| self.derive_totals(node)))
+    }
+
     fn derive_totals(&self, node: NodeId) -> ReservedTotals {
         let mut totals = ReservedTotals::default();
         let mut counted = Set::default();

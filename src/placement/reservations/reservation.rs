@@ -28,7 +28,7 @@ pub struct Reservation {
 /// on a claim that has its node stands in for the pod, and holds its rules. The last two are about room alone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
-    /// Preempt has accepted some nodes, and the nomination to one of them has not been seen yet.
+    /// Preempt has accepted some nodes, or filter steers the pod to one. The nomination has not been seen yet.
     Preempting(Box<Offer>),
     Nominated(NodeId),
     /// The scheduler drops a nomination when filter refuses the node, even while the victims' space is on its way.

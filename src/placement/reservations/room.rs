@@ -42,6 +42,10 @@ impl Reservations {
         self.all.reserved_totals()
     }
 
+    pub fn totals_on(&self, node: NodeId) -> Option<&ReservedTotals> {
+        self.all.totals_on(node)
+    }
+
     /// The nodes on which some room may be held, in no order.
     pub fn held_nodes(&self) -> impl Iterator<Item = (NodeId, &ReservedTotals)> {
         self.reserved_totals().filter(|(_, totals)| totals.is_held)

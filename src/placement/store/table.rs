@@ -89,6 +89,10 @@ impl<V: Entry> Table<V> {
         self.id_at(slot).zip(self.values.get(slot))
     }
 
+    pub fn count(&self) -> usize {
+        self.slots() - self.vacant.len()
+    }
+
     /// The number of slots, vacant ones included.
     pub fn slots(&self) -> usize {
         self.births.len()

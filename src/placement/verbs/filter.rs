@@ -3,9 +3,11 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
+use super::backlog;
 use super::gang::node_for_member;
 use super::node_order::in_memory_order;
 use super::request::{Request, Wait};
+use super::steer::{Outside, Target};
 use crate::placement::filters::{
     Facts, PreFilterResult, PreFilterState, Reason, Takes, Undecided, repelling_keys, scheduler_is_ahead, spread_counts,
 };
@@ -20,6 +22,24 @@ pub struct Filtered {
     pub refusals: Vec<Option<Reason>>,
     /// The text of each reason in `refusals`.
     pub reasons: BTreeMap<Reason, String>,
+    /// Present if no node passes, and the pod is to be nominated to one outside the scheduler's sample.
+    pub target: Option<Target>,
+}
+
+/// What filter may do beyond passing and refusing the scheduler's nodes.
+#[derive(Default)]
+pub struct Leeway {
+    pub steer: Option<MaySteer>,
+    /// The scheduler has a backlog, so Berth may pass only the node that it finds best.
+    pub choose: bool,
+}
+
+/// How far filter may look beyond the scheduler's sample.
+pub struct MaySteer {
+    /// The nodes that the pod was steered to in vain.
+    pub tried: Vec<NodeId>,
+    /// Also where some nodes pass. That is done once for a pod, so that a preference never keeps it waiting.
+    pub for_preference: bool,
 }
 
 impl Filtered {
@@ -38,6 +58,7 @@ pub fn filter<'a>(
     facts: Facts<'_>,
     request: Request<'_>,
     nodes: impl Fn() -> &'a [Option<NodeId>],
+    leeway: &Leeway,
 ) -> Result<(Filtered, Option<Box<Offer>>), Wait> {
     let holds_room = facts.index.policies().holds_room();
     if holds_room && request.may_wait(MAX_WAIT_FOR_WATCH, facts.now) && scheduler_is_ahead(facts, request.pod, nodes())
@@ -49,20 +70,21 @@ pub fn filter<'a>(
         PreFilterResult::Ready(filters) if facts.reservations.is_full() && !filters.space.needs.is_empty() => {
             Undecided::TooManyOffers
         }
-        PreFilterResult::Ready(filters) => return filter_nodes(&filters, request, nodes()),
+        PreFilterResult::Ready(filters) => return filter_nodes(&filters, request, nodes(), leeway),
         PreFilterResult::Undecided(undecided) => undecided,
     };
     if request.awaits_news(&undecided, facts.now) {
         return Err(Wait::default());
     }
     let reasons = BTreeMap::from([(Reason::Undecided, undecided.to_string())]);
-    Ok((Filtered { refusals: vec![Some(Reason::Undecided); nodes().len()], reasons }, None))
+    Ok((Filtered { refusals: vec![Some(Reason::Undecided); nodes().len()], reasons, target: None }, None))
 }
 
 fn filter_nodes(
     filters: &PreFilterState<'_>,
     request: Request<'_>,
     nodes: &[Option<NodeId>],
+    leeway: &Leeway,
 ) -> Result<(Filtered, Option<Box<Offer>>), Wait> {
     let may_wait = request.may_wait(MAX_WAIT, filters.view.facts.now);
     let UnlocatedOffers { unread, has_young } = unlocated_offers(filters, request, nodes);
@@ -88,34 +110,56 @@ fn filter_nodes(
             *refusal = verdict.err();
         }
     }
-    if filters.pod.gang().is_some() && offer.holds_something() {
-        offer = narrow_to_one_node(filters, &offer, nodes, &mut refusals);
+    let target = leeway.steer.as_ref().and_then(|may_steer| target_outside(filters, nodes, &refusals, may_steer));
+    if let Some(Target { node, .. }) = target {
+        refusals.iter_mut().for_each(|refusal| *refusal = refusal.or(Some(Reason::Steered)));
+        offer = filters.offer_of(node);
+    } else if let Some((node, reason)) = choice_among(filters, &offer, leeway) {
+        for (refusal, other) in refusals.iter_mut().zip(nodes) {
+            *refusal = refusal.or((*other != Some(node)).then_some(reason));
+        }
+        offer = filters.offer_of(node);
     }
     let mut reasons = BTreeMap::new();
     for refusal in refusals.iter().flatten() {
         reasons.entry(*refusal).or_insert_with(|| filters.describe(*refusal));
     }
     let offer = if offer.holds_something() { Some(offer) } else { None };
-    Ok((Filtered { refusals, reasons }, offer))
+    Ok((Filtered { refusals, reasons, target }, offer))
 }
 
-/// Chooses one of the offer's nodes for a gang's member, refuses the others, and returns an offer of that node.
-fn narrow_to_one_node(
+/// The node to steer the pod to, if the sample has none that passes. A pod that gets its first local volume is also
+/// steered to a node that it prefers, as it will stay there for good.
+fn target_outside(
     filters: &PreFilterState<'_>,
-    offer: &Offer,
     nodes: &[Option<NodeId>],
-    refusals: &mut [Option<Reason>],
-) -> Box<Offer> {
-    let passed = Vec::from_iter(filters.view.facts.index.nodes().members(&offer.nodes));
-    let chosen = node_for_member(filters.view.facts, filters.pod, &passed);
-    for (refusal, node) in refusals.iter_mut().zip(nodes) {
-        if refusal.is_none() && *node != chosen {
-            *refusal = Some(Reason::NotChosen);
-        }
+    refusals: &[Option<Reason>],
+    MaySteer { tried, for_preference }: &MaySteer,
+) -> Option<Target> {
+    let all = filters.view.facts.index.nodes();
+    let outside = Outside { filters, shown: &all.set_of(nodes.iter().flatten().copied()), tried };
+    if !refusals.contains(&None) {
+        return outside.any_node();
     }
-    match chosen {
-        Some(node) => filters.offer_of(node),
-        None => filters.empty_offer(),
+    if !for_preference || !filters.volumes.is_bound_by_reservations() || filters.pod.gang().is_some() {
+        return None;
+    }
+    let passed = nodes.iter().zip(refusals).filter(|(_, refusal)| refusal.is_none()).filter_map(|(node, _)| *node);
+    outside.preferred_node(&all.set_of(passed))
+}
+
+/// The one node of the offer that is to pass, if Berth chooses, and the reason that the others get.
+fn choice_among(filters: &PreFilterState<'_>, offer: &Offer, leeway: &Leeway) -> Option<(NodeId, Reason)> {
+    let PreFilterState { view, pod, .. } = filters;
+    let passed = || Vec::from_iter(view.facts.index.nodes().members(&offer.nodes));
+    if !offer.holds_something() {
+        None
+    } else if pod.gang().is_some() {
+        Some((node_for_member(view.facts, pod, &passed())?, Reason::NotChosen))
+    } else if leeway.choose {
+        Some((backlog::choose(view.facts, pod, &passed())?, Reason::Backlog))
+    } else {
+        None
     }
 }
 

@@ -1,13 +1,18 @@
 //! The answers to the scheduler's calls, with the offer that each must make in the same step. They keep no state.
 
+mod backlog;
 mod filter;
 mod gang;
 mod node_order;
 mod preempt;
 mod prioritize;
 mod request;
+mod steer;
+mod victims;
 
-pub use filter::{Filtered, filter};
+pub use backlog::Backlog;
+pub use filter::{Filtered, Leeway, MaySteer, filter};
 pub use preempt::{Candidate, Preempted, VictimUids, preempt};
 pub use prioritize::scores;
 pub use request::{Request, Wait};
+pub use steer::{Outside, Target, is_sample};

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::node_order::in_memory_order;
 use super::request::{Request, Wait};
+use super::victims::spare_tied_pods;
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, Takes};
 use crate::placement::index::NodeId;
 use crate::placement::model::Uid;
@@ -17,6 +18,7 @@ pub type VictimUids = SmallVec<[Uid; 2]>;
 pub struct Candidate<'a> {
     pub node: &'a str,
     pub victims: VictimUids,
+    pub pdb_violations: i64,
 }
 
 /// Preempt's answer.
@@ -29,6 +31,12 @@ pub struct Preempted {
     pub offer: Option<Box<Offer>>,
 }
 
+impl Preempted {
+    pub fn deferred(candidates: &[Candidate<'_>]) -> Self {
+        Self { useful: vec![false; candidates.len()], deferred: true, offer: None }
+    }
+}
+
 /// Checks each candidate as if its victims had gone.
 ///
 /// `nodes` has the id of each candidate that is known and has victims. `provisional` has the nodes that filter has just
@@ -39,7 +47,7 @@ pub fn preempt(
     (candidates, nodes): (&[Candidate<'_>], &[Option<NodeId>]),
     mut provisional: impl Iterator<Item = NodeId>,
 ) -> Result<Preempted, Wait> {
-    let deferred = || Preempted { useful: vec![false; candidates.len()], deferred: true, offer: None };
+    let deferred = || Preempted::deferred(candidates);
     let filters = match PreFilterState::for_extender(facts, request.pod) {
         PreFilterResult::Ready(filters) => filters,
         PreFilterResult::Undecided(undecided) if request.awaits_news(&undecided, facts.now) => {
@@ -47,7 +55,8 @@ pub fn preempt(
         }
         PreFilterResult::Undecided(_) => return Ok(deferred()),
         PreFilterResult::Skip => {
-            let useful = candidates.iter().map(|candidate| !candidate.victims.is_empty()).collect();
+            let mut useful = Vec::from_iter(candidates.iter().map(|candidate| !candidate.victims.is_empty()));
+            spare_tied_pods(facts.index, candidates, nodes, &mut useful);
             return Ok(Preempted { useful, deferred: false, offer: None });
         }
     };
@@ -72,6 +81,7 @@ pub fn preempt(
     if defers {
         return Ok(deferred());
     }
+    spare_tied_pods(facts.index, candidates, nodes, &mut useful);
     let offer = if offer.holds_something() && !facts.reservations.is_full() { Some(offer) } else { None };
     Ok(Preempted { useful, deferred: false, offer })
 }

@@ -4,10 +4,10 @@ use itertools::Itertools;
 
 use super::node_order::in_memory_order;
 use crate::placement::filters::{
-    Facts, InFlight, LocalCapacity, ReservedPods, ReservedStorage, Takes, VolumeRequirements, add_spread_penalties,
-    preference_penalties,
+    AsItIs, Facts, InFlight, LocalCapacity, ReservedPods, ReservedStorage, Takes, VolumeRequirements,
+    add_spread_penalties, preference_penalties,
 };
-use crate::placement::index::NodeId;
+use crate::placement::index::{Index, NodeId};
 use crate::placement::model::{Pod, Strategy};
 
 /// Where anti-affinity or spread prefers some nodes, it decides this many of the 10 points, and space decides the rest.
@@ -19,7 +19,7 @@ const MAX_RUNNER_UP_POINTS: f64 = 7.0;
 /// A node on which the pod fits, before it is compared with the others.
 #[derive(Clone, Copy)]
 struct Rating {
-    /// From 0 to 10, by the classes' strategies.
+    /// From 0 to 10 by the classes' strategies, and up to 10 more for Available PVs.
     space: f64,
     /// The weight of the pod's preferences that the node goes against.
     penalty: u64,
@@ -29,7 +29,9 @@ struct Rating {
 pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<Vec<u8>> {
     let volumes = VolumeRequirements::decided(facts, pod).ok()?;
     let needs = volumes.needs();
-    if needs.is_empty() {
+    let cluster = AsItIs::new(facts);
+    let static_volumes = has_static_volumes(facts.index, pod).then(|| cluster.volumes_of(pod));
+    if needs.is_empty() && static_volumes.is_none() {
         return None;
     }
     let InFlight { holds, settled } = InFlight::for_scores(facts, pod, volumes.has_local_volume());
@@ -42,10 +44,20 @@ pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<V
     for (position, id) in in_memory_order(nodes) {
         let entry = facts.index.nodes().get(id)?;
         let penalty: u64 = penalties.around(&entry.node).map(|(_, weight)| weight).sum();
-        *ratings.get_mut(position)? = space.score((id, entry), &mut takes).map(|space| Rating { space, penalty });
+        let of_static = static_volumes.as_ref().map_or(0.0, |volumes| volumes.closeness_of_matches(id, &entry.node));
+        let score = space.score((id, entry), &mut takes);
+        *ratings.get_mut(position)? = score.map(|space| Rating { space: space + of_static, penalty });
     }
-    let is_ranked = space.needs.iter().any(|need| need.class.policy.strategy == Strategy::Auto);
+    let is_ranked =
+        static_volumes.is_some() || space.needs.iter().any(|need| need.class.policy.strategy == Strategy::Auto);
     Some(normalize(&ratings, is_ranked))
+}
+
+/// Whether one of the pod's claims has yet to be bound, in a class with Available PVs.
+fn has_static_volumes(index: &Index, pod: &Pod) -> bool {
+    let unbound = index.claims_of(pod).filter(|entry| !index.is_placed(&entry.claim));
+    let mut classes = unbound.filter_map(|entry| index.class_of(&entry.claim)).filter(|class| class.is_managed());
+    classes.any(|entry| index.volumes().available_in(&entry.class.name).any(|(_, volume)| volume.is_tied()))
 }
 
 /// Turns ratings into points from 0 to 10. With `is_ranked`, space counts by how a node compares with the others.

@@ -153,7 +153,10 @@ impl<'a> PreemptRequest<'a> {
 
     pub fn candidates(&self) -> Vec<Candidate<'_>> {
         let uids = |it: &Victims<'_>| it.uids.iter().map(|uid| uid.as_ref().into()).collect();
-        self.nodes.iter().map(|it| Candidate { node: &it.node.0, victims: uids(it) }).collect()
+        self.nodes
+            .iter()
+            .map(|it| Candidate { node: &it.node.0, victims: uids(it), pdb_violations: it.pdb_violations })
+            .collect()
     }
 }
 

@@ -149,7 +149,7 @@ impl ClusterSnapshot {
     }
 
     /// Available copies of the static PVs on `like`. A static provisioner would offer the same disks on the copy.
-    fn static_volumes_like(&self, like: NodeId, copy: &Name) -> Vec<Volume> {
+    pub(in crate::simulation) fn static_volumes_like(&self, like: NodeId, copy: &Name) -> Vec<Volume> {
         let index = self.index();
         let is_static = |volume: &Volume| index.class_of_volume(volume).is_some_and(|it| !it.class.provisions());
         let has_static_class = index.classes().values().any(|entry| !entry.class.provisions());

@@ -11,7 +11,8 @@ use crate::placement::State;
 use crate::placement::effects::{Effect, Outcome, RecordWrite, Wake};
 use crate::placement::index::{ClaimRead, Found, View};
 use crate::placement::model::{
-    Claim, Key, Kind, Object, Pod, Policies, Policy, Ratio, ReservationPods, Shared, Time, Uid, kinds,
+    Claim, Key, Kind, Name, Object, Pod, Policies, Policy, Ratio, ReservationPods, Shared, SmallestSample, Time, Uid,
+    kinds,
 };
 
 #[derive(Default)]
@@ -42,7 +43,8 @@ impl World {
                 owner: None,
             },
         };
-        Policies { default, classes, reservation_pods, ..Policies::default() }
+        let smallest_sample = SmallestSample(self.sample);
+        Policies { default, classes, reservation_pods, smallest_sample, choosing: self.choosing, ..Policies::default() }
     }
 
     pub fn start_extender(&mut self) {
@@ -153,7 +155,8 @@ impl World {
                 note!(self, "berth wakes {pod} itself");
                 self.retry_pods(|key, _| *key == pod);
             }
-            Effect::Unmark(_) => unreachable!("no wake here leaves a mark"),
+            Effect::Steer(wake, node) => self.nominate(wake, Some(node)),
+            Effect::Unmark(wake) => self.nominate(wake, None),
             Effect::Reserve(pod) => {
                 let (key, note) = (pod.key.clone(), pod.note.clone());
                 self.create_reservation_pod(*pod);
@@ -168,6 +171,20 @@ impl World {
                 self.extender.state.as_mut().unwrap().reservation_pod_written(&key, &note, Outcome::Written, now);
             }
             Effect::Nudge(_) => self.stir_rival(),
+        }
+    }
+
+    fn nominate(&mut self, Wake { object: key, uid, if_version }: Wake, node: Option<Name>) {
+        if self
+            .api
+            .pod(&key)
+            .is_some_and(|pod| pod.uid == uid && pod.awaits_node() && Some(pod.version()) == if_version)
+        {
+            note!(self, "berth steers {key} to {node:?}");
+            self.tally.steered += u64::from(node.is_some());
+            self.edit_pod(&key, |pod| pod.pending.iter_mut().for_each(|pending| pending.nominated = node.clone()));
+            self.stir_scheduler();
+            self.retry_pods(|waiting, _| *waiting == key);
         }
     }
 

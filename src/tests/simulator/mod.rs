@@ -81,6 +81,7 @@ fn the_promises_hold_in_every_history() {
         total.bound > histories
             && total.room_refusals > 0
             && total.evictions > 0
+            && total.steered > 0
             && total.repairs > 0
             && total.left_waiting > 0
             && total.losses_named > 0

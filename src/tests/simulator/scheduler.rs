@@ -30,6 +30,8 @@ pub struct Scheduler {
     life: u64,
     /// Pods have come or gone during the attempt under way.
     stirred: bool,
+    /// The machine at which the next sample starts.
+    next_machine: usize,
 }
 
 #[derive(Clone)]
@@ -38,6 +40,8 @@ struct Attempt {
     arrived: Time,
     extender_started: Time,
     refused_by_filter: bool,
+    /// The machines that the scheduler has put to its own checks. Only those can be candidates for preemption.
+    seen: Vec<usize>,
 }
 
 impl Attempt {
@@ -115,12 +119,29 @@ impl World {
             |pod: &&Pod| pod.awaits_node() && self.scheduler.assumed.get(&key).is_none_or(|(uid, _)| *uid != pod.uid);
         let Some(pod) = self.api.pod(&key).filter(idle).cloned() else { return self.next_pod() };
         (self.scheduler.busy, self.scheduler.stirred) = (true, false);
+        let nominated = pod.nominated().map(|name| self.storage.machine_named(name));
+        let seen = Vec::from_iter(nominated);
         let attempt =
-            Attempt { pod, arrived: self.now, extender_started: self.extender.started, refused_by_filter: false };
-        let feasible: Vec<_> =
-            self.machines().filter(|machine| self.plugins_allow(&attempt.pod, *machine, &[])).collect();
+            Attempt { pod, arrived: self.now, extender_started: self.extender.started, refused_by_filter: false, seen };
         self.confirm_claims(&attempt.pod);
-        if feasible.is_empty() { self.preempt(attempt) } else { self.filter(attempt, feasible) }
+        match nominated.filter(|machine| self.plugins_allow(&attempt.pod, *machine, &[])) {
+            Some(machine) => self.filter(attempt, vec![machine], Self::try_sample),
+            None => self.try_sample(attempt),
+        }
+    }
+
+    fn try_sample(&mut self, mut attempt: Attempt) {
+        let mut feasible = Vec::new();
+        for _ in self.machines() {
+            let machine = self.scheduler.next_machine % self.machines().len();
+            self.scheduler.next_machine = machine + 1;
+            attempt.seen.push(machine);
+            feasible.extend(self.plugins_allow(&attempt.pod, machine, &[]).then_some(machine));
+            if feasible.len() == self.sample {
+                break;
+            }
+        }
+        if feasible.is_empty() { self.preempt(attempt) } else { self.filter(attempt, feasible, Self::preempt) }
     }
 
     fn end_cycle(&mut self) {
@@ -149,11 +170,12 @@ impl World {
         Ok(answer)
     }
 
-    fn filter(&mut self, mut attempt: Attempt, feasible: Vec<usize>) {
+    /// `otherwise` goes on if no machine passes.
+    fn filter(&mut self, mut attempt: Attempt, feasible: Vec<usize>, otherwise: fn(&mut Self, Attempt)) {
         let names: Vec<_> = feasible.iter().map(|machine| format!("n{machine}")).collect();
         let refusals = match self.ask(&attempt, |state, request, now| state.filter(request, &names, now)) {
             Ok(Some(filtered)) => filtered.refusals,
-            Ok(None) => return self.carry_on(5..26, |world| world.filter(attempt, feasible)),
+            Ok(None) => return self.carry_on(5..26, move |world| world.filter(attempt, feasible, otherwise)),
             Err(()) => {
                 self.fail_attempt(&attempt.pod, "the extender is down");
                 return self.end_cycle();
@@ -163,11 +185,9 @@ impl World {
         self.tally.room_refusals += u64::from(refusals.contains(&Some(Reason::ResourcesReserved)));
         let passed = feasible.iter().enumerate().filter(|(index, _)| refusals.get(*index).is_none_or(Option::is_none));
         let passed: Vec<_> = passed.map(|(_, machine)| *machine).collect();
-        let nominated =
-            attempt.pod.nominated().map(|name| self.storage.machine_named(name)).filter(|it| passed.contains(it));
-        let Some(machine) = nominated.or_else(|| self.dice.choice(passed)) else {
+        let Some(machine) = self.dice.choice(passed) else {
             attempt.refused_by_filter = true;
-            return self.preempt(attempt);
+            return otherwise(self, attempt);
         };
         self.check_rules(&attempt.pod, machine, attempt.arrived);
         self.check_room(&attempt.pod, machine);
@@ -195,7 +215,7 @@ impl World {
                 self.api.pods().filter(lesser).find(|victim| self.plugins_allow(pod, machine, &[victim.uid]))?;
             (!self.plugins_allow(pod, machine, &[])).then(|| (machine, format!("n{machine}"), victim.clone()))
         };
-        let found: Vec<_> = self.machines().filter_map(victim_on).collect();
+        let found: Vec<_> = self.machines().filter(|it| attempt.seen.contains(it)).filter_map(victim_on).collect();
         if found.is_empty() {
             // In one write with the failure, as the real one does.
             let failure = attempt.failure();
@@ -210,7 +230,7 @@ impl World {
         }
         let candidates: Vec<_> = found
             .iter()
-            .map(|(_, node, victim)| Candidate { node, victims: smallvec::smallvec![victim.uid] })
+            .map(|(_, node, victim)| Candidate { node, victims: smallvec::smallvec![victim.uid], pdb_violations: 0 })
             .collect();
         let useful = match self.ask(&attempt, |state, request, now| state.preempt(request, &candidates, now)) {
             Ok(Some(useful)) => useful,

@@ -115,6 +115,7 @@ impl Storage {
             disks.nodes.insert(index, tens.map(|tens| Group::empty(tens * 10 * GI)).into());
             Machine {
                 node: Node {
+                    soft_taints: Box::default(),
                     features: Shared::default(),
                     zero_allocatable: Shared::default(),
                     name: name.as_str().into(),

@@ -13,7 +13,7 @@ use super::repairs::Repairs;
 use super::scheduler::Scheduler;
 use super::storage::Storage;
 use super::users::Users;
-use crate::placement::model::Time;
+use crate::placement::model::{Choosing, Time};
 
 pub const LAG: Duration = Duration::from_secs(10);
 pub const ABSENT_POD_HOLD: Duration = Duration::from_secs(20);
@@ -44,6 +44,8 @@ pub struct Tally {
     pub bound: u64,
     pub evictions: u64,
     pub left_waiting: u64,
+    /// Nominations to a node outside the scheduler's sample.
+    pub steered: u64,
     /// Filter calls that kept a pod off a node for a hold.
     pub room_refusals: u64,
     pub reservation_pods: u64,
@@ -64,6 +66,7 @@ impl Tally {
         self.bound += other.bound;
         self.evictions += other.evictions;
         self.left_waiting += other.left_waiting;
+        self.steered += other.steered;
         self.room_refusals += other.room_refusals;
         self.reservation_pods += other.reservation_pods;
         self.races_lost += other.races_lost;
@@ -81,6 +84,9 @@ pub struct World {
     pub now: Time,
     pub dice: fastrand::Rng,
     pub ablation: Option<Ablation>,
+    /// The scheduler stops looking once this many machines pass its own checks.
+    pub sample: usize,
+    pub choosing: Choosing,
     pub api: Api,
     pub storage: Storage,
     pub scheduler: Scheduler,
@@ -111,6 +117,8 @@ impl World {
         let (mut dice, start) = (fastrand::Rng::with_seed(seed), Time::LONG_AGO + Duration::from_secs(1 << 30));
         Self {
             now: start,
+            choosing: if seed % 5 == 4 { Choosing::Always } else { Choosing::InBacklog },
+            sample: if seed % 3 == 2 { 2 } else { 100 },
             api: Api::new(&mut dice),
             storage: Storage::new(&mut dice),
             other_scheduler: OtherScheduler::new(&mut dice),

@@ -34,7 +34,7 @@ fn start_as(plane: &ControlPlane, name: &str, settings: &Value) -> Process {
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": plane.kubeconfig, "qps": 1000, "burst": 2000},
         "leaderElection": {"leaderElect": false},
-        "percentageOfNodesToScore": 100,
+        "percentageOfNodesToScore": 1,
     });
     for (key, value) in settings.as_object().expect("settings are an object") {
         configuration[key] = value.clone();

@@ -196,6 +196,11 @@ impl<'a> VolumeRequirements<'a> {
         self.has_local_volume() || self.unbound.iter().any(UnboundClaim::is_local)
     }
 
+    /// Whether a claim is of a local class that makes no volumes.
+    pub fn needs_static_volume(&self) -> bool {
+        self.unbound.iter().any(|claim| claim.is_local() && claim.class.is_some_and(|it| !it.class.provisions()))
+    }
+
     pub fn has_local_volume(&self) -> bool {
         self.ties.iter().any(|tie| tie.cause == TieCause::LocalVolume)
     }
@@ -293,6 +298,18 @@ impl<'a> VolumeRequirements<'a> {
             matches.push(matched);
         }
         matches
+    }
+
+    /// From 0 to 10, by how much of the Available PVs that the claims would take on the node they ask for.
+    pub fn closeness_of_matches(&self, id: NodeId, node: &Node) -> f64 {
+        let (mut asked, mut taken) = (0.0, 0.0);
+        for (claim, matched) in self.unbound.iter().zip(self.matches_on(id, node)) {
+            if let Some(entry) = matched.and_then(|volume| self.view.facts.index.volumes().get(volume)) {
+                asked += claim.spec.bytes as f64;
+                taken += entry.volume.bytes as f64;
+            }
+        }
+        10.0 * asked / f64::max(taken, 1.0)
     }
 
     pub(super) fn describe(&self, reason: Reason) -> Option<String> {
