@@ -256,7 +256,7 @@ impl Watcher {
         if is_storage || kind == kinds::PODS {
             self.cluster.changed.notify_waiters();
         }
-        if is_storage || self.cluster.with(|state, now| state.reservation_pods_are_due(now)) {
+        if is_storage || self.cluster.with(|state, now| state.has_urgent_effects(now)) {
             self.cluster.wake_housekeeping();
         }
         Ok(())

@@ -364,9 +364,9 @@ impl State {
         self.records.note_refused(namespace, now);
     }
 
-    /// Whether a hold has begun or ended, which cannot wait for the next tick.
-    pub fn reservation_pods_are_due(&self, now: Time) -> bool {
-        self.keeper.has_work(now)
+    /// Whether a hold has begun or ended, or a pod is being steered, which cannot wait for the next tick.
+    pub fn has_urgent_effects(&self, now: Time) -> bool {
+        self.keeper.has_work(now) || self.steering.has_work()
     }
 
     /// Answers [`Effect::Reserve`], [`Effect::Renew`] and [`Effect::Release`].

@@ -114,7 +114,8 @@ impl PodCheck<'_> {
 
     /// Whether some node has only reasons that may end by themselves.
     pub(super) fn may_only_wait(&self) -> bool {
-        self.candidates().any(|node| !self.fit_waiving(node, Reason::is_transient).is_no())
+        !self.exceeds_every_pool()
+            && self.candidates().any(|node| !self.fit_waiving(node, Reason::is_transient).is_no())
     }
 
     /// The running pods that have what is missing, the largest first.

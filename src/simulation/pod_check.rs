@@ -16,6 +16,8 @@ use crate::placement::model::{Bytes, CPU, Name, Pod, Unknown};
 
 /// A pod gets the best of this many feasible nodes. The scheduler, too, scores only a sample.
 const SAMPLE: usize = 100;
+/// Where few nodes are feasible, the sample ends with the first that is found after this many.
+const ENOUGH_NODES: usize = 400;
 
 /// What the filters say of a pod. To get at the `T`, a caller must decide how to treat an unknown.
 #[must_use]
@@ -139,6 +141,16 @@ impl<'a> PodCheck<'a> {
         }
     }
 
+    /// Whether one of its volumes is larger than any pool has room for. That spares a look at every node.
+    pub(super) fn exceeds_every_pool(&self) -> bool {
+        let exceeds = |claim: &UnboundClaim<'_>| {
+            // A clone may share its source's blocks, and so need less.
+            let class = claim.pooled_for_certain(self.snapshot.index()).filter(|_| claim.spec.origin.is_none());
+            class.is_some_and(|class| Bytes::from(class.cost_of(&claim.spec)) > self.snapshot.most_space)
+        };
+        self.volumes.unbound.iter().any(exceeds)
+    }
+
     /// Runs every filter on one node.
     pub fn fit_on(&self, node: NodeId) -> PodFit<FeasibleNode> {
         self.fit_waiving(node, |_| false)
@@ -196,7 +208,7 @@ impl<'a> PodCheck<'a> {
         from: &mut usize,
         mut rate: impl FnMut(&FeasibleNode) -> R,
     ) -> PodFit<Assignment> {
-        if !self.volumes.faults.is_empty() {
+        if !self.volumes.faults.is_empty() || self.exceeds_every_pool() {
             return PodFit::No;
         }
         if let Some(home) = self.home() {
@@ -205,15 +217,18 @@ impl<'a> PodCheck<'a> {
         let start = *from;
         let nodes = self.snapshot.nodes.iter().enumerate();
         let rotated = nodes.clone().skip(start).chain(nodes.take(start));
-        let passing = rotated.filter_map(|(position, id)| Some((position, self.fit_on(*id).possible()?)));
         let mut best: Option<(R, FeasibleNode)> = None;
-        for (count, (position, feasible)) in (1..=SAMPLE).zip(passing) {
+        let mut passed = 0;
+        for (seen, (position, id)) in rotated.enumerate() {
+            if passed == SAMPLE || (passed > 0 && seen >= ENOUGH_NODES) {
+                *from = position;
+                break;
+            }
+            let Some(feasible) = self.fit_on(*id).possible() else { continue };
+            passed += 1;
             let rating = rate(&feasible);
             if best.as_ref().is_none_or(|(highest, _)| rating > *highest) {
                 best = Some((rating, feasible));
-            }
-            if count == SAMPLE {
-                *from = position + 1;
             }
         }
         self.as_fit(best.map(|(_, feasible)| self.assignment(feasible)))

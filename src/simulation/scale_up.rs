@@ -114,13 +114,14 @@ fn place_now(snapshot: &mut ClusterSnapshot, pod: &Pod) -> PendingCause {
 
 /// Whether the reason is a lack of space, or of a static local volume.
 fn is_about_disks(check: &PodCheck<'_>, reason: Reason) -> bool {
-    match reason {
-        Reason::NoAvailableVolume(position) => {
-            let class = check.volumes.unbound.get(position).and_then(|claim| claim.class);
-            class.is_some_and(|class| class.concerns_berth())
-        }
-        _ => reason.is_about_space(),
-    }
+    let index = check.snapshot.index();
+    let claim = match reason {
+        Reason::NoAvailableVolume(position) => check.volumes.unbound.get(position).map(|it| it.claim.clone()),
+        Reason::ClaimFault(position) => check.volumes.faults.get(position).map(|it| check.pod.key.sibling(&it.claim)),
+        _ => return reason.is_about_space(),
+    };
+    let claim = claim.and_then(|key| index.claims().find(&key)).filter(|entry| !index.is_placed(&entry.claim));
+    claim.and_then(|entry| index.class_of(&entry.claim)).is_some_and(|it| it.concerns_berth() && !it.class.provisions())
 }
 
 /// The nodes that exist, as samples of what can be had.
@@ -222,7 +223,7 @@ impl NodeCatalog<'_> {
             let will_lift = |reason: Reason| match reason {
                 Reason::NoDriver(_) | Reason::RequiredDriver(_) | Reason::NoCapacityObject(_) => true,
                 _ if reason.is_about_space() => lacks_pool,
-                Reason::NoAvailableVolume(_) => snapshot.static_volumes_like(*id, &node.name).is_empty(),
+                _ if is_about_disks(&check, reason) => snapshot.static_volumes_like(*id, &node.name).is_empty(),
                 // Its group shows what it will be once its agents have started.
                 Reason::Taint(..) | Reason::Resource(_) if self.is_grouped(node) => true,
                 _ => reason.taint(snapshot.index()).is_some_and(Taint::is_transient),

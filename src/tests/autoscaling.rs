@@ -336,3 +336,20 @@ fn asks_go_with_their_setting() {
     cluster.scale_until(usize::MAX);
     assert_eq!(crate::autoscaling::scale_up_requests_in(cluster.state.index()).count(), 0);
 }
+
+#[test]
+fn a_node_is_asked_for_when_static_volumes_run_out() {
+    for spare_gib in [None, Some(10)] {
+        let mut cluster = full();
+        cluster.put(class("disks", "kubernetes.io/no-provisioner", json!({})));
+        cluster.put(volume("taken", "disks", 500, "a").spec(json!({"local": {}, "claimRef": {"name": "first-data"}})));
+        cluster.put(claim("first-data", "disks", 400).spec(json!({"volumeName": "taken"})));
+        spare_gib
+            .into_iter()
+            .for_each(|gib| cluster.put(volume("small", "disks", gib, "a").spec(json!({"local": {}}))));
+        cluster.submit(pod("huge").unschedulable("no volume"), "disks", 501);
+        assert_eq!(cluster.scale().len(), 0);
+        cluster.submit(pod("second").unschedulable("no volume"), "disks", 400);
+        assert_eq!(cluster.scale().len(), 1);
+    }
+}

@@ -26,7 +26,7 @@ fn reservation_pods(cluster: &Cluster) -> Vec<String> {
 fn one_pod_holds_the_room_from_the_deletion_until_the_successor_is_bound() {
     let mut cluster = running("", &[OTHER]);
     cluster.edit(PODS, "db", Json::terminating);
-    assert!(cluster.state.reservation_pods_are_due(cluster.now));
+    assert!(cluster.state.has_urgent_effects(cluster.now));
     assert_eq!(cluster.writes_within(3), [RESERVE]);
     cluster.delete(PODS, "db");
     assert_eq!(cluster.writes_within(3), ["renew db"], "it now has an end");

@@ -14,7 +14,7 @@ use crate::simulation::{ClusterSnapshot, Effort, SimulationResult, Verdict, simu
 
 /// How many of the losses that are not survived get causes and an addition.
 const MAX_DETAILED: usize = 5;
-/// How many losses are tried again with the full search budget, which may find after all that one is survived.
+/// How many losses are tried again with a longer search, which may find after all that one is survived.
 const MAX_RETRIES: usize = 50;
 /// The search budget that each loss gets at least, however many there are.
 const MIN_BUDGET: usize = 20_000;
@@ -110,7 +110,11 @@ impl Trials<'_> {
             let lost = Lost { nodes, label: Some(Label { key: key.clone(), value: value.clone() }) };
             let mut trial = self.lose(&value, &lost, shared_effort(all));
             if trial.is_worth_details && detailed < MAX_DETAILED && retries < MAX_RETRIES {
-                trial = self.lose(&value, &lost, Effort::FULL);
+                trial = self.lose(
+                    &value,
+                    &lost,
+                    Effort { budget: Effort::FULL.budget / all.min(MAX_DETAILED), details: true },
+                );
                 retries += 1;
                 detailed += usize::from(trial.is_worth_details);
             }

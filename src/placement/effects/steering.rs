@@ -2,7 +2,7 @@
 
 use super::effect::{Effect, Wake};
 use crate::placement::index::{Event, Index, NodeId};
-use crate::placement::model::durations::{STEERING, UNTIL_PREEMPTED, UNTIL_SEEN};
+use crate::placement::model::durations::{STEERING, UNTIL_PREEMPTED, UNTIL_SEEN, UNTIL_STEERED};
 use crate::placement::model::{Key, Map, Pod, Time, Uid};
 use crate::placement::verbs::{Filtered, MaySteer, Target};
 
@@ -28,6 +28,8 @@ struct Nomination {
 /// A pod that has been steered, and still has no node.
 struct Steered {
     key: Key,
+    /// When it was first steered.
+    since: Time,
     /// The nodes that it was steered to, until the scheduler asks about one. Each has the time of that.
     tried: Vec<(NodeId, Time)>,
 }
@@ -36,19 +38,22 @@ struct Steered {
 pub struct Steering {
     pods: Map<Uid, Steered>,
     nominations: Map<Uid, Nomination>,
+    /// A pod with a nomination has changed since the writes were last started.
+    has_news: bool,
 }
 
 impl Steering {
     /// `None` if the pod has used up its tries for now.
     pub fn allowance(&self, pod: &Pod, now: Time) -> Option<MaySteer> {
-        let Some(Steered { tried, .. }) = self.pods.get(&pod.uid) else {
+        let Some(Steered { tried, since, .. }) = self.pods.get(&pod.uid) else {
             return (self.pods.len() < MAX_PODS).then(|| MaySteer { tried: Vec::new(), for_preference: true });
         };
         // An attempt that began before the nomination was written says nothing about its node.
         let unwritten = self.nominations.get(&pod.uid).filter(|_| pod.nominated().is_none()).map(|it| it.target.node);
         let recent = tried.iter().filter(|(node, at)| now < *at + STEERING && Some(*node) != unwritten);
         let tried = Vec::from_iter(recent.map(|(node, _)| *node));
-        (tried.len() < MAX_TRIED).then_some(MaySteer { tried, for_preference: false })
+        let for_preference = unwritten.is_some() && now < *since + UNTIL_STEERED;
+        (tried.len() < MAX_TRIED).then_some(MaySteer { tried, for_preference })
     }
 
     /// Takes filter's answer about `nodes`.
@@ -57,8 +62,11 @@ impl Steering {
             tried.retain(|(node, at)| now < *at + STEERING && !nodes.contains(&Some(*node)));
         }
         if let Some(target) = filtered.target {
-            let steered =
-                self.pods.entry(pod.uid).or_insert_with(|| Steered { key: pod.key.clone(), tried: Vec::new() });
+            let steered = self.pods.entry(pod.uid).or_insert_with(|| Steered {
+                key: pod.key.clone(),
+                since: now,
+                tried: Vec::new(),
+            });
             steered.tried.retain(|(node, _)| *node != target.node);
             steered.tried.push((target.node, now));
             self.nominations
@@ -86,7 +94,13 @@ impl Steering {
     /// Forgets a pod that no longer waits for a node.
     pub fn follow(&mut self, index: &Index, event: &Event) {
         let uid = match event {
-            Event::Pod(id) if let Some(pod) = index.pods().get(*id).filter(|pod| !pod.awaits_node()) => pod.uid,
+            Event::Pod(id) if let Some(pod) = index.pods().get(*id) => {
+                if pod.awaits_node() {
+                    self.has_news |= self.nominations.contains_key(&pod.uid);
+                    return;
+                }
+                pod.uid
+            }
             Event::PodGone(pod) => pod.uid,
             _ => return,
         };
@@ -94,8 +108,13 @@ impl Steering {
         self.nominations.remove(&uid);
     }
 
+    pub fn has_work(&self) -> bool {
+        self.has_news
+    }
+
     /// The nominations to write, and those to withdraw because they have come to nothing.
     pub fn start_due(&mut self, index: &Index, now: Time) -> Vec<Effect> {
+        self.has_news = false;
         let mut effects = Vec::new();
         self.nominations.retain(|uid, nomination| {
             let is_over = now >= nomination.since + STEERING;

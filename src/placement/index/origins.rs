@@ -5,6 +5,7 @@ use super::objects::Index;
 use super::storage::VolumeEntry;
 use super::{ClassEntry, Locality};
 use crate::placement::model::{Backing, Clones, Key, Lineage, Origin, Replication, Uid, kinds};
+use crate::placement::store::Tag;
 
 /// Where the data of a clone's or a restore's source is.
 pub enum SourceNode {
@@ -81,6 +82,6 @@ impl Index {
         }
         let has_handle =
             |entry: &&VolumeEntry| matches!(&entry.volume.backing, Backing::Csi { handle, .. } if *handle == wanted);
-        self.node_of_volume(self.volumes.values().find(has_handle)?)
+        self.node_of_volume(self.volumes.tagged(Tag::of(wanted)).map(|(_, entry)| entry).find(has_handle)?)
     }
 }

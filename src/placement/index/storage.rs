@@ -149,7 +149,7 @@ impl Entry for VolumeEntry {
         let in_class = |role| class.as_ref().map(|class| Tag::of((role, class)));
         let own = [
             claim.as_ref().map(Tag::of),
-            self.volume.handle().map(Tag::of),
+            self.volume.attached().map(|it| Tag::of(it.handle)),
             if self.volume.is_available() { in_class(AVAILABLE) } else { None },
             if self.volume.is_shared_path() { in_class(SHARED_PATH) } else { None },
             if self.is_tied() { in_class(TIED) } else { None },

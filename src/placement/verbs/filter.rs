@@ -38,7 +38,7 @@ pub struct Leeway {
 pub struct MaySteer {
     /// The nodes that the pod was steered to in vain.
     pub tried: Vec<NodeId>,
-    /// Also where some nodes pass. That is done once for a pod, so that a preference never keeps it waiting.
+    /// Also where some nodes pass. That is done only at first, so that a preference never keeps a pod waiting.
     pub for_preference: bool,
 }
 

@@ -1,13 +1,15 @@
 //! Finds the fewest new nodes with which every pod would run.
 
+use std::collections::VecDeque;
+
 use itertools::Itertools;
 
 use crate::placement::filters::Reason;
 use crate::placement::index::NodeId;
-use crate::placement::model::{Pod, Set};
+use crate::placement::model::{Key, Pod, Set};
 use crate::simulation::pod_check::PodCheck;
-use crate::simulation::search::batch::sort_into_groups;
-use crate::simulation::search::orders::play_by_score;
+use crate::simulation::search::batch::{EquivalenceGroup, sort_into_groups};
+use crate::simulation::search::orders::{Run, play_by_score, play_on};
 use crate::simulation::search::{Effort, simulate};
 use crate::simulation::snapshot::ClusterSnapshot;
 use crate::simulation::verdict::Verdict;
@@ -16,6 +18,8 @@ use crate::simulation::verdict::Verdict;
 const MAX_MODELS: usize = 12;
 /// The search gives up rather than add more nodes than this.
 const MAX_ADDED: usize = 1000;
+/// How many groups of pods are tried on one new node.
+const MAX_GROUPS_A_NODE: usize = 128;
 /// How many more nodes are tried for an outcome that is the same in every order.
 const MAX_EXTRA: usize = 2;
 /// How many of the last nodes are left out in turn, to see if they are needed.
@@ -106,27 +110,22 @@ fn add_greedily(
     pods: &[Pod],
     may_copy: impl Fn(NodeId) -> bool,
 ) -> Option<Vec<NodeId>> {
-    let mut groups = sort_into_groups(snapshot, pods.to_vec());
+    let mut groups = VecDeque::from(sort_into_groups(snapshot, pods.to_vec()));
     let mut like = Vec::new();
     let mut models = None;
     let mut last: Option<Gain> = None;
-    loop {
-        let run = play_by_score(snapshot, &groups.iter().collect_vec());
-        let placed = Set::from_iter(run.into_iter().map(|placement| placement.pod.key.clone()));
-        groups.retain_mut(|group| {
-            group.pods.retain(|pod| !placed.contains(&pod.key));
-            !group.pods.is_empty()
-        });
-        if groups.is_empty() {
-            return Some(like);
-        }
-        let left = groups.iter().collect_vec();
+    place_on_any_node(snapshot, &mut groups);
+    while !groups.is_empty() {
         let models = models.get_or_insert_with(|| {
-            models_for(snapshot, &left.iter().filter_map(|group| group.pods.first()).collect_vec(), &may_copy)
+            models_for(snapshot, &groups.iter().filter_map(|group| group.pods.first()).collect_vec(), &may_copy)
         });
+        // With many groups left, a node is full after the first of them. And it would take too long to try all nodes.
+        let are_many = groups.len() > MAX_GROUPS_A_NODE;
+        let next = groups.iter().take(MAX_GROUPS_A_NODE).collect_vec();
         let mut gain_of = |model: NodeId| {
             let pods = snapshot.with_fork(|snapshot| match snapshot.add_copy(model, &[]) {
-                Some(_) => play_by_score(snapshot, &left).len(),
+                Some(copy) if are_many => play_on(snapshot, &next, copy).len(),
+                Some(_) => play_by_score(snapshot, &next).len(),
                 None => 0,
             });
             Gain { model, pods }
@@ -136,11 +135,43 @@ fn add_greedily(
             Some(last) if gain_of(last.model).pods >= last.pods => last,
             _ => models.iter().rev().map(|model| gain_of(*model)).max_by_key(|gain| gain.pods)?,
         };
-        if best.pods == 0 || like.len() >= MAX_ADDED {
+        if like.len() >= MAX_ADDED || (best.pods == 0 && !(are_many && place_on_any_node(snapshot, &mut groups))) {
             return None;
         }
-        snapshot.add_copy(best.model, &[]);
+        if best.pods == 0 {
+            continue;
+        }
+        let copy = snapshot.add_copy(best.model, &[])?;
         like.push(best.model);
         last = Some(best);
+        if are_many {
+            let placed = keys_of(play_on(snapshot, &groups.iter().take(MAX_GROUPS_A_NODE).collect_vec(), copy));
+            take_out(&mut groups, MAX_GROUPS_A_NODE, &placed);
+        }
+        if groups.len() <= MAX_GROUPS_A_NODE {
+            place_on_any_node(snapshot, &mut groups);
+        }
+    }
+    Some(like)
+}
+
+/// Places the pods that find a node, and returns whether there were any.
+fn place_on_any_node(snapshot: &mut ClusterSnapshot, groups: &mut VecDeque<EquivalenceGroup>) -> bool {
+    let placed = keys_of(play_by_score(snapshot, &groups.iter().collect_vec()));
+    take_out(groups, groups.len(), &placed);
+    !placed.is_empty()
+}
+
+fn keys_of(run: Run<'_>) -> Set<Key> {
+    run.into_iter().map(|placement| placement.pod.key.clone()).collect()
+}
+
+/// Takes the placed pods out of the first `count` groups. Those that still have pods go to the back of the queue.
+fn take_out(groups: &mut VecDeque<EquivalenceGroup>, count: usize, placed: &Set<Key>) {
+    for mut group in groups.drain(..count).collect_vec() {
+        group.pods.retain(|pod| !placed.contains(&pod.key));
+        if !group.pods.is_empty() {
+            groups.push_back(group);
+        }
     }
 }

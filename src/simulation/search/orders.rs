@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::batch::{Batch, EquivalenceGroup};
 use super::proof::{Proof, ProofResult};
 use crate::placement::filters::Reason;
-use crate::placement::index::{CapacityRule, NodeId, NodeSet};
-use crate::placement::model::{Bytes, CPU, MEMORY, POD_COUNT, Pod, Provisioning, Set};
+use crate::placement::index::{NodeId, NodeSet};
+use crate::placement::model::{Bytes, CPU, MEMORY, POD_COUNT, Pod, Set};
 use crate::simulation::pod_check::{FeasibleNode, PodCheck, assume_pod_on};
 use crate::simulation::snapshot::{Assignment, ClusterSnapshot};
 use crate::simulation::verdict::Verdict;
@@ -63,6 +63,11 @@ pub fn play_by_score<'k>(snapshot: &mut ClusterSnapshot, groups: &[&'k Equivalen
     play(snapshot, groups, |check, _| check.best(&mut from).possible())
 }
 
+/// Places the pods that fit on this one node. They stay placed.
+pub fn play_on<'k>(snapshot: &mut ClusterSnapshot, groups: &[&'k EquivalenceGroup], node: NodeId) -> Run<'k> {
+    play(snapshot, groups, |check, _| Some(check.assignment(check.fit_on(node).possible()?)))
+}
+
 /// Places the pods of a run on their nodes again.
 pub(super) fn replay(snapshot: &mut ClusterSnapshot, run: &Run<'_>) {
     for Placement { pod, node } in run {
@@ -70,26 +75,26 @@ pub(super) fn replay(snapshot: &mut ClusterSnapshot, run: &Run<'_>) {
     }
 }
 
-/// The nodes that a group could ever go to, whatever the rest of the batch does.
-fn eligible(snapshot: &ClusterSnapshot, batch: &Batch<'_>, position: usize, group: &EquivalenceGroup) -> NodeSet {
+/// The nodes that a group could ever go to, whatever the rest of the batch does. It stops after the `most`.
+fn eligible(snapshot: &ClusterSnapshot, batch: &Batch<'_>, position: usize, most: usize) -> NodeSet {
+    let nodes = snapshot.index().nodes();
+    let Some(group) = batch.groups.get(position) else { return nodes.set_of([]) };
     let check = PodCheck::new(snapshot, &group.model);
     let is_hopeless = !check.volumes.faults.is_empty() && batch.helping(snapshot.index(), position).is_empty();
-    let nodes = snapshot.index().nodes();
-    if is_hopeless {
-        return nodes.set_of(std::iter::empty());
+    if is_hopeless || check.exceeds_every_pool() {
+        return nodes.set_of([]);
     }
-    nodes.set_of(check.candidates().filter(|node| check.fit_waiving(*node, Reason::may_lift).possible().is_some()))
+    nodes.set_of(
+        check.candidates().filter(|node| check.fit_waiving(*node, Reason::may_lift).possible().is_some()).take(most),
+    )
 }
 
 /// Splits a batch into parts that can neither hinder nor help each other.
 pub(super) fn split<'k>(snapshot: &ClusterSnapshot, batch: &Batch<'k>) -> Vec<Batch<'k>> {
     let index = snapshot.index();
-    let nodes = batch
-        .groups
-        .iter()
-        .enumerate()
-        .map(|(position, group)| eligible(snapshot, batch, position, group))
-        .collect_vec();
+    // A batch with too many groups is not split further, so it only matters which have no node at all.
+    let most = if batch.groups.len() > MAX_GROUPS { 1 } else { usize::MAX };
+    let nodes = (0..batch.groups.len()).map(|position| eligible(snapshot, batch, position, most)).collect_vec();
     let (alone, rest): (Vec<_>, Vec<_>) =
         batch.groups.iter().copied().zip(nodes).partition(|(_, nodes)| nodes.count() == 0);
     let (groups, nodes): (Vec<_>, Vec<_>) = rest.into_iter().unzip();
@@ -97,6 +102,10 @@ pub(super) fn split<'k>(snapshot: &ClusterSnapshot, batch: &Batch<'k>) -> Vec<Ba
     let mut parts = alone.into_iter().map(|(group, _)| Batch::new([group])).collect_vec();
     if rest.groups.len() > MAX_GROUPS {
         parts.push(rest);
+        return parts;
+    }
+    if batch.groups.len() > MAX_GROUPS {
+        parts.extend(split(snapshot, &rest));
         return parts;
     }
     let shares_storage =
@@ -221,7 +230,7 @@ impl<'b, 'k> Search<'b, 'k> {
         let sets = groups()
             .enumerate()
             .take(MAX_GROUPS)
-            .map(|(position, group)| eligible(snapshot, self.batch, position, group))
+            .map(|(position, _)| eligible(snapshot, self.batch, position, usize::MAX))
             .collect_vec();
         let nodes = snapshot
             .nodes()
@@ -240,13 +249,8 @@ impl<'b, 'k> Search<'b, 'k> {
         // An entangled claim would be counted once for each of its pods.
         for group in groups().filter(|group| group.entangled.is_empty()) {
             let check = PodCheck::new(snapshot, &group.model);
-            for unbound in check.volumes.unbound.iter().filter(|claim| claim.available.is_none()) {
-                let Some(class) = unbound.metered() else { continue };
-                let surely_takes_from_pool = class.allocates()
-                    && index.capacity_rule(class) == CapacityRule::Required
-                    && class.provisioning() == Provisioning::Thick
-                    && class.class.replication.needs_pods_node();
-                if surely_takes_from_pool {
+            for unbound in &check.volumes.unbound {
+                if let Some(class) = unbound.pooled_for_certain(index) {
                     classes.insert(class.class.name.clone());
                     bytes += Bytes::from(class.cost_of(&unbound.spec)) * group.pods.len() as Bytes;
                 }

@@ -88,7 +88,7 @@ impl<'b> Proof<'b> {
     /// Tries to prove that the group at `position` finds nodes. `check` must be that of the group's model.
     pub fn prove(&self, check: &PodCheck<'_>, position: usize) -> ProofResult {
         let Some(group) = self.batch.groups.get(position) else { return ProofResult::Open };
-        if !check.candidates().any(|node| check.fit_on(node).possible().is_some()) {
+        if check.exceeds_every_pool() || !check.candidates().any(|node| check.fit_on(node).possible().is_some()) {
             return ProofResult::Nowhere;
         }
         // Whichever pod of an affine group comes first decides where the others may go.

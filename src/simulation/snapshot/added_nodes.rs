@@ -60,6 +60,9 @@ impl ClusterSnapshot {
         let id = self.index().nodes().id(&name)?;
         self.nodes.insert(self.nodes.partition_point(|other| self.name_of(*other) < name), id);
         self.add_up_load(id);
+        for pool in self.index().nodes().get(id)?.pools.clone() {
+            self.note_space_of(pool);
+        }
         let pools_of = |node| self.index().nodes().get(node).into_iter().flat_map(|entry| entry.pools.clone());
         let is_newly_shared = |pool: &PoolId| pools_of(like).contains(pool) && !self.multi_node_pools.contains(pool);
         let newly_shared = Vec::from_iter(pools_of(id).filter(is_newly_shared));

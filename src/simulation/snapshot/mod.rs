@@ -61,6 +61,8 @@ pub struct ClusterSnapshot {
     pub ignored: Ignored,
     /// The claims in `state` that come from manifests, and that admission has yet to see.
     pub(super) created_claims: BTreeSet<Key>,
+    /// No pool has ever had more for a new volume, now or once its deleted volumes are erased.
+    pub(super) most_space: Bytes,
     /// All nodes in order of name, including those that are out.
     pub nodes: Vec<NodeId>,
     /// The nodes that are drained or lost. Their pods and volumes count as gone.
@@ -141,6 +143,7 @@ impl ClusterSnapshot {
             taken: Set::default(),
             multi_node_pools: index.nodes().values().flat_map(|entry| &entry.pools).duplicates().copied().collect(),
             changed_pools: Set::default(),
+            most_space: 0,
             growth: Ratio::ONE,
             telling_keys: pods.all().flat_map(|it| selector_keys_of(&it.pod)).collect(),
             lowest_priority: pods.all().map(|it| it.pod.priority).min().unwrap_or(i32::MAX),
@@ -158,6 +161,9 @@ impl ClusterSnapshot {
         };
         for node in snapshot.nodes.clone() {
             snapshot.add_up_load(node);
+        }
+        for pool in snapshot.index().pools().iter().map(|(id, _)| id).collect_vec() {
+            snapshot.note_space_of(pool);
         }
         let volumes = snapshot.index().volumes().iter().map(|(id, _)| id).collect_vec();
         for volume in volumes {
@@ -400,6 +406,12 @@ impl ClusterSnapshot {
     pub(super) fn change_pool(&mut self, pool: PoolId, change: PoolChange) {
         self.changed_pools.insert(pool);
         self.journal.push(Undo::Pool(Box::new(self.state.assume(pool, change))));
+        self.note_space_of(pool);
+    }
+
+    fn note_space_of(&mut self, id: PoolId) {
+        let space = self.facts().capacity.pool(id).map_or(0, |pool| pool.balance.spare.max(pool.balance.expected));
+        self.most_space = self.most_space.max(space);
     }
 
     /// Adds a PV to `available`, if it is Available.

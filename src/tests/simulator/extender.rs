@@ -108,7 +108,7 @@ impl World {
             Some(object) => state.put(kind, key, object, self.now),
             None => state.remove(kind, &key, self.now),
         }
-        if kind == kinds::CLAIMS || state.reservation_pods_are_due(self.now) {
+        if kind == kinds::CLAIMS || state.has_urgent_effects(self.now) {
             self.do_effects();
         }
     }

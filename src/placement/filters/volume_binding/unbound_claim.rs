@@ -7,8 +7,8 @@ use super::{Tie, TieCause, Undecided, VolumeRequirements, copies};
 use crate::placement::filters::facts::Facts;
 use crate::placement::filters::local_capacity::VolumeNeed;
 use crate::placement::filters::view::ClusterView;
-use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId, SourceNode};
-use crate::placement::model::{ClaimSpec, Key, Origin, Pod, Replication, Shared, Uid, Unknown, kinds};
+use crate::placement::index::{CapacityRule, ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId, SourceNode};
+use crate::placement::model::{ClaimSpec, Key, Origin, Pod, Provisioning, Replication, Shared, Uid, Unknown, kinds};
 
 /// One of a pod's claims that has neither a PV nor a selected node.
 pub struct UnboundClaim<'a> {
@@ -37,6 +37,17 @@ impl<'a> UnboundClaim<'a> {
     /// The class that would make its volume, if Berth checks that class's space.
     pub fn metered(&self) -> Option<&'a ClassEntry> {
         self.provisioner().filter(|class| class.has_checked_space())
+    }
+
+    /// The class that would make its volume, if that takes all of its cost from a pool of the pod's node, whichever that is.
+    pub fn pooled_for_certain(&self, index: &Index) -> Option<&'a ClassEntry> {
+        self.metered().filter(|class| {
+            self.available.is_none()
+                && class.allocates()
+                && index.capacity_rule(class) == CapacityRule::Required
+                && class.provisioning() == Provisioning::Thick
+                && class.class.replication.needs_pods_node()
+        })
     }
 
     /// Whether the extender checks the claim.
