@@ -204,6 +204,9 @@ fn topologies(node: &str) -> String {
 
 #[test]
 fn appended_classes_keep_their_own_topologies() {
+    // A class without topologies then gets the emptiest node, which no other class allows.
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "strategy: spread").unwrap();
     let (example, any) = (yaml(&list(&objects())), "node-c");
     let written = |name| {
         format!(
@@ -222,7 +225,8 @@ fn appended_classes_keep_their_own_topologies() {
     ] {
         let dump = parts.concat();
         let node_for = |class| {
-            from_dump(&format!("fit --class {class} --size 1Gi -o json"), &dump).json()["placements"][0]["node"].take()
+            let line = format!("fit --class {class} --size 1Gi -o json --config {}", config.path().display());
+            from_dump(&line, &dump).json()["placements"][0]["node"].take()
         };
         assert_eq!(["one", "two"].map(node_for), expected, "{dump}");
     }

@@ -79,7 +79,7 @@ fn prioritize_scores_names_and_whole_nodes_alike() {
         let entry = scores.as_array().unwrap().iter().find(|entry| entry["Host"] == host).unwrap();
         entry["Score"].as_u64().unwrap()
     };
-    assert!(score("snug") < score("roomy") && score("roomy") <= 10, "{scores}");
+    assert!(score("roomy") < score("snug") && score("snug") <= 10, "{scores}");
     let nodes = json!({"items": [fixture::node("roomy", 100), fixture::node("snug", 15)]});
     assert_eq!(server.ask("/prioritize", &json!({"Pod": pod("first"), "Nodes": nodes})), scores);
     server.assert_unchanged();
@@ -89,8 +89,8 @@ fn prioritize_scores_names_and_whole_nodes_alike() {
 fn the_scheduler_is_spared_a_long_list_of_equal_scores() {
     let server = Server::start();
     let scored = |nodes: &[&str]| server.ask("/prioritize", &by_name(&pod("first"), nodes)).as_array().unwrap().len();
-    assert_eq!(scored(&["roomy"; 100]), 100);
-    assert_eq!(scored(&["roomy"; 101]), 0);
+    assert_eq!(scored(&["roomy"; 99]), 99);
+    assert_eq!(scored(&["roomy"; 100]), 0);
     assert_eq!(scored(&[&["roomy"; 101][..], &["snug"]].concat()), 102);
 }
 
