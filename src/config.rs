@@ -120,7 +120,7 @@ fn factor(text: &str) -> Result<Ratio, String> {
     factor.map(Ratio::new).ok_or_else(|| format!("{text:?} is not a number from 1 to 1000"))
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
     parsed
         .and_then(|it| Duration::try_from(it).ok())

@@ -52,6 +52,11 @@ pub fn first_few(items: &[impl Display], most: usize) -> String {
     if items.len() > most { format!("{shown} and {} more", items.len() - most) } else { shown }
 }
 
+/// Such as `1 pod` or `3 pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// `; did you mean "x"?` for the nearest of some names, or nothing if none is near.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = truncate(typed, 256).to_lowercase();

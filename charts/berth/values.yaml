@@ -90,6 +90,16 @@ reader:
   # Who gets them, as in a RoleBinding: [{kind: ServiceAccount, namespace: ci, name: deployer}].
   subjects: []
 
+# A CronJob that lets replicas be rebuilt once their Node has been deleted. It takes only workloads with the annotation
+# berth.scheduler/replicated: "true", never a last copy, and keeps their old volumes. Its own account may delete claims.
+releaseLostNodes:
+  enabled: false
+  # How long a Node must have been gone.
+  goneFor: 1h
+  # It does nothing while several nodes are gone or silent, and are over this share of the nodes with local data.
+  maxGonePercent: 20
+  schedule: "*/5 * * * *"
+
 # By default Berth's calls queue in the API server with those of every other service account. This moves them to the
 # priority level of the cluster's own scheduler.
 flowSchema:

@@ -7,6 +7,7 @@ pub mod config;
 pub mod damage;
 pub mod doctor;
 pub mod drain;
+pub mod evacuate;
 pub mod explain;
 pub mod fit;
 pub mod plan;
@@ -14,6 +15,7 @@ pub mod pools;
 mod rebuilds;
 pub mod release;
 pub mod report;
+mod steps;
 
 use itertools::Itertools;
 use schemars::JsonSchema;

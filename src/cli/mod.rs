@@ -1,6 +1,7 @@
 //! The command line.
 
 mod ask;
+mod evacuate;
 mod logging;
 mod plan;
 mod release;
@@ -56,6 +57,8 @@ enum Command {
     Doctor(Asking<doctor::Doctor>),
     /// Print one HTML page with the findings, each pool, and what could be lost
     Report(ask::Options),
+    /// Move the replicas off a node or a pool, one at a time, and keep their old volumes
+    Evacuate(evacuate::Args),
     /// Let the replicas of a lost node be rebuilt, and keep their old volumes
     Release(release::Args),
     /// Show how each StorageClass was understood, and why
@@ -115,6 +118,7 @@ fn execute(arguments: &ArgMatches) -> Result<bool> {
             Command::Plan(args) => plan::run(args).await,
             Command::Doctor(it) => it.options.ask(|_| it.question).await,
             Command::Report(options) => options.ask(|_| report::Report {}).await,
+            Command::Evacuate(args) => evacuate::run(args).await,
             Command::Release(args) => release::run(args).await,
             Command::Config(it) => it.options.ask(|_| it.question).await,
             Command::Snapshot(options) => options.snapshot().await,

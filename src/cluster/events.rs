@@ -57,7 +57,7 @@ pub async fn run(cluster: Arc<Cluster>, api: Api) {
         let began = Instant::now();
         let problems = in_background(move || claim_problems(state.facts(now))).await.unwrap_or_default();
         pause = (began.elapsed() * REST_FACTOR).clamp(ROUND, LONGEST_REST);
-        let describe = |ClaimProblem { claim: object, uid, kind, message, fix }| Event {
+        let describe = |ClaimProblem { claim: object, uid, kind, message, fix, .. }| Event {
             kind: "PersistentVolumeClaim",
             object,
             uid,

@@ -13,7 +13,7 @@ use super::api::{Api, Error};
 use super::events::{self, Event};
 use super::store::{WRITE_DEADLINE, path_of};
 use crate::background::in_background;
-use crate::placement::model::{Map, Pod, Set, Time, Uid, kinds};
+use crate::placement::model::{Key, Map, Pod, Set, Time, Uid, kinds};
 use crate::repair::{Repair, repairs};
 
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(500);
@@ -82,7 +82,7 @@ impl Evictor {
         // To evict only some of the victims would be in vain, so a dry run asks about each first.
         if repair.victims.len() > 1 {
             for victim in &repair.victims {
-                if evict(api, victim, true).await.is_err() {
+                if evict(api, &victim.key, victim.uid, true).await.is_err() {
                     self.refused_until.insert(victim.uid, cluster.now() + RESPITE);
                     return;
                 }
@@ -91,7 +91,7 @@ impl Evictor {
         let began = cluster.now();
         let mut evicted = Vec::new();
         for victim in &repair.victims {
-            let result = evict(api, victim, false).await;
+            let result = evict(api, &victim.key, victim.uid, false).await;
             cluster.note_write("evict", "create", "pods/eviction", &victim.key, &result);
             if result.is_err() {
                 self.refused_until.insert(victim.uid, cluster.now() + RESPITE);
@@ -108,14 +108,14 @@ impl Evictor {
     }
 }
 
-async fn evict(api: &Api, victim: &Pod, dry_run: bool) -> Result<String, Error> {
+pub(super) async fn evict(api: &Api, pod: &Key, uid: Uid, dry_run: bool) -> Result<String, Error> {
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"namespace": victim.key.namespace, "name": victim.key.name},
-        "deleteOptions": {"preconditions": {"uid": victim.uid}},
+        "metadata": {"namespace": pod.namespace, "name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": uid}},
     });
-    let path = format!("{}/eviction{}", path_of(kinds::PODS, &victim.key), if dry_run { "?dryRun=All" } else { "" });
+    let path = format!("{}/eviction{}", path_of(kinds::PODS, pod), if dry_run { "?dryRun=All" } else { "" });
     api.call(Method::POST, &path, Some(&eviction), WRITE_DEADLINE).await
 }
 

@@ -153,7 +153,7 @@ impl OwnPod {
 }
 
 /// `None` if the path may not be read, or does not exist.
-async fn read<T: DeserializeOwned>(api: &Api, path: &str) -> Result<Option<T>, Error> {
+pub(super) async fn read<T: DeserializeOwned>(api: &Api, path: &str) -> Result<Option<T>, Error> {
     match api.get(path, DEADLINE).await {
         Ok(json) => serde_json::from_str(&json).map(Some).map_err(|error| Error::transport(&error)),
         Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(None),

@@ -12,6 +12,7 @@ mod installation;
 mod kubeconfig;
 mod listing;
 mod objects;
+mod operator_resources;
 mod pager;
 mod proxy;
 mod pulse;
@@ -22,6 +23,7 @@ mod signs_of_life;
 mod snapshot;
 mod store;
 mod watch;
+mod workload_lock;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -45,6 +47,7 @@ pub use store::Binding;
 use store::Store;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+pub use workload_lock::LOCK_DURATION;
 
 use crate::log_rate_limiter::LogRateLimiter;
 use crate::metrics::Metrics;
@@ -124,14 +127,25 @@ impl Cluster {
             if policies.autoscaler.is_some() || policies.removes_node_marks {
                 tasks.spawn(scaling::run(self.clone(), api.clone()));
             }
-            // A connection keeps the buffer that a page of a list needed, so lists stay off the watches' many
-            // connections.
-            let for_lists = api.apart().await;
-            for resource in watched_resources() {
-                tasks.spawn(watch::run(self.clone(), api.clone(), for_lists.clone(), resource));
-            }
         }
+        self.spawn_watches(&mut tasks).await;
         tasks
+    }
+
+    /// Starts the tasks that keep the view current, and write nothing. None of them ever ends.
+    pub async fn spawn_watches(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        let Store::Api(api) = &self.store else { return };
+        // A connection keeps the buffer that a page of a list needed, so lists stay off the watches' many connections.
+        let for_lists = api.apart().await;
+        for resource in watched_resources() {
+            tasks.spawn(watch::run(self.clone(), api.clone(), for_lists.clone(), resource));
+        }
+    }
+
+    /// For a command that writes.
+    fn api(&self) -> anyhow::Result<&Api> {
+        let Store::Api(api) = &self.store else { anyhow::bail!("a dump cannot be changed") };
+        Ok(api)
     }
 
     /// The time is read under the lock, so that the core never sees it run backwards.

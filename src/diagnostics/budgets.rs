@@ -14,6 +14,8 @@ pub struct BlockedEviction<'a> {
     pub budget: &'a Key,
     pub pods: Vec<&'a Key>,
     pub reason: String,
+    /// The budget's status has yet to count the pods as they are now.
+    pub is_outdated: bool,
 }
 
 /// The budgets that would stop the eviction of `pods`.
@@ -37,6 +39,7 @@ pub fn blocked_evictions<'a>(
                 budget: first,
                 pods: vec![&pod.key],
                 reason: format!("budget {} selects it too, and a pod with two budgets is never evicted", second.name),
+                is_outdated: false,
             }),
         }
     }
@@ -59,6 +62,7 @@ pub fn blocked_evictions<'a>(
                 budget: key,
                 pods: pods.iter().map(|pod| &pod.key).sorted().collect(),
                 reason,
+                is_outdated: derive_status(index, key, budget).current_healthy > healthy,
             });
         }
     }

@@ -10,7 +10,7 @@
 use itertools::Itertools;
 
 use super::locations::{Location, Locator};
-use super::workloads::{WorkloadId, without_ordinals};
+use super::workloads::WorkloadId;
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClaimId, Index, NodeId, VolumeId};
 use crate::placement::model::{Claim, Key, Map, Node, Pod, Set, Time, Uid};
@@ -197,10 +197,10 @@ impl Copies {
         }
         let owner = WorkloadId::owning(claim)?;
         let had_pod = claim.record.as_ref().and_then(|record| record.pod.as_ref()).is_some_and(|pod| !pod.runs_once);
-        let pattern = without_ordinals(&claim.key);
+        let pattern = claim.key.without_ordinals();
         let of_peers = self.peers.get(&owner).into_iter().flatten().flat_map(|peer| &peer.claims);
         let mut of_peers = of_peers.filter_map(|id| index.claims().get(*id));
-        (had_pod || of_peers.any(|other| without_ordinals(&other.claim.key) == pattern)).then_some(owner)
+        (had_pod || of_peers.any(|other| other.claim.key.without_ordinals() == pattern)).then_some(owner)
     }
 
     /// Among the peers that can have copied data with this uptime, the one whose volumes fare best.
@@ -285,7 +285,7 @@ pub fn is_lasting(claim: &Claim) -> bool {
 }
 
 /// Whether the pod is Ready on a node that is up. A pod stays Ready for a while after its node has gone or fallen silent.
-fn is_serving(index: &Index, pod: &Pod) -> bool {
+pub(super) fn is_serving(index: &Index, pod: &Pod) -> bool {
     let node = pod.node.as_ref().and_then(|name| index.nodes().find(name));
     pod.is_healthy() && node.is_some_and(|entry| !entry.node.is_down())
 }

@@ -1,6 +1,6 @@
 //! What people are shown of the core's state, in commands, metrics and events alike.
 //!
-//! No answer to the scheduler depends on this module, but what `berth release` deletes does.
+//! No answer to the scheduler depends on this module, but what `berth release` and `berth evacuate` delete does.
 
 mod budgets;
 mod clashes;
@@ -8,10 +8,13 @@ mod copies;
 mod holds;
 mod locations;
 mod losses;
+mod moves;
+mod peers;
 mod pool_usage;
 mod pools;
 mod problems;
 mod reimages;
+mod replicated;
 mod schedulers;
 mod unused;
 mod workloads;
@@ -22,10 +25,13 @@ pub use copies::{Copies, DataLoss, Outage, Peer, is_lasting};
 pub use holds::{all_resource_reservations, shortfall};
 pub use locations::Locator;
 pub use losses::Loss;
+pub use moves::{NotedMove, begun_moves};
+pub use peers::Peers;
 pub use pool_usage::{PoolUsage, ZONE, classes_of, offers_on, pool_usages};
-pub use pools::{POOL_BROKEN, POOL_FULL, PoolProblem, problem_of_pool};
+pub use pools::{POOL_BROKEN, POOL_FULL, PoolProblem, Shortfall, problem_of_pool};
 pub use problems::{ClaimProblem, ClaimProblemKind, claim_problems};
 pub use reimages::Reimages;
+pub use replicated::Replicated;
 pub use schedulers::{CHART_SCHEDULER, DEFAULT_SCHEDULER, Schedulers};
 pub use unused::disuse_of;
-pub use workloads::{WorkloadId, replica_of, without_ordinals};
+pub use workloads::{WorkloadId, replica_of};

@@ -3,6 +3,7 @@
 use super::pool_usage::PoolUsage;
 use crate::placement::capacity::Allocation;
 use crate::placement::filters::Facts;
+use crate::placement::index::PoolId;
 use crate::placement::model::{Bytes, Provisioning};
 use crate::quantity::human;
 
@@ -17,6 +18,14 @@ pub struct PoolProblem {
     pub code: &'static str,
     pub message: String,
     pub fix: String,
+    pub shortfall: Option<Shortfall>,
+}
+
+/// A pool, and the bytes that it lacks.
+#[derive(Clone, Copy, Debug)]
+pub struct Shortfall {
+    pub pool: PoolId,
+    pub bytes: Bytes,
 }
 
 /// Reports a pool that the driver calls defective, or else one in which a volume could not grow by a tenth.
@@ -34,6 +43,7 @@ pub fn problem_of_pool(
             code: POOL_BROKEN,
             message: format!("It {defect}, so it takes no new volume."),
             fix,
+            shortfall: None,
         });
     }
     // A cheap test, which rules out most volumes before any look-up.
@@ -65,5 +75,6 @@ pub fn problem_of_pool(
     let fix = format!(
         "Add disk to it on {place} before a volume fills up. A headroom keeps other pools from getting so full."
     );
-    Some(PoolProblem { code: POOL_FULL, message, fix })
+    let bytes = Bytes::from(largest.bytes) / GROWTH_DIVISOR - pool.balance.spare;
+    Some(PoolProblem { code: POOL_FULL, message, fix, shortfall: Some(Shortfall { pool: *id, bytes }) })
 }

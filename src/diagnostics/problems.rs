@@ -4,11 +4,12 @@ use itertools::Itertools;
 
 use super::holds::{all_resource_reservations, shortfall};
 use super::losses::Loss;
+use super::pools::Shortfall;
 use super::reimages::Reimages;
 use crate::placement::capacity::{AllocationOwner, DriverRefusal, Pool, Purpose};
 use crate::placement::filters::Facts;
-use crate::placement::index::{ClaimEntry, Index, Locality};
-use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
+use crate::placement::index::{ClaimEntry, Index, Locality, PoolId};
+use crate::placement::model::{Claim, Key, Provisioning, Resize, Time, Uid};
 use crate::quantity::human;
 
 /// What is wrong with a claim. A *pin* is its `selected-node` annotation, before its volume exists.
@@ -71,11 +72,13 @@ pub struct ClaimProblem {
     pub kind: ClaimProblemKind,
     pub message: String,
     pub fix: String,
+    /// For a volume that cannot grow, the space that would let it.
+    pub shortfall: Option<Shortfall>,
 }
 
 impl ClaimProblem {
     fn new(claim: &Claim, kind: ClaimProblemKind, message: String, fix: impl Into<String>) -> Self {
-        Self { claim: claim.key.clone(), uid: claim.uid, kind, message, fix: fix.into() }
+        Self { claim: claim.key.clone(), uid: claim.uid, kind, message, fix: fix.into(), shortfall: None }
     }
 
     /// The problem of a claim that has no volume yet, and is larger than its pool.
@@ -87,13 +90,12 @@ impl ClaimProblem {
 
 /// Every problem of every claim. A claim has each kind of problem at most once.
 pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> Vec<ClaimProblem> {
-    let pools = || index.pools().iter().filter_map(|(id, entry)| Some((&entry.key.name, capacity.pool(id)?)));
+    let pools = || index.pools().iter().filter_map(|(id, _)| Some((id, capacity.pool(id)?)));
     let has_pins_or_growth = |pool: &Pool| pool.has_uncounted_parts || pool.totals.pins + pool.totals.growth > 0;
     let unsettled = pools().filter(|(_, pool)| pool.reported.is_some() && has_pins_or_growth(pool));
-    let of_allocations = unsettled.flat_map(|(name, pool)| {
-        pool.parts().filter_map(move |(allocation, purpose, _)| {
-            pin_or_growth_problem(facts, allocation.owner, purpose, name, pool)
-        })
+    let of_allocations = unsettled.flat_map(|(id, pool)| {
+        pool.parts()
+            .filter_map(move |(allocation, purpose, _)| pin_or_growth_problem(facts, allocation.owner, purpose, id))
     });
     let adrift = index.claims().adrift().filter(|entry| !entry.claim.terminating);
     let refusals = pools().flat_map(|(_, pool)| &pool.refusals).unique_by(|refusal| &refusal.claim);
@@ -147,18 +149,19 @@ fn reservation_problems(facts: Facts<'_>) -> impl Iterator<Item = ClaimProblem> 
     })
 }
 
-/// The problem of a claim whose pin or resize waits for bytes in `pool`, if it is overdue or cannot get them.
+/// The problem of a claim whose pin or resize waits for bytes in the pool `id`, if it is overdue or cannot get them.
 fn pin_or_growth_problem(
-    Facts { index, now, .. }: Facts<'_>,
+    Facts { index, capacity, now, .. }: Facts<'_>,
     owner: AllocationOwner,
     purpose: Purpose,
-    pool_name: &Name,
-    pool: &Pool,
+    id: PoolId,
 ) -> Option<ClaimProblem> {
     if purpose == Purpose::Volume {
         return None;
     }
     let entry @ ClaimEntry { claim, .. } = owner.claim(index)?;
+    let pool = capacity.pool(id)?;
+    let pool_name = &index.pools().get(id)?.key.name;
     let asked = human(claim.target_bytes().into());
     let ceiling = human(pool.ceiling);
     let too_large = format!("It asks for {asked}, but the whole of pool {pool_name} holds {ceiling}.");
@@ -166,7 +169,12 @@ fn pin_or_growth_problem(
         Purpose::ImpossiblePin => Some(ClaimProblem::too_large(claim, too_large)),
         Purpose::ImpossibleGrowth => {
             let fix = "Lower the claim's request, or grow the disk.";
-            Some(ClaimProblem::new(claim, ClaimProblemKind::ImpossibleGrowth, too_large, fix))
+            // No other replica takes so much of the pool, so only its own move helps.
+            let shortfall = Some(Shortfall { pool: id, bytes: claim.target_bytes().into() });
+            Some(ClaimProblem {
+                shortfall,
+                ..ClaimProblem::new(claim, ClaimProblemKind::ImpossibleGrowth, too_large, fix)
+            })
         }
         Purpose::PodlessPin => {
             let message = format!("It has a node but neither a volume nor a pod, so its {asked} are not held.");
@@ -194,12 +202,9 @@ fn pin_or_growth_problem(
                 "It is to grow to {asked}, but pool {pool_name} lacks {} for all that is to grow there.",
                 human(lacking)
             );
-            Some(ClaimProblem::new(
-                claim,
-                ClaimProblemKind::BlockedGrowth,
-                message,
-                "Lower the claim's request, or grow the disk.",
-            ))
+            let fix = "Lower the claim's request, or grow the disk.";
+            let shortfall = Some(Shortfall { pool: id, bytes: lacking });
+            Some(ClaimProblem { shortfall, ..ClaimProblem::new(claim, ClaimProblemKind::BlockedGrowth, message, fix) })
         }
         Purpose::Volume => None,
     }

@@ -8,8 +8,8 @@ use crate::placement::model::{Claim, ControllerRef, Key, Name, Pod, Shared, Stat
 /// A StatefulSet, a ReplicaSet, an operator's own resource or any other controller of pods.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkloadId {
-    namespace: Name,
-    controller: Shared<ControllerRef>,
+    pub namespace: Name,
+    pub controller: Shared<ControllerRef>,
 }
 
 impl WorkloadId {
@@ -51,12 +51,22 @@ impl WorkloadId {
         Self { namespace, controller: ControllerRef::new(ControllerRef::STATEFUL_SET, name) }
     }
 
+    /// Whether its controller is a custom resource.
+    pub fn is_operators(&self) -> bool {
+        !self.controller.group.is_empty()
+    }
+
+    /// The controller's namespace and name.
+    pub fn key(&self) -> Key {
+        Key::new(self.namespace.clone(), self.controller.name.clone())
+    }
+
     /// `None` if the workload is of another kind, or its StatefulSet is not known.
     pub fn stateful_set<'a>(&self, index: &'a Index) -> Option<&'a StatefulSet> {
         if !self.controller.is(ControllerRef::STATEFUL_SET) {
             return None;
         }
-        index.stateful_sets().find(&Key::new(self.namespace.clone(), self.controller.name.clone()))
+        index.stateful_sets().find(&self.key())
     }
 }
 
@@ -75,9 +85,4 @@ pub fn replica_of<'a>(index: &'a Index, claim: &Key) -> Option<(&'a StatefulSet,
     let names = stem.match_indices('-').filter_map(|(at, _)| stem.get(at + 1..));
     let mut sets = names.filter_map(|name| index.stateful_sets().find(&claim.sibling(&name.into())));
     Some((sets.find(|set| set.claims_of(ordinal).any(|(own, _)| own == *claim))?, ordinal))
-}
-
-/// What the claims of an operator's instances have in common: `orders-1-wal` and `orders-12-wal` are both `orders--wal`.
-pub fn without_ordinals(claim: &Key) -> String {
-    claim.name.replace(|letter: char| letter.is_ascii_digit(), "")
 }

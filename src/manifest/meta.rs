@@ -8,17 +8,21 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Flag, Integer, Text, TextMap, is_default, or_default};
-use crate::placement::model::{Controller, ControllerRef, Key, Labels, Name, Owner, Shared, Time, Uid};
+use crate::placement::model::{
+    Controller, ControllerRef, Key, Labels, Name, Owner, REPLICATED_ANNOTATION, Shared, Time, Uid,
+};
 
 /// Four times what Kubernetes allows for most kinds. A name is copied into those of claims, and into messages.
 const MAX_NAME: usize = 1024;
 /// The prefixes of the annotations that Berth reads. Others can be large or confidential, and are never kept.
-const READ_ANNOTATIONS: [&str; 19] = [
+const READ_ANNOTATIONS: [&str; 21] = [
     "berth.scheduler/ask",
     "berth.scheduler/hold",
     "berth.scheduler/kept",
+    "berth.scheduler/node-gone-since",
     "berth.scheduler/placement",
     "berth.scheduler/released",
+    REPLICATED_ANNOTATION,
     "berth.scheduler/retry",
     "capacity.",
     "cas.openebs.io/config",
@@ -102,6 +106,10 @@ impl Meta {
 
     pub fn annotations(&self) -> &TextMap {
         &self.annotations.0
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.annotation(REPLICATED_ANNOTATION).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
     }
 
     /// Whether an owner is a StatefulSet, or holds the pod to its node as a DaemonSet or a Node does.

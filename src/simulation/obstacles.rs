@@ -88,7 +88,8 @@ impl PodCheck<'_> {
         // Reasons with the same words are one obstacle, as those of one taint on many nodes are.
         let mut words = Map::<Reason, Rc<str>>::default();
         let mut by_words = Map::<Rc<str>, Vec<Occurrence>>::default();
-        for node in self.candidates().filter(|node| self.home().is_some() || !self.snapshot.is_out(*node)) {
+        let is_left_out = |node: NodeId| self.snapshot.is_out(node) || self.snapshot.is_being_evacuated(node);
+        for node in self.candidates().filter(|node| self.home().is_some() || !is_left_out(*node)) {
             let reasons = self.reasons(node);
             let all_reasons = reasons.len();
             for reason in reasons.into_iter().filter(|reason| !matches!(reason, Reason::ClaimFault(_))) {

@@ -10,7 +10,7 @@ use crate::served::Served;
 
 const PAGE: &str = "docs/debugging.md";
 const PLANNING: &str = "docs/planning.md";
-const RECOVERY: &str = "docs/lost-nodes.md";
+const RECOVERY: &str = "docs/operations.md";
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
     let (text, fence) = (read(page), format!("```{language}\n"));

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::run::{self, Outcome, assert_has, from_dump, shell};
-use support::api::{CLAIMS, PODS, VOLUMES};
+use support::api::{CLAIMS, PODS, STATEFUL_SETS, VOLUMES};
 use support::berth::NO_ROOM;
 use support::control_plane::ControlPlane;
 use support::driver::Source;
@@ -13,8 +13,6 @@ use support::kit::objects::{HOSTNAME, claim};
 use support::stage::{Setup, Stage};
 use support::wait::{wait_for, wait_until};
 use support::workload::{CLASS, Pod};
-
-const STATEFUL_SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
 
 fn berth_as(kubeconfig: &Path, line: &str) -> Outcome {
     run::finish(run::command(line).arg("--kubeconfig").arg(kubeconfig))

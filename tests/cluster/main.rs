@@ -9,6 +9,7 @@ mod burst;
 mod control;
 mod crashes;
 mod denials;
+mod evacuate;
 mod lists;
 mod plans;
 mod preemption;

@@ -6,20 +6,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
-use support::api::{CLAIMS, NODES, PODS, VOLUMES, annotation, name_of, uid_of};
+use support::api::{CLAIMS, NODES, PODS, STATEFUL_SETS, VOLUMES, annotation, name_of, uid_of};
 use support::berth;
 use support::control_plane::default_version;
 use support::driver::Source;
-use support::kit::objects::{HOSTNAME, Json, SELECTED_NODE, budget, node_lease, stateful_set, term};
+use support::kit::objects::{HOSTNAME, Json, RELEASED, SELECTED_NODE, budget, node_lease, stateful_set, term};
 use support::process::Process;
 use support::programs::program;
 use support::proxy::{Call, Fault, Proxy};
 use support::stage::{Setup, Stage};
 use support::wait::wait_until;
-use support::workload::{CLASS, Pod, node_of, ready_node};
+use support::workload::{CLASS, Pod, node_of, ready_node, set_ready};
 
-const RELEASED: &str = "berth.scheduler/released";
-const STATEFUL_SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
 const SETS: [&str; 2] = ["db", "log"];
 
 /// Each set has a Ready replica with two claims on `n0`, and one on `n1`. Then `n0` goes, and an empty `n2` comes.
@@ -32,17 +30,12 @@ fn after_losing_a_node() -> (Stage, Proxy) {
     }
     for pod in SETS.iter().flat_map(|set| [0, 1].map(|ordinal| format!("{set}-{ordinal}"))) {
         stage.placed(&pod);
-        set_ready(&stage, &pod, "True");
+        set_ready(&stage.api, &pod, true);
     }
     stage.api.delete(&format!("{NODES}/n0"));
     stage.driver.add_node("n2", 100);
     let proxy = Proxy::start(&stage.plane);
     (stage, proxy)
-}
-
-fn set_ready(stage: &Stage, pod: &str, status: &str) {
-    let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": status}]});
-    stage.api.patch(&format!("{PODS}/{pod}/status"), &json!({"status": status}));
 }
 
 /// The name of the set's replica that is not on `n1`.
@@ -148,7 +141,7 @@ fn nothing_is_deleted_under_a_live_kubelet_or_if_a_volume_cannot_be_kept_and_no_
     assert!(proxy.calls(is_delete).is_empty());
 
     let lost = lost_replica_of(&stage, "db");
-    set_ready(&stage, if lost == "db-0" { "db-1" } else { "db-0" }, "False");
+    set_ready(&stage.api, if lost == "db-0" { "db-1" } else { "db-0" }, false);
     assert_eq!(status(release(&stage, &proxy, &["n0", "--yes"])), 1);
     assert_eq!((before.len(), claims_on(&stage, "n0").len()), (4, 2));
     assert!(stage.api.get(&format!("{CLAIMS}/data-{lost}"))["metadata"]["deletionTimestamp"].is_null());
@@ -158,7 +151,7 @@ fn nothing_is_deleted_under_a_live_kubelet_or_if_a_volume_cannot_be_kept_and_no_
 
 /// Runs the shell block under a heading of the manual, with these variables set.
 fn follow_the_manual(stage: &Stage, heading: &str, variables: &[(&str, &str)]) {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/lost-nodes.md")).unwrap();
+    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operations.md")).unwrap();
     let section = page.split_once(heading).unwrap().1;
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     let kubectl = program("kubernetes-client", &default_version(), "kubectl");
@@ -209,7 +202,7 @@ fn a_budget_stops_a_drain_and_a_silent_node_is_released_only_as_dead() {
     let pod = Json(Pod::new("db").manifest).avoiding(term(HOSTNAME, "db"));
     stage.api.create(STATEFUL_SETS, &stateful_set("db", 2, pod, &[(CLASS, 10)]).0);
     let [home, _] = ["db-0", "db-1"].map(|pod| stage.placed(pod));
-    ["db-0", "db-1"].into_iter().for_each(|pod| set_ready(&stage, pod, "True"));
+    ["db-0", "db-1"].into_iter().for_each(|pod| set_ready(&stage.api, pod, true));
     let verdict = || stage.berth.get(&format!("/v1/drain-check/{home}")).json()["verdict"].take();
     wait_until("the drain to be possible", || verdict() == "yes");
     stage

@@ -8,5 +8,6 @@
 mod rig;
 
 mod chart;
+mod evacuation;
 mod maintenance;
 mod races;

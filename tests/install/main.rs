@@ -9,6 +9,7 @@ mod monitoring;
 mod node_marks;
 mod options;
 mod own_scheduler;
+mod release_job;
 mod render;
 mod reservation_pods;
 mod scheduler_config;

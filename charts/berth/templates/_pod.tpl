@@ -1,3 +1,23 @@
+{{/* The fields that every pod of the chart has. */}}
+{{- define "berth.podBasics" -}}
+{{- /* A Service named berth would add BERTH_ variables, the prefix of Berth's own settings. */ -}}
+enableServiceLinks: false
+priorityClassName: {{ .Values.priorityClassName | default (include "berth.name" .) | quote }}
+securityContext:
+  runAsNonRoot: true
+  {{- if and .Values.runAsUser (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+  runAsUser: {{ int64 .Values.runAsUser }}
+  runAsGroup: {{ int64 .Values.runAsUser }}
+  {{- end }}
+  seccompProfile:
+    type: RuntimeDefault
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+nodeSelector:
+  {{- merge (dict) .Values.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- end }}
+
 {{- define "berth.podTemplate" -}}
 {{- $onHost := eq .Values.mode "host" -}}
 metadata:
@@ -21,22 +41,9 @@ metadata:
     {{- merge $checksum .Values.podAnnotations $logs | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ include "berth.name" . }}
-  {{- /* A Service named berth would add BERTH_ variables, the prefix of Berth's own settings. */}}
-  enableServiceLinks: false
-  priorityClassName: {{ .Values.priorityClassName | default (include "berth.name" .) | quote }}
+  {{- include "berth.podBasics" . | nindent 2 }}
   {{- if $onHost }}
   hostNetwork: true
-  {{- end }}
-  securityContext:
-    runAsNonRoot: true
-    {{- if and .Values.runAsUser (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
-    runAsUser: {{ int64 .Values.runAsUser }}
-    runAsGroup: {{ int64 .Values.runAsUser }}
-    {{- end }}
-    seccompProfile:
-      type: RuntimeDefault
-  {{- with .Values.imagePullSecrets }}
-  imagePullSecrets: {{- toYaml . | nindent 4 }}
   {{- end }}
   {{- if eq .Values.mode "sidecar" }}
   initContainers:
@@ -59,8 +66,6 @@ spec:
         medium: Memory
         sizeLimit: 1Mi
     {{- end }}
-  nodeSelector:
-    {{- merge (dict) .Values.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 4 }}
   {{- $tolerations := .Values.tolerations }}
   {{- if $onHost }}
   {{- $tolerations = append $tolerations (dict "key" "node-role.kubernetes.io/control-plane" "operator" "Exists") }}

@@ -1,8 +1,8 @@
-{{/* Limits a ValidatingAdmissionPolicy to the requests of the chart's service account. */}}
+{{/* Limits a ValidatingAdmissionPolicy to the requests of one account. Takes the chart's context and its name. */}}
 {{- define "berth.ownRequestsOnly" -}}
 matchConditions:
   - name: made-by-berth
-    expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}"
+    expression: request.userInfo.username == "system:serviceaccount:{{ (first .).Release.Namespace }}:{{ last . }}"
 {{- end }}
 
 {{/* Takes the chart's context and the name of a ValidatingAdmissionPolicy. */}}
@@ -23,6 +23,7 @@ A ValidatingAdmissionPolicy, with its binding, that limits what the chart's serv
 RBAC cannot do that: a right to patch covers every field. Takes a dict:
 
   root         The chart's context.
+  account      Optional. The service account, if it is not Berth's own.
   suffix       Ends the policy's name.
   resource     A resource of the core API group, such as "nodes".
   annotations  The annotations that may be set, changed or removed.
@@ -47,7 +48,7 @@ spec:
         apiVersions: [v1]
         resources: [{{ .resource }}]
         operations: [UPDATE]
-  {{- include "berth.ownRequestsOnly" .root | nindent 2 }}
+  {{- include "berth.ownRequestsOnly" (list .root (.account | default (include "berth.name" .root))) | nindent 2 }}
   variables:
     - name: writable
       expression: >-

@@ -47,7 +47,7 @@ spec:
     namespaceSelector:
       matchLabels:
         kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}
-  {{- include "berth.ownRequestsOnly" $ | nindent 2 }}
+  {{- include "berth.ownRequestsOnly" (list $ (include "berth.name" $)) | nindent 2 }}
   variables:
     - name: spec
       expression: 'request.operation == "DELETE" ? oldObject.spec : object.spec'

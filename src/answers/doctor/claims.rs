@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Finding, finding};
+use super::{Finding, finding, or_move};
 use crate::answers::rebuilds::rebuild;
 use crate::diagnostics::{ClaimProblem, ClaimProblemKind, Clash, claim_problems, clashes, classes_of, pool_usages};
 use crate::placement::filters::Facts;
@@ -37,7 +37,10 @@ pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
     });
     let prospects =
         Map::from_iter(rows.iter().flat_map(|row| row.claims.iter().map(move |claim| (claim, row.prospect()))));
-    let describe = |ClaimProblem { claim, kind, mut message, fix, .. }| {
+    let mut shortfalls = 0;
+    let describe = |ClaimProblem { claim, kind, mut message, fix, shortfall, .. }| {
+        let fix = or_move(snapshot, fix, shortfall, shortfalls);
+        shortfalls += usize::from(shortfall.is_some());
         let is_of_node =
             matches!(kind, ClaimProblemKind::Stranded | ClaimProblemKind::Wiped | ClaimProblemKind::NodeSilent);
         if is_of_node && let Some(prospect) = prospects.get(&claim.to_string()) {

@@ -14,11 +14,14 @@ use serde::{Deserialize, Serialize};
 use super::caveats::Caveats;
 use super::{Question, Unanswerable, is_about, snapshot_of, unchecked_in};
 use crate::cluster::{Cluster, resources};
+use crate::diagnostics::Shortfall;
 use crate::placement::model::{Ignored, Kind, Layout, kinds};
-use crate::simulation::Verdict;
+use crate::simulation::{ClusterSnapshot, Verdict, smallest_move};
 
 /// How many names one finding lists.
 const MAX_NAMES: usize = 20;
+/// For how many pools and claims each a replica is looked for whose move would help.
+const MAX_MOVES: usize = 20;
 /// The codes that mean a pod or a volume is held up now. Any other code is a warning.
 const CRITICAL: [&str; 15] = [
     "ClaimCanNeverFit",
@@ -109,6 +112,17 @@ fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl
     }
 }
 
+/// Adds to a fix the smallest move that would do instead. `position` is that among the findings of its kind.
+fn or_move(snapshot: &mut ClusterSnapshot, fix: String, shortfall: Option<Shortfall>, position: usize) -> String {
+    if position >= MAX_MOVES {
+        return fix;
+    }
+    match shortfall.and_then(|shortfall| smallest_move(snapshot, shortfall)) {
+        Some(remedy) => format!("{fix} Or: {remedy}"),
+        None => fix,
+    }
+}
+
 fn some_of(names: &[impl std::fmt::Display]) -> String {
     crate::text::first_few(names, MAX_NAMES)
 }
@@ -126,11 +140,11 @@ impl Question for Doctor {
         if !is_blind {
             let mut snapshot = snapshot_of(cluster);
             findings.extend(claims::problems(&mut snapshot));
+            findings.extend(pools::problems(&mut snapshot));
             let facts = snapshot.facts();
             findings.extend(setup::classes(facts));
             findings.extend(setup::nodes_without_capacity(facts));
             findings.extend(setup::unregistered_drivers(facts));
-            findings.extend(pools::problems(facts));
             findings.extend(pools::multiples(facts));
             findings.extend(claims::shared_domains(facts));
             findings.extend(volumes::retained(facts));

@@ -9,13 +9,14 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Finding, finding, some_of};
+use super::{Finding, finding, or_move, some_of};
 use crate::diagnostics::{PoolProblem, PoolUsage, classes_of, disuse_of, pool_usages, problem_of_pool};
 use crate::placement::capacity::{Allocation, Pool, ReportStatus};
 use crate::placement::filters::Facts;
 use crate::placement::index::Index;
 use crate::placement::model::{Bytes, Key, Name, Ratio, Record};
 use crate::quantity::human;
+use crate::simulation::ClusterSnapshot;
 
 /// By what share of its overhead a measured multiple may be off: RAID keeps a little metadata beside each volume.
 const TOLERANCE: f64 = 0.02;
@@ -24,12 +25,16 @@ const MIRRORS: [f64; 3] = [2.0, 3.0, 4.0];
 /// The multiples that stripes with parity take. These are too near each other to be told from one pool.
 const PARITIES: [f64; 4] = [1.25, 4.0 / 3.0, 1.5, 5.0 / 3.0];
 
-pub fn problems(facts: Facts<'_>) -> Vec<Finding> {
-    let describe = |usage: PoolUsage<'_>| {
-        let PoolProblem { code, message, fix } = problem_of_pool(facts, &usage)?;
-        Some(finding(code, format!("pool {} {}", usage.place, usage.key.name), message, fix))
+pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
+    let facts = snapshot.facts();
+    let with_subject = |usage: PoolUsage<'_>| {
+        Some((format!("pool {} {}", usage.place, usage.key.name), problem_of_pool(facts, &usage)?))
     };
-    pool_usages(facts).filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
+    let problems = pool_usages(facts).filter_map(with_subject).sorted_by(|a, b| a.0.cmp(&b.0));
+    let describe = |(position, (subject, PoolProblem { code, message, fix, shortfall }))| {
+        finding(code, subject, message, or_move(snapshot, fix, shortfall, position))
+    };
+    problems.enumerate().map(describe).collect()
 }
 
 /// A volume that nothing uses.

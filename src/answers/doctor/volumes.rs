@@ -15,7 +15,7 @@ pub fn retained(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
             "VolumeRetained",
             format!("volume {}", entry.volume.name),
             describe_retained(index, entry)?,
-            "Nothing needs doing while the data may be wanted. docs/lost-nodes.md shows how to put it back or let it go.",
+            "Nothing needs doing while the data may be wanted. docs/operations.md shows how to put it back or let it go.",
         ))
     };
     let released = index.volumes().values().filter(|entry| entry.volume.is_released() && entry.volume.retained);
@@ -38,11 +38,13 @@ fn describe_retained(index: &Index, entry: &VolumeEntry) -> Option<String> {
         (None, _) => format!("Its node {} is gone.", note.node),
         (Some(node), _) if node.unreachable => format!("Its node {} does not answer.", node.name),
         (Some(node), ReleaseReason::Reimaged) => format!("Its node {} was said to be re-imaged.", node.name),
+        (Some(node), ReleaseReason::Evacuated) => format!("It still takes its space on {}.", node.name),
         (Some(node), _) => format!("Its node {} is back, so its data may be intact.", node.name),
     };
     let what = if note.last_copy { "the last copy" } else { "the data" };
+    let command = if note.reason == ReleaseReason::Evacuated { "evacuate" } else { "release" };
     Some(format!(
-        "`berth release` kept it at {}, with {what} of claim {} ({size}). {state_of_node}",
+        "`berth {command}` kept it at {}, with {what} of claim {} ({size}). {state_of_node}",
         note.time,
         note.claim_key()
     ))

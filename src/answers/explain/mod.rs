@@ -13,12 +13,14 @@ use super::caveats::{Caveats, NotChecked};
 use super::{Question, Unanswerable, not_found, require_in_dump, require_read, snapshot_of, unchecked_on_nodes};
 use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
+use crate::diagnostics::{ClaimProblem, ClaimProblemKind, claim_problems};
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, Undecided};
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::{Key, Map, Name, Pod, kinds};
 use crate::quantity::human;
 use crate::simulation::{
-    ClusterSnapshot, Obstacle, PendingPods, PodCheck, Verdict, preemptions, remedies, stranded_without_berth,
+    ClusterSnapshot, Obstacle, PendingPods, PodCheck, Verdict, preemptions, remedies, smallest_move,
+    stranded_without_berth,
 };
 use crate::text::{first_few, in_url};
 
@@ -58,6 +60,9 @@ pub struct Explanation {
     /// Every cause, if it cannot run.
     #[serde(default)]
     pub obstacles: Vec<Obstacle>,
+    /// What is wrong with its claims, although that does not keep it from running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<String>,
     /// What would help. Each was tried on a copy of the state.
     pub advice: Vec<String>,
     #[serde(flatten)]
@@ -76,6 +81,9 @@ pub struct ClaimRow {
     pub class: String,
     /// As the driver rounds it.
     pub bytes: u64,
+    /// Present while its volume has yet to grow to `bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_bytes: Option<u64>,
     /// Absent if the claim has no node yet.
     pub node: Option<String>,
     /// The reason and the time in the claim's record.
@@ -116,6 +124,7 @@ impl Question for Explain {
                 (explanation.verdict, explanation.not_checked) = caveats.finish(explanation.verdict);
             }
         }
+        explanation.add_stuck_resizes(&mut snapshot, &pod);
         explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
             // No change to a node helps a pod that waits for Berth to decide, or for a claim to be admitted.
@@ -169,10 +178,12 @@ fn placed_claims(index: &Index, pod: &Pod) -> Vec<ClaimRow> {
     let row = |entry: &ClaimEntry| {
         let node = index.home_of(entry)?;
         let class = index.class_of(&entry.claim)?;
+        let volume = index.volumes().of_claim(&entry.claim);
         Some(ClaimRow {
             claim: entry.claim.key.name.to_string(),
             class: class.class.name.to_string(),
             bytes: class.round(entry.claim.spec.bytes, entry.claim.spec.modes.block),
+            volume_bytes: volume.map(|(_, it)| it.volume.bytes).filter(|bytes| *bytes < entry.claim.spec.bytes),
             node: Some(node.name.to_string()),
             recorded: entry.record().map(|record| format!("{:?} at {}", record.reason, record.time)),
         })
@@ -183,7 +194,9 @@ fn placed_claims(index: &Index, pod: &Pod) -> Vec<ClaimRow> {
 /// The summary for a pod that is bound and can start.
 fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
     let here = claims.iter().filter(|row| row.node.as_deref() == Some(node));
-    let volumes = here.map(|row| format!("{} ({})", row.claim, human(row.bytes.into()))).join(" and ");
+    let volumes = here
+        .map(|row| format!("{} ({})", row.claim, human(row.volume_bytes.unwrap_or(row.bytes).into())))
+        .join(" and ");
     if volumes.is_empty() {
         format!("is on {node} by the scheduler's choice, not Berth's: it has no local volume there")
     } else {
@@ -255,6 +268,17 @@ impl Explanation {
         }
     }
 
+    fn add_stuck_resizes(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
+        for ClaimProblem { claim, kind, message, fix, shortfall, .. } in claim_problems(snapshot.facts()) {
+            if pod.uses(&claim) && matches!(kind, ClaimProblemKind::BlockedGrowth | ClaimProblemKind::ImpossibleGrowth)
+            {
+                self.problems.push(format!("Claim {} cannot grow. {message}", claim.name));
+                self.advice.push(fix);
+                self.advice.extend(shortfall.and_then(|shortfall| smallest_move(snapshot, shortfall)));
+            }
+        }
+    }
+
     /// For a pod that fits: admission may refuse its claims, and its scheduler may never ask Berth.
     fn add_what_comes_before_berth(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
         if let Some(reason) = PendingPods::refusal_of_claims(snapshot, pod) {
@@ -283,6 +307,7 @@ impl Explanation {
             claim: need.claim.name.to_string(),
             class: need.class.class.name.to_string(),
             bytes: need.bytes(),
+            volume_bytes: None,
             node: None,
             recorded: None,
         }));

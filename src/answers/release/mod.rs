@@ -1,15 +1,17 @@
 //! What `berth release` would do. No server is ever asked this, so it is no [`super::Question`].
 
 mod evidence;
-mod steps;
+mod replica;
+pub mod unattended;
 
 use evidence::{claims_on, fate_of, is_known, lost_claims, sign_of_life};
 use itertools::Itertools;
+use replica::ReplicaRelease;
 use serde::Serialize;
-use steps::{ReplicaRelease, Steps};
 
 use super::damage::note_on_readiness;
 use super::rebuilds::{TiedPod, rebuild};
+use super::steps::Steps;
 use super::{Unanswerable, not_found, require_fresh, require_in_dump, snapshot_of};
 use crate::cluster::{Cluster, ReleaseStep};
 use crate::placement::model::{Map, kinds};
@@ -17,6 +19,7 @@ use crate::placement::model::{Map, kinds};
 #[derive(clap::Args, Clone, Default)]
 pub struct ReleaseOptions {
     /// The node that is gone, dead or re-imaged
+    #[arg(default_value = "", hide_default_value = true, required_unless_present = "gone_for")]
     pub node: String,
 
     /// Keep the volumes, and delete the claims and pods; without this, only list them
@@ -125,7 +128,7 @@ pub fn release_of(cluster: &Cluster, options: &ReleaseOptions) -> Result<Release
         let replica = ReplicaRelease::new(&snapshot, claims);
         let refused = replica.is_last_copy && !options.allow_data_loss;
         if !refused {
-            steps.add(&snapshot, &replica);
+            replica.add_to(&mut steps, &snapshot);
         }
         replicas.push(replica.describe(index, tied, refused));
     }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod drain;
+mod evacuate;
 mod page;
 mod plan;
 mod pools;
@@ -78,7 +79,10 @@ impl Render for Explanation {
             [
                 it.claim.clone(),
                 it.class.clone(),
-                size(it.bytes),
+                match it.volume_bytes {
+                    Some(now) => format!("{}, to be {}", size(now), size(it.bytes)),
+                    None => size(it.bytes),
+                },
                 it.node.clone().unwrap_or_default(),
                 it.recorded.clone().unwrap_or_default(),
             ]
@@ -105,6 +109,7 @@ impl Render for Explanation {
         let scheduler_message = if self.fits { self.scheduler_message.clone() } else { None };
         Page::default()
             .line(format!("Pod {} {}.", self.pod, self.summary))
+            .lines(self.problems.clone())
             .table(["CLAIM", "CLASS", "SIZE", "NODE", "RECORD"], claims)
             .table(["NODE", "VERDICT", "POOL", "NEED", "AVAILABLE", "WHY"], nodes)
             .table(["NODES", "CAUSE", "HELD BY"], self.obstacles.iter().map(obstacle_row))

@@ -7,7 +7,7 @@ use super::{MAX_ROWS, Render, obstacle_row, size};
 use crate::answers::plan::{Addition, Loss, Outcome, PlanResult, StuckPods};
 use crate::placement::model::{CPU, quantity_of};
 use crate::simulation::{BYPASSES_BERTH, Verdict};
-use crate::text::first_few;
+use crate::text::{counted, first_few};
 
 const MAX_NAMES: usize = 5;
 
@@ -98,7 +98,7 @@ impl PlanResult {
                 format!("No, a last copy would be gone {after}.")
             }
             Verdict::No if stuck > 0 && !damage.is_only_degraded(stuck) => {
-                format!("No, {stuck} pod{} would not run.", if stuck == 1 { "" } else { "s" })
+                format!("No, {} would not run.", counted(stuck, "pod"))
             }
             Verdict::No if stuck > 0 && !self.allowed.degraded => {
                 format!("No, {} would be degraded.", damage.degraded_workloads())

@@ -2,7 +2,9 @@
 
 use super::page::Page;
 use super::{Render, size};
+use crate::answers::release::unattended::UnattendedRelease;
 use crate::answers::release::{Fate, LostReplica, Release};
+use crate::text::counted;
 
 impl Render for Release {
     fn is_yes(&self) -> bool {
@@ -103,5 +105,26 @@ impl Release {
             Fate::ReImaged | Fate::RegisteredAgain => " If you know that its disks were wiped, give --reimaged.",
             _ => "",
         }
+    }
+}
+
+impl Render for UnattendedRelease {
+    fn is_yes(&self) -> bool {
+        self.halted.is_none()
+    }
+
+    fn render(&self) -> String {
+        let released = counted(self.replicas.iter().filter(|replica| replica.stays.is_none()).count(), "replica");
+        let summary = match &self.halted {
+            Some(why) => format!("Nothing is released: {why}."),
+            None if self.replicas.is_empty() => "No pod waits for a node that is gone.".into(),
+            None if self.done => format!("Released {released}. Old volumes are kept, and `berth doctor` lists them."),
+            None => format!("With --yes, this releases {released}."),
+        };
+        let rows = self
+            .replicas
+            .iter()
+            .map(|it| [it.pod.clone(), it.claims.join(","), it.node.clone(), it.stays.clone().unwrap_or_default()]);
+        Page::default().line(summary).table(["POD", "CLAIMS", "NODE", "STAYS BECAUSE"], rows).finish()
     }
 }

@@ -22,7 +22,7 @@ pub use claim::{ClaimManifest, RECORD_ANNOTATION};
 use disruption_budget::DisruptionBudgetManifest;
 pub use lease::LeaseManifest;
 pub use node::{KEPT_ANNOTATION, NodeManifest};
-pub use pod::{ASK_ANNOTATION, HOLD_ANNOTATION, PodManifest, RETRY_ANNOTATION};
+pub use pod::{ASK_ANNOTATION, HOLD_ANNOTATION, NODE_GONE_ANNOTATION, PodManifest, RETRY_ANNOTATION};
 pub use replicated_workload::{CronJobManifest, ReplicatedWorkloadManifest};
 pub use stateful_set::StatefulSetManifest;
 pub use volume::{RELEASED_ANNOTATION, VolumeManifest};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::claim::non_empty;
@@ -20,6 +21,7 @@ use crate::placement::model::{
 
 pub const ASK_ANNOTATION: &str = "berth.scheduler/ask";
 pub const HOLD_ANNOTATION: &str = "berth.scheduler/hold";
+pub const NODE_GONE_ANNOTATION: &str = "berth.scheduler/node-gone-since";
 pub const RETRY_ANNOTATION: &str = "berth.scheduler/retry";
 const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
 /// What the scheduler says when the extenders have dropped all of its candidates for preemption.
@@ -191,6 +193,7 @@ impl PodManifest {
             controller: meta.controller(),
             controller_ref: meta.controller_ref(),
             is_controlled: meta.is_controlled(),
+            is_replicated: meta.is_replicated(),
             mark: self.mark().map(Box::new),
             scheduler: spec.scheduler_name.as_deref().unwrap_or("default-scheduler").into(),
             requests: Shared::new(resources.requests()),
@@ -218,6 +221,10 @@ impl PodManifest {
             refused_by_preempt: failure.is_some_and(|message| message.contains(NO_CANDIDATE)),
             preferred: Shared::new(self.rule_sources().preferred()),
             gang: self.gang(),
+            node_gone_since: meta
+                .annotation(NODE_GONE_ANNOTATION)
+                .and_then(|text| text.parse::<Timestamp>().ok())
+                .map(Time::from),
             refusal: None,
             gated: !spec.scheduling_gates.is_empty(),
             note: meta.annotation(HOLD_ANNOTATION).and_then(|text| ReservationNote::parse(text)).map(Box::new),

@@ -82,6 +82,7 @@ impl StatefulSetManifest {
             ),
             claims: claims().map(|it| ((&it.meta().name).into(), it.spec(&key.namespace))).collect(),
             partition: partition.map_or(0, |it| it.0),
+            is_replicated: self.metadata.is_replicated(),
             fixed: Shared::new(FixedFields {
                 selector: self.spec.selector.as_ref().map(LabelSelector::reduce),
                 service_name: self.spec.service_name.as_ref().map(Name::from),

@@ -45,6 +45,10 @@ impl WhatIf for AsItIs<'_> {
         &self.no_nodes
     }
 
+    fn is_being_evacuated(&self, _: NodeId) -> bool {
+        false
+    }
+
     fn requested_on(&self, node: NodeId) -> Option<&Requests> {
         ClusterView::live(self.facts).requested_on(node)
     }

@@ -1,6 +1,6 @@
 //! kube-scheduler's NodeUnschedulable, as of 1.34: a cordoned node takes only pods that tolerate that.
 //!
-//! A node that a what-if has lost or drained takes none.
+//! A node that a what-if has lost, drained or is evacuating takes none.
 
 use std::ops::ControlFlow::{self, Continue};
 
@@ -30,7 +30,7 @@ pub(super) fn prepare<'a>(view: ClusterView<'a>, pod: &'a Pod) -> Option<Box<dyn
 
 impl Filter for NodeUnschedulable<'_> {
     fn check(&self, id: NodeId, node: &Node, report: &mut dyn Report) -> ControlFlow<()> {
-        if self.view.is_out(id) {
+        if self.view.is_out(id) || self.view.what_if.is_some_and(|what_if| what_if.is_being_evacuated(id)) {
             report(Reason::NodeOut)
         } else if node.cordoned && !self.ignores_cordon {
             report(Reason::Unschedulable)

@@ -14,7 +14,7 @@ pub enum Reason {
 
     // The scheduler's own filters, which only the commands run.
     NodeName,
-    /// The what-if has lost or drained the node.
+    /// The what-if has lost or drained the node, or is evacuating it.
     NodeOut,
     Unschedulable,
     NodeAffinity,

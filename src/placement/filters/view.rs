@@ -20,6 +20,9 @@ pub trait WhatIf {
     /// The nodes that are drained or lost. Their pods and volumes count as gone.
     fn nodes_out(&self) -> &Set<NodeId>;
 
+    /// Whether the node takes no new pod, although its own pods stay.
+    fn is_being_evacuated(&self, node: NodeId) -> bool;
+
     /// What the pods on a node request together, with the pods that the simulation has placed or removed.
     fn requested_on(&self, node: NodeId) -> Option<&Requests>;
 

@@ -111,6 +111,7 @@ impl ClaimlessPod {
             may_preempt,
             started: true,
             has_container_statuses: true,
+            is_replicated: false,
             ready: common.ready,
             terminating,
             finished,

@@ -11,6 +11,7 @@ pub type VolumeId = Id<VolumeEntry>;
 const ADRIFT: &str = "adrift";
 const AVAILABLE: &str = "available";
 const FILLING: &str = "filling";
+const MOVING: &str = "moving";
 const AILING: &str = "ailing";
 const SHARED_PATH: &str = "shared path";
 const TIED: &str = "tied";
@@ -153,6 +154,7 @@ impl Entry for VolumeEntry {
             if self.volume.is_available() { in_class(AVAILABLE) } else { None },
             if self.volume.is_shared_path() { in_class(SHARED_PATH) } else { None },
             if self.is_tied() { in_class(TIED) } else { None },
+            self.volume.unfinished_move().map(|(note, _)| Tag::of((MOVING, &note.namespace))),
         ];
         own.into_iter().flatten().chain(node_selector.iter().flat_map(Tag::of_node_selector))
     }
@@ -218,6 +220,12 @@ impl Table<VolumeEntry> {
     /// The notes on the volumes that `berth release` took from earlier claims of this name.
     pub fn release_notes_of<'a>(&'a self, claim: &Key) -> impl Iterator<Item = &'a ReleaseNote> {
         self.naming(claim).filter_map(|(_, entry)| entry.volume.kept_by_release())
+    }
+
+    /// The volumes of a namespace whose replica `berth evacuate` has set out to move, and not yet seen Ready.
+    pub fn being_evacuated<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a Volume> {
+        let volumes = self.tagged(Tag::of((MOVING, namespace))).map(|(_, entry)| &entry.volume);
+        volumes.filter(move |volume| volume.unfinished_move().is_some_and(|(note, _)| note.namespace == *namespace))
     }
 
     /// The volumes whose `claimRef` has this namespace and name, whatever its UID.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::names::{Name, Shared};
 
 /// The entry of `ownerReferences` that names an object's controller, which is in the object's own namespace.
-#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ControllerRef {
     /// The API group of a custom resource. Empty for Kubernetes' own kinds.
     pub group: Name,

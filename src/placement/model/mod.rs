@@ -49,7 +49,7 @@ pub use labels::{Labels, NAMESPACE_NAME, NODE_NAME, NodeSelector, Operator, Requ
 pub use names::{Key, Map, Name, Names, Set, Shared, Uid};
 pub use node::{NODE_LEASE_NAMESPACE, Node, SignOfLife, Taint};
 pub use object::Object;
-pub use pod::{ClaimUse, Mark, NO_SCHEDULER, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX};
+pub use pod::{ClaimUse, Mark, NO_SCHEDULER, NO_SUCH_NODE, Pending, Pod, REASON_PREFIX, REPLICATED_ANNOTATION};
 #[cfg(test)]
 pub use policy::SmallestSample;
 pub use policy::{Choosing, Headroom, Installation, Policies, Policy, Ratio, ReservationPods, Strategy};
@@ -58,7 +58,7 @@ pub use profile::{
     ReplicaSharing, Replication, Settings,
 };
 pub use record::{Record, RecordReason};
-pub use release_note::{ReleaseNote, ReleaseReason};
+pub use release_note::{ReleaseNote, ReleaseReason, UnfinishedMove};
 pub use requests::{
     Amounts, CPU, EPHEMERAL_STORAGE, HostPort, IGNORED_RESOURCE_GROUPS, MEMORY, POD_COUNT, Requests, is_cpu,
     quantity_of,

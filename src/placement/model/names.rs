@@ -74,6 +74,11 @@ impl Key {
     pub fn sibling(&self, name: &Name) -> Self {
         Self::new(self.namespace.clone(), name.clone())
     }
+
+    /// What the claims of an operator's instances have in common: `orders-1-wal` and `orders-12-wal` are both `orders--wal`.
+    pub fn without_ordinals(&self) -> String {
+        self.name.replace(|letter: char| letter.is_ascii_digit(), "")
+    }
 }
 
 impl fmt::Display for Key {

@@ -40,6 +40,8 @@ pub struct Pod {
     pub controller_ref: Option<Shared<ControllerRef>>,
     /// One of its owners says that it is the controller, and so makes another pod if this one goes.
     pub is_controlled: bool,
+    /// Its annotation says that its peers have all of its data.
+    pub is_replicated: bool,
     /// Present while the pod carries what Berth wrote to make the scheduler retry it.
     pub mark: Option<Box<Mark>>,
     pub scheduler: Name,
@@ -70,6 +72,8 @@ pub struct Pending {
     pub gang: Option<Name>,
     /// It has a scheduling gate, so no scheduler tries it.
     pub gated: bool,
+    /// When `berth release --gone-for` first found the node with its volume gone.
+    pub node_gone_since: Option<Time>,
     /// For a pod that a simulation has made, why the API server would refuse to create it.
     pub refusal: Option<Box<str>>,
     /// Present if the pod's annotation says that it is a reservation pod.
@@ -78,6 +82,8 @@ pub struct Pending {
     pub ask: Option<Box<ScaleUpNote>>,
 }
 
+/// With the value `true` on a pod or its controller, the owner's word that each replica has all of the data.
+pub const REPLICATED_ANNOTATION: &str = "berth.scheduler/replicated";
 /// Marks Berth's reasons among the scheduler's.
 pub const REASON_PREFIX: &str = "berth: ";
 /// The `schedulerName` of those of Berth's own pods that no scheduler should count.
@@ -122,6 +128,7 @@ impl Pod {
             controller: Controller::Other,
             controller_ref: None,
             is_controlled: false,
+            is_replicated: false,
             mark: None,
             scheduler: Name::default(),
             requests: Shared::default(),

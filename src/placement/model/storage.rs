@@ -4,7 +4,7 @@ use super::controller::ControllerRef;
 use super::labels::{Labels, NodeSelector, Selector};
 use super::names::{Key, Name, Shared, Uid};
 use super::record::Record;
-use super::release_note::{ReleaseNote, ReleaseReason};
+use super::release_note::{ReleaseNote, ReleaseReason, UnfinishedMove};
 use super::time::Time;
 use super::{AttachedVolume, Names};
 
@@ -220,6 +220,12 @@ impl Volume {
     /// The note of `berth release`, once the claim that it names has gone.
     pub fn kept_by_release(&self) -> Option<&ReleaseNote> {
         if self.is_released() { self.release_note.as_deref() } else { None }
+    }
+
+    /// The note of `berth evacuate`, until the successor of the volume's replica is Ready.
+    pub fn unfinished_move(&self) -> Option<(&ReleaseNote, &UnfinishedMove)> {
+        let note = self.release_note.as_deref()?;
+        Some((note, note.unfinished_move.as_ref()?))
     }
 
     /// Whether `berth release` was told that its node was re-imaged. Its PV is kept, but takes no space.

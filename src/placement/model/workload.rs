@@ -87,6 +87,8 @@ pub struct StatefulSet {
     /// The rolling update's `partition`: this many of the first replicas keep an older template.
     pub partition: u32,
     pub fixed: Shared<FixedFields>,
+    /// Its annotation says that each replica has all of the data.
+    pub is_replicated: bool,
 }
 
 /// The fields of a StatefulSet that no update may change, besides the specs of its claims. A hand-written set or an

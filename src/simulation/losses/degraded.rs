@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::diagnostics::{WorkloadId, is_lasting, without_ordinals};
+use crate::diagnostics::{WorkloadId, is_lasting};
 use crate::placement::filters::WhatIf;
 use crate::placement::index::{Index, NodeId};
 use crate::placement::model::{Key, Map, Pod, Set};
@@ -83,7 +83,7 @@ impl Replicas {
 fn count_instances(index: &Index) -> Map<WorkloadId, u64> {
     let claims = index.claims().values().map(|entry| &entry.claim).filter(|it| is_lasting(it) && !it.terminating);
     let by_pattern =
-        claims.filter_map(|claim| Some(((WorkloadId::owning(claim)?, without_ordinals(&claim.key)), claim)));
+        claims.filter_map(|claim| Some(((WorkloadId::owning(claim)?, claim.key.without_ordinals()), claim)));
     let mut instances = Map::<_, u64>::default();
     for ((workload, _), alike) in by_pattern.into_group_map() {
         let users = alike.iter().flat_map(|claim| index.pods().users_of(&claim.key).filter(|pod| pod.is_active()));

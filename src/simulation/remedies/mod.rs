@@ -13,6 +13,7 @@ use crate::placement::capacity::PoolChange;
 use crate::placement::filters::{AssumedClaim, ClaimFault};
 use crate::placement::index::NodeId;
 use crate::placement::model::{Name, Pod, Selector, Shared};
+use crate::simulation::evacuation::smallest_move_that;
 use crate::simulation::pod_check::{PodCheck, assume_pod_on};
 use crate::simulation::snapshot::{ClusterSnapshot, IndexedPod};
 
@@ -32,6 +33,7 @@ pub fn remedies(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<String> {
     let mut remedies = Vec::new();
     let mut fewest = usize::MAX;
     let promising = promising_nodes(&PodCheck::new(snapshot, pod));
+    let nearest = promising.iter().take_while(|it| it.reason_count == 1).flat_map(|it| it.nodes.clone()).collect_vec();
     for SimilarNodes { reason_count, nodes } in promising {
         if reason_count > fewest || remedies.len() == MAX_REMEDIES {
             break;
@@ -41,6 +43,7 @@ pub fn remedies(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<String> {
             fewest = reason_count;
         }
     }
+    remedies.extend(nearest.into_iter().find_map(|node| move_off(snapshot, pod, node)));
     remedies.extend(new_node(snapshot, pod));
     remedies.into_iter().unique().collect()
 }
@@ -51,6 +54,12 @@ fn remedy_on(snapshot: &mut ClusterSnapshot, pod: &Pod, node: NodeId) -> Option<
         .map(|who| snapshot.with_fork(|snapshot| mend(snapshot, pod.clone(), node, who)));
     let phrase = ways.into_iter().flatten().dedup().join(", or ");
     if phrase.is_empty() { None } else { Some(phrase) }
+}
+
+/// Suggests moving a replica off a node on which the pod lacks space.
+fn move_off(snapshot: &mut ClusterSnapshot, pod: &Pod, node: NodeId) -> Option<String> {
+    let shortfall = PodCheck::new(snapshot, pod).shortest_pool(node)?;
+    smallest_move_that(snapshot, shortfall, |snapshot| assume_pod_on(snapshot, pod, node))
 }
 
 /// Gives the phrase a capital and a full stop.

@@ -2,6 +2,7 @@
 //!
 //! A remedy is a series of these.
 
+use crate::diagnostics::Shortfall;
 use crate::placement::filters::{Reason, UNSCHEDULABLE, WhatIf, selects};
 use crate::placement::index::{NodeId, PoolId};
 use crate::placement::model::{
@@ -42,12 +43,6 @@ impl Step {
     }
 }
 
-/// A pool, and the bytes that it lacks.
-struct Shortfall {
-    pool: PoolId,
-    bytes: Bytes,
-}
-
 /// Who gives way where something is short.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Yielding {
@@ -70,7 +65,7 @@ impl PodCheck<'_> {
     }
 
     /// The pool that lacks the least for all the claims that may draw on it, and by how much.
-    fn shortest_pool(&self, node: NodeId) -> Option<Shortfall> {
+    pub(super) fn shortest_pool(&self, node: NodeId) -> Option<Shortfall> {
         let entry = self.snapshot.index().nodes().get(node)?;
         let needs = &self.space.needs;
         let capacity = self.snapshot.facts().capacity;

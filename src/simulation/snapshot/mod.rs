@@ -69,6 +69,8 @@ pub struct ClusterSnapshot {
     out: Set<NodeId>,
     /// A lost node, unlike a drained one, is no node of its topology domains any more.
     lost: Set<NodeId>,
+    /// The nodes that take no new pod, although their own pods stay.
+    evacuated: Set<NodeId>,
     /// The pods that a manifest takes away for good.
     pub(super) scaled_away: Set<Key>,
     /// Bound pods and stand-ins. Terminating pods are left out, here and in `loads`: they are about to go.
@@ -134,6 +136,7 @@ impl ClusterSnapshot {
             nodes: nodes.into_iter().map(|(id, _)| id).collect(),
             out: Set::default(),
             lost: Set::default(),
+            evacuated: Set::default(),
             scaled_away: Set::default(),
             loads: Column::default(),
             reserved_pods,

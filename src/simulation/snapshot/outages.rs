@@ -26,6 +26,14 @@ impl ClusterSnapshot {
         }
     }
 
+    /// Runs the action while the nodes take no new pod. What it changes stays.
+    pub(in crate::simulation) fn evacuating<T>(&mut self, nodes: &[NodeId], action: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.evacuated, nodes.iter().copied().collect());
+        let result = action(self);
+        self.evacuated = before;
+        result
+    }
+
     /// Takes nodes out for good. Returns the pods that would be made again: those on the nodes, and those elsewhere
     /// whose volumes were there.
     pub fn lose(&mut self, nodes: &[NodeId]) -> Vec<Pod> {

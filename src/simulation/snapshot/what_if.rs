@@ -23,6 +23,10 @@ impl WhatIf for ClusterSnapshot {
         &self.out
     }
 
+    fn is_being_evacuated(&self, node: NodeId) -> bool {
+        self.evacuated.contains(&node)
+    }
+
     fn requested_on(&self, node: NodeId) -> Option<&Requests> {
         self.load(node)
     }

@@ -45,12 +45,12 @@ fn steps(cluster: &Cluster, words: &str) -> Vec<ReleaseStep> {
 
 fn writes(cluster: &Cluster, words: &str) -> Vec<String> {
     let describe = |step| match step {
-        ReleaseStep::Check(_) => None,
         ReleaseStep::RetainVolume { volume, .. } => Some(format!("retain {volume}")),
         ReleaseStep::DeleteClaim { claim, .. } => Some(format!("delete {}", claim.name)),
         ReleaseStep::DeletePod { pod, force, .. } => {
             Some(format!("{} {}", if force { "kill" } else { "stop" }, pod.name))
         }
+        _ => None,
     };
     steps(cluster, words).into_iter().filter_map(describe).collect()
 }
@@ -64,6 +64,7 @@ fn carry_out(cluster: &mut Cluster, words: &str) {
             ReleaseStep::RetainVolume { volume, note } => notes.push((volume.to_string(), note)),
             ReleaseStep::DeleteClaim { claim, .. } => cluster.delete(CLAIMS, &claim.name),
             ReleaseStep::DeletePod { pod, .. } => cluster.delete(PODS, &pod.name),
+            other => panic!("a release has no step {other:?}"),
         }
     }
     for (name, note) in notes {

@@ -8,6 +8,7 @@ mod claims;
 mod daemon_sets;
 mod degraded;
 mod drivers;
+mod evacuation;
 mod evictions;
 mod last_copies;
 mod lost_nodes;
@@ -16,6 +17,7 @@ mod orders;
 mod plans;
 mod pools;
 mod rollouts;
+mod unattended;
 mod unknowns;
 mod volume_filters;
 
@@ -97,6 +99,10 @@ impl Cluster {
             self.put(replica.controlled_by("StatefulSet", name).bound_to(node).ready());
             self.report(node, left);
         }
+    }
+
+    fn mark_replicated(&mut self, set: &str) {
+        self.edit(STATEFUL_SETS, set, |set| set.annotation(REPLICATED, "true"));
     }
 
     fn set_unready(&mut self, pod: &str) {

@@ -133,6 +133,7 @@ impl Aftermath {
                 let Some(Object::Pod(pod)) = self.objects.remove(&(kinds::PODS, key)) else { return Ok(()) };
                 pod.claim_keys().try_for_each(|claim| self.finalize(&claim))?;
             }
+            other => panic!("a release has no step {other:?}"),
         }
         Ok(())
     }

@@ -126,6 +126,7 @@ impl World {
 
     fn scale(&mut self, key: Key, replicas: u64) {
         let set = StatefulSet {
+            is_replicated: false,
             ordinals: 0..replicas,
             template: Pod::new(key.clone()).into(),
             claims: [].into(),

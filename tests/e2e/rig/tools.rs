@@ -1,6 +1,7 @@
 //! `kubectl` and `helm` from `PATH`, confined to the kubeconfig that the tests were given.
 
 use std::env;
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -40,10 +41,17 @@ impl Tools {
     }
 
     /// With an empty home and environment, nothing of the user's can select another cluster.
-    fn command(&self, program: &str) -> Command {
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", env::var_os("PATH").unwrap_or_default());
         command.env("HOME", self.home.path()).env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
+    /// The binary under test, in place of one on `PATH`.
+    pub fn berth_command(&self, line: &str) -> Command {
+        let mut command = self.command(support::berth::command().get_program());
+        command.args(line.split_whitespace());
         command
     }
 

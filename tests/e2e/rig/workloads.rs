@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::WORKLOAD_NAMESPACE;
 use super::tools::setting;
-use support::kit::objects::{self, Json};
+use support::kit::objects::{self, Json, REPLICATED};
 
 pub const DB: &str = "db";
 pub const WEB: &str = "web";
@@ -12,6 +12,8 @@ pub const WEB: &str = "web";
 pub const VOLUME_LABEL: &str = "berth-e2e";
 /// On a replica's volume. Each container that starts adds a line with its pod's UID.
 pub const STARTS_FILE: &str = "/data/starts";
+/// What the replicas of [`copying_db`] copy.
+pub const DATA_FILE: &str = "/data/data";
 /// Where [`with_scratch`] mounts its emptyDir.
 pub const SCRATCH_FOLDER: &str = "/scratch";
 
@@ -21,13 +23,14 @@ const CLASS: &str = "berth-e2e";
 ///
 /// The folder of a local PV has to exist, so they all name one that every node has. `db` keeps to a subfolder.
 pub fn storage(nodes: &[String]) -> Vec<Json> {
-    let volume = |node: &String| {
-        objects::volume(&format!("berth-e2e-{node}"), CLASS, 1, node)
-            .label(VOLUME_LABEL, "true")
-            .spec(json!({"local": {"path": "/var/tmp"}}))
-    };
     let class = objects::class(CLASS, "kubernetes.io/no-provisioner", Value::Null);
-    [class].into_iter().chain(nodes.iter().map(volume)).collect()
+    [class].into_iter().chain(nodes.iter().map(|node| volume(node, 0))).collect()
+}
+
+pub fn volume(node: &str, number: u32) -> Json {
+    objects::volume(&format!("berth-e2e-{node}-{number}"), CLASS, 1, node)
+        .label(VOLUME_LABEL, "true")
+        .spec(json!({"local": {"path": "/var/tmp"}}))
 }
 
 /// Each call gives a StatefulSet that starts with empty data. Like a database, a replica takes a moment to stop.
@@ -43,6 +46,33 @@ pub fn db(replicas: u32, cpu: &str) -> Json {
         "containers": [container],
     }));
     objects::stateful_set(DB, replicas, pod, &[(CLASS, 1)]).meta(json!({"namespace": WORKLOAD_NAMESPACE}))
+}
+
+/// A `db` whose replicas each serve [`DATA_FILE`]. One that lacks it copies it from a peer, and is Ready after that.
+///
+/// The cluster has no DNS, so they use the network of their nodes, whose addresses are `hosts`.
+pub fn copying_db(replicas: u32, hosts: &[String]) -> Json {
+    let urls =
+        hosts.iter().flat_map(|host| (0..replicas).map(move |ordinal| format!("http://{host}:730{ordinal}/data")));
+    let script = format!(
+        "trap 'exit 0' TERM
+        until [ -f {DATA_FILE} ]; do
+          for url in {}; do
+            if busybox wget -q -O /data/part $url; then sleep 2; busybox mv /data/part {DATA_FILE}; break; fi
+          done
+          sleep 1
+        done
+        busybox httpd -f -h /data -p 730${{POD_NAME##*-}} & wait",
+        Vec::from_iter(urls).join(" ")
+    );
+    let mut container = container("10m", &script);
+    container["env"] = json!([{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
+    let folder = format!("berth-e2e-{:x}-$(POD_NAME)", fastrand::u64(..));
+    container["volumeMounts"] = json!([{"name": "data", "mountPath": "/data", "subPathExpr": folder}]);
+    container["readinessProbe"] =
+        json!({"exec": {"command": ["busybox", "test", "-f", DATA_FILE]}, "periodSeconds": 1, "timeoutSeconds": 10});
+    let spec = json!({"containers": [container], "hostNetwork": true});
+    db(replicas, "10m").annotation(REPLICATED, "true").spec(json!({"template": {"spec": spec}}))
 }
 
 /// Gives `db` an emptyDir that may hold 1Mi.

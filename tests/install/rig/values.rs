@@ -22,6 +22,7 @@ pub fn variants() -> Vec<Value> {
             "listenAddress": "::",
             "nodeAutoscaler": "karpenter",
             "flowSchema": {"enabled": true},
+            "releaseLostNodes": {"enabled": true},
             "scheduler": {"name": "storage", "replicas": 3, "weight": 2, "extraArgs": ["--v=2"], "resources": null},
             "reservationPods": {"otherSchedulers": ["batch"]},
             "ports": {"extender": 9443, "ops": 9081},

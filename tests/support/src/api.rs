@@ -10,6 +10,7 @@ use super::http::{self, Reply};
 use super::wait::wait_until;
 
 pub const NODES: &str = "/api/v1/nodes";
+pub const STATEFUL_SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
 pub const VOLUMES: &str = "/api/v1/persistentvolumes";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";

@@ -204,3 +204,12 @@ pub fn why_pending(pod: &Value) -> Option<&str> {
 pub fn claim_annotation(api: &Api, claim: &str, key: &str) -> Option<String> {
     annotation(&api.find(&format!("{CLAIMS}/{claim}"))?, key).map(str::to_owned)
 }
+
+/// Says of a pod what its kubelet would. A pod that has gone meanwhile is left alone.
+pub fn set_ready(api: &Api, pod: &str, is_ready: bool) {
+    let conditions = json!([{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]);
+    let patch = json!({"status": {"phase": "Running", "conditions": conditions}});
+    if let Err(error) = api.call("PATCH", &format!("{PODS}/{pod}/status"), Some(&patch)) {
+        assert_eq!(error.status(), Some(404), "{error}");
+    }
+}

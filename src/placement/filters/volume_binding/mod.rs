@@ -6,6 +6,7 @@
 mod assumed;
 mod available_volumes;
 mod copies;
+mod evacuation;
 mod faults;
 mod resolve;
 mod unbound_claim;
@@ -63,6 +64,8 @@ pub enum TieCause {
     ZoneLabel,
     /// It is a clone or a restore, which must be made where its source is.
     Source,
+    /// It replaces a claim that `berth evacuate` is moving off a node.
+    Evacuation,
 }
 
 /// Why the extender can decide nothing for a pod at present.
@@ -107,6 +110,7 @@ impl<'a> VolumeRequirements<'a> {
             }
         }
         volumes.unbound.sort_by_key(|claim| claim.spec.bytes);
+        volumes.keep_off_evacuated_nodes(&pod.key.namespace);
         // A pod that only returns to its volumes takes nothing, so it need not wait for a stale view.
         if let Some(kind) = stale
             && volumes.unbound.iter().any(UnboundClaim::is_local)
@@ -217,7 +221,8 @@ impl<'a> VolumeRequirements<'a> {
 
     /// Where each of the pod's existing volumes can be used.
     pub fn places(&self) -> impl Iterator<Item = &VolumeReach> {
-        self.ties.iter().filter(|tie| tie.cause != TieCause::Source).map(|tie| &tie.place)
+        let of_volumes = self.ties.iter().filter(|tie| !matches!(tie.cause, TieCause::Source | TieCause::Evacuation));
+        of_volumes.map(|tie| &tie.place)
     }
 
     /// The only node that can use one of the pod's volumes.
@@ -347,6 +352,9 @@ impl<'a> VolumeRequirements<'a> {
             (VolumeReach::Gone, _) => format!("claim {claim} has its volume on a node that is gone"),
             (VolumeReach::NodeSelector(_), TieCause::ZoneLabel) => {
                 format!("the zone label of the volume of claim {claim}")
+            }
+            (VolumeReach::NodeSelector(_), TieCause::Evacuation) => {
+                format!("`berth evacuate` is moving claim {claim} off this node")
             }
             (VolumeReach::NodeSelector(_), _) => format!("the node affinity of the volume of claim {claim}"),
         })

@@ -8,6 +8,8 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const HOLD: &str = "berth.scheduler/hold";
 pub const RECORD: &str = "berth.scheduler/placement";
+pub const RELEASED: &str = "berth.scheduler/released";
+pub const REPLICATED: &str = "berth.scheduler/replicated";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 #[derive(Clone, Debug)]

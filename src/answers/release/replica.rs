@@ -1,14 +1,15 @@
-//! The writes that release some claims, in an order that is safe to interrupt.
+//! One replica's lost claims: whether they are a last copy, and the steps that release them.
 
 use itertools::Itertools;
 
 use super::LostReplica;
 use super::evidence::LostClaim;
 use crate::answers::rebuilds::TiedPod;
+use crate::answers::steps::Steps;
 use crate::cluster::{Precondition, ReleaseStep};
 use crate::diagnostics::{Peer, is_lasting, replica_of};
 use crate::placement::index::Index;
-use crate::placement::model::{Claim, Key, Name, Pod, ReleaseNote, ReleaseReason};
+use crate::placement::model::{Claim, Name, Pod, ReleaseNote, ReleaseReason};
 use crate::simulation::ClusterSnapshot;
 
 /// The lost claims of one pod, which go together or not at all.
@@ -30,7 +31,7 @@ impl<'a> ReplicaRelease<'a> {
     }
 
     /// The pods that use any of the claims, each once, by name.
-    fn users<'i>(&self, index: &'i Index) -> Vec<&'i Pod>
+    pub fn users<'i>(&self, index: &'i Index) -> Vec<&'i Pod>
     where
         'a: 'i,
     {
@@ -67,6 +68,7 @@ impl<'a> ReplicaRelease<'a> {
                     all.push(Precondition::NodeIsUnreachable(node.clone()));
                     all.push(Precondition::LeaseHasExpired(node));
                 }
+                ReleaseReason::Evacuated => {}
                 ReleaseReason::Reimaged => {
                     all.extend(self.users(index).iter().map(|pod| Precondition::PodHasNotStarted(pod.key.clone())));
                 }
@@ -77,46 +79,16 @@ impl<'a> ReplicaRelease<'a> {
         }
         all.into_iter().unique().collect()
     }
-}
 
-/// The steps of a release, in its three phases. Every volume is kept before the first delete, so that a failure to
-/// keep one deletes nothing, and the run can be killed between any two steps.
-#[derive(Default)]
-pub(super) struct Steps {
-    checks: Vec<Precondition>,
-    retains: Vec<ReleaseStep>,
-    deletes: Vec<ReleaseStep>,
-}
-
-impl Steps {
-    pub fn add(&mut self, snapshot: &ClusterSnapshot, replica: &ReplicaRelease<'_>) {
-        let preconditions = replica.preconditions(snapshot.index());
-        for LostClaim { claim, volume, node, reason } in &replica.claims {
-            let Key { namespace, name } = claim.key.clone();
-            let note = ReleaseNote {
-                version: ReleaseNote::VERSION,
-                namespace,
-                claim: name,
-                claim_uid: claim.uid,
-                node: Name::clone(node),
-                reason: *reason,
-                last_copy: replica.is_last_copy,
-                time: snapshot.facts().now,
-            };
-            self.retains.push(ReleaseStep::RetainVolume { volume: volume.name.clone(), note });
-            self.deletes.extend(preconditions.iter().cloned().map(ReleaseStep::Check));
-            self.deletes.push(ReleaseStep::DeleteClaim { claim: claim.key.clone(), uid: claim.uid });
-        }
-        // Claims go first: a pod that went first would return to them. Without a kubelet, a pod is never
-        // reported stopped, so its delete is forced.
-        let force = replica.claims.iter().all(|lost| lost.reason != ReleaseReason::Reimaged);
-        for pod in replica.users(snapshot.index()) {
-            self.deletes.push(ReleaseStep::DeletePod { pod: pod.key.clone(), uid: pod.uid, force });
-        }
-        self.checks.extend(preconditions);
-    }
-
-    pub fn finish(self) -> Vec<ReleaseStep> {
-        self.checks.into_iter().unique().map(ReleaseStep::Check).chain(self.retains).chain(self.deletes).collect()
+    pub fn add_to(&self, steps: &mut Steps, snapshot: &ClusterSnapshot) {
+        let index = snapshot.index();
+        let volumes = self.claims.iter().map(|LostClaim { claim, volume, node, reason }| {
+            let note = ReleaseNote::new(claim, node, *reason, snapshot.now);
+            (volume.name.clone(), ReleaseNote { last_copy: self.is_last_copy, ..note })
+        });
+        // Without a kubelet, a pod is never reported stopped, so its delete is forced.
+        let force = self.claims.iter().all(|lost| lost.reason != ReleaseReason::Reimaged);
+        let delete = |pod: &Pod| ReleaseStep::DeletePod { pod: pod.key.clone(), uid: pod.uid, force };
+        steps.add(volumes.collect(), self.preconditions(index), self.users(index).into_iter().map(delete));
     }
 }
