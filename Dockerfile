@@ -1,18 +1,19 @@
-# Builds for whichever platform it runs as: docker buildx build --platform linux/amd64,linux/arm64 .
+# docker buildx build --platform linux/amd64,linux/arm64 .
+#
+# Every command runs on the builder's own platform, and compiles for the target's. Nothing is emulated.
 
-FROM rust:1.95-bookworm AS build
+FROM --platform=$BUILDPLATFORM rust:1.95-bookworm AS build
+ARG TARGETARCH
 WORKDIR /src
+COPY release/in-image /
+RUN bash /in-image prepare "$TARGETARCH"
 COPY . .
-RUN cargo build --release --locked --bin berth
+# The caches outlast this layer, so a change to the source compiles only Berth again.
+RUN --mount=type=cache,id=berth-registry,target=/usr/local/cargo/registry,sharing=locked \
+    --mount=type=cache,id=berth-target,target=/src/target,sharing=locked \
+    bash /in-image build "$TARGETARCH"
 
-# The final image is the binary, the libraries that it loads and their licences: no shell and no package manager.
-SHELL ["/bin/bash", "-o", "pipefail", "-c"]
-RUN install -D target/release/berth /rootfs/usr/local/bin/berth \
-    && install -D -m 644 LICENSE /rootfs/usr/share/doc/berth/LICENSE \
-    && install -d -m 1777 /rootfs/tmp \
-    && ldd target/release/berth | grep -o '/[^ ]*' | xargs cp --parents --dereference -t /rootfs \
-        /etc/ssl/certs/ca-certificates.crt /usr/share/doc/libc6/copyright /usr/share/doc/libgcc-s1/copyright
-
+# The binary, the libraries that it loads and their licences: no shell and no package manager.
 FROM scratch
 LABEL org.opencontainers.image.title="Berth" \
       org.opencontainers.image.description="A kube-scheduler extender for pods whose volumes live on a node's own disks" \

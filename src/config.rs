@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::Spanned;
-use serde_with::{As, Map, Same};
 
 use crate::input::{self, Dialect, Error};
 use crate::manifest::{Flag, Text};
@@ -43,9 +43,28 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Policies> {
 }
 
 /// A map's keys in their order, each with its line.
-#[derive(Deserialize)]
-#[serde(transparent, bound = "T: Deserialize<'de>")]
-struct Entries<T>(#[serde(with = "As::<Map<Same, Same>>")] Vec<(Spanned<Text>, T)>);
+struct Entries<T>(Vec<(Spanned<Text>, T)>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
 
 /// The `classes` section of one YAML document. A class may have no settings.
 #[derive(Deserialize)]

@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::placement::model::Kind;
+use crate::placement::model::{Kind, Time};
 
 type Label = (&'static str, &'static str);
 
@@ -24,6 +24,8 @@ pub struct Metrics {
     pub evictions: Counter,
     pub certificate_expiry: Gauge,
     pub certificate_reload_failures: Counter,
+    /// In Unix seconds, and 0 until a scheduler has called.
+    client_certificate_expiry: Gauge,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, prometheus_client::encoding::EncodeLabelSet)]
@@ -46,6 +48,7 @@ impl Default for Metrics {
             evictions: Counter::default(),
             certificate_expiry: Gauge::default(),
             certificate_reload_failures: Counter::default(),
+            client_certificate_expiry: Gauge::default(),
         };
         // A series that appears with its first increment hides that increment from `rate`.
         for verb in ["filter", "prioritize", "preempt", "bind"] {
@@ -76,15 +79,35 @@ impl Metrics {
         registry.register("repairs", "Differences found between derived state and the objects", self.repairs.clone());
         registry.register(
             "offer_waits",
-            "Requests that waited for an offer to close, or for a watch",
+            "Requests that waited to learn an earlier pod's node, or for a watch",
             self.offer_waits.clone(),
         );
         registry.register("node_asks", "Asks for a node that were opened or renewed", self.node_asks.clone());
-        registry.register("evictions", "Pods evicted from room that was due to a tied pod", self.evictions.clone());
+        registry.register(
+            "evictions",
+            "Pods evicted from what was reserved for a pod with a local volume",
+            self.evictions.clone(),
+        );
         let expiry = self.certificate_expiry.clone();
         registry.register("certificate_expiry_timestamp_seconds", "When the server certificate expires", expiry);
         let failures = self.certificate_reload_failures.clone();
         registry.register("certificate_reload_failures", "Changed certificate files that could not be used", failures);
+        registry.register(
+            "client_certificate_expiry_timestamp_seconds",
+            "When the certificate of the scheduler that called last expires, or 0",
+            self.client_certificate_expiry.clone(),
+        );
+    }
+
+    /// `expiry` is in Unix seconds.
+    pub fn called_with_certificate(&self, expiry: i64) {
+        self.client_certificate_expiry.set(expiry);
+    }
+
+    /// `None` until a scheduler has called.
+    pub fn client_certificate_expiry(&self) -> Option<Time> {
+        let seconds = self.client_certificate_expiry.get();
+        if seconds == 0 { None } else { jiff::Timestamp::from_second(seconds).ok().map(Time::from) }
     }
 
     pub fn served(&self, verb: &'static str, code: u16, took: Duration) {

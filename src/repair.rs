@@ -3,6 +3,21 @@
 //! For example, the kubelet evicts `db-0` from a full node. The cluster's scheduler hears of that when Berth does, and
 //! binds `web-1` there. The new `db-0` can go nowhere else, so `web-1` is evicted. As the hold stands by then, the
 //! next pod of `web` goes elsewhere, or waits.
+//!
+//! Berth evicts the fewest pods that give the room back, those of low priority first and then the newest. It evicts
+//! only:
+//!
+//! - A pod that was bound after the room fell due, and while it was held without a break. Others had every right to be
+//!   there. Replicas that are away from one node together share the earliest time.
+//! - A pod with a controller, no local claim and no higher priority, which is no DaemonSet's.
+//! - For the room that the pod had or was passed for, however much it asks for now, so a tenant gains nothing by asking
+//!   for more.
+//! - Once every reservation on the node has its reservation pods, as the victims' successors must not get in too.
+//!   Without reservation pods, only pods of the tied pod's own scheduler are evicted.
+//! - If the pod then fits by every rule, has its volumes, and is not preempting.
+//! - Through the Eviction API, after a dry run if there are several victims. A pod that its budget protects is left
+//!   alone for 15 s, and others are chosen if they would do.
+//! - Twice in one absence, 12 s apart. What gets in a third time ignores reservations, and would come again.
 
 use std::cmp::Reverse;
 

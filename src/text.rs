@@ -35,6 +35,11 @@ pub fn in_url(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
+/// One word of a command that people paste. Only a name with a NUL cannot be quoted, and no real object has one.
+pub fn in_shell(word: &str) -> Cow<'_, str> {
+    shlex::try_quote(word).unwrap_or_default()
+}
+
 pub fn pretty_json(value: &impl serde::Serialize) -> String {
     format!("{}\n", escape_controls_in_json(&serde_json::to_string_pretty(value).unwrap_or_default()))
 }

@@ -5,6 +5,9 @@
 //! All pods are queued before the scheduler starts, and the driver is paused, so the rate is the scheduler's own:
 //! from its first choice of a node to its last. Afterwards Berth's pods are provisioned and bound, to count its writes.
 //! With `--until-bound` the driver runs, and the rate counts from the first choice to the last bind.
+//!
+//! The scheduler keeps only two idle HTTP/1.1 connections to an extender, so concurrent binds would cost TLS
+//! handshakes. Berth and the echo therefore speak HTTP/2.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 

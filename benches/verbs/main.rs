@@ -4,6 +4,9 @@
 //!     cargo bench --bench verbs -- --nodes 200 --rounds 1
 //!
 //! `BERTH_TEST_BINARY` names another binary to measure. Memory and CPU are read from `/proc`, so it needs Linux.
+//!
+//! With the congestion control BBR, about one request in a hundred stalls for 15 to 25 ms outside the handler, so p99
+//! varies widely between runs. `net.ipv4.tcp_congestion_control=reno` avoids that.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 

@@ -5,7 +5,7 @@
 #   host     One Berth on the loopback interface of each control-plane node, for the cluster's own scheduler.
 mode: sidecar
 
-# No image is published. Build one from the Dockerfile, and name it here.
+# A release's chart names that release's image here. For the chart in the source, build one from the Dockerfile.
 image:
   repository: berth
   # Defaults to the chart's appVersion.
@@ -82,7 +82,7 @@ markNodes: true
 
 # cluster-autoscaler or karpenter. Berth then asks it for a node when disks are full, which needs reservationPods.
 # On a cluster without ValidatingAdmissionPolicy, this also lets markNodes set that autoscaler's mark, with a right to
-# patch nodes that nothing confines. See docs/autoscalers.md.
+# patch nodes that nothing confines. See docs/operations.md.
 nodeAutoscaler: ""
 
 # The chart makes the roles NAME-reader, which allow the commands that change nothing, such as `berth plan`.

@@ -147,8 +147,8 @@ impl<'a> Reader<'a> {
         match own.filter(is_read) {
             _ if policy.ignored || policy.local == Some(false) => found("not checked", CONFIGURED),
             _ if !class.waits_for_pod => found("not checked", "it binds immediately, before any scheduler is asked"),
-            _ if evidence.declared => found("checked against declared sizes", "the driver publishes no figure"),
-            Some(kind) if is_exact => found("checked exactly", format!("{kind} name the volumes in each figure")),
+            _ if evidence.declared => found("checked against declared sizes", "the driver reports no capacity"),
+            Some(kind) if is_exact => found("checked exactly", format!("{kind} list the volumes that they count")),
             Some(kind) => found("checked by estimate", format!("{kind} have the free bytes, but late")),
             None if evidence.has_capacity_objects => {
                 found("checked by estimate", "its CSIStorageCapacity objects have the free bytes, but late")
@@ -156,7 +156,7 @@ impl<'a> Reader<'a> {
             None => found(
                 "not checked",
                 own.map_or_else(
-                    || "nothing reports a figure, and no poolSize is set".into(),
+                    || "no capacity is reported, and no poolSize is set".into(),
                     |kind| format!("there are no {kind} that Berth may read"),
                 ),
             ),
@@ -190,9 +190,9 @@ impl<'a> Reader<'a> {
             _ if names.is_empty() => return found("none", "no reported pool matches the class's parameters"),
             _ if !has_choice => "those match the class",
             Preference::Fullest => "those match; of a node's, the driver takes the fullest that fits",
-            Preference::Roomiest => "those match; of a node's, the driver takes the roomiest",
+            Preference::Roomiest => "those match; of a node's, the driver takes the emptiest",
             Preference::RoomiestOrLeastUsed => {
-                "those match; of a node's, the driver takes the roomiest or the least used"
+                "those match; of a node's, the driver takes the emptiest or the least used"
             }
             Preference::Any => "those match; of a node's, the driver may take any that fits",
         };

@@ -132,17 +132,26 @@ impl Question for Fit {
 }
 
 impl Fit {
-    /// The largest one volume of the class, unless Berth cannot say.
-    pub(super) fn largest_of(snapshot: &mut ClusterSnapshot, class: &Name) -> Option<u64> {
-        let fit =
-            Self { class: class.to_string(), size: String::new(), replicas: None, apart: None, ignore: Vec::new() };
-        let is_metered = fit.check(snapshot.index()).ok()?.is_metered();
-        if !is_metered || !PodCheck::new(snapshot, &fit.replica(0, 1)).unknowns().is_empty() {
-            return None;
+    /// The largest one volume of the class, or why Berth cannot say.
+    pub(super) fn largest_of(snapshot: &mut ClusterSnapshot, class: &str) -> Result<u64, String> {
+        let fit = Self { class: class.into(), size: String::new(), replicas: None, apart: None, ignore: Vec::new() };
+        let is_metered = fit.check(snapshot.index()).map_err(|error| format!("The {error}."))?.is_metered();
+        let smallest = fit.replica(0, 1);
+        if let Some(unknown) = PodCheck::new(snapshot, &smallest).unknowns().first() {
+            return Err(match unknown.id.split_once('/') {
+                Some(("ImmediateBinding", _)) => "It binds immediately, so the driver chooses the node.".into(),
+                _ => unknown.reason.clone(),
+            });
         }
-        let fits = |size| snapshot.with_fork(|snapshot| !fit.place(snapshot, size, 1).placements.is_empty());
-        let largest = largest_below(BEYOND_ANY_POOL, fits);
-        if largest < BEYOND_ANY_POOL - 1 { Some(largest) } else { None }
+        let largest = snapshot.with_fork(|snapshot| {
+            snapshot.count_nominated_against(&smallest);
+            let fits = |size| snapshot.with_fork(|snapshot| !fit.place(snapshot, size, 1).placements.is_empty());
+            largest_below(BEYOND_ANY_POOL, fits)
+        });
+        if !is_metered || largest >= BEYOND_ANY_POOL - 1 {
+            return Err("Its space is not reported on every node.".into());
+        }
+        Ok(largest)
     }
 
     /// Returns the class. Fails if it or the `--apart` label is unknown, or if the configuration sets the class aside.

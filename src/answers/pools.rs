@@ -36,7 +36,7 @@ pub struct Pools {
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(..=100))]
     min_usage: Option<u8>,
 
-    /// The order: by node, or the fullest, the roomiest or the largest first [default: node]
+    /// The order: by node, or the fullest, the emptiest or the largest first [default: node]
     #[arg(long, value_name = "ORDER")]
     pub sort: Option<Order>,
 
@@ -96,6 +96,9 @@ pub struct PoolRow {
     pub offered_bytes: u64,
     /// What a new claim may take, after headroom and offers.
     pub available_bytes: u64,
+    /// Why it takes no new volume, whatever is free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closed: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claims: Option<Vec<Holder>>,
 }
@@ -136,6 +139,17 @@ impl PoolList {
 }
 
 impl Holder {
+    pub fn kind_in_words(&self) -> &str {
+        match &*self.kind {
+            "offered" => "being scheduled",
+            "pinned" => "being made",
+            "podless-pin" => "not made, as it has no pod",
+            "impossible-pin" => "too large to be made",
+            "impossible-growth" => "growth that cannot fit",
+            plain => plain,
+        }
+    }
+
     /// Whether the holder's bytes count against its pool.
     pub fn counts(&self) -> bool {
         !matches!(&*self.kind, "impossible-growth" | "impossible-pin" | "lost" | "podless-pin")
@@ -233,6 +247,7 @@ impl Pools {
             committed_bytes: clamp(pool.committed),
             offered_bytes: clamp(pool.offered),
             available_bytes: clamp(pool.available),
+            closed: why_closed(facts, pool),
             claims: self.claims.then(|| holders(facts, reimages, pool.id, offered)),
         }
     }
@@ -259,6 +274,24 @@ impl Pools {
             .map(|((class, zone), total)| Total { class: class.clone(), zone: zone.map(Into::into), ..total })
             .collect()
     }
+}
+
+fn why_closed(facts @ Facts { index, capacity, .. }: Facts<'_>, usage: &PoolUsage<'_>) -> Option<String> {
+    let pool = capacity.pool(usage.id)?;
+    let reported = pool.reported.as_ref()?;
+    let entry = index.nodes().find(&usage.place);
+    let classes = || classes_of(facts, usage.id);
+    let lacks_driver = |class| index.driver_of(class).zip(entry).is_some_and(|(driver, it)| it.lacks_driver(driver));
+    let why = match entry.map(|entry| &entry.node) {
+        _ if reported.closed => return Some(format!("it {}", reported.defect.unwrap_or("is closed by its driver"))),
+        Some(node) if node.is_down() => "its node is not Ready",
+        Some(node) if node.cordoned => "its node is cordoned",
+        _ if pool.balance.slots == Some(0) => "it has reached its limit on volumes",
+        _ if classes().next().is_none() => "no StorageClass uses it",
+        _ if classes().all(lacks_driver) => "its driver has not registered with the kubelet",
+        _ => return None,
+    };
+    Some(why.into())
 }
 
 /// A stable sort, so rows that tie keep their order.

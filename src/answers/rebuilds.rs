@@ -35,7 +35,7 @@ impl TiedPod {
         match (&self.rebuild_on, &self.reason) {
             (Some(node), _) => format!("{subject} could be rebuilt on {node}."),
             (None, reason) => {
-                format!("{subject} could not be rebuilt: {}.", reason.as_deref().unwrap_or("no node has room"))
+                format!("{subject} could not be rebuilt: {}.", reason.as_deref().unwrap_or("it fits on no node"))
             }
         }
     }

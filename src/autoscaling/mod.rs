@@ -4,6 +4,19 @@
 //!
 //! This module does no I/O and remembers nothing. Each round is worked out afresh from the cluster, so any Berth may
 //! take the next.
+//!
+//! An ask has:
+//!
+//! - The requests of all pods for that node, and the first one's tolerations, node rules and priority class.
+//! - The group and instance type of each kind of node that would do, and its zone if the pod's rules or volumes care,
+//!   so that no group without the disks grows. A group's youngest node with the storage stands for the next.
+//! - For cluster-autoscaler, `kubernetes.io/hostname NotIn` the nodes that exist. For Karpenter, the driver's node
+//!   label `DoesNotExist`.
+//! - Anti-affinity to other asks, so that each gets a node of its own.
+//!
+//! At most ten asks are open for one kind of node. When such a node registers, one is closed, and none is opened for up
+//! to ten minutes while its driver has not reported. After three nodes in a row have stayed empty, Berth stops asking
+//! for that kind while the pod waits, or for six hours if it has gone.
 
 mod digests;
 mod marks;

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use super::print;
 use super::remote::Remote;
 use super::render::Render;
 use super::source::Source;
+use super::{plugin, print};
 use crate::answers::Question;
 use crate::answers::pools::Pools;
 
@@ -23,7 +23,10 @@ pub enum Output {
 impl Output {
     /// Returns whether the answer is yes.
     pub fn show(self, answer: &(impl Render + Serialize)) -> Result<bool> {
-        print(&if self == Self::Json { crate::text::pretty_json(answer) } else { answer.render() })?;
+        print(&match self {
+            Self::Json => crate::text::pretty_json(answer),
+            Self::Table => plugin::with_own_commands(answer.render()),
+        })?;
         Ok(answer.is_yes())
     }
 }

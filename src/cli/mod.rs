@@ -4,6 +4,9 @@ mod ask;
 mod evacuate;
 mod logging;
 mod plan;
+mod plugin;
+#[cfg(test)]
+mod reference;
 mod release;
 mod remote;
 mod render;
@@ -16,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use plugin::Invocation;
 
 use crate::answers::{config, doctor, drain, explain, fit, pools, report};
 
@@ -81,7 +85,12 @@ struct Asking<Q: clap::Args> {
 
 /// Runs the `berth` program with this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
-    match execute(&Cli::command().get_matches()) {
+    let outcome = match plugin::invocation() {
+        Invocation::Direct => execute(&Cli::command().get_matches()),
+        Invocation::Plugin => execute(&Cli::command().bin_name("kubectl berth").get_matches()),
+        Invocation::Completion => print(&plugin::completions(Cli::command())).map(|()| true).map_err(Into::into),
+    };
+    match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {

@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, env = "BERTH_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8081", value_parser = address)]
     ops_listen: SocketAddr,
 
-    /// Also serve TopoLVM's extender protocol here, over HTTP. Whoever reaches it can take offers
+    /// Also serve TopoLVM's extender protocol here, over HTTP. Whoever reaches it can reserve space
     #[arg(long, env = "BERTH_TOPOLVM_LISTEN", value_name = "ADDR", value_parser = address)]
     topolvm_listen: Option<SocketAddr>,
 
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, env = "BERTH_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
-    /// The CA whose client certificates may take offers and bind
+    /// The CA whose client certificates may reserve space and bind
     #[arg(long, env = "BERTH_CLIENT_CA", value_name = "FILE")]
     client_ca: Option<PathBuf>,
 
@@ -52,7 +52,7 @@ pub struct Args {
     #[arg(long, env = "BERTH_HOLD_NAMESPACE", value_name = "NAME")]
     hold_namespace: Option<String>,
 
-    /// Also hold room against this scheduler, which must not call Berth; may be repeated
+    /// Also reserve CPU, memory and ports against this scheduler, which must not call Berth; may be repeated
     #[arg(long, env = "BERTH_HOLD_AGAINST", value_name = "NAME", value_delimiter = ',', requires = "hold_namespace")]
     hold_against: Vec<String>,
 
@@ -142,7 +142,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     if tls.client_ca.is_none() {
-        tracing::warn!("without --client-ca no caller can take an offer or bind, so every answer is a dry run");
+        tracing::warn!("without --client-ca no caller can reserve space or bind, so every answer is a dry run");
     }
     let options = Options {
         listen: args.listen,

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
@@ -90,7 +89,7 @@ pub struct Api(Arc<Inner>);
 
 struct Inner {
     kubeconfig: Kubeconfig,
-    client: ArcSwap<kube::Client>,
+    client: Mutex<kube::Client>,
     connected_at: Mutex<Instant>,
 }
 
@@ -106,7 +105,7 @@ impl From<kube::Error> for Error {
 impl Api {
     /// Reads the credentials, but makes no call: the API server may be down.
     pub async fn new(kubeconfig: Kubeconfig) -> anyhow::Result<Self> {
-        let client = ArcSwap::from_pointee(kubeconfig.client().await?);
+        let client = Mutex::new(kubeconfig.client().await?);
         Ok(Self(Arc::new(Inner { kubeconfig, client, connected_at: Mutex::new(Instant::now()) })))
     }
 
@@ -116,11 +115,11 @@ impl Api {
     }
 
     pub fn client(&self) -> kube::Client {
-        kube::Client::clone(&self.0.client.load())
+        self.0.client.lock().clone()
     }
 
     pub fn default_namespace(&self) -> String {
-        self.0.client.load().default_namespace().to_owned()
+        self.0.client.lock().default_namespace().to_owned()
     }
 
     pub async fn get(&self, path: &str, deadline: Duration) -> Result<String, Error> {
@@ -164,7 +163,7 @@ impl Api {
             .header(header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()))
             .map_err(|error| Error::transport(&error))?;
-        let response = self.0.client.load_full().send(request).await.map_err(|error| Error::transport(&error))?;
+        let response = self.client().send(request).await.map_err(|error| Error::transport(&error))?;
         let (head, body) = response.into_parts();
         if head.status.is_success() {
             Ok(body)
@@ -196,7 +195,7 @@ impl Api {
         let inner = self.0.clone();
         tokio::spawn(async move {
             match inner.kubeconfig.client().await {
-                Ok(client) => inner.client.store(Arc::new(client)),
+                Ok(client) => *inner.client.lock() = client,
                 Err(error) => tracing::debug!(error = format!("{error:#}"), "keeping the old credentials"),
             }
         });

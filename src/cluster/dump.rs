@@ -165,6 +165,11 @@ impl Cluster {
         matches!(&self.store, Store::Memory(dump) if dump.taken.is_some())
     }
 
+    /// Whether the objects are all of a cluster's. A dump that is no snapshot may be a selection.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.store, Store::Api(_)) || self.is_snapshot()
+    }
+
     /// How to add a kind, if this is a dump that does not cover it.
     pub fn how_to_add(&self, kind: Kind) -> Option<String> {
         self.how_to_add_all(&[kind])

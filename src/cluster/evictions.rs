@@ -122,7 +122,7 @@ pub(super) async fn evict(api: &Api, pod: &Key, uid: Uid, dry_run: bool) -> Resu
 /// Writes an event on each evicted pod, and one on the pod whose reservation they had taken.
 async fn announce(cluster: &Cluster, api: &Api, Repair { holder, node, .. }: &Repair, evicted: &[&Pod]) {
     let names = evicted.iter().map(|victim| &victim.key).join(", ");
-    info!(pod = ?holder.key.to_string(), node = ?&**node, evicted = ?names, "won a pod's room back");
+    info!(pod = ?holder.key.to_string(), node = ?&**node, evicted = ?names, "evicted pods from a reservation");
     let on = |pod: &Pod, reason, is_warning, message| Event {
         kind: "Pod",
         object: pod.key.clone(),
@@ -133,11 +133,11 @@ async fn announce(cluster: &Cluster, api: &Api, Repair { holder, node, .. }: &Re
     };
     for victim in evicted {
         let message = format!(
-            "Evicted from {node}: it was bound into room that was due to {}, whose local volume is there.",
+            "Evicted from {node}: it took CPU, memory or ports that were reserved for {}, whose local volume is there.",
             holder.key
         );
         events::write(cluster, api, &on(victim, "EvictedFromHeldRoom", true, message)).await;
     }
-    let message = format!("Evicted {names}, which had been bound into this pod's room on {node}.");
+    let message = format!("Evicted {names}, which had taken what was reserved for this pod on {node}.");
     events::write(cluster, api, &on(holder, "RoomWonBack", false, message)).await;
 }

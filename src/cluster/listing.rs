@@ -125,6 +125,7 @@ impl Cluster {
             let (kind, view) = result?;
             self.set_view(kind, view);
         }
+        self.read_version(api).await;
         Ok(())
     }
 }

@@ -22,6 +22,7 @@ mod scaling;
 mod signs_of_life;
 mod snapshot;
 mod store;
+mod version;
 mod watch;
 mod workload_lock;
 
@@ -54,7 +55,7 @@ use crate::metrics::Metrics;
 use crate::placement::State;
 use crate::placement::filters::Facts;
 use crate::placement::index::View;
-use crate::placement::model::{Kind, Policies, Time};
+use crate::placement::model::{Kind, MinorVersion, Policies, Time};
 
 /// The decision core's state behind its one lock, with the API server or the dump that feeds it.
 pub struct Cluster {
@@ -79,6 +80,7 @@ pub struct Cluster {
     store_alive_since: Mutex<Time>,
     /// The `ownerReferences` of Berth's own pods, and when they were read.
     pod_owners: tokio::sync::Mutex<Option<idle_pods::CachedOwners>>,
+    api_version: Mutex<Option<MinorVersion>>,
     /// When housekeeping last finished a tick.
     heartbeat: Mutex<Time>,
 }
@@ -93,6 +95,7 @@ impl Cluster {
             store_alive_until: Mutex::new(Time::NEVER),
             store_alive_since: Mutex::new(Time::LONG_AGO),
             pod_owners: tokio::sync::Mutex::default(),
+            api_version: Mutex::default(),
             clock,
             store,
             work: Notify::new(),
@@ -119,6 +122,7 @@ impl Cluster {
         if let Store::Api(api) = &self.store {
             tasks.spawn(events::run(self.clone(), api.clone()));
             tasks.spawn(pulse::run(self.clone(), api.clone()));
+            tasks.spawn(version::follow(self.clone(), api.clone()));
             let policies = self.read(|facts| facts.index.policies().clone());
             if policies.holds_room() {
                 tasks.spawn(evictions::run(self.clone(), api.clone()));

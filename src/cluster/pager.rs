@@ -1,4 +1,11 @@
 //! Reads all objects of a kind, a page at a time.
+//!
+//! etcd counts all remaining keys for each page, so the pages of a long first list grow to about 2 MiB. Those of a
+//! relist stay small, as they come on top of the whole state.
+//!
+//! A page that gets 429, or a later page that gets 5xx, is asked for again up to ten times, after what `Retry-After`
+//! says and a minute at most. A list that outlives its continue token goes on with the one that the API server offers,
+//! and is watched from its first page's version. If none is offered, it starts again with larger pages.
 
 use std::time::Duration;
 

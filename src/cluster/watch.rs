@@ -6,6 +6,10 @@
 //! Example: a watch starts at 0 s and the API server ends it at 5 s. The kind is then current until 18 s, which gives
 //! the next watch its 5 s and 8 s of overrun. Had the watch ended before 4 s, it would have proved nothing, and the
 //! next would last only 1 s, to catch up.
+//!
+//! Berth runs this loop itself on kube's client, because kube's own watcher hides those ends and drops a whole list for
+//! one bad object. A long list is interleaved with a short watch every 20 s, so that its version is still known at its
+//! end.
 
 use std::sync::Arc;
 use std::time::Duration;

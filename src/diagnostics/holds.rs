@@ -20,12 +20,12 @@ pub fn shortfall(
     reservation: &ResourceReservation<'_>,
 ) -> Option<String> {
     if let Some(why) = reservations.refusal_for(&reservation.pod.key, now) {
-        return Some(format!("Its room is not held against other schedulers, as {why}"));
+        return Some(format!("Its requests are not reserved against other schedulers, as {why}"));
     }
     let mut notes = index.pods().reserving_on(&index.nodes().get(node)?.node.name).map(|(_, note)| note);
     let without = notes.find_map(|note| {
         let shortfall = note.shortfall.as_ref()?;
         if note.holder() == reservation.pod.key { Some(shortfall) } else { None }
     })?;
-    Some(format!("Its room is held against other schedulers {without}"))
+    Some(format!("Its requests are reserved against other schedulers {without}"))
 }

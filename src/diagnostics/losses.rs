@@ -49,7 +49,7 @@ impl<'a> Loss<'a> {
         };
         format!(
             "{condition}, `berth release {node}{flag}` can delete claim {} and then its pod, which starts with an \
-             empty volume on a node that has room. It keeps volume {} ({}), in case the data is not lost.",
+             empty volume on another node. It keeps volume {} ({}), in case the data is not lost.",
             claim.key,
             volume.name,
             human(volume.bytes.into())

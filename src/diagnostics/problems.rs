@@ -9,7 +9,7 @@ use super::reimages::Reimages;
 use crate::placement::capacity::{AllocationOwner, DriverRefusal, Pool, Purpose};
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, Locality, PoolId};
-use crate::placement::model::{Claim, Key, Provisioning, Resize, Time, Uid};
+use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
 use crate::quantity::human;
 
 /// What is wrong with a claim. A *pin* is its `selected-node` annotation, before its volume exists.
@@ -45,6 +45,14 @@ impl ClaimProblemKind {
         Self::NodeSilent,
     ];
 
+    /// Whether no pod can start with such a claim.
+    pub fn stops_its_pod(self) -> bool {
+        !matches!(
+            self,
+            Self::ImpossibleGrowth | Self::BlockedGrowth | Self::PodlessPin | Self::DriverRefused | Self::RoomNotHeld
+        )
+    }
+
     /// The name of the problem in `doctor` and in metrics, and the reason of its Kubernetes event.
     pub fn code(self) -> &'static str {
         match self {
@@ -72,13 +80,19 @@ pub struct ClaimProblem {
     pub kind: ClaimProblemKind,
     pub message: String,
     pub fix: String,
+    /// The node that is the cause, as it is for its other claims.
+    pub node: Option<Name>,
     /// For a volume that cannot grow, the space that would let it.
     pub shortfall: Option<Shortfall>,
 }
 
 impl ClaimProblem {
     fn new(claim: &Claim, kind: ClaimProblemKind, message: String, fix: impl Into<String>) -> Self {
-        Self { claim: claim.key.clone(), uid: claim.uid, kind, message, fix: fix.into(), shortfall: None }
+        Self { claim: claim.key.clone(), uid: claim.uid, kind, message, fix: fix.into(), node: None, shortfall: None }
+    }
+
+    fn caused_by(self, node: &Name) -> Self {
+        Self { node: Some(node.clone()), ..self }
     }
 
     /// The problem of a claim that has no volume yet, and is larger than its pool.
@@ -105,16 +119,17 @@ pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> 
         .chain(adrift.filter_map(|entry| missing_node_problem(index, &entry.claim)))
         .chain(unreachable_node_problems(index))
         .chain(refusals.filter_map(|refusal| driver_refusal_problem(index, refusal, now)))
-        .chain(index.claims().lost_or_resize_refused().filter_map(status_problem))
+        .chain(index.claims().lost_or_resize_refused().filter_map(|claim| status_problem(index, claim)))
         .chain(reservation_problems(facts))
         .unique_by(|problem| (problem.uid, problem.kind))
         .collect()
 }
 
 /// The problem that the claim's own status shows: it is Lost, or its resize has failed.
-fn status_problem(claim: &Claim) -> Option<ClaimProblem> {
+fn status_problem(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
     // A populator's claim is Lost for a moment, once it has handed its volume over.
-    if claim.terminating || (claim.lost && claim.fills().is_some()) {
+    let is_populators = || claim.fills().is_some_and(|uid| index.claims().values().any(|other| other.claim.uid == uid));
+    if claim.terminating || (claim.lost && is_populators()) {
         return None;
     }
     let (kind, message, fix) = match claim.resize.as_deref() {
@@ -185,12 +200,15 @@ fn pin_or_growth_problem(
             let since = index.overdue_since(entry, now)?;
             let node = claim.selected.as_ref()?;
             let message = format!("It has had node {node} since {since}, and no volume has appeared.");
-            Some(ClaimProblem::new(
-                claim,
-                ClaimProblemKind::NeverMade,
-                message,
-                "Check the driver on that node, and its logs.",
-            ))
+            Some(
+                ClaimProblem::new(
+                    claim,
+                    ClaimProblemKind::NeverMade,
+                    message,
+                    "Check that the driver runs on that node, and read its log.",
+                )
+                .caused_by(node),
+            )
         }
         Purpose::Growth => {
             let is_thin = index.class_of(claim)?.provisioning() == Provisioning::Thin;
@@ -216,9 +234,9 @@ fn lost_volume_problem(loss @ Loss { claim, node, reimage_sign, .. }: Loss<'_>) 
             ClaimProblemKind::Wiped,
             format!("Node {node} may have been re-imaged: it is younger than the claim's volume, and {sign}."),
         ),
-        None => (ClaimProblemKind::Stranded, format!("Its volume is on a node that is gone, {node}.")),
+        None => (ClaimProblemKind::Stranded, format!("Its volume was on {node}, which is gone.")),
     };
-    ClaimProblem::new(claim, kind, message, loss.advice())
+    ClaimProblem::new(claim, kind, message, loss.advice()).caused_by(node)
 }
 
 /// A problem for each bound claim whose node does not answer.
@@ -243,7 +261,7 @@ fn unreachable_node_problem(index: &Index, entry @ ClaimEntry { claim, .. }: &Cl
     if let Some(warning) = index.class_of(claim).and_then(|class| class.class.deletes_claims_with_node) {
         fix = format!("{fix} {warning}");
     }
-    Some(ClaimProblem::new(claim, ClaimProblemKind::NodeSilent, message, fix))
+    Some(ClaimProblem::new(claim, ClaimProblemKind::NodeSilent, message, fix).caused_by(name))
 }
 
 /// The problem of a claim whose PV or pin names no node that exists, although its data is not known to be lost.
@@ -257,7 +275,7 @@ fn missing_node_problem(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
     {
         let message = format!("Its volume is on {node}, which has no Node object, but {sign}. Its data may be intact.");
         let fix = "Restart the kubelet there, so that it registers again. For a dump, add the Node to it.";
-        return Some(ClaimProblem::new(claim, ClaimProblemKind::Unreachable, message, fix));
+        return Some(ClaimProblem::new(claim, ClaimProblemKind::Unreachable, message, fix).caused_by(node));
     }
     if let Some(affinity) = index.node_selector_of(claim)
         && index.manages(claim)
@@ -274,14 +292,10 @@ fn missing_node_problem(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
     if !class.is_managed() || index.locality_of(class) < Locality::Tied {
         return None;
     }
-    let fix = "It has no volume yet. Take the annotation volume.kubernetes.io/selected-node off it, so that the \
-                   scheduler chooses again.";
-    Some(ClaimProblem::new(
-        claim,
-        ClaimProblemKind::Stranded,
-        format!("It is pinned to node {node}, which is gone."),
-        fix,
-    ))
+    let message = format!("The scheduler chose node {node} for it, which is gone. It has no volume yet.");
+    let fix =
+        "Take the annotation volume.kubernetes.io/selected-node off the claim, so that the scheduler chooses again.";
+    Some(ClaimProblem::new(claim, ClaimProblemKind::Stranded, message, fix).caused_by(node))
 }
 
 /// The problem of a claim that the driver refused to provision. It ends once the claim is bound and the refusal is old.
@@ -290,7 +304,8 @@ fn driver_refusal_problem(index: &Index, refusal: &DriverRefusal, now: Time) -> 
     if now >= refusal.news_until && claim.volume.is_some() {
         return None;
     }
-    let message = format!("The driver refused it on node {}, although the figures said that it fitted.", refusal.node);
+    let message =
+        format!("The driver refused it on node {}, although the pool seemed to have the space.", refusal.node);
     let fix = "Look for use of the pool that bypasses Berth, and check the class's lag and multiplier.";
     Some(ClaimProblem::new(claim, ClaimProblemKind::DriverRefused, message, fix))
 }

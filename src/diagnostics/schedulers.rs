@@ -1,11 +1,20 @@
 //! Which schedulers run in the cluster, and which of them call Berth.
 
-use crate::placement::index::{ClaimEntry, Index};
-use crate::placement::model::{Installation, Name, Record, RecordReason, ReservationPods, Set};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::placement::filters::Facts;
+use crate::placement::index::{ClaimEntry, ClassEntry, Index};
+use crate::placement::model::{Installation, Key, Name, Record, RecordReason, ReservationPods, Set, Time};
 
 /// The name of the scheduler that the chart installs.
 pub const CHART_SCHEDULER: &str = "berth";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+
+/// A Berth that records a claim this soon after its pod's bind was running at the time.
+const PROMPT_RECORD: Duration = Duration::from_secs(60);
+/// How long a placement without Berth is reported, if the scheduler makes no other.
+const REPORTED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Schedulers {
     /// Those that have bound or refused a pod.
@@ -67,4 +76,41 @@ impl Schedulers {
         let may_call = self.calls_berth(name) || matches!(&**name, "" | CHART_SCHEDULER);
         !may_call && (self.others.contains(name) || !self.calling.is_empty())
     }
+}
+
+/// The last new local volume of a scheduler that should call Berth, and did not.
+pub struct UncheckedPlacement<'a> {
+    pub scheduler: &'a Name,
+    pub claim: &'a Key,
+    pub time: Time,
+}
+
+/// A scheduler with an ignorable extender goes on without it, and says so only in its log. But Berth then records the
+/// claim as `Adopted`, rather than as `Placed`.
+pub fn unchecked_placements<'a>(
+    Facts { index, now, .. }: Facts<'a>,
+    schedulers: &Schedulers,
+) -> Vec<UncheckedPlacement<'a>> {
+    let mut latest = BTreeMap::<&Name, (&Key, &Record)>::new();
+    for pod in index.pods().values().filter(|pod| schedulers.calls_berth(&pod.scheduler)) {
+        for entry @ ClaimEntry { claim, .. } in index.claims_of(pod) {
+            let Some(record) = entry.record() else { continue };
+            let is_new = claim.selected.is_some() && claim.created.is_some_and(|at| now.since(at) < REPORTED_FOR);
+            let is_telling = match record.reason {
+                RecordReason::Placed => true,
+                RecordReason::Adopted => {
+                    pod.bound_at.is_some_and(|bound| record.time.apart_from(bound) < PROMPT_RECORD)
+                }
+                _ => false,
+            };
+            if is_new && is_telling && index.class_of(claim).is_some_and(ClassEntry::concerns_berth) {
+                let last = latest.entry(&pod.scheduler).or_insert((&claim.key, record));
+                if record.time > last.1.time {
+                    *last = (&claim.key, record);
+                }
+            }
+        }
+    }
+    let adopted = latest.into_iter().filter(|(_, (_, record))| record.reason == RecordReason::Adopted);
+    adopted.map(|(scheduler, (claim, record))| UncheckedPlacement { scheduler, claim, time: record.time }).collect()
 }

@@ -25,13 +25,15 @@ pub fn disuse_of(Facts { index, reservations, now, .. }: Facts<'_>, owner: Alloc
     if index.pods().users_of(&entry.claim.key).next().is_some() {
         return None;
     }
-    let may_return = reservations
-        .tenancy(id)
-        .absent_since
-        .is_some_and(|at| now < at + index.policy_of(&entry.claim).absent_pod_hold);
-    match replica_of(index, &entry.claim.key) {
-        Some((set, ordinal)) => (!set.ordinals.contains(&ordinal)).then_some(Disuse::ScaledAway),
-        // A dump may have no pods at all.
-        None => (!may_return && index.pods().values().next().is_some()).then_some(Disuse::Podless),
-    }
+    let tenancy = reservations.tenancy(id);
+    let since = match replica_of(index, &entry.claim.key) {
+        Some((set, ordinal)) if !set.ordinals.contains(&ordinal) => return Some(Disuse::ScaledAway),
+        // Its set wants it, so its pod may only be restarting, however old the claim is.
+        Some(_) => tenancy.absent_since?,
+        // A dump that leaves pods out says nothing about a claim's.
+        None if index.pods().has_none() => tenancy.absent_since?,
+        None => tenancy.podless_since(&entry.claim),
+    };
+    let may_return = now < since + index.policy_of(&entry.claim).absent_pod_hold;
+    if may_return { None } else { Some(Disuse::Podless) }
 }

@@ -2,6 +2,14 @@
 //!
 //! It mirrors `getVgPriorityList` in `pkg/mgmt/volume/volume.go` and `getRoundedCapacity` in
 //! `pkg/driver/controller.go`, LVM LocalPV 1.5.
+//!
+//! - Sizes are rounded up to 1Mi below 1Gi and to 1Gi above, and then take whole extents of 4Mi.
+//! - `volgroup` wins over `vgpattern`. Both are regular expressions, and the first is anchored.
+//! - The driver takes the matching group with the least free space that fits, and works on waiting claims in no fixed
+//!   order. A node passes only if every order succeeds.
+//! - A thin volume goes to the fullest matching group, because the driver skips its space check for those. It counts
+//!   against `<group>_thinpool`, or against the group until that pool is reported. The pool's unwritten space caps it
+//!   too. Where the driver reports no thin pools, one is taken to be what the group's thick volumes do not explain.
 
 use serde::{Deserialize, Serialize};
 

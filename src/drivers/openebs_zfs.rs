@@ -1,6 +1,12 @@
 //! OpenEBS ZFS LocalPV publishes each node's pools in a ZFSNode.
 //!
 //! It mirrors `getRoundedCapacity` in `pkg/driver/controller.go`, ZFS LocalPV after 2.6.
+//!
+//! - A volume is thin with `thinprovision: "yes"`, or with `fstype: zfs` and no `thinprovision`. A thin claim must fit
+//!   in the free bytes, but holds nothing afterwards.
+//! - Sizes are rounded as by OpenEBS LVM. A thick zvol takes 2Mi more, and 256 bytes for each block of `volblocksize`.
+//! - With `poolpattern`, a node passes only if the pod fits whichever pools the class's `scheduler` may choose.
+//! - A clone has its source's size, and that of a zvol reserves nothing. It must be in its source's pool.
 
 use serde::{Deserialize, Serialize};
 

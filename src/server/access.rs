@@ -29,6 +29,8 @@ pub enum Credentials {
     Trusted {
         until: i64,
     },
+    /// It has reached a listener without TLS, where everyone is trusted.
+    Unchecked,
     Anonymous,
     Refused(&'static str),
 }
@@ -64,7 +66,12 @@ impl Rules {
 
 impl Credentials {
     pub fn is_trusted(self) -> bool {
-        matches!(self, Self::Trusted { .. })
+        matches!(self, Self::Trusted { .. } | Self::Unchecked)
+    }
+
+    /// When a trusted caller's certificate expires, in Unix seconds.
+    pub fn expiry(self) -> Option<i64> {
+        if let Self::Trusted { until } = self { Some(until) } else { None }
     }
 
     /// Who is calling at this moment, or the 403 to answer with.
@@ -72,6 +79,7 @@ impl Credentials {
         match self {
             Self::Trusted { until } if jiff::Timestamp::now().as_second() <= until => Ok(Caller::Scheduler),
             Self::Trusted { .. } => Err(Failure::new(StatusCode::FORBIDDEN, "the client certificate has expired")),
+            Self::Unchecked => Ok(Caller::Scheduler),
             Self::Anonymous => Ok(Caller::Anonymous),
             Self::Refused(why) => Err(Failure::new(StatusCode::FORBIDDEN, why)),
         }

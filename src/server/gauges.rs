@@ -11,8 +11,8 @@ use prometheus_client::metrics::MetricType;
 use crate::autoscaling::scale_up_requests_in;
 use crate::cluster::Cluster;
 use crate::diagnostics::{
-    ClaimProblemKind, POOL_BROKEN, POOL_FULL, all_resource_reservations, claim_problems, disuse_of, pool_usages,
-    problem_of_pool,
+    ClaimProblemKind, POOL_BROKEN, POOL_FULL, Schedulers, all_resource_reservations, claim_problems, classes_of,
+    disuse_of, pool_usages, problem_of_pool, unchecked_placements,
 };
 use crate::placement::filters::{Facts, HolderState};
 use crate::placement::index::View;
@@ -21,9 +21,9 @@ use crate::text::escape_controls;
 
 const POOL_GAUGES: [(&str, &str); 6] = [
     ("pool_size_bytes", "The estimated size of a pool that is Kubernetes' to use"),
-    ("pool_reported_free_bytes", "The driver's figure for a pool"),
-    ("pool_committed_bytes", "A pool's volumes, pinned claims and pending growth"),
-    ("pool_offered_bytes", "A pool's bytes that are on offer to pods"),
+    ("pool_reported_free_bytes", "The free space that the driver reports for a pool"),
+    ("pool_committed_bytes", "A pool's volumes, claims that have their node, and pending growth"),
+    ("pool_offered_bytes", "A pool's bytes that are reserved for pods which are being scheduled"),
     ("pool_available_bytes", "What a new claim may take from a pool"),
     ("pool_unused_bytes", "A pool's volumes that nothing uses"),
 ];
@@ -42,6 +42,8 @@ struct PoolRow {
     labels: [Name; 3],
     /// The values, in the order of [`POOL_GAUGES`].
     bytes: [Bytes; 6],
+    zone: Name,
+    classes: Vec<Name>,
     /// The code of the pool's problem.
     problem: Option<&'static str>,
 }
@@ -53,6 +55,8 @@ fn pools(facts: Facts<'_>) -> Vec<PoolRow> {
         PoolRow {
             labels: [usage.place.clone(), usage.key.name.clone(), usage.key.source.clone()],
             bytes: [usage.size, usage.free, usage.committed, usage.offered, usage.available, unused],
+            zone: usage.zone.cloned().unwrap_or_default(),
+            classes: classes_of(facts, usage.id).map(|entry| entry.class.name.clone()).collect(),
             problem: problem_of_pool(facts, &usage).map(|problem| problem.code),
         }
     });
@@ -118,7 +122,9 @@ impl Collector for Gauges {
         pools.dedup_by(|a, b| a.labels == b.labels);
 
         let kept = facts.index.nodes().values().filter(|entry| !entry.node.marks.own.is_empty());
-        let for_autoscalers = [
+        let skipping = unchecked_placements(facts, &Schedulers::new(facts.index)).len();
+        let of_copy = [
+            ("schedulers_skipping", "Schedulers whose last new local volume did not go through Berth", skipping),
             (
                 "node_asks_open",
                 "Nodes that the autoscaler is being asked for",
@@ -128,7 +134,7 @@ impl Collector for Gauges {
         ];
         drop(copy);
 
-        for (name, help, value) in plain.into_iter().chain(for_autoscalers) {
+        for (name, help, value) in plain.into_iter().chain(of_copy) {
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;
         }
         let help = "Claims that a driver refused after they had a node";
@@ -153,14 +159,29 @@ impl Collector for Gauges {
         let counts = states.map(|state| (state.to_string(), *holds.get(&state).unwrap_or(&0) as i64));
         let about = ("room_holds", "Pods for which CPU, memory and ports are held on a node");
         family(&mut encoder, about, "state", counts)?;
-        for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for PoolRow { labels: [node, pool, source], bytes, .. } in &pools {
-                let Some(&bytes) = bytes.get(index) else { continue };
-                let labels = [("node", &*escape_controls(node)), ("pool", &*escape_controls(pool)), ("source", source)];
-                family.encode_family(&labels)?.encode_gauge(&i64::try_from(bytes).unwrap_or(i64::MAX))?;
-            }
-        }
-        Ok(())
+        encode_pools(&mut encoder, &pools)
     }
+}
+
+fn encode_pools(encoder: &mut DescriptorEncoder<'_>, pools: &[PoolRow]) -> fmt::Result {
+    for (index, (name, help)) in POOL_GAUGES.into_iter().enumerate() {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for PoolRow { labels: [node, pool, source], bytes, .. } in pools {
+            let Some(&bytes) = bytes.get(index) else { continue };
+            let labels = [("node", &*escape_controls(node)), ("pool", &*escape_controls(pool)), ("source", source)];
+            family.encode_family(&labels)?.encode_gauge(&i64::try_from(bytes).unwrap_or(i64::MAX))?;
+        }
+    }
+    // A pool can serve several classes, so a class is no label of the pool's own series.
+    let help = "1 for each class that draws on a pool, to sum pools by class and zone";
+    let mut family = encoder.encode_descriptor("pool_class", help, None, MetricType::Gauge)?;
+    for PoolRow { labels: [node, pool, source], zone, classes, .. } in pools {
+        for class in classes {
+            let labels = [("node", node), ("pool", pool), ("source", source), ("class", class), ("zone", zone)];
+            family
+                .encode_family(&labels.map(|(label, value)| (label, escape_controls(value))))?
+                .encode_gauge(&1_i64)?;
+        }
+    }
+    Ok(())
 }

@@ -120,8 +120,7 @@ impl Service {
         stream.set_write_timeout(Some(STALLED_WRITE));
         let stream = Box::pin(stream);
         let Security::Tls(tls, rules) = &self.security else {
-            let credentials = Credentials::Trusted { until: i64::MAX };
-            let peer = Peer { credentials, is_past_limit: false, speaks_http_2: false };
+            let peer = Peer { credentials: Credentials::Unchecked, is_past_limit: false, speaks_http_2: false };
             return self.converse(stream, peer, slot, stop).await;
         };
         let stream = match stop.run_until_cancelled(timeout(HANDSHAKE, tls.acceptor().accept(stream))).await {
@@ -173,6 +172,7 @@ impl Service {
                 match caller {
                     Ok(caller) => {
                         request.extensions_mut().insert(caller);
+                        request.extensions_mut().insert(peer.credentials);
                         routes.oneshot(request).await
                     }
                     Err(failure) => Ok::<_, Infallible>(

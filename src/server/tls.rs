@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use arc_swap::ArcSwap;
+use parking_lot::RwLock;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -30,7 +30,7 @@ pub struct Reloading(Arc<Inner>);
 struct Inner {
     files: TlsFiles,
     first: Pems,
-    config: ArcSwap<ServerConfig>,
+    config: RwLock<Arc<ServerConfig>>,
     cluster: Arc<Cluster>,
 }
 
@@ -105,11 +105,11 @@ impl Reloading {
         let first = Pems::read(&files)?;
         let (config, expires) = first.config(&files)?;
         cluster.metrics.certificate_expiry.set(expires);
-        Ok(Self(Arc::new(Inner { files, first, config: ArcSwap::from_pointee(config), cluster })))
+        Ok(Self(Arc::new(Inner { files, first, config: RwLock::new(Arc::new(config)), cluster })))
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
-        self.0.config.load_full().into()
+        self.0.config.read().clone().into()
     }
 
     /// Open connections keep what they have, and files that cannot be used change nothing.
@@ -125,7 +125,7 @@ impl Reloading {
             last = read.as_ref().ok().cloned();
             match read.and_then(|pems| pems.config(files)) {
                 Ok((new, expires)) => {
-                    config.store(new.into());
+                    *config.write() = Arc::new(new);
                     cluster.metrics.certificate_expiry.set(expires);
                     info!("loaded new certificates");
                 }

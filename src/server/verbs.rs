@@ -11,7 +11,7 @@ use http::StatusCode;
 use itertools::Itertools;
 use tracing::debug;
 
-use super::access::Caller;
+use super::access::{Caller, Credentials};
 use super::body::{Budget, Received};
 use super::reply::{Failure, json};
 use super::wire::{self, NodesRequest, PreemptRequest, Reply};
@@ -91,7 +91,15 @@ fn send(reply: Reply) -> Response {
     (length, json(Body::from_stream(parts))).into_response()
 }
 
-pub async fn filter(State(context): Shared, Extension(caller): Extension<Caller>, body: Body) -> Response {
+pub async fn filter(
+    State(context): Shared,
+    Extension(caller): Extension<Caller>,
+    Extension(credentials): Extension<Credentials>,
+    body: Body,
+) -> Response {
+    if let Some(expiry) = credentials.expiry() {
+        context.cluster.metrics.called_with_certificate(expiry);
+    }
     let reply = async {
         let body = context.read(caller, body).await?;
         let request = NodesRequest::parse(body.text()).map_err(Failure::bad_request)?;

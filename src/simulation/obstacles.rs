@@ -72,6 +72,15 @@ impl ClusterSnapshot {
                     .push(Obstacle { held_by, ..Obstacle::on(self, reason.code(), check.describe(reason), &[node]) });
             }
         }
+        let index = self.index();
+        let volumes = index.claims_of(pod).filter_map(|entry| index.volumes().of_claim(&entry.claim));
+        let drivers = volumes.filter(|(_, entry)| entry.is_tied()).filter_map(|(_, entry)| entry.volume.attached());
+        for driver in drivers.map(|volume| volume.driver).unique() {
+            if index.nodes().get(node).is_some_and(|entry| entry.lacks_driver(&driver)) {
+                let reason = format!("the driver {driver} is not running there, so no volume can be mounted");
+                obstacles.push(Obstacle::on(self, Reason::NoDriver(0).code(), reason, &[node]));
+            }
+        }
         obstacles
     }
 }
@@ -117,6 +126,15 @@ impl PodCheck<'_> {
     pub(super) fn may_only_wait(&self) -> bool {
         !self.exceeds_every_pool()
             && self.candidates().any(|node| !self.fit_waiving(node, Reason::is_transient).is_no())
+    }
+
+    /// Whether the loss of some node could end all that keeps the pod off another: the tie of its volume, or a rule
+    /// about a pod or a domain that goes.
+    pub(super) fn could_run_after_a_loss(&self) -> bool {
+        let may_end = |reason: Reason| reason.may_lift() || matches!(reason, Reason::AntiAffinity(_));
+        self.home().is_some()
+            || (self.volumes.faults.is_empty()
+                && self.candidates().any(|node| !self.fit_waiving(node, may_end).is_no()))
     }
 
     /// The running pods that have what is missing, the largest first.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// From the bottom up, as docs/architecture.md draws them.
+/// From the bottom up, as ARCHITECTURE.md draws them.
 const LAYERS: [&str; 28] = [
     "text",
     "quantity",

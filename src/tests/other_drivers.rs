@@ -97,7 +97,7 @@ fn config_says_what_is_checked_and_why() {
         let found = conclusions.iter().find(|it| it["about"] == about).unwrap();
         format!("{}, as {}", found["is"].as_str().unwrap(), found["because"].as_str().unwrap())
     };
-    assert_eq!(read("paths", "space"), "not checked, as nothing reports a figure, and no poolSize is set");
+    assert_eq!(read("paths", "space"), "not checked, as no capacity is reported, and no poolSize is set");
     assert!(read("early", "space").starts_with("not checked, as it binds immediately"));
     assert!(read("disks", "replicas").starts_with("1, in one sum for the cluster"));
 }

@@ -104,6 +104,7 @@ fn a_volume_older_than_berth_gets_a_record_and_so_does_a_wiped_one() {
 fn a_replica_that_restarts_again_and_again_is_recorded_as_promptly_each_time() {
     let mut cluster = Cluster::topolvm(&[100, 100]);
     cluster.run(replica("one"), "fast", 10, "a");
+    cluster.wait(2);
     let pod = cluster.get(PODS, "one");
     for _ in 0..10 {
         cluster.wait(2);

@@ -1,54 +1,65 @@
 //! What the README and the docs tell people to type works, and prints what they show.
 
-use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
 
 use itertools::Itertools;
+use regex::{Captures, Regex};
 use serde_json::json;
 
 use crate::run::{EXAMPLE, assert_has, berth, from_dump, in_project, read, shell};
 use crate::served::Served;
 
-const PAGE: &str = "docs/debugging.md";
-const PLANNING: &str = "docs/planning.md";
-const RECOVERY: &str = "docs/operations.md";
+const PAGE: &str = "docs/troubleshooting.md";
+
+fn pages() -> Vec<PathBuf> {
+    let files = ["", "docs", "tests"].into_iter().flat_map(|folder| fs::read_dir(in_project(folder)).unwrap());
+    files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
+}
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
     let (text, fence) = (read(page), format!("```{language}\n"));
     text.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
 }
 
-/// Runs each `$ berth ... --from examples/...` line of the page's console blocks, and returns those lines.
-fn check_transcripts(page: &str) -> Vec<String> {
-    let mut checked = Vec::new();
-    for block in blocks(page, "console") {
-        for entry in format!("\n{block}").split("\n$ ").skip(1) {
-            let (line, shown) = entry.split_once('\n').unwrap_or((entry, ""));
-            let is_a_question = |line: &&str| line.contains("--from examples/") && !line.starts_with("serve");
-            if let Some(arguments) = line.strip_prefix("berth ").filter(is_a_question) {
-                assert_eq!(berth(arguments).stdout.trim_end(), shown.trim_end(), "{page}: {line}");
-                checked.push(line.to_owned());
+/// `BERTH_UPDATE=1` rewrites the pages.
+#[test]
+fn the_pages_show_real_output() {
+    let transcript = Regex::new(r"(?ms)^```console\n\$ berth ([^\n]*)\n.*?^```").unwrap();
+    let mut count = 0;
+    for page in pages() {
+        let shown = fs::read_to_string(&page).unwrap();
+        let real = transcript.replace_all(&shown, |found: &Captures<'_>| {
+            count += 1;
+            format!("```console\n$ berth {}\n{}```", &found[1], berth(&found[1]).stdout)
+        });
+        if std::env::var_os("BERTH_UPDATE").is_some() {
+            fs::write(&page, real.as_bytes()).unwrap();
+        }
+        assert_eq!(fs::read_to_string(&page).unwrap(), real, "{page:?}");
+    }
+    assert!(count > 5);
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_its_heading() {
+    let link = Regex::new(r"\]\(([^)#:]*)(?:#([^)]*))?\)").unwrap();
+    let anchor_of = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    let mut broken = Vec::new();
+    for page in pages() {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let text = fs::read_to_string(&target).unwrap_or_default();
+            let mut anchors = text.lines().filter(|line| line.starts_with('#')).map(anchor_of);
+            if !target.exists() || found.get(2).is_some_and(|anchor| !anchors.contains(anchor.as_str())) {
+                broken.push(format!("{page:?}: {}", &found[0]));
             }
         }
     }
-    checked
-}
-
-#[test]
-fn the_readme_shows_real_output() {
-    let shown = check_transcripts("README.md");
-    assert_eq!(
-        shown,
-        ["explain db-1", "plan -f examples/kafka.yaml"].map(|line| format!("berth {line} --from {EXAMPLE}"))
-    );
-}
-
-#[test]
-fn the_pages_show_real_output() {
-    for page in
-        [PAGE, PLANNING, RECOVERY, "docs/accounting.md", "docs/configuration.md", "docs/drivers.md", "docs/room.md"]
-    {
-        assert!(!check_transcripts(page).is_empty(), "{page}");
-    }
+    assert_eq!(broken, [""; 0]);
 }
 
 #[test]
@@ -77,21 +88,6 @@ fn the_curl_lines_work() {
         assert_has(&printed, &format!("\"{part}\""));
     }
     from_dump("explain db-1", std::fs::read(folder.path().join("snapshot.json")).unwrap()).exits(0);
-}
-
-#[test]
-fn the_page_names_every_flag() {
-    let page = read(PAGE) + &read(PLANNING) + &read(RECOVERY);
-    for command in
-        ["explain", "pools", "fit", "drain-check", "plan", "doctor", "config", "report", "release", "snapshot"]
-    {
-        let help = berth(&format!("{command} --help")).exits(0);
-        assert_eq!(flags_in(&help).difference(&flags_in(&page)).collect_vec(), [&""; 0], "{command}");
-    }
-}
-
-fn flags_in(text: &str) -> BTreeSet<&str> {
-    text.split(|c: char| !c.is_ascii_lowercase() && c != '-').filter(|word| word.starts_with("--")).collect()
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod live;
 mod losses;
 mod openapi;
 mod plan;
+mod plugin;
 mod report;
 mod run;
 mod served;

@@ -74,7 +74,7 @@ fn an_uninstall_removes_berth_and_leaves_the_workloads() {
     assert_eq!(cluster.wait_for_record(&replicas[1]), record);
 }
 
-/// Asks as docs/debugging.md does. Berth signs its own certificate, and kubectl verifies the tunnel.
+/// Asks as docs/troubleshooting.md does. Berth signs its own certificate, and kubectl verifies the tunnel.
 fn get_through_port_forward(cluster: &Cluster, path: &str) -> Value {
     let port = Port::reserve();
     let line = format!("port-forward --namespace={BERTH_NAMESPACE} deployment/berth {}:8443", port.number());

@@ -1,7 +1,7 @@
 //! The image and the chart on real kubelets. `nodes/run` starts a cluster for these cases, and `kind` can too.
 //!
 //! The cases know the cluster only by its kubeconfig. They take turns on it, and each first clears away what the last
-//! one left, so they run alone or in any order. See "End to end" in docs/testing.md.
+//! one left, so they run alone or in any order. See "End to end" in tests/README.md.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 

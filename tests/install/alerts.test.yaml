@@ -184,6 +184,37 @@ tests:
               description: Renew its Secret or, if Berth made the certificate itself, delete the pod.
               runbook_url: docs/runbooks.md#berthcertificateexpiring
 
+  - name: a client certificate counts once a scheduler has shown it
+    interval: 1m
+    input_series:
+      - {series: 'berth_client_certificate_expiry_timestamp_seconds{pod="a"}', values: 0x20 2000000x20}
+      - {series: 'berth_client_certificate_expiry_timestamp_seconds{pod="b"}', values: 9000000x40}
+    alert_rule_test:
+      - {alertname: BerthClientCertificateExpiring, eval_time: 30m}
+      - alertname: BerthClientCertificateExpiring
+        eval_time: 38m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The scheduler's client certificate expires within 30 days.
+              description: After that it cannot call Berth. Copy a new one to each control-plane node.
+              runbook_url: docs/runbooks.md#berthclientcertificateexpiring
+
+  - name: a scheduler goes on without Berth
+    interval: 1m
+    input_series:
+      - {series: 'berth_schedulers_skipping', values: 0x10 1x20}
+    alert_rule_test:
+      - {alertname: BerthNotCalled, eval_time: 15m}
+      - alertname: BerthNotCalled
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A scheduler places local volumes without calling Berth.
+              description: Run "berth doctor" for its name, and read its log.
+              runbook_url: docs/runbooks.md#berthnotcalled
+
   - name: one failed reload is enough
     interval: 1m
     input_series:

@@ -9,6 +9,7 @@ mod monitoring;
 mod node_marks;
 mod options;
 mod own_scheduler;
+mod release_files;
 mod release_job;
 mod render;
 mod reservation_pods;

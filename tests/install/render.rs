@@ -1,6 +1,7 @@
 //! What the chart renders, and what it refuses to.
 
 use std::fs;
+use std::io::Write;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 use crate::rig::helm::{CHART, Manifests, template, template_of};
 use crate::rig::values::variants;
 use crate::rig::{each, run, text, yaml};
+use support::kit::objects::{Json, bare_pod, class, node};
 
 #[test]
 fn every_render_gives_the_same_output() {
@@ -107,10 +109,24 @@ fn the_schedulers_image_follows_the_cluster() {
         ("v1.30.5-gke.1014001", "v1.30.5"),
         ("v1.31.2+k3s1", "v1.31.2"),
         ("v1.34", "v1.34.0"),
+        ("1.31+", "v1.31.0"),
     ] {
         assert_eq!(image(&json!({}), cluster), format!("kube-scheduler:{tag}"));
     }
     assert_eq!(image(&json!({"scheduler": {"image": {"tag": "v1.33.4"}}}), "v1.34.3"), "kube-scheduler:v1.33.4");
+}
+
+#[test]
+fn doctor_finds_a_scheduler_that_was_rendered_for_another_cluster() {
+    for (rendered_for, is_skewed) in [("1.36.0", true), ("1.34.0", false), ("1.33.0", false), ("1.32.0", true)] {
+        let manifests = Manifests::render(&json!({}), &["--kube-version", rendered_for]);
+        let pod = Json(manifests.pod_template().clone()).with(bare_pod("berth-system/berth-1").0);
+        let node = node("a").with(json!({"status": {"nodeInfo": {"kubeletVersion": "v1.34.3-eks-db838b0"}}}));
+        let mut dump = tempfile::NamedTempFile::new().unwrap();
+        write!(dump, "{}\n{}\n{}", pod.0, node.0, class("disk", "example.com/disk", json!({})).0).unwrap();
+        let output = support::berth::command().args(["doctor", "--from"]).arg(dump.path()).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout).contains("SchedulerVersionSkew"), is_skewed, "{output:?}");
+    }
 }
 
 #[test]

@@ -73,7 +73,7 @@ groups:
           severity: info
         annotations:
           summary: Pool {{ $labels.pool }} on {{ $labels.node }} has {{ $value | humanizePercentage }} left.
-          description: Its volumes have little room to grow. Run "berth pools --node {{ $labels.node }} --claims".
+          description: Its volumes have little space to grow. Run "berth pools --node {{ $labels.node }} --claims".
           runbook_url: docs/runbooks.md#berthpoolnearlyfull
 
       - alert: BerthDriverRefusals
@@ -154,6 +154,27 @@ groups:
           summary: Berth's certificate expires within 14 days.
           description: Renew its Secret or, if Berth made the certificate itself, delete the pod.
           runbook_url: docs/runbooks.md#berthcertificateexpiring
+
+      - alert: BerthClientCertificateExpiring
+        # It is copied to each control-plane node by hand, so the notice is longer.
+        expr: min(berth_client_certificate_expiry_timestamp_seconds > 0) - time() < 30 * 24 * 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The scheduler's client certificate expires within 30 days.
+          description: After that it cannot call Berth. Copy a new one to each control-plane node.
+          runbook_url: docs/runbooks.md#berthclientcertificateexpiring
+
+      - alert: BerthNotCalled
+        expr: max(berth_schedulers_skipping) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A scheduler places local volumes without calling Berth.
+          description: Run "berth doctor" for its name, and read its log.
+          runbook_url: docs/runbooks.md#berthnotcalled
 
       - alert: BerthCertificateRejected
         expr: increase(berth_certificate_reload_failures_total[1h]) > 0

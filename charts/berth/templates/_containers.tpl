@@ -88,7 +88,7 @@ command: [/usr/local/bin/kube-scheduler]
 args:
   - --config=/etc/berth/scheduler.yaml
   - --secure-port=10259
-  {{- /* In these releases nothing wakes a pod that could preempt for a rule alone (docs/protocol.md). */}}
+  {{- /* In these releases nothing wakes a pod that could preempt for a rule alone (docs/limits.md). */}}
   {{- if semverCompare ">=1.32.0 <1.35.0" (include "berth.clusterVersion" .) }}
   - --pod-max-in-unschedulable-pods-duration=30s
   {{- end }}

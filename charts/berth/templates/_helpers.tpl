@@ -96,16 +96,24 @@ Values that are reused from 0.2.0 or earlier have no markNodes, which counts as 
 {{- end -}}
 {{- end }}
 
-{{/* The upstream release behind a version such as v1.30.5-gke.1014001, v1.31.2+k3s1 or v1.34. */}}
+{{/* The upstream release behind a version such as v1.30.5-gke.1014001, v1.31.2+k3s1, v1.34 or 1.31+. */}}
 {{- define "berth.clusterVersion" -}}
-{{- $version := semver .Capabilities.KubeVersion.Version -}}
+{{- $version := semver (regexFind "[0-9]+(\\.[0-9]+){1,2}" .Capabilities.KubeVersion.Version) -}}
 v{{ $version.Major }}.{{ $version.Minor }}.{{ $version.Patch }}
+{{- end }}
+
+{{/* The second scheduler's minor release, such as v1.34. Nothing if its tag does not say, or a digest has no tag. */}}
+{{- define "berth.schedulerRelease" -}}
+{{- $image := .Values.scheduler.image -}}
+{{- if or $image.tag (not $image.digest) -}}
+{{ regexFind "^v1\\.[0-9]+" ($image.tag | default (include "berth.clusterVersion" .)) }}
+{{- end -}}
 {{- end }}
 
 {{/* By how many minor releases a pinned scheduler is ahead of the cluster. 0 if its tag does not say. */}}
 {{- define "berth.schedulerSkew" -}}
-{{- with regexFind "^v1\\.[0-9]+" .Values.scheduler.image.tag -}}
-{{ sub (semver .).Minor (semver $.Capabilities.KubeVersion.Version).Minor }}
+{{- with include "berth.schedulerRelease" . -}}
+{{ sub (semver .).Minor (semver (include "berth.clusterVersion" $)).Minor }}
 {{- else -}}
 0
 {{- end -}}

@@ -31,6 +31,10 @@ metadata:
     {{- /* `berth explain` reads this label to say whether a node is asked for. */}}
     berth.scheduler/node-autoscaler: {{ . }}
     {{- end }}
+    {{- with and (include "berth.runsScheduler" .) (include "berth.schedulerRelease" .) }}
+    {{- /* `berth doctor` holds this label against the cluster's version, which `helm template` has to guess. */}}
+    berth.scheduler/kube-scheduler-version: {{ . }}
+    {{- end }}
     {{- with .Values.podLabels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

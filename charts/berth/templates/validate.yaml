@@ -51,7 +51,7 @@
 {{- end }}
 
 {{- range $key, $_ := .Values.podLabels }}
-  {{- if or (hasKey (include "berth.labels" $ | fromYaml) $key) (hasPrefix "berth.scheduler/node-" $key) }}
+  {{- if or (hasKey (include "berth.labels" $ | fromYaml) $key) (regexMatch "^berth\\.scheduler/(node-|kube-scheduler-version$)" $key) }}
     {{- fail (printf "podLabels cannot set %s, which the chart sets itself." $key) }}
   {{- end }}
 {{- end }}

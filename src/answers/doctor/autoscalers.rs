@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Checked, Finding, finding, some_of};
+use super::{Checked, Observation, Subject, some_of};
 use crate::autoscaling::{NODE_GROUPS, NODE_POOL, asked_autoscaler, nodes_with_data};
 use crate::placement::filters::Facts;
 use crate::placement::index::Index;
 use crate::placement::model::{Autoscaler, KarpenterObject, Labels, Map, Name, Node, Time};
+use crate::text::in_shell;
 
 /// The chart sets this label of Berth's pods to [`MARKS_ARE_OFF`] if it cannot confine the right to patch nodes.
 const MARKS_LABEL: &str = "berth.scheduler/node-marks";
@@ -21,30 +22,30 @@ pub fn scale_down_risks(facts: Facts<'_>) -> Checked {
     let index = facts.index;
     let with_data = nodes_with_data(facts).into_iter().filter_map(|id| Some(&index.nodes().get(id)?.node));
     let with_data = with_data.sorted_by_key(|node| &node.name).collect_vec();
-    let mut findings = Vec::from_iter(marks_are_off(index));
-    findings.extend(missing_marks(index, &with_data));
+    let mut observations = Vec::from_iter(marks_are_off(index));
+    observations.extend(missing_marks(index, &with_data));
     let of_karpenter = karpenter_removals(index, &with_data);
-    findings.extend(of_karpenter.findings);
-    Checked { findings, unchecked: of_karpenter.unchecked }
+    observations.extend(of_karpenter.observations);
+    Checked { observations, unchecked: of_karpenter.unchecked }
 }
 
-fn marks_are_off(index: &Index) -> Option<Finding> {
+fn marks_are_off(index: &Index) -> Option<Observation> {
     let key = Name::from(MARKS_LABEL);
     let value = Name::from(MARKS_ARE_OFF);
     if !index.pods().active_labels().any(|labels| labels.get(&key) == Some(&value)) {
         return None;
     }
-    Some(finding(
+    Some(Observation::new(
         "NodeMarksOff",
-        "chart",
+        Subject::other("chart", "kubectl api-resources --api-group=admissionregistration.k8s.io"),
         "Berth marks no node against scale-down, as the cluster has no ValidatingAdmissionPolicy to confine that right.",
         "On Kubernetes 1.30 or later, upgrade the release. Until then set nodeAutoscaler, which grants the right \
          unconfined, or markNodes=false if no autoscaler runs.",
     ))
 }
 
-/// One finding for each autoscaler that manages nodes with data which lack its mark.
-fn missing_marks(index: &Index, with_data: &[&Node]) -> Vec<Finding> {
+/// One observation for each autoscaler that manages nodes with data which lack its mark.
+fn missing_marks(index: &Index, with_data: &[&Node]) -> Vec<Observation> {
     // No Node says that cluster-autoscaler manages it. A provider's node group may be scaled by a hidden one.
     let app_labels = APP_LABELS.map(Name::from);
     let is_its_pod = |labels: &Labels| {
@@ -62,21 +63,21 @@ fn missing_marks(index: &Index, with_data: &[&Node]) -> Vec<Finding> {
             None
         }
     };
-    let mut findings = Vec::new();
+    let mut observations = Vec::new();
     for autoscaler in Autoscaler::ALL {
         let is_exposed =
             |node: &&&Node| autoscaler_of(node) == Some(autoscaler) && !node.marks.present.contains(autoscaler);
         let names = with_data.iter().filter(is_exposed).map(|node| &node.name).collect_vec();
         if !names.is_empty() {
-            findings.push(finding(
+            observations.push(Observation::new(
                 "NodeNotMarked",
-                format!("autoscaler {autoscaler}"),
+                Subject::other(format!("autoscaler {autoscaler}"), "helm get values berth -n berth-system --all"),
                 format!("These nodes hold local data, and {autoscaler} may scale them away: {}.", some_of(&names)),
                 format!("Install the chart with markNodes=true, or annotate them with {}=true.", autoscaler.mark()),
             ));
         }
     }
-    findings
+    observations
 }
 
 /// Reports nodes with data that expire, or that are in a static NodePool.
@@ -104,10 +105,11 @@ fn karpenter_removals(index: &Index, with_data: &[&Node]) -> Checked {
         }
     }
 
-    let mut findings = Vec::new();
+    let mut observations = Vec::new();
     let mut unread = Vec::new();
     for (name, nodes) in by_pool {
-        let subject = format!("nodepool {name}");
+        let subject =
+            Subject::other(format!("nodepool {name}"), format!("kubectl get nodepool {} -o yaml", in_shell(name)));
         let (is_static, expire_after) = pools.get(name).copied().unwrap_or_else(|| {
             unread.push(name);
             (false, None)
@@ -121,9 +123,9 @@ fn karpenter_removals(index: &Index, with_data: &[&Node]) -> Checked {
             nodes.iter().filter_map(|it| Some((expiry_of(it)?, &it.name))).sorted().collect();
         if !expiring.is_empty() {
             let named = expiring.iter().map(|(time, node)| format!("{node} at {time}")).collect_vec();
-            findings.push(finding(
+            observations.push(Observation::new(
                 "NodeExpires",
-                &subject,
+                subject.clone(),
                 format!(
                     "Karpenter's expireAfter takes these nodes with their local data, marked or not: {}.",
                     some_of(&named)
@@ -133,9 +135,9 @@ fn karpenter_removals(index: &Index, with_data: &[&Node]) -> Checked {
         }
         if is_static {
             let names = nodes.iter().map(|node| &node.name).collect_vec();
-            findings.push(finding(
+            observations.push(Observation::new(
                 "StaticNodePool",
-                &subject,
+                subject.clone(),
                 format!("It is a static pool. If its replicas are lowered, Karpenter may take {}, marked or not.", some_of(&names)),
                 "Lower its replicas only once its data has been moved, or keep the data in a pool without spec.replicas.",
             ));
@@ -146,5 +148,5 @@ fn karpenter_removals(index: &Index, with_data: &[&Node]) -> Checked {
         let names = some_of(&unread);
         unchecked.push(format!("Whether Karpenter takes nodes despite their marks: NodePool {names} was not read."));
     }
-    Checked { findings, unchecked }
+    Checked { observations, unchecked }
 }

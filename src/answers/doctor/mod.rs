@@ -1,45 +1,33 @@
-//! `berth doctor`: runs every check on the cluster, and lists the findings.
+//! `berth doctor`: runs every check on the cluster, and lists the root causes.
 
+mod access;
 mod autoscalers;
+mod berth;
 mod claims;
+mod findings;
 mod pods;
 mod pools;
 mod setup;
+mod subject;
 mod volumes;
 
-use itertools::Itertools;
+pub use findings::Finding;
+use findings::{Observation, findings_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use subject::Subject;
 
 use super::caveats::Caveats;
-use super::{Question, Unanswerable, is_about, snapshot_of, unchecked_in};
-use crate::cluster::{Cluster, resources};
+use super::{Question, Unanswerable, snapshot_of, unchecked_in};
+use crate::cluster::Cluster;
 use crate::diagnostics::Shortfall;
-use crate::placement::model::{Ignored, Kind, Layout, kinds};
-use crate::simulation::{ClusterSnapshot, Verdict, smallest_move};
+use crate::placement::model::{Ignored, kinds};
+use crate::simulation::{ClusterSnapshot, SuggestedMove, Verdict, smallest_move};
 
 /// How many names one finding lists.
 const MAX_NAMES: usize = 20;
 /// For how many pools and claims each a replica is looked for whose move would help.
 const MAX_MOVES: usize = 20;
-/// The codes that mean a pod or a volume is held up now. Any other code is a warning.
-const CRITICAL: [&str; 15] = [
-    "ClaimCanNeverFit",
-    "ClaimLost",
-    "GrowthCanNeverFit",
-    "MissingRight",
-    "NodeGone",
-    "NodeReimaged",
-    "NodeUnreachable",
-    "PodCannotRun",
-    "PoolBroken",
-    "ReplicasShareNode",
-    "ResizeCannotFinish",
-    "SetCanNeverBeComplete",
-    "StaleView",
-    "VolumeNeverMade",
-    "VolumeUnreachable",
-];
 
 #[derive(clap::Args, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -67,64 +55,42 @@ pub struct Diagnosis {
     pub unchecked: Vec<String>,
 }
 
-#[derive(
-    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, derive_more::Display,
-)]
-#[serde(rename_all = "lowercase")]
-#[display(rename_all = "lowercase")]
-pub enum Severity {
-    Critical,
-    #[default]
-    Warning,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Finding {
-    /// The code and the subject, such as `NodeGone/claim/shop/data-db-0`. It stays the same while the problem lasts.
-    #[serde(default)]
-    pub id: String,
-    #[serde(default)]
-    pub severity: Severity,
-    /// The kind of problem, such as `ImmediateBinding`.
-    pub code: String,
-    pub subject: String,
-    pub problem: String,
-    pub fix: String,
-}
-
-/// The findings of a check that may be unable to look at everything.
+/// What a check has observed, if it may be unable to look at everything.
+#[derive(Default)]
 struct Checked {
-    findings: Vec<Finding>,
+    observations: Vec<Observation>,
     /// What could not be checked.
     unchecked: Vec<String>,
 }
 
-/// A finding whose id and severity follow from its code and subject.
-fn finding(code: &str, subject: impl ToString, problem: impl ToString, fix: impl ToString) -> Finding {
-    let subject = subject.to_string();
-    Finding {
-        id: format!("{code}/{}", subject.replace(' ', "/")),
-        severity: if CRITICAL.contains(&code) { Severity::Critical } else { Severity::Warning },
-        code: code.into(),
-        subject,
-        problem: problem.to_string(),
-        fix: fix.to_string(),
-    }
-}
-
-/// Adds to a fix the smallest move that would do instead. `position` is that among the findings of its kind.
-fn or_move(snapshot: &mut ClusterSnapshot, fix: String, shortfall: Option<Shortfall>, position: usize) -> String {
-    if position >= MAX_MOVES {
-        return fix;
-    }
-    match shortfall.and_then(|shortfall| smallest_move(snapshot, shortfall)) {
-        Some(remedy) => format!("{fix} Or: {remedy}"),
-        None => fix,
+impl Checked {
+    fn add(&mut self, other: Self) {
+        self.observations.extend(other.observations);
+        self.unchecked.extend(other.unchecked);
     }
 }
 
 fn some_of(names: &[impl std::fmt::Display]) -> String {
     crate::text::first_few(names, MAX_NAMES)
+}
+
+/// Adds to each of the first few observations the smallest move that would end its shortfall.
+fn with_moves(snapshot: &mut ClusterSnapshot, all: Vec<(Observation, Option<Shortfall>)>) -> Vec<Observation> {
+    let mut tried = 0;
+    let mut observations = Vec::new();
+    for (mut observation, shortfall) in all {
+        if let Some(shortfall) = shortfall
+            && tried < MAX_MOVES
+        {
+            tried += 1;
+            if let Some(SuggestedMove { advice, command }) = smallest_move(snapshot, shortfall) {
+                observation.fix = format!("{} Or else: {advice}", observation.fix);
+                observation.command = command;
+            }
+        }
+        observations.push(observation);
+    }
+    observations
 }
 
 impl Question for Doctor {
@@ -135,38 +101,17 @@ impl Question for Doctor {
     fn answer(&self, cluster: &Cluster) -> Result<Diagnosis, Unanswerable> {
         let stale = cluster.read(|facts| facts.index.unready(facts.now));
         let is_blind = stale.iter().any(|kind| kinds::ESSENTIAL.contains(kind));
-        let mut findings = access_problems(cluster, &stale, is_blind);
-        let mut unchecked = Vec::new();
+        let mut checked = Checked { observations: access::problems(cluster, &stale, is_blind), unchecked: Vec::new() };
         if !is_blind {
             let mut snapshot = snapshot_of(cluster);
-            findings.extend(claims::problems(&mut snapshot));
-            findings.extend(pools::problems(&mut snapshot));
-            let facts = snapshot.facts();
-            findings.extend(setup::classes(facts));
-            findings.extend(setup::nodes_without_capacity(facts));
-            findings.extend(setup::unregistered_drivers(facts));
-            findings.extend(pools::multiples(facts));
-            findings.extend(claims::shared_domains(facts));
-            findings.extend(volumes::retained(facts));
-            findings.extend(volumes::leaked(facts));
-            findings.extend(setup::unreadable_objects(facts));
-            findings.extend(setup::bypassing_pods(&snapshot, self.scheduler.as_deref()));
-            unchecked.extend(unchecked_in(cluster, facts));
-            unchecked.extend(Caveats::new(&snapshot).finish(Verdict::Yes).1.unchecked);
-            let risks = autoscalers::scale_down_risks(facts);
-            findings.extend(risks.findings);
-            unchecked.extend(risks.unchecked);
+            checked.add(self.check_objects(cluster, &mut snapshot));
             // Without a driver's reported capacity, every pod with a new volume would seem to be stuck.
             if stale.is_empty() {
-                let stuck = pods::stuck(&mut snapshot);
-                findings.extend(stuck.findings);
-                unchecked.extend(stuck.unchecked);
+                checked.add(pods::stuck(&mut snapshot));
             }
         }
-        let ignored = Ignored::new(&self.ignore);
-        let (ignored, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|it| ignored.covers(&it.id));
-        let findings = findings.into_iter().sorted_by_key(|it| it.severity).collect_vec();
-        Ok(Diagnosis { healthy: findings.is_empty(), findings, ignored: ignored.len(), unchecked })
+        let (findings, ignored) = findings_of(checked.observations, &Ignored::new(&self.ignore));
+        Ok(Diagnosis { healthy: findings.is_empty(), findings, ignored, unchecked: checked.unchecked })
     }
 
     fn url(&self) -> String {
@@ -174,24 +119,25 @@ impl Question for Doctor {
     }
 }
 
-/// Missing rights, and the views that are stale for another reason.
-/// `is_blind` says that a kind is stale without which no other check can run.
-fn access_problems(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Finding> {
-    let mut denied = cluster.denied();
-    let layouts =
-        cluster.read(|facts| facts.index.classes().values().filter_map(|it| it.class.layout.clone()).collect_vec());
-    // The right to read a driver is missed only where a class is that driver's.
-    let unneeded =
-        resources().filter(|it| it.is_optional && !layouts.iter().flat_map(Layout::kinds).contains(&it.kind));
-    let unneeded = unneeded.map(|it| it.kind).collect_vec();
-    denied.retain(|action, _| !unneeded.iter().any(|kind| is_about(action, kind)));
-    let grant = format!(
-        "Grant the right in all namespaces, as the chart's ClusterRole does.{}",
-        if is_blind { " Until then, nothing else can be checked." } else { "" }
-    );
-    let problem = "Berth's copy may be out of date, so new volumes are refused.";
-    let fix = "Check the API server and Berth's log.";
-    let unexplained = stale.iter().filter(|kind| !denied.keys().any(|action| is_about(action, kind)));
-    let missing = denied.iter().map(|(action, message)| finding("MissingRight", action, message, &grant));
-    missing.chain(unexplained.map(|kind| finding("StaleView", kind, problem, fix))).collect()
+impl Doctor {
+    /// Every check but that of the pods which wait. It leaves the snapshot as it was.
+    fn check_objects(&self, cluster: &Cluster, snapshot: &mut ClusterSnapshot) -> Checked {
+        let mut observations = claims::problems(snapshot);
+        observations.extend(pools::problems(snapshot));
+        let facts = snapshot.facts();
+        observations.extend(setup::classes(facts));
+        observations.extend(setup::nodes_without_capacity(facts));
+        observations.extend(setup::unregistered_drivers(facts));
+        observations.extend(pools::multiples(facts));
+        observations.extend(claims::shared_domains(facts));
+        observations.extend(volumes::retained(facts));
+        observations.extend(volumes::leaked(facts));
+        observations.extend(setup::unreadable_objects(facts));
+        observations.extend(setup::bypassing_pods(snapshot, self.scheduler.as_deref()));
+        let mut checked = Checked { observations, unchecked: unchecked_in(cluster, facts) };
+        checked.unchecked.extend(Caveats::new(snapshot).finish(Verdict::Yes).1.unchecked);
+        checked.add(autoscalers::scale_down_risks(facts));
+        checked.add(berth::problems(cluster, snapshot, self.scheduler.as_deref()));
+        checked
+    }
 }

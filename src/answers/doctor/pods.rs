@@ -5,105 +5,122 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::pools::unused_space;
-use super::{Checked, Finding, finding, some_of};
+use super::{Checked, Observation, Subject, some_of};
 use crate::answers::in_short;
 use crate::placement::index::Index;
-use crate::placement::model::{Key, Name, Pod};
-use crate::simulation::{ClusterSnapshot, Effort, Obstacle, PendingPods, PodCheck, Refusal, Stuck, Verdict, simulate};
+use crate::placement::model::{Key, Pod};
+use crate::simulation::{
+    ClusterSnapshot, Effort, Obstacle, PendingPods, PodCheck, Refusal, Stuck, Verdict, remedies, simulate,
+};
 
-const POD_CANNOT_RUN: &str = "PodCannotRun";
-
-/// A replica that its StatefulSet has yet to create, and that could not run.
-struct MissingReplica<'a> {
-    name: &'a Name,
-    obstacles: &'a [Obstacle],
-}
+/// For how many groups of stuck pods remedies are tried.
+const MAX_ADVISED: usize = 10;
+/// The codes of the obstacles that a class's driver causes when it does not work.
+const OF_DRIVER: [&str; 3] = ["no-driver", "no-figure", "no-capacity-object"];
 
 /// Reports bound pods that cannot start, pending pods that fit nowhere, and StatefulSets whose missing replicas would not.
 pub fn stuck(snapshot: &mut ClusterSnapshot) -> Checked {
-    let mut findings = Vec::new();
+    let mut observations = Vec::new();
     for pod in snapshot.index().pods().values() {
         let obstacles = snapshot.obstacles_to_starting(pod);
         if !obstacles.is_empty() {
-            findings.push(cannot_run(&pod.key, &in_short(&obstacles)));
+            let problem = format!("It cannot start: {}.", in_short(&obstacles));
+            let fix = "Mend that, and the kubelet starts it.";
+            observations.push(cannot_run(&pod.key, problem, fix).following(causes_of(snapshot, pod, &obstacles)));
         }
     }
 
     let mut pending_pods = PendingPods::due(snapshot);
     pending_pods.admit(snapshot);
-    findings.extend(pending_pods.refusals.iter().flat_map(|refusal| refused(snapshot.index(), refusal)));
+    observations.extend(pending_pods.refusals.iter().flat_map(|refusal| refused(snapshot.index(), refusal)));
     let (waiting, left_out) = pending_pods.worth_simulating(snapshot);
     let simulated = simulate(snapshot, waiting, Effort::FULL);
-    let exists = |pod: &&Pod| snapshot.index().pods().any(&pod.key).is_some_and(|known| known.is_active());
-    let mut missing_by_set = BTreeMap::<Key, Vec<MissingReplica<'_>>>::new();
     // Each class that lacks space, with the first pod that waits for it.
     let mut short_classes = BTreeMap::new();
-    for Stuck { pods, obstacles, .. } in simulated.stuck.iter().filter(|stuck| stuck.verdict == Verdict::No) {
-        let Some(first) = pods.first() else { continue };
-        if obstacles.iter().any(|obstacle| obstacle.code.starts_with("no-space")) {
+    // Those that only wait for a lost or faulty claim come last, as another finding has their remedy.
+    let stuck = simulated.stuck.iter().filter(|stuck| stuck.verdict == Verdict::No);
+    let stuck = stuck.sorted_by_key(|stuck| stuck.obstacles.iter().all(|obstacle| obstacle.nodes == 0));
+    for (position, group) in stuck.enumerate() {
+        let Some(first) = group.pods.first() else { continue };
+        if group.obstacles.iter().any(|obstacle| obstacle.code.starts_with("no-space")) {
             for class in PodCheck::new(snapshot, first).classes() {
                 short_classes.entry(class.clone()).or_insert(&first.key);
             }
         }
-        let (waiting, missing): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(exists);
-        for pod in waiting {
-            // Another UID means that the pod runs now, and is stuck only because the simulation has evicted it.
-            if snapshot.index().pods().find(&pod.key).is_none_or(|known| known.uid != pod.uid) {
-                continue;
-            }
-            let why = if pod.key == first.key {
-                in_short(obstacles)
-            } else {
-                format!("As for {}, {}", first.key.name, in_short(obstacles))
-            };
-            findings.push(cannot_run(&pod.key, &why));
-        }
-        for pod in missing {
-            let Some((set, ..)) = pod.membership() else { continue };
-            let replica = MissingReplica { name: &pod.key.name, obstacles };
-            missing_by_set.entry(pod.key.sibling(&set.into())).or_default().push(replica);
-        }
+        let advice = if position < MAX_ADVISED { remedies(snapshot, first) } else { Vec::new() };
+        observations.extend(of_group(snapshot, group, &advice));
     }
-    findings.extend(missing_by_set.iter().map(|(set, replicas)| incomplete_set(set, replicas)));
-    findings.extend(short_classes.iter().filter_map(|(class, pod)| unused_space(snapshot.facts(), class, pod)));
-    findings.sort_by(|a, b| a.id.cmp(&b.id));
+    observations.extend(short_classes.iter().filter_map(|(class, pod)| unused_space(snapshot.facts(), class, pod)));
 
-    findings.dedup_by(|a, b| a.id == b.id);
     let mut unchecked = simulated.unknowns.into_iter().chain(pending_pods.unknowns).map(|it| it.reason).collect_vec();
     if left_out > 0 {
         unchecked.push(format!("{left_out} of the pods that wait, as there are too many for so many nodes."));
     }
-    Checked { findings, unchecked }
+    Checked { observations, unchecked }
+}
+
+/// The first of some pods that are alike has the cause and the remedies, and the others follow from it.
+fn of_group(snapshot: &ClusterSnapshot, Stuck { pods, obstacles, .. }: &Stuck, advice: &[String]) -> Vec<Observation> {
+    let index = snapshot.index();
+    let why = in_short(obstacles);
+    let fix = if advice.is_empty() { "Mend one of those causes.".into() } else { advice.join(" Or else: ") };
+    let exists = |pod: &&Pod| index.pods().any(&pod.key).is_some_and(|known| known.is_active());
+    let (existing, missing): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(exists);
+    // Another UID means that the pod runs now, and is stuck only because the simulation has evicted it.
+    let waiting =
+        existing.into_iter().filter(|pod| index.pods().find(&pod.key).is_some_and(|known| known.uid == pod.uid));
+
+    let mut observations = Vec::new();
+    let mut leader = None;
+    for pod in waiting {
+        let observation = cannot_run(&pod.key, format!("It finds no node: {why}."), &fix);
+        let observation = observation.following(causes_of(snapshot, pod, obstacles)).following(leader.clone());
+        let subject = Subject::Pod(pod.key.clone());
+        observations.push(if leader.is_none() { observation.explaining([subject.clone()]) } else { observation });
+        leader.get_or_insert(subject);
+    }
+    let set_of = |pod: &Pod| Some(pod.key.sibling(&pod.membership()?.0.into()));
+    for (set, replicas) in missing.into_iter().filter_map(|pod| Some((set_of(pod)?, pod))).into_group_map() {
+        let names = replicas.iter().map(|pod| &pod.key.name).collect_vec();
+        let problem = format!("It lacks {}, which could not run: {why}.", some_of(&names));
+        let causes = replicas.iter().flat_map(|pod| causes_of(snapshot, pod, obstacles)).chain(leader.clone());
+        observations.push(incomplete_set(set, problem, &fix).with_command("berth plan").following(causes));
+    }
+    observations
+}
+
+/// What may be the deeper cause: a rule between two placed pods, one of the pod's claims, or a class's driver.
+fn causes_of(snapshot: &ClusterSnapshot, pod: &Pod, obstacles: &[Obstacle]) -> Vec<Subject> {
+    let mut causes = Vec::from_iter(pod.claim_keys().map(Subject::Claim));
+    let most_nodes = obstacles.iter().map(|obstacle| obstacle.nodes).max();
+    if obstacles.iter().any(|it| OF_DRIVER.contains(&&*it.code) && Some(it.nodes) == most_nodes) {
+        let classes = snapshot.index().claims_of(pod).filter_map(|entry| snapshot.index().class_of(&entry.claim));
+        causes.extend(classes.map(|entry| Subject::Class(entry.class.name.clone())));
+    }
+    causes.push(Subject::Pod(pod.key.clone()));
+    causes
 }
 
 /// Reports the pods that wait for a claim that admission refuses, and the sets whose replicas it refuses.
-fn refused(index: &Index, Refusal { keys, reason, .. }: &Refusal) -> Vec<Finding> {
+fn refused(index: &Index, Refusal { keys, reason, .. }: &Refusal) -> Vec<Observation> {
+    let fix = "Change the namespace's quota or limits, or the workload.";
     let (waiting, missing): (Vec<_>, Vec<_>) =
         keys.iter().partition(|key| index.pods().find(key).is_some_and(Pod::is_active));
-    let mut findings = Vec::from_iter(waiting.into_iter().map(|pod| cannot_run(pod, reason)));
+    let mut observations =
+        Vec::from_iter(waiting.into_iter().map(|pod| cannot_run(pod, format!("It waits, as {reason}."), fix)));
     let set_of = |pod: &&Key| pod.sibling(&pod.name.rsplit_once('-').map_or("", |(set, _)| set).into());
     for (set, pods) in &missing.into_iter().chunk_by(set_of) {
         let names = pods.map(|pod| &pod.name).collect_vec();
         let problem = format!("It lacks {}, which the API server refuses: {reason}.", some_of(&names));
-        let fix =
-            "Change the namespace's quota or limits, or the set. `kubectl describe` on the set shows the refusal.";
-        findings.push(finding("SetCanNeverBeComplete", format!("statefulset {set}"), problem, fix));
+        observations.push(incomplete_set(set, problem, fix));
     }
-    findings
+    observations
 }
 
-fn cannot_run(pod: &Key, why: &str) -> Finding {
-    finding(
-        POD_CANNOT_RUN,
-        format!("pod {pod}"),
-        format!("{why}."),
-        "Run `berth explain` on it, to see what would help.",
-    )
+fn cannot_run(pod: &Key, problem: String, fix: &str) -> Observation {
+    Observation::new("PodCannotRun", Subject::Pod(pod.clone()), problem, fix)
 }
 
-fn incomplete_set(set: &Key, replicas: &[MissingReplica<'_>]) -> Finding {
-    let names = replicas.iter().map(|replica| replica.name).collect_vec();
-    let why = replicas.first().map(|replica| in_short(replica.obstacles)).unwrap_or_default();
-    let problem = format!("It lacks {}, which could not run: {why}.", some_of(&names));
-    finding("SetCanNeverBeComplete", format!("statefulset {set}"), problem, "Run `berth plan` to see what would help.")
+fn incomplete_set(set: Key, problem: String, fix: &str) -> Observation {
+    Observation::new("SetCanNeverBeComplete", Subject::StatefulSet(set), problem, fix)
 }

@@ -9,14 +9,15 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Finding, finding, or_move, some_of};
+use super::{Observation, Subject, some_of, with_moves};
 use crate::diagnostics::{PoolProblem, PoolUsage, classes_of, disuse_of, pool_usages, problem_of_pool};
 use crate::placement::capacity::{Allocation, Pool, ReportStatus};
 use crate::placement::filters::Facts;
-use crate::placement::index::Index;
+use crate::placement::index::{Index, PoolId, Reach};
 use crate::placement::model::{Bytes, Key, Name, Ratio, Record};
 use crate::quantity::human;
 use crate::simulation::ClusterSnapshot;
+use crate::text::in_shell;
 
 /// By what share of its overhead a measured multiple may be off: RAID keeps a little metadata beside each volume.
 const TOLERANCE: f64 = 0.02;
@@ -25,16 +26,26 @@ const MIRRORS: [f64; 3] = [2.0, 3.0, 4.0];
 /// The multiples that stripes with parity take. These are too near each other to be told from one pool.
 const PARITIES: [f64; 4] = [1.25, 4.0 / 3.0, 1.5, 5.0 / 3.0];
 
-pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Finding> {
+pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Observation> {
     let facts = snapshot.facts();
-    let with_subject = |usage: PoolUsage<'_>| {
-        Some((format!("pool {} {}", usage.place, usage.key.name), problem_of_pool(facts, &usage)?))
+    let describe = |usage: PoolUsage<'_>| {
+        let PoolProblem { code, message, fix, shortfall } = problem_of_pool(facts, &usage)?;
+        let pool = Subject::Pool { node: usage.place.clone(), name: usage.key.name.clone() };
+        let observation = Observation::new(code, pool.clone(), message, fix);
+        let is_down = facts.index.nodes().find(&usage.place).is_some_and(|entry| entry.node.unreachable);
+        let causes = is_down.then_some(Subject::Node(usage.place)).into_iter().chain([pool]);
+        Some((observation.following(causes), shortfall))
     };
-    let problems = pool_usages(facts).filter_map(with_subject).sorted_by(|a, b| a.0.cmp(&b.0));
-    let describe = |(position, (subject, PoolProblem { code, message, fix, shortfall }))| {
-        finding(code, subject, message, or_move(snapshot, fix, shortfall, position))
-    };
-    problems.enumerate().map(describe).collect()
+    let fullest_first = pool_usages(facts).sorted_by(|a, b| (a.available, &a.place).cmp(&(b.available, &b.place)));
+    let all = fullest_first.filter_map(describe).collect();
+    with_moves(snapshot, all)
+}
+
+/// `None` for a pool that several nodes share.
+pub fn pool_subject(Facts { index, .. }: Facts<'_>, pool: PoolId) -> Option<Subject> {
+    let key = &index.pools().get(pool)?.key;
+    let Reach::One(node) = index.nodes().reach(&key.node_selector) else { return None };
+    Some(Subject::Pool { node: index.nodes().get(node)?.node.name.clone(), name: key.name.clone() })
 }
 
 /// A volume that nothing uses.
@@ -46,7 +57,11 @@ struct UnusedVolume {
 }
 
 /// Lists the unused volumes, the largest first, in the pools of a class in which the pod `waiting` lacks space.
-pub fn unused_space(facts @ Facts { index, capacity, .. }: Facts<'_>, class: &Name, waiting: &Key) -> Option<Finding> {
+pub fn unused_space(
+    facts @ Facts { index, capacity, .. }: Facts<'_>,
+    class: &Name,
+    waiting: &Key,
+) -> Option<Observation> {
     let is_of_class = |usage: &PoolUsage<'_>| classes_of(facts, usage.id).any(|entry| entry.class.name == *class);
     let mut unused = Vec::new();
     for usage in pool_usages(facts).filter(is_of_class) {
@@ -68,12 +83,9 @@ pub fn unused_space(facts @ Facts { index, capacity, .. }: Facts<'_>, class: &Na
     let total = unused.iter().map(|volume| volume.bytes).sum();
     let named = unused.iter().map(|volume| &volume.description).collect_vec();
     let problem = format!("While pod {waiting} waits for space, nothing uses {}: {}.", human(total), some_of(&named));
-    Some(finding(
-        "UnusedSpace",
-        format!("class {class}"),
-        problem,
-        "Their data is intact. Ask its owners whether it is still needed, or add disk.",
-    ))
+    let fix = "Their data is intact. Ask its owners whether it is still needed, or add disk.";
+    let command = format!("berth pools --claims --class {}", in_shell(class));
+    Some(Observation::new("UnusedSpace", Subject::Class(class.clone()), problem, fix).with_command(command))
 }
 
 /// What one pool says of one class in it.
@@ -90,7 +102,7 @@ struct Sample {
 }
 
 /// Reports each class whose volumes take a multiple of their size, such as a mirrored one.
-pub fn multiples(facts @ Facts { index, capacity, .. }: Facts<'_>) -> Vec<Finding> {
+pub fn multiples(facts @ Facts { index, capacity, .. }: Facts<'_>) -> Vec<Observation> {
     let mut samples = BTreeMap::<(&Name, &Name), Vec<Sample>>::new();
     for PoolUsage { id, key, place, size, .. } in pool_usages(facts) {
         let store = capacity.same_store(id).map(|(_, pool)| pool).collect_vec();
@@ -122,13 +134,13 @@ pub fn multiples(facts @ Facts { index, capacity, .. }: Facts<'_>) -> Vec<Findin
         let configured = index.policies().of(class).multiplier;
         let wanted = (Ratio::new(multiple).times(configured.times(10_000)) as f64 / 100.0).ceil() / 100.0;
         let problem = format!(
-            "By the figures of {}, each of its volumes takes {wanted} times its size, so pods can be sent to a full disk.",
+            "By the free space on {}, each of its volumes takes {wanted} times its size, so pods can be sent to a full disk.",
             some_of(&places)
         );
         let fix = format!("If the class is mirrored or has parity, set classes.{class}.multiplier to {wanted}.");
-        Some(finding("TakesAMultiple", format!("class {class}"), problem, fix))
+        Some(Observation::new("TakesAMultiple", Subject::Class(class.clone()), problem, fix))
     };
-    samples.into_iter().filter_map(describe).dedup_by(|a, b| a.id == b.id).collect()
+    samples.into_iter().filter_map(describe).collect()
 }
 
 fn bytes_of<'a>(volumes: impl Iterator<Item = &'a Allocation>) -> Bytes {

@@ -2,46 +2,47 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Finding, finding, some_of};
+use super::{Observation, Subject, some_of};
 use crate::answers::nodes_by_name;
 use crate::cluster::is_optional;
 use crate::diagnostics::CHART_SCHEDULER;
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
-use crate::placement::model::{CAPACITY_OBJECTS, Key, Name};
+use crate::placement::model::{CAPACITY_OBJECTS, Key, Kind, Name};
 use crate::simulation::ClusterSnapshot;
+use crate::text::in_shell;
 
 fn is_local(index: &Index, class: &ClassEntry) -> bool {
     !class.policy.ignored && index.locality_of(class) == Locality::Local
 }
 
 /// Reports StorageClasses and CSIDrivers that are set up wrongly, and configured classes that do not exist.
-pub fn classes(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+pub fn classes(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
     let classes = || index.classes().values();
-    let mut findings = Vec::new();
-    findings.extend(classes().filter_map(|entry| immediate_binding(index, entry)));
-    findings.extend(classes().filter_map(missing_crd));
+    let mut observations = Vec::new();
+    observations.extend(classes().filter_map(|entry| immediate_binding(index, entry)));
+    observations.extend(classes().filter_map(missing_crd));
     for driver in index.drivers_that_check_capacity() {
-        findings.extend(built_in_check(index, driver));
+        observations.extend(built_in_check(index, driver));
     }
-    findings.extend(index.policies().classes.keys().filter_map(|name| unknown_class(index, name)));
-    findings
+    observations.extend(index.policies().classes.keys().filter_map(|name| unknown_class(index, name)));
+    observations
 }
 
-fn immediate_binding(index: &Index, entry: &ClassEntry) -> Option<Finding> {
+fn immediate_binding(index: &Index, entry: &ClassEntry) -> Option<Observation> {
     if !is_local(index, entry) || entry.class.waits_for_pod {
         return None;
     }
-    Some(finding(
+    Some(Observation::new(
         "ImmediateBinding",
-        format!("class {}", entry.class.name),
+        Subject::Class(entry.class.name.clone()),
         "Its volumeBindingMode is Immediate, so a volume gets its node before any pod is scheduled.",
         "Create the class again with volumeBindingMode: WaitForFirstConsumer.",
     ))
 }
 
 /// Reports a class whose driver publishes its capacity in a kind of object that the cluster does not serve.
-fn missing_crd(entry: &ClassEntry) -> Option<Finding> {
+fn missing_crd(entry: &ClassEntry) -> Option<Observation> {
     if !entry.is_managed() || entry.is_metered() {
         return None;
     }
@@ -50,15 +51,21 @@ fn missing_crd(entry: &ClassEntry) -> Option<Finding> {
         return None;
     }
     let problem = format!("The cluster serves no {kind}, so space is not checked.");
-    Some(finding("NoSource", format!("class {}", entry.class.name), problem, "Install the driver with its CRDs."))
+    Some(Observation::new(
+        "NoSource",
+        Subject::Class(entry.class.name.clone()),
+        problem,
+        "Install the driver with its CRDs.",
+    ))
 }
 
 /// Reports a CSIDriver with `storageCapacity: true`, if Berth checks the space of any of its classes too.
-fn built_in_check(index: &Index, driver: &Name) -> Option<Finding> {
+fn built_in_check(index: &Index, driver: &Name) -> Option<Observation> {
     let is_checked =
         |entry: &&ClassEntry| entry.class.provisioner == *driver && entry.is_metered() && entry.concerns_berth();
     let classes: Vec<_> = index.classes().values().filter(is_checked).collect();
-    if classes.is_empty() {
+    // A driver that runs nowhere publishes nothing, which is reported as such.
+    if classes.is_empty() || index.nodes().values().all(|entry| entry.lacks_driver(driver)) {
         return None;
     }
     let problem = match classes.iter().find(|entry| !entry.evidence.has_capacity_objects) {
@@ -66,18 +73,21 @@ fn built_in_check(index: &Index, driver: &Name) -> Option<Finding> {
         None => "The scheduler's own capacity check is on. For pods that go through Berth it is redundant, and slow on many nodes.".into(),
     };
     let fix = "Once all of these pods go through Berth, set spec.storageCapacity to false on the CSIDriver.";
-    Some(finding("BuiltInCheck", format!("CSIDriver {driver}"), problem, fix))
+    let subject = Subject::other(format!("CSIDriver {driver}"), "kubectl get csistoragecapacities -A");
+    let without_objects = classes.iter().filter(|entry| !entry.evidence.has_capacity_objects);
+    let refused = without_objects.map(|entry| Subject::Class(entry.class.name.clone()));
+    Some(Observation::new("BuiltInCheck", subject, problem, fix).explaining(refused))
 }
 
 /// Reports a class that the configuration names, if the cluster lacks it.
-fn unknown_class(index: &Index, name: &Name) -> Option<Finding> {
+fn unknown_class(index: &Index, name: &Name) -> Option<Observation> {
     if index.classes().contains_key(name) {
         return None;
     }
     let hint = crate::text::suggestion(name, index.classes().keys().map(|name| &**name));
-    Some(finding(
+    Some(Observation::new(
         "UnknownClass",
-        format!("class {name}"),
+        Subject::other(format!("class {name}"), "kubectl get storageclasses"),
         format!("The configuration names it, but the cluster has no such class{hint}"),
         "Correct or remove the entry.",
     ))
@@ -87,7 +97,7 @@ fn unknown_class(index: &Index, name: &Name) -> Option<Finding> {
 ///
 /// A control-plane node, or one with another pool of the same driver, is taken to lack the class's pool on purpose,
 /// unless all nodes lack it.
-pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
     let control_plane = Name::from("node-role.kubernetes.io/control-plane");
     let nodes = nodes_by_name(index);
     let check = |class: &ClassEntry| {
@@ -114,7 +124,9 @@ pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
             return None;
         }
         let problem = format!("No capacity is reported on {}.", some_of(&names));
-        Some(finding("NoFigure", format!("class {}", class.class.name), problem, fix))
+        let subject = Subject::Class(class.class.name.clone());
+        let explained = with.is_empty().then(|| subject.clone());
+        Some(Observation::new("NoFigure", subject, problem, fix).explaining(explained))
     };
     let needs_reported_capacity = |class: &&ClassEntry| {
         class.is_metered()
@@ -126,7 +138,7 @@ pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
 }
 
 /// Reports drivers that have not registered with the kubelet on nodes where they report capacity, and so are meant to run.
-pub fn unregistered_drivers(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+pub fn unregistered_drivers(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
     let mut by_driver = BTreeMap::<&Name, BTreeSet<&Name>>::new();
     let local = index.classes().values().filter(|class| is_local(index, class));
     for (class, driver) in local.filter_map(|class| Some((class, index.driver_of(class)?))) {
@@ -146,22 +158,28 @@ pub fn unregistered_drivers(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
             some_of(&Vec::from_iter(nodes))
         );
         let fix = "Look at the log of the driver's node-driver-registrar there, and at the kubelet's folder that it is given.";
-        finding("DriverNotRegistered", format!("driver {driver}"), problem, fix)
+        let subject = Subject::other(format!("driver {driver}"), "kubectl get csinodes");
+        let classes = index.classes().values().filter(|class| index.driver_of(class) == Some(driver));
+        Observation::new("DriverNotRegistered", subject, problem, fix)
+            .explaining(classes.map(|entry| Subject::Class(entry.class.name.clone())))
     };
     by_driver.into_iter().map(describe).collect()
 }
 
-pub fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
+pub fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
     let fix = "Correct the object; `berth serve --log-level debug` names the field.";
-    index
-        .unreadable()
-        .map(|(kind, key)| finding("Unreadable", format!("{kind} {key}"), "Berth cannot decode it.", fix))
-        .collect()
+    let describe = |(kind, key): &(Kind, Key)| {
+        let namespace =
+            if key.namespace.is_empty() { String::new() } else { format!(" -n {}", in_shell(&key.namespace)) };
+        let command = format!("kubectl get {kind} {}{namespace} -o yaml", in_shell(&key.name));
+        Observation::new("Unreadable", Subject::other(format!("{kind} {key}"), command), "Berth cannot decode it.", fix)
+    };
+    index.unreadable().map(describe).collect()
 }
 
 /// Reports pods with local claims whose scheduler does not call Berth.
 /// `calling` is one more that does.
-pub fn bypassing_pods(snapshot: &ClusterSnapshot, calling: Option<&str>) -> Vec<Finding> {
+pub fn bypassing_pods(snapshot: &ClusterSnapshot, calling: Option<&str>) -> Vec<Observation> {
     let index = snapshot.index();
     let schedulers = snapshot.schedulers();
     let calls_berth =
@@ -185,7 +203,7 @@ pub fn bypassing_pods(snapshot: &ClusterSnapshot, calling: Option<&str>) -> Vec<
             "Set schedulerName: {} in their templates, or register Berth with that scheduler.",
             schedulers.one_that_calls_berth()
         );
-        finding("BypassesBerth", format!("scheduler {scheduler}"), problem, fix)
+        Observation::new("BypassesBerth", Subject::Scheduler(scheduler.into()), problem, fix)
     };
     by_scheduler.into_iter().map(describe).collect()
 }

@@ -2,24 +2,39 @@
 
 use itertools::Itertools;
 
-use super::{Finding, finding};
+use super::{Observation, Subject};
 use crate::placement::filters::Facts;
 use crate::placement::index::{Index, Locality, VolumeEntry};
 use crate::placement::model::ReleaseReason;
 use crate::quantity::human;
+use crate::text::{counted, in_shell};
 
-/// The PVs that `berth release` has kept, and any other retained PV on a node that is gone. No pool shows the latter.
-pub fn retained(Facts { index, .. }: Facts<'_>) -> Vec<Finding> {
-    let describe = |entry: &VolumeEntry| {
-        Some(finding(
-            "VolumeRetained",
-            format!("volume {}", entry.volume.name),
-            describe_retained(index, entry)?,
-            "Nothing needs doing while the data may be wanted. docs/operations.md shows how to put it back or let it go.",
-        ))
-    };
+/// The PVs that a command has kept, under their node, and any other retained PV on a node that is gone. No pool shows
+/// the latter.
+pub fn retained(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
+    let code = "VolumeRetained";
+    let fix =
+        "Nothing needs doing while the data may be wanted. docs/operations.md shows how to put it back or let it go.";
     let released = index.volumes().values().filter(|entry| entry.volume.is_released() && entry.volume.retained);
-    released.filter_map(describe).sorted_by(|a, b| a.id.cmp(&b.id)).collect()
+    let node_of = |entry: &VolumeEntry| Some(Subject::Node(entry.volume.kept_by_release()?.node.clone()));
+    let mut observations = Vec::new();
+    for (node, entries) in released.into_group_map_by(|entry| node_of(entry)) {
+        for entry in &entries {
+            let Some(problem) = describe_retained(index, entry) else { continue };
+            let volume = Subject::Volume(entry.volume.name.clone());
+            observations.push(Observation::new(code, volume, problem, fix).following(node.clone()));
+        }
+        if let Some(node) = node {
+            let problem = format!(
+                "It has {} of replicas that have been rebuilt elsewhere.",
+                counted(entries.len(), "old volume")
+            );
+            let names = entries.iter().map(|entry| in_shell(&entry.volume.name)).sorted().join(" ");
+            observations
+                .push(Observation::heading(code, node, problem, fix).with_command(format!("kubectl get pv {names}")));
+        }
+    }
+    observations
 }
 
 /// Says whose data a Released PV has, and what became of its node. `None` if the PV is not worth a finding.
@@ -51,16 +66,17 @@ fn describe_retained(index: &Index, entry: &VolumeEntry) -> Option<String> {
 }
 
 /// The drivers' own volumes that take space, although no PV, claim or snapshot refers to them.
-pub fn leaked(Facts { index, now, .. }: Facts<'_>) -> Vec<Finding> {
+pub fn leaked(Facts { index, now, .. }: Facts<'_>) -> Vec<Observation> {
     let leaked = index.nodes().values().flat_map(|entry| index.leaked_volumes_on(&entry.node.name, now));
-    let findings = leaked.map(|leaked| {
+    let observations = leaked.map(|leaked| {
         let size = human(leaked.volume.bytes.into());
-        finding(
+        let command = format!("kubectl describe {} {}", leaked.kind, in_shell(&leaked.name));
+        Observation::new(
             "VolumeLeaked",
-            format!("{} {}", leaked.kind, leaked.name),
+            Subject::other(format!("{} {}", leaked.kind, leaked.name), command),
             format!("It takes {size} on {}, and no PV, claim or snapshot refers to it.", leaked.volume.node),
             "It may still have data. Once you know that nobody needs that, deleting the object frees its space.",
         )
     });
-    findings.sorted_by(|a, b| a.id.cmp(&b.id)).collect()
+    observations.collect()
 }

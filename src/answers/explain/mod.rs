@@ -124,13 +124,10 @@ impl Question for Explain {
                 (explanation.verdict, explanation.not_checked) = caveats.finish(explanation.verdict);
             }
         }
-        explanation.add_stuck_resizes(&mut snapshot, &pod);
+        explanation.add_problems_of_claims(&mut snapshot, &pod);
         explanation.fits = explanation.verdict != Verdict::No;
         if !explanation.fits {
-            // No change to a node helps a pod that waits for Berth to decide, or for a claim to be admitted.
-            if explanation.obstacles.iter().all(|it| it.code != Reason::Undecided.code() && it.code != ADMISSION) {
-                explanation.advice.extend(remedies(&mut snapshot, &pod));
-            }
+            explanation.add_remedies(&mut snapshot, &pod);
             explanation.new_node = prospect_of(&mut snapshot, &key).map(|prospect| cluster.describe(&prospect));
         }
         Ok(explanation)
@@ -156,8 +153,10 @@ impl Explain {
         let claims = index.claims().iter().filter_map(left_behind).sorted().join(" and claim ");
         if !claims.is_empty() {
             let holds = room::held_for(facts, &Key::new(&*self.namespace, &*self.pod));
-            let held =
-                holds.iter().map(|it| format!("; its room ({}) is held until {}", it.requests, it.end())).join("");
+            let held = holds
+                .iter()
+                .map(|it| format!("; its requests ({}) are reserved until {}", it.requests, it.end()))
+                .join("");
             return Unanswerable::NotFound(format!("pod {:?} is absent, but has left claim {claims}{held}", self.pod));
         }
         match index.pods().values().find(|pod| *pod.key.name == self.pod) {
@@ -207,7 +206,11 @@ fn why_there(node: &Name, claims: &[ClaimRow]) -> String {
 impl Explanation {
     fn explain_bound(&mut self, snapshot: &ClusterSnapshot, pod: &Pod, node: &Name) {
         self.obstacles = snapshot.obstacles_to_starting(pod);
-        if self.obstacles.is_empty() {
+        let is_down = snapshot.index().nodes().find(node).is_some_and(|entry| entry.node.is_down());
+        if self.obstacles.is_empty() && is_down && !pod.finished {
+            self.verdict = Verdict::No;
+            self.summary = format!("is on {node}, which is not Ready");
+        } else if self.obstacles.is_empty() {
             self.verdict = Verdict::Yes;
             self.summary = why_there(node, &self.claims);
         } else {
@@ -268,13 +271,39 @@ impl Explanation {
         }
     }
 
-    fn add_stuck_resizes(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
-        for ClaimProblem { claim, kind, message, fix, shortfall, .. } in claim_problems(snapshot.facts()) {
-            if pod.uses(&claim) && matches!(kind, ClaimProblemKind::BlockedGrowth | ClaimProblemKind::ImpossibleGrowth)
-            {
-                self.problems.push(format!("Claim {} cannot grow. {message}", claim.name));
-                self.advice.push(fix);
-                self.advice.extend(shortfall.and_then(|shortfall| smallest_move(snapshot, shortfall)));
+    fn add_remedies(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
+        let index = snapshot.index();
+        let home = index.claims_of(pod).find_map(|entry| index.home_of(entry));
+        let node = pod.node.as_ref().and_then(|name| index.nodes().find(name)).map(|entry| &entry.node).or(home);
+        // No change to another node helps a pod whose own is down.
+        if let Some(node) = node.filter(|node| node.is_down()) {
+            if self.advice.is_empty() {
+                self.advice.push(format!("Bring {0} back: `kubectl describe node {0}` has its conditions.", node.name));
+            }
+            return;
+        }
+        // Nor does any help a pod that waits for Berth to decide, or for a claim to be admitted.
+        if self.obstacles.iter().all(|it| it.code != Reason::Undecided.code() && it.code != ADMISSION) {
+            self.advice.extend(remedies(snapshot, pod));
+        }
+    }
+
+    /// Adds the resizes that are stuck, and says if the node with the pod's volumes does not answer.
+    fn add_problems_of_claims(&mut self, snapshot: &mut ClusterSnapshot, pod: &Pod) {
+        let own = claim_problems(snapshot.facts()).into_iter().filter(|problem| pod.uses(&problem.claim));
+        for ClaimProblem { claim, kind, message, fix, shortfall, node, .. } in own {
+            match (kind, node) {
+                (ClaimProblemKind::BlockedGrowth | ClaimProblemKind::ImpossibleGrowth, _) => {
+                    self.problems.push(format!("Claim {} cannot grow. {message}", claim.name));
+                    self.advice.push(fix);
+                    self.advice.extend(shortfall.and_then(|it| smallest_move(snapshot, it)).map(|it| it.to_string()));
+                }
+                (ClaimProblemKind::NodeSilent, Some(node)) if !self.advice.contains(&fix) => {
+                    self.verdict = Verdict::No;
+                    self.summary = format!("cannot run, because node {node} has its volume and does not answer");
+                    self.advice.push(fix);
+                }
+                _ => {}
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The losses of a plan: the nodes that `--lose` names, and each value of the `--lose-any` label in turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
@@ -9,8 +9,11 @@ use crate::answers::caveats::Caveats;
 use crate::answers::damage::{Allowances, Assessment, LossCase};
 use crate::answers::{Unanswerable, node_named, not_found, require_label};
 use crate::placement::index::NodeId;
-use crate::placement::model::{Name, Node, Pod, Set, Unknown};
-use crate::simulation::{ClusterSnapshot, Effort, SimulationResult, Verdict, simulate, smallest_addition};
+use crate::placement::model::{Key, Name, Node, Pod, Set, Unknown};
+use crate::simulation::{
+    Bystanders, ClusterSnapshot, Effort, SimulationResult, Stuck, Verdict, simulate, smallest_addition,
+    stranded_without_berth,
+};
 
 /// How many of the losses that are not survived get causes and an addition.
 const MAX_DETAILED: usize = 5;
@@ -80,11 +83,29 @@ pub(super) fn addition_for(
         .map(|addition| Addition::new(snapshot, addition))
 }
 
+/// The ways in which a placement that is sure through Berth can still go wrong.
+pub(super) struct Risks<'a> {
+    /// Absent if the plan has no change, and so is about every pod that waits.
+    pub bystanders: Option<&'a Bystanders>,
+    /// The pods that were due before the change.
+    pub untouched: &'a BTreeSet<Key>,
+}
+
+impl Risks<'_> {
+    /// Pods among these that could be stuck after all. It leaves the snapshot as it was.
+    pub fn among(&self, snapshot: &mut ClusterSnapshot, pods: &[Pod]) -> Option<Stuck> {
+        let Some(bystanders) = self.bystanders else { return stranded_without_berth(snapshot, pods) };
+        let (waiting, own): (Vec<_>, Vec<_>) = pods.iter().cloned().partition(|pod| self.untouched.contains(&pod.key));
+        bystanders.crowded_out(snapshot, &waiting, &own).or_else(|| stranded_without_berth(snapshot, &own))
+    }
+}
+
 /// The losses of `--lose-any`, each on top of the rest of the plan.
 pub(super) struct Trials<'a> {
     pub snapshot: &'a mut ClusterSnapshot,
     pub pods: &'a [Pod],
     pub lost: &'a [Lost],
+    pub risks: Risks<'a>,
     pub allowances: Allowances,
     pub caveats: &'a mut Caveats,
 }
@@ -127,6 +148,25 @@ impl Trials<'_> {
         losses
     }
 
+    /// The verdict, without causes, on each loss. It is unknown, and not tried, for nodes that have more than `max_pods`.
+    pub fn judge_each(&mut self, domains: Domains, max_pods: usize) -> Vec<Loss> {
+        let effort = shared_effort(domains.len());
+        let mut losses = Vec::new();
+        for (value, nodes) in domains {
+            if nodes.iter().flat_map(|node| self.snapshot.running_on(*node)).nth(max_pods).is_some() {
+                losses.push(Loss::unknown(
+                    &value,
+                    format!("It has over {max_pods} pods; `berth plan --lose` tries any."),
+                ));
+                continue;
+            }
+            let trial = self.lose(&value, &Lost { nodes, label: None }, effort);
+            self.caveats.notes.extend(trial.simulated.assumptions);
+            losses.push(trial.loss);
+        }
+        losses
+    }
+
     /// Simulates one loss on a fork of the snapshot.
     fn lose(&mut self, value: &Name, lost: &Lost, effort: Effort) -> Trial {
         self.snapshot.with_fork(|snapshot| {
@@ -142,14 +182,22 @@ impl Trials<'_> {
                 (simulated, stuck)
             });
             let case = LossCase { nodes: &lost.nodes, pods: &pods, simulated: &simulated, effort };
-            let Assessment { verdict, verdict_on_pods, damage, unknowns } = self.allowances.assess(snapshot, case);
+            let Assessment { mut verdict, verdict_on_pods, damage, unknowns } = self.allowances.assess(snapshot, case);
             let mut outcome = Outcome { stuck, addition: None, damage };
+            if simulated.stuck.is_empty()
+                && let Some(stuck) = self.risks.among(snapshot, &pods)
+            {
+                verdict = verdict.max(Verdict::Depends);
+                outcome.stuck.push((&stuck).into());
+            }
             if effort.details {
                 outcome.addition =
                     addition_for(snapshot, &pods, &simulated, &self.lost.iter().chain([lost]).collect_vec());
             }
+            let doubts = simulated.unknowns.iter().chain(&unknowns).filter(|it| !snapshot.ignored.covers(&it.id));
+            let doubts = doubts.map(|unknown| unknown.reason.clone()).unique().collect();
             Trial {
-                loss: Loss { value: value.to_string(), verdict, outcome },
+                loss: Loss { value: value.to_string(), verdict, doubts, outcome },
                 is_worth_details: verdict_on_pods != Verdict::Yes,
                 simulated,
                 unknowns,
@@ -159,7 +207,7 @@ impl Trials<'_> {
 }
 
 /// The nodes that have each value of a label.
-type Domains = BTreeMap<Name, Vec<NodeId>>;
+pub(super) type Domains = BTreeMap<Name, Vec<NodeId>>;
 
 pub(super) fn domains_of(snapshot: &ClusterSnapshot, key: &Name) -> Domains {
     let labelled = snapshot.nodes().filter_map(|(id, entry)| Some((entry.node.labels.get(key)?.clone(), id)));
@@ -169,21 +217,4 @@ pub(super) fn domains_of(snapshot: &ClusterSnapshot, key: &Name) -> Domains {
 /// The effort for one loss, when `all` of them share the full budget.
 fn shared_effort(all: usize) -> Effort {
     Effort { budget: (Effort::FULL.budget / all.max(1)).max(MIN_BUDGET), details: false }
-}
-
-/// The verdict, without causes, on losing each value of the label. It is unknown, and not tried, for a value whose nodes
-/// have more than `max_pods`.
-pub fn each_loss(snapshot: &mut ClusterSnapshot, key: &Name, max_pods: usize) -> Vec<Loss> {
-    let domains = domains_of(snapshot, key);
-    let effort = shared_effort(domains.len());
-    let allowances = Allowances::default();
-    let caveats = &mut Caveats::new(snapshot);
-    let mut trials = Trials { snapshot, pods: &[], lost: &[], allowances, caveats };
-    let try_one = |(value, nodes): (Name, Vec<NodeId>)| {
-        if nodes.iter().flat_map(|node| trials.snapshot.running_on(*node)).nth(max_pods).is_some() {
-            return Loss { value: value.to_string(), verdict: Verdict::Unknown, outcome: Outcome::default() };
-        }
-        trials.lose(&value, &Lost { nodes, label: None }, effort).loss
-    };
-    domains.into_iter().map(try_one).collect()
 }

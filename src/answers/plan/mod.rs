@@ -1,12 +1,13 @@
 //! `berth plan`: simulates new manifests, lost or added nodes and growing volumes, and says whether all pods would run.
 
+mod each_loss;
 mod losses;
 mod manifests;
 mod report;
 mod run;
 
+pub(super) use each_loss::{EachLoss, each_loss};
 use itertools::Itertools;
-pub(super) use losses::each_loss;
 use manifests::Manifests;
 pub use report::{Addition, Loss, Outcome, PlanResult, StuckPods};
 use schemars::JsonSchema;

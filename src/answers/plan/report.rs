@@ -120,6 +120,9 @@ pub struct GrowthShortage {
 #[serde(rename_all = "camelCase")]
 pub struct Leftover {
     pub node: String,
+    /// It gets a pod, or one of its pools changes.
+    #[serde(default)]
+    pub changed: bool,
     /// Absent if the node does not say how much it has.
     pub cpu_millis: Option<u64>,
     pub memory_bytes: Option<u64>,
@@ -138,6 +141,9 @@ pub struct PoolLeftover {
 pub struct Loss {
     pub value: String,
     pub verdict: Verdict,
+    /// What could not be judged of this loss.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<String>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
@@ -150,6 +156,10 @@ impl PlanResult {
 }
 
 impl Loss {
+    pub(super) fn unknown(value: &str, doubt: String) -> Self {
+        Self { value: value.into(), verdict: Verdict::Unknown, doubts: vec![doubt], outcome: Outcome::default() }
+    }
+
     pub fn is_harmless(&self) -> bool {
         let Damage { last_copies, degraded } = &self.outcome.damage;
         self.verdict == Verdict::Yes && last_copies.is_empty() && degraded.is_empty()
@@ -213,15 +223,18 @@ pub(super) fn placements(snapshot: &ClusterSnapshot, simulated: &SimulationResul
 /// What is still free on the nodes that got a pod, or on all nodes if they are few.
 pub(super) fn leftovers(snapshot: &ClusterSnapshot, simulated: &SimulationResult) -> Vec<Leftover> {
     let used = Set::from_iter(simulated.placed.iter().map(|placed| placed.node));
+    let changed_pools = snapshot.pools_that_differ();
     let are_few = snapshot.nodes().nth(FEW_NODES).is_none();
     let pool_usages = Map::from_iter(pool_usages(snapshot.facts()).map(|it| (it.id, it)));
     let describe = |(id, NodeEntry { node, pools, .. }): (NodeId, &NodeEntry)| {
         let free = |resource| snapshot.free(id, resource);
+        let changed = used.contains(&id) || pools.iter().any(|pool| changed_pools.contains(pool));
         let pools = pools.iter().filter_map(|pool| pool_usages.get(pool)).sorted_by_key(|it| &it.key.name);
         let pools =
             pools.map(|it| PoolLeftover { pool: it.key.name.to_string(), available_bytes: clamp(it.available) });
         Leftover {
             node: node.name.to_string(),
+            changed,
             cpu_millis: free(CPU),
             memory_bytes: free(MEMORY),
             pools: pools.collect(),

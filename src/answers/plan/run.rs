@@ -2,18 +2,17 @@
 
 use itertools::Itertools;
 
-use super::losses::{Lost, Trials, addition_for, domains_of};
+use super::losses::{Lost, Risks, Trials, addition_for, domains_of};
 use super::manifests::Manifests;
-use super::report::{self, PlanResult};
+use super::report::{self, Loss, PlanResult};
 use super::{AddedNodes, Plan};
 use crate::answers::caveats::Caveats;
 use crate::answers::damage::{Allowances, LastCopy, LossCase, note_on_readiness};
 use crate::answers::{Unanswerable, node_named, require_label, snapshot_ignoring, unchecked_in};
 use crate::cluster::Cluster;
-use crate::placement::model::{Ignored, Name, Ratio, Set};
+use crate::placement::model::{Ignored, Name, Pod, Ratio, Set};
 use crate::simulation::{
     Bystanders, ClusterSnapshot, Effort, PendingPods, Quotas, Verdict, after_tied, grow, new_last_copies, simulate,
-    stranded_without_berth,
 };
 
 pub(super) struct Run {
@@ -132,15 +131,9 @@ impl Run {
         }
     }
 
-    /// Looks for the ways in which a placement that is sure through Berth can still go wrong.
     fn look_for_risks(&mut self) {
-        let Self { snapshot, pending, bystanders, .. } = self;
-        let mut judged = pending.pods();
-        if bystanders.is_some() {
-            judged.retain(|pod| !pending.untouched.contains(&pod.key));
-        }
-        let crowded_out = bystanders.as_ref().and_then(|bystanders| bystanders.crowded_out(snapshot, pending));
-        if let Some(stuck) = crowded_out.or_else(|| stranded_without_berth(snapshot, &judged)) {
+        let risks = Risks { bystanders: self.bystanders.as_ref(), untouched: &self.pending.untouched };
+        if let Some(stuck) = risks.among(&mut self.snapshot, &self.pending.pods()) {
             self.result.verdict = self.result.verdict.max(Verdict::Depends);
             self.result.outcome.stuck.push((&stuck).into());
         }
@@ -157,10 +150,25 @@ impl Run {
         result.outcome.damage.last_copies.extend(new_claims.into_iter().map(|it| LastCopy::of_new(it, key)));
         result.losses_tried = domains.len();
         let pods = after_tied(snapshot, pods);
-        let mut trials = Trials { snapshot, pods: &pods, lost: &self.lost, allowances: self.allowances, caveats };
-        let losses = trials.lose_each(key, domains, progress).into_iter();
-        (result.accepted_losses, result.losses) = losses.partition(|loss| loss.verdict == Verdict::Yes);
+        let losses = self.trials(&pods).lose_each(key, domains, progress).into_iter();
+        (self.result.accepted_losses, self.result.losses) = losses.partition(|loss| loss.verdict == Verdict::Yes);
         Ok(())
+    }
+
+    /// The verdict that `--lose` would give on each value of the label, without its causes.
+    pub fn judge_each_loss(&mut self, key: &Name, max_pods: usize) -> Vec<Loss> {
+        let domains = domains_of(&self.snapshot, key);
+        let pods = self.pending.pods();
+        self.trials(&pods).judge_each(domains, max_pods)
+    }
+
+    fn trials<'a>(&'a mut self, pods: &'a [Pod]) -> Trials<'a> {
+        let Self { snapshot, pending, bystanders, lost, allowances, caveats, .. } = self;
+        if let Some(bystanders) = bystanders {
+            bystanders.keep_those_that_a_loss_could_help(snapshot);
+        }
+        let risks = Risks { bystanders: bystanders.as_ref(), untouched: &pending.untouched };
+        Trials { snapshot, pods, lost, risks, allowances: *allowances, caveats }
     }
 
     pub fn finish(self) -> PlanResult {

@@ -1,21 +1,18 @@
 //! The other answers together, as one page that needs nothing else.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::doctor::{Diagnosis, Doctor};
 use super::fit::Fit;
-use super::plan::{Loss, each_loss};
+use super::plan::{EachLoss, Loss, each_loss};
 use super::pools::{PoolList, Pools};
 use super::{Question, Unanswerable, require_fresh, snapshot_of};
 use crate::cluster::Cluster;
-use crate::diagnostics::ZONE;
-use crate::placement::model::NODE_NAME;
-use crate::simulation::{Effort, PendingPods, simulate};
-
-/// The loss of a node or zone with more pods than this is not simulated, as that would hold the page up.
-const MAX_DISPLACED: usize = 2000;
+use crate::quantity::exact;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,10 +26,26 @@ pub struct Overview {
     pub diagnosis: Diagnosis,
     #[serde(flatten)]
     pub pools: PoolList,
+    #[serde(default)]
+    pub namespaces: Vec<NamespaceTotal>,
     pub largest: Vec<Largest>,
+    /// The classes on nodes' disks whose largest volume is not known.
+    #[serde(default)]
+    pub unsized_classes: Vec<UnsizedClass>,
     /// Whether the loss of each would be survived.
     pub nodes: Vec<Loss>,
     pub zones: Vec<Loss>,
+}
+
+/// The volumes of one namespace in those pools. Each of a volume's replicas counts.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NamespaceTotal {
+    /// Empty for the PVs without a claim.
+    pub namespace: String,
+    pub volumes: usize,
+    pub bytes: u64,
+    pub unused_bytes: u64,
 }
 
 /// The largest volume that still fits in a class.
@@ -40,6 +53,15 @@ pub struct Overview {
 pub struct Largest {
     pub class: String,
     pub bytes: u64,
+    /// The same, as a claim can ask for it.
+    #[serde(default)]
+    pub size: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct UnsizedClass {
+    pub class: String,
+    pub reason: String,
 }
 
 impl Question for Report {
@@ -49,27 +71,56 @@ impl Question for Report {
 
     fn answer(&self, cluster: &Cluster) -> Result<Overview, Unanswerable> {
         require_fresh(cluster)?;
-        let diagnosis = Doctor::default().answer(cluster)?;
+        let mut diagnosis = Doctor::default().answer(cluster)?;
         let mut snapshot = snapshot_of(cluster);
         let taken = snapshot.facts().now.to_string();
         let pools = Pools::with_claims().list(snapshot.facts())?;
-        let classes = snapshot.index().classes().keys().cloned().collect_vec();
-        let largest =
-            |class| Some(Largest { bytes: Fit::largest_of(&mut snapshot, &class)?, class: class.to_string() });
-        let largest = classes.into_iter().filter_map(largest).collect();
-        // Place the pending pods first, as they will have their nodes by the time of a loss.
-        let mut pending_pods = PendingPods::due(&mut snapshot);
-        pending_pods.admit(&snapshot);
-        let (waiting, _) = pending_pods.worth_simulating(&snapshot);
-        simulate(&mut snapshot, waiting, Effort::FULL);
-        let nodes = each_loss(&mut snapshot, &NODE_NAME, MAX_DISPLACED);
-        let zones = each_loss(&mut snapshot, &ZONE, MAX_DISPLACED);
-        Ok(Overview { taken, diagnosis, pools, largest, nodes, zones })
+        let index = snapshot.index();
+        let on_disks = index.classes().values().filter(|class| class.is_metered() || index.may_use_node_disks(class));
+        let mut largest = Vec::new();
+        let mut unsized_classes = Vec::new();
+        for class in on_disks.map(|entry| entry.class.name.to_string()).collect_vec() {
+            match Fit::largest_of(&mut snapshot, &class) {
+                Ok(bytes) => largest.push(Largest { class, bytes, size: exact(bytes) }),
+                Err(reason) => unsized_classes.push(UnsizedClass { class, reason }),
+            }
+        }
+        drop(snapshot);
+        let EachLoss { nodes, zones, unchecked } = each_loss(cluster)?;
+        diagnosis.unchecked = diagnosis.unchecked.into_iter().chain(unchecked).unique().collect();
+        Ok(Overview {
+            taken,
+            diagnosis,
+            namespaces: namespace_totals(&pools),
+            pools,
+            largest,
+            unsized_classes,
+            nodes,
+            zones,
+        })
     }
 
     fn url(&self) -> String {
         Self::PATH.into()
     }
+}
+
+fn namespace_totals(list: &PoolList) -> Vec<NamespaceTotal> {
+    let mut totals = BTreeMap::<&str, NamespaceTotal>::new();
+    for holder in list.pools.iter().flat_map(|pool| pool.claims.iter().flatten()) {
+        let namespace = match &*holder.kind {
+            "volume" => holder.claim.split_once('/').map_or("", |(namespace, _)| namespace),
+            "released" => "",
+            _ => continue,
+        };
+        let total = totals.entry(if namespace == "pv" { "" } else { namespace }).or_default();
+        total.volumes += 1;
+        total.bytes = total.bytes.saturating_add(holder.bytes);
+        if holder.unused.is_some() {
+            total.unused_bytes = total.unused_bytes.saturating_add(holder.bytes);
+        }
+    }
+    totals.into_iter().map(|(namespace, total)| NamespaceTotal { namespace: namespace.into(), ..total }).collect()
 }
 
 impl Overview {

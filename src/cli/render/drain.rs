@@ -44,14 +44,16 @@ impl Drain {
             Verdict::No if self.damage.is_only_degraded(stuck) => format!("No, {degraded} would be degraded."),
             Verdict::No => format!("No, {stuck} of {} tied to {node} could not be rebuilt elsewhere.", self.pods.len()),
             Verdict::Unknown => format!("It is unknown whether {node} could be drained, and all on it be rebuilt."),
-            Verdict::Depends => format!(
-                "There is room to rebuild all that is tied to {node}, but not in every order. Berth moves no data."
-            ),
+            Verdict::Depends => {
+                format!("All that is tied to {node} could be rebuilt elsewhere, but not in every order.")
+            }
             Verdict::Yes if self.pods.is_empty() => format!("No volume ties a pod to {node}."),
             Verdict::Yes if !degraded.is_empty() => {
-                format!("Yes, but {degraded} would be degraded. Berth moves no data.")
+                format!("Yes, but {degraded} would be degraded.")
             }
-            Verdict::Yes => format!("Yes, there is room to rebuild all that is tied to {node}. Berth moves no data."),
+            Verdict::Yes => {
+                format!("Yes, all that is tied to {node} could be rebuilt elsewhere. `berth evacuate` does that.")
+            }
         }
     }
 }

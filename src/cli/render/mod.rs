@@ -1,6 +1,7 @@
 //! Answers as text, with tables as kubectl prints them.
 
 mod damage;
+mod doctor;
 mod drain;
 mod evacuate;
 mod page;
@@ -12,7 +13,6 @@ use itertools::Itertools;
 use page::Page;
 
 use crate::answers::config::Understanding;
-use crate::answers::doctor::Diagnosis;
 use crate::answers::explain::{Explanation, NodeVerdict, PoolView};
 use crate::answers::fit::Fitting;
 use crate::answers::pools::Holder;
@@ -38,7 +38,7 @@ fn size(bytes: u64) -> String {
 }
 
 fn holder(it: &Holder) -> String {
-    let kind = if it.kind == "volume" { String::new() } else { format!(" {}", it.kind) };
+    let kind = if it.kind == "volume" { String::new() } else { format!(", {}", it.kind_in_words()) };
     format!("{} ({}{kind})", it.claim, size(it.bytes))
 }
 
@@ -47,7 +47,7 @@ fn why(verdict: &NodeVerdict) -> String {
     let holders = || verdict.pools.iter().flat_map(|pool| &pool.held_by).filter(|it| it.counts());
     let own = match (&verdict.barred_by, verdict.code.as_deref()) {
         (Some(bar), Some("anti-affinity" | "spread")) => {
-            Some(format!("claim {} on {} stands in for pod {} ({})", bar.claim, bar.node, bar.pod, bar.pod_state))
+            Some(format!("pod {} ({}) has its claim {} on {}", bar.pod, bar.pod_state, bar.claim, bar.node))
         }
         (_, Some("no-space" | "reserved" | "on-offer" | "being-freed")) if holders().next().is_some() => {
             Some(format!("held by {}", first_few(&holders().map(holder).collect_vec(), MAX_HOLDERS)))
@@ -84,7 +84,6 @@ impl Render for Explanation {
                     None => size(it.bytes),
                 },
                 it.node.clone().unwrap_or_default(),
-                it.recorded.clone().unwrap_or_default(),
             ]
         });
         let nodes = self.nodes.iter().map(|it| {
@@ -104,18 +103,19 @@ impl Render for Explanation {
         let holds = self.holds.iter().map(|it| {
             [it.node.clone(), format!("{} ({})", it.pod, it.pod_state), it.requests.clone(), it.end().into()]
         });
-        let intrusions = (self.intrusions.iter())
-            .map(|it| format!("{} got into the room of {} on {}. It {}.", it.pod, it.room_of, it.node, it.outcome));
+        let intrusions = (self.intrusions.iter()).map(|it| {
+            format!("{} took what was reserved for {} on {}. It {}.", it.pod, it.room_of, it.node, it.outcome)
+        });
         let scheduler_message = if self.fits { self.scheduler_message.clone() } else { None };
         Page::default()
             .line(format!("Pod {} {}.", self.pod, self.summary))
             .lines(self.problems.clone())
-            .table(["CLAIM", "CLASS", "SIZE", "NODE", "RECORD"], claims)
+            .table(["CLAIM", "CLASS", "SIZE", "NODE"], claims)
             .table(["NODE", "VERDICT", "POOL", "NEED", "AVAILABLE", "WHY"], nodes)
             .table(["NODES", "CAUSE", "HELD BY"], self.obstacles.iter().map(obstacle_row))
-            .table(["NODE", "HELD FOR", "ROOM", "UNTIL"], holds)
-            .list("Not held:", self.holds.iter().filter(|it| !it.keeps_out).filter_map(|it| it.shortfall.clone()))
-            .list("Bound into held room:", intrusions)
+            .table(["NODE", "RESERVED FOR", "REQUESTS", "UNTIL"], holds)
+            .list("Not reserved:", self.holds.iter().filter(|it| !it.keeps_out).filter_map(|it| it.shortfall.clone()))
+            .list("Bound despite a reservation:", intrusions)
             .lines(self.new_node.clone())
             .list("What would help:", self.advice.clone())
             .not_checked(&self.not_checked)
@@ -183,23 +183,5 @@ impl Render for Overview {
 
     fn render(&self) -> String {
         self.page()
-    }
-}
-
-impl Render for Diagnosis {
-    fn is_yes(&self) -> bool {
-        self.healthy
-    }
-
-    fn render(&self) -> String {
-        let rows = self.findings.iter().map(|it| [it.severity.to_string(), it.id.clone(), it.problem.clone()]);
-        let fixes = self.findings.iter().map(|it| format!("{}: {}", it.code, it.fix)).unique();
-        Page::default()
-            .line_if(self.healthy, "No problems found.".into())
-            .table(["SEVERITY", "ID", "DETAIL"], rows)
-            .list("Fixes:", fixes)
-            .line_if(self.ignored > 0, format!("Ignored: {}.", self.ignored))
-            .list(NOT_CHECKED, self.unchecked.clone())
-            .finish()
     }
 }

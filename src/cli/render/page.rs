@@ -53,18 +53,31 @@ impl Page {
     }
 
     /// The unknowns with their ids, and then all else that was not checked.
-    pub fn not_checked(self, NotChecked { unknowns, unchecked }: &NotChecked) -> Self {
-        let rows = unknowns.iter().take(MAX_ROWS).map(|unknown| [unknown.id.clone(), unknown.reason.clone()]);
-        let reasons = Set::from_iter(unknowns.iter().map(|unknown| &unknown.reason));
-        self.table(["UNKNOWN", "WHY"], rows)
-            .list(NOT_CHECKED, unchecked.iter().filter(|it| !reasons.contains(it)).cloned())
+    pub fn not_checked(self, not_checked: &NotChecked) -> Self {
+        self.table_of_unknowns(not_checked).notes(not_checked)
     }
 
     /// Like [`Self::not_checked`], for a command that takes `--ignore`.
     pub fn ignorable(self, not_checked: &NotChecked, verdict: Verdict) -> Self {
+        self.unknowns(not_checked, verdict).notes(not_checked)
+    }
+
+    /// The first half of [`Self::ignorable`].
+    pub fn unknowns(self, not_checked: &NotChecked, verdict: Verdict) -> Self {
         let hint = "--ignore ID takes an unknown to be in order, once you have checked it by other means.";
-        self.not_checked(not_checked)
+        self.table_of_unknowns(not_checked)
             .line_if(verdict == Verdict::Unknown && !not_checked.unknowns.is_empty(), hint.into())
+    }
+
+    /// What was not checked, besides the unknowns.
+    pub fn notes(self, NotChecked { unknowns, unchecked }: &NotChecked) -> Self {
+        let reasons = Set::from_iter(unknowns.iter().map(|unknown| &unknown.reason));
+        self.list(NOT_CHECKED, unchecked.iter().filter(|it| !reasons.contains(it)).cloned())
+    }
+
+    fn table_of_unknowns(self, not_checked: &NotChecked) -> Self {
+        let rows = not_checked.unknowns.iter().take(MAX_ROWS).map(|it| [it.id.clone(), it.reason.clone()]);
+        self.table(["UNKNOWN", "WHY"], rows)
     }
 
     pub fn finish(self) -> String {

@@ -26,7 +26,7 @@ impl Render for PlanResult {
             };
             [it.pod.clone(), format!("{}{evicting}", it.node)]
         });
-        let left = self.left.iter().take(MAX_ROWS).map(|it| {
+        let left = self.left.iter().filter(|it| it.changed).take(MAX_ROWS).map(|it| {
             let pools = it.pools.iter().map(|pool| format!("{} {}", pool.pool, size(pool.available_bytes))).join(", ");
             let cpu = it.cpu_millis.map(|millis| quantity_of(CPU, millis));
             [it.node.clone(), cpu.unwrap_or_default(), it.memory_bytes.map(size).unwrap_or_default(), pools]
@@ -50,18 +50,19 @@ impl Render for PlanResult {
         let page = Page::default()
             .line(self.summary())
             .table(["REFUSED", "WHY"], refused)
-            .table(["POD", "NODE"], placements)
-            .table(["NODE", "CPU LEFT", "MEMORY LEFT", "DISK LEFT"], left)
             .table(["CLAIMS THAT CANNOT GROW", "WHY"], shortages)
             .outcome(&self.outcome);
         let (detailed, others): (Vec<_>, Vec<_>) =
             self.losses.iter().partition(|it| it.outcome.stuck.iter().any(|it| !it.obstacles.is_empty()));
         let page = detailed.into_iter().fold(page, |page, loss| page.line(describe(loss)).outcome(&loss.outcome));
         page.lines(others.into_iter().chain(&self.accepted_losses).map(describe))
+            .unknowns(&self.not_checked, self.verdict)
+            .table(["POD", "NODE"], placements)
+            .table(["NODE", "CPU LEFT", "MEMORY LEFT", "DISK LEFT"], left)
             .allowances(self.allowed, self.outcomes().map(|outcome| &outcome.damage))
             .line_if(!self.already_waiting.is_empty(), waiting)
             .line_if(is_cut, format!("Tables are cut at {MAX_ROWS} rows; -o json has all."))
-            .ignorable(&self.not_checked, self.verdict)
+            .notes(&self.not_checked)
             .finish()
     }
 }
@@ -149,7 +150,7 @@ fn is_only_degraded(outcome: &Outcome) -> bool {
 }
 
 /// One sentence on what a loss would do.
-fn describe(Loss { value, verdict, outcome }: &Loss) -> String {
+fn describe(Loss { value, verdict, outcome, .. }: &Loss) -> String {
     let mut effects = Vec::new();
     if !outcome.damage.last_copies.is_empty() {
         effects.push(format!("the last copy of {} would be lost", outcome.damage.lost_claims()));

@@ -26,14 +26,17 @@ impl Render for PoolList {
             let [total, free, committed, offered, available] =
                 [it.size_bytes, it.reported_free_bytes, it.committed_bytes, it.offered_bytes, it.available_bytes]
                     .map(size);
-            let bar = bar(it.available_bytes, it.size_bytes);
+            let mut bar = bar(it.available_bytes, it.size_bytes);
+            if let Some(why) = &it.closed {
+                bar += &format!(" closed: {why}");
+            }
             [it.node.clone(), it.pool.clone(), it.source.clone(), total, free, committed, offered, available, bar]
         });
         let claims = self.pools.iter().flat_map(|pool| {
             pool.claims.iter().flatten().map(|it| {
                 let kind = match &it.unused {
                     Some(why) if it.kind == "volume" => format!("{}, {why}", it.kind),
-                    _ => it.kind.clone(),
+                    _ => it.kind_in_words().into(),
                 };
                 [pool.node.clone(), pool.pool.clone(), it.claim.clone(), size(it.bytes), kind]
             })
@@ -52,7 +55,7 @@ impl Render for PoolList {
             self.not_shown
         );
         Page::default()
-            .table(["NODE", "POOL", "SOURCE", "SIZE", "FREE", "COMMITTED", "OFFERED", "AVAILABLE", "USAGE"], pools)
+            .table(["NODE", "POOL", "SOURCE", "SIZE", "FREE", "COMMITTED", "RESERVED", "AVAILABLE", "USAGE"], pools)
             .table(["NODE", "POOL", "CLAIM", "SIZE", "KIND"], claims)
             .line_if(self.not_shown > 0, more)
             .table(["CLASS", "ZONE", "POOLS", "SIZE", "COMMITTED", "AVAILABLE", "IN ONE POOL", "USAGE"], totals)

@@ -91,7 +91,7 @@ impl Release {
                 "is gone, but nothing proves that its volumes were on its own disks".into()
             }
             (Fate::Gone | Fate::Unregistered, _) => "is gone".into(),
-            (Fate::ReImaged, _) => "may have been re-imaged, but only its figures say so".into(),
+            (Fate::ReImaged, _) => "may have been re-imaged, but only its free space says so".into(),
             (Fate::Unreachable, None) => "does not answer, and may return".into(),
             (Fate::RegisteredAgain, _) => "has registered again, and nothing shows that its disks were wiped".into(),
             (Fate::Present, _) => "is in the cluster".into(),

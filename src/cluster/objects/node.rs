@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::drivers;
 use crate::manifest::{Flag, Integer, Manifest, Meta, ResourceList, Text, is_default, or_default};
 use crate::placement::model::{
-    Autoscalers, Key, NAMESPACE_NAME, NODE_NAME, Name, Node, NodeDriver, NodeMarks, Object, Shared, Taint, Time,
+    Autoscalers, Key, MinorVersion, NAMESPACE_NAME, NODE_NAME, Name, Node, NodeDriver, NodeMarks, Object, Shared,
+    Taint, Time,
 };
 
 /// Lists the marks against scale-down that Berth has set, with commas between them.
@@ -30,6 +31,14 @@ struct Status {
     allocatable: ResourceList,
     #[serde(deserialize_with = "or_default")]
     conditions: Vec<Condition>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    node_info: NodeInfo,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    kubelet_version: Text,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -117,6 +126,7 @@ impl Manifest for NodeManifest {
             marks: self.marks(),
             allocatable: self.status.allocatable.iter().collect(),
             zero_allocatable: Shared::new(stated_as_zero.map(|(resource, _)| resource.into()).collect()),
+            kubelet_version: MinorVersion::parse(&self.status.node_info.kubelet_version),
             features: Shared::new(self.status.declared_features.iter().map(Name::from).collect()),
         };
         Object::Node(node, drivers::ALL.iter().flat_map(|driver| driver.node_reports(&self.metadata)).collect())

@@ -186,6 +186,11 @@ impl PodManifest {
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             started: status.shows_a_start(),
             has_container_statuses: !status.container_statuses.is_empty(),
+            waiting_reason: status
+                .init_container_statuses
+                .iter()
+                .chain(&status.container_statuses)
+                .find_map(ContainerStatus::trouble),
             ready: status.conditions.iter().any(Condition::is_ready),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),

@@ -81,6 +81,11 @@ struct Waiting {
 }
 
 impl ContainerStatus {
+    /// Why the container waits, unless that is only a step of its start.
+    pub fn trouble(&self) -> Option<Name> {
+        if self.may_await_volumes() { None } else { Some((&self.state.waiting.as_ref()?.reason).into()) }
+    }
+
     /// The kubelet mounts a pod's volumes before it does anything else for a container, even before it pulls an image.
     pub fn may_await_volumes(&self) -> bool {
         self.state

@@ -1,4 +1,18 @@
 //! Derives allocations from claims and volumes.
+//!
+//! The cases that are not plain:
+//!
+//! - A Released volume is committed until its PV is deleted. If it was retained, the pool then shrinks until the driver
+//!   reports the space free.
+//! - A claim that is deleted before its volume appears stays committed for 60 s, or until the PV appears, as the
+//!   provisioner goes on with it.
+//! - A pin or a growth that is larger than the whole pool counts as zero. So does a pin that has had no pod for a lag,
+//!   and one to a node that is gone.
+//! - A populator's claim and the one that it fills are one volume.
+//! - A resize counts at the largest size that the driver may have been asked for, also after the request is lowered.
+//!   One that the driver has refused for good holds nothing.
+//! - A replica whose node the driver has yet to choose is committed in every pool that it could go to.
+//! - A local PV whose class has no object is committed in its driver's pool, if the PV shows which.
 
 use super::allocation::{Allocation, AllocationOwner, Exit, Provisioned, ReportStatus, Stage};
 use super::balance::Pool;

@@ -23,7 +23,33 @@
 //!
 //! Through step 5 the size stays within its bounds and does not move, so each claim counts exactly once, whenever the
 //! driver reports it. In step 5 the free bytes have fallen by all that is committed, which confirms both volumes. In
-//! step 6 no allocation explains the fall, so the upper bound pushes the size down. See `docs/accounting.md`.
+//! step 6 no allocation explains the fall, so the upper bound pushes the size down.
+//!
+//! # Rules
+//!
+//! - A volume is *confirmed*, or known to be in the report, once it is a lag old and the report has changed since it
+//!   was asked for. It is confirmed sooner if the report has fallen by all that it could. It stops being confirmed when
+//!   it is Released for deletion, and is confirmed again if that deletion is stuck for a lag.
+//! - A volume is *just erased* for one lag after its PV has gone.
+//! - The report can rise for an erased volume before Berth hears of the deletion. So a rise in the size is taken back
+//!   if such news arrives within 15 s, and no record has it until then.
+//! - A report that has stood for a lag is believed: pins, growth and offers no longer explain a fall in it.
+//! - When the driver refuses a claim after all, the estimate drops to the lower bound. No request of that size or more,
+//!   of that class and namespace, goes to the pool until its report moves or a PV in it is deleted: for 5 s at least,
+//!   and 15 minutes at most.
+//!
+//! # Known flaws
+//!
+//! The estimate is too low, for up to a lag, if a disk grows or Berth starts without records while volumes are not yet
+//! confirmed. It stays too low until the report next moves if a new volume exactly cancels an erased one.
+//!
+//! In these cases it is too high, until the driver refuses a claim:
+//!
+//! - Use from outside Kubernetes hides behind claims in flight, or behind a volume that was just erased.
+//! - Berth restarts while a driver is silent, or within a lag of the growth of a claim that has no record.
+//! - Berth restarts or is blind after a driver's refusal, or after the deletion of a pinned claim, and forgets that.
+//! - The driver chooses among groups, and one has gained space that Berth has not heard of. A claim can then displace
+//!   one that names that group.
 
 use derive_more::Deref;
 

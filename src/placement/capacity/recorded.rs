@@ -1,4 +1,7 @@
 //! A pool's size is written into its claims' records, and its estimate starts at the newest after a restart.
+//!
+//! Without a record it starts at its lower bound. A record does not count if a retained PV that it knew of has been
+//! deleted since. If the newest record does not show such a PV, the estimate starts too high.
 
 use std::num::NonZeroU32;
 

@@ -1,4 +1,13 @@
 //! Decides which reported pools are one store: an alias and what it repeats, or the CSIStorageCapacity of two classes.
+//!
+//! Two reports of one driver on one node that are equal when first seen may be one store. While they may be, each is
+//! balanced both alone and together with the other, and the worse result counts. Once one has followed the other, only
+//! the joint balance counts while they agree.
+//!
+//! - TopoLVM's `00default` and a named class are one store until they differ.
+//! - Two classes' CSIStorageCapacity are until they have differed for 5 s, or for a lag if one has been seen to follow
+//!   the other's claims. They are one again if they agree within a lag.
+//! - A `pool` in the configuration settles it, and so does the `kind` of the CSI hostpath driver.
 
 use std::time::Duration;
 

@@ -1,4 +1,15 @@
 //! When a claim's record is due, and what it should say.
+//!
+//! A write to a claim before it has its node would fail the scheduler's attempt. One before the PV controller has added
+//! `volume.kubernetes.io/storage-provisioner` would make that report `ProvisioningFailed`, so every record waits for
+//! both. A later write to a pending claim makes the provisioner try again. So a record is written at bind, or sooner:
+//!
+//! - At once if the pod goes or Berth is stopped, or if it is the first to carry the pool's present size while 5% of
+//!   the pool is in flight.
+//! - After 2 s if the volume exists.
+//! - For a pending claim after 2 s, once no pod has been let through for 0.5 s, and after 30 s at the latest.
+//! - For a pending claim that was pinned without this Berth after 3 s, once no other has been for 3 s, and after 33 s
+//!   at the latest.
 
 use super::effect::RecordWrite;
 use crate::placement::capacity::AllocationOwner;
@@ -109,6 +120,7 @@ impl Records {
         };
         let now = facts.now;
         let is_pending = entry.claim.volume.is_none();
+        let is_new_to_this_berth = record.reason == RecordReason::Adopted && entry.pinned_at.is_some();
         let is_absent = record.absent_since.is_some();
         let not_before = self.writes.get(&id).copied().unwrap_or_default().not_before();
         if record.reason == RecordReason::Placed {
@@ -119,7 +131,7 @@ impl Records {
                 self.due_in_lull.add(id, not_before.max(now + UNTIL_BIND));
                 self.due.add(id, not_before.max(now + longest_wait));
             }
-        } else if is_pending && !is_absent {
+        } else if (is_pending || is_new_to_this_berth) && !is_absent {
             // Another Berth may have placed the claim, and should write first.
             self.due_in_lull.add(id, not_before.max(now + UNTIL_PEER));
             self.due.add(id, not_before.max(now + THROUGH_BURST + UNTIL_PEER));

@@ -1,6 +1,16 @@
 //! Keeps a reservation pod for each hold and each scheduler that does not call Berth.
 //!
 //! A pod's name follows from what it holds, so all Berths of an install agree, and any can take over from another.
+//!
+//! - It is renewed every 10 s, because a scheduler that has restarted counts it only then.
+//! - It stays for a second after the real pod is bound, until that scheduler is sure to count the pod itself.
+//! - With no other scheduler, a pod that has left still gets one, named for a scheduler that nobody serves, so that a
+//!   restart finds it.
+//! - If a quota or a policy refuses it, as little as possible is left out of the host ports, the priority, extended
+//!   resources, and CPU and memory. One that was cut down stays so, and never replaces a whole one. If nothing is
+//!   admitted, Berth tries again every 15 s.
+//! - In a burst, a new pod's is made once no claim has been pinned for 0.5 s, or after 30 s. It does not wait if more
+//!   than half of the node is taken, the pod has host ports, or the other scheduler has a pod to place.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -34,7 +44,7 @@ struct Write {
 }
 
 /// The scheduler and the node of a reservation pod that has gone.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Released {
     scheduler: Name,
     node: Name,

@@ -1,6 +1,18 @@
 //! Reviews the pods that Berth has refused, and wakes those that would now pass.
 //!
 //! The scheduler retries a refused pod only after a change that it cares about, or after five minutes.
+//!
+//! Berth takes these steps, 3 s apart, until the pod is filtered again:
+//!
+//! 1. It annotates one claim, at most once a second, and never one that the PV controller is about to update. That
+//!    wakes all pods with claims that filter refused.
+//! 2. It annotates the pod, through its status, for a pod that waits for the scheduler's own plugins. After a refusal
+//!    by preempt it also nominates the pod to a node that does not exist, unless the pod has been nominated since.
+//! 3. After such a nomination it makes and deletes a pod on that node, as 1.32 heeds only the deletion of a pod that
+//!    has a node.
+//!
+//! A step that is denied is skipped. Any Berth that sees the annotation or that nomination on a pod takes it off, so
+//! neither outlasts a crash.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;

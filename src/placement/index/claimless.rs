@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use arrayvec::ArrayString;
 use compact_str::{CompactString, format_compact};
 
 use crate::placement::model::{
@@ -34,7 +33,8 @@ pub(super) struct ClaimlessPod {
     pub bound_at: Option<Time>,
     pub grown_at: Option<Time>,
     pub common: Shared<CommonFields>,
-    name_end: ArrayString<GENERATED>,
+    /// Absent if the name has no such end, and is whole in `name_start`.
+    name_end: Option<[u8; GENERATED]>,
 }
 
 /// What the pods of one Deployment, DaemonSet or Job have in common.
@@ -54,6 +54,7 @@ pub(super) struct CommonFields {
     rules: Shared<Rules>,
     controller_ref: Option<Shared<ControllerRef>>,
     is_controlled: bool,
+    waiting_reason: Option<Name>,
     ready: bool,
     pub terminating: bool,
 }
@@ -66,7 +67,8 @@ impl ClaimlessPod {
             return None;
         }
         let node = pod.node.clone()?;
-        let (start, end) = key.name.split_at(key.name.ceil_char_boundary(key.name.len().saturating_sub(GENERATED)));
+        let parts = key.name.len().checked_sub(GENERATED).and_then(|at| key.name.split_at_checked(at));
+        let (start, end) = parts.unwrap_or((&key.name, ""));
         let common = Shared::new(CommonFields {
             requests: pod.requests.clone(),
             limits: pod.limits.clone(),
@@ -82,6 +84,7 @@ impl ClaimlessPod {
             rules: pod.rules.clone(),
             controller_ref: pod.controller_ref.clone(),
             is_controlled: pod.is_controlled,
+            waiting_reason: pod.waiting_reason.clone(),
             ready: pod.ready,
             terminating,
         });
@@ -92,15 +95,16 @@ impl ClaimlessPod {
             bound_at: pod.bound_at,
             grown_at: pod.grown_at,
             common,
-            name_end: end.try_into().ok()?,
+            name_end: end.as_bytes().try_into().ok(),
         })
     }
 
     /// Rebuilds the pod. The fields that were not kept get the values of a long-running pod that has started.
     pub fn as_pod(&self) -> Pod {
         let common @ &CommonFields { priority, may_preempt, controller, terminating, finished, .. } = &*self.common;
+        let name_end = self.name_end.as_ref().and_then(|end| str::from_utf8(end).ok()).unwrap_or_default();
         Pod {
-            key: Key::new(common.namespace.clone(), format_compact!("{}{}", common.name_start, self.name_end)),
+            key: Key::new(common.namespace.clone(), format_compact!("{}{name_end}", common.name_start)),
             uid: self.uid,
             labels: common.labels.clone(),
             node: Some(self.node.clone()),
@@ -112,6 +116,7 @@ impl ClaimlessPod {
             started: true,
             has_container_statuses: true,
             is_replicated: false,
+            waiting_reason: common.waiting_reason.clone(),
             ready: common.ready,
             terminating,
             finished,

@@ -1,4 +1,15 @@
 //! Whether a volume's data is on one node's own disks. No single sign settles it, and without proof no volume is lost.
+//!
+//! A network disk can also be held to a rack or a disk type that only one node has. A *node key* is
+//! `kubernetes.io/hostname`, or a label whose value on every node is that node's name or hostname.
+//!
+//! - A volume is local if its PV names one node and its driver is a known local one. It is also if it names one node by
+//!   a node key, and is a `local` or `hostPath` PV or its CSIDriver has `attachRequired: false`.
+//! - It is only tied if it has a node key or is such a path, without the rest. Rules follow it, but it is never lost.
+//! - A class is local if its driver is known to be, if one of its volumes is, or if its driver needs no attachment and
+//!   reports capacity by a node key.
+//! - Any other class is held to the reports that there are, and passes a node that has none. If its driver attaches
+//!   volumes, a pool of no size counts as none. With `storageCapacity: true` a report is needed.
 
 use super::classes::ClassEntry;
 use super::nodes::{Reach, host_of};

@@ -113,6 +113,20 @@ impl Pods {
         whole.chain(self.claimless.values().filter_map(|pod| Some(Entry::labels(pod)?.1)))
     }
 
+    /// A copy of every pod that has the label, claimless ones included.
+    pub fn with_label(&self, key: &str, value: &str) -> Vec<Pod> {
+        let (key, value) = (Name::from(key), Name::from(value));
+        let has_label = |labels: &Labels| labels.get(&key) == Some(&value);
+        let whole = self.values().filter(|pod| has_label(&pod.labels)).cloned();
+        let claimless = self.claimless.values().filter(|pod| has_label(&pod.common.labels));
+        whole.chain(claimless.map(ClaimlessPod::as_pod)).collect()
+    }
+
+    /// Whether there is no pod of either sort.
+    pub fn has_none(&self) -> bool {
+        self.values().next().is_none() && self.claimless.values().next().is_none()
+    }
+
     /// The PriorityClass of this name, as any pod that has it shows it.
     pub fn priority_class(&self, name: &Name) -> Option<PriorityClass> {
         let whole = self.values().map(|pod| (&pod.priority_class, pod.priority, pod.may_preempt));

@@ -28,6 +28,7 @@ mod scaling;
 mod storage;
 mod time;
 mod unknown;
+mod version;
 mod workload;
 
 pub use admission::{LimitRangeItem, PriorityClass, ResourceQuota, RuntimeClass};
@@ -71,6 +72,7 @@ pub use storage::{
 };
 pub use time::Time;
 pub use unknown::{Ignored, Unknown};
+pub use version::MinorVersion;
 pub use workload::{
     ClaimPattern, FixedFields, Instances, JobRun, REVISION, ReplicatedWorkload, SetUpdate, StatefulSet, Template,
     Workload,

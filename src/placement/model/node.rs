@@ -7,6 +7,7 @@ use super::names::Name;
 use super::requests::Amounts;
 use super::scaling::NodeMarks;
 use super::time::Time;
+use super::version::MinorVersion;
 
 /// Where each kubelet renews the Lease that has its node's name.
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -33,6 +34,7 @@ pub struct Node {
     pub zero_allocatable: Names,
     /// `status.declaredFeatures`.
     pub features: Names,
+    pub kubelet_version: Option<MinorVersion>,
 }
 
 impl Node {

@@ -29,6 +29,8 @@ pub struct Pod {
     pub started: bool,
     /// A kubelet has reported on its containers. A hand-written pod has at most a phase and conditions.
     pub has_container_statuses: bool,
+    /// Why one of its containers cannot start, such as `ImagePullBackOff`.
+    pub waiting_reason: Option<Name>,
     /// Its condition `Ready` is true.
     pub ready: bool,
     pub terminating: bool,
@@ -121,6 +123,7 @@ impl Pod {
             may_preempt: false,
             started: false,
             has_container_statuses: false,
+            waiting_reason: None,
             ready: false,
             terminating: false,
             finished: false,
@@ -172,6 +175,7 @@ impl Pod {
             grown_at: None,
             started: false,
             has_container_statuses: false,
+            waiting_reason: None,
             ready: false,
             terminating: false,
             finished: false,

@@ -1,4 +1,14 @@
 //! Moves reservations on as pods and claims change.
+//!
+//! A claim that has a node keeps its pod's rules in force, whether the pod is bound, waiting or gone. That is never a
+//! lock:
+//!
+//! - It does not bar a pod that uses the same claim, that already has a volume on the node, or that could preempt it.
+//! - A terminating claim, a deleted node and an ephemeral claim whose pod is gone leave no reservation.
+//! - A pod that always restarts counts as absent when it is Failed or Succeeded, as after an eviction. A Job's pod
+//!   leaves none, unless Berth saw it being deleted before it had finished.
+//! - An absent pod's rules reach only its own namespace. After `absentPodHold` they are only a preference.
+//! - If a second pod, such as a backup, uses the claim of a pod that is away, only the second pod's rules hold.
 
 use itertools::Itertools;
 

@@ -1,4 +1,12 @@
 //! What is held on the nodes that a verb has passed, until the scheduler's choice is seen: bytes, and requests.
+//!
+//! The scheduler does not say which node it chose, so an offer holds the pod's bytes on every node that passed. If only
+//! an offer younger than 1 s keeps the next pod from a node, filter waits for it to close. An offer shrinks to one node
+//! when a claim is pinned, or the pod is nominated or bound. It ends when the pod fails, is deleted or is filtered
+//! again, and after 30 s. A pod with only some of its claims pinned keeps space for the rest for 30 s.
+//!
+//! One flaw is known. If an attempt fails within 250 ms of filter while the watch of claims is behind, Berth may still
+//! rely on the scheduler to remember that pod, so a sibling can get the same node.
 
 use crate::placement::index::{Index, NodeId, NodeSet, PoolEntry, VolumeId};
 use crate::placement::model::durations::YOUNG_OFFER;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::durations::VIEW_SKEW;
-use crate::placement::model::{Key, Pod, Record, RecordedPod, Shared, Time};
+use crate::placement::model::{Claim, Key, Pod, Record, RecordedPod, Shared, Time};
 
 /// What is remembered about the pod of one claim.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +47,15 @@ impl Tenancy {
             let absence = self.absence(index, entry, now);
             self.recorded_pod = absence.pod;
             self.absent_since = Some(absence.since);
+        }
+    }
+
+    /// Since when the claim is known to have had no pod. Where neither this Berth nor a record has seen one, as in a
+    /// dump, that is since the claim was made.
+    pub fn podless_since(&self, claim: &Claim) -> Time {
+        match self.absent_since {
+            Some(since) if self.has_met_pod || self.recorded_pod.is_some() => since,
+            _ => claim.created.unwrap_or(Time::LONG_AGO),
         }
     }
 

@@ -1,6 +1,14 @@
 //! Chooses the one node that filter passes for a member of a gang.
 //!
 //! The members wait for each other before any claim is pinned, so Berth chooses each one's node with all in mind.
+//!
+//! That is the best-scored node, unless only another leaves space, CPU and memory for the members that are still to
+//! come. The search covers the 64 largest of those and has a budget, past which the score decides. The offer lasts up
+//! to 15 minutes.
+//!
+//! Once no member has passed for 1 s and the claims are read to be unpinned, the gang is not complete, and its offers
+//! yield to a pod of higher priority. If that takes a member's space, no further member passes until the gang starts
+//! afresh.
 
 use std::cmp::Reverse;
 

@@ -1,4 +1,12 @@
 //! The verb preempt: on which of the scheduler's candidates the evictions would let the pod in.
+//!
+//! Evicting a pod frees the claims that it owns and no others. While the pod is refused somewhere only provisionally,
+//! for an offer, a stale view or space that is being freed, no candidate is kept. Space is being freed for up to a lag
+//! after its pod starts to terminate, if the volume goes with the pod, and for up to a lag after the pod or claim has
+//! gone.
+//!
+//! A nominated pod holds its bytes and its rules on its node against pods of equal or lower priority, also while its
+//! victims' volumes are being erased. Of two equals that are nominated to one node, the first by name goes first.
 
 use smallvec::SmallVec;
 

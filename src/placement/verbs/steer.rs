@@ -2,6 +2,15 @@
 //!
 //! In a large cluster the scheduler stops looking once enough nodes pass its own filters, and shows Berth only those.
 //! It tries a pod's nominated node first, though, so Berth can point it at any other.
+//!
+//! It refuses the sample and nominates the pod to:
+//!
+//! - The best free node, if no node of the sample passes. Preempt keeps no candidate meanwhile.
+//! - A node on which it would fit once less important pods have gone, if none passes anywhere and the pod may preempt.
+//! - A free node that it prefers to all that pass, for up to 3 s, if its first local volume is to be made.
+//!
+//! A nomination that comes to nothing, as when a filter that Berth does not run refuses the node, is withdrawn after 30
+//! s. A pod is steered to at most five nodes in that time.
 
 use std::cell::LazyCell;
 use std::cmp::Reverse;

@@ -11,8 +11,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-pub use remedy::smallest_move;
 pub(super) use remedy::smallest_move_that;
+pub use remedy::{SuggestedMove, smallest_move};
 pub use replica::{LocalData, Replica};
 
 use super::{ClusterSnapshot, Effort, Obstacle, Verdict, doubts_of_successors, simulate, stranded_without_berth};

@@ -10,12 +10,21 @@ use crate::placement::index::Reach;
 use crate::placement::model::Bytes;
 use crate::quantity::{exact, human};
 use crate::simulation::{ClusterSnapshot, Verdict};
+use crate::text::in_shell;
 
 /// How many of the replicas that would free enough are tried, the smallest first.
 const MAX_TRIED: usize = 5;
 
-/// The remedy as sentences, with its command. It leaves the snapshot as it was.
-pub fn smallest_move(snapshot: &mut ClusterSnapshot, shortfall: Shortfall) -> Option<String> {
+#[derive(derive_more::Display)]
+#[display("{advice} See `{command}`.")]
+pub struct SuggestedMove {
+    /// Whole sentences.
+    pub advice: String,
+    pub command: String,
+}
+
+/// It leaves the snapshot as it was.
+pub fn smallest_move(snapshot: &mut ClusterSnapshot, shortfall: Shortfall) -> Option<SuggestedMove> {
     smallest_move_that(snapshot, shortfall, |_| true)
 }
 
@@ -24,7 +33,7 @@ pub fn smallest_move_that(
     snapshot: &mut ClusterSnapshot,
     shortfall: Shortfall,
     helps: impl Fn(&mut ClusterSnapshot) -> bool,
-) -> Option<String> {
+) -> Option<SuggestedMove> {
     candidates(snapshot, shortfall).into_iter().take(MAX_TRIED).find_map(|Candidate { replica, frees }| {
         snapshot.with_fork(|snapshot| {
             let simulated = snapshot.evacuating(&[replica.node], |snapshot| replica.rebuild(snapshot));
@@ -34,15 +43,15 @@ pub fn smallest_move_that(
                 return None;
             }
             let pod = &replica.pod.key;
-            Some(format!(
-                "Move pod {pod} to {}{}: `berth evacuate pod/{} -n {}`. That frees {} on {} once you erase its old volume.",
+            let advice = format!(
+                "Move pod {pod} to {}{}. That frees {} on {}, once you remove the old volume that is kept.",
                 snapshot.name_of(to),
                 precondition(snapshot, &replica).unwrap_or_default(),
-                pod.name,
-                pod.namespace,
                 human(replica.bytes(snapshot.index()).min(frees)),
                 snapshot.name_of(replica.node),
-            ))
+            );
+            let command = format!("berth evacuate pod/{} -n {}", in_shell(&pod.name), in_shell(&pod.namespace));
+            Some(SuggestedMove { advice, command })
         })
     })
 }

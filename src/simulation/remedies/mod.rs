@@ -59,7 +59,7 @@ fn remedy_on(snapshot: &mut ClusterSnapshot, pod: &Pod, node: NodeId) -> Option<
 /// Suggests moving a replica off a node on which the pod lacks space.
 fn move_off(snapshot: &mut ClusterSnapshot, pod: &Pod, node: NodeId) -> Option<String> {
     let shortfall = PodCheck::new(snapshot, pod).shortest_pool(node)?;
-    smallest_move_that(snapshot, shortfall, |snapshot| assume_pod_on(snapshot, pod, node))
+    Some(smallest_move_that(snapshot, shortfall, |snapshot| assume_pod_on(snapshot, pod, node))?.to_string())
 }
 
 /// Gives the phrase a capital and a full stop.
@@ -180,7 +180,7 @@ fn rehouse(snapshot: &mut ClusterSnapshot, evicted: &[Pod], from: NodeId) -> Vec
         phrases.push(format!("move {} off {node}", names(&moved)));
     }
     if !stopped.is_empty() {
-        phrases.push(format!("stop {} on {node} (no other node has room)", names(&stopped)));
+        phrases.push(format!("stop {} on {node} (it fits on no other node)", names(&stopped)));
     }
     phrases
 }

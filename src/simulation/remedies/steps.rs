@@ -97,6 +97,15 @@ impl PodCheck<'_> {
         };
         match reason {
             Reason::Unschedulable => tolerate(&UNSCHEDULABLE.key, format!("uncordon {node}")),
+            // Kubernetes sets these for a fault of the node, which a toleration would only hide.
+            _ if let Some(Taint { key, .. }) = reason.taint(self.snapshot.index()).filter(|it| it.is_transient()) => {
+                let phrase = if *key == UNSCHEDULABLE.key {
+                    format!("uncordon {node}")
+                } else {
+                    format!("mend {node}, which has the taint {key}")
+                };
+                tolerate(key, phrase)
+            }
             _ if let Some(Taint { key, .. }) = reason.taint(self.snapshot.index()) => {
                 tolerate(key, format!("let the pod tolerate the taint {key} of {node}"))
             }
@@ -137,7 +146,7 @@ impl PodCheck<'_> {
         let reservations = self.reserved.on(id).into_iter().map(|(reservation, _)| reservation);
         let first = reservations.min_by_key(|reservation| (reservation.until().is_none(), reservation.until()))?;
         let phrase = format!(
-            "wait until {}, when the room of pod {} on {node} is no longer held",
+            "wait until {}, when the requests of pod {} are no longer reserved on {node}",
             first.until()?,
             first.pod.key
         );
@@ -236,6 +245,9 @@ impl PodCheck<'_> {
     fn step_on_trust(&self, reason: Reason, node: &Name) -> Option<Step> {
         let claim_at = |position: usize| self.space.needs.get(position).map(|need| &need.claim.name);
         let class_at = |position: usize| self.space.needs.get(position).map(|need| &need.class.class.name);
+        let start_driver = |class| {
+            format!("start the driver of class {class} on {node}, where it has not registered with the kubelet")
+        };
         let (claim, phrase) = match reason {
             Reason::NoAvailableVolume(at) => {
                 let unbound = self.volumes.unbound.get(at)?;
@@ -255,25 +267,31 @@ impl PodCheck<'_> {
                 let unbound = self.volumes.unbound.get(at)?;
                 let claim = &unbound.claim.name;
                 let class = &unbound.class?.class.name;
-                // Berth's own check still applies then.
-                self.fit_waiving(self.snapshot.index().nodes().id(node)?, |reason| !reason.is_about_space())
-                    .possible()?;
-                (claim, format!("set spec.storageCapacity to false on the CSIDriver of class {class}"))
+                let id = self.snapshot.index().nodes().id(node)?;
+                let entry = self.snapshot.index().nodes().get(id)?;
+                if entry.lacks_driver(&unbound.class?.class.provisioner) {
+                    (claim, start_driver(class))
+                } else {
+                    // Berth's own check still applies then.
+                    self.fit_waiving(id, |reason| !reason.is_about_space()).possible()?;
+                    (claim, format!("set spec.storageCapacity to false on the CSIDriver of class {class}"))
+                }
             }
             Reason::NoReportedCapacity(at) => (
                 claim_at(at)?,
-                format!("have the driver report a pool with room for class {} on {node}", class_at(at)?),
+                format!("have the driver report a pool with space for class {} on {node}", class_at(at)?),
             ),
             Reason::NoDriver(at) => {
                 let class = class_at(at)?;
                 if self.shortest_pool(self.snapshot.index().nodes().id(node)?).is_some() {
                     return None; // The driver would find too little space.
                 }
-                (claim_at(at)?, format!("have the driver of class {class} register with the kubelet of {node}"))
+                (claim_at(at)?, start_driver(class))
             }
-            Reason::DriverRefused(at) => {
-                (claim_at(at)?, format!("end the use of the pool on {node} that its figure does not show"))
-            }
+            Reason::DriverRefused(at) => (
+                claim_at(at)?,
+                format!("find what else takes space in the pool on {node}, which the driver does not report"),
+            ),
             Reason::NoSlots => (claim_at(0)?, format!("raise the volume limit of the pool on {node}")),
             Reason::Freeing => (claim_at(0)?, format!("wait until the space on {node} has been freed")),
             _ => return None,

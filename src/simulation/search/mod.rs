@@ -1,4 +1,15 @@
 //! Decides whether all pods of a batch would run, in any order and whichever nodes the scheduler chooses.
+//!
+//! 1. Pods that no filter can tell apart become one `EquivalenceGroup`, so 100 replicas are one question.
+//! 2. The tied pods are placed. Each has one node, and its room there is reserved.
+//! 3. For each group, `proof.rs` bounds what all other pods could take from the nodes that suit it. If a node is left
+//!    for every group whatever happens, the answer is yes without any search. Most plans end here.
+//! 4. The rest is split into parts that share no node and no rule.
+//! 5. Each part is searched for two runs: one that places all of its pods, and one that leaves a pod out. `orders.rs`
+//!    first plays a few greedy and random orders, and then tries every next pod on every node, within a budget.
+//!
+//! The verdict is yes if only the first sort of run exists, and depends if both do. It is no if only the second does
+//! and preemption does not help, and unknown if the budget ran out or a filter said so.
 
 pub mod batch;
 mod competing_pods;

@@ -48,7 +48,7 @@ enum Undo {
     /// The Available PV was taken.
     Taken(VolumeId),
     /// A pool was changed from this.
-    Pool(Box<SavedCapacity>),
+    Pool(PoolId, Box<SavedCapacity>),
     /// The node was added, with these PVs.
     Copy { node: NodeId, volumes: Vec<Name>, newly_shared: Vec<PoolId> },
 }
@@ -193,6 +193,11 @@ impl ClusterSnapshot {
         self.index().nodes().get(node).map(|entry| entry.node.name.clone()).unwrap_or_default()
     }
 
+    /// The pools whose space differs from the real one's.
+    pub fn pools_that_differ(&self) -> Set<PoolId> {
+        self.journal.iter().filter_map(|undo| if let Undo::Pool(pool, _) = undo { Some(*pool) } else { None }).collect()
+    }
+
     /// Whether the node is drained or lost.
     pub fn is_out(&self, node: NodeId) -> bool {
         self.out.contains(&node)
@@ -286,7 +291,7 @@ impl ClusterSnapshot {
                 Undo::Claim(key, Some(previous)) => _ = self.claims.insert(key, previous),
                 Undo::Claim(key, None) => _ = self.claims.remove(&key),
                 Undo::Taken(volume) => _ = self.taken.remove(&volume),
-                Undo::Pool(saved) => self.state.restore(*saved),
+                Undo::Pool(_, saved) => self.state.restore(*saved),
                 Undo::Copy { node, volumes, newly_shared } => self.remove_copy(node, &volumes, &newly_shared),
             }
         }
@@ -408,7 +413,7 @@ impl ClusterSnapshot {
 
     pub(super) fn change_pool(&mut self, pool: PoolId, change: PoolChange) {
         self.changed_pools.insert(pool);
-        self.journal.push(Undo::Pool(Box::new(self.state.assume(pool, change))));
+        self.journal.push(Undo::Pool(pool, Box::new(self.state.assume(pool, change))));
         self.note_space_of(pool);
     }
 

@@ -39,18 +39,23 @@ impl Bystanders {
         pending.refusals.retain(|refusal| !refusal.keys.is_empty());
     }
 
+    /// Leaves out those that no loss could let run, which spares each loss a look at every node for them.
+    pub fn keep_those_that_a_loss_could_help(&mut self, snapshot: &mut ClusterSnapshot) {
+        for pod in &self.pods {
+            snapshot.register_pod(pod);
+        }
+        self.pods.retain(|pod| PodCheck::new(snapshot, pod).could_run_after_a_loss());
+    }
+
     /// Pods of the change that would be stuck if every pod that waits now came first. A bystander may take a new node, or
     /// the room that the change frees. It leaves the snapshot as it was.
-    pub fn crowded_out(&self, snapshot: &mut ClusterSnapshot, pending: &PendingPods) -> Option<Stuck> {
-        if self.pods.is_empty() {
+    pub fn crowded_out(&self, snapshot: &mut ClusterSnapshot, waiting: &[Pod], own: &[Pod]) -> Option<Stuck> {
+        if self.pods.is_empty() || own.is_empty() {
             return None;
         }
-        let (mut waiting, own): (Vec<_>, Vec<_>) =
-            pending.pods().into_iter().partition(|pod| pending.untouched.contains(&pod.key));
-        waiting.extend_from_slice(&self.pods);
         snapshot.with_fork(|snapshot| {
-            simulate(snapshot, waiting, Effort::FULL);
-            let stuck = simulate(snapshot, own, Effort::FULL).stuck.into_iter().next()?;
+            simulate(snapshot, [waiting, &self.pods].concat(), Effort::FULL);
+            let stuck = simulate(snapshot, own.to_vec(), Effort::FULL).stuck.into_iter().next()?;
             Some(Stuck { verdict: Verdict::Depends, ..stuck })
         })
     }

@@ -124,7 +124,7 @@ impl PendingPods {
                 self.replace(snapshot, old, new);
             } else if old.is_empty() {
                 self.notes.insert(format!(
-                    "{rule}, and there is no room or quota for one more. A new image would never roll out."
+                    "{rule}, and no node or no quota is left for one more. A new image would never roll out."
                 ));
             } else {
                 let reason = format!("{rule}, so only its first pod was tried.");

@@ -39,7 +39,7 @@ fn what_the_pv_controller_and_the_provisioner_refuse() {
             disks().spec(json!({"volumeName": "large", "volumeMode": "Block"})),
             "names volume large, which has other modes or attributes",
         ),
-        (fast().pinned_to("z"), "is pinned to node z, which is gone"),
+        (fast().pinned_to("z"), "was to get its volume on node z, which is gone"),
         (claim("any", "typo", 1), "is of class typo, which does not exist"),
         (claim("any", "", 1), "has no class, and no Available volume matches it"),
         (
@@ -145,7 +145,9 @@ fn a_pin_is_overdue_after_ten_minutes() {
     cluster.wait(590);
     assert_eq!(cluster.findings(), [""; 0]);
     cluster.wait(20);
-    assert_eq!(cluster.findings()[..2], ["VolumeNeverMade/claim/default/db-data", "PodCannotRun/pod/default/db"]);
+    assert_eq!(cluster.findings(), ["VolumeNeverMade/node/a"]);
+    let following = cluster.answer(&Doctor::default())["findings"][0]["consequences"].take();
+    assert_eq!(column(&following, "id"), ["VolumeNeverMade/claim/default/db-data", "PodCannotRun/pod/default/db"]);
 }
 
 #[test]

@@ -225,10 +225,10 @@ fn filter_keeps_the_successor_off_its_old_node_until_the_timeout() {
     begin(&mut cluster, "pod/db-0", 3);
     cluster.put(claim("data-db-0", "fast", 40));
     let successor = bare_pod("db-0").using(&["data-db-0"]);
-    assert_eq!(cluster.verdict(&successor), "bc");
-    assert_eq!(cluster.verdict(&asking(&[("fast", 40)])), "abc");
+    assert_eq!(cluster.verdict(&successor), "volume-elsewhere ok ok");
+    assert_eq!(cluster.verdict(&asking(&[("fast", 40)])), "ok ok ok");
     cluster.wait(601);
-    assert_eq!(cluster.verdict(&successor), "abc");
+    assert_eq!(cluster.verdict(&successor), "ok ok ok");
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn an_operators_successor_may_have_a_new_name() {
     assert!(plan(&cluster, "b").waits_for().unwrap().contains("has made no successor"));
     let successor = of_operator(pod("orders-3"), "example.com", "Cluster");
     cluster.put(claim("orders-3-data", "fast", 10));
-    assert_eq!(cluster.verdict(&successor), "bcd");
+    assert_eq!(cluster.verdict(&successor), "volume-elsewhere ok ok ok");
     cluster.delete(CLAIMS, "orders-3-data");
     cluster.settle(successor, 10, "c");
     assert!(plan(&cluster, "b").waits_for().unwrap().contains("orders-3 is not Ready on c"));

@@ -353,9 +353,8 @@ fn doctor_lists_a_kept_volume_and_says_when_its_node_is_back() {
     carry_out(&mut cluster, "a --yes");
     let story = |cluster: &Cluster| {
         let findings = cluster.answer(&from::<Doctor>(json!({})))["findings"].take();
-        let finding =
-            findings.as_array().unwrap().iter().find(|it| it["id"] == "VolumeRetained/volume/old-pv-data-db-0");
-        finding.unwrap()["problem"].as_str().unwrap().to_owned()
+        let finding = findings.as_array().unwrap().iter().find(|it| it["id"] == "VolumeRetained/node/a");
+        finding.unwrap()["consequences"][0]["problem"].as_str().unwrap().to_owned()
     };
     assert!(story(&cluster).ends_with("claim default/data-db-0 (60Gi). Its node a is gone."), "{}", story(&cluster));
     cluster.put(node);

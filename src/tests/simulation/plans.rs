@@ -26,7 +26,7 @@ fn a_plan_shows_where_pods_go_and_what_is_left_and_changes_nothing() {
     let cluster = cluster(&[100, 70]);
     let answer = cluster.plan(&[db(2, 3, 60)], json!({}));
     assert_eq!(column(&answer["placements"], "node"), ["a", "b"]);
-    let left = json!({"node": "b", "cpuMillis": 5000, "memoryBytes": 256 * GI, "pools": [{"pool": "ssd", "availableBytes": 10 * GI}]});
+    let left = json!({"node": "b", "changed": true, "cpuMillis": 5000, "memoryBytes": 256 * GI, "pools": [{"pool": "ssd", "availableBytes": 10 * GI}]});
     assert_eq!((&answer["fits"], &answer["left"][1]), (&json!(true), &left));
     assert_eq!(cluster.plan(&[], json!({}))["left"][1]["cpuMillis"], 8000);
 }

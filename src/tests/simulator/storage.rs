@@ -118,6 +118,7 @@ impl Storage {
                     soft_taints: Box::default(),
                     features: Shared::default(),
                     zero_allocatable: Shared::default(),
+                    kubelet_version: None,
                     name: name.as_str().into(),
                     labels,
                     taints: Box::default(),

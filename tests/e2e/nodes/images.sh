@@ -19,7 +19,7 @@ build_images() {
 # `cargo` that only puts the given binary where a release build would.
 build_berth() {
   local project=$1 binary=$2 tool
-  for tool in sh bash cp grep install ldd xargs; do
+  for tool in sh bash cp install; do
     add_program toolchain "$(command -v "$tool")" "/bin/$tool"
   done
   cp --parents --dereference -t toolchain \

@@ -4,7 +4,7 @@
 check_system_programs() {
   local program
   for program in buildah busybox containerd ctr ip openssl runc setpriv strip unshare /usr/lib/cni/ptp; do
-    command -v "$program" >/dev/null || die "$program is missing: docs/testing.md lists the packages to install"
+    command -v "$program" >/dev/null || die "$program is missing: tests/README.md lists the packages to install"
   done
 }
 

@@ -74,7 +74,7 @@ impl Release<'_> {
 }
 
 fn image_values() -> Value {
-    let berth = setting("BERTH_TEST_IMAGE").expect("BERTH_TEST_IMAGE must name Berth's image; see docs/testing.md");
+    let berth = setting("BERTH_TEST_IMAGE").expect("BERTH_TEST_IMAGE must name Berth's image; see tests/README.md");
     let mut values = json!({"image": repository_and_tag(&berth)});
     if let Some(scheduler) = setting("BERTH_TEST_SCHEDULER_IMAGE") {
         values["scheduler"] = json!({"image": repository_and_tag(&scheduler)});

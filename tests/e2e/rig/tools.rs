@@ -24,7 +24,7 @@ pub struct Tools {
 impl Tools {
     pub fn from_environment() -> Self {
         let kubeconfig = setting(KUBECONFIG_VARIABLE).unwrap_or_else(|| {
-            panic!("{KUBECONFIG_VARIABLE} must name the kubeconfig of a throwaway cluster; see docs/testing.md")
+            panic!("{KUBECONFIG_VARIABLE} must name the kubeconfig of a throwaway cluster; see tests/README.md")
         });
         let tools = Self { kubeconfig: kubeconfig.into(), home: TempDir::new().unwrap() };
         // Given a kubeconfig that is missing or names no cluster, both programs would try localhost:8080.

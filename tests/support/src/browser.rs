@@ -87,6 +87,11 @@ impl Browser {
         }
     }
 
+    /// Prints the page to a PDF, which is thrown away.
+    pub fn print(&self) {
+        self.post("/print", &json!({}));
+    }
+
     /// What has reached the console since the last call, failed loads too.
     pub fn console(&self) -> Value {
         self.post("/se/log", &json!({"type": "browser"}))

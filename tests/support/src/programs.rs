@@ -95,6 +95,6 @@ fn install(package: &str, version: &str, prefix: &Path) {
     }
     panic!(
         "the tests need {package} {version}. Install micromamba, mamba or conda, and they fetch it from conda-forge; \
-         or name a folder with the programs in {FOLDER_VARIABLE} (see docs/testing.md)"
+         or name a folder with the programs in {FOLDER_VARIABLE} (see tests/README.md)"
     );
 }

@@ -1,4 +1,8 @@
 //! How well a pod's new volumes would sit on a node's disks, by their class's strategy.
+//!
+//! With `auto` the closest fit gets 10 points, and the others up to 7. While under 55% of the class is in use, a pool
+//! that would keep less than a quarter of its largest volume free comes after all others. With `spread` the points are
+//! the share of the pool that is left afterwards, and with `pack` the share used.
 
 use super::class_usage::{ClassUsage, to_float, usage_of};
 use super::need::VolumeNeed;

@@ -26,7 +26,7 @@ impl LocalCapacity<'_> {
                 format!("the provisioner of class {} has no path on the node", class(position)?)
             }
             Reason::NoReplicas(position) => {
-                format!("too few nodes have a disk with room for a replica of claim {}", claim(position)?)
+                format!("too few nodes have a disk with space for a replica of claim {}", claim(position)?)
             }
             Reason::NoReportedCapacity(position) => {
                 format!("no usable capacity is reported for class {}", class(position)?)
@@ -37,13 +37,15 @@ impl LocalCapacity<'_> {
             Reason::DriverRefused(position) => {
                 format!("the driver has refused as much as claim {} needs, for lack of space", claim(position)?)
             }
-            Reason::NoSlots => format!("the volume limit leaves no room for {}", wanted()),
+            Reason::NoSlots => format!("the pool has reached its limit on volumes, and cannot take {}", wanted()),
             Reason::NoSpace if self.needs.iter().any(|need| need.class.provisioning() == Provisioning::Thin) => {
                 format!("not enough free space for {}, at its thinOvercommitRatio", wanted())
             }
             Reason::NoSpace => format!("not enough free space for {}", wanted()),
             Reason::Reserved => format!("the space for {} is kept for a nominated pod", wanted()),
-            Reason::Offered { .. } => format!("the space for {} is on offer to another pod", wanted()),
+            Reason::Offered { .. } => {
+                format!("the space for {} is reserved for a pod that is being scheduled", wanted())
+            }
             Reason::Freeing => format!("the space for {} is still being freed", wanted()),
             _ => return None,
         })

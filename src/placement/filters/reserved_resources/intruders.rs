@@ -21,7 +21,7 @@ pub enum Immunity {
     LocalClaim,
     #[display("its priority is higher")]
     Priority,
-    #[display("no reservation pod holds the room against its scheduler")]
+    #[display("no reservation pod shows its scheduler what is reserved")]
     Unheld,
     #[display("pods keep getting in despite the hold")]
     Repeated,

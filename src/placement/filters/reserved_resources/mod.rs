@@ -65,7 +65,9 @@ impl<'a> ReservedResources<'a> {
             Reason::ResourcesReserved => {
                 "the CPU, memory or ports that it needs are held for a pod whose volume is here".into()
             }
-            Reason::RoomOffered => "the room that is not held here is on offer to another pod".into(),
+            Reason::RoomOffered => {
+                "the CPU, memory or ports that are left here are reserved for a pod that is being scheduled".into()
+            }
             _ => return None,
         })
     }

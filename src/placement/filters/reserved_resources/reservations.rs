@@ -1,4 +1,27 @@
 //! For whom a node's CPU, memory and ports are reserved: pods that wait for the node, and pods that have left it.
+//!
+//! How long a pod's requests are reserved:
+//!
+//! - A pod with a pinned or bound local claim, or a nomination: until it is bound, as long as it could run there. If
+//!   pods are in its way that nothing makes leave, for `roomHold` after it was made, and again once it fits.
+//! - A pod that is being deleted, has vanished or was failed by the kubelet: until its successor is bound, or for
+//!   `roomHold` after it has stopped. For a Job's deleted pod that is 20 s at most, as a Job that goes on has made its
+//!   next pod by then.
+//! - A finished Job's pod, a pod with only ephemeral volumes that is gone, a replica that was scaled away, and a pod
+//!   whose claim or node is deleted: not at all.
+//!
+//! A new pod is the *successor* of a deleted one if it uses the same local PVC. It must also have the same name, or be
+//! of the same sort: both long-running, or both run to completion. So a backup Job that mounts a database's PVC does
+//! not take the database's reservation. While a successor waits that could run there, the reservation has its size.
+//!
+//! A pod *could run there* if it selects the node, has no scheduling gate, its volumes fit, and it fits beside the pods
+//! that stay: those of DaemonSets, and others that are tied to the node. A cordon and the taints of a drain or a reboot
+//! are taken to pass.
+//!
+//! A reservation yields to any pod of higher priority, and to a DaemonSet's pod unless it is for room that the pod had
+//! or was passed for, and can use now. Among equals that are all tied to the node, only what a replica had before is
+//! reserved, so that no two of them wait for each other. Reservations come from pods that Berth saw and from its own
+//! reservation pods, never from a record.
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;

@@ -72,7 +72,7 @@ fn of_replicas(index: &Index, claim: &Claim) -> Result<(), ClaimFault> {
     let has_data = placed.iter().any(|(_, health)| *health != ReplicaHealth::Empty);
     let is_short = !unplaced.is_empty() && (placed.is_empty() || !rules.starts_degraded);
     if volume.lacks_replicas && is_short && !has_data && !rules.wait_for_attach {
-        let fix = format!("Add a disk with room for the replicas of claim {}.", claim.key.name);
+        let fix = format!("Add a disk with space for the replicas of claim {}.", claim.key.name);
         return Err(ClaimFault::new(&claim.key, "has a volume, but its driver finds no disk for its replicas", fix));
     }
     let answers = |node: &Name| index.nodes().find(node).is_some_and(|entry| !entry.node.is_down());
@@ -102,7 +102,7 @@ fn of_progress(view: ClusterView<'_>, entry: &ClaimEntry) -> Result<(), ClaimFau
             fault(problem, format!("Create PersistentVolume {volume} for claim {name}. Its data may be intact."))
         }
         (_, _, Some(node)) if !is_pinned => fault(
-            format!("is pinned to node {node}, which is gone"),
+            format!("was to get its volume on node {node}, which is gone"),
             format!(
                 "Take the annotation volume.kubernetes.io/selected-node off claim {name}, which has no volume yet."
             ),

@@ -82,7 +82,7 @@ pub enum Undecided {
     UnsureClaim(Name),
     #[display("the source of claim {_0} is missing or has no node")]
     UnseenOrigin(Name),
-    #[display("too many offers are open")]
+    #[display("too many pods are being scheduled at once")]
     TooManyOffers,
     #[display("a member of its gang has yielded its space to a more important pod")]
     GangDisplaced,
