@@ -19,8 +19,9 @@ env:
 jobs:
   check:
     name: ${{ matrix.command }}
-    # Later images forbid the user namespaces that the chart's tests need.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
+    # The run on kind is untried. It should hold up a release only once it has passed.
+    continue-on-error: ${{ matrix.command == 'tests/e2e/kind' }}
     timeout-minutes: 45
     strategy:
       fail-fast: false
@@ -31,4 +32,6 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component rustfmt,clippy
+      - name: Allow the user namespaces that the chart's tests need
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: ${{ matrix.command }}

@@ -38,9 +38,14 @@ jobs:
     needs: names
     strategy:
       matrix:
-        # The oldest Linux images, as a binary needs the glibc that it was built with.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
+        # A binary needs the glibc that it was built with, and the container's is older than the runner's.
+        include:
+          - {runner: ubuntu-24.04, container: "rust:1.95-bookworm"}
+          - {runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm"}
+          - {runner: macos-15, container: ""}
+          - {runner: macos-15-intel, container: ""}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     steps:
       - uses: actions/checkout@v4
         with:

@@ -12,6 +12,7 @@ use super::render::Render;
 use super::source::Source;
 use super::{plugin, print};
 use crate::answers::Question;
+use crate::answers::doctor::Doctor;
 use crate::answers::pools::Pools;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -52,6 +53,14 @@ impl Options {
     /// `question` gets the namespace to use. Returns whether the answer is yes.
     pub async fn ask<Q: Question<Answer: Render>>(&self, question: impl FnOnce(String) -> Q) -> Result<bool> {
         self.output.show(&self.answer(question).await?)
+    }
+
+    pub async fn doctor(&self, question: Doctor) -> Result<bool> {
+        let mut diagnosis = self.answer(|_| question).await?;
+        for finding in &mut diagnosis.findings {
+            self.source.aim(&mut finding.command);
+        }
+        self.output.show(&diagnosis)
     }
 
     /// A table is cut to what can be read, unless all of it is asked for.

@@ -125,7 +125,7 @@ fn execute(arguments: &ArgMatches) -> Result<bool> {
             Command::Fit(it) => it.options.ask(|_| it.question).await,
             Command::DrainCheck(it) => it.options.ask(|_| it.question).await,
             Command::Plan(args) => plan::run(args).await,
-            Command::Doctor(it) => it.options.ask(|_| it.question).await,
+            Command::Doctor(it) => it.options.doctor(it.question).await,
             Command::Report(options) => options.ask(|_| report::Report {}).await,
             Command::Evacuate(args) => evacuate::run(args).await,
             Command::Release(args) => release::run(args).await,

@@ -11,17 +11,21 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
 const MARKER: &str = "<!-- Made from the flags: BERTH_UPDATE=1 cargo test --lib reference -->\n";
 
 fn row(flag: &Arg) -> String {
-    let short = flag.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
-    let long = flag.get_long().map(|long| format!("--{long}"));
-    let choices = flag.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).join("\\|");
-    let named = flag.get_value_names().into_iter().flatten().join(" ");
-    let value = flag.get_action().takes_values().then_some(if choices.is_empty() { named } else { choices });
-    let mut meaning = flag.get_help().map(ToString::to_string).unwrap_or_default().replace('|', "\\|");
-    if let (Some(_), [default]) = (&value, flag.get_default_values()) {
-        write!(meaning, " [default: {}]", default.display()).unwrap();
+    let mut usage = Vec::from_iter(flag.get_short().map(|short| format!("-{short},")));
+    usage.extend(flag.get_long().map(|long| format!("--{long}")));
+    let mut meaning = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    if flag.get_action().takes_values() {
+        let choices = flag.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).join("|");
+        let names = flag.get_value_names().into_iter().flatten().join(" ");
+        usage.push(if choices.is_empty() { names } else { choices });
+        for default in flag.get_default_values().iter().filter(|default| !default.is_empty()) {
+            write!(meaning, " [default: {}]", default.display()).unwrap();
+        }
     }
-    let variable = flag.get_env().map(|name| format!("`{}`", name.display())).unwrap_or_default();
-    format!("| `{short}{}` | {meaning} | {variable} |\n", long.into_iter().chain(value).join(" "))
+    if let Some(variable) = flag.get_env() {
+        write!(meaning, " [`{}`]", variable.display()).unwrap();
+    }
+    format!("| `{}` | {} |\n", usage.join(" ").replace('|', "\\|"), meaning.replace('|', "\\|"))
 }
 
 fn rows(command: &Command) -> Vec<String> {
@@ -29,18 +33,17 @@ fn rows(command: &Command) -> Vec<String> {
 }
 
 fn table(rows: &[String]) -> String {
-    if rows.is_empty() {
-        String::new()
-    } else {
-        format!("\n| Argument | Meaning | Variable |\n|---|---|---|\n{}", rows.concat())
-    }
+    if rows.is_empty() { String::new() } else { format!("\n| Argument | Meaning |\n|---|---|\n{}", rows.concat()) }
 }
 
 fn generated() -> String {
     let mut cli = Cli::command();
     cli.build();
     let common = rows(cli.find_subcommand("snapshot").unwrap());
-    let mut text = format!("\n## Common flags\n{}", table(&common));
+    let mut text = format!(
+        "\n## Common flags\n\nA name in brackets is a variable that can stand for the flag.\n{}",
+        table(&common)
+    );
     for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {
         let (shared, own): (Vec<_>, Vec<_>) = rows(command).into_iter().partition(|row| common.contains(row));
         let names = shared.iter().filter_map(|row| row.split(['`', ' ']).find(|word| word.starts_with("--")));

@@ -8,6 +8,7 @@ use clap::parser::ValueSource;
 
 use crate::cluster::{Api, Cluster, Installations, Kubeconfig};
 use crate::placement::model::{Policies, ReservationPods};
+use crate::text::in_shell;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -53,6 +54,19 @@ impl Source {
         match &self.from {
             Some(path) => Cluster::from_dump(path, |_| Ok(policies)),
             None => Ok(Cluster::connect(self.api().await?, policies)),
+        }
+    }
+
+    /// Adds the flags that choose the cluster to a suggested command, which would otherwise act on another.
+    pub fn aim(&self, command: &mut String) {
+        if !command.starts_with("berth ") && !command.starts_with("kubectl ") {
+            return;
+        }
+        if let Some(path) = &self.kubeconfig {
+            *command += &format!(" --kubeconfig {}", in_shell(&path.to_string_lossy()));
+        }
+        if let Some(context) = &self.context {
+            *command += &format!(" --context {}", in_shell(context));
         }
     }
 

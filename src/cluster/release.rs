@@ -139,9 +139,17 @@ async fn breach_of(api: &Api, precondition: &Precondition, now: Time) -> Result<
 
 /// Evicts a pod, or says why that is refused for now. One that is gone already counts as evicted.
 async fn refusal_to_evict(api: &Api, pod: &Key, uid: Uid, dry_run: bool) -> Result<Option<String>> {
-    match evict(api, pod, uid, dry_run).await {
+    let result = evict(api, pod, uid, dry_run).await;
+    if result.as_ref().is_err_and(|error| error.is_conflict()) {
+        match find_pod(api, pod).await? {
+            Some(same) if same.uid == uid => {}
+            // The claims would be deleted under a pod that is not evicted afterwards.
+            Some(_) if dry_run => return Ok(Some(format!("pod {pod} has just been replaced"))),
+            _ => return Ok(None),
+        }
+    }
+    match result {
         Ok(_) => Ok(None),
-        Err(error) if error.is_conflict() && find_pod(api, pod).await?.is_none_or(|it| it.uid != uid) => Ok(None),
         // A budget answers 429, and Strimzi's Drain Cleaner 500.
         Err(error) if matches!(error.code(), Some(409 | 429 | 500)) => {
             Ok(Some(format!("pod {pod} may not be evicted: {}", error.to_string().trim_end_matches('.'))))

@@ -16,6 +16,7 @@ use super::release::{DEADLINE, find, lease_path};
 use crate::diagnostics::WorkloadId;
 use crate::manifest::Meta;
 use crate::placement::model::{Key, Name, Time};
+use crate::simulation::is_ready_before_it_has_the_data;
 
 /// A run that has died holds the others off for this long. After that, the move that it has begun does.
 pub const LOCK_DURATION: Duration = Duration::from_secs(60);
@@ -38,7 +39,9 @@ struct Spec {
 
 /// Names that are cut alike, or of different kinds, share a Lease. That only makes their moves take turns.
 fn key_of(workload: &WorkloadId) -> Key {
-    let name = String::from_iter(format!("berth-evacuate-{}", workload.controller.name).chars().take(MAX_NAME));
+    // Kafka's node pools are workloads of their own, but share their partitions.
+    let group = if is_ready_before_it_has_the_data(workload) { "kafka" } else { &workload.controller.name };
+    let name = String::from_iter(format!("berth-evacuate-{group}").chars().take(MAX_NAME));
     Key::new(workload.namespace.clone(), name.trim_end_matches(['-', '.']))
 }
 

@@ -32,6 +32,8 @@ pub use pools::{POOL_BROKEN, POOL_FULL, PoolProblem, Shortfall, problem_of_pool}
 pub use problems::{ClaimProblem, ClaimProblemKind, claim_problems};
 pub use reimages::Reimages;
 pub use replicated::Replicated;
-pub use schedulers::{CHART_SCHEDULER, DEFAULT_SCHEDULER, Schedulers, UncheckedPlacement, unchecked_placements};
+pub use schedulers::{
+    CHART_SCHEDULER, DEFAULT_SCHEDULER, Schedulers, UncheckedPlacement, is_overlooked, unchecked_placements,
+};
 pub use unused::disuse_of;
 pub use workloads::{WorkloadId, replica_of};

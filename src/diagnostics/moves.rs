@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::copies::is_serving;
-use super::workloads::WorkloadId;
+use super::workloads::{WorkloadId, replica_of};
 use crate::placement::index::Index;
 use crate::placement::model::{Claim, Key, Name, Pod, ReleaseNote, UnfinishedMove, Volume};
 
@@ -31,12 +31,18 @@ pub fn begun_moves(index: &Index, namespace: &Name) -> Vec<NotedMove> {
         noted.notes.insert(name.clone(), note.clone());
     }
     let is_begun = |it: &NotedMove| it.old_claims(index).filter(|claim| !claim.terminating).count() < it.notes.len();
-    moves.into_values().filter(is_begun).collect()
+    moves.into_values().filter(|it| is_begun(it) && !it.is_scaled_away(index)).collect()
 }
 
 impl NotedMove {
     pub fn workload(&self) -> WorkloadId {
         WorkloadId { namespace: self.pod.namespace.clone(), controller: self.unfinished.controller.clone() }
+    }
+
+    /// Whether its StatefulSet no longer wants the replica, so that no successor will come.
+    fn is_scaled_away(&self, index: &Index) -> bool {
+        let mut replicas = self.notes.values().filter_map(|note| replica_of(index, &note.claim_key()));
+        replicas.any(|(set, ordinal)| !set.ordinals.contains(&ordinal))
     }
 
     /// Those of the replica's old claims that still exist.

@@ -45,10 +45,13 @@ impl<'a> Peers<'a> {
         }
     }
 
+    pub fn all_of(&self, workload: &WorkloadId) -> impl Iterator<Item = &'a Pod> {
+        self.pods.get(workload).into_iter().flatten().copied()
+    }
+
     /// The workload's pods besides `own`, in order of name.
     pub fn of(&self, workload: &WorkloadId, own: &Key) -> Vec<&'a Pod> {
-        let pods = self.pods.get(workload).into_iter().flatten().copied();
-        pods.filter(|pod| pod.key != *own).sorted_by_key(|pod| &pod.key).collect()
+        self.all_of(workload).filter(|pod| pod.key != *own).sorted_by_key(|pod| &pod.key).collect()
     }
 
     /// The replicas besides `own` that are being moved, are missing or are not Ready. `claims` are those of `own`.

@@ -1,5 +1,7 @@
 //! The claims that an operator must act on.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 
 use super::holds::{all_resource_reservations, shortfall};
@@ -11,6 +13,9 @@ use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, Locality, PoolId};
 use crate::placement::model::{Claim, Key, Name, Provisioning, Resize, Time, Uid};
 use crate::quantity::human;
+
+/// A local volume grows in seconds.
+const SLOW_RESIZE: Duration = Duration::from_secs(600);
 
 /// What is wrong with a claim. A *pin* is its `selected-node` annotation, before its volume exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -119,14 +124,14 @@ pub fn claim_problems(facts @ Facts { index, capacity, now, .. }: Facts<'_>) -> 
         .chain(adrift.filter_map(|entry| missing_node_problem(index, &entry.claim)))
         .chain(unreachable_node_problems(index))
         .chain(refusals.filter_map(|refusal| driver_refusal_problem(index, refusal, now)))
-        .chain(index.claims().lost_or_resize_refused().filter_map(|claim| status_problem(index, claim)))
+        .chain(index.claims().lost_or_resizing().filter_map(|claim| status_problem(index, claim, now)))
         .chain(reservation_problems(facts))
         .unique_by(|problem| (problem.uid, problem.kind))
         .collect()
 }
 
-/// The problem that the claim's own status shows: it is Lost, or its resize has failed.
-fn status_problem(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
+/// The problem that the claim's own status shows: it is Lost, or its resize has failed or is overdue.
+fn status_problem(index: &Index, claim: &Claim, now: Time) -> Option<ClaimProblem> {
     // A populator's claim is Lost for a moment, once it has handed its volume over.
     let is_populators = || claim.fills().is_some_and(|uid| index.claims().values().any(|other| other.claim.uid == uid));
     if claim.terminating || (claim.lost && is_populators()) {
@@ -148,7 +153,14 @@ fn status_problem(index: &Index, claim: &Claim) -> Option<ClaimProblem> {
             "Its volume has grown, but its file system could not.".into(),
             "Look at the claim's conditions, and at the log of the driver on its node.",
         ),
-        _ => return None,
+        _ => (
+            ClaimProblemKind::BlockedGrowth,
+            format!(
+                "The driver has been trying to grow it since {}.",
+                claim.resizing_since.filter(|at| now.since(*at) > SLOW_RESIZE)?
+            ),
+            "Look at the claim's conditions and events, and at the log of the driver's resizer.",
+        ),
     };
     Some(ClaimProblem::new(claim, kind, message, fix))
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index};
-use crate::placement::model::{Installation, Key, Name, Record, RecordReason, ReservationPods, Set, Time};
+use crate::placement::model::{Installation, Key, Name, Pod, Record, RecordReason, ReservationPods, Set, Time};
 
 /// The name of the scheduler that the chart installs.
 pub const CHART_SCHEDULER: &str = "berth";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
+/// A scheduler that runs has looked at a new pod by then.
+const FIRST_ATTEMPT: Duration = Duration::from_secs(120);
 /// A Berth that records a claim this soon after its pod's bind was running at the time.
 const PROMPT_RECORD: Duration = Duration::from_secs(60);
 /// How long a placement without Berth is reported, if the scheduler makes no other.
@@ -76,6 +78,19 @@ impl Schedulers {
         let may_call = self.calls_berth(name) || matches!(&**name, "" | CHART_SCHEDULER);
         !may_call && (self.others.contains(name) || !self.calling.is_empty())
     }
+}
+
+/// Whether the pod has waited for minutes without a word from its scheduler. One whose scheduler does not run gets no
+/// event and no condition.
+pub fn is_overlooked(Facts { index, now, .. }: Facts<'_>, pod: &Pod) -> bool {
+    // A pod that waits for its volume has no condition either.
+    let waits_for_volume = |entry: &ClaimEntry| entry.claim.selected.is_some() && entry.claim.volume.is_none();
+    let created = pod.pending.as_ref().and_then(|pending| pending.created);
+    pod.is_queued()
+        && pod.failure().is_none()
+        && pod.nominated().is_none()
+        && created.is_some_and(|time| now.since(time) > FIRST_ATTEMPT)
+        && !index.claims_of(pod).any(waits_for_volume)
 }
 
 /// The last new local volume of a scheduler that should call Berth, and did not.

@@ -21,7 +21,10 @@ mod workloads;
 
 pub use admission::{Quotas, Refusal, doubts_of_successors};
 pub use bypass::{BYPASSES_BERTH, stranded_without_berth};
-pub use evacuation::{EvacuationPlan, Left, Move, Scope, SuggestedMove, plan_evacuation, smallest_move};
+pub use evacuation::{
+    EvacuationPlan, Left, Move, Scope, SuggestedMove, is_ready_before_it_has_the_data, plan_evacuation, smallest_move,
+    why_not_made_again,
+};
 pub use losses::{NewLastCopy, degradation, new_last_copies};
 pub use obstacles::Obstacle;
 pub use pod_check::PodCheck;

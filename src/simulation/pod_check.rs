@@ -142,7 +142,7 @@ impl<'a> PodCheck<'a> {
     }
 
     /// Whether one of its volumes is larger than any pool has room for. That spares a look at every node.
-    pub(super) fn exceeds_every_pool(&self) -> bool {
+    pub fn exceeds_every_pool(&self) -> bool {
         let exceeds = |claim: &UnboundClaim<'_>| {
             // A clone may share its source's blocks, and so need less.
             let class = claim.pooled_for_certain(self.snapshot.index()).filter(|_| claim.spec.origin.is_none());

@@ -28,10 +28,14 @@ fn asks_about_a_loss(question: &str) -> bool {
 }
 
 /// Leaves out what now depends on which pods are Ready, which the snapshots of those releases do not say.
-/// The finding `PodFitsNowhere` has gone too. CHANGELOG.md has both changes.
+/// The finding `PodFitsNowhere` has gone too, and one that follows from another has no severity or fix of its own.
+/// CHANGELOG.md has these changes.
 fn without_breaking_changes(mut answer: Value) -> Value {
     if let Some(findings) = answer.get_mut("findings").and_then(Value::as_array_mut) {
         findings.retain(|finding| finding["code"] != "PodFitsNowhere");
+        for finding in findings.iter_mut().filter_map(Value::as_object_mut) {
+            finding.retain(|field, _| field != "severity" && field != "fix");
+        }
     }
     let is_report = answer.get("zones").is_some();
     let changed =
@@ -40,6 +44,15 @@ fn without_breaking_changes(mut answer: Value) -> Value {
         for item in answer.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
             item.as_object_mut().unwrap().remove(*field);
         }
+    }
+    answer
+}
+
+/// Lists each finding's consequences beside it, where releases up to 0.2.0 had them.
+fn with_consequences_as_findings(mut answer: Value) -> Value {
+    if let Some(findings) = answer.get_mut("findings").and_then(Value::as_array_mut) {
+        let consequences = findings.iter().flat_map(|finding| finding["consequences"].as_array().unwrap().clone());
+        findings.extend(Vec::from_iter(consequences));
     }
     answer
 }
@@ -94,8 +107,17 @@ fn its_snapshot_and_configuration_get_the_same_answers() {
                 command += " --allow-data-loss";
             }
             let outcome = berth(&format!("{command} -o json --from {}", source(folder)));
-            let answer = if outcome.stdout.is_empty() { Value::Null } else { outcome.json() };
+            let answer =
+                if outcome.stdout.is_empty() { Value::Null } else { with_consequences_as_findings(outcome.json()) };
             let mut old = without_breaking_changes(entry["answer"].clone());
+            if command.contains("--ignore NodeGone") {
+                // What follows from a finding is now ignored with it.
+                old["findings"]
+                    .as_array_mut()
+                    .unwrap()
+                    .retain(|it| !it["problem"].to_string().contains("node that is gone"));
+                old.as_object_mut().unwrap().remove("ignored");
+            }
             if !excuse_bystanders(&mut old, &answer) {
                 assert_eq!(outcome.status, entry["status"], "{command}: {outcome:?}");
             }
@@ -128,7 +150,7 @@ fn its_routes_and_metrics_hold() {
             assert_eq!(reply.status, entry["status"], "{path}: {reply:?}");
             let mut old = without_breaking_changes(entry["reply"].clone());
             excuse_bystanders(&mut old, &reply.json());
-            assert_eq!(breach(&old, &reply.json()), None, "{path}: {reply:?}");
+            assert_eq!(breach(&old, &with_consequences_as_findings(reply.json())), None, "{path}: {reply:?}");
         }
 
         assert_eq!(["/healthz", "/readyz"].map(|path| served.get_ops(path).status), [200, 200]);

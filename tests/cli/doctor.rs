@@ -17,9 +17,9 @@ fn doctor_leaves_out_the_findings_that_it_is_told_to_ignore() {
     let (all, one) = (ids(""), "PodCannotRun/pod/default/db-2");
     assert_eq!(ids(&format!("--ignore {one}")), Vec::from_iter(all.iter().filter(|id| *id != one).cloned()));
     assert_eq!(ids("--ignore PodCannotRun/pod/default/db --ignore Pod"), all, "only whole parts of an id count");
-    assert!(!ids("--ignore PodCannotRun").concat().contains("PodFits"), "the summary goes with the last of its pods");
+    assert!(!ids("--ignore NodeGone/claim").concat().contains("NodeGone"), "a node goes with the last of its claims");
     let printed = berth(&format!("doctor --from {TROUBLED} --ignore {}", all.join(","))).exits(0);
-    assert_has(&printed, "No problems found.\n\nIgnored: 16.");
+    assert_has(&printed, "No problems found.\n\nIgnored: 17.");
 }
 
 #[test]

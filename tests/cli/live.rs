@@ -61,7 +61,7 @@ fn from_a_stuck_stateful_set_to_its_fix() {
 
     let explained = berth(&explain).exits(1);
     assert_has(&explained, "held by default/archive-0 (70Gi)");
-    assert_has(&explained, "stands in for pod default/db-");
+    assert_has(&explained, "has its claim default/data-db-");
     assert_has(&explained, "Add 30Gi to pool");
     assert_has(&berth(&fit).exits(1), "The largest size that would is 30Gi.");
     assert_has(&berth("drain-check n1").exits(1), "n0: the pod's node selector or affinity");
@@ -91,7 +91,8 @@ fn lacking_rights_are_named(stage: &Stage) {
     stage.api.create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "nobody"}}));
     let nobody = stage.plane.kubeconfig_of("default", "nobody");
     let found = berth_as(&nobody, "doctor").exits(1);
-    assert_has(&found, "critical   MissingRight/list/pods ");
+    assert_has(&found, "critical: MissingRight/rights");
+    assert_has(&found, "- list pods: ");
     assert_eq!(found.matches("Until then, nothing else can be checked.").count(), 1, "{found}");
     assert_has(&berth_as(&nobody, "pools").error(), "is forbidden");
     assert_has(&berth_as(&nobody, "snapshot").error(), "is forbidden");

@@ -104,7 +104,7 @@ fn it_says_why_a_pool_takes_nothing_and_why_a_class_has_no_size() {
     let cordoned = node("closed").reporting("ssd", 10).spec(json!({"unschedulable": true}));
     let browser = open(&dump_of(nodes([GI]).chain([immediate, cordoned])));
     assert_has(&browser.texts("#pools .closed").concat(), "Takes no new volume: its node is cordoned.");
-    assert_has(&browser.texts(".unsized").concat(), "Immediate");
+    assert_has(&browser.texts(".unsized").concat(), "is unknown. It binds immediately");
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn the_keyboard_finds_a_claim_and_opens_its_pool() {
     // Past the five links of the summary, and the six columns that sort.
     browser.press(&TAB.repeat(12));
     browser.press(ENTER);
-    assert!(browser.texts(".claim").len() > 1);
+    assert_has(&browser.texts(".details").concat(), "Read from topolvm");
     assert_eq!(browser.console(), json!([]));
 }
 
@@ -130,7 +130,7 @@ fn a_long_table_sorts_keeps_the_focus_and_prints_whole() {
     };
     press_on("#pools th:nth-child(6) button");
     assert_eq!(browser.texts("#pools .name")[..2], ["n299", "n298"]);
-    press_on("#pools .more");
+    press_on("#pools table + .more");
     assert_eq!(browser.evaluate("document.activeElement.querySelector('.name').innerText"), "n279");
     assert_eq!(browser.texts("#pools .name").len(), 220);
     browser.print();

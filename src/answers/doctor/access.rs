@@ -19,12 +19,26 @@ pub fn problems(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Observ
     let unneeded = unneeded.map(|it| it.kind).collect_vec();
     denied.retain(|action, _| !unneeded.iter().any(|kind| is_about(action, kind)));
     let grant = format!(
-        "Grant the right in all namespaces, as the chart's ClusterRole does.{}",
+        "Grant what is missing in all namespaces, as the chart's ClusterRole does.{}",
         if is_blind { " Until then, nothing else can be checked." } else { "" }
     );
-    let missing = denied.iter().map(|(action, message)| {
-        Observation::new("MissingRight", Subject::other(action, "kubectl describe clusterrole berth"), message, &grant)
-    });
+    let command = "kubectl auth can-i --list";
+    let rights = Subject::other("rights", command);
+    let mut missing = Vec::new();
+    for (action, message) in &denied {
+        missing.push(
+            Observation::new("MissingRight", Subject::other(action, command), message, &grant)
+                .following([rights.clone()]),
+        );
+    }
+    if denied.len() > 1 {
+        missing.push(Observation::heading(
+            "MissingRight",
+            rights,
+            format!("{} rights are missing.", denied.len()),
+            &grant,
+        ));
+    }
     let unexplained = stale.iter().filter(|kind| !denied.keys().any(|action| is_about(action, kind)));
     let stale = unexplained.map(|kind| {
         Observation::new(
@@ -34,5 +48,5 @@ pub fn problems(cluster: &Cluster, stale: &[Kind], is_blind: bool) -> Vec<Observ
             "Check the API server and Berth's log.",
         )
     });
-    missing.chain(stale).collect()
+    missing.into_iter().chain(stale).collect()
 }

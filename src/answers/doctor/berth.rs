@@ -7,16 +7,15 @@ use itertools::Itertools;
 
 use super::{Checked, Observation, Subject, some_of};
 use crate::cluster::Cluster;
-use crate::diagnostics::{CHART_SCHEDULER, DEFAULT_SCHEDULER, UncheckedPlacement, unchecked_placements};
+use crate::diagnostics::{CHART_SCHEDULER, DEFAULT_SCHEDULER, UncheckedPlacement, is_overlooked, unchecked_placements};
 use crate::placement::filters::Facts;
-use crate::placement::index::ClaimEntry;
 use crate::placement::model::{Installation, MinorVersion, Name, Pod, Set, Time};
 use crate::simulation::ClusterSnapshot;
 use crate::text::counted;
 
 /// The chart gives its pods this label, as Berth reads no images.
 const SCHEDULER_VERSION_LABEL: &str = "berth.scheduler/kube-scheduler-version";
-/// A pod has started by then, and a scheduler that runs has looked at a new pod.
+/// A pod has started by then, and a scheduler that has bound none for this long is not merely busy.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// A client certificate is copied to each control-plane node by hand, so this is longer than for Berth's own.
 const CERTIFICATE_NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -86,7 +85,10 @@ fn own_pods(cluster: &Cluster, Facts { index, now, .. }: Facts<'_>, pods: &[Pod]
             observations.push(Observation::new("BerthNotRunning", berth.clone(), problem, fix).explaining([berth]));
         } else if troubles.len() == pods.len() {
             let problem = format!("No pod of Berth's runs: {}.", some_of(&troubles));
-            observations.push(Observation::new("BerthNotRunning", berth.clone(), problem, fix).explaining([berth]));
+            let observation = Observation::new("BerthNotRunning", berth.clone(), problem, fix).explaining([berth]);
+            let nodes = pods.iter().filter_map(|pod| index.nodes().find(pod.node.as_ref()?));
+            let down = nodes.filter(|entry| entry.node.is_down()).map(|entry| Subject::Node(entry.node.name.clone()));
+            observations.push(observation.following(down));
         } else if !troubles.is_empty() {
             let problem = format!("Of Berth's {}, {}.", counted(pods.len(), "pod"), some_of(&troubles));
             observations.push(Observation::new(
@@ -120,25 +122,17 @@ fn version_skew(cluster: &Cluster, Facts { index, .. }: Facts<'_>, pod: &Pod) ->
     Some(Observation::new("SchedulerVersionSkew", berth, problem, fix).with_command("kubectl version"))
 }
 
-/// Reports the schedulers whose pods have waited without a word from it. A pod whose scheduler does not run gets no
-/// event and no condition. `berths` are the installs that do not run.
+/// Reports the schedulers whose pods have waited without a word from it.
+/// `berths` are the installs that do not run.
 fn absent_schedulers(snapshot: &ClusterSnapshot, calling: Option<&str>, berths: &[Subject]) -> Vec<Observation> {
     let Facts { index, now, .. } = snapshot.facts();
     let schedulers = snapshot.schedulers();
     let is_old = |time: Time| now.since(time) > PATIENCE;
-    let is_unseen = |pod: &&Pod| {
-        // A pod that waits for its volume has no condition either.
-        let has_node = |entry: &ClaimEntry| entry.claim.selected.is_some() && entry.claim.volume.is_none();
-        pod.is_queued()
-            && pod.failure().is_none()
-            && pod.nominated().is_none()
-            && pod.pending.as_ref().is_some_and(|pending| pending.created.is_some_and(is_old))
-            && !index.claims_of(pod).any(has_node)
-    };
+    let is_unseen = |pod: &&Pod| is_overlooked(snapshot.facts(), pod);
+    let is_berths =
+        |name: &Name| schedulers.calls_berth(name) || [Some(CHART_SCHEDULER), calling].contains(&Some(name));
     let is_of_concern = |pod: &&Pod| {
-        let is_berths =
-            schedulers.calls_berth(&pod.scheduler) || [Some(CHART_SCHEDULER), calling].contains(&Some(&pod.scheduler));
-        is_berths
+        is_berths(&pod.scheduler)
             || (!pod.claims.is_empty() && !schedulers.is_known(&pod.scheduler) && *pod.scheduler != *DEFAULT_SCHEDULER)
     };
     let waiting = index.pods().values().filter(is_unseen).filter(is_of_concern).into_group_map_by(|pod| &pod.scheduler);
@@ -153,7 +147,7 @@ fn absent_schedulers(snapshot: &ClusterSnapshot, calling: Option<&str>, berths: 
         let fix =
             "Start that scheduler, or set another schedulerName in the templates of these pods and make them again.";
         Observation::new("SchedulerAbsent", Subject::Scheduler(scheduler.clone()), problem, fix)
-            .following(berths.to_vec())
+            .following(if is_berths(scheduler) { berths.to_vec() } else { Vec::new() })
     };
     waiting.into_iter().filter(|(scheduler, _)| !busy.contains(*scheduler)).map(describe).collect()
 }

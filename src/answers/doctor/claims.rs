@@ -100,6 +100,7 @@ fn heading(snapshot: &ClusterSnapshot, node: Name, problems: &[&ClaimProblem]) -
         ClaimProblemKind::NeverMade => {
             heading(format!("The driver there has made no volume for {claims}."), first.fix.clone())
                 .with_command(Subject::Claim(first.claim.clone()).command())
+                .following([Subject::Node(node.clone()), Subject::DriverOn(node.clone())])
         }
         _ => return None,
     })

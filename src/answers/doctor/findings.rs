@@ -10,11 +10,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::subject::Subject;
-use crate::placement::model::{Ignored, Map};
+use crate::placement::model::{Bytes, Ignored, Map};
 
 /// The codes that mean a pod or a volume is held up now, the worst first: what hides or stops everything else, then
 /// data that is out of reach, and then single workloads.
-const CRITICAL: [&str; 17] = [
+const CRITICAL: [&str; 19] = [
     "MissingRight",
     "StaleView",
     "BerthNotRunning",
@@ -22,11 +22,13 @@ const CRITICAL: [&str; 17] = [
     "NodeGone",
     "NodeReimaged",
     "NodeUnreachable",
+    "NodeNotReady",
     "ClaimLost",
     "VolumeUnreachable",
     "PoolBroken",
     "ReplicasShareNode",
     "VolumeNeverMade",
+    "NodeCordoned",
     "ClaimCanNeverFit",
     "PodCannotRun",
     "SetCanNeverBeComplete",
@@ -34,7 +36,7 @@ const CRITICAL: [&str; 17] = [
     "GrowthCanNeverFit",
 ];
 /// The warnings that come first, as they put data or every placement at risk. The others follow in no fixed order.
-const WORST_WARNINGS: [&str; 12] = [
+const WORST_WARNINGS: [&str; 13] = [
     "NodeExpires",
     "NodeNotMarked",
     "NodeMarksOff",
@@ -43,6 +45,7 @@ const WORST_WARNINGS: [&str; 12] = [
     "SchedulerVersionSkew",
     "ClientCertificateExpires",
     "BerthPodNotRunning",
+    "DriverNotRegistered",
     "PoolFull",
     "TakesAMultiple",
     "DriverRefused",
@@ -100,6 +103,8 @@ pub struct Observation {
     pub explains: Vec<Subject>,
     /// The likeliest cause first.
     pub follows_from: Vec<Subject>,
+    /// Of observations with one code, that with the least comes first.
+    pub bytes_left: Bytes,
     /// It only sums up others, and is dropped if all of those are ignored.
     pub is_heading: bool,
 }
@@ -114,13 +119,14 @@ impl Observation {
             fix: fix.to_string(),
             explains: Vec::new(),
             follows_from: Vec::new(),
+            bytes_left: 0,
             is_heading: false,
         }
     }
 
-    /// One for a node, under which the observations with the same code about its claims or volumes are listed.
-    pub fn heading(code: &'static str, node: Subject, problem: impl ToString, fix: impl ToString) -> Self {
-        Self { is_heading: true, explains: vec![node.clone()], ..Self::new(code, node, problem, fix) }
+    /// One under which others with the same code are listed, as those about claims are under their node.
+    pub fn heading(code: &'static str, subject: Subject, problem: impl ToString, fix: impl ToString) -> Self {
+        Self { is_heading: true, explains: vec![subject.clone()], ..Self::new(code, subject, problem, fix) }
     }
 
     pub fn with_command(self, command: impl Into<String>) -> Self {
@@ -150,7 +156,8 @@ impl Observation {
 /// The findings, the worst first, and how many observations were ignored. Ignoring a cause ignores what follows from it.
 pub fn findings_of(observations: Vec<Observation>, ignored: &Ignored) -> (Vec<Finding>, usize) {
     let with_ids = observations.into_iter().map(|it| (it.id(), it)).unique_by(|(id, _)| id.clone());
-    let all = with_ids.sorted_by_cached_key(|(id, it)| (it.rank(), !it.is_heading, id.clone())).collect_vec();
+    let all =
+        with_ids.sorted_by_cached_key(|(id, it)| (it.rank(), !it.is_heading, it.bytes_left, id.clone())).collect_vec();
     let causes = direct_causes(&all.iter().map(|(_, it)| it).collect_vec());
 
     let mut ignored_count = 0;
@@ -206,8 +213,9 @@ fn direct_causes(all: &[&Observation]) -> Vec<Option<usize>> {
         observation.follows_from.iter().find_map(|subject| {
             let candidates = explainers.get(subject)?;
             // A node may have several headings. Of observations that explain each other, the first is the cause.
-            let is_own_heading =
-                |at: &&usize| all.get(**at).is_some_and(|it| it.is_heading && it.code == observation.code);
+            let is_own_heading = |at: &&usize| {
+                **at != position && all.get(**at).is_some_and(|it| it.is_heading && it.code == observation.code)
+            };
             let cause = *candidates.iter().find(is_own_heading).or(candidates.first())?;
             if cause == position { None } else { Some(cause) }
         })

@@ -5,6 +5,7 @@ mod autoscalers;
 mod berth;
 mod claims;
 mod findings;
+mod nodes;
 mod pods;
 mod pools;
 mod setup;
@@ -125,6 +126,7 @@ impl Doctor {
         let mut observations = claims::problems(snapshot);
         observations.extend(pools::problems(snapshot));
         let facts = snapshot.facts();
+        observations.extend(nodes::problems(facts));
         observations.extend(setup::classes(facts));
         observations.extend(setup::nodes_without_capacity(facts));
         observations.extend(setup::unregistered_drivers(facts));

@@ -7,8 +7,9 @@ use itertools::Itertools;
 use super::pools::unused_space;
 use super::{Checked, Observation, Subject, some_of};
 use crate::answers::in_short;
+use crate::placement::filters::Reason;
 use crate::placement::index::Index;
-use crate::placement::model::{Key, Pod};
+use crate::placement::model::{Key, Name, Pod};
 use crate::simulation::{
     ClusterSnapshot, Effort, Obstacle, PendingPods, PodCheck, Refusal, Stuck, Verdict, remedies, simulate,
 };
@@ -75,6 +76,11 @@ fn of_group(snapshot: &ClusterSnapshot, Stuck { pods, obstacles, .. }: &Stuck, a
     for pod in waiting {
         let observation = cannot_run(&pod.key, format!("It finds no node: {why}."), &fix);
         let observation = observation.following(causes_of(snapshot, pod, obstacles)).following(leader.clone());
+        // Of the pods that a class has no space for, the first stands for all. One whose claim can never fit is apart.
+        let lacks_space =
+            is_mostly(obstacles, &[Reason::NoSpace.code()]) && !PodCheck::new(snapshot, pod).exceeds_every_pool();
+        let space = if lacks_space { classes_of(index, pod).map(Subject::SpaceOf).collect() } else { Vec::new() };
+        let observation = observation.explaining(space.clone()).following(space);
         let subject = Subject::Pod(pod.key.clone());
         observations.push(if leader.is_none() { observation.explaining([subject.clone()]) } else { observation });
         leader.get_or_insert(subject);
@@ -89,16 +95,32 @@ fn of_group(snapshot: &ClusterSnapshot, Stuck { pods, obstacles, .. }: &Stuck, a
     observations
 }
 
-/// What may be the deeper cause: a rule between two placed pods, one of the pod's claims, or a class's driver.
+/// What may be the deeper cause: one of the pod's claims, its node, a class's driver, or a rule between two placed pods.
 fn causes_of(snapshot: &ClusterSnapshot, pod: &Pod, obstacles: &[Obstacle]) -> Vec<Subject> {
+    let index = snapshot.index();
     let mut causes = Vec::from_iter(pod.claim_keys().map(Subject::Claim));
-    let most_nodes = obstacles.iter().map(|obstacle| obstacle.nodes).max();
-    if obstacles.iter().any(|it| OF_DRIVER.contains(&&*it.code) && Some(it.nodes) == most_nodes) {
-        let classes = snapshot.index().claims_of(pod).filter_map(|entry| snapshot.index().class_of(&entry.claim));
-        causes.extend(classes.map(|entry| Subject::Class(entry.class.name.clone())));
+    if let Some(home) = index.claims_of(pod).find_map(|entry| index.home_of(entry)) {
+        if home.is_down() {
+            causes.push(Subject::Node(home.name.clone()));
+        } else if obstacles.iter().any(|it| it.code == Reason::Unschedulable.code()) {
+            causes.push(Subject::Cordon(home.name.clone()));
+        }
+    }
+    if is_mostly(obstacles, &OF_DRIVER) {
+        causes.extend(classes_of(index, pod).map(Subject::Class));
     }
     causes.push(Subject::Pod(pod.key.clone()));
     causes
+}
+
+/// Whether no obstacle is on more nodes than one with these codes.
+fn is_mostly(obstacles: &[Obstacle], codes: &[&str]) -> bool {
+    let most_nodes = obstacles.iter().map(|obstacle| obstacle.nodes).max();
+    obstacles.iter().any(|it| codes.contains(&&*it.code) && Some(it.nodes) == most_nodes)
+}
+
+fn classes_of(index: &Index, pod: &Pod) -> impl Iterator<Item = Name> {
+    index.claims_of(pod).filter_map(|entry| Some(index.class_of(&entry.claim)?.class.name.clone()))
 }
 
 /// Reports the pods that wait for a claim that admission refuses, and the sets whose replicas it refuses.

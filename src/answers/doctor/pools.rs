@@ -31,7 +31,8 @@ pub fn problems(snapshot: &mut ClusterSnapshot) -> Vec<Observation> {
     let describe = |usage: PoolUsage<'_>| {
         let PoolProblem { code, message, fix, shortfall } = problem_of_pool(facts, &usage)?;
         let pool = Subject::Pool { node: usage.place.clone(), name: usage.key.name.clone() };
-        let observation = Observation::new(code, pool.clone(), message, fix);
+        let observation =
+            Observation { bytes_left: usage.available, ..Observation::new(code, pool.clone(), message, fix) };
         let is_down = facts.index.nodes().find(&usage.place).is_some_and(|entry| entry.node.unreachable);
         let causes = is_down.then_some(Subject::Node(usage.place)).into_iter().chain([pool]);
         Some((observation.following(causes), shortfall))

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::{Observation, Subject, some_of};
 use crate::answers::nodes_by_name;
 use crate::cluster::is_optional;
-use crate::diagnostics::CHART_SCHEDULER;
+use crate::diagnostics::{CHART_SCHEDULER, DEFAULT_SCHEDULER};
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
-use crate::placement::model::{CAPACITY_OBJECTS, Key, Kind, Name};
+use crate::placement::model::{CAPACITY_OBJECTS, Key, Kind, Name, Set};
 use crate::simulation::ClusterSnapshot;
 use crate::text::in_shell;
 
@@ -95,8 +97,8 @@ fn unknown_class(index: &Index, name: &Name) -> Option<Observation> {
 
 /// Reports, for each local class, the nodes that it allows but that report no capacity for it.
 ///
-/// A control-plane node, or one with another pool of the same driver, is taken to lack the class's pool on purpose,
-/// unless all nodes lack it.
+/// Unless all nodes lack the class's pool, some are taken to lack it on purpose: those of the control plane, those with
+/// another pool of the same driver, and those with a lasting taint that no node with the pool has.
 pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
     let control_plane = Name::from("node-role.kubernetes.io/control-plane");
     let nodes = nodes_by_name(index);
@@ -113,10 +115,14 @@ pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Observation
             .iter()
             .map(|(_, node)| *node)
             .partition(|node| node.pools_for(&class.class.name).iter().any(reports_capacity));
-        let expected = |entry: &&&NodeEntry| {
-            class.class.allows(&entry.node)
-                && (with.is_empty() || !(runs_driver(entry) || entry.node.labels.get(&control_plane).is_some()))
+        let usual_taints = Set::from_iter(with.iter().flat_map(|entry| &entry.node.taints).map(|taint| &taint.key));
+        let is_set_apart = |entry: &NodeEntry| {
+            runs_driver(entry)
+                || entry.node.labels.get(&control_plane).is_some()
+                || entry.node.taints.iter().any(|taint| !taint.is_transient() && !usual_taints.contains(&taint.key))
         };
+        let expected =
+            |entry: &&&NodeEntry| class.class.allows(&entry.node) && (with.is_empty() || !is_set_apart(entry));
         let names: Vec<_> = without.iter().filter(expected).map(|entry| &entry.node.name).collect();
         let fix =
             "Check that the driver runs there and has the class's pool, or leave the nodes out with allowedTopologies.";
@@ -126,7 +132,7 @@ pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Observation
         let problem = format!("No capacity is reported on {}.", some_of(&names));
         let subject = Subject::Class(class.class.name.clone());
         let explained = with.is_empty().then(|| subject.clone());
-        Some(Observation::new("NoFigure", subject, problem, fix).explaining(explained))
+        Some(Observation::new("NoFigure", subject, problem, fix).explaining(explained.clone()).following(explained))
     };
     let needs_reported_capacity = |class: &&ClassEntry| {
         class.is_metered()
@@ -137,31 +143,33 @@ pub fn nodes_without_capacity(Facts { index, .. }: Facts<'_>) -> Vec<Observation
     index.classes().values().filter(needs_reported_capacity).filter_map(check).collect()
 }
 
-/// Reports drivers that have not registered with the kubelet on nodes where they report capacity, and so are meant to run.
+/// Reports drivers that have not registered with the kubelet where they are meant to run: on nodes where they report
+/// capacity or have a claim, or on any node if they run on none although a claim needs them.
 pub fn unregistered_drivers(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
+    let claims_by_class = index.claims().values().into_group_map_by(|entry| &entry.claim.spec.class);
     let mut by_driver = BTreeMap::<&Name, BTreeSet<&Name>>::new();
-    let local = index.classes().values().filter(|class| is_local(index, class));
-    for (class, driver) in local.filter_map(|class| Some((class, index.driver_of(class)?))) {
+    for class in index.classes().values().filter(|class| is_local(index, class)) {
+        let Some(driver) = index.driver_of(class) else { continue };
+        let claims = claims_by_class.get(&Some(class.class.name.clone())).map_or(&[][..], Vec::as_slice);
+        let homes = Set::from_iter(claims.iter().filter_map(|entry| entry.home()));
+        let runs_nowhere = !claims.is_empty() && index.nodes().values().all(|entry| entry.lacks_driver(driver));
         let reports_capacity =
             |id: &PoolId| index.pools().get(*id).is_some_and(|pool| pool.reported().is_some_and(|it| !it.closed));
-        for entry in index
-            .nodes()
-            .values()
-            .filter(|it| it.lacks_driver(driver) && it.pools_for(&class.class.name).iter().any(reports_capacity))
-        {
-            by_driver.entry(driver).or_default().insert(&entry.node.name);
+        for (id, entry) in index.nodes().iter().filter(|(_, it)| it.lacks_driver(driver) && !it.node.is_down()) {
+            if runs_nowhere || homes.contains(&id) || entry.pools_for(&class.class.name).iter().any(reports_capacity) {
+                by_driver.entry(driver).or_default().insert(&entry.node.name);
+            }
         }
     }
     let describe = |(driver, nodes): (&Name, BTreeSet<&Name>)| {
-        let problem = format!(
-            "It reports space on {}, but has not registered with the kubelet there.",
-            some_of(&Vec::from_iter(nodes))
-        );
-        let fix = "Look at the log of the driver's node-driver-registrar there, and at the kubelet's folder that it is given.";
-        let subject = Subject::other(format!("driver {driver}"), "kubectl get csinodes");
+        let problem = format!("It has not registered with the kubelet on {}.", some_of(&Vec::from_iter(&nodes)));
+        let fix = "Check that the driver's pods run there. If they do, look at the log of its node-driver-registrar, and \
+                   at the kubelet's folder that it is given.";
+        let subject = Subject::other(format!("driver {driver}"), "kubectl get daemonsets -A");
         let classes = index.classes().values().filter(|class| index.driver_of(class) == Some(driver));
         Observation::new("DriverNotRegistered", subject, problem, fix)
             .explaining(classes.map(|entry| Subject::Class(entry.class.name.clone())))
+            .explaining(nodes.into_iter().cloned().map(Subject::DriverOn))
     };
     by_driver.into_iter().map(describe).collect()
 }
@@ -189,7 +197,9 @@ pub fn bypassing_pods(snapshot: &ClusterSnapshot, calling: Option<&str>) -> Vec<
     let mut by_scheduler = BTreeMap::<&str, Vec<&Key>>::new();
     let is_local = |entry: &ClaimEntry| index.class_of(&entry.claim).is_some_and(|it| local.contains(&it.class.name));
     for pod in index.pods().values().filter(|pod| pod.is_active() && !calls_berth(&pod.scheduler)) {
-        if index.claims_of(pod).any(is_local) {
+        let has_scheduler =
+            pod.node.is_some() || schedulers.is_known(&pod.scheduler) || *pod.scheduler == *DEFAULT_SCHEDULER;
+        if has_scheduler && index.claims_of(pod).any(is_local) {
             by_scheduler.entry(&pod.scheduler).or_default().push(&pod.key);
         }
     }

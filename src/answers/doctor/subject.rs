@@ -24,6 +24,13 @@ pub enum Subject {
     /// Berth's own pods, by their namespace.
     #[display("namespace {_0}")]
     Berth(Name),
+    /// A node's cordon, the driver on a node, and a class's free space. These only link a cause to what follows from it.
+    #[display("cordon of {_0}")]
+    Cordon(Name),
+    #[display("driver on {_0}")]
+    DriverOn(Name),
+    #[display("space of {_0}")]
+    SpaceOf(Name),
     #[display("{name}")]
     Other { name: String, command: String },
 }
@@ -39,13 +46,15 @@ impl Subject {
             format!("kubectl -n {} describe {kind} {}", in_shell(&key.namespace), in_shell(&key.name))
         };
         match self {
-            Self::Node(name) => format!("kubectl describe node {}", in_shell(name)),
+            Self::Node(name) | Self::Cordon(name) | Self::DriverOn(name) => {
+                format!("kubectl describe node {}", in_shell(name))
+            }
             // A pool that several nodes share is named by a selector.
             Self::Pool { node, .. } if node.contains([' ', '=', '*']) => "berth pools --claims".into(),
             Self::Pool { node, .. } => format!("berth pools --claims --node {}", in_shell(node)),
             Self::Claim(key) => describe("pvc", key),
             Self::Volume(name) => format!("kubectl describe pv {}", in_shell(name)),
-            Self::Class(name) => format!("berth config {}", in_shell(name)),
+            Self::Class(name) | Self::SpaceOf(name) => format!("berth config {}", in_shell(name)),
             Self::Pod(key) => format!("berth explain {}", in_shell(&key.to_string())),
             Self::StatefulSet(key) => describe("statefulset", key),
             Self::Scheduler(name) => {

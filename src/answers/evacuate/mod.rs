@@ -132,6 +132,13 @@ impl Evacuation {
         Some(format!("{} is unknown: {}", unknown.id, unknown.reason.trim_end_matches('.')))
     }
 
+    /// Whether `--yes` would write anything. A move that has begun is finished whatever else is in the way, as its
+    /// replica is down until then.
+    pub fn would_start(&self) -> bool {
+        let can_only_leave = self.moves.is_empty() && !self.left.is_empty();
+        self.moves.iter().any(|row| row.begun) || (self.obstacle().is_none() && !can_only_leave)
+    }
+
     /// The first peer that some move would have to wait for.
     pub fn waits_for(&self) -> Option<&String> {
         self.moves.iter().find_map(|row| row.waits_for.as_ref())

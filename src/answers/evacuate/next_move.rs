@@ -45,6 +45,11 @@ impl NextMove {
         Self { steps: steps.finish(), is_primary: planned.is_primary, noted }
     }
 
+    /// The writes that keep the successor off its old node for another timeout.
+    pub fn renewing_steps(&self) -> impl Iterator<Item = ReleaseStep> {
+        self.noted.notes.clone().into_iter().map(|(volume, note)| ReleaseStep::RewriteNote { volume, note })
+    }
+
     /// The writes that mark the move as finished.
     pub fn closing_steps(&self) -> impl Iterator<Item = ReleaseStep> {
         self.noted.notes.iter().map(|(volume, note)| ReleaseStep::RewriteNote {

@@ -63,7 +63,8 @@ impl Target {
 
 /// The node that an unfinished move is taking the pod from, or else the one with its local volumes.
 fn node_of_replica(index: &Index, key: &Key) -> Result<Name, Unanswerable> {
-    if let Some(begun) = begun_moves(index, &key.namespace).into_iter().find(|begun| begun.pod == *key) {
+    let mut begun = begun_moves(index, &key.namespace).into_iter();
+    if let Some(begun) = begun.find(|begun| begun.pod == *key && index.nodes().id(&begun.node).is_some()) {
         return Ok(begun.node);
     }
     let Some(pod) = index.pods().any(key) else {

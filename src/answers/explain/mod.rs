@@ -13,7 +13,7 @@ use super::caveats::{Caveats, NotChecked};
 use super::{Question, Unanswerable, not_found, require_in_dump, require_read, snapshot_of, unchecked_on_nodes};
 use crate::autoscaling::prospect_of;
 use crate::cluster::Cluster;
-use crate::diagnostics::{ClaimProblem, ClaimProblemKind, claim_problems};
+use crate::diagnostics::{ClaimProblem, ClaimProblemKind, claim_problems, is_overlooked};
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, Undecided};
 use crate::placement::index::{ClaimEntry, Index};
 use crate::placement::model::{Key, Map, Name, Pod, kinds};
@@ -259,6 +259,10 @@ impl Explanation {
         if !feasible_nodes.is_empty() {
             self.verdict = Verdict::Yes;
             self.summary = format!("fits on {} of {all} nodes{}", feasible_nodes.len(), what_it_waits_for(pod));
+            if is_overlooked(snapshot.facts(), pod) {
+                self.problems.push("That scheduler has not looked at it for minutes, so it may not be running.".into());
+                self.advice.push("Run `berth doctor`, which checks the scheduler and Berth's own pods.".into());
+            }
         } else if !has_feasible_node && let Some(preemption) = preemptions(snapshot, pod).first() {
             let node = snapshot.name_of(preemption.node);
             let victims = preemption.victims.iter().map(|victim| &victim.key).collect_vec();
@@ -282,6 +286,16 @@ impl Explanation {
             }
             return;
         }
+        if let Some(entry) = node.and_then(|node| index.nodes().find(&node.name)) {
+            let classes = index.claims_of(pod).filter_map(|entry| index.class_of(&entry.claim));
+            if let Some(driver) = classes.filter_map(|class| index.driver_of(class)).find(|it| entry.lacks_driver(it)) {
+                let node = &entry.node.name;
+                self.advice.push(format!(
+                    "Start the driver {driver} on {node}, where it has not registered with the kubelet."
+                ));
+                return;
+            }
+        }
         // Nor does any help a pod that waits for Berth to decide, or for a claim to be admitted.
         if self.obstacles.iter().all(|it| it.code != Reason::Undecided.code() && it.code != ADMISSION) {
             self.advice.extend(remedies(snapshot, pod));
@@ -298,7 +312,7 @@ impl Explanation {
                     self.advice.push(fix);
                     self.advice.extend(shortfall.and_then(|it| smallest_move(snapshot, it)).map(|it| it.to_string()));
                 }
-                (ClaimProblemKind::NodeSilent, Some(node)) if !self.advice.contains(&fix) => {
+                (ClaimProblemKind::NodeSilent, Some(node)) if !pod.finished && !self.advice.contains(&fix) => {
                     self.verdict = Verdict::No;
                     self.summary = format!("cannot run, because node {node} has its volume and does not answer");
                     self.advice.push(fix);

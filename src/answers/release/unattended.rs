@@ -14,10 +14,10 @@ use super::replica::ReplicaRelease;
 use crate::answers::steps::Steps;
 use crate::answers::{Unanswerable, require_fresh, require_in_dump, snapshot_of};
 use crate::cluster::{Cluster, ReleaseStep};
-use crate::diagnostics::{Loss, Replicated, WorkloadId, is_lasting, replica_of};
+use crate::diagnostics::{Loss, Peers, Replicated, WorkloadId, is_lasting, replica_of};
 use crate::placement::index::Index;
-use crate::placement::model::{Key, Name, Pod, ReleaseReason, Set, Time, kinds};
-use crate::simulation::ClusterSnapshot;
+use crate::placement::model::{Claim, Key, Name, Pod, ReleaseReason, Set, Time, kinds};
+use crate::simulation::{ClusterSnapshot, why_not_made_again};
 
 pub struct Unattended {
     pub gone_for: Duration,
@@ -56,8 +56,15 @@ pub fn unattended_release_of(cluster: &Cluster, options: &Unattended) -> Result<
     let snapshot = snapshot_of(cluster);
     let index = snapshot.index();
     let by_pod = lost_claims_by_pod(&snapshot);
-    let gone = Set::from_iter(by_pod.values().flat_map(|(_, claims)| claims).map(|lost| lost.node));
-    let halted = too_many_gone(index, gone.len(), options.max_gone_percent);
+    let halted = too_many_gone(index, count_gone(&snapshot), options.max_gone_percent);
+    let peers = Peers::new(index);
+    // Two empty replicas at once could outvote the one that has the data.
+    let mut being_rebuilt = Set::default();
+    for workload in by_pod.values().filter_map(|(pod, _)| WorkloadId::of_pod(index, pod)).unique() {
+        if peers.all_of(&workload).any(|peer| !peer.is_healthy() && !by_pod.contains_key(&peer.key)) {
+            being_rebuilt.insert(workload);
+        }
+    }
 
     let mut notes = Vec::new();
     let mut steps = Steps::default();
@@ -67,7 +74,7 @@ pub fn unattended_release_of(cluster: &Cluster, options: &Unattended) -> Result<
         let since = gone_since(pod).unwrap_or(snapshot.now);
         let due = since + options.gone_for;
         let stays = if let Some(reason) = why_it_needs_a_person(index, options, pod, claims, &replica) {
-            Some(reason.to_owned())
+            Some(reason)
         } else if halted.is_some() {
             Some("too many nodes are gone".into())
         } else if snapshot.now < due {
@@ -75,6 +82,8 @@ pub fn unattended_release_of(cluster: &Cluster, options: &Unattended) -> Result<
                 notes.push(note_on(pod, Some(since)));
             }
             Some(format!("it is not due before {due}"))
+        } else if WorkloadId::of_pod(index, pod).is_some_and(|workload| !being_rebuilt.insert(workload)) {
+            Some("another replica of its workload must be Ready first".into())
         } else {
             replica.add_to(&mut steps, &snapshot);
             None
@@ -108,6 +117,19 @@ fn lost_claims_by_pod(snapshot: &ClusterSnapshot) -> BTreeMap<&Key, (&Pod, Vec<L
     by_pod
 }
 
+/// The nodes that have gone with data that a workload wants. Its pod may not exist: a StatefulSet makes them in order.
+fn count_gone(snapshot: &ClusterSnapshot) -> usize {
+    let index = snapshot.index();
+    let is_wanted = |claim: &Claim| {
+        index.pods().users_of(&claim.key).next().is_some()
+            || replica_of(index, &claim.key).is_some_and(|(set, ordinal)| set.ordinals.contains(&ordinal))
+            || WorkloadId::owning(claim).is_some_and(|workload| workload.is_operators())
+    };
+    let losses =
+        snapshot.losses().filter(|loss| loss.reimage_sign.is_none() && is_lasting(loss.claim) && is_wanted(loss.claim));
+    losses.map(|loss| loss.node).unique().count()
+}
+
 /// Many nodes at once point to a fault of the network or of the provider, and their disks are likely to return.
 fn too_many_gone(index: &Index, gone: usize, max_percent: u8) -> Option<String> {
     let homes = index.claims().values().filter_map(|entry| index.home_of(entry));
@@ -126,20 +148,19 @@ fn why_it_needs_a_person(
     pod: &Pod,
     claims: &[LostClaim<'_>],
     replica: &ReplicaRelease<'_>,
-) -> Option<&'static str> {
+) -> Option<String> {
     let Some(workload) = WorkloadId::of_pod(index, pod).filter(|it| options.replicated.covers(index, it, pod)) else {
-        return Some("its workload is not marked as replicated");
+        return Some("it is not marked as replicated, on its pod or on a controller that can be read".into());
     };
+    let keys = claims.iter().map(|lost| lost.claim.key.clone()).collect_vec();
     if replica.is_last_copy {
-        Some("it is the last copy")
-    } else if !workload.is_operators() && claims.iter().any(|lost| replica_of(index, &lost.claim.key).is_none()) {
-        Some("nothing would make its claims again")
+        Some("it is the last copy".into())
     } else if replica.users(index).iter().any(|user| user.key != pod.key && !user.finished) {
-        Some("another pod uses its claims too")
+        Some("another pod uses its claims too".into())
     } else if pod.node.is_some() {
-        Some("Kubernetes has yet to take its pod off the node")
+        Some("Kubernetes has yet to take its pod off the node".into())
     } else {
-        None
+        why_not_made_again(index, &workload, pod, &keys)
     }
 }
 

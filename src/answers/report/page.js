@@ -22,8 +22,9 @@
  * @typedef {{title: string, className?: string, key?: (row: T) => string | number, cell: (row: T) => Child}} Column
  */
 
-/** How many rows a list begins with, and how many each "Show more" adds. */
+/** How many items a table and a list begin with, and how many each "Show more" adds. */
 const FIRST_ROWS = 20;
+const FIRST_ITEMS = 6;
 const MORE_ROWS = 200;
 const NEARLY_FULL = 0.9;
 const UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
@@ -131,7 +132,7 @@ function paged(list, items, draw) {
     first.focus();
   });
   more.addEventListener("show-all", () => extend(items.length));
-  extend(FIRST_ROWS);
+  extend(list.tagName === "TABLE" ? FIRST_ROWS : FIRST_ITEMS);
   return more;
 }
 
@@ -328,7 +329,7 @@ function drawClasses(matches) {
   const unsized = overview.unsizedClasses.filter((it) => matches([it.class]));
   return [
     ...largest.map((it) => make("p", "largest", "The largest claim that fits in ", make("b", "", it.class), " is ", make("code", "", it.size), ".")),
-    ...unsized.map((it) => make("p", "unsized", "The largest claim in ", make("b", "", it.class), " is unknown: ", ...prose(it.reason), ".")),
+    ...unsized.map((it) => make("p", "unsized", "The largest claim in ", make("b", "", it.class), " is unknown. ", ...prose(it.reason))),
     sortableTable(overview.totals.filter((it) => matches([it.class, it.zone])), columns, "Class", markIfNearlyFull),
   ];
 }
@@ -395,7 +396,7 @@ function drawSummary() {
   const ofFindings = `${critical} critical${unchecked.length > 0 ? `, ${counted(unchecked.length, "thing")} not checked` : ""}`;
   const nearlyFull = pools.filter((pool) => usage(pool) >= NEARLY_FULL).length;
   const closed = pools.filter((pool) => pool.closed).length;
-  const ofPools = `at ${percent(NEARLY_FULL)} or more${closed > 0 ? `; ${closed} take no new volume` : ""}`;
+  const ofPools = `at ${percent(NEARLY_FULL)} or more${closed > 0 ? `; ${closed} closed` : ""}`;
   const space = { availableBytes: sum(pools, (it) => it.availableBytes), sizeBytes: sum(pools, (it) => it.sizeBytes) };
   const [first, second] = DOMAINS.filter(([, losses]) => losses.length > 0).map(([noun, losses]) => survival(noun, losses));
   const tiles = [

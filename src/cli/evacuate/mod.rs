@@ -69,10 +69,7 @@ pub async fn run(args: Args) -> Result<bool> {
     if !yes {
         return output.show(&plan);
     }
-    // A move that has begun is finished whatever else is in the way, as its replica is down until then.
-    let has_begun = plan.moves.iter().any(|row| row.begun);
-    let can_only_leave = plan.moves.is_empty() && !plan.left.is_empty();
-    if !has_begun && (plan.obstacle().is_some() || can_only_leave) {
+    if !plan.would_start() {
         plan.outcome = Some(Outcome::Refused);
         return output.show(&plan);
     }

@@ -128,7 +128,9 @@ impl Run<'_> {
     /// Keeps the volumes, deletes the claims and evicts the pod. Returns why not, if that must wait.
     async fn take_steps(&self, next: &NextMove, row: &MoveRow) -> Result<Option<String>> {
         if next.steps.is_empty() {
-            return Ok(None);
+            // Without a cordon, only the notes keep the successor away, and they run out with the timeout.
+            let renewals = if self.plan.cordons { Vec::new() } else { next.renewing_steps().collect() };
+            return self.first_breach(renewals.iter()).await;
         }
         let workload = next.noted.workload();
         let pod = &next.noted.pod.name;
@@ -141,11 +143,8 @@ impl Run<'_> {
             return Ok(Some(cause));
         }
         say(&format!("Moving pod {} off {}, {}.", row.pod, row.from, self.count()));
-        let breach = self.first_breach(next.steps.iter()).await?;
-        if breach.is_some() {
-            self.cluster.unlock_workload(&workload, pod).await?;
-        }
-        Ok(breach)
+        // The Lease is kept after a breach: a claim may have been deleted, which other runs have yet to see.
+        self.first_breach(next.steps.iter()).await
     }
 
     async fn first_breach(&self, steps: impl Iterator<Item = &ReleaseStep>) -> Result<Option<String>> {

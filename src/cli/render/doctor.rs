@@ -1,11 +1,13 @@
 //! The text of `berth doctor`.
 
+use itertools::Itertools;
+
 use super::page::Page;
 use super::{NOT_CHECKED, Render};
 use crate::answers::doctor::{Diagnosis, Finding};
 
-/// How many consequences of one finding are printed. The JSON has all.
-const MAX_CONSEQUENCES: usize = 20;
+/// How many consequences with one code are printed for a finding. The JSON has all.
+const MAX_CONSEQUENCES: usize = 15;
 
 impl Render for Diagnosis {
     fn is_yes(&self) -> bool {
@@ -24,11 +26,12 @@ impl Render for Diagnosis {
 
 fn lines_of(finding: &Finding) -> Vec<String> {
     let mut lines = vec![finding.problem.clone()];
-    let shown = finding.consequences.iter().take(MAX_CONSEQUENCES);
-    lines.extend(shown.map(|it| format!("- {}: {}", it.subject, it.problem)));
-    let more = finding.consequences.len().saturating_sub(MAX_CONSEQUENCES);
-    if more > 0 {
-        lines.push(format!("- And {more} more, which -o json lists."));
+    for (_, alike) in &finding.consequences.iter().chunk_by(|it| &it.code) {
+        let alike = alike.collect_vec();
+        lines.extend(alike.iter().take(MAX_CONSEQUENCES).map(|it| format!("- {}: {}", it.subject, it.problem)));
+        if alike.len() > MAX_CONSEQUENCES {
+            lines.push(format!("- And {} more like that, which -o json lists.", alike.len() - MAX_CONSEQUENCES));
+        }
     }
     lines.push(format!("Fix: {}", finding.fix));
     lines.push(format!("Run: {}", finding.command));

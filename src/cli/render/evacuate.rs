@@ -80,13 +80,20 @@ impl Evacuation {
     /// What `--yes` would do, if it would start.
     fn steps(&self) -> Vec<String> {
         let mut steps = Vec::new();
-        if self.outcome.is_some() || self.obstacle().is_some() || (self.moves.is_empty() && !self.left.is_empty()) {
+        if self.outcome.is_some() || !self.would_start() {
             return steps;
         }
         if self.cordons {
             steps.push(format!("Cordon {}.", first_few(&self.nodes, MAX_NAMES)));
         }
-        for MoveRow { pod, claims, volumes, .. } in &self.moves {
+        for MoveRow { pod, claims, volumes, begun, .. } in &self.moves {
+            if *begun {
+                steps.push(format!("Finish the move of {pod}, and wait until its successor is Ready."));
+                continue;
+            }
+            if self.obstacle().is_some() {
+                break;
+            }
             steps.push(format!(
                 "Once its peers are Ready, keep {}, delete {}, evict {pod}, and wait until its successor is Ready.",
                 volumes.join(" and "),

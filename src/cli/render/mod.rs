@@ -42,6 +42,18 @@ fn holder(it: &Holder) -> String {
     format!("{} ({}{kind})", it.claim, size(it.bytes))
 }
 
+/// The VERDICT column of `berth explain`. Some codes were released with words that are Berth's own.
+fn verdict_in_words(verdict: &NodeVerdict) -> &str {
+    match verdict.code.as_deref() {
+        None if verdict.excluded_by_scheduler.is_some() => "excluded",
+        None => "fits",
+        Some("no-figure") => "no-capacity",
+        Some("room-held") => "requests-reserved",
+        Some("on-offer") => "being-scheduled",
+        Some(code) => code,
+    }
+}
+
 /// The WHY column of `berth explain`, for one node.
 fn why(verdict: &NodeVerdict) -> String {
     let holders = || verdict.pools.iter().flat_map(|pool| &pool.held_by).filter(|it| it.counts());
@@ -90,10 +102,7 @@ impl Render for Explanation {
             let column = |cell: fn(&PoolView) -> String| it.pools.iter().map(cell).join(",");
             [
                 it.node.clone(),
-                it.code
-                    .as_deref()
-                    .unwrap_or(if it.excluded_by_scheduler.is_some() { "excluded" } else { "fits" })
-                    .into(),
+                verdict_in_words(it).into(),
                 column(|pool| pool.pool.clone()),
                 column(|pool| size(pool.need_bytes)),
                 column(|pool| size(pool.available_bytes)),

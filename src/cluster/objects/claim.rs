@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::{LabelSelector, ListedFields, Manifest, Meta, Quantity, Text, WithUnjudged, or_default};
 use crate::placement::model::fields::{CLAIM_FIELDS, Fields};
-use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Resize, Shared, VolumeModes};
+use crate::placement::model::{Claim, ClaimSpec, Key, Name, Object, Origin, Record, Resize, Shared, Time, VolumeModes};
 
 pub const RECORD_ANNOTATION: &str = "berth.scheduler/placement";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -67,6 +67,15 @@ struct Status {
     phase: Text,
     allocated_resources: Option<Storage>,
     allocated_resource_statuses: Option<ResizeStatus>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: Text,
+    last_transition_time: Option<Time>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +88,13 @@ impl ListedFields for Spec {
 }
 
 impl Status {
+    /// Since when the driver has been trying to grow the volume without success. One that waits for a pod is not that.
+    fn resizing_since(&self) -> Option<Time> {
+        let is_at_work =
+            |it: &&Condition| matches!(&*it.r#type, "Resizing" | "ControllerResizeError" | "NodeResizeError");
+        self.conditions.iter().filter(is_at_work).filter_map(|it| it.last_transition_time).min()
+    }
+
     /// The state of the claim's expansion, if it has one to note. Before 1.31, the API says "Failed" for "Infeasible".
     fn resize(&self, requested: u64) -> Option<Resize> {
         let allocated = self.allocated_resources.as_ref().map_or(requested, |it| it.storage.0);
@@ -152,6 +168,7 @@ impl ClaimManifest {
             pending: self.status.as_ref().is_some_and(|status| &*status.phase == "Pending"),
             lost: self.status.as_ref().is_some_and(|status| &*status.phase == "Lost"),
             resize: self.status.as_ref().and_then(|it| it.resize(self.spec.resources.requests.storage.0)).map(Box::new),
+            resizing_since: self.status.as_ref().and_then(Status::resizing_since),
             record: meta.annotation(RECORD_ANNOTATION).and_then(|text| Record::parse(text, uid)).map(Box::new),
         }
     }

@@ -160,14 +160,16 @@ impl Entry for VolumeEntry {
     }
 }
 
-/// Whether the claim is Lost, or its resize was refused.
+/// Whether the claim is Lost, or has a resize that is refused or not done.
 fn is_ailing(claim: &Claim) -> bool {
-    claim.lost || matches!(claim.resize.as_deref(), Some(Resize::Refused(_) | Resize::RefusedOnNode))
+    claim.lost
+        || claim.resizing_since.is_some()
+        || matches!(claim.resize.as_deref(), Some(Resize::Refused(_) | Resize::RefusedOnNode))
 }
 
 impl Table<ClaimEntry> {
-    /// The claims that are Lost, or whose resize was refused.
-    pub fn lost_or_resize_refused(&self) -> impl Iterator<Item = &Claim> {
+    /// The claims that are Lost, or have a resize that is refused or not done.
+    pub fn lost_or_resizing(&self) -> impl Iterator<Item = &Claim> {
         self.tagged(Tag::of(AILING)).map(|(_, entry)| &entry.claim).filter(|claim| is_ailing(claim))
     }
 

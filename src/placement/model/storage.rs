@@ -34,6 +34,8 @@ pub struct Claim {
     pub record: Option<Box<Record>>,
     /// Present while an expansion is under way or has failed.
     pub resize: Option<Box<Resize>>,
+    /// Since when its conditions have said that the driver is growing it, or failing to.
+    pub resizing_since: Option<Time>,
 }
 
 /// The state of a claim's unfinished expansion.

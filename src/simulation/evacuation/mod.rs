@@ -11,9 +11,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
+pub use operators::is_ready_before_it_has_the_data;
 pub(super) use remedy::smallest_move_that;
 pub use remedy::{SuggestedMove, smallest_move};
-pub use replica::{LocalData, Replica};
+pub use replica::{LocalData, Replica, why_not_made_again};
 
 use super::{ClusterSnapshot, Effort, Obstacle, Verdict, doubts_of_successors, simulate, stranded_without_berth};
 use crate::diagnostics::{NotedMove, Peers, Replicated, WorkloadId, begun_moves};
@@ -119,19 +120,20 @@ impl EvacuationPlan {
         let namespace_of_broker = |workload: &WorkloadId| {
             if operators::is_ready_before_it_has_the_data(workload) { Some(workload.namespace.clone()) } else { None }
         };
-        let mut with_new_broker = Set::<Name>::from_iter(scope.moved.iter().filter_map(namespace_of_broker));
-        // These will have one more Ready replica, once a move that has begun or comes earlier is over.
-        let mut recovering = Set::default();
-        for begun in all_begun_moves(index).iter().filter(|begun| begun.outcome(index).is_err()) {
-            recovering.insert(begun.workload());
-        }
+        let begun = all_begun_moves(index);
+        let with_moves = begun.iter().map(NotedMove::workload).chain(scope.moved.iter().cloned());
+        let mut with_new_broker = Set::<Name>::from_iter(with_moves.filter_map(|it| namespace_of_broker(&it)));
+        // By workload, the pods that will be Ready once a move that has begun or comes earlier is over.
+        let unfinished = begun.iter().filter(|begun| begun.outcome(index).is_err());
+        let mut recovering = unfinished.map(|begun| (begun.workload(), begun.pod.clone())).into_group_map();
         let mut earlier = Set::default();
         for mut candidate in candidates {
             let Replica { workload, pod, claims, .. } = &candidate.replica;
             let is_second_broker = namespace_of_broker(workload).is_some_and(|it| with_new_broker.contains(&it));
+            let will_have_copy = recovering.get(workload).is_some_and(|pods| pods.iter().any(|peer| *peer != pod.key));
             let reason_to_stay = if candidate.begun.is_some() {
                 None
-            } else if !recovering.contains(workload) && !candidate.replica.has_copy(snapshot) {
+            } else if !will_have_copy && !candidate.replica.has_copy(snapshot) {
                 Some("it is the last copy: no peer is Ready with volumes of its own")
             } else if is_second_broker {
                 Some(
@@ -147,7 +149,7 @@ impl EvacuationPlan {
             }
             let waits_for = peers.down(workload, &pod.key, claims).find(|peer| !earlier.contains(&peer.key));
             with_new_broker.extend(namespace_of_broker(workload));
-            recovering.insert(workload.clone());
+            recovering.entry(workload.clone()).or_default().push(pod.key.clone());
             earlier.insert(pod.key.clone());
             candidate.waits_for = waits_for.map(|peer| peer.cause);
             self.moves.push(candidate);

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::replica::{size_of_volume, template_of};
 use super::{EvacuationPlan, Move, Replica, Scope};
-use crate::diagnostics::{begun_moves, blocked_evictions};
+use crate::diagnostics::blocked_evictions;
 use crate::placement::filters::UNSCHEDULABLE;
 use crate::placement::index::Index;
 use crate::placement::model::{Key, Map, Set, Unknown};
@@ -27,16 +27,17 @@ pub fn refuse(snapshot: &mut ClusterSnapshot, scope: &Scope<'_>, plan: &mut Evac
 
 /// By pod, the budget that would never let it be evicted. One that only waits for a pod to return is not that.
 fn refusals_by_budget(index: &Index, moves: &[Move]) -> Map<Key, String> {
-    // A budget may cover several workloads, so any replica that is down excuses its whole namespace.
-    let is_down = |it: &&Move| it.waits_for.is_some() || !it.replica.pod.is_healthy();
-    let mut unsettled = Set::from_iter(moves.iter().filter(is_down).map(|it| &it.replica.workload.namespace));
-    let namespaces = moves.iter().map(|it| &it.replica.workload.namespace).unique();
-    unsettled.extend(namespaces.filter(|namespace| !begun_moves(index, namespace).is_empty()));
+    let is_down = |it: &&Move| it.waits_for.is_some() || it.begun.is_some() || !it.replica.pod.is_healthy();
+    let unsettled = Set::from_iter(moves.iter().filter(is_down).map(|it| &it.replica.workload));
+    let of_unsettled = moves.iter().filter(|it| unsettled.contains(&it.replica.workload));
+    let of_unsettled = Set::from_iter(of_unsettled.map(|it| &it.replica.pod.key));
 
-    let settled = moves.iter().filter(|it| !it.is_primary && !unsettled.contains(&it.replica.workload.namespace));
-    let pods = settled.map(|it| &it.replica.pod).collect_vec();
+    let pods = moves.iter().filter(|it| !it.is_primary).map(|it| &it.replica.pod).collect_vec();
     let mut refusals = Map::default();
-    for blocked in blocked_evictions(index, &pods, |_| true).into_iter().filter(|it| !it.is_outdated) {
+    for blocked in blocked_evictions(index, &pods, |_| true) {
+        if blocked.is_outdated || blocked.pods.iter().any(|pod| of_unsettled.contains(pod)) {
+            continue;
+        }
         for pod in blocked.pods {
             refusals.insert(pod.clone(), format!("disruption budget {}: {}", blocked.budget, blocked.reason));
         }

@@ -63,10 +63,10 @@ impl LocalData {
                 entry.node.name
             ));
         }
+        if let Some(reason) = why_not_made_again(index, &workload, pod, &self.claims) {
+            return Err(reason);
+        }
         for claim in &self.claims {
-            if !workload.is_operators() && replica_of(index, claim).is_none() {
-                return Err(format!("{workload} would not make claim {} again", claim.name));
-            }
             if index.claims().find(claim).and_then(|entry| index.volumes().of_claim(&entry.claim)).is_none() {
                 return Err(format!("claim {} has no volume yet", claim.name));
             }
@@ -74,17 +74,23 @@ impl LocalData {
                 return Err(format!("pod {} uses claim {} too", other.key.name, claim.name));
             }
         }
-        let mut lasting = index.claims_of(pod).map(|entry| &entry.claim).filter(|claim| is_lasting(claim));
-        if operators::needs_all_claims_gone(&workload)
-            && let Some(other) = lasting.find(|claim| !self.claims.contains(&claim.key))
-        {
-            return Err(format!(
-                "its operator would not make it again beside claim {}, which is not local",
-                other.key.name
-            ));
-        }
         Ok(Replica { workload, pod: pod.clone(), node: self.node, claims: self.claims.clone() })
     }
+}
+
+/// `None` if the workload would make the pod and these claims of it again, once they have been deleted.
+pub fn why_not_made_again(index: &Index, workload: &WorkloadId, pod: &Pod, claims: &[Key]) -> Option<String> {
+    let is_wanted = |claim| replica_of(index, claim).is_some_and(|(set, ordinal)| set.ordinals.contains(&ordinal));
+    if !workload.is_operators() {
+        let unwanted = claims.iter().find(|claim| !is_wanted(claim))?;
+        return Some(format!("{workload} would not make claim {} again", unwanted.name));
+    }
+    if !operators::needs_all_claims_gone(workload) {
+        return None;
+    }
+    let mut own = index.claims_of(pod).map(|entry| &entry.claim);
+    let staying = own.find(|claim| is_lasting(claim) && !claims.contains(&claim.key))?;
+    Some(format!("its operator would not make it again beside claim {}, which is not local", staying.key.name))
 }
 
 /// The pod whose data the claim has. A Job that mounts it, as a backup does, is not that.

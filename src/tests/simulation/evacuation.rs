@@ -223,7 +223,7 @@ fn after_any_write_the_same_move_is_next_and_its_peer_waits() {
 fn filter_keeps_the_successor_off_its_old_node_until_the_timeout() {
     let mut cluster = with_db(&[100, 100, 100]);
     begin(&mut cluster, "pod/db-0", 3);
-    cluster.put(claim("data-db-0", "fast", 40));
+    cluster.put(claim("data-db-0", "fast", 40).meta(json!({"uid": "new"})));
     let successor = bare_pod("db-0").using(&["data-db-0"]);
     assert_eq!(cluster.verdict(&successor), "volume-elsewhere ok ok");
     assert_eq!(cluster.verdict(&asking(&[("fast", 40)])), "ok ok ok");
@@ -308,4 +308,53 @@ fn a_full_pool_and_a_pod_without_space_get_a_move_too() {
     assert!(cluster.answer(&Doctor::default()).to_string().contains("evacuate pod/tiny-0"));
     cluster.submit(pod("new").spec(json!({"nodeSelector": {HOSTNAME: "a"}})), "fast", 25);
     assert!(cluster.explain("new")["advice"].to_string().contains("evacuate pod/large-0"));
+}
+
+#[test]
+fn a_replicas_own_unfinished_move_is_no_copy_of_it() {
+    let mut cluster = with_db(&[100, 100, 100, 100]);
+    begin(&mut cluster, "a", 3);
+    cluster.put(claim("data-db-0", "fast", 40).pinned_to("c"));
+    cluster.provision("data-db-0");
+    cluster
+        .put(db().meta(json!({"name": "db-0"})).using(&["data-db-0"]).controlled_by("StatefulSet", "db").bound_to("c"));
+    cluster.set_unready("db-1");
+    assert_leaves(&plan(&cluster, "c"), "last copy");
+
+    cluster.delete(NODES, "a");
+    assert_eq!(plan(&cluster, "pod/db-0").nodes, ["c"], "a move off a node that has gone is over");
+}
+
+#[test]
+fn a_replica_that_is_scaled_away_is_not_moved_and_holds_no_other_up() {
+    let scale_down = |cluster: &mut Cluster| cluster.edit(STATEFUL_SETS, "db", |set| set.spec(json!({"replicas": 2})));
+    let mut cluster = cluster(&[100; 4]);
+    cluster.run_set("db", db(), 40, &["a", "b", "c"]);
+    cluster.mark_replicated("db");
+    let set = cluster.get(STATEFUL_SETS, "db");
+    scale_down(&mut cluster);
+    assert_leaves(&plan(&cluster, "c"), "would not make claim data-db-2 again");
+
+    cluster.put(set);
+    begin(&mut cluster, "c", 3);
+    assert!(plan(&cluster, "a").waits_for().is_some());
+    scale_down(&mut cluster);
+    assert_eq!(plan(&cluster, "a").waits_for(), None);
+}
+
+#[test]
+fn another_workloads_trouble_excuses_no_budget() {
+    let mut cluster = with_db(&[100, 100, 100]);
+    cluster.run_set("web", bare_pod("web"), 10, &["a", "b"]);
+    cluster.mark_replicated("web");
+    cluster.set_unready("web-0");
+    cluster.put(budget("db", json!({"maxUnavailable": 0})));
+    assert_stopped_by(&plan(&cluster, "a"), "disruption budget");
+}
+
+#[test]
+fn no_broker_is_moved_while_another_run_moves_one() {
+    let mut cluster = with_instances("core.strimzi.io");
+    begin(&mut cluster, "a", 3);
+    assert_leaves(&plan(&cluster, "b"), "Kafka broker");
 }

@@ -106,3 +106,76 @@ fn a_scheduler_that_places_a_volume_without_berth_is_reported_until_it_calls_aga
     assert_eq!(place(&mut cluster, "two", false), ["SchedulerSkipsBerth/scheduler/default-scheduler"]);
     assert_eq!(place(&mut cluster, "three", true), [""; 0]);
 }
+
+#[test]
+fn a_node_that_takes_no_pod_is_one_finding_for_all_that_wait_for_it() {
+    let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    let taint = json!({"spec": {"taints": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]}});
+    let cordon = json!({"spec": {"unschedulable": true}});
+    for (change, id, without_pods) in
+        [(merged(not_ready, taint), "NodeNotReady/node/a", 1), (cordon, "NodeCordoned/node/a", 0)]
+    {
+        let mut cluster = cluster(&[100, 100]);
+        for (set, cpus) in [("db", 1), ("queue", 2)] {
+            cluster.run_set(set, bare_pod("template").needing_cpus(cpus), 10, &["a"]);
+        }
+        cluster.edit(NODES, "a", |node| node.with(change));
+        assert_eq!(cluster.findings().len(), without_pods, "{id}");
+        for pod in ["db-0", "queue-0"] {
+            cluster.edit(PODS, pod, |pod| pod.spec(json!({"nodeName": null})).with(json!({"status": null})));
+        }
+        assert_eq!(cluster.findings(), [id]);
+    }
+}
+
+#[test]
+fn a_driver_that_runs_nowhere_is_one_finding() {
+    let mut cluster = cluster(&[100, 100]);
+    for name in ["a", "b"] {
+        cluster.put(node(name).with_cpus(8));
+        cluster.put(global("storage.k8s.io/v1", "CSINode", name));
+    }
+    cluster.submit(pod("small"), "fast", 1);
+    cluster.submit(pod("large").needing_cpus(2), "fast", 20);
+    assert_eq!(cluster.findings(), ["DriverNotRegistered/driver/topolvm.io"]);
+}
+
+#[test]
+fn full_disks_are_one_finding_for_all_pods_that_lack_space() {
+    let mut cluster = cluster(&[100]);
+    cluster.settle(pod("big"), 70, "a");
+    cluster.submit(pod("one"), "fast", 40);
+    cluster.submit(pod("two").needing_cpus(2), "fast", 50);
+    assert_eq!(cluster.findings(), ["PodCannotRun/pod/default/one"]);
+}
+
+#[test]
+fn a_node_that_is_set_apart_by_a_taint_need_not_have_the_driver() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(node("gpu").with_cpus(8));
+    assert_eq!(cluster.findings(), ["NoFigure/class/fast"]);
+    cluster.edit(NODES, "gpu", |node| node.tainted("gpu", "NoSchedule"));
+    assert_eq!(cluster.findings(), [""; 0]);
+}
+
+#[test]
+fn a_resize_that_takes_ten_minutes_is_stuck() {
+    let mut cluster = cluster(&[100]);
+    cluster.settle(pod("db"), 10, "a");
+    let resizing = json!({"status": {"conditions": [{"type": "Resizing", "lastTransitionTime": cluster.now}]}});
+    cluster.edit(CLAIMS, "db-data", |claim| claim.requesting("20Gi").with(resizing));
+    cluster.wait(590);
+    assert_eq!(cluster.findings(), [""; 0]);
+    cluster.wait(20);
+    assert_eq!(cluster.findings(), ["ResizeCannotFinish/claim/default/db-data"]);
+    assert!(cluster.explain("db")["problems"].to_string().contains("trying to grow it"));
+}
+
+#[test]
+fn a_mistyped_scheduler_is_not_blamed_on_berth_and_explain_suspects_it() {
+    let mut cluster = cluster(&[100]);
+    cluster.put(own_pod("one", Some("CrashLoopBackOff")));
+    overlooked(&mut cluster, "db", "breth");
+    assert_eq!(cluster.findings(), ["BerthNotRunning/namespace/berth-system", "SchedulerAbsent/scheduler/breth"]);
+    assert!(cluster.explain("db")["problems"].to_string().contains("may not be running"));
+}

@@ -83,5 +83,24 @@ fn nothing_is_released_while_many_nodes_are_gone_or_silent() {
     assert_eq!(run_twice(&mut cluster, 20), [""; 0]);
     lose(&mut cluster, "b", "db-1");
     assert_eq!(run_twice(&mut cluster, 66), [""; 0]);
-    assert_eq!(run_twice(&mut cluster, 67), ["data-db-0", "data-db-1"]);
+    assert_eq!(run_twice(&mut cluster, 67), ["data-db-0"], "one replica at a time");
+}
+
+#[test]
+fn a_node_counts_as_gone_although_its_pod_has_yet_to_be_made_again() {
+    let mut cluster = with_db();
+    lose(&mut cluster, "a", "db-0");
+    cluster.delete(NODES, "b");
+    cluster.delete(PODS, "db-1");
+    assert_eq!(run_twice(&mut cluster, 20), [""; 0]);
+}
+
+#[test]
+fn a_replica_stays_while_a_peer_is_being_rebuilt() {
+    let mut cluster = with_db();
+    lose(&mut cluster, "a", "db-0");
+    cluster.set_unready("db-1");
+    assert_eq!(run_twice(&mut cluster, 20), [""; 0]);
+    cluster.edit(PODS, "db-1", Json::ready);
+    assert_eq!(run(&mut cluster, 20), ["data-db-0"]);
 }

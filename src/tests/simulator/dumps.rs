@@ -172,13 +172,19 @@ impl World {
                 return Err(format!("an answer says {text:?}"));
             }
         }
+        let releases = Vec::from_iter(texts.iter().filter_map(|text| text.strip_prefix("berth release ")));
+        for node in &releases {
+            if !lost.iter().any(|(volume, ..)| **node_of(volume) == **node) {
+                return Err(format!("doctor suggests to release {node}"));
+            }
+        }
         // Saying nothing would be harmless too, but of no use.
         for (volume, claim, _) in lost.iter().filter(|(_, _, medium)| *medium != Medium::UnknownLocalDriver) {
-            if !destructive.iter().any(|text| says_what_is_lost(text, volume, claim)) {
+            if !texts.contains(&format!("NodeGone/claim/{claim}")) || !releases.contains(&&**node_of(volume)) {
                 return Err(format!("nothing says that {claim} has lost its volume"));
             }
         }
-        self.tally.losses_named += destructive.len() as u64;
+        self.tally.losses_named += (destructive.len() + releases.len()) as u64;
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::oracle::Broken;
 use super::room::{TIME_TO_HOLD, fit_together};
 use super::scheduler::is_ours;
 use super::world::{Ablation, World, note};
-use crate::placement::model::durations::BETWEEN_REPAIRS;
+use crate::placement::model::durations::{BETWEEN_REPAIRS, LONGEST_LAG};
 use crate::placement::model::{Key, Pod, Set, Time, Uid};
 use crate::repair::{Repair, contested_nodes, repairs};
 
@@ -31,6 +31,8 @@ pub struct Repairs {
     debts: BTreeMap<Key, Debt>,
     /// By machine, when a pod that is on it, nominated to it or tied to it last changed.
     changes: BTreeMap<usize, Time>,
+    /// By pod, the machine that it was last nominated to, and when.
+    nominations: BTreeMap<Uid, (usize, Time)>,
     evicted: Vec<Uid>,
 }
 
@@ -46,6 +48,9 @@ impl World {
 
     pub fn note_pod_change(&mut self, pod: &Pod) {
         let nominated = pod.nominated().filter(|_| pod.note().is_none()).map(|node| self.storage.machine_named(node));
+        if let Some(machine) = nominated {
+            self.repairs.nominations.insert(pod.uid, (machine, self.now));
+        }
         let bound = pod.node.as_ref().map(|node| self.storage.machine_named(node));
         for machine in [bound, nominated, self.home_of(pod)].into_iter().flatten() {
             self.repairs.changes.insert(machine, self.now);
@@ -113,7 +118,13 @@ impl World {
         let is_running = |key| self.api.pod(key).is_some_and(Pod::is_running);
         let tied = self.users.workloads.values().map(|workload| &workload.pod);
         let tied = tied.filter(move |pod| self.home_of(pod) == Some(machine) && !is_running(&pod.key));
-        let nominated = self.api.pods().filter(move |pod| is_ours(pod) && pod.nominated() == Some(node));
+        // The scheduler drops a nomination when filter cannot decide yet. The room that the pod preempted for stays its own.
+        let was_nominated = move |pod: &Pod| {
+            let last = self.repairs.nominations.get(&pod.uid);
+            pod.awaits_node() && last.is_some_and(|(to, at)| *to == machine && self.now < *at + LONGEST_LAG)
+        };
+        let nominated =
+            self.api.pods().filter(move |pod| is_ours(pod) && (pod.nominated() == Some(node) || was_nominated(pod)));
         let nominated = nominated.filter(move |pod| self.home_of(pod) != Some(machine));
         tied.chain(nominated).filter(move |pod| pod.key != *own)
     }

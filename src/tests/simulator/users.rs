@@ -167,6 +167,7 @@ impl World {
                 lost: false,
                 record: None,
                 resize: None,
+                resizing_since: None,
             };
             note!(self, "user makes {}: {}Gi of {class}, ephemeral {ephemeral}", claim.key, spec.bytes / GI);
             claims.push(ClaimUse { name: claim.key.name.clone(), template: ephemeral.then_some(spec) });

@@ -22,7 +22,7 @@ pub const KUBERNETES_1_21: &str = "1.21.2";
 
 const ETCD: &str = "3.4.16";
 const CONTROLLERS: &str = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection,garbagecollector,\
-                           namespace,serviceaccount,statefulset,deployment,replicaset,resourcequota";
+                           namespace,serviceaccount,statefulset,deployment,replicaset,resourcequota,disruption";
 
 /// Fields are dropped in order: processes first, their files and ports last.
 pub struct ControlPlane {
