@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::snapshot::{AssignedClaim, Assignment, ClusterSnapshot, VolumeSupply};
 use crate::diagnostics::{CHART_SCHEDULER, DEFAULT_SCHEDULER};
 use crate::placement::filters::{
-    Optimism, PreFilterState, Reason, Takes, UnboundClaim, VolumeNeed, VolumeRequirements,
+    NodeVolumeLimits, Optimism, PreFilterState, Reason, Takes, UnboundClaim, VolumeNeed, VolumeRequirements,
 };
 use crate::placement::index::{ClassEntry, Index, NodeId, PoolId};
 use crate::placement::model::{Bytes, CPU, Name, Pod, Unknown};
@@ -60,6 +60,7 @@ pub struct PodCheck<'a> {
     pub snapshot: &'a ClusterSnapshot,
     #[deref]
     pub filters: PreFilterState<'a>,
+    pub(super) volume_limits: NodeVolumeLimits<'a>,
     unknowns: Vec<Unknown>,
     ignored: Vec<Unknown>,
     /// By unbound claim, how it would be made where neither an Available PV nor a pool supplies it.
@@ -74,7 +75,8 @@ impl<'a> PodCheck<'a> {
             if claim.is_remote(snapshot.index()) { VolumeSupply::Remote } else { VolumeSupply::Local }
         };
         let unpooled = filters.volumes.unbound.iter().map(unpooled).collect();
-        let mut check = Self { snapshot, unknowns: Vec::new(), ignored: Vec::new(), unpooled, filters };
+        let volume_limits = NodeVolumeLimits::new(snapshot.view(), pod);
+        let mut check = Self { snapshot, volume_limits, unknowns: Vec::new(), ignored: Vec::new(), unpooled, filters };
         let all =
             check.filters.unknowns().chain(check.classes_without_size()).chain(check.unknown_scheduler()).collect_vec();
         (check.ignored, check.unknowns) = all.into_iter().partition(|unknown| snapshot.ignored.covers(&unknown.id));
@@ -149,6 +151,11 @@ impl<'a> PodCheck<'a> {
             class.is_some_and(|class| Bytes::from(class.cost_of(&claim.spec)) > self.snapshot.most_space)
         };
         self.volumes.unbound.iter().any(exceeds)
+    }
+
+    /// Whether no node is feasible now.
+    pub(super) fn fits_nowhere(&self) -> bool {
+        self.exceeds_every_pool() || self.candidates().all(|node| self.fit_on(node).is_no())
     }
 
     /// Runs every filter on one node.

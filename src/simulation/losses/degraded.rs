@@ -13,7 +13,7 @@ use crate::placement::index::{Index, NodeId};
 use crate::placement::model::{Key, Map, Pod, Set};
 use crate::simulation::pod_check::PodCheck;
 use crate::simulation::search::batch::{Batch, sort_into_groups};
-use crate::simulation::search::proof::{Proof, ProofResult};
+use crate::simulation::search::proof::Proof;
 use crate::simulation::search::{Effort, is_beyond_help, simulate};
 use crate::simulation::snapshot::ClusterSnapshot;
 use crate::simulation::verdict::Verdict;
@@ -241,6 +241,6 @@ fn are_sure_of_a_node(
     let proof = Proof::new(snapshot.index(), &batch);
     batch.groups.iter().enumerate().all(|(position, group)| {
         let matters = group.pods.iter().any(|pod| test(WorkloadId::of_pod(snapshot.index(), pod)));
-        !matters || proof.prove(&PodCheck::new(snapshot, &group.model), position) == ProofResult::Sure
+        !matters || proof.prove(&PodCheck::new(snapshot, &group.model), position)
     })
 }

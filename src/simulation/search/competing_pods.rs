@@ -18,7 +18,6 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::batch::PodFootprint;
-use crate::placement::filters::NodeVolumeLimits;
 use crate::placement::model::{Bytes, Map, Name, Node};
 use crate::simulation::pod_check::{FeasibleNode, PodCheck};
 use crate::simulation::snapshot::VolumeSupply;
@@ -106,7 +105,7 @@ impl<'a> PodCheck<'a> {
                 VolumeSupply::Local | VolumeSupply::Remote => {}
             }
         }
-        let attachments = NodeVolumeLimits::new(snapshot.view(), self.pod).left_on(feasible.node);
+        let attachments = self.volume_limits.left_on(feasible.node);
         let attachments = attachments.map_or(f64::INFINITY, |left| left as f64);
         let free = self.pod.requests.amounts.iter().map(free_of).chain([bytes, volumes, attachments]).collect();
         Some(NodeHeadroom { node, free })

@@ -22,7 +22,7 @@ use itertools::Itertools;
 
 use self::batch::{Batch, EquivalenceGroup, sort_into_groups};
 use self::orders::{Placement, Run, Search, play_by_score, replay, split};
-use self::proof::{Proof, ProofResult};
+use self::proof::Proof;
 use super::pod_check::assume_pod_on;
 use crate::placement::index::NodeId;
 use crate::placement::model::{Key, NODE_NAME, Pod, Set, Unknown};
@@ -147,9 +147,8 @@ pub fn simulate(snapshot: &mut ClusterSnapshot, pods: Vec<Pod>, effort: Effort) 
     for (position, group) in batch.groups.iter().enumerate() {
         let check = PodCheck::new(snapshot, &group.model);
         simulated.note_unknowns(&check);
-        let result = if is_sure || !effort.details { proof.prove(&check, position) } else { ProofResult::Open };
-        is_sure &= result == ProofResult::Sure;
-        if !effort.details && result == ProofResult::Nowhere && is_beyond_help(snapshot, &batch, position) {
+        is_sure = is_sure && proof.prove(&check, position);
+        if !is_sure && !effort.details && check.fits_nowhere() && is_beyond_help(snapshot, &batch, position) {
             simulated.note_stuck(snapshot, group.pods.clone(), Verdict::No, effort);
             return simulated;
         }

@@ -6,7 +6,7 @@ use foldhash::fast::FixedState;
 use itertools::Itertools;
 
 use super::batch::{Batch, EquivalenceGroup};
-use super::proof::{Proof, ProofResult};
+use super::proof::Proof;
 use crate::placement::filters::Reason;
 use crate::placement::index::{NodeId, NodeSet};
 use crate::placement::model::{Bytes, CPU, MEMORY, POD_COUNT, Pod, Set};
@@ -199,7 +199,7 @@ impl<'b, 'k> Search<'b, 'k> {
             .groups
             .iter()
             .enumerate()
-            .all(|(position, group)| proof.prove(&PodCheck::new(snapshot, &group.model), position) == ProofResult::Sure)
+            .all(|(position, group)| proof.prove(&PodCheck::new(snapshot, &group.model), position))
     }
 
     /// Whether some group, which no other can help, leaves a pod without a node even if it has the cluster to itself.

@@ -7,7 +7,7 @@
 //!
 //! A batch has three database replicas of 2 CPUs each, with anti-affinity by hostname, and one web pod of 1 CPU. Four
 //! nodes have 2 CPUs free each. For the last replica, its two siblings close two nodes and the web pod can spoil one
-//! more. One of the four is left, so the result is `Sure`. With three nodes it is `Open`, and a search must decide.
+//! more. One of the four is left, so the proof holds. With three nodes it does not, and a search must decide.
 //!
 //! Counting each sibling as closing a domain is too coarse for topology spread: six replicas would close all of three
 //! zones. But the emptiest zone is always allowed, and with five replicas placed it has at most 5 / 3 = 1 of them. So
@@ -24,17 +24,6 @@ use crate::simulation::pod_check::PodCheck;
 
 /// Caps `Proof::one_per_node`. More groups than this could not all have a pod on every node anyway.
 const MAX_ONE_PER_NODE: usize = 16;
-
-/// What a proof shows about one group.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ProofResult {
-    /// Every pod of the group finds a node, in any order.
-    Sure,
-    /// Nothing was shown.
-    Open,
-    /// No node is feasible now.
-    Nowhere,
-}
 
 /// The totals of a batch, which the proofs for all of its groups share.
 pub struct Proof<'b> {
@@ -85,16 +74,16 @@ impl<'b> Proof<'b> {
         Self { batch, footprints, bytes, remote_replicas, one_per_node: positions.take(MAX_ONE_PER_NODE).collect() }
     }
 
-    /// Tries to prove that the group at `position` finds nodes. `check` must be that of the group's model.
-    pub fn prove(&self, check: &PodCheck<'_>, position: usize) -> ProofResult {
-        let Some(group) = self.batch.groups.get(position) else { return ProofResult::Open };
-        if check.exceeds_every_pool() || !check.candidates().any(|node| check.fit_on(node).possible().is_some()) {
-            return ProofResult::Nowhere;
+    /// Whether every pod of the group at `position` is shown to find a node. `check` must be that of the group's model.
+    pub fn prove(&self, check: &PodCheck<'_>, position: usize) -> bool {
+        let Some(group) = self.batch.groups.get(position) else { return false };
+        if check.fits_nowhere() {
+            return false;
         }
         // Whichever pod of an affine group comes first decides where the others may go.
         let may_be_led = check.affinity.leads_a_group() && self.batch.size() > 1;
         if may_be_led || !group.entangled.is_empty() {
-            return ProofResult::Open;
+            return false;
         }
         let counts_the_batch =
             |spread: &&SpreadCount<'_>| !self.batch.counted_by(&group.model, spread.constraint).is_empty();
@@ -103,11 +92,11 @@ impl<'b> Proof<'b> {
             let waivable = check.spread.counts.iter().filter(counts_the_batch);
             for by_domain in [None].into_iter().chain(waivable.map(Some)) {
                 if self.holds(&self.argue(check, position, group, by_domain, one_per_node)) {
-                    return ProofResult::Sure;
+                    return true;
                 }
             }
         }
-        ProofResult::Open
+        false
     }
 
     /// Sorts the batch's pods by how they can harm a pod of `group`, which is at `position`.
