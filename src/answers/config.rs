@@ -71,7 +71,7 @@ impl Question for Config {
     }
 
     fn url(&self) -> String {
-        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
+        super::with_query(Self::PATH, self)
     }
 }
 

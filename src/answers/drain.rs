@@ -115,8 +115,7 @@ impl Question for DrainCheck {
     }
 
     fn url(&self) -> String {
-        let query = serde_html_form::to_string(&self.options).unwrap_or_default();
-        format!("{}?{query}", Self::PATH.replace("{node}", &in_url(&self.node).to_string()))
+        super::with_query(&Self::PATH.replace("{node}", &in_url(&self.node).to_string()), &self.options)
     }
 }
 
@@ -147,9 +146,8 @@ fn blocking_budgets(
     }
     // Whether the pod's controller would make another, and that one would find a node.
     let returns = |pod: &Pod| {
-        let is_tied = index.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none());
         pod.controller_ref.is_some()
-            && !is_tied
+            && !index.has_lasting_tie(pod)
             && PodCheck::new(snapshot, &pod.successor()).best(&mut 0).possible().is_some()
     };
     Vec::from_iter(blocked_evictions(index, &evicted, returns).into_iter().map(|it| BlockingBudget {

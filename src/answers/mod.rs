@@ -66,6 +66,11 @@ pub enum Unanswerable {
     Unavailable(String),
 }
 
+/// The path, with the arguments as its query.
+fn with_query(path: &str, arguments: &impl Serialize) -> String {
+    format!("{path}?{}", serde_html_form::to_string(arguments).unwrap_or_default())
+}
+
 /// Fails if Berth's view of any kind of object is stale.
 fn require_fresh(cluster: &Cluster) -> Result<(), Unanswerable> {
     require_read(cluster, &cluster.read(|facts| facts.index.unready(facts.now)))

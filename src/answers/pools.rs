@@ -197,7 +197,7 @@ impl Question for Pools {
     }
 
     fn url(&self) -> String {
-        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
+        super::with_query(Self::PATH, self)
     }
 }
 

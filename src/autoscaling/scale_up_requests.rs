@@ -50,7 +50,7 @@ type ScaleUpRequest<'a> = (&'a Pod, &'a ScaleUpNote);
 pub fn scale_up_requests_in(index: &Index) -> impl Iterator<Item = ScaleUpRequest<'_>> {
     let is_own = |pod: &Pod| pod.awaits_node() && index.policies().reservation_pods.are_believed_in(&pod.key.namespace);
     index.pods().values().filter_map(move |pod| {
-        let note = pod.ask()?;
+        let note = pod.scale_up_note()?;
         if is_own(pod) { Some((pod, note)) } else { None }
     })
 }

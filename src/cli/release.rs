@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use itertools::Itertools;
 
-use super::ask::{Output, spinner};
+use super::ask::Output;
 use super::source::Source;
 use crate::answers::release::unattended::{Unattended, unattended_release_of};
 use crate::answers::release::{ReleaseOptions, release_of};
@@ -36,11 +36,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { options, gone_for, max_gone, output, source }: Args) -> Result<bool> {
-    ensure!(!(options.yes && source.from.is_some()), "--yes needs a cluster, and --from names a dump");
-    let (cluster, _) = source.open().await?;
-    let progress = spinner();
-    cluster.read_once(|objects| progress.inc(objects as u64)).await?;
-    progress.finish_and_clear();
+    let (cluster, _) = source.read_to_change(options.yes).await?;
     if let Some(gone_for) = gone_for {
         let replicated = Replicated { named: Vec::new(), resources: cluster.replicated_resources().await? };
         let mut release =

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
 
+use super::ask::spinner;
 use crate::cluster::{Api, Cluster, Installations, Kubeconfig};
 use crate::placement::model::{Policies, ReservationPods};
 use crate::text::in_shell;
@@ -45,6 +46,16 @@ impl Source {
         let policies = complete(&Installations::find(&api).await?)?;
         let namespace = api.default_namespace();
         Ok((Cluster::connect(api, policies), namespace))
+    }
+
+    /// Opens and reads the cluster for a command that changes it if `yes`. Also returns kubectl's namespace.
+    pub async fn read_to_change(&self, yes: bool) -> Result<(Cluster, String)> {
+        ensure!(!(yes && self.from.is_some()), "--yes needs a cluster, and --from names a dump");
+        let (cluster, namespace) = self.open().await?;
+        let progress = spinner();
+        cluster.read_once(|objects| progress.inc(objects as u64)).await?;
+        progress.finish_and_clear();
+        Ok((cluster, namespace))
     }
 
     /// For a server, which has only its own settings. `configure` adds what its flags say to them.

@@ -1,6 +1,7 @@
 //! The cluster: objects reduced on arrival, from watches or from a file, and Berth's reads and writes.
 
 mod api;
+mod bind;
 mod clock;
 mod coverage;
 mod dump;
@@ -30,6 +31,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use api::Api;
+pub use bind::Binding;
 use clock::Clock;
 pub use dump::{Dump, resource_of};
 pub use installation::Installations;
@@ -44,7 +46,6 @@ pub use proxy::proxy_from_environment;
 pub use release::{Precondition, ReleaseStep};
 #[cfg(test)]
 pub use scaling::manifests;
-pub use store::Binding;
 use store::Store;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;

@@ -5,7 +5,6 @@
 mod budgets;
 mod clashes;
 mod copies;
-mod holds;
 mod locations;
 mod losses;
 mod moves;
@@ -15,6 +14,7 @@ mod pools;
 mod problems;
 mod reimages;
 mod replicated;
+mod resource_reservations;
 mod schedulers;
 mod unused;
 mod workloads;
@@ -22,7 +22,6 @@ mod workloads;
 pub use budgets::blocked_evictions;
 pub use clashes::{Clash, clashes};
 pub use copies::{Copies, DataLoss, Outage, Peer, is_lasting};
-pub use holds::{all_resource_reservations, shortfall};
 pub use locations::Locator;
 pub use losses::Loss;
 pub use moves::{NotedMove, begun_moves};
@@ -32,6 +31,7 @@ pub use pools::{POOL_BROKEN, POOL_FULL, PoolProblem, Shortfall, problem_of_pool}
 pub use problems::{ClaimProblem, ClaimProblemKind, claim_problems};
 pub use reimages::Reimages;
 pub use replicated::Replicated;
+pub use resource_reservations::{all_resource_reservations, shortfall};
 pub use schedulers::{
     CHART_SCHEDULER, DEFAULT_SCHEDULER, Schedulers, UncheckedPlacement, is_overlooked, unchecked_placements,
 };

@@ -34,7 +34,7 @@ pub struct PoolUsage<'a> {
 
 /// The usage of each pool that has a reported capacity. A shared pool comes once.
 pub fn pool_usages(facts: Facts<'_>) -> impl Iterator<Item = PoolUsage<'_>> {
-    let offered = facts.reservations.offers().flat_map(|offer| &offer.holds);
+    let offered = facts.reservations.offers().flat_map(|offer| &offer.storage);
     let offered = offered.map(|reservation| (Optimism::AfterAllOffers, reservation.clone()));
     let space = LocalCapacity::new(facts, Vec::new(), ReservedStorage::new(offered.collect()));
     let reimages = Reimages::find(facts);
@@ -113,7 +113,7 @@ fn repeats_another(facts: Facts<'_>, id: PoolId, node: &NodeEntry) -> Option<boo
 
 /// The storage that offers have reserved in the pool, or in one that shares its disks.
 pub fn offers_on(facts: Facts<'_>, pool: PoolId) -> impl Iterator<Item = &StorageReservation> {
-    let offered = facts.reservations.offers().flat_map(|offer| &offer.holds);
+    let offered = facts.reservations.offers().flat_map(|offer| &offer.storage);
     offered.filter(move |reservation| facts.capacity.same_store(pool).any(|(id, _)| reservation.pools.contains(id)))
 }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::holds::{all_resource_reservations, shortfall};
 use super::losses::Loss;
 use super::pools::Shortfall;
 use super::reimages::Reimages;
+use super::resource_reservations::{all_resource_reservations, shortfall};
 use crate::placement::capacity::{AllocationOwner, DriverRefusal, Pool, Purpose};
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, Index, Locality, PoolId};

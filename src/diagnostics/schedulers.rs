@@ -67,6 +67,11 @@ impl Schedulers {
         self.calling.contains(name)
     }
 
+    /// Whether it calls Berth, or would if it ran: it is the chart's, or the user has `named` it as one that does.
+    pub fn is_meant_to_call_berth(&self, name: &Name, named: Option<&str>) -> bool {
+        self.calls_berth(name) || [Some(CHART_SCHEDULER), named].contains(&Some(name))
+    }
+
     /// The name to give a pod so that it goes through Berth.
     pub fn one_that_calls_berth(&self) -> &str {
         self.calling.iter().min().map_or(CHART_SCHEDULER, |name| name)

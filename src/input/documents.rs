@@ -10,7 +10,7 @@ use serde_saphyr::Spanned;
 
 use super::Error;
 use super::boundary::{Ambiguity, document_ends};
-use super::yaml::{Dialect, most_expanded, syntax_error, yaml_error};
+use super::yaml::{Dialect, max_expanded_bytes, syntax_error, yaml_error};
 
 const EXPANDS: &str = "the file's aliases expand it beyond the limit";
 
@@ -34,7 +34,7 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Document, Error>> {
     // The lengths of YAML documents that follow without separators, the next one last.
     let mut lengths = Vec::new();
     // Each document's parser has its own budget, and a file may have thousands.
-    let mut allowance = most_expanded(text);
+    let mut allowance = max_expanded_bytes(text);
     std::iter::from_fn(move || {
         // JSON documents may all be on one line, whose end must not be looked for each time.
         let lines = if rest.trim_start_matches([' ', '\t']).starts_with(['{', '[']) { "" } else { rest };

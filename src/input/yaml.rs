@@ -35,7 +35,7 @@ impl Dialect {
             budget: serde_saphyr::budget! {
                 max_events: usize::MAX,
                 max_nodes: text.len() + ALIASED_NODES,
-                max_total_scalar_bytes: most_expanded(text),
+                max_total_scalar_bytes: max_expanded_bytes(text),
                 max_aliases: usize::MAX,
                 max_merge_keys: usize::MAX,
                 // It would refuse a hundred objects that share one template.
@@ -56,7 +56,7 @@ impl Dialect {
 }
 
 /// The most bytes that a text may come to once its aliases are expanded.
-pub fn most_expanded(text: &str) -> usize {
+pub fn max_expanded_bytes(text: &str) -> usize {
     text.len().saturating_mul(EXPANSION).saturating_add(ALIASED_BYTES)
 }
 

@@ -147,7 +147,10 @@ impl<'a> PodCheck<'a> {
     pub fn exceeds_every_pool(&self) -> bool {
         let exceeds = |claim: &UnboundClaim<'_>| {
             // A clone may share its source's blocks, and so need less.
-            let class = claim.pooled_for_certain(self.snapshot.index()).filter(|_| claim.spec.origin.is_none());
+            if claim.spec.origin.is_some() {
+                return false;
+            }
+            let class = claim.pooled_for_certain(self.snapshot.index());
             class.is_some_and(|class| Bytes::from(class.cost_of(&claim.spec)) > self.snapshot.most_space)
         };
         self.volumes.unbound.iter().any(exceeds)

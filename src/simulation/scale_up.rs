@@ -266,7 +266,7 @@ fn keys_that_matter<'c>(check: &'c PodCheck<'_>) -> impl Iterator<Item = &'c Nam
     let rules = &check.pod.rules;
     let of_terms = rules.required_anti_affinity().chain(&rules.affinity).map(|term| &term.topology_key);
     let of_classes = check.volumes.unbound.iter().filter_map(|it| it.provisioner()?.class.topologies.as_ref());
-    let of_sites =
+    let of_volumes =
         of_classes.chain(check.volumes.node_selectors()).flat_map(NodeSelector::requirements).map(|it| &it.key);
-    of_terms.chain(rules.required_spread().map(|it| &it.topology_key)).chain(of_sites)
+    of_terms.chain(rules.required_spread().map(|it| &it.topology_key)).chain(of_volumes)
 }

@@ -8,7 +8,7 @@ fn reported(class: &str, gib: u64) -> Json {
     capacity(class, class, (HOSTNAME, "a"), gib)
 }
 
-/// Node `a`, and the classes `one` and `two` of one driver with these figures.
+/// Node `a`, and the classes `one` and `two` of one driver with these reports.
 fn two_classes(config: &str, [one, two]: [u64; 2]) -> Cluster {
     let classes = ["one", "two"].map(|name| class(name, DRIVER, json!({})));
     Cluster::new(config, classes.into_iter().chain([node("a"), reported("one", one), reported("two", two)]))
@@ -28,7 +28,7 @@ fn the_maximum_volume_size_limits_each_claim_and_not_their_sum() {
 }
 
 #[test]
-fn a_maximum_volume_size_without_a_capacity_is_both_the_figure_and_a_limit() {
+fn a_maximum_volume_size_without_a_capacity_is_both_the_report_and_a_limit() {
     let mut cluster = two_classes("", [0, 0]);
     let only_maximum = |size| reported("one", 0).with(json!({"capacity": null, "maximumVolumeSize": size}));
     cluster.put(only_maximum("30Gi"));
@@ -90,7 +90,7 @@ fn a_restart_keeps_a_segments_size() {
 }
 
 #[test]
-fn equal_figures_are_one_pool_while_they_move_together() {
+fn equal_reports_are_one_pool_while_they_move_together() {
     let mut cluster = two_classes("", [100, 100]);
     cluster.run(pod("first"), "one", 40, "a");
     cluster.place(pod("second"), "two", 10, "a");
@@ -104,7 +104,7 @@ fn equal_figures_are_one_pool_while_they_move_together() {
 }
 
 #[test]
-fn equal_figures_that_move_apart_are_two_pools() {
+fn equal_reports_that_move_apart_are_two_pools() {
     let mut cluster = two_classes("", [100, 100]);
     cluster.run(pod("db"), "one", 40, "a");
     cluster.put(reported("one", 60));
@@ -123,8 +123,8 @@ fn two_drivers_never_share_a_pool() {
 
 #[test]
 fn the_configuration_says_which_classes_share_a_pool() {
-    for (second, figures, expected) in [("x", [100, 90], [60, 50]), ("y", [100, 100], [60, 100])] {
-        let mut cluster = two_classes(&format!("classes: {{one: {{pool: x}}, two: {{pool: {second}}}}}"), figures);
+    for (second, reports, expected) in [("x", [100, 90], [60, 50]), ("y", [100, 100], [60, 100])] {
+        let mut cluster = two_classes(&format!("classes: {{one: {{pool: x}}, two: {{pool: {second}}}}}"), reports);
         cluster.place(pod("db"), "one", 40, "a");
         assert_eq!(rooms(&mut cluster), expected);
     }
@@ -143,7 +143,7 @@ fn a_twin_that_is_gone_leaves_its_place_to_no_other_pool() {
 }
 
 #[test]
-fn a_drivers_own_source_wins_where_it_has_a_figure() {
+fn a_drivers_own_source_wins_where_it_has_a_report() {
     let mut cluster = Cluster::topolvm(&[50, 50]);
     cluster.put(node("c"));
     for (name, gib) in [("a", 10), ("b", 100), ("c", 30)] {
@@ -153,7 +153,7 @@ fn a_drivers_own_source_wins_where_it_has_a_figure() {
 }
 
 #[test]
-fn figures_that_are_withdrawn_and_published_again_lose_no_allocation() {
+fn reports_that_are_withdrawn_and_published_again_lose_no_allocation() {
     let mut cluster = two_classes("", [100, 100]);
     cluster.run(pod("db"), "one", 40, "a");
     ["one", "two"].into_iter().for_each(|class| cluster.delete(CAPACITIES, class));
@@ -163,7 +163,7 @@ fn figures_that_are_withdrawn_and_published_again_lose_no_allocation() {
 }
 
 #[test]
-fn a_shared_pool_is_not_charged_twice_after_its_figures_are_published_again() {
+fn a_shared_pool_is_not_charged_twice_after_its_reports_are_published_again() {
     let mut cluster = two_classes("", [100, 100]);
     cluster.run(pod("db"), "one", 40, "a");
     ["one", "two"].into_iter().for_each(|class| cluster.put(reported(class, 60)));
@@ -199,7 +199,7 @@ fn a_drivers_capacity_objects_are_no_pools_beside_its_own() {
 }
 
 #[test]
-fn a_store_that_surely_has_two_figures_is_shown_once() {
+fn a_store_that_surely_has_two_reports_is_shown_once() {
     let mut cluster = Cluster::topolvm(&[100]);
     cluster.put(class("plain", "topolvm.io", json!({})));
     cluster.edit(NODES, "a", |it| it.reporting("00default", 100));

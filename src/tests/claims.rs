@@ -138,7 +138,7 @@ fn a_pin_to_a_deleted_node_is_void_but_a_volume_there_strands_its_pod() {
 }
 
 #[test]
-fn an_unknown_node_and_one_without_a_figure_are_refused() {
+fn an_unknown_node_and_one_without_a_report_are_refused() {
     let mut cluster = Cluster::topolvm(&[100]);
     cluster.put(node("b"));
     cluster.put_unseen(node("c").reporting("ssd", 100));

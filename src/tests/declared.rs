@@ -45,7 +45,7 @@ fn an_annotation_that_is_no_size_closes_its_node_and_is_named() {
 }
 
 #[test]
-fn classes_can_share_a_declared_pool_and_a_drivers_own_figure_wins() {
+fn classes_can_share_a_declared_pool_and_a_drivers_own_report_wins() {
     let mut cluster = cluster("classes: {paths: {poolSize: 500Gi, pool: root}, other: {poolSize: 500Gi, pool: root}}");
     cluster.put(class("other", "openebs.io/local", json!({})));
     cluster.place(pod("db"), "other", 300, "a");

@@ -1,4 +1,4 @@
-//! DirectPV: a pool for each drive, and exact figures.
+//! DirectPV: a pool for each drive, and exact reports.
 
 use super::kit::drivers::{DIRECTPV_NODE, drive};
 use super::*;

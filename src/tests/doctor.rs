@@ -1,10 +1,10 @@
-//! What `doctor` reads from figures alone.
+//! What `doctor` reads from reports alone.
 
 use super::*;
 
 const FINDING: &str = "TakesAMultiple/class/fast";
 
-/// Runs volumes of these sizes on the nodes in turn, each of which lowers its figure by a multiple.
+/// Runs volumes of these sizes on the nodes in turn, each of which lowers its report by a multiple.
 fn findings_after(disks: &[u64], sizes: &[u64], multiple: f64, keeps_records: bool) -> Vec<String> {
     let (mut cluster, mut free) = (Cluster::topolvm(disks), disks.to_vec());
     cluster.rejects = if keeps_records { |_| false } else { |_| true };

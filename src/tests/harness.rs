@@ -313,7 +313,7 @@ impl Cluster {
         self.pin(&format!("{}-data", pod.name()), node);
     }
 
-    /// Makes the volume `pv-<claim>` for a pinned claim. The driver's figure stays as it is.
+    /// Makes the volume `pv-<claim>` for a pinned claim. The driver's report stays as it is.
     pub fn provision(&mut self, claim: &str) {
         self.provision_as(claim, |volume| volume);
     }

@@ -1,4 +1,4 @@
-//! Something outside Kubernetes takes space, and the figure shows it late, or not for what it is.
+//! Something outside Kubernetes takes space, and the report shows it late, or not for what it is.
 
 use super::*;
 use crate::placement::model::{Key, Kind, Object};
@@ -18,7 +18,7 @@ fn refused() -> Cluster {
 }
 
 #[test]
-fn a_lower_figure_that_lasts_is_believed() {
+fn a_lower_report_that_lasts_is_believed() {
     let in_flight: [Step; 2] = [
         |it| it.place(pod("stuck"), "fast", 30, "a"),
         |it| it.edit(CLAIMS, "db-data", |claim| claim.requesting("40Gi")),
@@ -48,7 +48,7 @@ fn a_refusal_is_not_repeated_while_nothing_changes() {
 }
 
 #[test]
-fn a_refusal_ends_with_a_new_figure_an_erased_volume_or_in_the_end_by_itself() {
+fn a_refusal_ends_with_a_new_report_an_erased_volume_or_in_the_end_by_itself() {
     let changes: [Step; 3] = [|it| it.report("a", 99), |it| it.delete(VOLUMES, "pv-old-data"), |it| it.wait(15 * 60)];
     for change in changes {
         let mut cluster = refused();
@@ -62,7 +62,7 @@ fn a_refusal_ends_with_a_new_figure_an_erased_volume_or_in_the_end_by_itself() {
 }
 
 #[test]
-fn a_refusal_that_may_be_older_than_the_figure_lasts_only_seconds() {
+fn a_refusal_that_may_be_older_than_the_report_lasts_only_seconds() {
     let mut cluster = Cluster::topolvm(&[50]);
     cluster.place(pod("db"), "fast", 40, "a");
     cluster.wait(1);

@@ -8,9 +8,9 @@ fn drbd(name: &str, count: u32, remote: &str) -> Json {
 }
 
 /// Nodes `a` and `b` are in one zone, and the others in another.
-fn cluster(classes: &[Json], figures: &[u64]) -> Cluster {
+fn cluster(classes: &[Json], reports: &[u64]) -> Cluster {
     let mut cluster = Cluster::new("", []);
-    for (at, (name, gib)) in NODE_NAMES.iter().zip(figures).enumerate() {
+    for (at, (name, gib)) in NODE_NAMES.iter().zip(reports).enumerate() {
         cluster.put(node(name).label(ZONE, &format!("z{}", at / 2)));
         for class in classes.iter().map(|class| class.0["metadata"]["name"].as_str().unwrap()) {
             cluster.put(capacity(&format!("{class}-{name}"), class, (HOSTNAME, name), *gib));
@@ -21,7 +21,7 @@ fn cluster(classes: &[Json], figures: &[u64]) -> Cluster {
 }
 
 #[test]
-fn with_remote_access_all_figures_are_one_sum_that_pays_for_each_replica() {
+fn with_remote_access_all_reports_are_one_sum_that_pays_for_each_replica() {
     let mut cluster = cluster(&[drbd("single", 1, "true"), drbd("double", 2, "true")], &[300, 300, 300]);
     assert_eq!((cluster.pools(), cluster.room("double", "c")), (vec!["double 300 double,single".into()], 150));
     cluster.place(pod("db"), "double", 100, "a");

@@ -106,7 +106,7 @@ fn evidence_that_comes_later_is_taken() {
 }
 
 #[test]
-fn without_proof_a_class_bars_no_node_for_want_of_a_figure() {
+fn without_proof_a_class_bars_no_node_for_want_of_a_report() {
     let checked = csi_driver(DRIVER, true).spec(json!({"storageCapacity": true}));
     for (driver, expected) in [
         (None, "no-space no-space ok"),
@@ -114,9 +114,9 @@ fn without_proof_a_class_bars_no_node_for_want_of_a_figure() {
         (Some(csi_driver(DRIVER, false)), "no-space no-space no-figure"),
         (Some(checked), "no-space no-space no-figure"),
     ] {
-        let figures = [("a", 5), ("b", 0)].map(|(name, gib)| capacity(name, "disks", (HOSTNAME, name), gib));
+        let reports = [("a", 5), ("b", 0)].map(|(name, gib)| capacity(name, "disks", (HOSTNAME, name), gib));
         let others = [node("a"), node("b"), node("c"), class("disks", DRIVER, json!({}))];
-        let mut cluster = Cluster::new("", figures.into_iter().chain(others).chain(driver));
+        let mut cluster = Cluster::new("", reports.into_iter().chain(others).chain(driver));
         assert_eq!(cluster.verdict(&asking(&[("disks", 10)])), expected);
     }
 }

@@ -39,7 +39,7 @@ fn sizes_go_up_to_whole_mib_and_above_one_gib_to_whole_gib_and_lvm_takes_whole_e
 
 /// As on a real volume group: the LVMNode follows a burst after most of a minute, and its capacity object after two.
 #[test]
-fn a_burst_is_counted_exactly_while_both_figures_are_late() {
+fn a_burst_is_counted_exactly_while_both_reports_are_late() {
     let mut cluster = lvm("", json!({"volgroup": "data"}), &[group("data", 100, 100)]);
     cluster.put(capacity("a", "lvm", (HOSTNAME, "a"), 100));
     cluster.put(pod("small"));
@@ -54,9 +54,9 @@ fn a_burst_is_counted_exactly_while_both_figures_are_late() {
     for report in reports {
         cluster.wait(55);
         cluster.put(report);
-        let figures =
+        let reports =
             Vec::from_iter(crate::diagnostics::pool_usages(cluster.facts()).map(|it| (it.size, it.available)));
-        assert_eq!(figures, [((100 * GI).into(), free.into())]);
+        assert_eq!(reports, [((100 * GI).into(), free.into())]);
     }
 }
 
@@ -229,7 +229,7 @@ fn a_waiting_claim_keeps_its_group_and_no_other_while_the_size_is_in_doubt() {
         cluster.wait(100);
         cluster.restart();
         cluster.place(pod("waiting"), class_of_waiting, 40, "a");
-        // Just after a start, Berth cannot tell whether the figure has risen for this volume already.
+        // Just after a start, Berth cannot tell whether the report has risen for this volume already.
         cluster.edit(VOLUMES, "pv-old-data", |it| it.phase("Released"));
         assert_eq!(cluster.verdict(&asking(&[("lvm", need)])), verdict);
     }

@@ -23,7 +23,7 @@ fn an_azure_volume_keeps_its_pod_on_the_node_that_has_its_data() {
 }
 
 #[test]
-fn a_kubevirt_volume_counts_by_its_request_until_the_figure_has_had_its_say() {
+fn a_kubevirt_volume_counts_by_its_request_until_the_report_has_had_its_say() {
     let mut cluster = cluster("kubevirt.io.hostpath-provisioner");
     cluster.place(pod("vm"), "disks", 100, "a");
     cluster.provision_as("vm-data", |volume| volume.spec(json!({"capacity": {"storage": "500Gi"}})));
@@ -34,7 +34,7 @@ fn a_kubevirt_volume_counts_by_its_request_until_the_figure_has_had_its_say() {
 }
 
 #[test]
-fn equal_figures_of_groups_with_different_names_are_two_pools() {
+fn equal_reports_of_groups_with_different_names_are_two_pools() {
     for (second, verdict) in [("one", "no-space"), ("two", "ok")] {
         let of_class = |(name, group)| {
             [

@@ -244,7 +244,7 @@ fn a_peer_that_saw_the_pod_stop_later_is_not_corrected() {
 }
 
 #[test]
-fn a_nominee_keeps_its_pod_while_its_drivers_figures_are_stale() {
+fn a_nominee_keeps_its_pod_while_its_drivers_reports_are_stale() {
     let mut cluster = small_nodes("").holding_against(&[OTHER]);
     cluster.put(class("lvm", "local.csi.openebs.io", json!({})));
     cluster.put(lvm_node("a", &[json!({"name": "data", "free": 100 * GI})]));

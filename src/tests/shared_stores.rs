@@ -49,7 +49,7 @@ fn one_classs_deletion_is_usable_by_the_other_at_once() {
 }
 
 #[test]
-fn a_figure_that_is_many_seconds_late_takes_no_volume_twice() {
+fn a_report_that_is_many_seconds_late_takes_no_volume_twice() {
     let mut cluster = store("csi.example.com", ["x", "x"]);
     cluster.run(pod("db"), "one", 40, "a");
     cluster.place(pod("waiting"), "one", 10, "a");
@@ -73,7 +73,7 @@ struct Change {
     class: usize,
     /// A new volume's size, or `None` to erase the class's oldest.
     gib: Option<u64>,
-    /// In seconds: until each class's figure is measured, and until the next change.
+    /// In seconds: until each class's report is measured, and until the next change.
     delays: [u64; 2],
     pause: u64,
 }
@@ -87,7 +87,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn all_free_space_is_usable_as_soon_as_both_figures_show_it(
+    fn all_free_space_is_usable_as_soon_as_both_reports_show_it(
         changes in vec(change(), 1..10), is_known in any::<bool>(),
     ) {
         let mut cluster = store(if is_known { "hostpath.csi.k8s.io" } else { "csi.example.com" }, ["x", "x"]);

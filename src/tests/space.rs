@@ -1,4 +1,4 @@
-//! What a pool has left while volumes come, grow and go, and its figure trails behind.
+//! What a pool has left while volumes come, grow and go, and its report trails behind.
 
 use super::*;
 
@@ -28,7 +28,7 @@ fn a_pods_claims_must_fit_together() {
 }
 
 #[test]
-fn a_volume_counts_once_whether_the_figure_or_the_pv_comes_first() {
+fn a_volume_counts_once_whether_the_report_or_the_pv_comes_first() {
     let (reported, volume): (Step, Step) = (|it| it.report("a", 30), |it| it.provision("db-data"));
     for steps in [[reported, volume], [volume, reported]] {
         let mut cluster = Cluster::topolvm(&[100]);
@@ -64,7 +64,7 @@ fn a_deleted_volume_is_usable_once_the_driver_reports_it_free() {
 }
 
 #[test]
-fn a_figure_that_rises_before_the_deletion_is_seen_is_no_grown_disk() {
+fn a_report_that_rises_before_the_deletion_is_seen_is_no_grown_disk() {
     let mut cluster = settled(pod("db"));
     cluster.place(pod("next"), "fast", 30, "a");
     cluster.report("a", 100);
@@ -79,7 +79,7 @@ fn churn_leaves_no_space_idle() {
     release(&mut cluster, "Delete");
     cluster.delete(VOLUMES, "pv-db-data");
     cluster.run(pod("next"), "fast", 40, "a");
-    // One volume has replaced the other, so the figure never moves.
+    // One volume has replaced the other, so the report never moves.
     assert_eq!(cluster.room("fast", "a"), 60);
     cluster.wait(60);
     assert_eq!(cluster.room("fast", "a"), 60);
@@ -185,9 +185,9 @@ fn the_late_volume_of_a_deleted_claim_takes_over_its_hold() {
     assert_eq!(cluster.room("fast", "a"), 100);
 }
 
-/// As with the real TopoLVM, whose figure showed a volume up to seven seconds before its PV was made.
+/// As with the real TopoLVM, whose report showed a volume up to seven seconds before its PV was made.
 #[test]
-fn figures_that_run_ahead_of_their_volumes_take_nothing_twice() {
+fn reports_that_run_ahead_of_their_volumes_take_nothing_twice() {
     let mut cluster = Cluster::topolvm(&[100]);
     let names = ["one", "two", "three"];
     names.into_iter().for_each(|name| cluster.place(pod(name), "fast", 30, "a"));

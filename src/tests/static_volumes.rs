@@ -1,4 +1,4 @@
-//! Static local PVs and local-path volumes have no figure, but rules follow them.
+//! Static local PVs and local-path volumes have no report, but rules follow them.
 
 use super::*;
 

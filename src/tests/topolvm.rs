@@ -3,8 +3,8 @@
 use super::*;
 
 /// Each class is named after its device class, and `plain` names none.
-fn with_figures(figures: &[(&str, u64)]) -> Cluster {
-    let node = figures.iter().fold(node("a"), |node, (name, gib)| node.reporting(name, *gib));
+fn with_reports(reports: &[(&str, u64)]) -> Cluster {
+    let node = reports.iter().fold(node("a"), |node, (name, gib)| node.reporting(name, *gib));
     let classes = ["ssd", "hdd"].map(|name| class(name, "topolvm.io", json!({"topolvm.io/device-class": name})));
     Cluster::new("", classes.into_iter().chain([node, class("plain", "topolvm.io", json!({}))]))
 }
@@ -42,14 +42,14 @@ fn the_legacy_names_are_a_source_of_their_own() {
 
 #[test]
 fn an_empty_device_class_is_the_default_one() {
-    let mut cluster = with_figures(&[("00default", 70)]);
+    let mut cluster = with_reports(&[("00default", 70)]);
     cluster.put(class("empty", "topolvm.io", json!({"topolvm.io/device-class": ""})));
     assert_eq!(cluster.room("empty", "a"), 70);
 }
 
 #[test]
-fn the_default_key_is_one_pool_with_the_class_whose_figure_it_repeats() {
-    let mut cluster = with_figures(&[("00default", 100), ("ssd", 100), ("hdd", 500)]);
+fn the_default_key_is_one_pool_with_the_class_whose_report_it_repeats() {
+    let mut cluster = with_reports(&[("00default", 100), ("ssd", 100), ("hdd", 500)]);
     assert_eq!(cluster.verdict(&asking(&[("plain", 60), ("ssd", 60)])), "no-space");
     assert_eq!(cluster.verdict(&asking(&[("plain", 60), ("hdd", 460)])), "ok");
     cluster.run(pod("one"), "plain", 30, "a");
@@ -66,8 +66,8 @@ fn the_default_key_is_one_pool_with_the_class_whose_figure_it_repeats() {
 }
 
 #[test]
-fn among_equal_figures_the_default_key_may_be_any_until_they_move_apart() {
-    let mut cluster = with_figures(&[("00default", 100), ("ssd", 100), ("hdd", 100)]);
+fn among_equal_reports_the_default_key_may_be_any_until_they_move_apart() {
+    let mut cluster = with_reports(&[("00default", 100), ("ssd", 100), ("hdd", 100)]);
     assert_eq!(cluster.verdict(&asking(&[("ssd", 100), ("hdd", 100)])), "ok");
     cluster.run(pod("db"), "plain", 30, "a");
     assert_eq!(rooms(&mut cluster), [70, 70, 70]);

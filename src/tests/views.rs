@@ -54,7 +54,7 @@ fn a_source_may_be_installed_and_removed() {
 }
 
 #[test]
-fn a_figure_is_not_measured_against_stale_claims() {
+fn a_report_is_not_measured_against_stale_claims() {
     let mut cluster = Cluster::topolvm(&[100]);
     cluster.set_view(CLAIMS, View::Stale);
     cluster.put(pod("db"));
@@ -93,7 +93,7 @@ fn a_claim_made_again_behind_the_watchs_back_is_not_free() {
 }
 
 #[test]
-fn an_unreadable_figure_is_no_figure() {
+fn an_unreadable_report_is_no_report() {
     let mut cluster = Cluster::topolvm(&[100, 100]);
     cluster.place(pod("db"), "fast", 40, "a");
     spoil(&mut cluster, NODES, "a", None);

@@ -12,7 +12,8 @@ use support::ports::Port;
 
 const FOLDERS: [&str; 2] = ["tests/fixtures/0.1.0", "tests/fixtures/0.2.0"];
 /// These are for people, and may be reworded.
-const PROSE: [&str; 8] = ["advice", "description", "error", "fix", "problem", "reason", "summary", "version"];
+const PROSE: [&str; 9] =
+    ["advice", "because", "description", "error", "fix", "problem", "reason", "summary", "version"];
 
 fn source(folder: &str) -> String {
     format!("{folder}/snapshot.json --config {folder}/config.yaml")

@@ -14,7 +14,7 @@ fn berth_is_killed_in_a_burst() {
     let mut stage = Setup::new(Source::TopoLvm).disks(&DISKS).start_without_scheduler();
     let burst = Burst::submit(&stage, "pod");
     stage.start_scheduler();
-    // Once with offers open, and once with volumes that the figures do not show yet.
+    // Once with offers open, and once with volumes that the reports do not show yet.
     wait_until("the first filter", || stage.berth.metrics().sum("berth_requests_total", &[("verb", "filter")]) > 0.0);
     stage.berth.restart();
     wait_until("some volumes", || stage.driver.volume_count() >= 10);

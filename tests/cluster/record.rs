@@ -29,7 +29,7 @@ fn a_claim_gets_its_record_once_it_has_a_node_and_berth_reads_it_back() {
     }
     assert_eq!(claim_annotation(&stage.api, "too-big-0", RECORD), None);
 
-    // The volumes are too young to be surely in the figure, so without the records the pool would seem to hold 60Gi.
+    // The volumes are too young to be surely in the report, so without the records the pool would seem to hold 60Gi.
     wait_until("the driver to report", || stage.driver.is_idle());
     stage.berth.restart();
     let metrics = stage.berth.metrics();

@@ -153,7 +153,7 @@ fn a_source_comes_and_goes_with_its_crd() {
     wait_until("the driver to report", || late.is_idle());
 
     Source::OpenEbsLvm.undefine(&stage.api);
-    wait_until("the removed source's figure to go", || late_free(&stage).is_none());
+    wait_until("the removed source's report to go", || late_free(&stage).is_none());
     stage.berth.wait_until_ready();
     Pod::new("orphan").claim_of("late", 10).create(&stage.api);
     Pod::new("unaffected").claim(30).create(&stage.api);

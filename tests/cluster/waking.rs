@@ -23,7 +23,7 @@ fn a_refused_pod_is_woken_by_freed_space() {
     Pod::new("second").claim(70).create(&stage.api);
     stage.refused("second", NO_ROOM);
 
-    // The deletions do make the scheduler retry, but too early: the figure follows later.
+    // The deletions do make the scheduler retry, but too early: the report follows later.
     first.delete(&stage.api);
     stage.placed("second");
     stage.driver.assert_no_try_on_a_full_disk();

@@ -101,7 +101,7 @@ fn the_other_pair_takes_over_in_the_middle_of_a_burst() {
     leading.containers.iter_mut().for_each(|container| container.kill());
     create(24..50);
 
-    // The new leader decides on figures that show hardly any of the old leader's placements.
+    // The new leader decides on reports that show hardly any of the old leader's placements.
     cluster.run_until("the other pair to fill the disks", |_| pinned() >= 40);
     assert_ne!(cluster.leader().unwrap(), first);
     cluster.driver.resume();

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Checked, Observation, Subject, some_of};
 use crate::cluster::Cluster;
-use crate::diagnostics::{CHART_SCHEDULER, DEFAULT_SCHEDULER, UncheckedPlacement, is_overlooked, unchecked_placements};
+use crate::diagnostics::{DEFAULT_SCHEDULER, UncheckedPlacement, is_overlooked, unchecked_placements};
 use crate::placement::filters::Facts;
 use crate::placement::model::{Installation, MinorVersion, Name, Pod, Set, Time};
 use crate::simulation::ClusterSnapshot;
@@ -59,7 +59,7 @@ fn own_pods(cluster: &Cluster, Facts { index, now, .. }: Facts<'_>, pods: &[Pod]
     }
     // A snapshot of an earlier release says of no pod that it is Ready.
     let shows_readiness = || index.pods().all().any(|pod| pod.ready);
-    let trouble_of = |pod: &Pod| {
+    let why_not_running = |pod: &Pod| {
         let why = if pod.ready {
             return None;
         } else if let Some(reason) = &pod.waiting_reason {
@@ -75,7 +75,7 @@ fn own_pods(cluster: &Cluster, Facts { index, now, .. }: Facts<'_>, pods: &[Pod]
     };
     let mut observations = Vec::new();
     for (namespace, pods) in by_namespace {
-        let troubles = pods.iter().copied().filter_map(trouble_of).sorted().collect_vec();
+        let not_running = pods.iter().copied().filter_map(why_not_running).sorted().collect_vec();
         let berth = Subject::Berth(namespace);
         let fix = "Look at the events and the log of Berth's pods. Until one runs, pods that use Berth wait, or are \
                    placed unchecked.";
@@ -83,14 +83,14 @@ fn own_pods(cluster: &Cluster, Facts { index, now, .. }: Facts<'_>, pods: &[Pod]
             let problem = "Berth is installed, but has no pod.";
             let fix = "Look at the events of its Deployment or DaemonSet: a policy or a quota may refuse the pods.";
             observations.push(Observation::new("BerthNotRunning", berth.clone(), problem, fix).explaining([berth]));
-        } else if troubles.len() == pods.len() {
-            let problem = format!("No pod of Berth's runs: {}.", some_of(&troubles));
+        } else if not_running.len() == pods.len() {
+            let problem = format!("No pod of Berth's runs: {}.", some_of(&not_running));
             let observation = Observation::new("BerthNotRunning", berth.clone(), problem, fix).explaining([berth]);
             let nodes = pods.iter().filter_map(|pod| index.nodes().find(pod.node.as_ref()?));
             let down = nodes.filter(|entry| entry.node.is_down()).map(|entry| Subject::Node(entry.node.name.clone()));
             observations.push(observation.following(down));
-        } else if !troubles.is_empty() {
-            let problem = format!("Of Berth's {}, {}.", counted(pods.len(), "pod"), some_of(&troubles));
+        } else if !not_running.is_empty() {
+            let problem = format!("Of Berth's {}, {}.", counted(pods.len(), "pod"), some_of(&not_running));
             observations.push(Observation::new(
                 "BerthPodNotRunning",
                 berth,
@@ -129,10 +129,8 @@ fn absent_schedulers(snapshot: &ClusterSnapshot, calling: Option<&str>, berths: 
     let schedulers = snapshot.schedulers();
     let is_old = |time: Time| now.since(time) > PATIENCE;
     let is_unseen = |pod: &&Pod| is_overlooked(snapshot.facts(), pod);
-    let is_berths =
-        |name: &Name| schedulers.calls_berth(name) || [Some(CHART_SCHEDULER), calling].contains(&Some(name));
     let is_of_concern = |pod: &&Pod| {
-        is_berths(&pod.scheduler)
+        schedulers.is_meant_to_call_berth(&pod.scheduler, calling)
             || (!pod.claims.is_empty() && !schedulers.is_known(&pod.scheduler) && *pod.scheduler != *DEFAULT_SCHEDULER)
     };
     let waiting = index.pods().values().filter(is_unseen).filter(is_of_concern).into_group_map_by(|pod| &pod.scheduler);
@@ -147,7 +145,7 @@ fn absent_schedulers(snapshot: &ClusterSnapshot, calling: Option<&str>, berths: 
         let fix =
             "Start that scheduler, or set another schedulerName in the templates of these pods and make them again.";
         Observation::new("SchedulerAbsent", Subject::Scheduler(scheduler.clone()), problem, fix)
-            .following(if is_berths(scheduler) { berths.to_vec() } else { Vec::new() })
+            .following(if schedulers.is_meant_to_call_berth(scheduler, calling) { berths.to_vec() } else { Vec::new() })
     };
     waiting.into_iter().filter(|(scheduler, _)| !busy.contains(*scheduler)).map(describe).collect()
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Observation, Subject, some_of};
 use crate::answers::nodes_by_name;
 use crate::cluster::is_optional;
-use crate::diagnostics::{CHART_SCHEDULER, DEFAULT_SCHEDULER};
+use crate::diagnostics::DEFAULT_SCHEDULER;
 use crate::placement::filters::Facts;
 use crate::placement::index::{ClaimEntry, ClassEntry, Index, Locality, NodeEntry, PoolId};
 use crate::placement::model::{CAPACITY_OBJECTS, Key, Kind, Name, Set};
@@ -190,8 +190,7 @@ pub fn unreadable_objects(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
 pub fn bypassing_pods(snapshot: &ClusterSnapshot, calling: Option<&str>) -> Vec<Observation> {
     let index = snapshot.index();
     let schedulers = snapshot.schedulers();
-    let calls_berth =
-        |name: &Name| schedulers.calls_berth(name) || [Some(CHART_SCHEDULER), calling].contains(&Some(name));
+    let calls_berth = |name: &Name| schedulers.is_meant_to_call_berth(name, calling);
     let local = index.classes().values().filter(|class| class.is_managed() && is_local(index, class));
     let local: BTreeSet<_> = local.map(|entry| &entry.class.name).collect();
     let mut by_scheduler = BTreeMap::<&str, Vec<&Key>>::new();

@@ -13,8 +13,7 @@ use crate::text::{counted, in_shell};
 /// the latter.
 pub fn retained(Facts { index, .. }: Facts<'_>) -> Vec<Observation> {
     let code = "VolumeRetained";
-    let fix =
-        "Nothing needs doing while the data may be wanted. docs/operations.md shows how to put it back or let it go.";
+    let fix = "Nothing needs doing while the data may be wanted. docs/operations.md shows how to put it back or free its space.";
     let released = index.volumes().values().filter(|entry| entry.volume.is_released() && entry.volume.retained);
     let node_of = |entry: &VolumeEntry| Some(Subject::Node(entry.volume.kept_by_release()?.node.clone()));
     let mut observations = Vec::new();

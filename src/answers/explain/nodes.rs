@@ -81,7 +81,9 @@ pub fn verdict(
     let is_only_schedulers = |cause: &&Reason| {
         let is_filters = cause.is_about_space() || **cause == Reason::ResourcesReserved;
         let is_same = refusal.is_some_and(|refusal| refusal.code() == cause.code());
-        !is_filters && !is_same && !matches!(cause, Reason::ClaimFault(_))
+        // A claim's fault is the same on every node. It is named only where the node would otherwise seem to fit.
+        let is_needless = matches!(cause, Reason::ClaimFault(_)) && refusal.is_some();
+        !is_filters && !is_same && !is_needless
     };
     let needs = filters.space.needs.iter();
     let drawn_on = needs.flat_map(|need| entry.pools_for(&need.class.class.name).iter().map(move |pool| (*pool, need)));
@@ -111,7 +113,7 @@ fn pool_view(
     let facts = snapshot.facts();
     let space = &filters.space;
     let pool = facts.capacity.pool(id)?;
-    let reserved = space.holds.list.iter().filter(|(_, reservation)| reservation.pools.contains(id));
+    let reserved = space.reserved.list.iter().filter(|(_, reservation)| reservation.pools.contains(id));
     let promised = reserved.map(|(optimism, reservation)| Holder {
         claim: reservation.claim.to_string(),
         bytes: reservation.bytes,

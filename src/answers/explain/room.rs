@@ -88,7 +88,7 @@ pub fn held_against(facts: Facts<'_>, pod: &Pod, filters: &PreFilterState<'_>) -
 pub fn intrusions(snapshot: &mut ClusterSnapshot, pod: &Pod) -> Vec<Intrusion> {
     let index = snapshot.index();
     let home = index.claims_of(pod).find_map(|entry| entry.home());
-    let Some(id) = pod.node.as_ref().and_then(|name| index.nodes().id(name)).or(home) else { return Vec::new() };
+    let Some(id) = index.node_of(pod).or(home) else { return Vec::new() };
     let repairs = repairs_on(snapshot, id, &Set::default());
     let facts = snapshot.facts();
     let Some(NodeEntry { node, load, .. }) = facts.index.nodes().get(id) else { return Vec::new() };

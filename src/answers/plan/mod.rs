@@ -106,7 +106,7 @@ impl Question for Plan {
     }
 
     fn url(&self) -> String {
-        format!("{}?{}", Self::PATH, serde_html_form::to_string(self).unwrap_or_default())
+        super::with_query(Self::PATH, self)
     }
 
     fn body(&self) -> Option<String> {

@@ -5,9 +5,9 @@ mod run;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::ask::{Output, spinner};
+use super::ask::Output;
 use super::source::Source;
 use crate::answers::evacuate::{Evacuate, Outcome, Target};
 use crate::diagnostics::Replicated;
@@ -55,17 +55,13 @@ fn controller(text: &str) -> Result<Key, String> {
 
 pub async fn run(args: Args) -> Result<bool> {
     let Args { target, yes, timeout, replicated: named, ignore, namespace, output, source } = args;
-    ensure!(!(yes && source.from.is_some()), "--yes needs a cluster, and --from names a dump");
-    let (cluster, default_namespace) = source.open().await?;
-    let progress = spinner();
-    cluster.read_once(|objects| progress.inc(objects as u64)).await?;
+    let (cluster, default_namespace) = source.read_to_change(yes).await?;
     Evacuate::require_view(&cluster)?;
     let namespace = namespace.unwrap_or(default_namespace);
     let origin = cluster.read(|facts| target.resolve(facts.index, &namespace))?;
     let replicated = Replicated { named, resources: cluster.replicated_resources().await? };
     let evacuate = Evacuate { origin, replicated, ignore, timeout };
     let mut plan = evacuate.plan(&cluster, &[])?;
-    progress.finish_and_clear();
     if !yes {
         return output.show(&plan);
     }

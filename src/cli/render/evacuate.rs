@@ -37,7 +37,7 @@ impl Render for Evacuation {
         Page::default()
             .line(self.summary())
             .table(["POD", "CLAIMS", "SIZE", "FROM", "TO", "STATE"], moves)
-            .table(["LEFT", "POD", "NODE", "WHY"], left)
+            .table(["STAYS", "POD", "NODE", "WHY"], left)
             .list("With --yes:", self.steps())
             .line_if(self.outcome.is_none() && self.verdict == Verdict::Depends, risk.into())
             .list("These volumes are kept, with the reclaim policy Retain, and `berth doctor` lists them:", kept)
@@ -95,7 +95,7 @@ impl Evacuation {
                 break;
             }
             steps.push(format!(
-                "Once its peers are Ready, keep {}, delete {}, evict {pod}, and wait until its successor is Ready.",
+                "Once its peers are Ready, set {} to Retain, delete {}, evict {pod}, and wait until its successor is Ready.",
                 volumes.join(" and "),
                 claims.join(" and ")
             ));

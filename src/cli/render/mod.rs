@@ -59,7 +59,9 @@ fn why(verdict: &NodeVerdict) -> String {
     let holders = || verdict.pools.iter().flat_map(|pool| &pool.held_by).filter(|it| it.counts());
     let own = match (&verdict.barred_by, verdict.code.as_deref()) {
         (Some(bar), Some("anti-affinity" | "spread")) => {
-            Some(format!("pod {} ({}) has its claim {} on {}", bar.pod, bar.pod_state, bar.claim, bar.node))
+            // Next to a claim, "bound" would be read as the claim's phase.
+            let state = bar.pod_state.replace("bound", "scheduled");
+            Some(format!("pod {} ({state}) has its claim {} on {}", bar.pod, bar.claim, bar.node))
         }
         (_, Some("no-space" | "reserved" | "on-offer" | "being-freed")) if holders().next().is_some() => {
             Some(format!("held by {}", first_few(&holders().map(holder).collect_vec(), MAX_HOLDERS)))

@@ -20,7 +20,7 @@ impl Render for PoolList {
 
     fn render(&self) -> String {
         if self.pools.is_empty() {
-            return "No driver reports such a pool.\n".into();
+            return "No pool was found. Static volumes and local-path have none, and `berth config` shows what Berth knows of each class.\n".into();
         }
         let pools = self.pools.iter().map(|it| {
             let [total, free, committed, offered, available] =

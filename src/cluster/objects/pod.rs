@@ -190,7 +190,7 @@ impl PodManifest {
                 .init_container_statuses
                 .iter()
                 .chain(&status.container_statuses)
-                .find_map(ContainerStatus::trouble),
+                .find_map(ContainerStatus::waiting_reason),
             ready: status.conditions.iter().any(Condition::is_ready),
             terminating: meta.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
@@ -233,7 +233,7 @@ impl PodManifest {
             refusal: None,
             gated: !spec.scheduling_gates.is_empty(),
             note: meta.annotation(HOLD_ANNOTATION).and_then(|text| ReservationNote::parse(text)).map(Box::new),
-            ask: meta.annotation(ASK_ANNOTATION).and_then(|text| ScaleUpNote::parse(text)).map(Box::new),
+            scale_up_note: meta.annotation(ASK_ANNOTATION).and_then(|text| ScaleUpNote::parse(text)).map(Box::new),
         }
     }
 

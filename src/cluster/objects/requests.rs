@@ -82,7 +82,7 @@ struct Waiting {
 
 impl ContainerStatus {
     /// Why the container waits, unless that is only a step of its start.
-    pub fn trouble(&self) -> Option<Name> {
+    pub fn waiting_reason(&self) -> Option<Name> {
         if self.may_await_volumes() { None } else { Some((&self.state.waiting.as_ref()?.reason).into()) }
     }
 

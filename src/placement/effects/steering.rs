@@ -49,7 +49,10 @@ impl Steering {
             return (self.pods.len() < MAX_PODS).then(|| MaySteer { tried: Vec::new(), for_preference: true });
         };
         // An attempt that began before the nomination was written says nothing about its node.
-        let unwritten = self.nominations.get(&pod.uid).filter(|_| pod.nominated().is_none()).map(|it| it.target.node);
+        let unwritten = match pod.nominated() {
+            Some(_) => None,
+            None => self.nominations.get(&pod.uid).map(|it| it.target.node),
+        };
         let recent = tried.iter().filter(|(node, at)| now < *at + STEERING && Some(*node) != unwritten);
         let tried = Vec::from_iter(recent.map(|(node, _)| *node));
         let for_preference = unwritten.is_some() && now < *since + UNTIL_STEERED;

@@ -186,7 +186,11 @@ pub fn preference_penalties<'a>(pods: ReservedPods<'_, 'a>, pod: &'a Pod) -> Dom
     let is_unbound = |other: &Neighbor<'_>| {
         other.reservation.is_some_and(|it| !matches!(it.phase, Phase::Bound(_)) && !it.is_own(pod))
     };
-    let conflicts = conflicts(index, pods, pod, |_| true).filter(|(other, _)| is_unbound(other));
+    weigh(index, conflicts(index, pods, pod, |_| true).filter(|(other, _)| is_unbound(other)))
+}
+
+/// Sums the weights of conflicting terms, by the other pod's topology domain.
+pub(super) fn weigh<'a>(index: &Index, conflicts: impl Iterator<Item = (Neighbor<'a>, &'a Term)>) -> Domains<u64> {
     let mut penalties = Domains::default();
     // A pod has one reservation for each of its claims, and counts once.
     for (other, term) in conflicts.unique_by(|(other, term)| (other.uid, std::ptr::from_ref(*term))) {

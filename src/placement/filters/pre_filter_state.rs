@@ -71,7 +71,7 @@ impl<'a> PreFilterState<'a> {
         } else {
             InFlight::for_filter(facts, pod, volumes.has_local_volume())
         };
-        let of_assumed = assumed.iter().filter_map(Reservation::offer).flat_map(|offer| &offer.holds);
+        let of_assumed = assumed.iter().filter_map(Reservation::offer).flat_map(|offer| &offer.storage);
         in_flight.add(Optimism::WithoutNominations, of_assumed.cloned(), pod);
         in_flight.settled.extend(assumed);
 
@@ -81,7 +81,7 @@ impl<'a> PreFilterState<'a> {
         } else {
             Default::default()
         };
-        let space = LocalCapacity::new(facts, needs, ReservedStorage::new(in_flight.holds));
+        let space = LocalCapacity::new(facts, needs, ReservedStorage::new(in_flight.storage));
         let scheduler_filters = SchedulerFilters::default();
         PreFilterResult::Ready(Box::new(Self {
             view,
@@ -222,7 +222,7 @@ impl<'a> PreFilterState<'a> {
     #[inline]
     pub fn offer(&self, offer: &mut Offer, node: NodeId, victims: &[Uid], takes: &mut Takes) -> Result<(), Reason> {
         self.first_reason(node, victims, takes)?;
-        add_takes(&mut offer.holds, takes);
+        add_takes(&mut offer.storage, takes);
         offer.nodes.insert(node);
         Ok(())
     }

@@ -5,7 +5,7 @@
 use itertools::Itertools;
 
 use super::as_it_is::RunningPods;
-use super::inter_pod_affinity::{conflicts, selected_by_term};
+use super::inter_pod_affinity::{conflicts, selected_by_term, weigh};
 use super::pod_source::{Domains, PodSource, ReservedPods};
 use crate::placement::model::{Name, Node, Pod, Selector, Term};
 
@@ -33,14 +33,8 @@ impl<'a> Preferences<'a> {
                 attracting.add(&term.topology_key, node, term.weight.unwrap_or(0).into());
             }
         }
-        let mut repelling = Domains::default();
         let others = conflicts(index, pods, pod, |term: &Term| !term.is_required());
-        let others = others.filter(|(other, _)| !other.reservation.is_some_and(|it| it.is_own(pod)));
-        for (other, term) in others.unique_by(|(other, term)| (other.uid, std::ptr::from_ref(*term))) {
-            if let Some(node) = other.node_in(index) {
-                repelling.add(&term.topology_key, node, term.weight.unwrap_or(0).into());
-            }
-        }
+        let repelling = weigh(index, others.filter(|(other, _)| !other.reservation.is_some_and(|it| it.is_own(pod))));
         Self { node_terms: preferred.map_or(&[], |it| &it.node_terms), attracting, repelling }
     }
 

@@ -7,7 +7,7 @@
 //!
 //! Node `n1` is deleted. It had 2 local PVs, each bound to a PVC.
 //!
-//! 1. `touch_near` puts the tags of the node's labels in `stale_sites`.
+//! 1. `touch_near` puts the tags of the node's labels in `stale_node_labels`.
 //! 2. Those tags find the 2 PVs by their node affinity, and the PVs go to `stale_volumes`.
 //! 3. `locate_volume` changes each PV's reach from `One(n1)` to `Nowhere`, and touches its PVC.
 //! 4. `locate_claim` takes each PVC's home away, and marks it as adrift.
@@ -52,7 +52,7 @@ impl Index {
                 done.moved += u64::from(self.link_pools(id));
             } else if let Some(id) = self.stale_loads.pop_first() {
                 done.moved += u64::from(self.add_up_load(id).unwrap_or_default());
-            } else if let Some(tag) = self.stale_sites.pop_first() {
+            } else if let Some(tag) = self.stale_node_labels.pop_first() {
                 let near =
                     self.volumes.tagged(tag).filter(|(_, entry)| self.relevant_affinity(&entry.volume).is_some());
                 self.stale_volumes.extend(Vec::from_iter(near.map(|(id, _)| id)));
@@ -132,7 +132,7 @@ impl Index {
         if self.started
             && let Some(name) = node.get(&NODE_NAME)
         {
-            self.stale_sites.extend(Tag::of_labels(None, node));
+            self.stale_node_labels.extend(Tag::of_labels(None, node));
             self.touch_claims(Tag::of(name));
         }
     }

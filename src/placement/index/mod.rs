@@ -15,6 +15,7 @@ mod parts;
 mod pods;
 mod pools;
 mod profiles;
+mod readiness;
 mod reports;
 mod storage;
 mod update;

@@ -13,11 +13,11 @@ use super::parts::PartEntry;
 use super::pods::Pods;
 use super::pools::{PoolEntry, PoolIds};
 use super::storage::{ClaimEntry, ClaimId, VolumeEntry, VolumeId};
-use super::views::{View, Views};
+use super::views::Views;
 use crate::placement::model::durations::PROVISIONING;
 use crate::placement::model::{
     Backing, CAPACITY_OBJECTS, Claim, ClaimUse, CsiDriver, DisruptionBudget, KarpenterObject, Key, Kind, Labels,
-    Layout, Lineage, Map, NAMESPACE_NAME, Name, Node, NodeDriver, NodeSelector, Object, Pod, Policies, Policy, PoolKey,
+    Lineage, Map, NAMESPACE_NAME, Name, Node, NodeDriver, NodeSelector, Object, Pod, Policies, Policy, PoolKey,
     ReplicaHealth, Replication, Report, Selector, Shared, StatefulSet, Time, Uid, Volume, VolumeAttachment,
     VolumeReplica, kinds,
 };
@@ -56,7 +56,7 @@ pub struct Index {
     /// Nodes whose pods' requests must be summed again.
     pub(super) stale_loads: BTreeSet<NodeId>,
     /// Volumes with these tags may lie on a node that has changed.
-    pub(super) stale_sites: BTreeSet<Tag>,
+    pub(super) stale_node_labels: BTreeSet<Tag>,
     pub(super) stale_volumes: BTreeSet<VolumeId>,
     pub(super) stale_claims: BTreeSet<ClaimId>,
     pub(super) events: Vec<Event>,
@@ -339,6 +339,11 @@ impl Index {
         is_overdue.then_some(since)
     }
 
+    /// The node that the pod is bound to, if that still exists.
+    pub fn node_of(&self, pod: &Pod) -> Option<NodeId> {
+        self.nodes.id(pod.node.as_ref()?)
+    }
+
     pub fn nomination_of(&self, pod: &Pod) -> Option<NodeId> {
         self.nodes.id(pod.nominated()?)
     }
@@ -390,39 +395,9 @@ impl Index {
         pod.is_active() && self.claims_of(pod).any(|claim| claim.home().is_some())
     }
 
-    /// A kind that must be heard from before anything can be said about the class's space.
-    pub fn stale_source(&self, entry: &ClassEntry, now: Time) -> Option<Kind> {
-        let own = entry.class.layout.as_ref().filter(|layout| self.views.get(layout.kind) != View::Absent);
-        let unknown = own.is_none() && !self.views.was_ever_whole(kinds::CAPACITIES);
-        let capacities = (entry.evidence.has_capacity_objects || unknown).then_some(kinds::CAPACITIES);
-        own.into_iter().flat_map(Layout::kinds).chain(capacities).find(|kind| !self.views.is_fresh(kind, now))
-    }
-
-    /// A kind that a new process waits for, and without which it cannot tell what its predecessor reserved.
-    pub fn still_learning(&self, now: Time) -> Option<Kind> {
-        let inherits = self.policies.reservation_pods.namespace().is_some() && self.policies.holds_room();
-        if !inherits || !self.views.are_promising(now) {
-            return None;
-        }
-        self.views.stale_essential(now)
-    }
-
-    /// The kinds without which no pod can be filtered, and those that have not even been tried.
-    pub fn unready_for_any_pod(&self, now: Time) -> Vec<Kind> {
-        let mut kinds = self.unready(now);
-        kinds.retain(|kind| kinds::ESSENTIAL.contains(kind) || self.views.get(kind) == View::Unlisted);
-        kinds
-    }
-
-    /// The kinds that keep Berth from being ready for every pod.
-    pub fn unready(&self, now: Time) -> Vec<Kind> {
-        let of_classes = self.classes.values().flat_map(|entry| &entry.class.layout).flat_map(Layout::kinds);
-        let needed: BTreeSet<Kind> =
-            kinds::ESSENTIAL.into_iter().chain([kinds::CAPACITIES]).chain(of_classes).collect();
-        let blocks = |kind: &Kind| {
-            self.views.get(kind) == View::Unlisted || (needed.contains(kind) && !self.views.is_fresh(kind, now))
-        };
-        self.views.iter().map(|(kind, _)| kind).filter(blocks).collect()
+    /// Whether a claim that outlives the pod ties it to a node, so that its successor could go nowhere else.
+    pub fn has_lasting_tie(&self, pod: &Pod) -> bool {
+        self.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none())
     }
 
     /// The claims to read before the pod is filtered, each with its UID as Berth has it.

@@ -81,7 +81,7 @@ pub struct Pending {
     /// Present if the pod's annotation says that it is a reservation pod.
     pub note: Option<Box<ReservationNote>>,
     /// Present if the pod's annotation says that it is a scale-up request.
-    pub ask: Option<Box<ScaleUpNote>>,
+    pub scale_up_note: Option<Box<ScaleUpNote>>,
 }
 
 /// With the value `true` on a pod or its controller, the owner's word that each replica has all of the data.
@@ -252,8 +252,8 @@ impl Pod {
     }
 
     /// The annotation of a scale-up request. `None` for any other pod.
-    pub fn ask(&self) -> Option<&ScaleUpNote> {
-        self.pending.as_ref()?.ask.as_deref()
+    pub fn scale_up_note(&self) -> Option<&ScaleUpNote> {
+        self.pending.as_ref()?.scale_up_note.as_deref()
     }
 
     /// Whether a scheduler should be trying to place it.

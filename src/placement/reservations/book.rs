@@ -66,7 +66,7 @@ impl Reservations {
     /// The bytes that may have been pinned to a pool without Berth having heard.
     pub fn offered_in(&self, pool: PoolId) -> Bytes {
         let offers = self.in_flight().filter(|(_, it)| !matches!(it.phase, Phase::Preempting(_)));
-        let holds = offers.filter_map(|(_, it)| it.offer()).flat_map(|offer| &offer.holds);
+        let holds = offers.filter_map(|(_, it)| it.offer()).flat_map(|offer| &offer.storage);
         holds.filter(|hold| hold.pools.contains(pool)).map(|hold| Bytes::from(hold.bytes)).sum()
     }
 
@@ -80,7 +80,7 @@ impl Reservations {
 
     /// A superset of the stand-ins with an anti-affinity term that selects the pod.
     pub fn stand_ins_with_anti_affinity_to<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a Reservation> + use<'a> {
-        let tags = [Some(&pod.key.namespace), None].into_iter().flat_map(|scope| Tag::of_labels(scope, &pod.labels));
+        let tags = Tag::of_labels_in_any_scope(&pod.key.namespace, &pod.labels);
         let found = self.all.tagged_any(tags.map(|tag| Tag::of(Lookup::Selecting(tag))));
         found.map(|(_, it)| it).filter(|it| it.is_stand_in())
     }

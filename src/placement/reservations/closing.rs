@@ -41,7 +41,7 @@ impl Reservations {
             let Some(offer) = reservation.offer_mut() else { return true };
             let offered_at = offer.made;
             let was_held = offer.release(claim);
-            let is_open = !offer.holds.is_empty();
+            let is_open = !offer.storage.is_empty();
             if was_held {
                 released.push(Released { offered_at, pod: reservation.pod.clone() });
                 if is_open && let Some(node) = node {
@@ -66,7 +66,7 @@ impl Reservations {
         let start = |reservation: &mut Reservation| {
             let offer = reservation.offer_mut()?;
             offer.next_read = None;
-            Some(offer.holds.iter().map(|hold| hold.claim.clone()).collect())
+            Some(offer.storage.iter().map(|hold| hold.claim.clone()).collect())
         };
         let mut reads = Vec::new();
         for (_, id) in due.take(free) {

@@ -36,7 +36,7 @@ pub struct Offer {
     pub pod: Pod,
     pub made: Time,
     pub nodes: NodeSet,
-    pub holds: Vec<StorageReservation>,
+    pub storage: Vec<StorageReservation>,
     /// When the last finished read of its claims began.
     pub last_read: Option<Time>,
     /// When its claims are next read from the API server. Absent while a read is under way.
@@ -48,12 +48,12 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub fn new(pod: &Pod, nodes: NodeSet, holds: Vec<StorageReservation>, made: Time) -> Box<Self> {
+    pub fn new(pod: &Pod, nodes: NodeSet, storage: Vec<StorageReservation>, made: Time) -> Box<Self> {
         Box::new(Self {
             pod: pod.clone(),
             made,
             nodes,
-            holds,
+            storage,
             last_read: None,
             next_read: Some(Time::NEVER),
             idle_from: Time::NEVER,
@@ -62,7 +62,7 @@ impl Offer {
     }
 
     pub fn holds_something(&self) -> bool {
-        self.nodes.count() > 0 && !self.holds.is_empty()
+        self.nodes.count() > 0 && !self.storage.is_empty()
     }
 
     /// Whether it is likely to close so soon that filter should wait for that.
@@ -83,17 +83,18 @@ impl Offer {
     /// Gives up every node but this one. A claim with remote replicas keeps all of its pools.
     pub(super) fn narrow(&mut self, index: &Index, node: NodeId) {
         self.nodes = index.nodes().set_of([node]);
-        for hold in self.holds.iter_mut().filter(|hold| !hold.has_remote_replicas) {
+        for reservation in self.storage.iter_mut().filter(|reservation| !reservation.has_remote_replicas) {
             let pools = index.nodes().get(node).into_iter().flat_map(|entry| &entry.pools);
-            hold.pools = index.pools().set_of(pools.copied().filter(|pool| hold.pools.contains(*pool)));
+            reservation.pools = index.pools().set_of(pools.copied().filter(|pool| reservation.pools.contains(*pool)));
         }
     }
 
     /// Stops holding bytes for the claim, and returns whether it held any.
     pub(super) fn release(&mut self, claim: &Claim) -> bool {
-        let is_same_claim =
-            |hold: &mut StorageReservation| hold.uid.map_or(claim.is_owned_by(self.pod.uid), |uid| uid == claim.uid);
-        self.holds.extract_if(.., |hold| hold.claim == claim.key && is_same_claim(hold)).count() > 0
+        let is_same_claim = |reservation: &mut StorageReservation| {
+            reservation.uid.map_or(claim.is_owned_by(self.pod.uid), |uid| uid == claim.uid)
+        };
+        self.storage.extract_if(.., |it| it.claim == claim.key && is_same_claim(it)).count() > 0
     }
 }
 

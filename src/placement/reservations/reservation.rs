@@ -207,7 +207,7 @@ impl Entry for Reservation {
             self.previous().is_some().then_some(Lookup::Away(&self.claim)),
             self.room.is_some().then(|| Lookup::RoomOn(self.node())),
         ];
-        let held = self.offer().into_iter().flat_map(|offer| &offer.holds).map(|hold| Lookup::Holding(&hold.claim));
+        let held = self.offer().into_iter().flat_map(|offer| &offer.storage).map(|hold| Lookup::Holding(&hold.claim));
         own.into_iter().flatten().chain(held).chain(self.selects.iter().copied().map(Lookup::Selecting)).map(Tag::of)
     }
 

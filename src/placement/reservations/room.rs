@@ -161,7 +161,7 @@ impl Reservations {
 
     /// Opens an `Away` reservation for the pod, if one of its claims ties it to its node.
     fn open_away(&mut self, index: &Index, pod: &Pod, until: Time, now: Time) {
-        let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().id(name)) else { return };
+        let Some(node) = index.node_of(pod) else { return };
         let entry_of = |it: &ClaimUse| index.claims().entry(&pod.key.sibling(&it.name));
         let ties = |it: &&ClaimUse| entry_of(it).is_some_and(|(_, entry)| hold_of(index, entry, node).is_some());
         // A pod that shares only another of its claims, such as one for backups, is no successor.

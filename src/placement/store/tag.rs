@@ -29,6 +29,11 @@ impl Tag {
         labels.iter().map(Some).chain([None]).map(move |label| Self::of_label(namespace, label))
     }
 
+    /// The tags under which a selector that matches these labels is filed: in their namespace, or across namespaces.
+    pub fn of_labels_in_any_scope<'a>(namespace: &'a Name, labels: &'a Labels) -> impl Iterator<Item = Self> {
+        [Some(namespace), None].into_iter().flat_map(|scope| Self::of_labels(scope, labels))
+    }
+
     /// Whatever meets an `In` requirement has one of these.
     pub(super) fn of_values(namespace: Option<&Name>, requirement: &Requirement) -> Vec<Self> {
         requirement.values.iter().map(|value| Self::of_label(namespace, Some((&requirement.key, value)))).collect()

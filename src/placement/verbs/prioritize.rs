@@ -34,11 +34,11 @@ pub fn scores(facts: Facts<'_>, pod: &Pod, nodes: &[Option<NodeId>]) -> Option<V
     if needs.is_empty() && static_volumes.is_none() {
         return None;
     }
-    let InFlight { holds, settled } = InFlight::for_scores(facts, pod, volumes.has_local_volume());
+    let InFlight { storage, settled } = InFlight::for_scores(facts, pod, volumes.has_local_volume());
     let pods = ReservedPods { facts, settled: &settled };
     let mut penalties = preference_penalties(pods, pod);
     add_spread_penalties(pods, pod, &mut penalties);
-    let space = LocalCapacity::new(facts, needs, ReservedStorage::new(holds));
+    let space = LocalCapacity::new(facts, needs, ReservedStorage::new(storage));
     let mut takes = Takes::new();
     let mut ratings = vec![None; nodes.len()];
     for (position, id) in in_memory_order(nodes) {

@@ -6,7 +6,6 @@ use itertools::Itertools;
 
 use super::preempt::Candidate;
 use crate::placement::index::{Index, NodeId};
-use crate::placement::model::Pod;
 
 /// What evicting one candidate's victims costs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,18 +23,18 @@ pub(super) fn spare_tied_pods(
     nodes: &[Option<NodeId>],
     useful: &mut [bool],
 ) {
-    let is_tied = |pod: &Pod| index.claims_of(pod).any(|entry| entry.home().is_some() && entry.claim.owner.is_none());
     let cost_of = |Candidate { victims, pdb_violations, .. }: &Candidate<'_>, node: NodeId| {
         let residents = index.pods().residents_of(&index.nodes().get(node)?.node.name);
         let mut cost = Cost { tied_pods: 0, pdb_violations: *pdb_violations, highest_priority: i32::MIN };
         for victim in residents.filter(|resident| victims.contains(&resident.uid)).take(victims.len()) {
-            cost.tied_pods += usize::from(victim.pod.is_some_and(is_tied));
+            cost.tied_pods += usize::from(victim.pod.is_some_and(|pod| index.has_lasting_tie(pod)));
             cost.highest_priority = cost.highest_priority.max(victim.priority);
         }
         Some(cost)
     };
     let all = candidates.iter().zip(nodes).zip(&*useful);
-    let costs = all.map(|((candidate, node), useful)| cost_of(candidate, node.filter(|_| *useful)?)).collect_vec();
+    let costs =
+        all.map(|((candidate, node), useful)| if *useful { cost_of(candidate, (*node)?) } else { None }).collect_vec();
     let distinct = costs.iter().flatten().unique().collect_vec();
     for (cost, useful) in costs.iter().zip(useful) {
         let Some(cost) = cost.filter(|cost| cost.tied_pods > 0) else { continue };

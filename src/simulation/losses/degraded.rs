@@ -69,7 +69,7 @@ impl Replicas {
         let mut by_workload = Map::<_, Vec<_>>::default();
         for pod in index.pods().all().filter(Pod::is_active) {
             let Some(workload) = WorkloadId::of_pod(index, &pod) else { continue };
-            let node = pod.node.as_ref().and_then(|name| index.nodes().id(name));
+            let node = index.node_of(&pod);
             let answers = |id: &NodeId| index.nodes().get(*id).is_some_and(|entry| !entry.node.is_down());
             let serving_on = if pod.ready { node.filter(answers) } else { None };
             by_workload.entry(workload).or_default().push(Replica { pod: pod.key, serving_on });

@@ -214,13 +214,13 @@ fn relabellings(snapshot: &ClusterSnapshot, pod: &Pod) -> Vec<Relabelling> {
     let check = PodCheck::new(snapshot, pod);
     let nodes = snapshot.index().nodes();
     let node_selectors = check.volumes.node_selectors().filter_map(|node_selector| node_selector.terms().first());
-    let of_sites = node_selectors.flat_map(Selector::lists).filter_map(|it| Some((&it.key, it.values.first()?)));
+    let of_volumes = node_selectors.flat_map(Selector::lists).filter_map(|it| Some((&it.key, it.values.first()?)));
     let of_spread = check.spread.counts.iter().filter_map(|spread| {
         let mut allowed = snapshot.nodes().filter(|(_, entry)| spread.allows(&entry.node, &[]));
         let domain = allowed.find_map(|(_, entry)| spread.constraint.domain_of(&pod.rules, &entry.node))?;
         Some((&spread.constraint.topology_key, domain))
     });
-    let called_for = of_sites.chain(of_spread).filter(|(key, _)| !nodes.is_node_key(key)).unique_by(|(key, _)| *key);
+    let called_for = of_volumes.chain(of_spread).filter(|(key, _)| !nodes.is_node_key(key)).unique_by(|(key, _)| *key);
     let called_for = called_for.map(|(key, value)| (key.clone(), value.clone())).collect_vec();
     let said = called_for.iter().map(|(key, value)| format!("{key}={value}")).join(",");
     let mut ways = vec![

@@ -2,6 +2,7 @@
 
 mod added_nodes;
 mod assignment;
+mod claims;
 mod growth;
 mod outages;
 mod pod_index;
@@ -20,14 +21,13 @@ use self::pod_index::selectors_of;
 use self::what_if::DomainSizes;
 use crate::diagnostics::{Copies, Loss, Reimages, Schedulers, all_resource_reservations};
 use crate::placement::State;
-use crate::placement::capacity::{AllocationOwner, PoolChange, SavedCapacity};
+use crate::placement::capacity::{PoolChange, SavedCapacity};
 use crate::placement::filters::{
-    AssumedClaim, ClusterView, Facts, VolumeReach, VolumeRequirements, VolumesByNode, file_if_available, without_source,
+    AssumedClaim, ClusterView, Facts, VolumeReach, VolumeRequirements, VolumesByNode, file_if_available,
 };
 use crate::placement::index::{Index, NodeEntry, NodeId, PoolId, VolumeId};
 use crate::placement::model::{
-    AttachedVolume, Bytes, Claim, ClaimSpec, Ignored, Key, Map, Name, Pod, Provisioning, Ratio, Requests, Rules, Set,
-    Shared, Time,
+    AttachedVolume, Bytes, Claim, ClaimSpec, Ignored, Key, Map, Name, Pod, Ratio, Requests, Rules, Set, Time,
 };
 use crate::placement::reservations::{Phase, Reservation};
 use crate::placement::store::Column;
@@ -123,7 +123,7 @@ impl ClusterSnapshot {
             );
         }
         for pod in index.pods().all().filter(Pod::is_active) {
-            if let Some(node) = pod.node.as_ref().and_then(|name| index.nodes().id(name)) {
+            if let Some(node) = index.node_of(&pod) {
                 pods.replace(&pod.key.clone(), Some(IndexedPod::new(pod, Some(node), None)));
             }
         }
@@ -217,11 +217,6 @@ impl ClusterSnapshot {
         Some(allocatable.saturating_sub(self.load(node)?.amounts.get(resource)))
     }
 
-    /// The claim's assumed spec, or else its real one.
-    pub(super) fn spec_of(&self, claim: &Key) -> Option<&Shared<ClaimSpec>> {
-        self.claims.get(claim).map(AssumedClaim::spec).or_else(|| Some(&self.index().claims().find(claim)?.claim.spec))
-    }
-
     pub fn volumes_of(&self, pod: &Pod) -> VolumeRequirements<'_> {
         VolumeRequirements::new(self.view(), pod)
     }
@@ -246,28 +241,6 @@ impl ClusterSnapshot {
     /// Every volume that is lost in the real cluster.
     pub fn losses(&self) -> impl Iterator<Item = Loss<'_>> {
         Loss::all(self.index(), &self.reimages)
-    }
-
-    /// Replaces a claim with an unbound one without a data source. It will get its data from its pod's peers.
-    pub fn recreate_claim(&mut self, claim: &Key) {
-        if let Some(spec) = self.spec_of(claim).map(|spec| without_source(spec)) {
-            self.assume_claim(claim.clone(), AssumedClaim::Unbound(spec));
-        }
-    }
-
-    /// Asks for another size for a claim that has its volume.
-    pub(super) fn resize_claim(&mut self, claim: &Key, bytes: u64) {
-        if let Some(spec) = self.spec_of(claim).map(|spec| ClaimSpec { bytes, ..ClaimSpec::clone(spec) }) {
-            self.assume_claim(claim.clone(), AssumedClaim::Resized(Shared::new(spec)));
-        }
-    }
-
-    /// Creates a claim for a pod, unless one of that name exists and stays.
-    pub(super) fn ensure_claim(&mut self, claim: Key, spec: &Shared<ClaimSpec>) {
-        let is_kept = self.index().claims().find(&claim).is_some_and(|it| !it.claim.terminating);
-        if !is_kept && !self.claims.contains_key(&claim) {
-            self.assume_claim(claim, AssumedClaim::Unbound(spec.clone()));
-        }
     }
 
     /// The pods that are bound to the node or placed there, without stand-ins.
@@ -371,28 +344,6 @@ impl ClusterSnapshot {
         self.scaled_away.insert(key.clone());
     }
 
-    /// Deletes a claim. A pod that asks for it later gets a new one.
-    pub(super) fn erase(&mut self, key: Key) {
-        let Facts { index, capacity, .. } = self.facts();
-        let is_erased = matches!(self.claims.get(&key), Some(AssumedClaim::Unbound(_) | AssumedClaim::Bound(..)));
-        if is_erased {
-            return;
-        }
-        let Some(claim) = index.claims().find(&key).map(|entry| &entry.claim) else { return };
-        let volume = index.volumes().of_claim(claim).filter(|(_, it)| !it.volume.retained);
-        let freed =
-            volume.into_iter().flat_map(|(id, _)| capacity.shares_of(AllocationOwner::Volume(id))).collect_vec();
-        let thin = self.is_thin(&claim.spec);
-        self.assume_claim(key, AssumedClaim::Unbound(claim.spec.clone()));
-        for (pool, bytes) in freed {
-            self.change_pool(pool, PoolChange::volume(-bytes, thin));
-        }
-    }
-
-    pub(super) fn is_thin(&self, spec: &ClaimSpec) -> bool {
-        self.index().class_named(spec.class.as_ref()).is_some_and(|class| class.provisioning() == Provisioning::Thin)
-    }
-
     /// Puts a pod in the snapshot, or removes it with `None`. Either way its reservation ends.
     pub(super) fn set_pod(&mut self, key: &Key, new: Option<IndexedPod>) {
         self.release_reservation(key);
@@ -405,10 +356,6 @@ impl ClusterSnapshot {
         if let Some(key) = self.reserved_pods.take(pod) {
             self.journal.push(Undo::Reservation(key));
         }
-    }
-
-    pub(super) fn assume_claim(&mut self, key: Key, claim: AssumedClaim) {
-        self.journal.push(Undo::Claim(key.clone(), self.claims.insert(key, claim)));
     }
 
     pub(super) fn change_pool(&mut self, pool: PoolId, change: PoolChange) {

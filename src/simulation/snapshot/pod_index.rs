@@ -125,7 +125,7 @@ impl<'a> PodSource<'a> for &'a PodIndex {
     }
 
     fn wary_of(self, pod: &'a Pod) -> impl Iterator<Item = Neighbor<'a>> {
-        let tags = [Some(&pod.key.namespace), None].into_iter().flat_map(|scope| Tag::of_labels(scope, &pod.labels));
+        let tags = Tag::of_labels_in_any_scope(&pod.key.namespace, &pod.labels);
         self.0.tagged_any(tags.map(|tag| Tag::of(Lookup::Selecting(tag)))).map(|(_, it)| it.as_neighbor())
     }
 }

@@ -124,8 +124,9 @@ impl PendingPods {
 
     /// Applies a HorizontalPodAutoscaler whose workload is not in the manifests.
     fn apply_autoscaler(&mut self, snapshot: &mut ClusterSnapshot, kind: &str, target: &Key, least: u32) {
-        let set = snapshot.index().stateful_sets().find(target).filter(|_| kind == ControllerRef::STATEFUL_SET);
-        if let Some(set) = set.cloned() {
+        if kind == ControllerRef::STATEFUL_SET
+            && let Some(set) = snapshot.index().stateful_sets().find(target).cloned()
+        {
             return self.apply_set(snapshot, set, SetUpdate { keeps_count: true, erases_scaled: false }, least);
         }
         let is_own = |pod: &Pod| pod.key.name.starts_with(&*target.name);

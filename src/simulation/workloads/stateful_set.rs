@@ -66,7 +66,8 @@ impl PendingPods {
         for old in running_in(snapshot, &key.namespace, &Selector::default(), |pod| ordinal_of(&pod.key).is_some()) {
             let Some(ordinal) = ordinal_of(&old.key) else { continue };
             // The set in the cluster does not show the template of a pod that its partition holds back.
-            let by_set = is_same.filter(|_| !old_set.as_ref().is_some_and(|set| is_held_back(set, ordinal)));
+            let was_held_back = old_set.as_ref().is_some_and(|set| is_held_back(set, ordinal));
+            let by_set = if was_held_back { None } else { is_same };
             let is_unchanged = || by_set.unwrap_or_else(|| is_alike(snapshot, &old, &set.replica(ordinal)));
             if !set.ordinals.contains(&ordinal) {
                 snapshot.scale_away(&old.key);
@@ -89,7 +90,10 @@ impl PendingPods {
                 ));
             }
             if running(snapshot, &set.key_of(ordinal)).is_none() {
-                let model = old_set.as_ref().filter(|_| is_held_back(&set, ordinal)).unwrap_or(&set);
+                let model = match &old_set {
+                    Some(old_set) if is_held_back(&set, ordinal) => old_set,
+                    _ => &set,
+                };
                 self.add_replica(snapshot, model, ordinal);
             }
         }

@@ -121,7 +121,7 @@ fn a_node_that_does_not_answer_is_refused() {
 }
 
 #[test]
-fn figures_and_a_pod_that_fails_make_a_re_image_a_suspicion() {
+fn reports_and_a_pod_that_fails_make_a_re_image_a_suspicion() {
     for (free, phase, expected) in [
         (100, "Pending", "re-imaged, refused"),
         (100, "Running", "registered-again, refused"),
@@ -130,7 +130,7 @@ fn figures_and_a_pod_that_fails_make_a_re_image_a_suspicion() {
     ] {
         let mut cluster = with_replicas(&[100, 100]);
         register_again(&mut cluster, free, phase);
-        assert_eq!(outcome(&cluster, "a"), "registered-again, refused", "the figure may be late");
+        assert_eq!(outcome(&cluster, "a"), "registered-again, refused", "the report may be late");
         cluster.wait(160);
         assert_eq!(outcome(&cluster, "a"), expected, "{free}Gi free, {phase}");
         assert_eq!(cluster.problems() == ["NodeReimaged data-db-0"], expected.starts_with("re-imaged"));
@@ -139,7 +139,7 @@ fn figures_and_a_pod_that_fails_make_a_re_image_a_suspicion() {
 }
 
 #[test]
-fn a_pod_that_has_mounted_its_volume_outweighs_the_figures() {
+fn a_pod_that_has_mounted_its_volume_outweighs_the_reports() {
     let waiting = |reason: &str| json!([{"name": "main", "state": {"waiting": {"reason": reason}}}]);
     let initialising =
         json!({"containerStatuses": waiting("PodInitializing"), "initContainerStatuses": [{"state": {"running": {}}}]});
@@ -295,9 +295,9 @@ fn a_record_of_the_larger_size_speaks_against_a_re_image() {
 }
 
 /// Node `a` registers again, with a volume of 60Gi that its pod has yet to mount. `b` has one of `peers_gib`.
-fn registered_again(class: Json, figures: &[Json], peers_gib: u64) -> Cluster {
+fn registered_again(class: Json, reports: &[Json], peers_gib: u64) -> Cluster {
     let driver = csi_driver(class.0["provisioner"].as_str().unwrap(), false);
-    let mut cluster = Cluster::new("", [node("a"), node("b"), class, driver].into_iter().chain(figures.to_vec()));
+    let mut cluster = Cluster::new("", [node("a"), node("b"), class, driver].into_iter().chain(reports.to_vec()));
     cluster.rejects = |_| true;
     cluster.run(pod("db"), "fast", 60, "a");
     cluster.run(pod("peer"), "fast", peers_gib, "b");
@@ -316,17 +316,17 @@ fn real_free_space_is_no_sign_of_a_re_image() {
         ("org.democratic-csi.local-hostpath", 50, false),
         ("kubevirt.io.hostpath-provisioner", 50, false),
     ] {
-        let figures =
+        let reports =
             [("a", 1000), ("b", 1000 - peers_gib)].map(|(node, gib)| capacity(node, "fast", (HOSTNAME, node), gib));
-        let cluster = registered_again(class("fast", provisioner, json!({})), &figures, peers_gib);
+        let cluster = registered_again(class("fast", provisioner, json!({})), &reports, peers_gib);
         assert_eq!(cluster.problems() == ["NodeReimaged db-data"], is_suspected, "{provisioner} {peers_gib}");
     }
 }
 
 fn lvm_registered_again(volumes_counted: u32) -> Cluster {
     let of_a = merged(group("vg", 100, 100), json!({"lvCount": volumes_counted}));
-    let figures = [lvm_node("a", &[of_a]), lvm_node("b", &[group("vg", 100, 90)])];
-    registered_again(class("fast", "local.csi.openebs.io", json!({"volgroup": "vg"})), &figures, 10)
+    let reports = [lvm_node("a", &[of_a]), lvm_node("b", &[group("vg", 100, 90)])];
+    registered_again(class("fast", "local.csi.openebs.io", json!({"volgroup": "vg"})), &reports, 10)
 }
 
 #[test]

@@ -93,7 +93,7 @@ impl World {
         }
     }
 
-    fn foreseen(&self, effort: Effort) -> Verdict {
+    fn planned_verdict(&self, effort: Effort) -> Verdict {
         let nodes = self.hosts.iter().enumerate().map(|(at, host)| {
             node(&format!("n{at}")).with_cpus(host.cpus).label(ZONE, &host.zone.to_string()).reporting("ssd", host.disk)
         });
@@ -159,10 +159,10 @@ proptest! {
     #[test]
     fn a_verdict_is_true_and_a_search_that_gives_up_says_unknown(world in worlds()) {
         let expected = world.verdict();
-        let (foreseen, pods) = (world.foreseen(Effort::FULL), world.apps.iter().map(|app| app.replicas).sum::<usize>());
-        prop_assert!(foreseen == expected || (foreseen == Verdict::Unknown && pods > 7), "{foreseen} is not {expected}");
+        let (planned, pods) = (world.planned_verdict(Effort::FULL), world.apps.iter().map(|app| app.replicas).sum::<usize>());
+        prop_assert!(planned == expected || (planned == Verdict::Unknown && pods > 7), "{planned} is not {expected}");
         for details in [true, false] {
-            let hasty = world.foreseen(Effort { budget: 0, details });
+            let hasty = world.planned_verdict(Effort { budget: 0, details });
             prop_assert!(hasty == expected || hasty == Verdict::Unknown, "{hasty} is not {expected}");
         }
     }

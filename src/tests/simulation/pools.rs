@@ -32,9 +32,9 @@ fn totals_are_by_class_and_by_zone() {
     cluster.edit(NODES, "c", |node| node.label(ZONE, "zone-a"));
     cluster.settle(pod("db"), 50, "c");
     let answer = cluster.answer(&Pools::default());
-    let figures =
+    let reports =
         |it: &Value| ["sizeBytes", "availableBytes", "mostAvailableBytes"].map(|key| it[key].as_u64().unwrap() / GI);
-    let totals = answer["totals"].as_array().unwrap().iter().map(|it| (it["zone"].as_str(), figures(it)));
+    let totals = answer["totals"].as_array().unwrap().iter().map(|it| (it["zone"].as_str(), reports(it)));
     let expected = [(None, [700, 650, 400]), (Some("zone-a"), [300, 250, 150]), (Some("zone-b"), [400, 400, 400])];
     assert_eq!(totals.collect_vec(), expected);
 }

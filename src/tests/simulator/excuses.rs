@@ -17,9 +17,9 @@ pub enum Excuse {
     Resize,
     /// The driver picked a group for space that Berth had yet to hear of.
     UnheardSpace,
-    /// The figures of one store differed for seconds, or when Berth first saw them.
+    /// The reports of one store differed for seconds, or when Berth first saw them.
     LateTwin,
-    /// The figures of two disks came to be equal by chance, and nothing said that they are two.
+    /// The reports of two disks came to be equal by chance, and nothing said that they are two.
     FalseTwin,
     /// A deleted claim's volume was made, and Berth had been down or blind since it was pinned.
     ForgottenClaim,
@@ -37,7 +37,7 @@ pub enum Excuse {
     JustLeft,
     /// Berth restarted while a pod was away, and so may hold its place for longer.
     HoldRestarted,
-    /// A new volume exactly cancelled an erased one, so that the figure did not move while it was watched.
+    /// A new volume exactly cancelled an erased one, so that the report did not move while it was watched.
     UnmovedFigure,
     /// Berth was down or blind when a hold should have begun, or when its pod came back.
     HoldUnseen,

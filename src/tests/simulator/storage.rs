@@ -36,12 +36,12 @@ enum Flavour {
     Groups,
     /// a and b share disk 0, and nothing says so; c has disk 1.
     CapacityObjects,
-    /// Each figure names its volumes. The driver picks the roomier of disks 0 and 1 for a; b names disk 1; c has disk
+    /// Each report names its volumes. The driver picks the roomier of disks 0 and 1 for a; b names disk 1; c has disk
     /// 2, and a replica on that of another node.
     Exact,
 }
 
-/// The thick disk whose figure is published for the class with this index.
+/// The thick disk whose report is published for the class with this index.
 fn disk_of(class: usize) -> usize {
     usize::from(class == 2)
 }
@@ -54,11 +54,11 @@ pub struct Machine {
     pub left_at: Time,
     /// For each cause, the time until which a pod that is filtered may be refused by the driver.
     pub disturbed: BTreeMap<Excuse, Time>,
-    /// When a figure last moved, or a volume was last erased.
+    /// When a report last moved, or a volume was last erased.
     changed_at: Time,
     refusals: Vec<Refused>,
     /// For each class.
-    figures: [Published; 3],
+    reports: [Published; 3],
     /// When the data of a retained volume last became foreign use.
     pub disowned_at: Time,
 }
@@ -66,7 +66,7 @@ pub struct Machine {
 #[derive(Clone, Copy, Default)]
 struct Published {
     free: u64,
-    /// The last figure that was published while Berth watched.
+    /// The last report that was published while Berth watched.
     watched: u64,
     /// A volume has been carved since it last changed for anyone to see.
     unanswered: bool,
@@ -134,7 +134,7 @@ impl Storage {
                 disturbed: BTreeMap::new(),
                 changed_at: Time::LONG_AGO,
                 refusals: Vec::new(),
-                figures: Default::default(),
+                reports: Default::default(),
                 disowned_at: Time::LONG_AGO,
             }
         };
@@ -191,13 +191,13 @@ impl Storage {
         self.disks.free(&machine).try_into().unwrap()
     }
 
-    /// A new volume that exactly cancels an erased one never shows in the figure, as if the driver had stopped.
+    /// A new volume that exactly cancels an erased one never shows in the report, as if the driver had stopped.
     pub fn looks_silent(&self, machine: usize) -> bool {
-        self.flavour != Flavour::Exact && self.machines[machine].figures.iter().any(|reported| reported.unanswered)
+        self.flavour != Flavour::Exact && self.machines[machine].reports.iter().any(|reported| reported.unanswered)
     }
 
     fn carve(&mut self, claim: Uid, carving: Carving) {
-        for (class, reported) in self.machines[carving.node].figures.iter_mut().enumerate() {
+        for (class, reported) in self.machines[carving.node].reports.iter_mut().enumerate() {
             reported.unanswered |= disk_of(class) == carving.group;
         }
         self.disks.carve(claim, carving);
@@ -318,8 +318,8 @@ impl World {
         };
         let all_at_once = self.storage.flavour != Flavour::CapacityObjects;
         let were_alike = self.disks_look_alike(machine);
-        let Machine { figures, changed_at, .. } = &mut self.storage.machines[machine];
-        for (index, reported) in figures.iter_mut().enumerate() {
+        let Machine { reports, changed_at, .. } = &mut self.storage.machines[machine];
+        for (index, reported) in reports.iter_mut().enumerate() {
             if (all_at_once || CLASSES[index] == class) && reported.free != free[disk_of(index)] {
                 (reported.free, *changed_at) = (free[disk_of(index)], self.now);
                 reported.unanswered = !self.api.is_watched(kind) && reported.free == reported.watched;
@@ -330,9 +330,9 @@ impl World {
         if !all_at_once && !were_alike && self.disks_look_alike(machine) && self.extender.started != Time::LONG_AGO {
             self.disturb(machine, Excuse::FalseTwin, HIDDEN);
         }
-        if self.figures_differ(machine) {
+        if self.reports_differ(machine) {
             // Objects that differ for seconds on end are taken to be two pools.
-            self.after(2500..2501, move |world| world.excuse_differing_figures(machine));
+            self.after(2500..2501, move |world| world.excuse_differing_reports(machine));
         }
         note!(self, "driver reports {} for {class}: {:?} (v{version})", node.name, free.map(|free| free / GI));
     }
@@ -524,7 +524,7 @@ impl World {
 
     /// Grows a disk, or lets something outside Kubernetes take from it.
     pub fn change_disk(&mut self, machine: usize, disk: usize, gibibytes: i64) {
-        // Odd sizes never cancel a volume exactly. An unchanged figure would look like a silent driver.
+        // Odd sizes never cancel a volume exactly. An unchanged report would look like a silent driver.
         let change = gibibytes * GI as i64 + if gibibytes > 0 { 1000 } else { 1 };
         if self.storage.free(machine)[disk] + i128::from(change) < 0 {
             return;
@@ -545,23 +545,23 @@ impl World {
     }
 
     fn disks_look_alike(&self, machine: usize) -> bool {
-        let [a, b, c] = self.storage.machines[machine].figures.map(|reported| reported.free);
+        let [a, b, c] = self.storage.machines[machine].reports.map(|reported| reported.free);
         (a == c || b == c) && !self.storage.sharing_configured
     }
 
-    fn figures_differ(&self, machine: usize) -> bool {
-        let [a, b, _] = self.storage.machines[machine].figures.map(|reported| reported.free);
+    fn reports_differ(&self, machine: usize) -> bool {
+        let [a, b, _] = self.storage.machines[machine].reports.map(|reported| reported.free);
         a != b && !self.storage.sharing_configured && self.extender.started != Time::LONG_AGO
     }
 
-    fn excuse_differing_figures(&mut self, machine: usize) {
-        if self.figures_differ(machine) {
+    fn excuse_differing_reports(&mut self, machine: usize) {
+        if self.reports_differ(machine) {
             self.disturb(machine, Excuse::LateTwin, LAG);
         }
     }
 
     /// Two classes' objects that differ when Berth first sees them are not suspected of being one pool.
     pub fn excuse_first_sight(&mut self) {
-        self.machines().for_each(|machine| self.excuse_differing_figures(machine));
+        self.machines().for_each(|machine| self.excuse_differing_reports(machine));
     }
 }

@@ -13,7 +13,7 @@ use crate::placement::reservations::{Offer, Phase, Reservation, StorageReservati
 #[derive(Default)]
 pub struct InFlight<'a> {
     /// Each claim's reservation, with the first level of optimism at which it is gone.
-    pub holds: Vec<(Optimism, StorageReservation)>,
+    pub storage: Vec<(Optimism, StorageReservation)>,
     /// The reservations of pods whose node is settled although no claim shows it yet.
     pub settled: Vec<&'a Reservation>,
 }
@@ -56,7 +56,7 @@ impl<'a> InFlight<'a> {
                 if verb == Verb::Filter || offer.nodes.count() == 1 {
                     let is_closing = other.is_closing(facts.now);
                     let gone = if is_closing { Optimism::AfterClosingOffers } else { Optimism::AfterAllOffers };
-                    in_flight.add(gone, offer.holds.iter().cloned(), pod);
+                    in_flight.add(gone, offer.storage.iter().cloned(), pod);
                 }
                 if other.node().is_some() {
                     in_flight.settled.push(other);
@@ -97,7 +97,7 @@ impl<'a> InFlight<'a> {
     /// Adds reservations that are gone from the level `gone` on, except for claims that the asking pod shares.
     pub fn add(&mut self, gone: Optimism, storage: impl IntoIterator<Item = StorageReservation>, asking: &Pod) {
         let unshared = storage.into_iter().filter(|reservation| !asking.uses(&reservation.claim));
-        self.holds.extend(unshared.map(|reservation| (gone, reservation)));
+        self.storage.extend(unshared.map(|reservation| (gone, reservation)));
     }
 }
 
@@ -147,7 +147,7 @@ pub fn has_displaced_member(facts: Facts<'_>, pod: &Pod) -> bool {
 fn has_lost_space(facts: Facts<'_>, node: NodeId, offer: &Offer) -> bool {
     let Ok(volumes) = VolumeRequirements::decided(facts, &offer.pod) else { return false };
     let Some(entry) = facts.index.nodes().get(node) else { return false };
-    let reserved = ReservedStorage::new(InFlight::for_filter(facts, &offer.pod, false).holds);
+    let reserved = ReservedStorage::new(InFlight::for_filter(facts, &offer.pod, false).storage);
     let space = LocalCapacity::new(facts, volumes.needs(), reserved);
     matches!(space.check((node, entry), &[], &mut Takes::new()), Err(Reason::NoSpace | Reason::Offered { .. }))
 }

@@ -95,7 +95,7 @@ impl LocalCapacity<'_> {
         let are_nodes_few = self.nodes_for_unplaced_replicas_are_few(optimism, position);
         let cost = Bytes::from(need.cost);
         let awaits_a_claim = |(id, pool): (PoolId, &Pool)| {
-            pool.totals.pins > pool.totals.listed_pins || self.holds.in_pool(index, id, optimism).bytes > 0
+            pool.totals.pins > pool.totals.listed_pins || self.reserved.in_pool(index, id, optimism).bytes > 0
         };
         let awaits_a_replica =
             |id| are_nodes_few && self.unplaced_replica_bytes_in(id, optimism) > 0 && !need.may_do_with_one_node();

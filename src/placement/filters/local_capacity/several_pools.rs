@@ -28,7 +28,7 @@ impl LocalCapacity<'_> {
                 items.push(item(bytes, capacity.pools_of(allocation.owner).into(), class, &mut groups));
             }
         }
-        for reservation in self.holds.under(optimism) {
+        for reservation in self.reserved.under(optimism) {
             let here = node.pools.iter().copied().filter(|id| reservation.pools.contains(*id)).collect();
             items.push(item(reservation.bytes, here, index.classes().get(&reservation.class), &mut groups));
         }

@@ -84,7 +84,7 @@ pub struct LocalCapacity<'a> {
     pub(super) facts: Facts<'a>,
     pub needs: Vec<VolumeNeed<'a>>,
     /// What is reserved for other pods.
-    pub holds: ReservedStorage,
+    pub reserved: ReservedStorage,
     /// The nodes with a pinned claim whose size cannot be read. No new volume may take from their pools.
     obscured: Vec<NodeId>,
     /// Present if the fast path, [`Self::by_summary`], applies to the pod.
@@ -97,14 +97,14 @@ pub struct LocalCapacity<'a> {
 }
 
 impl<'a> LocalCapacity<'a> {
-    pub fn new(facts: Facts<'a>, needs: Vec<VolumeNeed<'a>>, holds: ReservedStorage) -> Self {
+    pub fn new(facts: Facts<'a>, needs: Vec<VolumeNeed<'a>>, reserved: ReservedStorage) -> Self {
         let obscured = Vec::from_iter(facts.index.nodes_with_unreadable_claims());
         let unplaced_replicas = UnplacedReplicaTotals::new(facts);
         let plain = if obscured.is_empty() && unplaced_replicas.is_empty() { PlainNeeds::of(&needs) } else { None };
         Self {
             facts,
             needs,
-            holds,
+            reserved,
             obscured,
             plain,
             packer: Packer::default(),
@@ -150,7 +150,7 @@ impl<'a> LocalCapacity<'a> {
             return None;
         }
         let summary = self.facts.capacity.summary(pool)?;
-        let reserved_in = |pool| self.holds.in_pool(self.facts.index, pool, Optimism::Now);
+        let reserved_in = |pool| self.reserved.in_pool(self.facts.index, pool, Optimism::Now);
         let here = reserved_in(pool);
         if here.floating {
             return None; // Another pod's claim may land here or in another pool, which takes a search.
@@ -263,7 +263,7 @@ impl<'a> LocalCapacity<'a> {
                 return Err(Reason::DriverRefused(position));
             }
             if let Some(slots) = pool.balance.slots
-                && slots < count + self.holds.in_pool(self.facts.index, id, optimism).volumes
+                && slots < count + self.reserved.in_pool(self.facts.index, id, optimism).volumes
             {
                 return Err(Reason::NoSlots);
             }
@@ -283,7 +283,7 @@ impl<'a> LocalCapacity<'a> {
     fn only_pool_without_choices(&self, take: &Take) -> Option<(PoolId, &'a Pool)> {
         let [id] = take.pools[..] else { return None };
         let pool = self.facts.capacity.pool(id)?;
-        if pool.balance.has_floating_pins || self.holds.in_pool(self.facts.index, id, Optimism::Now).floating {
+        if pool.balance.has_floating_pins || self.reserved.in_pool(self.facts.index, id, Optimism::Now).floating {
             return None;
         }
         Some((id, pool))
@@ -307,8 +307,9 @@ impl<'a> LocalCapacity<'a> {
         if !need.class.is_metered() {
             return Ok(Take::default());
         }
-        let is_free =
-            |volume| !self.holds.has_volume(volume, optimism) && earlier.iter().all(|take| take.volume != Some(volume));
+        let is_free = |volume| {
+            !self.reserved.has_volume(volume, optimism) && earlier.iter().all(|take| take.volume != Some(volume))
+        };
         if let Some(volume) = need.available.as_ref().and_then(|volumes| volumes.smallest_on(id, &node.node, is_free)) {
             return Ok(Take { volume: Some(volume), pools: PoolIds::new() });
         }
@@ -370,7 +371,7 @@ impl<'a> LocalCapacity<'a> {
 
     /// The bytes that other pods' reservations and unplaced replicas may take from a pool and its shared pools.
     pub fn held(&self, id: PoolId, optimism: Optimism) -> Bytes {
-        let reserved_in = |(id, _)| Bytes::from(self.holds.in_pool(self.facts.index, id, optimism).bytes);
+        let reserved_in = |(id, _)| Bytes::from(self.reserved.in_pool(self.facts.index, id, optimism).bytes);
         let reserved: Bytes = self.facts.capacity.with_shared_pools(id).map(reserved_in).sum();
         reserved + self.unplaced_replica_bytes_in(id, optimism)
     }

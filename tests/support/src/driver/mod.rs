@@ -29,7 +29,7 @@ pub struct Settings {
     pub carve_delay: Duration,
     /// From taking or freeing bytes until the PV appears or goes.
     pub volume_delay: Duration,
-    /// From taking or freeing bytes until the figure shows it.
+    /// From taking or freeing bytes until the report shows it.
     pub report_delay: Duration,
 }
 
@@ -91,7 +91,7 @@ impl Driver {
         self.provisioner.report_later(node);
     }
 
-    /// Publishes the node's true figures now.
+    /// Publishes the node's true reports now.
     pub fn report(&self, node: &str) {
         self.provisioner.report(node).unwrap_or_else(|error| panic!("cannot report {node}: {error}"));
     }

@@ -105,8 +105,8 @@ impl Provisioner {
     }
 
     pub fn report(&self, node: &str) -> Result<(), ApiError> {
-        let figures = self.settings.source.figures(self.settings.class, node, &self.state.lock().disks);
-        figures.iter().try_for_each(|object| publish(&self.api, object))
+        let reports = self.settings.source.reports(self.settings.class, node, &self.state.lock().disks);
+        reports.iter().try_for_each(|object| publish(&self.api, object))
     }
 
     /// Does the tasks, one at a time, until the state says `stopped`.

@@ -122,7 +122,7 @@ impl Source {
         if has_none { Value::Null } else { json!({"required": {"nodeSelectorTerms": Vec::from_iter(nodes.map(term))}}) }
     }
 
-    /// What the driver writes at once for each replica, before its node's figures.
+    /// What the driver writes at once for each replica, before its node's reports.
     pub(super) fn replica_object(self, name: &str, Volume { node, group, bytes }: &Volume<String>) -> Option<Json> {
         matches!(self, Self::Longhorn { .. }).then(|| longhorn_replica(name, node, &group_name(*group), *bytes))
     }
@@ -134,7 +134,7 @@ impl Source {
         }
     }
 
-    /// Removes the source's CRDs, and with them every figure.
+    /// Removes the source's CRDs, and with them every report.
     pub fn undefine(self, api: &Api) {
         for (group, _, kind) in self.custom_kinds() {
             let path = format!("{DEFINITIONS}/{}s.{group}", kind.to_lowercase());
@@ -143,7 +143,7 @@ impl Source {
         }
     }
 
-    pub(super) fn figures(self, class: &str, node: &str, disks: &Truth) -> Vec<Json> {
+    pub(super) fn reports(self, class: &str, node: &str, disks: &Truth) -> Vec<Json> {
         let groups = disks.nodes[node].iter().enumerate().map(|(at, it)| (at, group_name(at), it));
         let volumes_in = |group| {
             let here = disks.volumes.iter().filter(|(_, it)| it.node == node && it.group == group);

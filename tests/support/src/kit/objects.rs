@@ -205,7 +205,7 @@ impl Json {
         self.with(json!({"status": {"capacity": resources, "allocatable": resources, "conditions": conditions}}))
     }
 
-    /// TopoLVM's figure for one of a node's device classes.
+    /// TopoLVM's report for one of a node's device classes.
     pub fn reporting(self, device_class: &str, gib: u64) -> Self {
         self.annotation(&format!("capacity.topolvm.io/{device_class}"), (gib * GI).to_string())
     }
