@@ -134,7 +134,7 @@ tests:
           - exp_labels: {severity: info, node: full, pool: ssd, source: topolvm}
             exp_annotations:
               summary: Pool ssd on full has 5% left.
-              description: Its volumes have little room to grow. Run "berth pools --node full --claims".
+              description: Its volumes have little space to grow. Run "berth pools --node full --claims".
               runbook_url: docs/runbooks.md#berthpoolnearlyfull
 
   - name: one refusal is enough

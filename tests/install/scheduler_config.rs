@@ -49,6 +49,8 @@ fn the_command_and_the_chart_agree() {
     for config in [&mut with_berth, &mut without_berth] {
         config.as_object_mut().unwrap().remove("leaderElection").unwrap();
     }
+    // Only a scheduler that Berth steers takes the smallest sample. A cluster's own keeps its owner's.
+    assert_eq!(with_berth.as_object_mut().unwrap().remove("percentageOfNodesToScore"), Some(1.into()));
     assert_eq!(with_berth, printed);
     printed.as_object_mut().unwrap().remove("extenders");
     assert_eq!(without_berth, printed);

@@ -21,8 +21,6 @@ leaderElection:
 clientConnection:
   qps: 200
   burst: 400
-# The smallest sample, which is 100 nodes up to 10,000. Berth steers a pod that needs a node outside it.
-percentageOfNodesToScore: 1
 profiles:
   - schedulerName: {{ .Values.scheduler.name | quote }}
     pluginConfig:
@@ -33,6 +31,8 @@ profiles:
         args:
           ignoredResourceGroups: [topolvm.io, topolvm.cybozu.com]
 {{- if include "berth.runsBerth" . }}
+# The smallest sample, which is 100 nodes up to 10,000. Berth steers a pod that needs a node outside it.
+percentageOfNodesToScore: 1
 extenders:
   - urlPrefix: https://127.0.0.1:{{ .Values.ports.extender }}
     filterVerb: filter
