@@ -98,6 +98,20 @@ fn control_characters_in_names_stay_text() {
 }
 
 #[test]
+fn no_node_is_said_to_fit_a_pod_with_a_claim_that_can_get_no_volume() {
+    let volume = |claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
+    let pod = json!({"kind": "Pod", "metadata": {"name": "db-1"}, "spec": {"volumes": [volume("data-db-1"), volume("logs")]}});
+    let class =
+        json!({"kind": "StorageClass", "metadata": {"name": "static"}, "provisioner": "kubernetes.io/no-provisioner"});
+    let claim = json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "logs"}, "spec": {
+        "storageClassName": "static", "resources": {"requests": {"storage": "1Gi"}},
+    }});
+    let text = from_dump("explain db-1", format!("{}---\n{pod}\n{class}\n{claim}\n", read(EXAMPLE))).stdout;
+    assert_has(&text, "node-c   excluded");
+    assert_has(&text, "the scheduler excludes it: claim logs matches no Available volume");
+}
+
+#[test]
 fn gt_and_lt_tolerate_a_taint_by_its_number() {
     for (operator, bound, taint, tolerated) in [
         ("Gt", "950", "1000", true),
