@@ -12,7 +12,7 @@ env:
 
 jobs:
   names:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     outputs:
       version: ${{ steps.names.outputs.version }}
       image: ${{ steps.names.outputs.image }}
@@ -59,7 +59,7 @@ jobs:
 
   publish:
     needs: [names, ci, archives]
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     permissions:
       contents: write
       packages: write

@@ -77,7 +77,8 @@ reservationPods:
 
 # Mark nodes that hold local data, so that neither cluster-autoscaler nor Karpenter scales them down. Berth gets the
 # right to patch nodes, which a ValidatingAdmissionPolicy confines to the marks. A cluster without that API, as 1.29 is
-# by default, gets no marks unless nodeAutoscaler is set. false withholds the right, so marks that are already set stay.
+# by default, gets no marks unless nodeAutoscaler is set. false takes Berth's marks off, and the next upgrade withdraws the
+# right. Without that API, or with `helm template`, the right goes at once and the marks stay.
 markNodes: true
 
 # cluster-autoscaler or karpenter. Berth then asks it for a node when disks are full, which needs reservationPods.

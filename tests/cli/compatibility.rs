@@ -28,7 +28,7 @@ fn asks_about_a_loss(question: &str) -> bool {
     question.contains("drain-check") || question.contains("lose")
 }
 
-/// Leaves out what now depends on which pods are Ready, which the snapshots of those releases do not say.
+/// Leaves out what depends, since 0.3.0, on which pods are Ready, which the snapshots of those releases do not say.
 /// The finding `PodFitsNowhere` has gone too, and one that follows from another has no severity or fix of its own.
 /// CHANGELOG.md has these changes.
 fn without_breaking_changes(mut answer: Value) -> Value {
@@ -112,7 +112,7 @@ fn its_snapshot_and_configuration_get_the_same_answers() {
                 if outcome.stdout.is_empty() { Value::Null } else { with_consequences_as_findings(outcome.json()) };
             let mut old = without_breaking_changes(entry["answer"].clone());
             if command.contains("--ignore NodeGone") {
-                // What follows from a finding is now ignored with it.
+                // Since 0.3.0, what follows from a finding is ignored with it.
                 old["findings"]
                     .as_array_mut()
                     .unwrap()
