@@ -93,28 +93,34 @@ pub fn repairs_on(snapshot: &mut ClusterSnapshot, node: NodeId, spared: &Set<Uid
     snapshot.with_fork(|snapshot| {
         // Pods that have room take it before any victim has stopped.
         for pod in &waiting {
-            if assume_pod(snapshot, pod) {
+            if assume_pod(snapshot, node, pod) {
                 claimants.retain(|claimant| claimant.pod.uid != pod.uid);
             }
         }
         let mut repairs = Vec::new();
         for Claimant { pod, due, candidates } in claimants {
-            if assume_pod(snapshot, &pod) {
+            if assume_pod(snapshot, node, &pod) {
                 continue; // An earlier claimant's victims have made room for this one too.
             }
             let Some(victims) = fewest_victims(snapshot, node, &pod, &due, &candidates) else { continue };
             for victim in &victims {
                 snapshot.remove(&victim.key);
             }
-            assume_pod(snapshot, &pod);
+            assume_pod(snapshot, node, &pod);
             repairs.push(Repair { holder: pod, node: snapshot.name_of(node), entitled: due.uid, victims });
         }
         repairs
     })
 }
 
-/// Returns whether the pod fits, by every rule that can be checked. If it does, it is placed.
-fn assume_pod(snapshot: &mut ClusterSnapshot, pod: &Pod) -> bool {
+/// Returns whether the pod fits on its node, by every rule that can be checked. If it does, it is placed.
+fn assume_pod(snapshot: &mut ClusterSnapshot, node: NodeId, pod: &Pod) -> bool {
+    // A snapshot has no nominated pods, but the scheduler keeps their room.
+    let taken = snapshot.load(node).into_iter().chain([&nominated_against(snapshot, node, pod)]).sum();
+    if snapshot.index().nodes().get(node).is_none_or(|entry| !pod.requests.fit_beside(&taken, &entry.node.allocatable))
+    {
+        return false;
+    }
     let Some(assignment) = PodCheck::new(snapshot, pod).best(&mut 0).certain() else { return false };
     snapshot.assume_pod(pod, assignment);
     true
@@ -125,7 +131,8 @@ fn claimants_on(facts @ Facts { index, now, .. }: Facts<'_>, id: NodeId, spared:
     let Some(node) = index.nodes().get(id).filter(|entry| !entry.node.is_down()) else { return Vec::new() };
     let name = &node.node.name;
     let holds = resource_reservations(facts, id);
-    let held: Requests = holds.iter().map(|hold| &*hold.pod.requests).sum();
+    let nominees = nominees_on(facts, id).filter(|pod| holds.iter().all(|hold| hold.pod.uid != pod.uid));
+    let held: Requests = holds.iter().map(|hold| hold.pod).chain(nominees).map(|pod| &*pod.requests).sum();
     let is_overbooked = !held.fit_beside(&node.load, &node.node.allocatable);
     // The victims' successors would get in wherever a hold has a gap.
     if !is_overbooked || !holds.iter().all(|hold| stands(facts, name, hold, Strictness::Exists)) {
@@ -148,6 +155,25 @@ fn claimants_on(facts @ Facts { index, now, .. }: Facts<'_>, id: NodeId, spared:
         }
     }
     claimants
+}
+
+/// The pods that are nominated to the node, which the scheduler counts there. One whose claim has gone to another node
+/// is about to lose its nomination.
+fn nominees_on(Facts { index, .. }: Facts<'_>, id: NodeId) -> impl Iterator<Item = &Pod> {
+    let nominated = index.nodes().get(id).into_iter().flat_map(|entry| index.pods().nominated_to(&entry.node.name));
+    nominated.filter(move |pod| index.claims_of(pod).all(|claim| claim.home().is_none_or(|home| home == id)))
+}
+
+/// The requests of the nominated pods that go before this one, and that neither the snapshot nor a reservation counts.
+fn nominated_against(snapshot: &ClusterSnapshot, node: NodeId, pod: &Pod) -> Requests {
+    let holds = reservations_against(snapshot.facts(), pod, node);
+    let is_counted = |uid| {
+        uid == pod.uid
+            || snapshot.running_on(node).any(|other| other.uid == uid)
+            || holds.iter().any(|(hold, _)| hold.pod.uid == uid)
+    };
+    let nominees = nominees_on(snapshot.facts(), node).filter(|it| it.priority >= pod.priority && !is_counted(it.uid));
+    nominees.map(|nominee| &*nominee.requests).sum()
 }
 
 /// Whether the pod's volumes exist, and its scheduler has tried it and has not begun to preempt for it.
@@ -196,11 +222,9 @@ fn fewest_victims(
     let candidates = candidates.iter().filter(|candidate| is_present(candidate.uid)).collect_vec();
 
     let holds = reservations_against(snapshot.facts(), pod, node);
-    let is_held = |uid| holds.iter().any(|(hold, _)| hold.pod.uid == uid);
-    let nominees = snapshot.index().pods().nominated_to(&entry.node.name);
-    let nominees = nominees.filter(|it| it.priority >= pod.priority && !is_present(it.uid) && !is_held(it.uid));
+    let nominated = nominated_against(snapshot, node, pod);
     let kept = holds.iter().filter(|(hold, _)| !is_present(hold.pod.uid)).map(|(_, kept)| *kept);
-    let reserved: Requests = kept.chain(nominees.map(|nominee| &*nominee.requests)).sum();
+    let reserved: Requests = kept.chain([&nominated]).sum();
 
     let fits_without = |asked: &Requests, beside: &[&Pod], victims: &[&Pod]| {
         let staying = beside.iter().filter(|other| victims.iter().all(|victim| victim.uid != other.uid));
@@ -226,7 +250,7 @@ fn fewest_victims(
             for victim in victims {
                 snapshot.remove(&victim.key);
             }
-            assume_pod(snapshot, pod)
+            assume_pod(snapshot, node, pod)
         })
     })
 }

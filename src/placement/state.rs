@@ -279,6 +279,7 @@ impl State {
                     .filter_map(|(candidate, id)| Some((id?, candidate.victims.clone())))
                     .collect()
             };
+            self.steering.cannot_preempt(request.pod, &refused);
             self.waiters.preempted(&self.index, request.pod, refused, deferred, now);
         }
         Some(useful)

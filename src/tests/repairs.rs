@@ -345,3 +345,22 @@ fn without_reservation_pods_another_schedulers_pod_stays() {
         assert_eq!(victims(&cluster), expected);
     }
 }
+
+fn nominee(name: &str, cpus: u32) -> Json {
+    refused(web(name, cpus)).with(json!({"status": {"nominatedNodeName": "a"}}))
+}
+
+#[test]
+fn an_intruder_goes_if_it_and_a_nominated_pod_together_take_the_room() {
+    let mut cluster = after_race(&[ordinary("small", 1)]);
+    cluster.put(nominee("preemptor", 1));
+    assert_eq!(victims(&cluster), "small");
+}
+
+#[test]
+fn nobody_is_evicted_for_a_nomination_that_a_claim_on_another_node_has_overtaken() {
+    let mut cluster = after_race(&[ordinary("small", 1)]);
+    cluster.put(claim("elsewhere", "fast", 1).pinned_to("b"));
+    cluster.put(nominee("preemptor", 1).using(&["elsewhere"]));
+    assert_eq!(victims(&cluster), "");
+}

@@ -106,6 +106,22 @@ fn a_pod_is_steered_to_where_it_could_preempt_unless_the_scheduler_finds_victims
 }
 
 #[test]
+fn a_pod_is_not_steered_again_to_where_the_schedulers_victims_free_no_space() {
+    let mut cluster = cluster(&[10, 10, 100]);
+    cluster.put(bare_pod("cheap").needing_cpus(8).bound_to("c"));
+    cluster.run(pod_with("job", &[claim("template", "fast", 80)]), "fast", 80, "c");
+    cluster.report("c", 20);
+    cluster.wait(60);
+    let db = cluster.submit(pod("db").needing_cpus(1).priority(10), "fast", 60);
+    cluster.filter(&db);
+    assert_eq!(cluster.writes_within(1), ["steer db to c"]);
+    assert!(cluster.preempt(&db, &[("c", &["cheap"])]).is_empty());
+    cluster.wait(60);
+    cluster.filter(&db);
+    assert_eq!(cluster.writes_within(60), [""; 0]);
+}
+
+#[test]
 fn a_new_volume_goes_to_a_preferred_node_outside_the_sample() {
     let near_web = json!([{"weight": 1, "podAffinityTerm": term(HOSTNAME, "web")}]);
     let near_web = json!({"affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": near_web}}});

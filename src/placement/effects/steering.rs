@@ -4,7 +4,7 @@ use super::effect::{Effect, Wake};
 use crate::placement::index::{Event, Index, NodeId};
 use crate::placement::model::durations::{STEERING, UNTIL_PREEMPTED, UNTIL_SEEN, UNTIL_STEERED};
 use crate::placement::model::{Key, Map, Pod, Time, Uid};
-use crate::placement::verbs::{Filtered, MaySteer, Target};
+use crate::placement::verbs::{Filtered, MaySteer, Target, VictimUids};
 
 /// How many nodes one pod is steered to in vain within [`STEERING`]. The scheduler may have a filter that Berth lacks,
 /// and the pod must then get its chance to preempt.
@@ -32,6 +32,8 @@ struct Steered {
     since: Time,
     /// The nodes that it was steered to, until the scheduler asks about one. Each has the time of that.
     tried: Vec<(NodeId, Time)>,
+    /// Where it was steered to preempt, the victims that the scheduler chose and that preempt refused.
+    chosen_victims: Vec<(NodeId, VictimUids)>,
 }
 
 #[derive(Default)]
@@ -45,8 +47,9 @@ pub struct Steering {
 impl Steering {
     /// `None` if the pod has used up its tries for now.
     pub fn allowance(&self, pod: &Pod, now: Time) -> Option<MaySteer> {
-        let Some(Steered { tried, since, .. }) = self.pods.get(&pod.uid) else {
-            return (self.pods.len() < MAX_PODS).then(|| MaySteer { tried: Vec::new(), for_preference: true });
+        let Some(Steered { tried, chosen_victims, since, .. }) = self.pods.get(&pod.uid) else {
+            let first = MaySteer { tried: Vec::new(), chosen_victims: Vec::new(), for_preference: true };
+            return (self.pods.len() < MAX_PODS).then_some(first);
         };
         // An attempt that began before the nomination was written says nothing about its node.
         let unwritten = match pod.nominated() {
@@ -56,7 +59,7 @@ impl Steering {
         let recent = tried.iter().filter(|(node, at)| now < *at + STEERING && Some(*node) != unwritten);
         let tried = Vec::from_iter(recent.map(|(node, _)| *node));
         let for_preference = unwritten.is_some() && now < *since + UNTIL_STEERED;
-        (tried.len() < MAX_TRIED).then_some(MaySteer { tried, for_preference })
+        (tried.len() < MAX_TRIED).then(|| MaySteer { tried, chosen_victims: chosen_victims.clone(), for_preference })
     }
 
     /// Takes filter's answer about `nodes`.
@@ -69,6 +72,7 @@ impl Steering {
                 key: pod.key.clone(),
                 since: now,
                 tried: Vec::new(),
+                chosen_victims: Vec::new(),
             });
             steered.tried.retain(|(node, _)| *node != target.node);
             steered.tried.push((target.node, now));
@@ -92,6 +96,16 @@ impl Steering {
     /// The scheduler is about to nominate the pod itself.
     pub fn preempts(&mut self, pod: &Pod) {
         self.nominations.remove(&pod.uid);
+    }
+
+    /// Preempt has refused all of these candidates.
+    pub fn cannot_preempt(&mut self, pod: &Pod, refused: &[(NodeId, VictimUids)]) {
+        let Some(nomination) = self.nominations.get(&pod.uid) else { return };
+        let Some(Steered { chosen_victims, .. }) = self.pods.get_mut(&pod.uid) else { return };
+        if let Some((node, victims)) = refused.iter().find(|(node, _)| *node == nomination.target.node) {
+            chosen_victims.retain(|(other, _)| other != node);
+            chosen_victims.push((*node, victims.clone()));
+        }
     }
 
     /// Forgets a pod that no longer waits for a node.

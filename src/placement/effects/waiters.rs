@@ -26,7 +26,7 @@ use crate::placement::model::durations::{
     UNTIL_STEERED,
 };
 use crate::placement::model::{Key, Pod, Rules, Shared, Time};
-use crate::placement::verbs::{Filtered, MaySteer, Outside, VictimUids, is_sample};
+use crate::placement::verbs::{Filtered, Outside, VictimUids, is_sample};
 
 /// With this many refused pods, further ones are left to the scheduler's own retry.
 const MAX_WAITERS: usize = 20_000;
@@ -128,8 +128,8 @@ impl Waiter {
         }
         if self.is_sample
             && self.blind_wake.is_none()
-            && let Some(MaySteer { tried, .. }) = steering.allowance(&self.pod, facts.now)
-            && (Outside { filters: &filters, shown: &self.nodes, tried: &tried }).any_node().is_some()
+            && let Some(may_steer) = steering.allowance(&self.pod, facts.now)
+            && (Outside { filters: &filters, shown: &self.nodes, may_steer: &may_steer }).any_node().is_some()
         {
             return true;
         }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::backlog;
 use super::gang::node_for_member;
 use super::node_order::in_memory_order;
+use super::preempt::VictimUids;
 use super::request::{Request, Wait};
 use super::steer::{Outside, Target};
 use crate::placement::filters::{
@@ -38,6 +39,8 @@ pub struct Leeway {
 pub struct MaySteer {
     /// The nodes that the pod was steered to in vain.
     pub tried: Vec<NodeId>,
+    /// The victims that the scheduler chose on the nodes to which the pod was steered to preempt.
+    pub chosen_victims: Vec<(NodeId, VictimUids)>,
     /// Also where some nodes pass. That is done only at first, so that a preference never keeps a pod waiting.
     pub for_preference: bool,
 }
@@ -134,14 +137,14 @@ fn target_outside(
     filters: &PreFilterState<'_>,
     nodes: &[Option<NodeId>],
     refusals: &[Option<Reason>],
-    MaySteer { tried, for_preference }: &MaySteer,
+    may_steer: &MaySteer,
 ) -> Option<Target> {
     let all = filters.view.facts.index.nodes();
-    let outside = Outside { filters, shown: &all.set_of(nodes.iter().flatten().copied()), tried };
+    let outside = Outside { filters, shown: &all.set_of(nodes.iter().flatten().copied()), may_steer };
     if !refusals.contains(&None) {
         return outside.any_node();
     }
-    if !for_preference || !filters.volumes.is_bound_by_reservations() || filters.pod.gang().is_some() {
+    if !may_steer.for_preference || !filters.volumes.is_bound_by_reservations() || filters.pod.gang().is_some() {
         return None;
     }
     let passed = nodes.iter().zip(refusals).filter(|(_, refusal)| refusal.is_none()).filter_map(|(node, _)| *node);

@@ -18,6 +18,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use itertools::Itertools;
 
+use super::filter::MaySteer;
 use super::preempt::VictimUids;
 use super::prioritize::scores;
 use crate::placement::filters::{AsItIs, Facts, PreFilterState, Preferences, Reason, ReservedPods, Takes};
@@ -42,8 +43,7 @@ pub fn is_sample(index: &Index, nodes: usize) -> bool {
 pub struct Outside<'a> {
     pub filters: &'a PreFilterState<'a>,
     pub shown: &'a NodeSet,
-    /// The nodes that the pod was steered to in vain.
-    pub tried: &'a [NodeId],
+    pub may_steer: &'a MaySteer,
 }
 
 impl Outside<'_> {
@@ -79,7 +79,7 @@ impl Outside<'_> {
 
     fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeEntry)> {
         let all = self.filters.view.facts.index.nodes().iter();
-        all.filter(|(id, _)| !self.shown.contains(*id) && !self.tried.contains(id))
+        all.filter(|(id, _)| !self.shown.contains(*id) && !self.may_steer.tried.contains(id))
     }
 
     /// Of the nodes that pass Berth's filter, the best that the scheduler would pass too.
@@ -100,7 +100,7 @@ impl Outside<'_> {
         ranked.find(|id| admits(&of_scheduler, *id, |_| false) && has_room(facts, pod, *id, &[]))
     }
 
-    /// A node that would take the pod once all of its less important pods have gone.
+    /// A node that would take the pod once its less important pods have gone.
     fn node_with_victims(&self) -> Option<NodeId> {
         let PreFilterState { view, pod, .. } = self.filters;
         let facts @ Facts { index, .. } = view.facts;
@@ -116,7 +116,7 @@ impl Outside<'_> {
                 return false;
             }
             let lesser = index.pods().residents_of(&node.name).filter(|other| other.priority < pod.priority);
-            let victims = VictimUids::from_iter(lesser.map(|other| other.uid));
+            let victims = self.victims_on(*id, lesser.map(|other| other.uid).collect());
             let ends_with_victims = |reason: Reason| {
                 matches!(reason, Reason::HostPort(_))
                     || reason.resource(pod).is_some_and(|it| node.allocatable.get(it) > 0)
@@ -126,6 +126,15 @@ impl Outside<'_> {
                 && admits(&of_scheduler, *id, ends_with_victims)
         };
         self.nodes().find(would_do).map(|(id, _)| id)
+    }
+
+    /// The scheduler spares every pod that its own filters allow it to, even one whose ephemeral volume is in the way.
+    /// Once it has chosen, it would choose the same again while those pods are there.
+    fn victims_on(&self, node: NodeId, lesser: VictimUids) -> VictimUids {
+        match self.may_steer.chosen_victims.iter().find(|(id, _)| *id == node) {
+            Some((_, chosen)) if chosen.iter().all(|uid| lesser.contains(uid)) => chosen.clone(),
+            _ => lesser,
+        }
     }
 }
 

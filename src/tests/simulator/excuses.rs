@@ -38,13 +38,15 @@ pub enum Excuse {
     /// Berth restarted while a pod was away, and so may hold its place for longer.
     HoldRestarted,
     /// A new volume exactly cancelled an erased one, so that the report did not move while it was watched.
-    UnmovedFigure,
+    UnmovedReport,
     /// Berth was down or blind when a hold should have begun, or when its pod came back.
     HoldUnseen,
     /// Berth evicted a pod while news of a change on that node was on its way.
     JustChanged,
     /// The other scheduler restarted again and again, and got into the same room after each of two repairs.
     KeptGettingIn,
+    /// Another scheduler got in the way of a tied pod that had neither run on the node nor been given room there.
+    NeverHadRoom,
 }
 
 /// The times during which Berth was down, or lacked a view of an essential kind.

@@ -42,14 +42,16 @@ fn story(seed: u64, lines: usize) -> String {
 
 #[test]
 fn the_promises_hold_in_every_history() {
-    if let Some(seed) = number_in("BERTH_SEED") {
+    let (first, histories) = (number_in("BERTH_SEED"), number_in("BERTH_HISTORIES"));
+    if let (Some(seed), None) = (first, histories) {
         println!("{}", story(seed, usize::MAX));
         return assert!(play(seed, None).is_ok());
     }
-    let (histories, next) = (number_in("BERTH_HISTORIES").unwrap_or(60), AtomicU64::new(0));
+    let (first, histories) = (first.unwrap_or(0), histories.unwrap_or(60));
+    let next = AtomicU64::new(first);
     let worker = || {
-        let seeds =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < histories);
+        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let seeds = seeds.take_while(|seed| *seed < first + histories);
         let (mut total, mut faults) = (Tally::default(), Vec::new());
         for seed in seeds {
             match play(seed, None) {

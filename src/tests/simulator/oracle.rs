@@ -215,7 +215,7 @@ impl World {
                 && !self.must_leave_room(pod, machine)
             {
                 if may_excuse && self.storage.looks_silent(machine) {
-                    self.excuse(Excuse::UnmovedFigure);
+                    self.excuse(Excuse::UnmovedReport);
                     self.machines()
                         .cartesian_product(0..2)
                         .for_each(|(machine, disk)| self.change_disk(machine, disk, 1));

@@ -8,6 +8,7 @@ use super::excuses::Excuse;
 use super::oracle::Broken;
 use super::room::{TIME_TO_HOLD, fit_together};
 use super::scheduler::is_ours;
+use super::users::Workload;
 use super::world::{Ablation, World, note};
 use crate::placement::model::durations::{BETWEEN_REPAIRS, LONGEST_LAG};
 use crate::placement::model::{Key, Pod, Set, Time, Uid};
@@ -44,6 +45,19 @@ impl World {
         let debt = self.repairs.debts.entry(workload).or_insert(new);
         debt.intruders.push(pod.uid);
         debt.renewed = self.now;
+    }
+
+    /// Berth's scheduler has chosen the machine for the pod.
+    pub fn note_choice(&mut self, pod: &Pod, machine: usize) {
+        let lesser = self.users.workloads.values().map(|it| &it.pod).filter(|it| it.priority < pod.priority);
+        let displaced = Vec::from_iter(lesser.filter(|it| self.home_of(it) == Some(machine)).map(|it| it.key.clone()));
+        for (key, workload) in &mut self.users.workloads {
+            if *key == pod.key {
+                (workload.chosen_at, workload.was_given_room) = (self.now, true);
+            } else if displaced.contains(key) {
+                workload.was_given_room = false;
+            }
+        }
     }
 
     pub fn note_pod_change(&mut self, pod: &Pod) {
@@ -139,11 +153,14 @@ impl World {
             if !self.api.pod(&key).is_some_and(|pod| pod.awaits_node() && pod.claim_keys().all(has_volume)) {
                 debt.renewed = self.now;
             }
+            let Workload { leave, was_given_room, .. } = self.users.workloads[&key];
             let disturbed = self.extender.outages.last_end().max(self.scheduler.killed_at);
             if self.now < debt.renewed.max(disturbed) + TIME_TO_REPAIR {
                 self.repairs.debts.insert(key, debt);
             } else if self.extender.outages.any_between(debt.owed_since - LONGEST_DELAY, debt.renewed + TIME_TO_HOLD) {
                 self.excuse(Excuse::HoldUnseen);
+            } else if leave.is_none() && !was_given_room {
+                self.excuse(Excuse::NeverHadRoom);
             } else if debt.repairs >= 2 {
                 self.excuse(Excuse::KeptGettingIn);
             } else {

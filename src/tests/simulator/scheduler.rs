@@ -191,9 +191,7 @@ impl World {
         };
         self.check_rules(&attempt.pod, machine, attempt.arrived);
         self.check_room(&attempt.pod, machine);
-        if let Some(workload) = self.users.workloads.get_mut(&attempt.pod.key) {
-            workload.chosen_at = self.now;
-        }
+        self.note_choice(&attempt.pod, machine);
         self.scheduler.assumed.insert(attempt.pod.key.clone(), (attempt.pod.uid, machine));
         let (pod, filtered) = (attempt.pod, self.now);
         self.scheduler.assumed_claims.extend(pod.claim_keys().map(|claim| (claim, (pod.uid, machine))));

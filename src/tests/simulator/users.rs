@@ -22,6 +22,8 @@ pub struct Workload {
     pub absent_since: Option<Time>,
     /// When the scheduler last chose a node for it.
     pub chosen_at: Time,
+    /// The scheduler has found room for this very pod, and has given it to no more important one since.
+    pub was_given_room: bool,
     /// When it last came back after nothing had stood in for it.
     pub returned_at: Time,
     /// Since the pod was made, each time at which one of its claims came to need a new record.
@@ -202,6 +204,7 @@ impl World {
             pod: pod.clone(),
             absent_since: None,
             chosen_at: self.users.workloads.get(&key).map_or(Time::LONG_AGO, |it| it.chosen_at),
+            was_given_room: false,
             returned_at: if was_unheld { self.now } else { Time::LONG_AGO },
             records_owed: vec![self.now],
             leave: self.users.workloads.get(&key).and_then(|it| it.leave).map(|it| it.on_return(self.now)),
