@@ -117,8 +117,8 @@ fn a_pod_is_not_steered_again_to_where_the_schedulers_victims_free_no_space() {
     assert_eq!(cluster.writes_within(1), ["steer db to c"]);
     assert!(cluster.preempt(&db, &[("c", &["cheap"])]).is_empty());
     cluster.wait(60);
-    cluster.filter(&db);
-    assert_eq!(cluster.writes_within(60), [""; 0]);
+    cluster.put(db);
+    assert_eq!(cluster.attempt("db"), (FULL.into(), String::new()));
 }
 
 #[test]

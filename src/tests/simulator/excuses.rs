@@ -41,6 +41,8 @@ pub enum Excuse {
     UnmovedReport,
     /// Berth was down or blind when a hold should have begun, or when its pod came back.
     HoldUnseen,
+    /// A pod had waited for room until its hold ended, and the news that another pod had left was on its way.
+    HoldGivenUp,
     /// Berth evicted a pod while news of a change on that node was on its way.
     JustChanged,
     /// The other scheduler restarted again and again, and got into the same room after each of two repairs.

@@ -59,8 +59,9 @@ impl World {
     }
 
     pub fn note_leaving(&mut self, pod: &Pod) {
-        let machine = self.placed_on(pod).filter(|_| pod.is_running());
-        let Some((workload, machine)) = self.users.workloads.get_mut(&pod.key).zip(machine) else { return };
+        let Some(machine) = self.placed_on(pod).filter(|_| pod.is_running()) else { return };
+        self.storage.machines[machine].freed_at = self.now;
+        let Some(workload) = self.users.workloads.get_mut(&pod.key) else { return };
         self.storage.machines[machine].left_at = self.now;
         if pod.claims[0].template.is_none() {
             // A replica that the kubelet rejects has been away since it first left.
@@ -141,9 +142,12 @@ impl World {
             || self.is_misjudged(pod, machine, &placed);
         let was_unseen = owed.iter().any(|(workload, since)| self.was_unseen(workload, *since))
             || nominated.iter().any(|nominee| self.was_missed(self.users.changes[&family_of(&nominee.key)]));
+        let was_given_up = owed.iter().any(|(workload, _)| self.was_given_up(workload, machine));
         let owed = Vec::from_iter(owed.iter().map(|(workload, since)| (workload.pod.key.clone(), *since)));
         if was_unseen {
             self.excuse(Excuse::HoldUnseen);
+        } else if was_given_up {
+            self.excuse(Excuse::HoldGivenUp);
         } else if is_race {
             self.tally.races_lost += 1;
             owed.into_iter().for_each(|(workload, since)| self.note_lost_race(workload, since, machine, pod));
@@ -171,6 +175,13 @@ impl World {
     /// Whether Berth may have yet to hear of room that has been owed since then, or to write its reservation pod.
     fn is_on_its_way(&self, since: Time) -> bool {
         self.now < since + TIME_TO_HOLD
+    }
+
+    /// Whether the pod had waited for room for longer than any is held, and the news that some is free is on its way.
+    fn was_given_up(&self, workload: &Workload, machine: usize) -> bool {
+        let freed_at = self.storage.machines[machine].freed_at;
+        let created = self.api.pod(&workload.pod.key).and_then(|pod| pod.pending.as_ref()?.created);
+        created.is_some_and(|at| at + ROOM_HOLD < freed_at) && self.is_on_its_way(freed_at)
     }
 
     fn was_missed(&self, since: Time) -> bool {

@@ -52,6 +52,8 @@ pub struct Machine {
     pub cpus: u64,
     /// When a pod with a volume last began to leave it.
     pub left_at: Time,
+    /// When any pod last began to leave it.
+    pub freed_at: Time,
     /// For each cause, the time until which a pod that is filtered may be refused by the driver.
     pub disturbed: BTreeMap<Excuse, Time>,
     /// When a report last moved, or a volume was last erased.
@@ -131,6 +133,7 @@ impl Storage {
                 },
                 cpus,
                 left_at: Time::LONG_AGO,
+                freed_at: Time::LONG_AGO,
                 disturbed: BTreeMap::new(),
                 changed_at: Time::LONG_AGO,
                 refusals: Vec::new(),
