@@ -122,6 +122,18 @@ fn a_pod_is_not_steered_again_to_where_the_schedulers_victims_free_no_space() {
 }
 
 #[test]
+fn a_pod_is_not_steered_again_to_where_the_scheduler_has_found_no_victims() {
+    let mut cluster = cluster(&[10, 10, 100]);
+    cluster.put(bare_pod("cheap").needing_cpus(8).bound_to("c"));
+    let db = cluster.submit(pod("db").needing_cpus(1).priority(10), "fast", 60);
+    assert_eq!(cluster.attempt("db").1, "steer db to c");
+    cluster.filter(&db.clone().with(json!({"status": {"nominatedNodeName": "c"}})));
+    cluster.wait(60);
+    cluster.put(db);
+    assert_eq!(cluster.attempt("db"), (FULL.into(), String::new()));
+}
+
+#[test]
 fn a_new_volume_goes_to_a_preferred_node_outside_the_sample() {
     let near_web = json!([{"weight": 1, "podAffinityTerm": term(HOSTNAME, "web")}]);
     let near_web = json!({"affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": near_web}}});

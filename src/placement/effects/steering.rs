@@ -32,7 +32,7 @@ struct Steered {
     since: Time,
     /// The nodes that it was steered to, until the scheduler asks about one. Each has the time of that.
     tried: Vec<(NodeId, Time)>,
-    /// Where it was steered to preempt, the victims that the scheduler chose and that preempt refused.
+    /// Where it was steered to preempt, the victims that the scheduler chose in vain. It may have found none.
     chosen_victims: Vec<(NodeId, VictimUids)>,
 }
 
@@ -82,6 +82,11 @@ impl Steering {
             self.nominations.remove(&pod.uid);
         } else if let Some(nomination) = self.nominations.get_mut(&pod.uid) {
             nomination.has_failed = true;
+            if nomination.target.needs_victims && pod.nominated().is_some() {
+                // If the scheduler finds no victims there, it does not call preempt about the node.
+                let node = nomination.target.node;
+                self.note_victims(pod, node, VictimUids::new());
+            }
         }
     }
 
@@ -95,16 +100,24 @@ impl Steering {
 
     /// The scheduler is about to nominate the pod itself.
     pub fn preempts(&mut self, pod: &Pod) {
+        if let Some(steered) = self.pods.get_mut(&pod.uid) {
+            steered.chosen_victims.clear();
+        }
         self.nominations.remove(&pod.uid);
     }
 
     /// Preempt has refused all of these candidates.
     pub fn cannot_preempt(&mut self, pod: &Pod, refused: &[(NodeId, VictimUids)]) {
         let Some(nomination) = self.nominations.get(&pod.uid) else { return };
-        let Some(Steered { chosen_victims, .. }) = self.pods.get_mut(&pod.uid) else { return };
         if let Some((node, victims)) = refused.iter().find(|(node, _)| *node == nomination.target.node) {
-            chosen_victims.retain(|(other, _)| other != node);
-            chosen_victims.push((*node, victims.clone()));
+            self.note_victims(pod, *node, victims.clone());
+        }
+    }
+
+    fn note_victims(&mut self, pod: &Pod, node: NodeId, victims: VictimUids) {
+        if let Some(Steered { chosen_victims, .. }) = self.pods.get_mut(&pod.uid) {
+            chosen_victims.retain(|(other, _)| *other != node);
+            chosen_victims.push((node, victims));
         }
     }
 

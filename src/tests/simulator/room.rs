@@ -109,6 +109,9 @@ impl World {
 
     /// A scheduler has chosen the machine for the pod.
     pub fn check_room(&mut self, pod: &Pod, machine: usize) {
+        if self.api.pod(&pod.key).is_none_or(|current| current.uid != pod.uid) {
+            return; // It was deleted during the attempt, and will take no room.
+        }
         let owed = self.users.workloads.values().filter_map(|it| Some((it, self.owed_since(it, machine, pod)?)));
         let owed = Vec::from_iter(owed);
         let is_owed = |other: &Pod| owed.iter().any(|(it, _)| it.pod.key == other.key);
