@@ -32,6 +32,8 @@ struct Outlook {
     verdict: String,
     placements: Vec<IgnoredAny>,
     losses_tried: usize,
+    #[serde(default)]
+    unknowns: serde_json::Value,
 }
 
 /// `waiting` is filtered over and over, first with no plan under way.
@@ -44,6 +46,7 @@ pub async fn measure(
     let began = Instant::now();
     scheduler.filter_while(Case::FilterAtRest, waiting, || began.elapsed() < AT_REST).await?;
     let pod = bare_pod("new").needing_cpus(1).avoiding(term(HOSTNAME, "new")).spreading(term(ZONE, "new"));
+    let pod = pod.spec(serde_json::json!({"schedulerName": "berth"}));
     let set = Bytes::from(stateful_set("new", REPLICAS, pod, &[(CLASS, 10)]).0.to_string());
     let mut time = async |case, path: &str, body: Bytes, repeats: u32, is_whole: &dyn Fn(&Outlook) -> bool| {
         let (is_done, began) = (Cell::new(false), Instant::now());
@@ -52,8 +55,9 @@ pub async fn measure(
                 let outlook: Outlook = serde_json::from_slice(&asker.post(path, body.clone()).await?)?;
                 ensure!(
                     outlook.verdict == "yes" && is_whole(&outlook),
-                    "{path} says {}, or leaves something out",
-                    outlook.verdict
+                    "{path} says {}, or leaves something out. Unknowns: {}",
+                    outlook.verdict,
+                    outlook.unknowns
                 );
             }
             is_done.set(true);
@@ -75,7 +79,7 @@ fn open(page: &[u8]) -> anyhow::Result<Duration> {
     browser.open(page);
     browser.press(&format!("{TAB}1"));
     ensure!(
-        browser.texts("#matches").concat().contains("match") && !browser.texts(".pool").is_empty(),
+        browser.texts("#matches").concat().contains("match") && !browser.texts("#pools .name").is_empty(),
         "the report is empty"
     );
     Ok(began.elapsed())

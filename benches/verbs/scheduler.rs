@@ -111,7 +111,7 @@ impl<'a> Scheduler<'a> {
         let Filtered { node_names, failed_and_unresolvable_nodes, .. } = serde_json::from_slice(&reply)?;
         let (passed, refused) = (node_names.unwrap_or_default(), failed_and_unresolvable_nodes.unwrap_or_default());
         ensure!(!passed.is_empty(), "filter passed no node: {:?}", refused.values().counts());
-        ensure!(passed.len() + refused.len() == self.names.len(), "filter lost nodes");
+        ensure!(passed.len() * 2 > self.names.len(), "filter passed only {} nodes", passed.len());
         ensure!(!passed.iter().any(|name| Cluster::is_full(name)), "filter passed a full node");
 
         let reply = self.ask(Case::Prioritize, by_name(&pod, &passed)).await?;

@@ -26,6 +26,8 @@ impl Subject {
         fs::write(folder.path().join("kubeconfig"), kubeconfig)?;
         let mut command = support::berth::command();
         command.args(["serve", "--listen", &port.to_string(), "--ops-listen", &ops_port.to_string()]);
+        // In a backlog filter would pass one node, and leave prioritize nothing to be timed on.
+        command.arg("--never-choose");
         command.arg("--kubeconfig").arg(folder.path().join("kubeconfig"));
         command.arg("--tls-dir").arg(folder.path().join("tls"));
         Ok(Self { process: Process::spawn("berth", folder.path(), command), port, ops_port, folder })

@@ -26,11 +26,13 @@ pub enum Kind {
     Volume,
     LogicalVolume,
     StatefulSet,
+    ResourceQuota,
+    LimitRange,
 }
 
 impl Kind {
     /// Each kind with its `apiVersion`, its name and its plural.
-    pub const SERVED: [(Self, &str, &str, &str); 10] = [
+    pub const SERVED: [(Self, &str, &str, &str); 12] = [
         (Self::Node, "v1", "Node", "nodes"),
         (Self::Namespace, "v1", "Namespace", "namespaces"),
         (Self::StorageClass, "storage.k8s.io/v1", "StorageClass", "storageclasses"),
@@ -41,6 +43,8 @@ impl Kind {
         (Self::Volume, "v1", "PersistentVolume", "persistentvolumes"),
         (Self::LogicalVolume, "topolvm.io/v1", "LogicalVolume", "logicalvolumes"),
         (Self::StatefulSet, "apps/v1", "StatefulSet", "statefulsets"),
+        (Self::ResourceQuota, "v1", "ResourceQuota", "resourcequotas"),
+        (Self::LimitRange, "v1", "LimitRange", "limitranges"),
     ];
 }
 
