@@ -257,12 +257,14 @@ impl World {
     fn delete_claims(&mut self, workload: &Key) {
         let pod = self.users.workloads.remove(workload).unwrap().pod;
         self.note_change(workload);
+        self.note_pod_change(&pod);
         self.note_departure(&pod);
         for key in pod.claim_keys().collect::<Vec<_>>() {
             let pod = pod.clone();
             self.after(1..300, move |world| {
                 let uid = world.api.claim(&key).unwrap().uid;
                 note!(world, "{key} is deleted");
+                world.note_pod_change(&pod);
                 world.note_departure(&pod);
                 world.edit_claim(&key, |claim| claim.terminating = true);
                 world.write(kinds::CLAIMS, key, None);
