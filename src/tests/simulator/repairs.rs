@@ -30,7 +30,7 @@ struct Debt {
 #[derive(Default)]
 pub struct Repairs {
     debts: BTreeMap<Key, Debt>,
-    /// By machine, when a pod that is on it, nominated to it or tied to it last changed.
+    /// By machine, when a pod that is on it, is or was nominated to it, or is tied to it last changed.
     changes: BTreeMap<usize, Time>,
     /// By pod, the machine that it was last nominated to, and when.
     nominations: BTreeMap<Uid, (usize, Time)>,
@@ -62,11 +62,10 @@ impl World {
 
     pub fn note_pod_change(&mut self, pod: &Pod) {
         let nominated = pod.nominated().filter(|_| pod.note().is_none()).map(|node| self.storage.machine_named(node));
-        if let Some(machine) = nominated {
-            self.repairs.nominations.insert(pod.uid, (machine, self.now));
-        }
+        let previous = nominated.and_then(|machine| self.repairs.nominations.insert(pod.uid, (machine, self.now)));
         let bound = pod.node.as_ref().map(|node| self.storage.machine_named(node));
-        for machine in [bound, nominated, self.home_of(pod)].into_iter().flatten() {
+        for machine in [bound, nominated, previous.map(|(machine, _)| machine), self.home_of(pod)].into_iter().flatten()
+        {
             self.repairs.changes.insert(machine, self.now);
         }
     }

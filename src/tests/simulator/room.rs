@@ -180,11 +180,11 @@ impl World {
         self.now < since + TIME_TO_HOLD
     }
 
-    /// Whether the pod had waited for room for longer than any is held, and the news that some is free is on its way.
+    /// Whether the pod has waited for room for longer than any is held, and the news that some is free is on its way.
     fn was_given_up(&self, workload: &Workload, machine: usize) -> bool {
         let freed_at = self.storage.machines[machine].freed_at;
         let created = self.api.pod(&workload.pod.key).and_then(|pod| pod.pending.as_ref()?.created);
-        created.is_some_and(|at| at + ROOM_HOLD < freed_at) && self.is_on_its_way(freed_at)
+        created.is_some_and(|at| at + ROOM_HOLD < self.now) && self.is_on_its_way(freed_at)
     }
 
     fn was_missed(&self, since: Time) -> bool {
