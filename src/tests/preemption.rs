@@ -152,3 +152,26 @@ fn a_tied_pod_is_spared_if_one_that_can_move_is_no_more_important() {
         assert_eq!(cluster.preempt(&urgent, &[("a", &["db"])]), ["a"]);
     }
 }
+
+#[test]
+fn a_nominated_pod_stays_with_its_node_unless_another_costs_less() {
+    for (priority_on_a, victims_on_a, useful) in
+        [(0, &["one"][..], &["a"][..]), (5, &["one"], &["a", "b"]), (0, &["one", "two"], &["a", "b"])]
+    {
+        let mut cluster = Cluster::topolvm(&[100, 100]);
+        cluster.put(bare_pod("one").priority(priority_on_a).bound_to("a"));
+        cluster.put(bare_pod("two").bound_to("a"));
+        cluster.put(bare_pod("other").bound_to("b"));
+        let candidates = [("a", victims_on_a), ("b", &["other"])];
+        let with_claim = cluster.submit(pod("db").priority(10), "fast", 10);
+        for urgent in [with_claim, bare_pod("urgent").priority(10)] {
+            assert_eq!(cluster.preempt(&urgent, &candidates), ["a", "b"]);
+            let nominated = urgent.clone().nominated_to("a");
+            assert_eq!(cluster.preempt(&nominated, &candidates), useful);
+
+            // Berth may see the nomination before the scheduler does.
+            cluster.put(nominated);
+            assert_eq!(cluster.preempt(&urgent, &candidates), useful);
+        }
+    }
+}

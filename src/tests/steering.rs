@@ -92,6 +92,19 @@ fn nobody_is_evicted_while_a_node_outside_the_sample_is_free() {
 }
 
 #[test]
+fn a_nomination_that_arrives_between_filter_and_preempt_has_not_been_tried() {
+    let mut cluster = cluster(&[10, 10, 100, 100]);
+    cluster.put(bare_pod("cheap").needing_cpus(8).bound_to("c"));
+    let db = cluster.submit(pod("db").needing_cpus(1).priority(10), "fast", 60);
+    cluster.filter(&db);
+    let nominated = db.nominated_to("d");
+    assert!(cluster.preempt(&nominated, &[("c", &["cheap"])]).is_empty());
+
+    // In the next attempt the scheduler's own filters refuse every node, so it calls only preempt.
+    assert_eq!(cluster.preempt(&nominated, &[("c", &["cheap"])]), ["c"]);
+}
+
+#[test]
 fn a_pod_is_steered_to_where_it_could_preempt_unless_the_scheduler_finds_victims_itself() {
     for (priority, finds_victims, writes) in [(10, false, &["steer db to c"][..]), (10, true, &[]), (0, false, &[])] {
         let mut cluster = cluster(&[10, 10, 100]);
@@ -127,7 +140,7 @@ fn a_pod_is_not_steered_again_to_where_the_scheduler_has_found_no_victims() {
     cluster.put(bare_pod("cheap").needing_cpus(8).bound_to("c"));
     let db = cluster.submit(pod("db").needing_cpus(1).priority(10), "fast", 60);
     assert_eq!(cluster.attempt("db").1, "steer db to c");
-    cluster.filter(&db.clone().with(json!({"status": {"nominatedNodeName": "c"}})));
+    cluster.filter(&db.clone().nominated_to("c"));
     cluster.wait(60);
     cluster.put(db);
     assert_eq!(cluster.attempt("db"), (FULL.into(), String::new()));

@@ -20,6 +20,8 @@ struct Nomination {
     since: Time,
     /// A later attempt has found no node. It is not written again, and only waits to be withdrawn.
     has_failed: bool,
+    /// The scheduler has not called preempt since filter chose the target.
+    awaits_preempt: bool,
     writes: u8,
     /// The pod's version at the last write, and the time of that write.
     written: Option<(u64, Time)>,
@@ -76,8 +78,9 @@ impl Steering {
             });
             steered.tried.retain(|(node, _)| *node != target.node);
             steered.tried.push((target.node, now));
-            self.nominations
-                .insert(pod.uid, Nomination { target, since: now, has_failed: false, writes: 0, written: None });
+            let nomination =
+                Nomination { target, since: now, has_failed: false, awaits_preempt: true, writes: 0, written: None };
+            self.nominations.insert(pod.uid, nomination);
         } else if filtered.passes_some() {
             self.nominations.remove(&pod.uid);
         } else if let Some(nomination) = self.nominations.get_mut(&pod.uid) {
@@ -90,11 +93,14 @@ impl Steering {
         }
     }
 
-    /// Whether the pod is on its way to a node where it need evict nobody. If the scheduler's `pod` has that nomination,
-    /// it has tried the node already.
+    /// Whether the pod is on its way to a node where it need evict nobody.
+    ///
+    /// If preempt's `pod` has that nomination, the scheduler has tried the node in vain, unless this is still the attempt
+    /// that was steered. The scheduler reads the pod again before it preempts, so the nomination may have just arrived.
     pub fn has_free_node(&self, index: &Index, pod: &Pod) -> bool {
-        self.nominations.get(&pod.uid).is_some_and(|Nomination { target, has_failed, .. }| {
-            !target.needs_victims && !has_failed && index.nomination_of(pod) != Some(target.node)
+        self.nominations.get(&pod.uid).is_some_and(|Nomination { target, has_failed, awaits_preempt, .. }| {
+            let was_tried = !awaits_preempt && index.nomination_of(pod) == Some(target.node);
+            !target.needs_victims && !has_failed && !was_tried
         })
     }
 
@@ -108,7 +114,8 @@ impl Steering {
 
     /// Preempt has refused all of these candidates.
     pub fn cannot_preempt(&mut self, pod: &Pod, refused: &[(NodeId, VictimUids)]) {
-        let Some(nomination) = self.nominations.get(&pod.uid) else { return };
+        let Some(nomination) = self.nominations.get_mut(&pod.uid) else { return };
+        nomination.awaits_preempt = false;
         if let Some((node, victims)) = refused.iter().find(|(node, _)| *node == nomination.target.node) {
             self.note_victims(pod, *node, victims.clone());
         }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::node_order::in_memory_order;
 use super::request::{Request, Wait};
-use super::victims::spare_tied_pods;
+use super::victims::narrow_choice;
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, Takes};
 use crate::placement::index::NodeId;
 use crate::placement::model::Uid;
@@ -64,7 +64,7 @@ pub fn preempt(
         PreFilterResult::Undecided(_) => return Ok(deferred()),
         PreFilterResult::Skip => {
             let mut useful = Vec::from_iter(candidates.iter().map(|candidate| !candidate.victims.is_empty()));
-            spare_tied_pods(facts.index, candidates, nodes, &mut useful);
+            narrow_choice(facts.index, request.pod, candidates, nodes, &mut useful);
             return Ok(Preempted { useful, deferred: false, offer: None });
         }
     };
@@ -89,7 +89,7 @@ pub fn preempt(
     if defers {
         return Ok(deferred());
     }
-    spare_tied_pods(facts.index, candidates, nodes, &mut useful);
+    narrow_choice(facts.index, request.pod, candidates, nodes, &mut useful);
     let offer = if offer.holds_something() && !facts.reservations.is_full() { Some(offer) } else { None };
     Ok(Preempted { useful, deferred: false, offer })
 }

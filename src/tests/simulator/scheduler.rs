@@ -199,7 +199,11 @@ impl World {
         self.end_cycle();
     }
 
-    fn preempt(&mut self, attempt: Attempt) {
+    fn preempt(&mut self, mut attempt: Attempt) {
+        // The real one reads the pod again here, and so may find a nomination that this attempt has not tried.
+        if let Some(latest) = self.api.pod(&attempt.pod.key).filter(|latest| latest.uid == attempt.pod.uid) {
+            attempt.pod = latest.clone();
+        }
         let pod = &attempt.pod;
         let leaving = |other: &Pod| other.terminating && other.node.as_ref() == pod.nominated();
         if pod.nominated().is_some() && self.api.pods().any(leaving) {
