@@ -22,6 +22,7 @@ pub struct State {
     waiters: Waiters,
     steering: Steering,
     backlog: verbs::Backlog,
+    preemptors: verbs::Preemptors,
     marks: Marks,
     keeper: ReservationPodKeeper,
     /// The table slot at which the next audit starts.
@@ -250,38 +251,40 @@ impl State {
             if candidate.victims.is_empty() { None } else { self.index.nodes().id(candidate.node) }
         };
         let nodes = Vec::from_iter(candidates.iter().map(node_of));
-        let Preempted { useful, deferred, offer } =
-            if !request.dry_run && self.steering.has_free_node(&self.index, request.pod) {
-                Preempted::deferred(candidates)
-            } else {
-                let provisional = self.waiters.refused_provisionally(request.pod);
-                let provisional = provisional.into_iter().flat_map(|nodes| self.index.nodes().members(nodes));
-                verbs::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?
-            };
-        if !request.dry_run {
-            if self.waiters.refused_provisionally(request.pod).is_none() {
-                self.reservations.await_space(&self.index, request.pod, None, now);
-            }
-            if let Some(offer) = offer {
-                self.reservations.offer_until_nominated(offer);
-            }
-            if self.index.policies().holds_room() {
-                let approved = nodes.iter().zip(&useful).filter(|(_, useful)| **useful).filter_map(|(node, _)| *node);
-                self.reservations.entitle_preemptor(&self.index, request.pod, approved, now);
-            }
-            let refused = if useful.contains(&true) {
-                self.steering.preempts(request.pod);
-                Vec::new()
-            } else {
-                candidates
-                    .iter()
-                    .zip(nodes)
-                    .filter_map(|(candidate, id)| Some((id?, candidate.victims.clone())))
-                    .collect()
-            };
-            self.steering.cannot_preempt(request.pod, &refused);
-            self.waiters.preempted(&self.index, request.pod, refused, deferred, now);
+        let mut preempted = if !request.dry_run && self.steering.has_free_node(&self.index, request.pod) {
+            Preempted::deferred(candidates)
+        } else {
+            let provisional = self.waiters.refused_provisionally(request.pod);
+            let provisional = provisional.into_iter().flat_map(|nodes| self.index.nodes().members(nodes));
+            verbs::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?
+        };
+        if request.dry_run {
+            return Some(preempted.useful);
         }
+        if let Some(node) = self.preemptors.node_of(&self.index, request.pod, now) {
+            preempted.confine_to(node, &nodes);
+        }
+        let Preempted { useful, deferred, offer } = preempted;
+        if self.waiters.refused_provisionally(request.pod).is_none() {
+            self.reservations.await_space(&self.index, request.pod, None, now);
+        }
+        if let Some(offer) = offer {
+            self.reservations.offer_until_nominated(offer);
+        }
+        let approved = || nodes.iter().zip(&useful).filter(|(_, useful)| **useful).filter_map(|(node, _)| *node);
+        if self.index.policies().holds_room() {
+            self.reservations.entitle_preemptor(&self.index, request.pod, approved(), now);
+        }
+        let refused = if useful.contains(&true) {
+            self.preemptors.note(request.pod, self.index.nodes().set_of(approved()), now);
+            self.steering.preempts(request.pod);
+            Vec::new()
+        } else {
+            let known = candidates.iter().zip(&nodes);
+            known.filter_map(|(candidate, id)| Some(((*id)?, candidate.victims.clone()))).collect()
+        };
+        self.steering.cannot_preempt(request.pod, &refused);
+        self.waiters.preempted(&self.index, request.pod, refused, deferred, now);
         Some(useful)
     }
 

@@ -154,24 +154,26 @@ fn a_tied_pod_is_spared_if_one_that_can_move_is_no_more_important() {
 }
 
 #[test]
-fn a_nominated_pod_stays_with_its_node_unless_another_costs_less() {
-    for (priority_on_a, victims_on_a, useful) in
-        [(0, &["one"][..], &["a"][..]), (5, &["one"], &["a", "b"]), (0, &["one", "two"], &["a", "b"])]
-    {
+fn a_pod_that_has_just_preempted_does_not_empty_a_second_node() {
+    let both: [(&str, &[&str]); 2] = [("a", &["one"]), ("b", &["two"])];
+    for (has_claim, is_seen_by_berth_first) in [(true, false), (true, true), (false, false), (false, true)] {
         let mut cluster = Cluster::topolvm(&[100, 100]);
-        cluster.put(bare_pod("one").priority(priority_on_a).bound_to("a"));
-        cluster.put(bare_pod("two").bound_to("a"));
-        cluster.put(bare_pod("other").bound_to("b"));
-        let candidates = [("a", victims_on_a), ("b", &["other"])];
-        let with_claim = cluster.submit(pod("db").priority(10), "fast", 10);
-        for urgent in [with_claim, bare_pod("urgent").priority(10)] {
-            assert_eq!(cluster.preempt(&urgent, &candidates), ["a", "b"]);
-            let nominated = urgent.clone().nominated_to("a");
-            assert_eq!(cluster.preempt(&nominated, &candidates), useful);
+        cluster.put(bare_pod("one").bound_to("a"));
+        cluster.put(bare_pod("two").bound_to("b"));
+        let urgent = if has_claim { cluster.submit(pod("db"), "fast", 10) } else { bare_pod("web") }.priority(10);
+        assert_eq!(cluster.preempt(&urgent, &both), ["a", "b"]);
 
-            // Berth may see the nomination before the scheduler does.
-            cluster.put(nominated);
-            assert_eq!(cluster.preempt(&urgent, &candidates), useful);
+        let mut asked = urgent.clone().nominated_to("a");
+        if is_seen_by_berth_first {
+            cluster.put(std::mem::replace(&mut asked, urgent.clone()));
         }
+        assert_eq!(cluster.preempt(&asked, &both), ["a"]);
+        assert!(cluster.preempt(&asked, &both[1..]).is_empty());
+
+        // That refusal takes the nomination off.
+        cluster.put(urgent.clone());
+        assert!(cluster.preempt(&urgent, &both[1..]).is_empty());
+        cluster.wait(3);
+        assert_eq!(cluster.preempt(&urgent, &both[1..]), ["b"]);
     }
 }

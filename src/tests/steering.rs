@@ -119,6 +119,17 @@ fn a_pod_is_steered_to_where_it_could_preempt_unless_the_scheduler_finds_victims
 }
 
 #[test]
+fn a_pod_is_steered_to_the_node_that_its_victims_have_left() {
+    let mut cluster = cluster(&[10, 10, 100]);
+    cluster.put(bare_pod("cheap").needing_cpus(8).bound_to("c"));
+    let db = cluster.submit(pod("db").needing_cpus(1).priority(10), "fast", 60);
+    cluster.filter(&db);
+    assert_eq!(cluster.preempt(&db, &[("c", &["cheap"])]), ["c"]);
+    cluster.delete(PODS, "cheap");
+    assert_eq!(cluster.attempt("db").1, "steer db to c");
+}
+
+#[test]
 fn a_pod_is_not_steered_again_to_where_the_schedulers_victims_free_no_space() {
     let mut cluster = cluster(&[10, 10, 100]);
     cluster.put(bare_pod("cheap").needing_cpus(8).bound_to("c"));

@@ -104,12 +104,14 @@ impl Steering {
         })
     }
 
-    /// The scheduler is about to nominate the pod itself.
+    /// The scheduler is about to nominate the pod itself. A node to which it was steered to preempt has not failed it,
+    /// and may be free in a moment.
     pub fn preempts(&mut self, pod: &Pod) {
-        if let Some(steered) = self.pods.get_mut(&pod.uid) {
-            steered.chosen_victims.clear();
+        let target = self.nominations.remove(&pod.uid).map(|nomination| nomination.target);
+        if let Some(Steered { tried, chosen_victims, .. }) = self.pods.get_mut(&pod.uid) {
+            chosen_victims.clear();
+            tried.retain(|(node, _)| target != Some(Target { node: *node, needs_victims: true }));
         }
-        self.nominations.remove(&pod.uid);
     }
 
     /// Preempt has refused all of these candidates.

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::node_order::in_memory_order;
 use super::request::{Request, Wait};
-use super::victims::narrow_choice;
+use super::victims::spare_tied_pods;
 use crate::placement::filters::{Facts, PreFilterResult, PreFilterState, Reason, Takes};
 use crate::placement::index::NodeId;
 use crate::placement::model::Uid;
@@ -43,6 +43,17 @@ impl Preempted {
     pub fn deferred(candidates: &[Candidate<'_>]) -> Self {
         Self { useful: vec![false; candidates.len()], deferred: true, offer: None }
     }
+
+    /// Drops every candidate but `only`. If that one is of no use, the others are deferred.
+    pub fn confine_to(&mut self, only: NodeId, nodes: &[Option<NodeId>]) {
+        for (useful, node) in self.useful.iter_mut().zip(nodes) {
+            *useful &= *node == Some(only);
+        }
+        if !self.useful.contains(&true) {
+            self.deferred = true;
+            self.offer = None;
+        }
+    }
 }
 
 /// Checks each candidate as if its victims had gone.
@@ -64,7 +75,7 @@ pub fn preempt(
         PreFilterResult::Undecided(_) => return Ok(deferred()),
         PreFilterResult::Skip => {
             let mut useful = Vec::from_iter(candidates.iter().map(|candidate| !candidate.victims.is_empty()));
-            narrow_choice(facts.index, request.pod, candidates, nodes, &mut useful);
+            spare_tied_pods(facts.index, candidates, nodes, &mut useful);
             return Ok(Preempted { useful, deferred: false, offer: None });
         }
     };
@@ -89,7 +100,7 @@ pub fn preempt(
     if defers {
         return Ok(deferred());
     }
-    narrow_choice(facts.index, request.pod, candidates, nodes, &mut useful);
+    spare_tied_pods(facts.index, candidates, nodes, &mut useful);
     let offer = if offer.holds_something() && !facts.reservations.is_full() { Some(offer) } else { None };
     Ok(Preempted { useful, deferred: false, offer })
 }

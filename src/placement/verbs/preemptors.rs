@@ -1,0 +1,38 @@
+//! Remembers where each pod has just preempted, so that it does not empty a second node.
+//!
+//! The scheduler can try a pod again before it has seen its own victims go. It then looks for victims once more, and may
+//! choose another node.
+
+use crate::placement::index::{Index, NodeId, NodeSet};
+use crate::placement::model::durations::SCHEDULER_LAG;
+use crate::placement::model::{Map, Pod, Time, Uid};
+
+struct Preemption {
+    at: Time,
+    /// The candidates that preempt kept.
+    approved: NodeSet,
+    /// The one that the scheduler chose, once a nomination has shown it.
+    chosen: Option<NodeId>,
+}
+
+/// The pods that were let preempt within [`SCHEDULER_LAG`].
+#[derive(Default)]
+pub struct Preemptors(Map<Uid, Preemption>);
+
+impl Preemptors {
+    /// Notes the candidates that preempt has kept for the pod.
+    pub fn note(&mut self, pod: &Pod, approved: NodeSet, now: Time) {
+        self.0.retain(|_, preemption| now < preemption.at + SCHEDULER_LAG);
+        self.0.insert(pod.uid, Preemption { at: now, approved, chosen: None });
+    }
+
+    /// The node on which the pod has just preempted. It is remembered, because a refusal by preempt ends the nomination.
+    pub fn node_of(&mut self, index: &Index, pod: &Pod, now: Time) -> Option<NodeId> {
+        let Preemption { approved, chosen, .. } = self.0.get_mut(&pod.uid).filter(|it| now < it.at + SCHEDULER_LAG)?;
+        // Either the scheduler or Berth may be the first to see the nomination.
+        let watched = index.pods().find(&pod.key).filter(|watched| watched.uid == pod.uid);
+        let mut nominations = [Some(pod), watched].into_iter().filter_map(|pod| index.nomination_of(pod?));
+        *chosen = chosen.or(nominations.find(|node| approved.contains(*node)));
+        *chosen
+    }
+}
