@@ -251,20 +251,19 @@ impl State {
             if candidate.victims.is_empty() { None } else { self.index.nodes().id(candidate.node) }
         };
         let nodes = Vec::from_iter(candidates.iter().map(node_of));
-        let mut preempted = if !request.dry_run && self.steering.has_free_node(&self.index, request.pod) {
-            Preempted::deferred(candidates)
-        } else {
-            let provisional = self.waiters.refused_provisionally(request.pod);
-            let provisional = provisional.into_iter().flat_map(|nodes| self.index.nodes().members(nodes));
-            verbs::preempt(facts!(self, now), request, (candidates, &nodes), provisional).ok()?
-        };
+        let just_preempted_on =
+            if request.dry_run { None } else { self.preemptors.node_of(&self.index, request.pod, now) };
+        let Preempted { useful, deferred, offer } =
+            if !request.dry_run && self.steering.has_free_node(&self.index, request.pod) {
+                Preempted::deferred(candidates)
+            } else {
+                let provisional = self.waiters.refused_provisionally(request.pod);
+                let provisional = provisional.into_iter().flat_map(|nodes| self.index.nodes().members(nodes));
+                verbs::preempt(facts!(self, now), request, (candidates, &nodes), provisional, just_preempted_on).ok()?
+            };
         if request.dry_run {
-            return Some(preempted.useful);
+            return Some(useful);
         }
-        if let Some(node) = self.preemptors.node_of(&self.index, request.pod, now) {
-            preempted.confine_to(node, &nodes);
-        }
-        let Preempted { useful, deferred, offer } = preempted;
         if self.waiters.refused_provisionally(request.pod).is_none() {
             self.reservations.await_space(&self.index, request.pod, None, now);
         }

@@ -172,8 +172,24 @@ fn a_pod_that_has_just_preempted_does_not_empty_a_second_node() {
 
         // That refusal takes the nomination off.
         cluster.put(urgent.clone());
-        assert!(cluster.preempt(&urgent, &both[1..]).is_empty());
+        assert_eq!([(); 2].map(|()| cluster.preempt(&urgent, &both)), [["a"]; 2]);
         cluster.wait(3);
         assert_eq!(cluster.preempt(&urgent, &both[1..]), ["b"]);
     }
+}
+
+#[test]
+fn a_retry_stays_with_the_latest_nomination_even_where_its_victim_is_tied() {
+    let mut cluster = Cluster::topolvm(&[100, 100, 100]);
+    cluster.run(pod("one"), "fast", 10, "a");
+    cluster.run(pod("two"), "fast", 10, "b");
+    cluster.put(bare_pod("web").bound_to("c"));
+    let candidates: [(&str, &[&str]); 3] = [("a", &["one"]), ("b", &["two"]), ("c", &["web"])];
+    let db = cluster.submit(pod("db").priority(10).nominated_to("a"), "fast", 60);
+    assert_eq!(cluster.preempt(&db, &candidates[..2]), ["a", "b"]);
+    cluster.edit(PODS, "db", |db| db.nominated_to("b"));
+    assert_eq!(cluster.preempt(&db, &candidates), ["b"]);
+
+    let other = cluster.submit(pod("other"), "fast", 60);
+    assert!(cluster.verdict(&other).ends_with(" ok"), "nothing is offered on c");
 }

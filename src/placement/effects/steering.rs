@@ -95,8 +95,8 @@ impl Steering {
 
     /// Whether the pod is on its way to a node where it need evict nobody.
     ///
-    /// If preempt's `pod` has that nomination, the scheduler has tried the node in vain, unless this is still the attempt
-    /// that was steered. The scheduler reads the pod again before it preempts, so the nomination may have just arrived.
+    /// If preempt's `pod` has that nomination, the scheduler has tried the node in vain. The first call after filter is
+    /// the exception: the scheduler reads the pod again before it preempts, so the nomination may have just arrived.
     pub fn has_free_node(&self, index: &Index, pod: &Pod) -> bool {
         self.nominations.get(&pod.uid).is_some_and(|Nomination { target, has_failed, awaits_preempt, .. }| {
             let was_tried = !awaits_preempt && index.nomination_of(pod) == Some(target.node);

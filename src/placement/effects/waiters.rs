@@ -189,7 +189,7 @@ impl Waiters {
     }
 
     /// Takes preempt's answer. `refused` is empty if some candidate was accepted. `deferred` says that none was,
-    /// because a provisional refusal may yet make every eviction needless.
+    /// because the pod may yet get a node without those evictions.
     pub fn preempted(
         &mut self,
         index: &Index,

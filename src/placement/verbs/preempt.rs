@@ -33,7 +33,7 @@ pub struct Candidate<'a> {
 pub struct Preempted {
     /// For each candidate, whether evicting its victims would let the pod in.
     pub useful: Vec<bool>,
-    /// No candidate is useful for now, because a provisional refusal may yet make every eviction needless.
+    /// No candidate is useful for now, because the pod may yet get a node without these evictions.
     pub deferred: bool,
     /// The offer to make on the useful candidates.
     pub offer: Option<Box<Offer>>,
@@ -43,30 +43,25 @@ impl Preempted {
     pub fn deferred(candidates: &[Candidate<'_>]) -> Self {
         Self { useful: vec![false; candidates.len()], deferred: true, offer: None }
     }
-
-    /// Drops every candidate but `only`. If that one is of no use, the others are deferred.
-    pub fn confine_to(&mut self, only: NodeId, nodes: &[Option<NodeId>]) {
-        for (useful, node) in self.useful.iter_mut().zip(nodes) {
-            *useful &= *node == Some(only);
-        }
-        if !self.useful.contains(&true) {
-            self.deferred = true;
-            self.offer = None;
-        }
-    }
 }
 
 /// Checks each candidate as if its victims had gone.
 ///
 /// `nodes` has the id of each candidate that is known and has victims. `provisional` has the nodes that filter has just
-/// refused for a provisional reason.
+/// refused for a provisional reason. `just_preempted_on` is the only node that may be kept, if there is one.
 pub fn preempt(
     facts: Facts<'_>,
     request: Request<'_>,
     (candidates, nodes): (&[Candidate<'_>], &[Option<NodeId>]),
     mut provisional: impl Iterator<Item = NodeId>,
+    just_preempted_on: Option<NodeId>,
 ) -> Result<Preempted, Wait> {
     let deferred = || Preempted::deferred(candidates);
+    if just_preempted_on.is_some() && !nodes.contains(&just_preempted_on) {
+        return Ok(deferred());
+    }
+    let is_allowed = |node: Option<NodeId>| just_preempted_on.is_none() || node == just_preempted_on;
+    let may_evict = candidates.iter().zip(nodes).map(|(it, node)| !it.victims.is_empty() && is_allowed(*node));
     let filters = match PreFilterState::for_extender(facts, request.pod) {
         PreFilterResult::Ready(filters) => filters,
         PreFilterResult::Undecided(undecided) if request.awaits_news(&undecided, facts.now) => {
@@ -74,7 +69,7 @@ pub fn preempt(
         }
         PreFilterResult::Undecided(_) => return Ok(deferred()),
         PreFilterResult::Skip => {
-            let mut useful = Vec::from_iter(candidates.iter().map(|candidate| !candidate.victims.is_empty()));
+            let mut useful = Vec::from_iter(may_evict);
             spare_tied_pods(facts.index, candidates, nodes, &mut useful);
             return Ok(Preempted { useful, deferred: false, offer: None });
         }
@@ -84,8 +79,11 @@ pub fn preempt(
     // Evict nobody while a node that filter refused passes by now, or still may.
     let mut defers = provisional.any(|id| filters.filter(id).err().is_none_or(Reason::is_provisional));
     // The loop visits only known nodes. An unknown one is of use only to a pod without local claims.
-    let mut useful = Vec::from_iter(candidates.iter().map(|it| !filters.volumes.is_local() && !it.victims.is_empty()));
+    let mut useful = Vec::from_iter(may_evict.map(|may_evict| may_evict && !filters.volumes.is_local()));
     for (position, id) in in_memory_order(nodes) {
+        if !is_allowed(Some(id)) {
+            continue;
+        }
         let Some((candidate, useful)) = candidates.get(position).zip(useful.get_mut(position)) else { continue };
         let verdict = filters.offer(&mut offer, id, &candidate.victims, &mut takes);
         *useful = verdict.is_ok();

@@ -15,7 +15,7 @@ struct Preemption {
     chosen: Option<NodeId>,
 }
 
-/// The pods that were let preempt within [`SCHEDULER_LAG`].
+/// The pods whose last preemption the scheduler may not have seen yet.
 #[derive(Default)]
 pub struct Preemptors(Map<Uid, Preemption>);
 
@@ -23,7 +23,8 @@ impl Preemptors {
     /// Notes the candidates that preempt has kept for the pod.
     pub fn note(&mut self, pod: &Pod, approved: NodeSet, now: Time) {
         self.0.retain(|_, preemption| now < preemption.at + SCHEDULER_LAG);
-        self.0.insert(pod.uid, Preemption { at: now, approved, chosen: None });
+        let chosen = self.0.get(&pod.uid).and_then(|earlier| earlier.chosen);
+        self.0.insert(pod.uid, Preemption { at: now, approved, chosen });
     }
 
     /// The node on which the pod has just preempted. It is remembered, because a refusal by preempt ends the nomination.
@@ -31,8 +32,9 @@ impl Preemptors {
         let Preemption { approved, chosen, .. } = self.0.get_mut(&pod.uid).filter(|it| now < it.at + SCHEDULER_LAG)?;
         // Either the scheduler or Berth may be the first to see the nomination.
         let watched = index.pods().find(&pod.key).filter(|watched| watched.uid == pod.uid);
-        let mut nominations = [Some(pod), watched].into_iter().filter_map(|pod| index.nomination_of(pod?));
-        *chosen = chosen.or(nominations.find(|node| approved.contains(*node)));
+        let nominated = [Some(pod), watched].into_iter().flatten().filter(|copy| copy.nominated().is_some());
+        let latest = nominated.max_by_key(|copy| copy.version()).and_then(|copy| index.nomination_of(copy));
+        *chosen = chosen.or(latest.filter(|node| approved.contains(*node)));
         *chosen
     }
 }
