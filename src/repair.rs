@@ -52,8 +52,8 @@ impl Repair {
     pub fn is_still_due(&self, Facts { index, .. }: Facts<'_>) -> bool {
         let is_there =
             |victim: &Pod| index.pods().any(&victim.key).is_some_and(|it| it.uid == victim.uid && it.is_running());
-        let holder = index.pods().find(&self.holder.key);
-        holder.is_some_and(|pod| pod.uid == self.holder.uid && pod.is_queued()) && self.victims.iter().all(is_there)
+        let holder = index.pods().find_with_uid(&self.holder.key, self.holder.uid);
+        holder.is_some_and(Pod::is_queued) && self.victims.iter().all(is_there)
     }
 }
 

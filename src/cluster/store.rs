@@ -144,9 +144,8 @@ impl Cluster {
     /// Wakes a pod where a policy denies Berth's annotations on pods too. The end of a nomination is news to a
     /// scheduler.
     async fn wake_without_annotation(&self, api: &Api, key: &Key, uid: Uid) {
-        let pod = self.read(|facts| {
-            facts.index.pods().find(key).filter(|pod| pod.uid == uid && pod.nominated().is_none()).cloned()
-        });
+        let pod = self
+            .read(|facts| facts.index.pods().find_with_uid(key, uid).filter(|pod| pod.nominated().is_none()).cloned());
         let Some(pod) = pod.filter(Pod::awaits_node) else { return };
         let patch = json!({"metadata": guarded(uid, Some(pod.version()), json!({})), "status": {"nominatedNodeName": NO_SUCH_NODE}});
         let _counted = self.patch(api, "wake", "pods/status", key, &patch).await;

@@ -54,7 +54,7 @@ impl NotedMove {
     }
 
     pub fn old_pod<'a>(&self, index: &'a Index) -> Option<&'a Pod> {
-        index.pods().find(&self.pod).filter(|pod| Some(pod.uid) == self.unfinished.pod_uid)
+        index.pods().find_with_uid(&self.pod, self.unfinished.pod_uid?)
     }
 
     /// The node on which the successor is Ready, or else what it is still waiting for.

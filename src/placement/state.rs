@@ -280,9 +280,10 @@ impl State {
             Vec::new()
         } else {
             let known = candidates.iter().zip(&nodes);
-            known.filter_map(|(candidate, id)| Some(((*id)?, candidate.victims.clone()))).collect()
+            let refused = Vec::from_iter(known.filter_map(|(candidate, id)| Some(((*id)?, candidate.victims.clone()))));
+            self.steering.cannot_preempt(request.pod, &refused);
+            refused
         };
-        self.steering.cannot_preempt(request.pod, &refused);
         self.waiters.preempted(&self.index, request.pod, refused, deferred, now);
         Some(useful)
     }
@@ -292,15 +293,15 @@ impl State {
         if let Some(node) = self.index.nodes().id(node) {
             self.reservations.bind(&self.index, uid, node, now);
         }
-        match self.index.pods().find(pod) {
-            Some(pod) if pod.uid == uid => pod.claim_keys().collect(),
-            _ => Vec::new(),
+        match self.index.pods().find_with_uid(pod, uid) {
+            Some(pod) => pod.claim_keys().collect(),
+            None => Vec::new(),
         }
     }
 
     /// Whether other pods have taken the room that the scheduler found for this one, which has no node yet.
     pub fn has_lost_room(&self, pod: &Key, uid: Uid, node: &str, now: Time) -> bool {
-        let waiting = self.index.pods().find(pod).filter(|pod| pod.uid == uid && pod.node.is_none());
+        let waiting = self.index.pods().find_with_uid(pod, uid).filter(|pod| pod.node.is_none());
         waiting.is_some_and(|pod| filters::has_lost_room(facts!(self, now), pod, node))
     }
 }

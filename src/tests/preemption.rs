@@ -163,10 +163,13 @@ fn a_pod_that_has_just_preempted_does_not_empty_a_second_node() {
         let urgent = if has_claim { cluster.submit(pod("db"), "fast", 10) } else { bare_pod("web") }.priority(10);
         assert_eq!(cluster.preempt(&urgent, &both), ["a", "b"]);
 
-        let mut asked = urgent.clone().nominated_to("a");
-        if is_seen_by_berth_first {
-            cluster.put(std::mem::replace(&mut asked, urgent.clone()));
-        }
+        let nominated = urgent.clone().nominated_to("a");
+        let asked = if is_seen_by_berth_first {
+            cluster.put(nominated);
+            urgent.clone()
+        } else {
+            nominated
+        };
         assert_eq!(cluster.preempt(&asked, &both), ["a"]);
         assert!(cluster.preempt(&asked, &both[1..]).is_empty());
 

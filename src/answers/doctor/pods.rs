@@ -68,8 +68,7 @@ fn of_group(snapshot: &ClusterSnapshot, Stuck { pods, obstacles, .. }: &Stuck, a
     let exists = |pod: &&Pod| index.pods().any(&pod.key).is_some_and(|known| known.is_active());
     let (existing, missing): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(exists);
     // Another UID means that the pod runs now, and is stuck only because the simulation has evicted it.
-    let waiting =
-        existing.into_iter().filter(|pod| index.pods().find(&pod.key).is_some_and(|known| known.uid == pod.uid));
+    let waiting = existing.into_iter().filter(|pod| index.pods().find_with_uid(&pod.key, pod.uid).is_some());
 
     let mut observations = Vec::new();
     let mut leader = None;

@@ -157,8 +157,8 @@ impl Steering {
         let mut effects = Vec::new();
         self.nominations.retain(|uid, nomination| {
             let is_over = now >= nomination.since + STEERING;
-            let pod = self.pods.get(uid).and_then(|steered| index.pods().find(&steered.key));
-            let Some(pod) = pod.filter(|pod| pod.uid == *uid && pod.awaits_node()) else {
+            let pod = self.pods.get(uid).and_then(|steered| index.pods().find_with_uid(&steered.key, *uid));
+            let Some(pod) = pod.filter(|pod| pod.awaits_node()) else {
                 if is_over {
                     self.pods.remove(uid);
                 }

@@ -283,7 +283,7 @@ impl Waiters {
             }
             same => same,
         };
-        let exists = facts.index.pods().find(&key).is_some_and(|pod| pod.uid == waiter.pod.uid && pod.awaits_node());
+        let exists = facts.index.pods().find_with_uid(&key, waiter.pod.uid).is_some_and(Pod::awaits_node);
         if exists || now <= waiter.since + UNSEEN_POD {
             self.insert(waiter);
         }

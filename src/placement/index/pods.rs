@@ -94,6 +94,11 @@ pub struct Pods {
 }
 
 impl Pods {
+    /// The whole pod of that name, unless it is another one: a StatefulSet gives a successor the same name.
+    pub fn find_with_uid(&self, key: &Key, uid: Uid) -> Option<&Pod> {
+        self.find(key).filter(|pod| pod.uid == uid)
+    }
+
     /// Any pod, with as much as is known of it.
     pub fn any(&self, key: &Key) -> Option<Cow<'_, Pod>> {
         if let Some(pod) = self.find(key) {

@@ -98,7 +98,7 @@ impl Reservation {
 
     /// The reservation's pod, unless that is gone or another has its name by now.
     pub fn current_pod<'a>(&self, index: &'a Index) -> Option<&'a Pod> {
-        index.pods().find(&self.pod_key()).filter(|it| it.uid == self.pod.uid)
+        index.pods().find_with_uid(&self.pod_key(), self.pod.uid)
     }
 
     pub fn node(&self) -> Option<NodeId> {

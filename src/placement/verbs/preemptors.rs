@@ -31,7 +31,7 @@ impl Preemptors {
     pub fn node_of(&mut self, index: &Index, pod: &Pod, now: Time) -> Option<NodeId> {
         let Preemption { approved, chosen, .. } = self.0.get_mut(&pod.uid).filter(|it| now < it.at + SCHEDULER_LAG)?;
         // Either the scheduler or Berth may be the first to see the nomination.
-        let watched = index.pods().find(&pod.key).filter(|watched| watched.uid == pod.uid);
+        let watched = index.pods().find_with_uid(&pod.key, pod.uid);
         let nominated = [Some(pod), watched].into_iter().flatten().filter(|copy| copy.nominated().is_some());
         let latest = nominated.max_by_key(|copy| copy.version()).and_then(|copy| index.nomination_of(copy));
         *chosen = chosen.or(latest.filter(|node| approved.contains(*node)));
